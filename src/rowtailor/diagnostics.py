@@ -30,6 +30,8 @@ class Code(Enum):
     TEMPLATE_FAILS = "error", "A template that reads only `config` and `pipeline` fails."
     UNKNOWN_METADATA = "error", "Shape asks for metadata that the events do not carry."
     KEY_HIDDEN = "error", "A key column is excluded or redacted, so rows would share a key."
+    HIDES_NOTHING = "error", "A pattern or step that hides values misses its table or column."
+    HIDDEN_COLUMN_MOVED = "error", "A hidden column has a new name or table, which is not hidden."
     KEY_NOT_IN_DELETES = "error", "Deletes will not carry a column of the message key."
     RULE_WITHOUT_COLUMN = "error", "A Keep rule names a column that none of its tables has."
     SCHEMA_DRIFT = "error", "A table has changed since the last run, so that a step breaks."
@@ -46,6 +48,9 @@ class Code(Enum):
     PUBLICATION = "error", "The publication is missing, or does not publish what is needed."
     SLOT = "error", "The replication slot is missing, someone else's, or past our position."
     SINK_MISFIT = "error", "The sink cannot take the events as the spec shapes them."
+    SINK_NOT_OWNED = "error", "A mirror would write a table that is captured, or is not its own."
+    DESTINATION_CLASH = "error", "Two tables would share a destination, where their keys collide."
+    INSECURE_CONNECTION = "error", "A connection would be less safe than the spec seems to ask."
     SINK_NAME_CLASH = "error", "Two tables or columns would have one name in the sink."
 
     MISSING_COLUMN = "warning", "A step names a column that the event does not have by then."

@@ -1,7 +1,7 @@
 """One change, a batch of them, and the two ends of a pipeline."""
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import msgspec
@@ -68,6 +68,8 @@ class Batch:
     """In place of `checkpoints`, for a source that can resume at any of its events."""
     is_rewound: bool = False
     """Whether the source starts again from its stored position, with this batch."""
+    passed_over: Mapping[str, int] = field(default_factory=dict)
+    """How many of Debezium's own records, such as heartbeats, were read and left out, by kind."""
 
 
 class Refusal(EventError):

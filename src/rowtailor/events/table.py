@@ -40,6 +40,14 @@ class TableSchema:
     caveats: Mapping[str, Caveat] = field(default_factory=dict)
     as_of_lsn: int | None = None
     """Events before this position are older than the catalog that was read."""
+    is_name_guessed: bool = False
+    """True where the events do not name their table, and `name` comes from their destination."""
+    former_names: tuple[str, ...] = ()
+    """The names that the table had before, where the source follows it by identity."""
+    former_column_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The same for each of its columns that was renamed."""
+    origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Of a shaped schema: the source's columns that each field is made from."""
 
     @property
     def row(self) -> FieldType:

@@ -58,7 +58,7 @@ def compile_plan(
     diagnostics = () if table.is_partial else dict.fromkeys(map(spec.locate, flow.diagnostics))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
     sent = spec.source.lets_through() if spec.source else Passage()
-    read = metadata_read, frozenset(flow.origins_read)
+    read = metadata_read, frozenset(flow.origins_read), frozenset(flow.origins_judged)
     return Plan(table, tuple(planned), tuple(diagnostics), code, *read, context, sent)
 
 

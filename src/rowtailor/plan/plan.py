@@ -52,6 +52,8 @@ class Plan:
     """What the code reads of the envelope beside its images. None: it delivers the envelope."""
     origins_read: frozenset[str]
     """The columns that its rules and templates read."""
+    origins_judged: frozenset[str]
+    """The columns that decide whether a row is delivered."""
     context: Context
     source_passage: Passage
 

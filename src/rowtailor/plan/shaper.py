@@ -75,7 +75,7 @@ class Shaper:
     def demand_for(self, table: TableSchema, may_bundle: bool) -> Demand:
         plan = self._compile(table)
         unread = frozenset() if self._keeps_envelopes else plan.unread_columns
-        return Demand(may_bundle and plan.takes_bundles, unread)
+        return Demand(may_bundle and plan.takes_bundles, unread, plan.origins_judged)
 
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
         """The shaped schemas, of the tables whose snapshot rows are delivered."""

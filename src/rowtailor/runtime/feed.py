@@ -81,7 +81,9 @@ def shape_batch(batch: Batch, shaper: Shaper, shape: Shape = Shaper.shape) -> It
         yield from _within_limit(Batch(shaped, _position_before(failure.event, batch)))
         raise
     ended = shaper.outputs_of(batch.snapshots_ended)
-    yield from _within_limit(Batch(shaped, batch.position, snapshots_ended=ended))
+    yield from _within_limit(
+        Batch(shaped, batch.position, snapshots_ended=ended, passed_over=batch.passed_over)
+    )
 
 
 def _position_before(failed: Event, batch: Batch) -> object | None:

@@ -29,6 +29,8 @@ class Demand:
     takes_bundles: bool = False
     unread_columns: frozenset[str] = frozenset()
     """Their values are never looked at, so any will do."""
+    judged_columns: frozenset[str] = frozenset()
+    """They decide whether a row is delivered, so an update that lacks one cannot be judged."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,6 +77,16 @@ class Columns(Step):
             for tables, columns in map(split_column_name, self.exclude)
         )
 
+    def treatment(self, table: str, column: str) -> Literal["exclude", "redact", "hash"] | None:
+        """How a column of this name is hidden, if it is."""
+        if self.excludes(table, column):
+            return "exclude"
+        for pattern, method in reversed(self.mask.items()):
+            tables, columns = split_column_name(pattern)
+            if is_table_match(table, tables) and is_glob_match(column, columns):
+                return method
+        return None
+
     def takes_bundles(self, flow: Flow) -> bool:
         return True
 

@@ -115,6 +115,8 @@ class Flow:
         """What the code reads of the envelope beside its images, such as `source.table`."""
         self.origins_read: set[str] = set()
         """The table's columns behind every `true_value`."""
+        self.origins_judged: set[str] = set()
+        """The table's columns that decide whether a row is delivered."""
         self.formatted: Callable[[FieldType], FieldType] = lambda type_: type_
         """The type in which the spec's value formats deliver values of a type."""
         self.recall: Callable[[str, Json], Any] = lambda name, cell: cell
@@ -206,13 +208,12 @@ class Flow:
         if row.wire == "struct":
             fields = {name: column.type for name, column in self.columns.items()}
             row = replace(row, fields=fields, is_open=self.is_open)
-        if self.shape == "row" or self.table.shape == "row":
-            return replace(self.table, key=self.key, value=row, shape="row")
-        envelope = self.table.value
+        origins = {name: column.origins for name, column in self.columns.items()}
+        table = replace(self.table, key=self.key, origins=origins)
+        if self.shape == "row" or table.shape == "row":
+            return replace(table, value=row, shape="row")
         images = {"before": row, "after": row}
-        return replace(
-            self.table, key=self.key, value=envelope.with_fields({**envelope.fields, **images})
-        )
+        return replace(table, value=table.value.with_fields({**table.value.fields, **images}))
 
     # The code
 
