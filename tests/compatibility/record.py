@@ -15,6 +15,7 @@ from rowtailor.control import accounts, deployments, templates, versions
 from rowtailor.demo.postgres import throwaway_postgres
 from tests.compatibility import stored
 from tests.compatibility.dumps import dump_mirror, dump_sqlite
+from tests.compatibility.shown import read_manual, shown
 from tests.compatibility.surface import RECORD, broken, current_facts
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror, SqliteMirror
 from tests.support.console import ORDERS, staffed_console
@@ -32,7 +33,7 @@ def record_surface():
     recorded = RECORD.read_text("utf-8").splitlines() if RECORD.exists() else []
     for fact in broken(recorded, facts):
         print(f"No longer true, which breaks programs if it was released: {fact}", file=sys.stderr)
-    RECORD.write_text("".join(f"{fact}\n" for fact in facts), "utf-8")
+    RECORD.write_text("".join(f"{fact}\n" for fact in shown(facts, read_manual())), "utf-8")
 
 
 def spec_samples():

@@ -4,7 +4,7 @@ The exception is a line `X requires: a, b`. Its list may shrink, and never grow.
 """
 
 import inspect
-import json
+import re
 from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
@@ -15,14 +15,18 @@ from typer.main import get_command
 
 from rowtailor.cli import app
 from rowtailor.diagnostics import Code
-from rowtailor.runtime.stream import EventBatch, Stream
+from rowtailor.models import DebeziumPayloadModel
+from rowtailor.runtime.stream import EventBatch
 from rowtailor.spec import Spec
+from rowtailor.web.api import PREFIX
 from rowtailor.web.app import create_app
 
 RECORD = Path(__file__).with_name("surface.txt")
 REQUIRES = " requires:"
 _MODULES = ("rowtailor", "rowtailor.models", "rowtailor.transformations")
-_PROTOCOLS = ("__enter__", "__aenter__", "__iter__", "__aiter__")
+_OTHER_NAMES = ("rowtailor.diagnostics.EventError", "rowtailor.events.unavailable.UNAVAILABLE")
+_SHARED_OPTIONS = {"Secret": "<secret>", "Tls": "<tls>"}
+"""Many keys take these, so their own keys are listed once."""
 
 
 def current_facts():
@@ -30,21 +34,21 @@ def current_facts():
     facts = [
         *_python_facts(),
         *_command_facts("command rowtailor", get_command(app)),
-        *schema_facts("spec", spec, spec),
+        *schema_facts("spec ", spec, spec),
         *_route_facts(create_app(console=None).openapi()),
         *(f"diagnostic {code.label}" for code in Code),
     ]
-    return sorted(set(facts))
+    return sorted({re.sub(r"^spec +\.?", "spec ", fact) for fact in facts})
 
 
 def broken(recorded, current):
     """The recorded facts that no longer hold."""
     current = set(current)
-    demands = [_parse_demand(fact) for fact in current if REQUIRES in fact]
+    demands = dict(_parse_demand(fact) for fact in current if REQUIRES in fact)
 
     def is_relaxed(fact):
         subject, names = _parse_demand(fact)
-        return any(other == subject and required <= names for other, required in demands)
+        return subject in demands and demands[subject] <= names
 
     gone = (fact for fact in recorded if fact not in current)
     return [fact for fact in gone if not (REQUIRES in fact and is_relaxed(fact))]
@@ -60,77 +64,61 @@ def _requires(subject, names):
 
 
 def _python_facts():
-    for module in map(import_module, _MODULES):
-        for name in module.__all__:
-            yield from object_facts(f"python {module.__name__}.{name}", getattr(module, name))
-    # Nobody names these, but `stream` gives them.
-    for class_ in (Stream, EventBatch):
-        yield from _member_facts(f"python {class_.__name__}", class_)
+    names = [f"{module}.{name}" for module in _MODULES for name in import_module(module).__all__]
+    for path in (*names, *_OTHER_NAMES):
+        module, _, name = path.rpartition(".")
+        yield from object_facts(f"python {path}", getattr(import_module(module), name))
+    # A program never names these classes: `stream` gives their instances.
+    yield from _member_facts("python payload", DebeziumPayloadModel)
+    yield from _member_facts("python batch", EventBatch)
 
 
 def object_facts(subject, target):
+    if inspect.isroutine(target):
+        yield from _parameter_facts(subject, target)
+        return
     yield subject
     if inspect.isclass(target):
         yield from _member_facts(subject, target)
-        yield from (f"{subject} is a {base.__name__}" for base in _promised_bases(target))
-        if issubclass(target, BaseModel) or inspect.isfunction(target.__init__):
+        if inspect.isfunction(target.__init__) and not issubclass(target, BaseModel):
             yield from _parameter_facts(subject, target)
-    elif inspect.isroutine(target):
-        yield from _parameter_facts(subject, target)
-
-
-def _promised_bases(class_):
-    public = {name for module in _MODULES for name in import_module(module).__all__}
-    for base in class_.__mro__[1:-1]:
-        if base.__name__ in public or base.__module__ in ("builtins", "datetime", "pydantic.main"):
-            yield base
 
 
 def _member_facts(subject, class_):
     own = [base for base in class_.__mro__ if base.__module__.startswith("rowtailor")]
     for name in {name for base in own for name in [*vars(base), *inspect.get_annotations(base)]}:
-        if name in _PROTOCOLS or not (name.startswith("_") or name in vars(BaseModel)):
+        if not name.startswith("_"):
             member = inspect.getattr_static(class_, name, None)
-            yield f"{subject}.{name}"
-            if inspect.isfunction(member) or isinstance(member, classmethod | staticmethod):
-                yield from _parameter_facts(f"{subject}.{name}", getattr(class_, name))
+            is_method = inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)
+            yield from object_facts(f"{subject}.{name}", is_method and getattr(class_, name))
 
 
 def _parameter_facts(subject, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     required = []
-    for position, parameter in enumerate(parameters):
+    for number, parameter in enumerate(parameters, 1):
         if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
-            yield f"{subject} takes any {parameter.kind.description} argument"
             continue
-        argument = f"{subject}({parameter.name})"
-        if parameter.kind != Parameter.POSITIONAL_ONLY:
-            yield f"{argument} by keyword"
-        if parameter.kind != Parameter.KEYWORD_ONLY:
-            yield f"{argument} at position {position}"
+        is_keyword = parameter.kind == Parameter.KEYWORD_ONLY
+        place = "a keyword" if is_keyword else f"argument {number}"
+        yield f"{subject}({parameter.name}) is {place}"
         if parameter.default is Parameter.empty:
-            required.append(parameter.name)
-        elif isinstance(parameter.default, str | int | float | None):
-            yield f"{argument} defaults to {parameter.default!r}"
+            required.append(parameter.name if is_keyword else place)
+        elif isinstance(parameter.default, str | int | float):
+            yield f"{subject}({parameter.name}) defaults to {parameter.default!r}"
     yield _requires(subject, required)
 
 
 def _command_facts(subject, command):
-    arguments = [each for each in command.params if each.param_type_name == "argument"]
-    options = [each for each in command.params if each not in arguments]
-    # An argument goes by its place, and may be renamed.
-    names = {each: [f"argument {number}"] for number, each in enumerate(arguments, 1)}
-    names |= {each: [*each.opts, *each.secondary_opts] for each in options}
-    yield _requires(subject, [names[each][0] for each in command.params if each.required])
+    options = [each for each in command.params if each.param_type_name == "option"]
+    arguments = [each for each in command.params if each not in options]
+    required = [f"argument {number}" for number, each in enumerate(arguments, 1) if each.required]
+    yield _requires(subject, required + [each.opts[0] for each in options if each.required])
     hints = get_type_hints(inspect.unwrap(command.callback)) if command.callback else {}
-    for parameter, spellings in names.items():
-        for name in (f"{subject} {spelling}" for spelling in spellings):
-            yield f"{name} {'is a flag' if getattr(parameter, 'is_flag', 0) else 'takes a value'}"
-            yield from (f"{name} may be {each}" for each in _literals(hints.get(parameter.name)))
-            if parameter.multiple or parameter.nargs == -1:
-                yield f"{name} may be repeated"
-            if isinstance(parameter.default, str | int | float) and parameter.default is not False:
-                yield f"{name} defaults to {parameter.default}"
+    for option in options:
+        for flag in (*option.opts, *option.secondary_opts):
+            yield f"{subject} {flag}"
+            yield from (f"{subject} {flag} = {each}" for each in _literals(hints.get(option.name)))
     for name, subcommand in getattr(command, "commands", {}).items():
         yield from _command_facts(f"{subject} {name}", subcommand)
 
@@ -144,57 +132,43 @@ def _literals(annotation):
 def _route_facts(document):
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            subject = f"route {method.upper()} {path}"
-            query = [each for each in operation.get("parameters", ()) if each["in"] == "query"]
+            subject = f"route {method.upper()} {path.removeprefix(PREFIX)}"
             body = operation.get("requestBody", {})
-            required = [each["name"] for each in query if each["required"]]
-            yield _requires(subject, required + ["a body"] * body.get("required", False))
-            for each in query:
-                yield from schema_facts(f"{subject} ?{each['name']}", each["schema"], document)
+            yield _requires(subject, ["a body"] * body.get("required", False))
             for part, described in {"body": body, "answer": operation["responses"]["200"]}.items():
                 schema = described.get("content", {}).get("application/json", {}).get("schema")
-                facts = schema_facts(f"{subject} {part}", schema, document)
+                facts = schema_facts(f"{subject} <{part}>", schema, document)
                 # An answer may gain fields that are always there.
                 yield from (fact for fact in facts if part == "body" or REQUIRES not in fact)
 
 
 def schema_facts(subject, schema, document, within=()):
-    """What a JSON Schema takes. `within` has the definitions that are being spelt out."""
+    """The keys and choices of a JSON Schema. `within` has the definitions being spelt out."""
     if not isinstance(schema, dict):
         return
-    if "default" in schema and schema["default"] not in (None, [], {}):
-        yield f"{subject} defaults to {json.dumps(schema['default'])}"
     if (reference := schema.get("$ref")) and reference not in within:
         target = document
         for key in reference.split("/")[1:]:
             target = target.get(key, {})
-        yield from schema_facts(subject, target, document, (*within, reference))
+        name = f"spec {_SHARED_OPTIONS[key]}" if key in _SHARED_OPTIONS else subject
+        yield from schema_facts(name, target, document, (*within, reference))
     for member in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())):
         yield from schema_facts(subject, member, document, within)
     properties = schema.get("properties", {})
     if tags := _choices(properties.get("type", {})):
         others = schema | {"properties": {k: v for k, v in properties.items() if k != "type"}}
         for tag in tags:
-            yield from schema_facts(f"{subject}<{tag}>", others, document, within)
+            yield from schema_facts(f"{subject}({tag})", others, document, within)
         return
-    if properties:
+    if "properties" in schema:
         yield _requires(subject, schema.get("required", ()))
-    else:
-        yield from (f"{subject} may be {each}" for each in _kinds(schema))
-    parts = {f".{name}": part for name, part in properties.items()}
-    parts |= {"[]": schema.get("items"), ".*": schema.get("additionalProperties")}
-    for step, part in parts.items():
-        yield from schema_facts(subject + step, part, document, within)
+    yield from (f"{subject} = {choice}" for choice in _choices(schema))
+    for name, part in properties.items():
+        yield f"{subject}.{name}"
+        yield from schema_facts(f"{subject}.{name}", part, document, within)
+    for step, key in {"[]": "items", ".*": "additionalProperties"}.items():
+        yield from schema_facts(subject + step, schema.get(key), document, within)
 
 
 def _choices(schema):
     return [schema["const"]] if "const" in schema else schema.get("enum", [])
-
-
-def _kinds(schema):
-    if choices := _choices(schema):
-        return map(json.dumps, choices)
-    if schema.keys() & {"$ref", "anyOf", "oneOf", "allOf"}:
-        return ()
-    types = schema.get("type", "anything")
-    return [types] if isinstance(types, str) else types

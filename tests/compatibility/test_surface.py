@@ -1,16 +1,18 @@
-"""A program that was written against a release works in every later one."""
+"""A program that follows a release's manual keeps working."""
 
 from typing import Literal
 
 import pytest
 from pydantic import create_model
 
+from tests.compatibility.shown import shown
 from tests.compatibility.surface import RECORD, broken, current_facts, object_facts, schema_facts
 
 
-def test_nothing_public_is_removed_or_changed():
+def test_nothing_that_the_manual_showed_is_removed_or_changed():
     recorded = RECORD.read_text("utf-8").splitlines()
-    assert {fact.split()[0] for fact in recorded} >= {"python", "command", "route", "diagnostic"}
+    kinds = {fact.split()[0] for fact in recorded}
+    assert kinds == {"python", "command", "spec", "route", "diagnostic"}
     assert broken(recorded, current_facts()) == []
 
 
@@ -47,3 +49,19 @@ def test_the_record_tells_an_added_key_from_a_changed_one(later, is_break):
         return list(schema_facts("spec", schema, schema))
 
     assert bool(broken(facts({"mode": (Literal["a", "b"], ...)}), facts(later))) == is_break
+
+
+def test_only_what_the_manual_shows_as_code_is_recorded():
+    page = "`stream` takes `state_dir`, and no limit.\n```sh\napi POST /pipelines/shop/deploy\n```"
+    kept = [
+        "python rowtailor.stream requires: argument 1",
+        "python rowtailor.stream(state_dir) is a keyword",
+        "route POST /pipelines/{pipeline}/deploy requires:",
+    ]
+    left_out = [
+        "python rowtailor.stream(limit) is a keyword",
+        "python rowtailor.models.Inner",
+        "route POST /pipelines requires: a body",
+        "route POST /pipelines/{pipeline}/deploy <body>.note",
+    ]
+    assert shown(kept + left_out, [page]) == kept
