@@ -34,9 +34,11 @@ class Mould:
         value_block: Raw,
         source: Row,
         metadata: frozenset[str] | None,
+        takes_deletes: bool,
     ) -> None:
         """Of an envelope's metadata, it reads only what is named. None stands for all."""
         self._table = table
+        self._takes_deletes = takes_deletes
         self._parse_envelope = _parser_for(metadata)
         self._names_in = itemgetter(*filter(source.__contains__, _NAMES_OF_TABLE))
         self._names = self._names_in(source)
@@ -80,7 +82,8 @@ class Mould:
         if type(after) is dict:
             is_sound = op in _WITH_AFTER and (before is None or type(before) is dict)
         else:
-            is_sound = op == DELETE and after is None and type(before) is dict
+            is_delete = op == DELETE and after is None and type(before) is dict
+            is_sound = is_delete and self._takes_deletes
         has_its_key = (key is None) == (self._table.key is None)
         if not (is_sound and is_of_table and has_its_key):
             return None

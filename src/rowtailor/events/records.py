@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from msgspec import Raw
 
@@ -24,6 +23,13 @@ from rowtailor.events.jsontext import parse_json
 from rowtailor.events.moulds import Mould
 from rowtailor.events.parts import READ_ERRORS
 from rowtailor.events.table import EventShape, TableSchema, to_destination
+from rowtailor.events.table_names import (
+    TableName,
+    name_in_key,
+    name_in_row,
+    name_in_source,
+    resolve_name,
+)
 from rowtailor.events.types import ANY, OPEN_STRUCT, TEXT, FieldType, parse_type
 
 log = logging.getLogger(__name__)
@@ -31,6 +37,9 @@ log = logging.getLogger(__name__)
 OWN_MESSAGE_PREFIX = "rowtailor"
 _OPS = tuple(OPERATIONS.values())
 _NO_COLUMNS = FieldType("struct")
+
+_Stream = tuple[str | None, EventShape, TableName, str]
+"""A record's destination and shape, and the table and connector that its values state."""
 
 
 def is_envelope(value: Row) -> bool:
@@ -54,12 +63,6 @@ def is_own_message(value: Row) -> bool:
     return isinstance(message, dict) and message.get("prefix") == OWN_MESSAGE_PREFIX
 
 
-def table_name_in(source: Row) -> str:
-    schema = source.get("schema") or source.get("db")
-    table = source.get("table") or source.get("collection") or ""
-    return f"{schema}.{table}" if schema and table else str(table)
-
-
 @lru_cache(maxsize=4096)
 def parse_schema_block(text: bytes) -> FieldType:
     try:
@@ -80,8 +83,13 @@ class RecordReader:
         self._pipeline = pipeline
         self._has_full_identity = has_full_identity
         self._wants_messages = wants_messages
-        self._current: dict[tuple[Any, ...], tuple[Raw | None, Raw | None, TableSchema]] = {}
+        self._current: dict[_Stream, tuple[Raw | None, Raw | None, TableSchema]] = {}
         self._last_tables: dict[str | None, TableSchema] = {}
+        self._tables_at: dict[str | None, dict[str, TableSchema]] = {}
+        """By destination and name, the latest schema of each table that was read."""
+        self._deleted_keys: dict[tuple[str | None, str], tuple[Json]] = {}
+        """By destination and table, the key of a delete whose tombstone may still come."""
+        self._partial_table = lru_cache(maxsize=4096)(self._make_partial_table)
         self._table_schema = lru_cache(maxsize=4096)(self._make_table_schema)
         self._supplied: dict[str, TableSchema] = {}
         self.moulds: dict[str | None, Mould | None] = {}
@@ -132,37 +140,75 @@ class RecordReader:
             shape, op = "row", _op_of_unwrapped(value)
 
         source = source if shape != "row" and isinstance(source, dict) else {}
-        stream = (destination, shape, table_name_in(source), str(source.get("connector", "")))
+        stated = name_in_row(value, key) if shape == "row" else name_in_source(source)
+        stream = (destination, shape, stated, str(source.get("connector", "")))
         table = self._table_for(stream, key_block, key, value_block, value, op)
         if table is not self._last_tables.get(destination):
             self._last_tables[destination] = table
+            tables = self._tables_at.setdefault(destination, {})
+            if shape != "message":
+                tables[table.name] = table
             self.moulds[destination] = self._mould_for(stream, table, source)
+        if op == DELETE:
+            self._deleted_keys[destination, table.name] = (key,)
         return Event(table.destination, key, value, headers, op, table)
 
-    def _mould_for(self, stream: tuple[Any, ...], table: TableSchema, source: Row) -> Mould | None:
+    def _mould_for(self, stream: _Stream, table: TableSchema, source: Row) -> Mould | None:
         key_block, value_block, current = self._current.get(stream, (None, None, None))
         if table is not current or table.shape != "envelope" or "table" not in source:
             return None
         if value_block is None or (key_block is None and table.key is not None):
             return None
-        return Mould(table, key_block, value_block, source, self.metadata_for(table))
+        # Where tables share a destination, a tombstone is told by the delete that `read` saw.
+        takes_deletes = len(self._tables_at[stream[0]]) == 1
+        return Mould(table, key_block, value_block, source, self.metadata_for(table), takes_deletes)
 
     def _tombstone(
         self, destination: str | None, key_block: Raw | None, key: Json, headers: Row | None
     ) -> Event | None:
-        table = self._last_tables.get(destination)
+        block, names, stated = _to_bytes(key_block), _names(key), name_in_key(key)
+        table = self._owner_of_tombstone(destination, block, key, stated)
         if table is None:
             if destination is None and key is None:
-                return None  # A bare null before any event says nothing at all.
-            key_type = _key_type(_to_bytes(key_block), _names(key))
-            row = key_type or _NO_COLUMNS
-            table = self._make_table_schema((destination, "envelope", "", ""), None, (), None, ())
-            table = replace(table, key=key_type, value=_untyped_envelope(row), is_partial=True)
+                return None  # A bare null that follows no delete says nothing at all.
+            table = self._partial_table(destination, stated, block, names)
         return Event(table.destination, key, None, headers, TOMBSTONE, table)
+
+    def _owner_of_tombstone(
+        self, destination: str | None, key_block: bytes | None, key: Json, stated: TableName
+    ) -> TableSchema | None:
+        """The one table read so far that has such a key, or that has just deleted this key."""
+        key_type = _key_type(key_block, _names(key))
+        known = self._tables_at.get(destination, {}).values()
+        fitting = [table for table in known if _is_same_key(table.key, key_type)]
+        if len(fitting) > 1:
+            deleted = self._deleted_keys
+            fitting = [t for t in fitting if deleted.get((destination, t.name)) == (key,)]
+            if (last := self._last_tables[destination]) in fitting:
+                fitting = [last]
+        elif fitting and not stated.is_guessed and not _is_named(fitting[0], stated.name):
+            return None
+        if len(fitting) != 1:
+            return None
+        self._deleted_keys.pop((destination, fitting[0].name), None)
+        return fitting[0]
+
+    def _make_partial_table(
+        self,
+        destination: str | None,
+        stated: TableName,
+        key_block: bytes | None,
+        key_names: tuple[str, ...],
+    ) -> TableSchema:
+        """The table of a tombstone, of which only the key is known."""
+        stream: _Stream = (destination, "envelope", stated, "")
+        table = self._make_table_schema(stream, key_block, key_names, None, ())
+        value = _untyped_envelope(table.key or _NO_COLUMNS)
+        return replace(table, value=value, is_typed=False, is_partial=True)
 
     def _table_for(
         self,
-        stream: tuple[Any, ...],
+        stream: _Stream,
         key_block: Raw | None,
         key: Json,
         value_block: Raw | None,
@@ -191,13 +237,13 @@ class RecordReader:
 
     def _make_table_schema(
         self,
-        stream: tuple[Any, ...],
+        stream: _Stream,
         key_block: bytes | None,
         key_names: tuple[str, ...],
         value_block: bytes | None,
         columns: tuple[str, ...],
     ) -> TableSchema:
-        destination, shape, name, connector = stream
+        destination, shape, stated, connector = stream
         if value_block is not None:
             value = parse_schema_block(value_block)
             if shape == "envelope" and "after" not in value.fields:
@@ -206,17 +252,18 @@ class RecordReader:
             value = FieldType("struct", fields=dict.fromkeys(columns, ANY))
             if shape == "envelope":
                 value = _untyped_envelope(TEXT if connector == "mongodb" else value)
-        topic = destination or (value.name or "").removesuffix(".Value")
-        name = name or ".".join(topic.split(".")[1:][-2:])
+        key = _key_type(key_block, key_names)
+        name, is_guessed = resolve_name(stated, (value.name, key and key.name), destination)
         suffix = "message" if shape == "message" else name
         table = TableSchema(
             name=name,
             destination=destination or to_destination(self._pipeline, suffix),
-            key=_key_type(key_block, key_names),
+            key=key,
             value=value,
             shape=shape,
             connector=connector or None,
             is_typed=value_block is not None,
+            is_name_guessed=is_guessed,
         )
         if value_block is None and shape != "message" and (supplied := self._supplied_for(name)):
             table = _with_types(table, supplied)
@@ -229,6 +276,18 @@ class RecordReader:
         if not name and len(self._supplied) == 1:
             return next(iter(self._supplied.values()))
         return self._supplied.get(to_destination("", name))
+
+
+def _is_same_key(known: FieldType | None, key: FieldType | None) -> bool:
+    if known is None or key is None:
+        return known is key
+    has_other_name = known.name and key.name and known.name != key.name
+    return known.fields.keys() == key.fields.keys() and not has_other_name
+
+
+def _is_named(table: TableSchema, name: str) -> bool:
+    """A name that is taken from a topic has lost its spaces and accents."""
+    return to_destination("", table.name) == to_destination("", name)
 
 
 def _has_columns(table: TableSchema, columns: tuple[str, ...]) -> bool:

@@ -1,0 +1,87 @@
+"""Which table a saved record is given, and whether its name counts as a guess."""
+
+import json
+
+import pytest
+
+from rowtailor.events.lines import parse_line
+from rowtailor.events.records import RecordReader
+
+
+def typed(name, payload):
+    fields = [{"field": field, "type": "string", "optional": True} for field in payload]
+    return {"schema": {"type": "struct", "name": name, "fields": fields}, "payload": payload}
+
+
+def change(table, key, op="c", destination="all"):
+    images = {"before": key, "after": None} if op == "d" else {"before": None, "after": key}
+    source = {"connector": "postgresql", "db": "shop", "schema": "public", "table": table}
+    return record(destination, key, {**images, "source": source, "op": op})
+
+
+def record(destination, key, value):
+    return {"destination": destination, "key": key, "value": value}
+
+
+def tables_of(*records):
+    reader = RecordReader("shop")
+    events = [reader.read(*parse_line(json.dumps(each).encode())) for each in records]
+    return [event.table for event in events]
+
+
+ROW = {"id": "1"}
+
+
+@pytest.mark.parametrize(
+    ("saved", "name", "is_guessed"),
+    [
+        (change("users", ROW), "public.users", False),
+        (record("cdc.users", None, typed("shop.public.users.Value", ROW)), "public.users", False),
+        (record("people", typed("shop.public.users.Key", ROW), ROW), "public.users", False),
+        (record("people", typed("shop.public.users.Key", ROW), None), "public.users", False),
+        (record(None, typed("shop.public.users.Key", ROW), None), "public.users", False),
+        (record("all", ROW, {"__table": "users", "__schema": "public"}), "public.users", False),
+        (record("all", ROW, {"__source_table": "u", "__source_schema": "s"}), "s.u", False),
+        (record("all", ROW, {"__table": "u", "__db": "d", "__connector": "mysql"}), "d.u", False),
+        (record("my.d.u", ROW, {"__table": "u", "__db": "d"}), "d.u", False),
+        (record("all", {"__dbz__physicalTableIdentifier": "pg.s.u"}, ROW), "s.u", False),
+        # The database may be PostgreSQL's, whose tables go by their schema.
+        (record("all", ROW, {"__table": "u", "__db": "d"}), "d.u", True),
+        (record("pg.public.u", ROW, {"__table": "u", "__db": "d"}), "public.u", True),
+        (record("pg.public.all", ROW, {"__table": "users"}), "users", True),
+        (record("shop.public.users", ROW, ROW), "public.users", True),
+        (record("shop.public.users", ROW, None), "public.users", True),
+        (record("cdc.users", ROW, typed("cdc.users.Value", ROW)), "users", True),
+        (record("users", ROW, ROW), "", True),
+        (ROW, "", True),
+    ],
+)
+def test_a_name_is_a_guess_unless_the_record_tells_it(saved, name, is_guessed):
+    [table] = tables_of(saved)
+    assert (table.name, table.is_name_guessed) == (name, is_guessed)
+
+
+@pytest.mark.parametrize("destination", ["all", None])
+def test_a_tombstone_among_several_tables_is_told_by_its_key(destination):
+    email = {"email": "kim@example.com"}
+    *_, by_fields, by_delete, unknown, ambiguous = tables_of(
+        change("users", email, destination=destination),
+        change("orders", ROW, "d", destination),
+        change("items", ROW, destination=destination),
+        record(destination, email, None),
+        record(destination, ROW, None),
+        record(destination, {"phone": "555"}, None),
+        record(destination, {"id": "2"}, None),
+    )
+    assert (by_fields.name, by_delete.name) == ("public.users", "public.orders")
+    for table, fields in ((unknown, ["phone"]), (ambiguous, ["id"])):
+        assert (table.name, table.is_name_guessed, table.is_partial) == ("", True, True)
+        assert list(table.key.fields) == fields
+
+
+def test_a_tombstone_whose_key_schema_names_another_table_is_of_that_table():
+    _, tombstone = tables_of(
+        record("all", typed("pg.public.orders.Key", ROW), typed("pg.public.orders.Value", ROW)),
+        record("all", typed("pg.public.users.Key", ROW), None),
+    )
+    assert (tombstone.name, tombstone.is_name_guessed) == ("public.users", False)
