@@ -1,5 +1,7 @@
 """What a source and a mirror in PostgreSQL share: how to connect, and what a refusal means."""
 
+import os
+import re
 import ssl
 from collections.abc import Mapping
 from typing import Any
@@ -12,21 +14,37 @@ TIMEOUTS = (
 )
 """A role or a server may set these. Work that they end would be tried again for ever."""
 
+_WEAKEST_FIRST = {
+    "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
+    "channel_binding": ("disable", "prefer", "require"),
+    "gssencmode": ("disable", "prefer", "require"),
+    "ssl_min_protocol_version": ("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"),
+}
+_SETTINGS_FIX = "Check `{0}.tls`, and the PG* variables in the environment."
+
 # libpq gives no SQLSTATE for a refused connection, only the server's words. The first fit counts.
 _FINAL_REFUSALS = {
+    "root certificate file": "Name the authority's file as `ca` in `{0}.tls`, or in PGSSLROOTCERT.",
     "certificate": "Check `{0}.tls`: its `ca` must have signed a certificate for this host.",
+    "channel binding": "The server needs TLS and a SCRAM password for that. " + _SETTINGS_FIX,
+    "authentication method requirement": "Check `require_auth` in the URL, or PGREQUIREAUTH.",
     "private key": "Check `{0}.tls.key`, and that only its owner can read it.",
     "password": "Check `{0}.user` and `{0}.password`.",
     "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf, or check `{0}.tls`.",
     "does not exist": "Check `{0}.database` and `{0}.user`.",
     "not permitted to log in": "Run: ALTER ROLE ... LOGIN;",
     "permission denied": "Run: GRANT CONNECT ON DATABASE ... TO ...;",
-    "does not support SSL": "Turn `ssl` on in the server, or change `{0}.tls.mode`.",
+    "does not support SSL": "Turn `ssl` on in the server, or change `{0}.tls.mode` or PGSSLMODE.",
+    "service file": "Check PGSERVICE and PGSERVICEFILE.",
+    "definition of service": "Check PGSERVICE and PGSERVICEFILE.",
+    # How libpq begins to refuse a value, or a mix of values.
+    **dict.fromkeys(("is bad: invalid ", "weak sslmode", "protocol version"), _SETTINGS_FIX),
+    **dict.fromkeys(("gssencmode", "require_auth"), _SETTINGS_FIX),
 }
 
 
-def to_parameters(tls: Tls) -> dict[str, Any]:
-    """For `psycopg.connect`, beside the login."""
+def to_parameters(tls: Tls | None) -> dict[str, Any]:
+    """For `psycopg.connect`, beside the login. `tls` is None if the spec says nothing."""
     return {
         "autocommit": True,
         "client_encoding": "UTF8",
@@ -38,13 +56,57 @@ def to_parameters(tls: Tls) -> dict[str, Any]:
     }
 
 
-def tls_settings(tls: Tls) -> dict[str, str]:
-    """The settings that libpq and the JDBC driver both know by these names."""
-    ca = tls.ca or (ssl.get_default_verify_paths().cafile if "verify" in tls.mode else None)
-    files = {"sslrootcert": ca, "sslcert": tls.cert, "sslkey": tls.key}
-    return {"sslmode": tls.mode.replace("_", "-")} | {
-        name: str(path) for name, path in files.items() if path
+def default_settings() -> dict[str, str]:
+    """What the service file and the PG* variables change in libpq's defaults."""
+    from psycopg import pq
+
+    defaults = pq.Conninfo.get_defaults()
+    return {
+        each.keyword.decode(): os.fsdecode(each.val)
+        for each in defaults
+        if each.val and each.val != each.compiled
     }
+
+
+def tls_settings(tls: Tls | None) -> dict[str, str]:
+    """The settings to pass to libpq. For all others, it goes by its environment."""
+    defaults, settings = default_settings(), written_settings(tls) if tls else {}
+    # A spec that turns TLS off means it. Otherwise, the stricter of the two demands holds.
+    if tls and tls.mode != "disable":
+        for name, order in _WEAKEST_FIRST.items():
+            # A value that libpq does not know is left for libpq to refuse.
+            ours, theirs = settings.get(name), defaults.get(name)
+            if ours and theirs and theirs not in order[: order.index(ours)]:
+                settings[name] = theirs
+    mode, root = map((defaults | settings).get, ("sslmode", "sslrootcert"))
+    if tls and tls.ca == "system":
+        wants_system = True
+    elif tls and root is None:
+        wants_system = mode == "verify-full" and not user_file("root.crt")
+    else:
+        wants_system = mode == "verify-full" and root == "system"
+    if wants_system:
+        # The OpenSSL in psycopg's wheel looks for them where its build machine kept them.
+        settings["sslmode"] = str(mode)
+        settings["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
+    return settings
+
+
+def written_settings(tls: Tls) -> dict[str, str]:
+    """A spec's `tls` in libpq's words."""
+    files = {"sslrootcert": tls.ca, "sslcert": tls.cert, "sslkey": tls.key}
+    return {
+        "sslmode": tls.effective_mode.replace("_", "-"),
+        **{name: str(path) for name, path in files.items() if path},
+        **(tls.libpq.to_texts() if tls.libpq else {}),
+    }
+
+
+def user_file(name: str) -> str | None:
+    """The file that libpq uses where no setting names one, if it exists."""
+    # Unlike pathlib, these do not fail for a user who has no home folder, or cannot enter it.
+    path = os.path.expanduser(f"~/.postgresql/{name}")  # noqa: PTH111
+    return path if os.access(path, os.F_OK) else None
 
 
 def to_set_query(settings: Mapping[str, str]) -> bytes:
@@ -62,6 +124,9 @@ def first_line(error: Exception) -> str:
 
 def explain_refusal(error: Exception, section: str) -> tuple[str, str | None]:
     """Why a connection failed, and the fix in this section of the spec unless waiting may do."""
-    cause = first_line(error).rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+    cause = re.sub(r".*(port \d+|connection) failed: ", "", first_line(error)).removeprefix(
+        "connection is bad:"
+    )
+    cause = cause.removeprefix("FATAL:").strip()
     fixes = (fix.format(section) for words, fix in _FINAL_REFUSALS.items() if words in str(error))
     return cause, next(fixes, None)

@@ -12,7 +12,7 @@ from rowtailor.spec import parse_spec
 LOGIN = {"host": "db", "port": 7, "user": "cdc", "password": {"env": "PASSWORD"}}
 SOURCES = {
     "mysql": {**LOGIN, "tls": {"mode": "require"}, "snapshot": "only"},
-    "mongodb": {**LOGIN, "auth_source": "lab", "replica_set": "rs0", "tls": {"mode": "verify_ca"}},
+    "mongodb": {**LOGIN, "auth_source": "lab", "replica_set": "rs0", "tls": {}},
     "oracle": {**LOGIN, "database": "CDB", "pdb": "PDB", "snapshot": "never"},
     "sqlserver": {**LOGIN, "database": "d", "instance": "two", "tls": {"mode": "require"}},
     "cockroachdb": {**LOGIN, "database": "d", "changefeed_sink": {"env": "SINK"}, "tls": {}},

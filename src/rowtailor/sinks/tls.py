@@ -9,7 +9,7 @@ from rowtailor.options import Tls
 def to_ssl_context(tls: Tls) -> ssl.SSLContext:
     option = "ca"
     try:
-        context = ssl.create_default_context(cafile=tls.ca)
+        context = ssl.create_default_context(cafile=tls.ca_file)
         if tls.cert:
             option = "cert and key"
             # With no password given, OpenSSL would ask for one at the terminal.
@@ -20,7 +20,7 @@ def to_ssl_context(tls: Tls) -> ssl.SSLContext:
             "Name PEM files that this user can read. A key must not be encrypted.",
         ) from error
     context.check_hostname = tls.mode == "verify_full"
-    if not tls.mode.startswith("verify"):
+    if not tls.effective_mode.startswith("verify"):
         context.verify_mode = ssl.CERT_NONE
     return context
 

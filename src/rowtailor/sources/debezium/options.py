@@ -81,6 +81,9 @@ class DatabaseOptions(UrlOptions, SourceOptions):
         if tls and cls.tls_modes and tls.mode not in cls.tls_modes:
             message = f"This database's connector has no mode `{tls.mode}`."
             raise ValueError(message, f"Choose {' or '.join(cls.tls_modes)}.")
+        if tls and cls.tls_modes and tls.effective_mode not in cls.tls_modes:
+            message = "With `require`, this database's connector would pass over `ca`."
+            raise ValueError(message, "Choose verify_full.", Code.INSECURE_CONNECTION)
         if tls and tls.cert and cls.key_stores.trust and not cls.key_stores.key:
             message = "This database's connector takes no client certificate."
             raise ValueError(message, "Leave `cert` and `key` out.")

@@ -17,10 +17,10 @@ def to_ssl_context(tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = tls.mode == "verify_full"
     with _readable(tls.ca):
-        if not tls.mode.startswith("verify"):
+        if not tls.effective_mode.startswith("verify"):
             context.verify_mode = ssl.CERT_NONE
-        elif tls.ca:
-            context.load_verify_locations(tls.ca)
+        elif tls.ca_file:
+            context.load_verify_locations(tls.ca_file)
         else:
             context.load_default_certs()
     if tls.cert:
@@ -33,9 +33,9 @@ def to_ssl_context(tls: Tls) -> ssl.SSLContext:
 def key_stores(tls: Tls | None, names: KeyStores) -> Iterator[dict[str, str]]:
     """The properties that give a connector PKCS #12 stores. The JVM must be running."""
     secret, stores = secrets.token_hex(16), {}
-    if names.trust and tls and tls.mode.startswith("verify"):
+    if names.trust and tls and tls.effective_mode.startswith("verify"):
         system = ssl.get_default_verify_paths().cafile
-        if authorities := tls.ca or (system and Path(system)):
+        if authorities := tls.ca_file or (system and Path(system)):
             stores[names.trust] = _to_trust_store(authorities, secret)
     if names.key and tls and tls.cert and tls.key:
         stores[names.key] = _to_key_store(tls.cert, tls.key, secret)

@@ -63,8 +63,8 @@ def _to_client(options: MongoDbOptions) -> Client:
         if (tls := options.tls) and tls.mode != "disable":
             to_ssl_context(tls)  # For its message about a file that cannot be read.
             settings |= {"tls": True, "tlsAllowInvalidHostnames": tls.mode == "verify_ca"}
-            if tls.ca:
-                settings["tlsCAFile"] = str(tls.ca)
+            if tls.ca_file:
+                settings["tlsCAFile"] = str(tls.ca_file)
             if tls.cert and tls.key:
                 identity.write(tls.cert.read_bytes() + b"\n" + tls.key.read_bytes())
                 settings["tlsCertificateKeyFile"] = f"/dev/fd/{identity.fileno()}"

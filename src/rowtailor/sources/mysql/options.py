@@ -58,7 +58,7 @@ class MySqlOptions(SurveyedOptions):
     def to_properties(self) -> Properties:
         return super().to_properties() | {
             self.schemas_property: ",".join(map(to_regex, self.database_patterns)),
-            "database.ssl.mode": _SSL_MODES[self.tls.mode],
+            "database.ssl.mode": _SSL_MODES[self.tls.effective_mode],
         }
 
     @classmethod

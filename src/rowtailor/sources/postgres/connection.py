@@ -44,7 +44,7 @@ def connect(
             password=password,
             replication="database" if to_replicate else None,
             application_name="rowtailor",
-            **to_parameters(options.tls),
+            **to_parameters(options.written_tls),
         )
     except psycopg.OperationalError as error:
         cause, fix = explain_refusal(error, "source")

@@ -1,8 +1,8 @@
 """The options of the `postgres` source. Its driver loads on first use."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -56,6 +56,7 @@ class PostgresOptions(UrlOptions, SourceOptions):
     password: Secret | None = None
     """If left out, PGPASSWORD or the password file is used, as in psql."""
     tls: Tls = Field(default_factory=lambda: Tls(mode="prefer"))
+    """If left out, PGSSLMODE and the other PG* variables decide, as in psql."""
     tables: Annotated[OneOrMore[Name], Field(min_length=1)]
     """The tables to capture, as `schema.table`. Globs work."""
     snapshot: Literal["initial", "never", "only"] = "initial"
@@ -68,7 +69,27 @@ class PostgresOptions(UrlOptions, SourceOptions):
     """Raw Debezium properties. They choose its engine."""
 
     url_schemes: ClassVar[tuple[str, ...]] = ("postgresql",)
+    url_parameters: ClassVar[Mapping[str, str]] = {"schema": "schema", "currentschema": "schema"}
     can_resnapshot: ClassVar[bool] = True
+
+    @classmethod
+    def _join(cls, written: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
+        """A URL's `schema` is that of the `tables` that name none."""
+        schema, tables = parts.pop("schema", None), written.get("tables")
+        if schema and re.search(r'[,.*?"]', schema):
+            raise ValueError("The `schema` of `url` is not one schema's name.", "Take it out.")
+        if schema and tables:
+            patterns = [
+                f"{schema}.{each}" if isinstance(each, str) and "." not in each else each
+                for each in (tables if isinstance(tables, list) else [tables])
+            ]
+            written = written | {"tables": patterns}
+        return super()._join(written, parts)
+
+    @property
+    def written_tls(self) -> Tls | None:
+        """None if the spec leaves TLS to libpq's environment."""
+        return self.tls if "tls" in self.model_fields_set else None
 
     def runs_debezium(self, pipeline: Pipeline) -> bool:
         is_needed = bool(self.advanced or pipeline.engine_steps)
@@ -90,8 +111,12 @@ class PostgresOptions(UrlOptions, SourceOptions):
 
     def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
         from rowtailor.sources.postgres.discovery import inspect
+        from rowtailor.sources.postgres.embedded.jdbc_tls import check_jdbc_tls
 
-        return inspect(self, pipeline)
+        tables, problems = inspect(self, pipeline)
+        if self.runs_debezium(pipeline):
+            problems = [*problems, *check_jdbc_tls(self.written_tls)]
+        return tables, problems
 
     def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
         if self.snapshot == "only":  # No delete ever comes, so none lacks a column.

@@ -1,15 +1,12 @@
 """The properties of Debezium's PostgreSQL connector."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
-from rowtailor.diagnostics import RowtailorError
-from rowtailor.libpq import tls_settings
 from rowtailor.sources.debezium.capture import to_exact_regex
 from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import SETTINGS, Connection
+from rowtailor.sources.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.sources.postgres.mapping import TRUTHFUL_DEFAULTS
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.state import PostgresState
@@ -61,7 +58,6 @@ def connector_properties(
         "database.user": options.user,
         # As libpq found it, so that PGPASSWORD and the password file count for both.
         "database.password": connection.info.password,
-        **{f"database.{name}": text for name, text in tls_settings(options.tls).items()},
         "slot.name": state.slot,
         "publication.name": state.publication,
         "publication.autocreate.mode": "disabled",
@@ -69,13 +65,8 @@ def connector_properties(
         "column.exclude.list": ",".join(map(to_exact_regex, omitted)),
         "decimal.handling.mode": "string" if sends_decimals_as_text(pipeline) else "precise",
     }
-    # A file with no name, so that not even a kill leaves a copy of the key behind.
-    with tempfile.TemporaryFile(buffering=0) as key_file:
-        if options.tls.key:
-            key_file.write(_to_pkcs8(options.tls.key))
-            key_file.seek(0)
-            properties["database.sslkey"] = f"/dev/fd/{key_file.fileno()}"
-        yield {name: text for name, text in properties.items() if text}
+    with jdbc_tls_properties(options.written_tls) as tls:
+        yield {name: text for name, text in (properties | tls).items() if text}
 
 
 def _to_server_options(connection: Connection) -> str:
@@ -83,17 +74,5 @@ def _to_server_options(connection: Connection) -> str:
     settings = SETTINGS | {"lc_monetary": "C"}
     query = "SELECT name FROM pg_settings WHERE name = ANY (%s)"
     known = connection.execute(query, [list(settings)])
-    return " ".join(f"-c {name}={settings[name]}" for (name,) in known)
-
-
-def _to_pkcs8(pem_file: Path) -> bytes:
-    """The JDBC driver reads keys of every algorithm only as PKCS #8 in DER."""
-    from cryptography.hazmat.primitives import serialization as keys
-
-    try:
-        key = keys.load_pem_private_key(pem_file.read_bytes(), password=None)
-    except (OSError, TypeError, ValueError) as error:
-        raise RowtailorError(
-            f"Cannot read a private key from {pem_file}.", "Give a PEM key with no passphrase."
-        ) from error
-    return key.private_bytes(keys.Encoding.DER, keys.PrivateFormat.PKCS8, keys.NoEncryption())
+    ours = " ".join(f"-c {name}={settings[name]}" for (name,) in known)
+    return f"{connection.info.options} {ours}".strip()  # The first part is from PGOPTIONS.

@@ -1,0 +1,145 @@
+"""The base of every options model, and the kinds of value that they share."""
+
+import os
+import re
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
+
+Item = TypeVar("Item")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def type_names(model: type[BaseModel]) -> tuple[str, ...]:
+    """What a spec may write as the `type` of this source, step or sink."""
+    field = model.model_fields.get("type")
+    return get_args(field.annotation) if field else ()
+
+
+def skip_descriptions() -> None:
+    """For a command that describes no option: reading docstrings is a third of its start-up.
+
+    It holds for the models that are imported afterwards.
+    """
+    Options.model_config["use_attribute_docstrings"] = False
+
+
+class Unquoted(str):
+    """A YAML scalar as it was typed, so that `007` can be read by the type it is meant for."""
+
+    yaml_value: bool | int | Decimal | float | str
+
+
+def to_yaml_value(value: Any) -> Any:
+    """Give unquoted scalars the type that YAML gives them, at any depth."""
+    match value:
+        case Unquoted():
+            return value.yaml_value
+        case list():
+            return [to_yaml_value(item) for item in value]
+        case dict():
+            return {str(key): to_yaml_value(item) for key, item in value.items()}
+    return value
+
+
+def _to_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | set) else [value]
+
+
+def _from_spec_folder(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / path.expanduser()
+
+
+def _parse_duration(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    units = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+    if match := re.fullmatch(r"([1-9]\d{0,7}) ?(ms|[smhd])", str(value)):
+        return timedelta(**{units[match[2]]: int(match[1])})
+    raise ValueError("This is not a length of time.", "Write it as 30s, 15m, 1h or 7d.")
+
+
+def _require_host_name(host: str) -> str:
+    try:
+        host.encode("idna")  # As every driver will, and none of them catches its error.
+    except UnicodeError:
+        cause = "A part of this host name is empty, or longer than 63 characters."
+        raise ValueError(cause, "Write it as db.example.com.") from None
+    return host
+
+
+def _to_property_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool | int) else value
+
+
+PropertyText = Annotated[str, BeforeValidator(_to_property_text)]
+Duration = Annotated[timedelta, BeforeValidator(_parse_duration)]
+YamlValue = Annotated[Any, AfterValidator(to_yaml_value)]
+OneOrMore = Annotated[list[Item], BeforeValidator(_to_list)]
+LocalPath = Annotated[Path, AfterValidator(_from_spec_folder)]
+Name = Annotated[str, Field(min_length=1)]
+IS_HOST_NAME = AfterValidator(_require_host_name)
+
+
+def picks(kind: Literal["table", "column", "field", "field_path", "new_path"]) -> Any:
+    """Tells a form what an option names, so that it can be picked. A column has its table's name
+    in front, a field is one of the row at that step, and a path leads into the row."""
+    return Field(json_schema_extra={"x-picks": kind})
+
+
+class Secret(Options):
+    """Where a secret is kept. It is read only when it is needed."""
+
+    env: Name | None = None
+    """An environment variable."""
+    file: LocalPath | None = None
+    """A file that holds nothing else."""
+    text: SecretStr | None = None
+    """The secret itself. A bare value means the same."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_text(cls, value: Any) -> Any:
+        return {"text": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _require_one_place(self) -> Self:
+        if sum(place is not None for place in (self.env, self.file, self.text)) != 1:
+            raise ValueError("A secret comes from one place.", "Write {env: NAME} or {file: path}.")
+        return self
+
+    def reveal(self, path: SpecPath) -> str:
+        """Read the secret. `path` is its place in the spec, for the error."""
+        if self.text is not None:
+            return self.text.get_secret_value()
+        try:
+            if self.file is not None:
+                return self.file.read_text(encoding="utf-8-sig").rstrip("\r\n")
+            return os.environ[str(self.env)]
+        except KeyError:
+            cause = f"The environment variable {self.env} is not set."
+            fix = f"Set it: export {self.env}=..."
+        except (OSError, UnicodeError) as error:
+            cause = f"Cannot read {self.file}: {getattr(error, 'strerror', 'it is not UTF-8')}."
+            fix = "Point `file` at a readable text file."
+        raise SpecError([Diagnostic(Code.SECRET_UNREADABLE, path, cause, fix)])
