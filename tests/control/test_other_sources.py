@@ -2,8 +2,11 @@
 
 import json
 
+import pytest
+
 from rowtailor.control import catalog, deployments, drafts, recovery, samples, versions
 from rowtailor.control.policy import allow_hosts
+from rowtailor.diagnostics import SpecError
 from tests.support.console import HERE, STEPS
 from tests.support.jdk import ensure_jdk
 from tests.support.kafka import throwaway_kafka
@@ -50,14 +53,50 @@ def test_mongodb(team, turned):
         assert run_through(team, turned, source, "shop.orders", "lag_seconds")["total"] == 7
 
 
-def test_kafka(team, turned):
-    change = {"op": "c", "after": {"id": 7}, "source": {"schema": "public", "table": "orders"}}
+@pytest.fixture(scope="module")
+def kafka():
     with throwaway_kafka() as kafka:
-        kafka.send(kafka.create("db.public.orders"), [({"id": 7}, change)])
-        allow_hosts(team.admin, [kafka.address])
-        source = {"type": "kafka", "brokers": [kafka.address], "topics": ["db.*"]}
+        yield kafka
 
-        value = run_through(
-            team, turned, source, "public.orders", "lag_offsets", on_error="dead_letter"
-        )
-        assert value["id"] == 7
+
+def test_kafka(team, turned, kafka):
+    change = {"op": "c", "after": {"id": 7}, "source": {"schema": "public", "table": "orders"}}
+    kafka.send(kafka.create("db.public.orders"), [({"id": 7}, change)])
+    allow_hosts(team.admin, [kafka.address])
+    source = {"type": "kafka", "brokers": [kafka.address], "topics": ["db.*"]}
+
+    value = run_through(
+        team, turned, source, "public.orders", "lag_offsets", on_error="dead_letter"
+    )
+    assert value["id"] == 7
+
+
+@pytest.mark.parametrize("keep_slot", [False, True])
+def test_dead_letters_in_a_topic_reach_no_later_deployment(team, turned, kafka, keep_slot):
+    change = {"op": "c", "after": {"id": "x"}, "source": {"schema": "public", "table": "orders"}}
+    topic = kafka.create(f"letters-{keep_slot}.public.orders")
+    kafka.send(topic, [({"id": 7}, change)])
+    allow_hosts(team.admin, [kafka.address])
+    source = {"type": "kafka", "brokers": [kafka.address], "topics": [topic]}
+    source |= {"group": topic, "dead_letter_topic": f"{topic}.letters"}
+    steps = [STEPS[0], {"type": "CastFields", "fields": {"id": "integer"}}]
+    spec = json.dumps({"source": source, "transforms": steps, "on_error": "dead_letter"})
+
+    def deploy():
+        drafts.create_pipeline(team.editor, "shop", spec)
+        seen = versions.preflight(team.editor, "shop").fingerprint
+        versions.deploy(team.editor, "shop", seen=seen)
+
+    deploy()
+    turned.until(lambda: recovery.list_dead_letters(team.viewer, *HERE))
+    deployments.pause(team.editor, *HERE)
+    turned.until_state("paused")
+    deployments.undeploy(team.admin, *HERE, keep_slot=keep_slot)
+    deployments.delete_pipeline(team.editor, "shop")
+
+    if keep_slot:
+        with pytest.raises(SpecError, match="dead letters of another deployment"):
+            deploy()
+    else:
+        deploy()
+        assert recovery.list_dead_letters(team.viewer, *HERE) == []

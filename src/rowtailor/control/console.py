@@ -1,6 +1,7 @@
 """One console: its folder, its database and the key to its secrets."""
 
 import os
+import shutil
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -97,6 +98,22 @@ class Console:
 
     def report_file(self, site: Site, version: int) -> Path:
         return self.home(site) / f"report-{version}.json"
+
+    def remove_other_reports(self, site: Site, version: int) -> None:
+        """The sample of an earlier version may show a value that this one hides."""
+        for file in self.home(site).glob("report-*"):
+            if file.stem != self.report_file(site, version).stem:
+                file.unlink(missing_ok=True)
+
+    def clear(self, site: Site) -> None:
+        """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
+        try:
+            for each in set(self.home(site).glob("*")) - {self.files(site)}:
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
+        except OSError as error:
+            cause = f"Cannot remove {error.filename}: {error.strerror}."
+            raise RowtailorError(cause, "Remove it on the console's host.") from error
+        self.health.pop(site, None)
 
     def encrypt(self, text: str) -> bytes:
         return self._cipher.encrypt(text.encode())

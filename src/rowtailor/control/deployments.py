@@ -10,7 +10,7 @@ from rowtailor.control import tables
 from rowtailor.control.access import Actor, Role, action
 from rowtailor.control.alerts import Alert, load_open_alerts
 from rowtailor.control.confinement import admit, read_spec
-from rowtailor.control.connections import Connection, connection_in
+from rowtailor.control.connections import Connection, connection_in, without_adopt
 from rowtailor.control.console import Console, Health, Measurement, Site, State
 from rowtailor.control.drafts import Draft, get_draft
 from rowtailor.control.errors import Conflict
@@ -23,6 +23,7 @@ from rowtailor.control.history import (
     load_versions,
 )
 from rowtailor.control.tables import metrics, now, pipelines
+from rowtailor.runtime.dead_letters import discard_dead_letters
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -88,7 +89,8 @@ def read_metrics(
 def get_connection(actor: Actor, pipeline: str, environment: str) -> Connection:
     """The connection that a pipeline has in an environment, and that a promotion keeps."""
     live = load_deployment(actor.console, Site(pipeline, environment))
-    return connection_in(load_version(actor.console, pipeline, live.version).proposal.text)
+    text = load_version(actor.console, pipeline, live.version).proposal.text
+    return connection_in(without_adopt(text))
 
 
 @action(Role.EDITOR, changes=True)
@@ -105,9 +107,10 @@ def resume(actor: Actor, pipeline: str, environment: str) -> None:
 
 @action(Role.ADMIN, changes=True)
 def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = False) -> None:
-    """Take a paused pipeline out of an environment, with its position, slot and publication.
+    """Take a paused pipeline out of an environment, with its slot and publication.
 
-    `keep_slot` leaves the database alone, for one that cannot be reached any more.
+    Its position and its dead letters go too. `keep_slot` leaves the source alone, for one that
+    cannot be reached any more.
     """
     console = actor.console
     live = load_deployment(console, Site(pipeline, environment))
@@ -116,14 +119,16 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
     state = StateDirectory(console.state(live.site))
     with state.locked():
         if not keep_slot:
-            source, settings = pipeline_of(load_live_spec(console, live.site), state.path)
+            spec = load_live_spec(console, live.site)
+            # Those of a Kafka source are in a topic, which clearing the folder does not reach.
+            discard_dead_letters(spec, state.path, None)
+            source, settings = pipeline_of(spec, state.path)
             source.drop_created(settings)
         state.clear()
         with console.store.transaction() as transaction:
             for table in (tables.deployments, tables.alerts, metrics):
                 transaction.execute(table.delete().where(is_at(table, live.site)))
-    for report in console.home(live.site).glob("report-*"):
-        report.unlink()
+        console.clear(live.site)
 
 
 @action(Role.EDITOR, changes=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rowtailor.control.access import Actor, Role, action, require_name
+from rowtailor.control.connections import without_adopt
 from rowtailor.control.console import Console
 from rowtailor.control.errors import Conflict
 from rowtailor.control.literals import require_no_literals
@@ -29,7 +30,10 @@ def load_draft(console: Console, pipeline: str) -> Draft:
 def create_pipeline(actor: Actor, name: str, text: str = "") -> Draft:
     """Start a pipeline: empty, or by importing YAML, which is given this name."""
     require_name(name)
-    if not text or to_data(text).get("name") != name:
+    old_name = to_data(text).get("name") if text else None
+    if old_name not in (None, name):
+        text = without_adopt(text)
+    if old_name != name:
         text = rewrite(text, {("name",): name})
     require_no_literals(text)
     actor.console.store.add_named(pipelines, name, text=text, revision=1, author=actor.name)

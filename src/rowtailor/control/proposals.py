@@ -10,8 +10,16 @@ from rowtailor.analysis.review import review
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.control.access import Role
 from rowtailor.control.catalog import UNSEEN_TABLES, to_diagnostics
+from rowtailor.control.clashes import find_clashes, find_foreign_letters
 from rowtailor.control.confinement import admit, read_spec
-from rowtailor.control.connections import Connection, connection_in, moved
+from rowtailor.control.connections import (
+    Connection,
+    connection_in,
+    is_private,
+    moved,
+    with_connection,
+    without_adopt,
+)
 from rowtailor.control.console import Console, Site
 from rowtailor.control.drafts import load_draft
 from rowtailor.control.environments import Environment, load_environments
@@ -61,7 +69,7 @@ def choose(
     if version is None:
         text = load_draft(console, pipeline).text
     elif (earlier := load_version(console, pipeline, version)).status == "deployed":
-        text = earlier.proposal.text
+        text = without_adopt(earlier.proposal.text)
     else:
         cause = f"Version {version} is {earlier.status}, and has never run."
         raise Conflict(cause, "Choose one that was deployed.")
@@ -69,11 +77,13 @@ def choose(
     written = to_data(text).get("environment")
     home = str(written or load_environments(console)[0].name)
     site = Site(pipeline, environment or home)
-    if site.environment != home or connection:
-        text = moved(text, site.environment, connection or _live_connection(console, site))
+    if site.environment != home:
+        text = moved(text, site.environment, _connection_at(console, site, text, connection))
+    else:
+        text = text if written else rewrite(text, {("environment",): home})
+        text = with_connection(text, connection) if connection else text
+    if connection:
         require_no_literals(text)
-    elif not written:
-        text = rewrite(text, {("environment",): home})
     is_back: Origin = "rollback" if site.environment == home else "promotion"
     return Candidate(site, text, "draft" if version is None else is_back, version)
 
@@ -90,6 +100,7 @@ def propose(
     found: list[Diagnostic]
     try:
         _, spec = read_spec(console, site.pipeline, text)
+        # The check connects to the source and to a mirror, so the policy comes first.
         unlocked = admit(console, site, spec, role).unlocked()
         found = check_spec(unlocked, state_dir=console.state(site))
         if isinstance(spec.sink, StdoutOptions):
@@ -100,6 +111,10 @@ def propose(
         elif not any(each.is_error for each in found):
             tables = discover_schemas(unlocked)
             changes = _review(console, live, spec, tables)
+            if live is None:
+                found += find_foreign_letters(console, site, unlocked)
+        # First, since a mirror's own advice is to adopt what the other deployment writes.
+        found = [*find_clashes(console, site, spec, tables), *found]
     except RowtailorError as error:
         found = to_diagnostics(error)
     proposal = Proposal(
@@ -121,11 +136,18 @@ def to_diff(old: str, new: str) -> str:
     return "\n".join(unified_diff(old.splitlines(), new.splitlines(), "old", "new", lineterm=""))
 
 
-def _live_connection(console: Console, site: Site) -> Connection:
-    if live := find_live_version(console, site):
-        return connection_in(live.proposal.text)
-    cause = f'"{site.pipeline}" has no connection in {site.environment} yet.'
-    raise RowtailorError(cause, "Give the connection that it has there.")
+def _connection_at(console: Console, site: Site, text: str, given: Connection | None) -> Connection:
+    """What is given, and for the rest what the pipeline already has in that environment."""
+    live = find_live_version(console, site)
+    known = connection_in(without_adopt(live.proposal.text)) if live else None
+    if (chosen := given or known) is None:
+        cause = f'"{site.pipeline}" has no connection in {site.environment} yet.'
+        raise RowtailorError(cause, "Give the connection that it has there.")
+    sink = chosen.sink or (known.sink if known else None)
+    if not sink and not is_private(to_data(text).get("sink")):
+        cause = f'"{site.pipeline}" has no sink in {site.environment} yet, and may not share one.'
+        raise RowtailorError(cause, "Give the `sink` that it has there, in `connection`.")
+    return Connection(chosen.source, sink)
 
 
 def _review(

@@ -76,13 +76,15 @@ class Supervisor:
             elif site in wanted:
                 self._start_if_due(wanted[site])
             else:
-                del self._console.health[site]
+                self._console.health.pop(site, None)
 
     def stop_all(self) -> None:
         while running := [run for run in self._runs.values() if not run.has_ended()]:
             for run in running:
                 run.stop()
             sleep(0.05)
+        for each in load_deployments(self._console):
+            self._console.remove_other_reports(each.site, each.version)
 
     def _watch(self, site: Site, wanted: Deployment | None) -> None:
         run = self._runs[site]
@@ -115,6 +117,8 @@ class Supervisor:
         site = wanted.site
         health = self._console.health.get(site)
         if health is None or health.version != wanted.version:
+            # The deploy removed them too, but the old process wrote one more as it stopped.
+            self._console.remove_other_reports(site, wanted.version)
             health = self._console.health[site] = Health(version=wanted.version)
         if wanted.is_paused:
             health.state, health.failures = "paused", 0
@@ -151,9 +155,6 @@ def _start(console: Console, deployment: Deployment) -> _Run:
     if log_file.exists():
         log_file.replace(log_file.with_suffix(".previous"))
     report_file = console.report_file(site, number)
-    # An earlier version's sample may show what this one masks.
-    for earlier in set(console.home(site).glob("report-*")) - {report_file}:
-        earlier.unlink()
     options = ["--state-dir", console.state(site), "--report", report_file]
     with log_file.open("wb") as stderr:
         child = subprocess.Popen(

@@ -26,7 +26,7 @@ def list_templates(actor: Actor) -> list[Template]:
 
 @action(Role.EDITOR, changes=True)
 def save_template(actor: Actor, name: str, pipeline: str, description: str = "") -> Template:
-    """Keep a pipeline's draft as a template, without its environment and its connection."""
+    """Keep a pipeline's draft as a template, without its environment, connection and sink."""
     require_name(name)
     text = moved(get_draft(actor, pipeline).text, None, Connection({}))
     store = actor.console.store
@@ -38,7 +38,8 @@ def save_template(actor: Actor, name: str, pipeline: str, description: str = "")
 def start_from_template(actor: Actor, template: str, name: str) -> Draft:
     """Start a pipeline from a template."""
     text = actor.console.store.named(Template, templates, template).text
-    return create_pipeline(actor, name, text)
+    # A template that 0.1.0 stored still has its sink.
+    return create_pipeline(actor, name, moved(text, None, Connection({})))
 
 
 @action(Role.EDITOR, changes=True)

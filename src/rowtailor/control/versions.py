@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from rowtailor.control import tables
 from rowtailor.control.access import Actor, Role, action
 from rowtailor.control.connections import Connection
-from rowtailor.control.console import Site
+from rowtailor.control.console import Console, Site
 from rowtailor.control.drafts import get_draft
 from rowtailor.control.errors import Conflict, Denied
 from rowtailor.control.history import (
@@ -48,8 +48,9 @@ def deploy(
 ) -> Version:
     """Deploy the draft, roll back to `version`, or promote `version` to `environment`.
 
-    The first promotion to an environment needs its `connection`. Where preflight has warnings,
-    `seen` must be its fingerprint. The new version is pending where it needs approval.
+    The first promotion to an environment needs its `connection`: the source and the sink that it
+    has there. Where preflight has warnings, `seen` must be its fingerprint. The new version is
+    pending where it needs approval.
     """
     candidate = choose(actor.console, pipeline, version, environment, connection)
     proposal, schemas = propose(actor.console, candidate, actor.role)
@@ -75,7 +76,7 @@ def deploy(
         )
         transaction.execute(row)
         if not proposal.needs_approval:
-            _go_live(transaction, candidate.site, number, proposal.replaces)
+            _go_live(actor.console, transaction, candidate.site, number, proposal.replaces)
     return load_version(actor.console, pipeline, number)
 
 
@@ -91,12 +92,13 @@ def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Ver
     current, _ = propose(actor.console, candidate, Role.EXPERT)
     with actor.console.store.transaction() as transaction:
         _decide(transaction, actor, pending, "deployed", comment)
-        _go_live(transaction, site, version, asked.replaces)
+        _require_live(transaction, site, asked.replaces)
         if current.is_blocked:
             raise to_error(current.problems)
         if (current.problems, current.changes) != (asked.problems, asked.changes):
             cause = "The tables have changed, and this request no longer says what would happen."
             raise Conflict(cause, "Reject it, and have it deployed anew.")
+        _go_live(actor.console, transaction, site, version, asked.replaces)
     return load_version(actor.console, pipeline, version)
 
 
@@ -146,16 +148,27 @@ def _decide(
         raise Conflict(f"Version {version.number} waits for no approval.", "Look at it again.")
 
 
-def _go_live(transaction: Transaction, site: Site, number: int, replaces: int | None) -> None:
-    """A version replaces only the one that it was compared with. A pause outlasts it."""
+def _require_live(transaction: Transaction, site: Site, replaces: int | None) -> None:
+    """A version replaces only the one that it was compared with."""
     here = is_at(deployments, site)
     live = transaction.scalar(select(deployments.c.version).where(here).with_for_update())
     if live != replaces:
         cause = f"Another version went live in {site.environment} since this one was reviewed."
         raise Conflict(cause, "Deploy it anew.")
+
+
+def _go_live(
+    console: Console, transaction: Transaction, site: Site, number: int, replaces: int | None
+) -> None:
+    """A pause outlasts it."""
+    _require_live(transaction, site, replaces)
     row = {"version": number, "previous_version": replaces, "deployed_at": now()}
-    if live is None:
+    if replaces is None:
         place = {"pipeline": site.pipeline, "environment": site.environment}
         transaction.execute(deployments.insert().values(**place, **row, is_paused=False))
+        # An undeploy that was cut short, or one by 0.1.0, removed the position and left the rest.
+        if not (console.state(site) / "state.json").exists():
+            console.clear(site)
     else:
-        transaction.execute(deployments.update().where(here).values(row))
+        transaction.execute(deployments.update().where(is_at(deployments, site)).values(row))
+        console.remove_other_reports(site, number)

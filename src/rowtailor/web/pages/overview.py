@@ -117,6 +117,6 @@ def _ask_to_undeploy(actor: Actor, deployment: Deployment) -> None:
         await asyncio.to_thread(partial(deployments.undeploy, *site, keep_slot=keep_slot.value))
         ui.navigate.reload()
 
-    about = "Its position is forgotten, and its slot and publication are dropped."
+    about = "Its position and dead letters are deleted, and its slot and publication dropped."
     with dialog(f"Undeploy from {deployment.environment}?", "Undeploy", undeploy, about):
         keep_slot = ui.checkbox("Leave the database alone: it cannot be reached").props("dense")

@@ -68,6 +68,7 @@ def _ask_for_template(actor: Actor, pipeline: str) -> None:
         templates.save_template(actor, name.value, pipeline, description.value)
         ui.navigate.to("/templates")
 
-    with dialog("Save as template", "Save", save, "The draft is kept, without its connection."):
+    about = "The draft is kept, without its connection and its sink."
+    with dialog("Save as template", "Save", save, about):
         name = entry("Name", pipeline).props("autofocus")
         description = entry("Description")

@@ -122,7 +122,7 @@ def _ask_for_yaml(actor: Actor) -> None:
 
 @page("/templates", "Templates")
 def templates_page(actor: Actor) -> None:
-    heading("Templates", "Pipelines to start from, without their connections.", html.h1)
+    heading("Templates", "Pipelines to start from, without their connections and sinks.", html.h1)
     found = templates.list_templates(actor)
     for each in found:
         with box("card"):

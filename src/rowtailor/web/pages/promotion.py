@@ -48,7 +48,7 @@ def _promote(actor: Actor, version: Version, environment: str) -> None:
     editor = Editor(moved(version.proposal.text, environment, known), panel.clear)
     sheet = Sheet(actor, editor, panel.clear)
     with card(
-        f"Connection in {environment}", "Each environment has its own database, slot and state."
+        f"Connection in {environment}", "Each environment has its own source, sink and state."
     ) as form:
         model = by_type(SOURCES)[editor.get(("source", "type"))]
         with folded("Source", is_open=not is_known):
