@@ -1,11 +1,14 @@
 """Which table a saved record is given, and whether its name counts as a guess."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from rowtailor.diagnostics import Code, SpecError
 from rowtailor.events.lines import parse_line
 from rowtailor.events.records import RecordReader
+from rowtailor.events.types import FieldType
 
 
 def typed(name, payload):
@@ -85,3 +88,22 @@ def test_a_tombstone_whose_key_schema_names_another_table_is_of_that_table():
         record("all", typed("pg.public.users.Key", ROW), None),
     )
     assert (tombstone.name, tombstone.is_name_guessed) == ("public.users", False)
+
+
+@pytest.mark.parametrize("destination", ["shop.public.__", None])
+def test_tables_whose_names_give_one_destination_stop_the_run(destination):
+    with pytest.raises(SpecError, match=r'注文" and .*顧客') as failure:
+        tables_of(*(change(name, ROW, destination=destination) for name in ("注文", "顧客")))
+    assert failure.value.diagnostics[0].code is Code.DESTINATION_CLASH
+
+
+def test_a_schema_file_gives_each_such_table_its_own_types():
+    supplied = [
+        replace(table, is_typed=True).with_columns({"id": FieldType(wire)})
+        for name, wire in {"注文": "int32", "顧客": "string"}.items()
+        for table in tables_of(change(name, ROW))
+    ]
+    reader = RecordReader("shop")
+    reader.supply(supplied)
+    event = reader.read(*parse_line(json.dumps(change("注文", ROW)).encode()))
+    assert event.table.row.fields["id"].wire == "int32"

@@ -180,7 +180,7 @@ def test_any_spelling_of_a_value_gives_the_same_event(spell):
     assert [read(record), read(record)] == [expected, expected]
 
 
-@pytest.mark.parametrize("text", ["null", '{"schema":null,"payload":null}', '{"ts_ms":1}'])
+@pytest.mark.parametrize("text", ["null", '{"schema":null,"payload":null}'])
 def test_a_record_that_is_no_row_change_gives_none(text):
     assert read(Record(text)) is None
 

@@ -1,14 +1,18 @@
 """The file source delivers each event once, wherever a run finds a growing file cut."""
 
+import os
 from random import Random
 
+import msgspec
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.jsontext import parse_json
 from rowtailor.events.lines import to_lines
 from rowtailor.runtime.feed import open_feed
+from rowtailor.sources import file as file_source
 from rowtailor.spec import parse_spec
+from rowtailor.spec.pipeline import pipeline_of
 from tests.saved.layouts import LAYOUTS, corpus, lines, shape, text, to_avro
 from tests.support.saved import Table
 
@@ -108,4 +112,53 @@ def test_a_file_that_was_replaced_stops_the_run(tmp_path, replacement):
     run(tmp_path)
     (tmp_path / "events").write_bytes(lines(map(text, replacement)))
     with pytest.raises(RowtailorError, match="no longer starts with the 4 records"):
+        run(tmp_path)
+
+
+@pytest.fixture(params=["just written", "long untouched"])
+def any_age(request, monkeypatch):
+    """Only the times of a file that is a few seconds old are trusted."""
+    if request.param == "long untouched":
+        monkeypatch.setattr(file_source, "_COARSEST_FILE_TIME_S", -60)
+
+
+def write_ids(file, *ids):
+    """In one rename and with the old times, as a copying tool may."""
+    draft = file.with_name("draft")
+    draft.write_bytes(lines(text(items.insert(id=id_)) for id_ in ids))
+    os.utime(draft, (0, 0))
+    draft.replace(file)
+
+
+@pytest.mark.parametrize("ids", [(4, 5, 6), (1, 2, 6), (1, 5, 3), (1, 5, 3, 4)])
+def test_a_replacement_of_the_same_size_or_start_stops_the_run(tmp_path, any_age, ids):
+    write_ids(tmp_path / "events", 1, 2, 3)
+    run(tmp_path)
+    write_ids(tmp_path / "events", *ids)
+    with pytest.raises(RowtailorError, match="no longer starts with the 3 records"):
+        run(tmp_path)
+    (tmp_path / "events").rename(tmp_path / "renamed")
+    assert tuple(event["key"]["id"] for event in run(tmp_path, "renamed")) == ids
+
+
+def test_a_copy_of_the_same_records_is_not_sent_again(tmp_path, any_age):
+    write_ids(tmp_path / "events", 1, 2)
+    run(tmp_path)
+    write_ids(tmp_path / "events", 1, 2)
+    assert run(tmp_path) == []
+    write_ids(tmp_path / "events", 1, 2, 3)
+    assert run(tmp_path) == [items.insert(id=3)]
+
+
+def test_progress_without_a_checksum_sends_nothing_again_and_gains_one(tmp_path):
+    write_ids(tmp_path / "events", 1, 2)
+    run(tmp_path)
+    spec = parse_spec("name: pg\nsource: {type: file, paths: events}", folder=tmp_path)
+    state = pipeline_of(spec)[1].state
+    [(name, progress)] = state.load(file_source.FileState).files.items()
+    older = msgspec.structs.replace(progress, records_crc=None, finished_stamp=None)
+    state.save(file_source.FileState({name: older}))
+    assert run(tmp_path) == []
+    write_ids(tmp_path / "events", 1, 3)
+    with pytest.raises(RowtailorError, match="no longer starts"):
         run(tmp_path)

@@ -9,6 +9,8 @@ from typing import Annotated, Literal, cast
 import typer
 
 from rowtailor.cli.arguments import SpecFile
+from rowtailor.cli.progress import log_passed_over
+from rowtailor.events.passed_over import PassedOver
 
 
 def apply(
@@ -55,11 +57,15 @@ def apply(
     gc.freeze()
     gc.enable()
 
+    passed_over = PassedOver()
     standard_input = ("<stdin>", cast(BufferedIOBase, sys.stdin.buffer))
     streams = (
         standard_input if str(path) == "-" else (str(path), open_saved(path))
-        for path in list_files(files or [Path("-")])
+        for path in list_files(files or [Path("-")], passed_over)
     )
     sink = StdoutSink(spec.sink.schemas)
-    for events in apply_spec(spec, streams, format_, schemas_file):
-        sink.write(events)
+    try:
+        for events in apply_spec(spec, streams, format_, schemas_file, passed_over):
+            sink.write(events)
+    finally:
+        log_passed_over(passed_over)

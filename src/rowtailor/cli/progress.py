@@ -1,14 +1,24 @@
-"""A run's count of delivered events, on standard error."""
+"""A run's counts of what it has delivered and passed over, on standard error."""
 
 import sys
 import time
+from collections import Counter
+from collections.abc import Mapping
 from typing import Self
 
 from rowtailor.cli.output import log
 from rowtailor.diagnostics import to_count
+from rowtailor.events.passed_over import describe_counts
 
 _LIVE_INTERVAL_S = 0.5
 _LOG_INTERVAL_S = 10
+# An idle connector sends heartbeats without end, and they must not fill the log.
+_PASSED_OVER_INTERVAL_S = 600
+
+
+def log_passed_over(counts: Mapping[str, int]) -> None:
+    if counts:
+        log.info("Passed over %s.", describe_counts(counts))
 
 
 class Progress:
@@ -17,6 +27,9 @@ class Progress:
     def __init__(self, *, is_live: bool) -> None:
         self._total = self._total_shown = 0
         self._shown_at = time.monotonic()
+        self._passed_over: Counter[str] = Counter()
+        self._passed_over_shown = 0
+        self._passed_over_due_at = self._shown_at + _LOG_INTERVAL_S
         self._live = None
         if is_live:
             from rich.console import Console
@@ -43,6 +56,15 @@ class Progress:
             self._live.stop()
         if failure is None:
             log.info("Delivered %s.", to_count(self._total, "event"))
+        log_passed_over(self._passed_over)
+
+    def count_passed_over(self, counts: Mapping[str, int]) -> None:
+        self._passed_over.update(counts)
+        total, now = self._passed_over.total(), time.monotonic()
+        if total > self._passed_over_shown and now >= self._passed_over_due_at:
+            log.info("Passed over so far: %s.", describe_counts(self._passed_over))
+            self._passed_over_shown = total
+            self._passed_over_due_at = now + _PASSED_OVER_INTERVAL_S
 
     def count(self, events: int) -> None:
         self._total += events

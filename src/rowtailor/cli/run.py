@@ -17,6 +17,7 @@ from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
 
 if TYPE_CHECKING:
+    from rowtailor.events.event import Batch
     from rowtailor.runtime.run import Watcher
     from rowtailor.spec import Spec
 
@@ -102,12 +103,17 @@ def _run(
     gc.freeze()
     gc.set_threshold(100_000)
     with Progress(is_live=may_be_live and _has_screen_to_itself(spec)) as progress:
+
+        def count(batch: "Batch") -> None:
+            progress.count(count_rows(batch.events))
+            progress.count_passed_over(batch.passed_over)
+
         run_pipeline(
             spec,
             state_dir,
             until_caught_up=until_caught_up,
             should_stop=lambda: stop.is_made,
-            on_delivered=lambda batch: progress.count(count_rows(batch.events)),
+            on_delivered=count,
             watchers=watchers,
         )
 

@@ -13,6 +13,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.bundles import spread
 from rowtailor.events.event import Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, json_decoder
+from rowtailor.events.kinds import is_envelope
 from rowtailor.events.parts import (
     NULL,
     READ_ERRORS,
@@ -24,7 +25,6 @@ from rowtailor.events.parts import (
     to_part,
     unreadable,
 )
-from rowtailor.events.records import is_envelope
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import to_schema_block
 
@@ -120,23 +120,30 @@ def _parse_untyped(line: bytes) -> Record | None:
 
 
 def _is_wrapped(part: Json) -> bool:
-    return type(part) is dict and len(part) == 2 and "schema" in part and "payload" in part
+    if not (type(part) is dict and len(part) == 2 and "schema" in part and "payload" in part):
+        return False
+    return isinstance(part["schema"], dict | None)
 
 
 def _is_record(members: Members) -> bool:
     """A table may have columns of the same names as a record's members."""
     names = members.keys()
-    if names >= _OWN_KEYS or _POSITION_KEYS <= names <= _RECORD_KEYS:
+    has_other_members = not names <= _RECORD_KEYS
+    if not has_other_members and (names >= _OWN_KEYS or names > _POSITION_KEYS):
         return True
     held = members.get("value") or members.get("payload")
     if held is None or names == {"schema", "payload"}:
         return False
     value = _peek(held)
     is_event = isinstance(value, dict) and is_envelope(value)
-    if not names <= _RECORD_KEYS:
+    if has_other_members and names >= _OWN_KEYS and "__deleted" not in names:
+        if is_event:
+            return True
+        is_ambiguous = held == NULL or _is_object(held, value)
+    elif has_other_members:
         is_ambiguous = is_event and "__deleted" not in names
     elif is_event or bytes(held).startswith(b"{"):
-        return is_event or "value" in names
+        return is_event or ("value" in names and _is_object(held, value))
     else:
         key = _peek(members.get("key", NULL))
         if "value" in names and held == NULL and (key is None or isinstance(key, dict)):
@@ -148,6 +155,12 @@ def _is_record(members: Members) -> bool:
             "Say which with `--format records` or `--format values` (`format` on a file source).",
         )
     return False
+
+
+def _is_object(member: Raw, value: Json) -> bool:
+    """Other than those that Debezium makes of one column: a decimal or a geometry."""
+    is_column = type(value) is dict and (value.keys() == {"scale", "value"} or "wkb" in value)
+    return bytes(member).startswith(b"{") and not is_column
 
 
 def _peek(member: Raw) -> Json:

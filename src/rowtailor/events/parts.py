@@ -65,7 +65,7 @@ class _KnownBlocks:
         """None if what was cut was not this value's block after all."""
         if known is not None:
             return (known, wrapped.payload) if wrapped.schema == _CUT else None
-        if len(wrapped.schema) < _SHORTEST_KNOWN_BLOCK:
+        if len(wrapped.schema) < _SHORTEST_KNOWN_BLOCK or not _is_object(wrapped.schema):
             return to_part(wrapped)
         content = bytes(wrapped.schema)
         block = Raw(content)
@@ -98,7 +98,16 @@ def parse_part(text: bytes | None) -> Part:
 def to_part(wrapped: Wrapped | None) -> Part:
     if wrapped is None:
         return None, None
-    return (None if wrapped.schema == NULL else wrapped.schema), wrapped.payload
+    if wrapped.schema == NULL:
+        return None, wrapped.payload
+    if _is_object(wrapped.schema):
+        return wrapped.schema, wrapped.payload
+    # A table may have just these two columns.
+    return None, {"schema": parse_json(wrapped.schema), "payload": wrapped.payload}
+
+
+def _is_object(member: Raw) -> bool:
+    return memoryview(member)[0] == ord("{")
 
 
 def may_be_too_deep(text: bytes) -> bool:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Raw
 
-from rowtailor.diagnostics import EventError
+from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecError
 from rowtailor.events.event import (
     DELETE,
     INSERT,
@@ -20,8 +20,10 @@ from rowtailor.events.event import (
     Row,
 )
 from rowtailor.events.jsontext import parse_json
+from rowtailor.events.kinds import Kind, classify, control_kind_by_shape, control_kind_of_schema
 from rowtailor.events.moulds import Mould
 from rowtailor.events.parts import READ_ERRORS
+from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.table import EventShape, TableSchema, to_destination
 from rowtailor.events.table_names import (
     TableName,
@@ -40,22 +42,6 @@ _NO_COLUMNS = FieldType("struct")
 
 _Stream = tuple[str | None, EventShape, TableName, str]
 """A record's destination and shape, and the table and connector that its values state."""
-
-
-def is_envelope(value: Row) -> bool:
-    return "op" in value and (
-        "after" in value or "before" in value or isinstance(value.get("source"), dict)
-    )
-
-
-def is_control_record(value: Row) -> bool:
-    """Whether a value that is no envelope is a heartbeat, transaction, DDL or notification."""
-    return (
-        value.keys() == {"ts_ms"}
-        or value.keys() >= {"status", "event_count", "data_collections"}
-        or value.keys() >= {"source", "ddl"}
-        or value.keys() >= {"aggregate_type", "additional_data"}
-    )
 
 
 def is_own_message(value: Row) -> bool:
@@ -92,6 +78,11 @@ class RecordReader:
         self._partial_table = lru_cache(maxsize=4096)(self._make_partial_table)
         self._table_schema = lru_cache(maxsize=4096)(self._make_table_schema)
         self._supplied: dict[str, TableSchema] = {}
+        self._schema_names: dict[str | None, tuple[Raw, str]] = {}
+        """By destination, the last value's schema block and its name."""
+        self._names_by_spelling: dict[tuple[str, str], str] = {}
+        self._doubted: set[str] = set()
+        self.passed_over = PassedOver()
         self.moulds: dict[str | None, Mould | None] = {}
         """By destination, for the events that are like the last one read."""
         self.metadata_for: Callable[[TableSchema], frozenset[str] | None] = lambda table: None
@@ -99,8 +90,7 @@ class RecordReader:
 
     def supply(self, tables: Iterable[TableSchema]) -> None:
         """Give the types for events that come without a schema block."""
-        # A name that is taken from a destination has lost its spaces and accents.
-        self._supplied = {to_destination("", t.name): t for t in tables if t.is_typed}
+        self._supplied = {table.name: table for table in tables if table.is_typed}
 
     def read(
         self,
@@ -111,34 +101,35 @@ class RecordReader:
         value: Json,
         headers: Row | None,
     ) -> Event | None:
-        """Give the event, or None for a record that is used and not delivered."""
+        """Give the event, or None for a record that is counted in `passed_over`."""
         if value is None:
             return self._tombstone(destination, key_block, key, headers)
         if not isinstance(value, dict):
-            raise EventError("Its value is not an object.", "Give one Debezium event a line.")
+            raise EventError(
+                "Its value is not an object.",
+                "Give one Debezium event a line. If each line is a row, say `--format values`"
+                " (`format` on a file source).",
+            )
 
-        shape: EventShape = "envelope"
-        source = value.get("source")
-        if is_envelope(value):
-            op = value["op"]
-            if op == MESSAGE:
-                if not self._wants_messages or is_own_message(value):
-                    return None
-                shape = "message"
-            else:
-                _check_envelope(value)
-        elif is_control_record(value):
-            return None
-        elif "after" in value and isinstance(source, dict):
-            raise EventError("Its envelope has no `op`.", "Save the events again, unedited.")
-        elif "specversion" in value and str(value.get("type")).startswith("io.debezium."):
+        shape: EventShape
+        kind = self._kind_of(destination, key, value_block, value)
+        if kind == "envelope":
+            _check_envelope(value)
+            shape, op = kind, value["op"]
+        elif kind == "row":
+            shape, op = kind, _op_of_unwrapped(value)
+        elif kind == "message" and self._wants_messages and not is_own_message(value):
+            shape, op = kind, MESSAGE
+        elif kind == "cloud_event":
             raise EventError(
                 "This is a CloudEvent, which Rowtailor does not read.",
                 "Have the connector use JsonConverter, or take the events out with: jq -c .data",
             )
         else:
-            shape, op = "row", _op_of_unwrapped(value)
+            self.passed_over["logical_message" if kind == "message" else kind] += 1
+            return None
 
+        source = value.get("source")
         source = source if shape != "row" and isinstance(source, dict) else {}
         stated = name_in_row(value, key) if shape == "row" else name_in_source(source)
         stream = (destination, shape, stated, str(source.get("connector", "")))
@@ -152,6 +143,32 @@ class RecordReader:
         if op == DELETE:
             self._deleted_keys[destination, table.name] = (key,)
         return Event(table.destination, key, value, headers, op, table)
+
+    def _kind_of(self, destination: str | None, key: Json, block: Raw | None, value: Row) -> Kind:
+        schema_name = "" if block is None else self._name_of_schema(destination, block)
+        kind = classify(value, key, schema_name, destination)
+        if kind != "row" or schema_name or not (lookalike := control_kind_by_shape(value)):
+            return kind
+        # Debezium unwraps all of a topic's rows or none, so among envelopes this is no row.
+        last = self._last_tables.get(destination)
+        if last is not None and last.shape != "row" and last.connector:
+            return lookalike
+        if lookalike not in self._doubted:
+            self._doubted.add(lookalike)
+            log.warning(
+                "A record has the form of Debezium's %s, but no schema or topic that says so. Such"
+                " records are delivered as rows. To have them passed over, save the events with"
+                " their topics or their schemas.",
+                lookalike.replace("_", " "),
+            )
+        return "row"
+
+    def _name_of_schema(self, destination: str | None, block: Raw) -> str:
+        known, name = self._schema_names.get(destination, (None, ""))
+        if known != block:
+            name = str(parse_schema_block(bytes(block)).name or "")
+            self._schema_names[destination] = (block, name)
+        return name
 
     def _mould_for(self, stream: _Stream, table: TableSchema, source: Row) -> Mould | None:
         key_block, value_block, current = self._current.get(stream, (None, None, None))
@@ -169,9 +186,13 @@ class RecordReader:
         block, names, stated = _to_bytes(key_block), _names(key), name_in_key(key)
         table = self._owner_of_tombstone(destination, block, key, stated)
         if table is None:
-            if destination is None and key is None:
-                return None  # A bare null that follows no delete says nothing at all.
             table = self._partial_table(destination, stated, block, names)
+            # A bare null that follows no delete says nothing at all.
+            is_bare = destination is None and key is None
+            key_name = str(table.key and table.key.name)
+            if kind := "null" if is_bare else control_kind_of_schema(key_name):
+                self.passed_over[kind] += 1
+                return None
         return Event(table.destination, key, None, headers, TOMBSTONE, table)
 
     def _owner_of_tombstone(
@@ -253,7 +274,9 @@ class RecordReader:
             if shape == "envelope":
                 value = _untyped_envelope(TEXT if connector == "mongodb" else value)
         key = _key_type(key_block, key_names)
-        name, is_guessed = resolve_name(stated, (value.name, key and key.name), destination)
+        name, is_guessed = resolve_name(
+            stated, (value.name, key.name if key else None), destination
+        )
         suffix = "message" if shape == "message" else name
         table = TableSchema(
             name=name,
@@ -265,6 +288,8 @@ class RecordReader:
             is_typed=value_block is not None,
             is_name_guessed=is_guessed,
         )
+        if not stated.is_guessed:
+            self._require_own_destination(table)
         if value_block is None and shape != "message" and (supplied := self._supplied_for(name)):
             table = _with_types(table, supplied)
         # Only PostgreSQL invents values, and saved events do not say whether it did.
@@ -275,7 +300,25 @@ class RecordReader:
     def _supplied_for(self, name: str) -> TableSchema | None:
         if not name and len(self._supplied) == 1:
             return next(iter(self._supplied.values()))
-        return self._supplied.get(to_destination("", name))
+        if name in self._supplied:
+            return self._supplied[name]
+        alike = [table for table in self._supplied.values() if _is_named(table, name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def _require_own_destination(self, table: TableSchema) -> None:
+        """Other tables share a destination only where someone has routed them to it."""
+        spelling = to_destination("", table.name)
+        first = self._names_by_spelling.setdefault((table.destination, spelling), table.name)
+        if first != table.name:
+            message = (
+                f'The tables "{first}" and "{table.name}" both have the destination'
+                f" {table.destination}, since a topic's name holds only ASCII letters and digits."
+            )
+            fix = (
+                "Have the connector route one of them to a topic of its own, or save each table's"
+                " events apart and give each a pipeline."
+            )
+            raise SpecError([Diagnostic(Code.DESTINATION_CLASH, ("source",), message, fix)])
 
 
 def _is_same_key(known: FieldType | None, key: FieldType | None) -> bool:
@@ -316,6 +359,8 @@ def _with_types(table: TableSchema, supplied: TableSchema) -> TableSchema:
 
 
 def _check_envelope(value: Row) -> None:
+    if "op" not in value:
+        raise EventError("Its envelope has no `op`.", "Save the events again, unedited.")
     op, before, after = value["op"], value.get("before"), value.get("after")
     if op not in _OPS:
         raise EventError(

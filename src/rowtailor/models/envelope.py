@@ -4,9 +4,9 @@ from typing import Any
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import codec_for, in_field, to_json
-from rowtailor.events.event import MESSAGE, OPERATIONS, Json, Row
+from rowtailor.events.event import OPERATIONS, Json, Row
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.records import is_control_record
+from rowtailor.events.kinds import ENVELOPE_MEMBERS, classify
 from rowtailor.events.types import FieldType
 from rowtailor.models.rows import ConversionConfig
 from rowtailor.models.schemas import Layout
@@ -14,21 +14,29 @@ from rowtailor.models.schemas import Layout
 ROW_OPS = tuple(OPERATIONS.values())
 UNKNOWN_OP = f"is not one of {', '.join(ROW_OPS)}"
 
-_TRANSACTION_FIELDS = {"status", "id", "event_count", "data_collections", "ts_ms"}
 _parse_document = codec_for(FieldType("string", "io.debezium.data.Json")).decode
 _AS_WRITTEN = "Pass the record as Debezium wrote it."
+_NOT_UNWRAPPED = "The models read Debezium's envelope: remove any transform that unwraps it."
 
 
-def to_payload(layout: Layout, envelope: Json, config: ConversionConfig | None) -> Row | None:
+def to_payload(
+    layout: Layout, envelope: Json, destination: str, config: ConversionConfig | None
+) -> Row | None:
     """The fields of a DebeziumPayloadModel, or None for a record that is no row change."""
     if envelope is None:
         return None
     if type(envelope) is not dict:
         raise EventError('field "value" is not an object.', _AS_WRITTEN)
-    op = envelope.get("op")
-    if op not in ROW_OPS:
-        _expect_control_record(envelope)
+    op, schema_name = envelope.get("op"), layout.type.name or ""
+    kind = classify(envelope, None, schema_name, destination)
+    if kind not in ("envelope", "row", "cloud_event") or not envelope:
         return None
+    if "op" not in envelope:
+        raise EventError('field "op" is missing.', _NOT_UNWRAPPED)
+    if op not in ROW_OPS:
+        raise EventError(f'field "op" {UNKNOWN_OP}.', _AS_WRITTEN)
+    if kind == "row" and (schema_name.endswith(".Value") or envelope.keys() - ENVELOPE_MEMBERS):
+        raise EventError('field "op" is a column of an unwrapped row.', _NOT_UNWRAPPED)
     before, after = envelope.get("before"), envelope.get("after")
     ts_ms, source = envelope.get("ts_ms"), envelope.get("source")
     if type(ts_ms) is not int and ts_ms is not None:
@@ -54,20 +62,6 @@ def _to_row(layout: Layout, image: str, encoded: Json, config: ConversionConfig 
     if type(row) is not dict:
         raise EventError(f'field "{image}" is not an object.', _AS_WRITTEN)
     return row
-
-
-def _expect_control_record(value: Row) -> None:
-    """Pass only the kinds that are known to hold no row, so that none is skipped unseen."""
-    if value.get("op") == MESSAGE:
-        return
-    if "op" in value:
-        raise EventError(f'field "op" {UNKNOWN_OP}.', _AS_WRITTEN)
-    is_boundary = value.get("status") in ("BEGIN", "END") and value.keys() <= _TRANSACTION_FIELDS
-    if value and not (is_boundary or is_control_record(value)):
-        raise EventError(
-            'field "op" is missing.',
-            "The models read Debezium's envelope: remove any transform that unwraps it.",
-        )
 
 
 def to_key(layout: Layout, encoded: Json, config: ConversionConfig | None) -> Any:

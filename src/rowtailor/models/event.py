@@ -90,7 +90,7 @@ class DebeziumEventModel(BaseModel):
         destination, partition = to_text(record.destination()) or "", record.partition()
         try:
             layout, envelope = parse_value(destination, to_text(record.value()))
-            payload = to_payload(layout, envelope, conversion_config)
+            payload = to_payload(layout, envelope, destination, conversion_config)
         except EventError as error:
             raise at_destination(error, destination) from None
         if payload is None:

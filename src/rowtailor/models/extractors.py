@@ -52,7 +52,7 @@ class Extractor(TypedImages, ABC):
         self._config = conversion_config
         try:
             layout, envelope = self._read_value()
-            payload = to_payload(layout, envelope, conversion_config)
+            payload = to_payload(layout, envelope, self.destination, conversion_config)
         except EventError as error:
             raise at_destination(error, self.destination) from None
         parts = payload or envelope or {}

@@ -37,14 +37,16 @@ class ModelMaker:
     def _is_the_delete(self, tombstone: Event) -> bool:
         """Rows that were saved already unwrapped may show a delete by its tombstone alone."""
         follows_delete = self._last_deleted.pop(tombstone.destination, None) == tombstone.key
-        return tombstone.table.shape == "row" and not follows_delete
+        # Where the tombstone came before any row, nothing says that a delete came at all.
+        may_be_unwrapped = tombstone.table.shape == "row" or tombstone.table.is_partial
+        return may_be_unwrapped and not follows_delete
 
     def _to_model(self, event: Event) -> DebeziumEventModel:
         key_layout, layout = _layouts(event.table)
-        if event.table.shape == "row":
+        if event.table.shape == "row" or event.op == TOMBSTONE:
             payload: Row | None = self._row_payload(event, layout)
         else:
-            payload = to_payload(layout, event.value, self._config)
+            payload = to_payload(layout, event.value, "", self._config)
         key = to_key(key_layout, event.key, self._config)
         if key is not None and key == event.key:
             key_text: str | None = ENCODER.encode(event.key).decode()

@@ -5,6 +5,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from rowtailor.events.event import Batch, Event
+from rowtailor.events.passed_over import PassedOver
 from rowtailor.plan import Shaper
 from rowtailor.runtime.feed import shape_batch
 from rowtailor.sources.file import FileSourceOptions
@@ -18,13 +19,17 @@ def apply_spec(
     streams: Iterable[tuple[str, BufferedIOBase]],
     format_: Format | None = None,
     schemas_file: Path | None = None,
+    passed_over: PassedOver | None = None,
 ) -> Iterator[list[Event]]:
     """Yield the shaped events of named streams, and close each stream.
 
-    A file source in the spec has the defaults for the format and the schemas.
+    A file source in the spec has the defaults for the format and the schemas. Records that are
+    left out are counted in `passed_over`.
     """
     source = spec.source or FileSourceOptions.model_construct(type="file")
     reader = source.record_reader(spec.name)
+    if passed_over is not None:
+        reader.passed_over = passed_over
     if schemas_file is not None:
         reader.supply(read_schema_file(schemas_file, spec.name))
     format_ = format_ or (source.format if isinstance(source, FileSourceOptions) else "auto")

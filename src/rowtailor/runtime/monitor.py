@@ -42,6 +42,7 @@ class Monitor:
         info.labels(pipeline, environment or "").set(1)
         self._delivered = counter("events_delivered", "Events that the sink took.", "destination")
         self._dead_letters = counter("dead_letters", "Events that were set aside.", "cause")
+        self._passed_over = counter("passed_over", "What was read and left out.", "kind")
         self._retries = counter("retries", "Attempts that met an outage.", "side")
         self._outage = gauge("outage", "1 while that side is away.", "side")
         self._lag = gauge("lag_seconds", "The age of the last event when it was delivered.")
@@ -58,6 +59,8 @@ class Monitor:
         self._is_reading = True
         for (destination, rows), events in Tally(map(_destination_and_count, batch.events)).items():
             self._delivered.labels(destination).inc(rows * events)
+        for kind, count in batch.passed_over.items():
+            self._passed_over.labels(kind).inc(count)
         if batch.position is not None:
             self._stored_at.set_to_current_time()
         for event in reversed(batch.events[-2:]):  # The last may be a tombstone.

@@ -54,6 +54,8 @@ class Report(msgspec.Struct):
     """Why the source or the sink is away, while it is."""
     dead_letters: int = 0
     """Set aside by this run."""
+    passed_over: dict[str, int] = {}
+    """What this run has read and left out, such as heartbeats, by kind."""
 
 
 _parse_report = json_decoder(Report).decode
@@ -77,16 +79,21 @@ class Reporter:
         self._report = Report(os.getpid(), earlier.delivered, earlier.sample)
         self._delivered_before = earlier.delivered
         self._recent: deque[Event] = deque(maxlen=SAMPLE_SIZE)
+        self._has_unwritten_counts = False
         self._due_at_s = 0.0
 
     def on_delivered(self, batch: Batch) -> None:
         report = self._report
         report.delivered += count_rows(batch.events)
+        for kind, count in batch.passed_over.items():
+            report.passed_over[kind] = report.passed_over.get(kind, 0) + count
+            self._has_unwritten_counts = True
         self._recent.extend(batch.events[-SAMPLE_SIZE:])
         has_advanced = batch.position is not None and report.delivered > self._delivered_before
         is_news = not report.is_reading or (has_advanced and not report.has_advanced)
         report.is_reading, report.has_advanced = True, report.has_advanced or has_advanced
-        if is_news or (self._recent and time.monotonic() >= self._due_at_s):
+        has_changed = self._recent or self._has_unwritten_counts
+        if is_news or (has_changed and time.monotonic() >= self._due_at_s):
             self._write()
 
     def on_outage(self, side: str, outage: Outage | None) -> None:
@@ -108,6 +115,7 @@ class Reporter:
             for e in last_rows(self._recent, SAMPLE_SIZE)
         ]
         self._recent.clear()
+        self._has_unwritten_counts = False
         self._report.sample = [*self._report.sample, *sampled][-SAMPLE_SIZE:]
         draft = self._file.with_suffix(".new")
         try:

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import stat
+import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Literal
@@ -9,8 +11,9 @@ from typing import Literal
 import msgspec
 from pydantic import Field
 
-from rowtailor.diagnostics import EventError
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.event import Batch, Event, Source
+from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.records import RecordReader
 from rowtailor.events.table import TableSchema
 from rowtailor.options import LocalPath, OneOrMore
@@ -26,6 +29,8 @@ from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.sources.source import Pipeline, Preflight, SetAside, SourceOptions
 
 log = logging.getLogger(__name__)
+
+_COARSEST_FILE_TIME_S = 2
 
 
 class FileState(msgspec.Struct, tag="file", forbid_unknown_fields=True):
@@ -56,10 +61,11 @@ class FileSourceOptions(SourceOptions):
     def discover(self, pipeline: Pipeline) -> list[TableSchema]:
         """Each table's last schema."""
         reader = self.record_reader(pipeline.name)
-        tables: dict[str, TableSchema] = {}
+        tables: dict[tuple[str, str], TableSchema] = {}
         for path in list_files(self.paths):
             for events, _ in self.read(path, reader, Progress(), None):
-                tables |= {e.destination: e.table for e in events if not e.table.is_partial}
+                whole = (event.table for event in events if not event.table.is_partial)
+                tables |= {(table.destination, table.name): table for table in whole}
         return [table for table in tables.values() if table.shape != "message"]
 
     def status(self, pipeline: Pipeline) -> dict[str, object]:
@@ -71,7 +77,7 @@ class FileSourceOptions(SourceOptions):
     ) -> Iterator[tuple[list[Event], Progress]]:
         """What a file holds after `done`. An end that is still being written is left for later."""
         with open_saved(path) as stream:
-            size = _size_of(path)
+            size, stamp = _size_and_stamp(os.fstat(stream.fileno()))
             saved = read_saved(stream, str(path), reader, self.format, done, set_aside)
             try:
                 for events, progress in saved:
@@ -79,7 +85,7 @@ class FileSourceOptions(SourceOptions):
             except Unfinished as unfinished:
                 log.warning("%s The next run reads on from there.", unfinished.message)
                 return
-        yield [], msgspec.structs.replace(done, finished_size=size)
+        yield [], msgspec.structs.replace(done, finished_size=size, finished_stamp=stamp)
 
 
 class FileSource:
@@ -91,9 +97,9 @@ class FileSource:
         stored = (self._pipeline.state.load(FileState) or FileState()).files
         files = dict(stored)
         reader = self._options.record_reader(self._pipeline.name)
-        unsaved = 0
+        passed_over, unsaved = reader.passed_over, 0
         try:
-            for name, path in self._files_to_read(stored):
+            for name, path in self._files_to_read(stored, passed_over):
                 done, set_aside = files.get(name, Progress()), self._pipeline.set_aside
                 for events, progress in self._options.read(path, reader, done, set_aside):
                     files[name] = progress
@@ -101,25 +107,27 @@ class FileSource:
                     # A position lists every file, so it is taken less often the more there are.
                     if unsaved >= len(files) // 100:
                         stored, unsaved = dict(files), 0
-                        yield Batch(events, FileState(stored))
+                        yield Batch(events, FileState(stored), passed_over=passed_over.take())
                     elif events:
-                        yield Batch(events)
-        except EventError:
-            yield Batch([], FileState(files))
+                        yield Batch(events, passed_over=passed_over.take())
+        except RowtailorError:
+            yield Batch([], FileState(files), passed_over=passed_over.take())
             raise
-        if files != stored:
-            yield Batch([], FileState(files))
+        if files != stored or passed_over:
+            yield Batch([], FileState(files), passed_over=passed_over.take())
 
     def acknowledge(self, position: object) -> None:
         assert isinstance(position, FileState)
         self._pipeline.state.save(position)
 
-    def _files_to_read(self, stored: dict[str, Progress]) -> Iterator[tuple[str, Path]]:
+    def _files_to_read(
+        self, stored: dict[str, Progress], passed_over: PassedOver
+    ) -> Iterator[tuple[str, Path]]:
         """Those with something new, each after the one before it: a tombstone may follow that."""
         passed = None
-        for path in list_files(self._options.paths):
+        for path in list_files(self._options.paths, passed_over):
             name = os.path.relpath(path, self._pipeline.state.path)
-            if name in stored and stored[name].finished_size == _size_of(path) is not None:
+            if name in stored and _is_unchanged(path, stored[name]):
                 passed = name, path
                 continue
             if passed:
@@ -128,5 +136,17 @@ class FileSource:
             passed = None
 
 
-def _size_of(path: Path) -> int | None:
-    return path.stat().st_size if path.is_file() else None
+def _is_unchanged(path: Path, done: Progress) -> bool:
+    """If in doubt it is read again, and its records are compared with those that are done."""
+    if done.finished_stamp is None or not path.is_file():
+        return False
+    return _size_and_stamp(path.stat()) == (done.finished_size, done.finished_stamp)
+
+
+def _size_and_stamp(status: os.stat_result) -> tuple[int | None, str | None]:
+    if not stat.S_ISREG(status.st_mode):
+        return None, None
+    # A file that was written just now may be written again within the same tick of its clock.
+    if time.time() - status.st_ctime < _COARSEST_FILE_TIME_S:
+        return status.st_size, None
+    return status.st_size, f"{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"

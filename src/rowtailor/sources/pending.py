@@ -4,6 +4,7 @@ from typing import Generic, TypeVar
 
 from rowtailor.events.bundles import count_rows
 from rowtailor.events.event import Batch, Event
+from rowtailor.events.passed_over import PassedOver
 
 P = TypeVar("P")
 """A source's position."""
@@ -18,6 +19,7 @@ class Pending(Generic[P]):
         self.position = start
         """The latest that the engine has reached."""
         self.events: list[Event] = []
+        self.passed_over = PassedOver()
         self._checkpoints: list[tuple[int, P]] = []
         self.is_between_transactions = True
         """Whether a position covers all that was handed on."""
@@ -36,4 +38,5 @@ class Pending(Generic[P]):
         if checkpoints or ready:
             self.is_between_transactions = bool(checkpoints)
         self.events, self._checkpoints = events[ready:], []
-        return Batch(events[:ready], self.position if checkpoints else None, checkpoints)
+        position = self.position if checkpoints else None
+        return Batch(events[:ready], position, checkpoints, passed_over=self.passed_over.take())

@@ -8,7 +8,7 @@ from rowtailor.events.bundles import Cells
 from rowtailor.events.event import MESSAGE, TOMBSTONE, Batch, Event, Json, Row
 from rowtailor.events.records import is_own_message, parse_schema_block
 from rowtailor.events.table import TableSchema
-from rowtailor.events.types import OPEN_STRUCT
+from rowtailor.events.types import OPEN_STRUCT, FieldType
 from rowtailor.sources.debezium.engine import BUNDLE, SCHEMAS, TRANSFORMED, Item, Schemas
 from rowtailor.sources.pending import Pending
 
@@ -42,6 +42,8 @@ class Batcher:
                 op = TOMBSTONE if value is None else value["op"]
                 if op != MESSAGE or (self._wants_messages and not is_own_message(value)):
                     events.append(Event(table.destination, key, value, headers, op, table))
+                elif not is_own_message(value):
+                    pending.passed_over["logical_message"] += 1
             elif stream == TRANSFORMED:
                 number, op, value = value
                 table = tables[number]
@@ -85,10 +87,17 @@ def to_table_schema(schemas: Schemas, connector: str) -> TableSchema:
         schemas.destination,
         parse_schema_block(schemas.key_block.encode()) if schemas.key_block else None,
         value,
-        # A Java step may have taken the envelope off.
-        "envelope" if value.fields.keys() >= {"before", "after", "op"} else "row",
+        "envelope" if _is_envelope(value) else "row",
         connector,
         is_partial=not schemas.value_block,
         is_transformed=schemas.is_transformed,
     )
     return replace(table, identity=frozenset(table.row.fields))
+
+
+def _is_envelope(value: FieldType) -> bool:
+    """A Java step may have taken the envelope off a row whose columns have these very names."""
+    if not value.fields.keys() >= {"before", "after", "op"}:
+        return False
+    has_source_block = "connector" in value.fields.get("source", OPEN_STRUCT).fields
+    return has_source_block or (value.name or "").endswith(".Envelope")

@@ -92,7 +92,8 @@ class KafkaSource:
         except EventError as error:
             failure = error
         before = partial(self._position_before, messages)
-        yield Batch(events, self._to_position(offsets), position_before=before)
+        position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
+        yield Batch(events, position, position_before=before, passed_over=passed_over)
         if failure is not None:
             raise failure
 

@@ -7,9 +7,9 @@ import re
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Row
+from rowtailor.events.kinds import is_envelope
 from rowtailor.events.lines import Record, parse_key, to_headers
 from rowtailor.events.parts import Part, parse_part
-from rowtailor.events.records import is_envelope
 from rowtailor.sources.saved.frames import BYTEWISE, scan_json
 
 _POSITION = re.compile(

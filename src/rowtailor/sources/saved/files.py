@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.events.passed_over import PassedOver
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +27,25 @@ def open_saved(path: Path) -> BufferedIOBase:
         raise RowtailorError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
 
 
-def list_files(paths: Iterable[Path]) -> list[Path]:
+def list_files(paths: Iterable[Path], passed_over: PassedOver | None = None) -> list[Path]:
     """The files as given, with folders opened. A sink's files are put in offset order."""
-    found = [file for path in paths for file in (_open_folder(path) if path.is_dir() else [path])]
+    passed_over = PassedOver() if passed_over is None else passed_over
+    found = [
+        file
+        for path in paths
+        for file in (_open_folder(path, passed_over) if path.is_dir() else [path])
+    ]
     sides = set(filter(_is_side_file, found))
-    if unread := [file for file in sides if file.suffix in (".avro", ".parquet")]:
-        log.warning("Passing over %s and its kin: keys and headers are read as JSON.", min(unread))
+    used = {
+        side for file in found if sides and file not in sides for side in side_files(file).values()
+    }
+    unread = [file for file in sides if file not in used or file.suffix in (".avro", ".parquet")]
+    if unread:
+        passed_over["side_file"] += len(unread)
+        log.warning(
+            "Passing over %s: keys and headers are read as JSON, beside a file of values.",
+            min(unread),
+        )
     listed = (file for file in found if file not in sides)
     # A shell's glob has offset 10 before offset 2.
     runs = groupby(listed, lambda file: topic_of(file) is not None)
@@ -55,29 +69,43 @@ def side_files(path: Path) -> dict[str, Path]:
     return {}
 
 
-def _open_folder(folder: Path) -> list[Path]:
-    if not (files := sorted(_files_under(folder), key=_by_number)):
+def _open_folder(folder: Path, passed_over: PassedOver) -> list[Path]:
+    files = sorted(_files_under(folder, [folder.resolve()], passed_over), key=_by_number)
+    if not files:
         log.warning("The folder %s holds no files.", folder)
     return files
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
+def _files_under(folder: Path, roots: list[Path], passed_over: PassedOver) -> Iterator[Path]:
+    """`roots` are the folders that are being read, with those that links have led to."""
     try:
-        entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_"))]
+        entries = sorted(folder.iterdir())
     except OSError as error:
         raise RowtailorError(
             f"Cannot read {folder}: {error.strerror}.", "Check the path."
         ) from error
     for entry in entries:
-        if not entry.is_dir():
+        if entry.name.startswith((".", "_")):
+            passed_over["hidden_folder" if entry.is_dir() else "hidden_file"] += 1
+        elif not entry.is_dir():
             yield entry
-        elif entry.name == "tombstone" and any(map(topic_of, _files_under(entry))):
-            # Out of order, a tombstone would remove a row that has since come back.
-            log.warning("Passing over %s: nothing says where its tombstones belong.", entry)
-        elif entry.is_symlink():
-            log.warning("Passing over %s, which is a link to a folder.", entry)
+        elif entry.is_symlink() and _overlaps(entry.resolve(), roots):
+            passed_over["linked_folder"] += 1
+            log.warning("Passing over %s: it links to files that are read already.", entry)
         else:
-            yield from _files_under(entry)
+            if entry.is_symlink():
+                roots.append(entry.resolve())
+            files = list(_files_under(entry, roots, passed_over))
+            if entry.name == "tombstone" and any(map(topic_of, files)):
+                # Out of order, a tombstone would remove a row that has since come back.
+                passed_over["tombstone_file"] += len(files)
+                log.warning("Passing over %s: nothing says where its tombstones belong.", entry)
+            else:
+                yield from files
+
+
+def _overlaps(folder: Path, roots: list[Path]) -> bool:
+    return any(folder.is_relative_to(root) or root.is_relative_to(folder) for root in roots)
 
 
 def _match_name(path: Path) -> re.Match[str] | None:

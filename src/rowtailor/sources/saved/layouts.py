@@ -6,9 +6,10 @@ from typing import Literal
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Event
+from rowtailor.events.kinds import is_envelope
 from rowtailor.events.lines import Record, parse_line
 from rowtailor.events.parts import NotJson, foreign_format, parse_part, unreadable
-from rowtailor.events.records import RecordReader, is_envelope
+from rowtailor.events.records import RecordReader
 from rowtailor.events.types import ANY
 from rowtailor.sources.saved import avro
 from rowtailor.sources.saved.console import parse_printed
@@ -24,6 +25,7 @@ _QUOTED = re.compile(rb'"\{[^\t]*\}"\s*')
 _SCHEMA_ID = re.compile(rb"\}\t\d+\s*\Z")
 _BASE64_CSV = re.compile(rb'(?:"?[\w+/=]*"?,)?"?eyJ[\w+/=]{16}')
 _LONE_CR = re.compile(rb"\}\r[^\r\n]")
+_WHOLE_END = re.compile(rb"(?:\}|(?<![<(])(?:null|NULL))\Z")
 _NOTHING: Record = (None, None, None, None, None, None)
 
 
@@ -66,6 +68,7 @@ class Layout:
         if text.startswith(BOM_UTF8):  # Files that were joined keep their marks.
             return self.parse(text[len(BOM_UTF8) :]) if text[len(BOM_UTF8) :].strip() else None
         if _CHATTER.match(text):
+            self._reader.passed_over["status_line"] += 1
             return None
         if text.strip() == b"NULL":
             return _NOTHING
@@ -105,7 +108,7 @@ class Layout:
     def parse_if_whole(self, text: bytes) -> Record | None:
         """Read a line that has no end yet, unless more of it could change what it says."""
         is_first = self._has_keys is None
-        if not text.rstrip(b"\r").endswith((b"}", b"null", b"NULL")):
+        if not _WHOLE_END.search(text.rstrip(b"\r")):
             return None
         had_keys = self._has_keys
         try:

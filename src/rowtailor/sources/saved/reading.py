@@ -30,9 +30,15 @@ class Progress(msgspec.Struct, frozen=True):
 
     records: int = 0
     first_record_crc: int = 0
-    """Tells a file that has grown from another of the same name."""
     finished_size: int | None = None
     """The file's size when it was last read to its end."""
+    records_crc: int | None = None
+    """Of all those records. It tells a file that has grown from another of the same name.
+
+    Earlier releases did not store it, and then only the first record can be compared.
+    """
+    finished_stamp: str | None = None
+    """The file's inode and times when it was last read to its end. Any write changes them."""
 
 
 class _SideHeaders(msgspec.Struct):
@@ -54,7 +60,7 @@ def read_saved(
     With `done`, the file may still be growing, and an unfinished end raises `Unfinished`.
     With `set_aside`, a bad record is handed to that, and the rest are read.
     """
-    file = _SavedFile(name, Layout(reader, format_), may_grow=done is not None)
+    file = _SavedFile(name, reader, format_, may_grow=done is not None)
     chunks = split_frames(read_chunks(stream, name), name)
     for frames in file.skip(chunks, done) if done and done.records else chunks:
         events: list[Event] = []
@@ -67,19 +73,28 @@ def read_saved(
 
 
 class _SavedFile:
-    def __init__(self, name: str, layout: Layout, *, may_grow: bool) -> None:
-        self._name, self._layout, self._may_grow = name, layout, may_grow
-        self._count = self._first_crc = 0
+    def __init__(self, name: str, reader: RecordReader, format_: Format, *, may_grow: bool) -> None:
+        self._name, self._reader, self._may_grow = name, reader, may_grow
+        self._layout = Layout(reader, format_)
+        self._count = self._first_crc = self._crc = 0
         self._topic = topic_of(Path(name))
         self._sides = {side: _texts_in(path) for side, path in side_files(Path(name)).items()}
 
     @property
     def progress(self) -> Progress:
-        return Progress(self._count, self._first_crc)
+        return Progress(self._count, self._first_crc, records_crc=self._crc)
 
     def read(self, frames: list[Frame], events: list[Event], set_aside: SetAside | None) -> None:
-        if frames and not self._count:
-            self._first_crc = _crc_of(frames[0])
+        if not self._count:
+            self._first_crc = _crc_of(frames[:1])
+        count_before = self._count
+        try:
+            self._read(frames, events, set_aside)
+        finally:
+            if self._may_grow:
+                self._crc = _crc_of(frames[: self._count - count_before], self._crc)
+
+    def _read(self, frames: list[Frame], events: list[Event], set_aside: SetAside | None) -> None:
         name, to_event = self._name, self._layout.to_event
         is_open = self._may_grow and frames and not frames[-1][1].endswith(b"\n")
         parse = self._layout.parse_if_whole if is_open else self._layout.parse
@@ -133,11 +148,13 @@ class _SavedFile:
         with suppress(Unfinished):
             while passed < done.records and (frames := next(chunks, None)) is not None:
                 if frames and not passed:
-                    self._first_crc = _crc_of(frames[0])
+                    self._first_crc = _crc_of(frames[:1])
                 skipped, rest = frames[: done.records - passed], frames[done.records - passed :]
                 recalled += skipped
+                self._crc = _crc_of(skipped, self._crc)
                 passed += len(skipped)
-        if (passed, self._first_crc) != (done.records, done.first_record_crc):
+        starts_alike = (passed, self._first_crc) == (done.records, done.first_record_crc)
+        if not starts_alike or done.records_crc not in (None, self._crc):
             raise RowtailorError(
                 f"{self._name} no longer starts with the {done.records:,} records already read.",
                 "Give the new file another name, or read everything again after `rowtailor reset`.",
@@ -147,7 +164,10 @@ class _SavedFile:
             for _ in range(self._count):
                 next(texts, None)
         # A tombstone takes its table from the delete before it, and a line its layout.
-        self.read([(number, text + b"\n") for number, text in recalled], [], lambda *_: None)
+        counted = self._reader.passed_over.take()
+        self._read([(number, text + b"\n") for number, text in recalled], [], lambda *_: None)
+        self._reader.passed_over.clear()  # The run that first read them has counted them.
+        self._reader.passed_over.update(counted)
         return chain([rest], chunks)
 
 
@@ -155,8 +175,11 @@ def _parse_listed(text: bytes) -> Row | None:
     return parse_headers(msgspec.json.decode(text, type=_SideHeaders).headers)
 
 
-def _crc_of(frame: Frame) -> int:
-    return crc32(frame[1].strip())
+def _crc_of(frames: list[Frame], crc: int = 0) -> int:
+    """Without line breaks, since a last line may get its own after it was read."""
+    for _, text in frames:
+        crc = crc32(text.strip(), crc)
+    return crc
 
 
 def _texts_in(path: Path) -> Iterator[bytes]:
