@@ -62,7 +62,7 @@ FAULTY = [
     ("keys: {pets: [pet_name]}", "key-not-in-deletes keys.pets"),
     ("keys: {orders: [email, nope]}", "missing-column keys.orders[1]"),
     ("columns: {exclude: [orders.id]}", "key-hidden columns.exclude[0]"),
-    ("columns: {exclude: ['*.*.emial']}", "missing-column columns.exclude[0]"),
+    ("columns: {exclude: ['*.*.emial']}", "hides-nothing columns.exclude[0]"),
     (on_rows(rename("email: to", "pets")), "missing-column transforms[1].fields.email"),
     (
         on_rows(rename("emial: to"), add("x", "'{{ record.to }}'")),
@@ -79,7 +79,8 @@ FAULTY = [
     ),
     (keep("{column: total, is: cheap}"), "rule-never-matches transforms[0].rules[0]"),
     (keep("{column: legs, is: 4}", "pets"), "rule-blind-on-delete transforms[0].rules[0]"),
-    (keep("{column: legs, is: 4}", "pest"), "unused-pattern transforms[0]"),
+    (keep("{column: legs, is: 4}", "pest"), "hides-nothing transforms[0]"),
+    (on_rows(rename("legs: feet", "pest")), "unused-pattern transforms[1]"),
     (on_rows("{type: Python, call: 'absent:step'}", rename("a: b")), "custom-step transforms[1]"),
 ]
 

@@ -96,9 +96,9 @@ def test_hiding_a_key_column_is_an_error(table, spec):
         apply(spec, table.insert(id=1, card="x"))
 
 
-def test_a_mask_on_a_misspelt_column_warns(table, caplog):
-    apply(masks(cadr="redact"), table.insert(id=1, card="4111"))
-    assert 'Did you mean "card"?' in caplog.text
+def test_a_mask_on_a_misspelt_column_is_an_error(table):
+    with pytest.raises(RowtailorError, match='Did you mean "card"'):
+        apply(masks(cadr="redact"), table.insert(id=1, card="4111"))
 
 
 def test_a_mask_is_not_passed_over_for_rows_that_name_no_table():

@@ -125,9 +125,14 @@ def test_a_row_that_was_already_outside_is_not_deleted_again():
     assert apply(keep(f"{OPEN}, on_leave: delete"), update) == []
 
 
-def test_a_rule_on_a_missing_column_warns_and_drops_nothing(caplog):
-    assert apply(keep("rules: [{column: stat, is: open}]"), items.insert(id=1, state="shut"))
-    assert 'Did you mean "state"?' in caplog.text
+def test_a_rule_on_a_column_that_another_table_may_have_warns_and_drops_nothing(caplog):
+    assert apply(keep("rules: [{column: region, is: north}]"), items.insert(id=1, state="shut"))
+    assert 'no column "region"' in caplog.text
+
+
+def test_a_rule_on_a_misspelt_column_stops():
+    with pytest.raises(RowtailorError, match='Did you mean "state"'):
+        apply(keep("rules: [{column: stat, is: open}]"), items.insert(id=1, state="shut"))
 
 
 def test_a_comparison_that_no_longer_fits_the_column_stops_and_names_it():

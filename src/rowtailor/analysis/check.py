@@ -13,7 +13,6 @@ from rowtailor.diagnostics import (
     to_path_text,
 )
 from rowtailor.events.table import TableSchema, to_sql_name
-from rowtailor.plan.drift import DriftWatch, to_stop
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.sources.postgres.identity import no_replica_identity
 from rowtailor.sources.postgres.options import PostgresOptions
@@ -43,7 +42,7 @@ def check_spec(
     """
     found: Sequence[Diagnostic]
     tables: list[TableSchema] = []
-    drift: list[Diagnostic] = []
+    state = None
     try:
         if schemas_file is not None:
             state = StateDirectory(state_dir) if state_dir else None
@@ -51,14 +50,14 @@ def check_spec(
         source, pipeline = pipeline_of(spec, state_dir)
         discovered, found = source.inspect(pipeline)
         tables = captured_by(spec, discovered)
-        drift = _drift(spec, tables, pipeline.state)
+        state = None if source.is_shared else pipeline.state
     except SpecError as error:
         found = error.diagnostics
     except RowtailorError as error:
         path = () if schemas_file else ("source",)
         found = [Diagnostic(Code.UNREADABLE_SOURCE, path, error.message, error.fix or "Try again.")]
     secrets = () if schemas_file else check_secrets(spec)
-    return check_tables(spec, tables, [*found, *secrets], drift)
+    return check_tables(spec, tables, [*found, *secrets], state)
 
 
 def check_schemas(
@@ -67,7 +66,7 @@ def check_schemas(
     """Check against tables that were discovered earlier. No database and no secret is needed."""
     tables = captured_by(spec, discovered)
     found = [*_unmatched(spec, discovered), *_without_identity(spec, tables)]
-    return check_tables(spec, tables, found, _drift(spec, tables, state))
+    return check_tables(spec, tables, found, state)
 
 
 def to_report(diagnostics: Sequence[Diagnostic]) -> dict[str, list[dict[str, str]]]:
@@ -83,13 +82,6 @@ def to_report(diagnostics: Sequence[Diagnostic]) -> dict[str, list[dict[str, str
         for each in diagnostics
     ]
     return {"diagnostics": entries}
-
-
-def _drift(
-    spec: Spec, tables: Sequence[TableSchema], state: StateDirectory | None
-) -> list[Diagnostic]:
-    broken = DriftWatch(spec, state).broken_by(tables)
-    return broken if spec.on_drift == "warn" else list(map(to_stop, broken))
 
 
 def _unmatched(spec: Spec, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:

@@ -47,7 +47,7 @@ def _problem(spec: Spec, test: SpecTest, tables: Sequence[TableSchema] | None) -
         table = _untyped_table(spec, test) if tables is None else _find_table(test.table, tables)
         sender = Sender(spec, table)
         events = [event for given in test.given for event in _to_events(given, table, sender)]
-        Shaper(spec).shape(events, delivered.append)
+        Shaper(spec, watches_hiding=False).shape(events, delivered.append)
     except RowtailorError as error:
         return str(error)
     expected = [each.model_dump(exclude_unset=True) for each in test.expect]

@@ -15,7 +15,8 @@ from rowtailor.diagnostics import Code, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
 from rowtailor.plan import Plan, compile_plan
-from rowtailor.plan.drift import find_drift, likely_rename
+from rowtailor.plan.drift import find_drift
+from rowtailor.plan.renames import likely_rename
 from rowtailor.spec import Spec
 from rowtailor.steps.equivalent import NoEquivalent
 from rowtailor.steps.flow import Column
@@ -147,7 +148,7 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     if not old.plan.errors:
         yield from _stops(new)
     for broken in find_drift(new.spec, old.table, new.table):
-        if not broken.is_error:
+        if broken.code is Code.HIDDEN_COLUMN_MOVED or not broken.is_error:
             message = f"{to_path_text(broken.path)} breaks: {broken.message} {broken.fix}"
             yield Kind.BREAKING, broken.missing, message
     renames = {

@@ -46,6 +46,21 @@ class TableSchema:
     """The names that the table had before, where the source follows it by identity."""
     former_column_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The same for each of its columns that was renamed."""
+    later_name: str | None = None
+    """The table's name today, if it was renamed after these events."""
+    later_column_names: Mapping[str, str | None] = field(default_factory=dict)
+    """The same for columns. None stands for one that must stay out of these events."""
+    dropped_columns: frozenset[str] = frozenset()
+    """The columns of these events that the table no longer has."""
+    parent_names: tuple[str, ...] = ()
+    """The tables that it is a partition of, or inherits from."""
+    table_id: str | None = None
+    """What the table is known by whatever its name, where the source can tell."""
+    column_ids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The same for each column. A catalog adds the ids that it has in the table's partitions, and
+    an event has several where the source cannot tell which column it is."""
+    hashed: frozenset[str] = frozenset()
+    """The columns or paths that hold their hashes already, as in a dead letter."""
     origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Of a shaped schema: the source's columns that each field is made from."""
 
@@ -70,9 +85,20 @@ class TableSchema:
         )
 
     def matches(self, pattern: str) -> bool:
+        """Whether a table's name or glob, as a spec has it, means this table."""
+        if is_table_match(self.name, pattern):
+            return True
+        if self.later_name is not None:
+            return is_table_match(self.later_name, pattern)
         # A name taken from a destination has lost its spaces and accents.
-        spellings = (pattern, re.sub(r"[^\w.*?-]", "_", pattern, flags=re.ASCII))
-        return any(is_table_match(self.name, spelling) for spelling in spellings)
+        as_topic = re.sub(r"[^\w.*?-]", "_", pattern, flags=re.ASCII)
+        if not self.database_types and is_table_match(self.name, as_topic):
+            return True
+        # A topic such as `cdc.users` ends with the table's name, but may lack its schema.
+        ending = as_topic.rpartition(".")[2]
+        if not self.is_name_guessed or ("." in self.name and is_glob(ending)):
+            return False
+        return is_glob_match((self.name or self.destination).rpartition(".")[2], ending)
 
 
 def is_table_match(name: str, pattern: str) -> bool:

@@ -6,13 +6,17 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.plan import Plan, PlannedStep
 from rowtailor.spec import Spec
 from rowtailor.spec.load import needs_row_shape
+from rowtailor.steps.column_rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
 from rowtailor.steps.flow import Context, Flow
 from rowtailor.steps.java import report_misplaced
 from rowtailor.steps.keys import Keys
+from rowtailor.steps.later_names import LaterNames, Renames, renamed
 from rowtailor.steps.passage import Passage
 from rowtailor.steps.shape import Shape
 from rowtailor.steps.step import Stage, Step
+
+_ABOUT_KEYS = (Code.KEY_HIDDEN, Code.UNKNOWN_TABLE)
 
 
 def compile_plan(
@@ -24,6 +28,8 @@ def compile_plan(
     reads_secrets: bool = True,
 ) -> Plan:
     """A plan for preview has taps between its steps, reads no secret and runs no custom code."""
+    if renames := _renames_that_the_spec_means(spec, table):
+        table = renamed(table, renames)
     keys_entry = next((pattern for pattern in spec.keys if table.matches(pattern)), None)
     context = Context(
         pipeline=spec.pipeline_facts,
@@ -38,7 +44,7 @@ def compile_plan(
 
     report_misplaced(flow, spec.steps())
     planned: list[PlannedStep] = []
-    for path, step in _steps_in_order(spec, table, keys_entry):
+    for path, step in _steps_in_order(spec, table, keys_entry, renames):
         flow.path = path
         if _has_its_place(flow, step, planned):
             first_line = code.next_line_number
@@ -52,23 +58,54 @@ def compile_plan(
     code.comment("deliver")
     flow.emit(_value_of(flow))
 
-    if not table.name:
+    if not table.name and table.destination == spec.name:
         _require_no_table_names(flow, spec)
-    # What is said about the columns of a partial schema would be wrong.
-    diagnostics = () if table.is_partial else dict.fromkeys(map(spec.locate, flow.diagnostics))
+    # A partial schema has only the key, so what is said about other columns would be wrong.
+    said = (each for each in flow.diagnostics if not table.is_partial or each.code in _ABOUT_KEYS)
+    diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
     sent = spec.source.lets_through() if spec.source else Passage()
-    read = metadata_read, frozenset(flow.origins_read), frozenset(flow.origins_judged)
-    return Plan(table, tuple(planned), tuple(diagnostics), code, *read, context, sent)
+    origins = map(frozenset, (flow.origins_read, flow.origins_judged, flow.origins_named))
+    read, judged, named = origins
+    parts = metadata_read, read, judged, named, context, sent, renames
+    return Plan(table, tuple(planned), tuple(diagnostics), code, *parts)
+
+
+def _renames_that_the_spec_means(spec: Spec, table: TableSchema) -> Renames:
+    """An older event keeps a column's old name, unless the spec speaks of its new one."""
+    later = table.later_column_names
+    if not later:
+        return {}
+    as_today = renamed(table, _without_clashes(later, table))
+    named = compile_plan(spec, as_today, is_preview=True).origins_named
+    rules, hiding = spec.columns.rules_of(table), spec.hiding_in(table)
+
+    def is_meant(old: str, new: str) -> bool:
+        if rule := deciding_rule(rules, new):
+            return new in named or rule != deciding_rule(rules, old)
+        return new in named or (hiding(new) > hiding(old) and not treatment_by(rules, new))
+
+    meant = {old: new for old, new in later.items() if new is None or is_meant(old, new)}
+    return _without_clashes(meant, table)
+
+
+def _without_clashes(renames: Renames, table: TableSchema) -> Renames:
+    """A column that holds another's new name takes its own new name, or has been dropped since."""
+    renames, columns = dict(renames), {*table.row.fields, *table.omitted}
+    while taken := columns.intersection(renames.values()) - renames.keys():
+        renames |= {name: table.later_column_names.get(name) for name in taken}
+    return renames
 
 
 def _steps_in_order(
-    spec: Spec, table: TableSchema, keys_entry: str | None
+    spec: Spec, table: TableSchema, keys_entry: str | None, renames: Renames
 ) -> list[tuple[SpecPath, Step]]:
     steps = [(path, step) for path, step in spec.steps() if step.applies_to(table)]
     steps.append((("keys", keys_entry) if keys_entry else ("source", "tables"), Keys()))
     reads_rows = keys_entry is not None or any(step.reads_rows(table) for _, step in steps)
     steps.append((("source",), Entry(parses_documents=reads_rows)))
+    if renames:
+        steps.append((("source",), LaterNames(renames=dict(renames))))
     return sorted(steps, key=lambda entry: entry[1].stage)
 
 

@@ -4,16 +4,17 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rowtailor.diagnostics import Code, Diagnostic, SpecPath, closest
+from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Event
-from rowtailor.events.table import TableSchema, to_destination
+from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
-from rowtailor.plan.plan import Plan
+from rowtailor.plan.hiding.memory import layout_of, name_of
+from rowtailor.plan.hiding.moves import moves_by_place
+from rowtailor.plan.renames import likely_rename
 from rowtailor.sources.schema_file import read_schema_file, to_schema_file
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
-from rowtailor.steps.step import Stage
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,14 @@ BREAKING = (Code.MISSING_COLUMN, Code.RULE_NEVER_MATCHES)
 
 
 def find_drift(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Diagnostic]:
+    """What a table's new schema breaks or would show, as far as the two schemas alone tell."""
+    found = moves_by_place(spec, name_of(worked), layout_of(worked), current)
+    moves = [move.diagnostic for move in found]
+    said = {move.path[:2] for move in moves}
+    return [*moves, *(d for d in _broken_steps(spec, worked, current) if d.path[:2] not in said)]
+
+
+def _broken_steps(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Diagnostic]:
     """What a table's new schema breaks, beyond what was already wrong with its old one."""
     plan = compile_plan(spec, current, is_preview=True)
     problems = [each for each in plan.diagnostics if each.is_error or each.code in BREAKING]
@@ -34,12 +43,7 @@ def find_drift(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Di
         for table in {worked, worked.as_streamed()}
         for each in compile_plan(spec, table, is_preview=True).diagnostics
     }
-    may_leak = _shows_new_columns(plan, worked)
-    return [
-        _with_rename(each, worked, current)
-        for each in problems
-        if _identity(each) not in known and (may_leak or not _is_lost_cover(each))
-    ]
+    return [_with_rename(d, worked, current) for d in problems if _identity(d) not in known]
 
 
 def to_stop(broken: Diagnostic) -> Diagnostic:
@@ -48,51 +52,16 @@ def to_stop(broken: Diagnostic) -> Diagnostic:
     return replace(broken, code=Code.SCHEMA_DRIFT, message=message, fix=f"{broken.fix} {WAYS_OUT}")
 
 
-def likely_rename(column: str, old: TableSchema, new: TableSchema) -> str | None:
-    """A renamed column keeps its type and its place among the others, or some of its name."""
-    before, after = old.row.fields, new.row.fields
-    if column not in before or column in after:
-        return None
-    added = [name for name in after if name not in before]
-    alike = [
-        name for name in added if codec_for(after[name]).kind == codec_for(before[column]).kind
-    ]
-
-    def place(name: str, names: Sequence[str]) -> int:
-        return sum(each in before and each in after for each in names[: names.index(name)])
-
-    gone = [name for name in before if name not in after and name not in new.omitted]
-    spot = place(column, list(before))
-    rivals = [name for name in gone if place(name, list(before)) == spot]
-    in_place = [name for name in added if place(name, list(after)) == spot]
-    # Added columns come last, so renamed neighbours pair up from the left.
-    paired = dict(zip(rivals, in_place, strict=False)).get(column)
-    return closest(column, alike) or (paired if paired in alike else closest(column, added))
-
-
 def _identity(diagnostic: Diagnostic) -> tuple[Code, SpecPath, str | None]:
     return diagnostic.code, diagnostic.path, diagnostic.missing
-
-
-def _is_lost_cover(diagnostic: Diagnostic) -> bool:
-    """An exclusion or a mask has lost its column. That matters if it lives on by another name."""
-    return diagnostic.code is Code.MISSING_COLUMN and diagnostic.path[0] == "columns"
-
-
-def _shows_new_columns(plan: Plan, worked: TableSchema) -> bool:
-    covered = next(step for step in plan.steps if step.step.stage is Stage.COLUMNS)
-    return any(
-        not column.is_masked and name not in worked.row.fields
-        for name, column in covered.columns.items()
-    )
 
 
 def _with_rename(diagnostic: Diagnostic, old: TableSchema, new: TableSchema) -> Diagnostic:
     name = diagnostic.missing and likely_rename(diagnostic.missing, old, new)
     if not name:
         return diagnostic
-    advice = "List that name too." if _is_lost_cover(diagnostic) else "Use that name in the spec."
-    return replace(diagnostic, fix=f'It was probably renamed to "{name}". {advice}')
+    fix = f'It was probably renamed to "{name}". Use that name in the spec.'
+    return replace(diagnostic, fix=fix)
 
 
 class DriftWatch:
@@ -112,7 +81,7 @@ class DriftWatch:
 
     def _drift_of(self, table: TableSchema) -> list[Diagnostic]:
         old = self._worked.get(_stream_of(table))
-        return find_drift(self._spec, old, table) if old and not _is_alike(old, table) else []
+        return _broken_steps(self._spec, old, table) if old and not _is_alike(old, table) else []
 
     def start_from(self, catalog: Sequence[TableSchema]) -> None:
         """Trust the catalog for each table, unless it breaks what worked."""
@@ -130,12 +99,10 @@ class DriftWatch:
         if table.is_partial or (worked and _is_alike(worked, table)):
             return []
         if worked:
-            if broken := find_drift(self._spec, worked, table):
+            if broken := _broken_steps(self._spec, worked, table):
                 return broken
             _log_retyped(worked, table)
             table = self._completed(table, worked)
-        elif table.is_transformed and (broken := self._uncovered_before_java(table)):
-            return broken
         self._worked[stream], self._is_saved = table, False
         return []
 
@@ -145,11 +112,6 @@ class DriftWatch:
         unseen = {n: type_ for n, type_ in earlier.row.fields.items() if excludes(table.name, n)}
         return replace(table.with_columns({**table.row.fields, **unseen}), caveats=earlier.caveats)
 
-    def _uncovered_before_java(self, table: TableSchema) -> list[Diagnostic]:
-        """Java steps may reshape a table, but one with hidden columns they can only reroute."""
-        origin = self._worked.get((to_destination(self._spec.name, table.name), table.name, False))
-        return list(filter(_is_lost_cover, find_drift(self._spec, origin, table) if origin else ()))
-
     def is_over(self, event: Event, broken: Sequence[Diagnostic]) -> bool:
         """Whether this event is from before the catalog, in which the table fits the spec."""
         stream = _stream_of(event.table)
@@ -157,8 +119,8 @@ class DriftWatch:
         lsn = ((event.value or {}).get("source") or {}).get("lsn") if catalog else None
         if catalog is None or lsn is None or lsn >= (catalog.as_of_lsn or 0):
             return False
-        lasting = set(map(_identity, find_drift(self._spec, self._worked[stream], catalog)))
-        return not any(_is_lost_cover(each) or _identity(each) in lasting for each in broken)
+        lasting = set(map(_identity, _broken_steps(self._spec, self._worked[stream], catalog)))
+        return not any(_identity(each) in lasting for each in broken)
 
     def save(self) -> None:
         if self._state is not None and not self._is_saved:

@@ -10,9 +10,12 @@ from rowtailor.plan.plan import Plan
 from rowtailor.sources.file import FileSourceOptions
 from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.spec import Spec
-from rowtailor.steps.columns import split_column_name
+from rowtailor.steps.column_rules import split_column_name
 
-_IDLE = "The rule would hold for every row."
+_IDLE = {
+    "rules": (Code.RULE_WITHOUT_COLUMN, "The rule would hold for every row."),
+    "field_pointers": (Code.HIDES_NOTHING, "The step would remove nothing."),
+}
 
 
 def patterns_at(spec: Spec, path: SpecPath) -> list[str]:
@@ -22,10 +25,8 @@ def patterns_at(spec: Spec, path: SpecPath) -> list[str]:
             return spec.transforms[index].tables
         case ("keys", str(pattern), *_):
             return [pattern]
-        case ("columns", "exclude", int(index)):
-            return [split_column_name(spec.columns.exclude[index])[0]]
-        case ("columns", "mask", str(pattern)):
-            return [split_column_name(pattern)[0]]
+        case ("columns", "include", int(index)):
+            return [split_column_name(spec.columns.include[index])[0]]
     return ["*"]
 
 
@@ -61,35 +62,43 @@ def missing_columns(spec: Spec, plans: Sequence[Plan]) -> Iterator[Diagnostic]:
             )
 
 
-def refuse_idle_rules(
+def is_catalog(spec: Spec, tables: Sequence[object]) -> bool:
+    """Whether these are all of the source's tables. Kafka and files show only those seen so far."""
+    return bool(tables) and not isinstance(spec.source, KafkaSourceOptions | FileSourceOptions)
+
+
+def refuse_idle_steps(
     spec: Spec, plans: Sequence[Plan], diagnostics: Sequence[Diagnostic]
 ) -> list[Diagnostic]:
-    """Make an error of each Keep rule whose column no table has, since it would keep every row."""
-    if isinstance(spec.source, KafkaSourceOptions | FileSourceOptions):
-        # These show only the schemas of some events, and others may have the column.
-        return list(diagnostics)
+    """Make an error of each rule or removal whose column no table has: it holds nothing back."""
     lacking = Counter(
         path
         for plan in plans
-        for path in {each.path for each in plan.diagnostics if _is_about_a_rule(each)}
+        for path in {each.path for each in plan.diagnostics if is_withholding_nothing(each)}
     )
     idle = {
         path
         for path, count in lacking.items()
         if count == sum(_applies(spec, path, plan) for plan in plans)
     }
+
+    def to_error(each: Diagnostic) -> Diagnostic:
+        code, effect = _IDLE[str(each.path[2])]
+        return replace(each, code=code, message=f"{each.message} {effect}")
+
     return [
-        replace(each, code=Code.RULE_WITHOUT_COLUMN, message=f"{each.message} {_IDLE}")
-        if _is_about_a_rule(each) and each.path in idle
-        else each
+        to_error(each) if is_withholding_nothing(each) and each.path in idle else each
         for each in diagnostics
     ]
 
 
-def _is_about_a_rule(diagnostic: Diagnostic) -> bool:
+def is_withholding_nothing(diagnostic: Diagnostic) -> bool:
+    """Whether it is about the missing column of a Keep rule, or of RemoveFields."""
     match diagnostic.code, diagnostic.path:
         case Code.MISSING_COLUMN, ("transforms", _, "rules", _):
             return True
+        case Code.MISSING_COLUMN, ("transforms", _, "field_pointers", _):
+            return diagnostic.missing is not None  # Otherwise an earlier step has removed it.
     return False
 
 

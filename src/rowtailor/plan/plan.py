@@ -10,6 +10,7 @@ from rowtailor.diagnostics import Diagnostic, EventError, RowtailorError, SpecPa
 from rowtailor.events.event import Event, Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.steps.flow import Column, Context
+from rowtailor.steps.later_names import Renames
 from rowtailor.steps.passage import Passage
 from rowtailor.steps.step import Step
 
@@ -54,8 +55,12 @@ class Plan:
     """The columns that its rules and templates read."""
     origins_judged: frozenset[str]
     """The columns that decide whether a row is delivered."""
+    origins_named: frozenset[str]
+    """The columns that its steps ask for by name."""
     context: Context
     source_passage: Passage
+    renames: Renames
+    """What the code does first, to events from before a rename. `table` has the new names."""
 
     @property
     def passage(self) -> Passage:

@@ -6,13 +6,16 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you
 from rowtailor.events.scalars import is_unsigned_bigint
 from rowtailor.events.table import Caveat, TableSchema
 from rowtailor.plan.compile import compile_plan
-from rowtailor.plan.drift import BREAKING
-from rowtailor.plan.missing import missing_columns, refuse_idle_rules
+from rowtailor.plan.destinations import Destinations
+from rowtailor.plan.drift import BREAKING, DriftWatch, to_stop
+from rowtailor.plan.hiding.watch import HidingWatch
+from rowtailor.plan.missing import is_catalog, missing_columns, refuse_idle_steps
 from rowtailor.plan.plan import Plan
 from rowtailor.sinks.kafka.options import KafkaSinkOptions, to_loop_problem
 from rowtailor.sinks.sink import Delivery
 from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.sources.limits import LIMITS, Limits
+from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.steps.java import engine_steps
 from rowtailor.steps.step import Stage
@@ -26,6 +29,8 @@ _CAVEATS: dict[Caveat, str] = {
     "unsent": "is in a snapshot, but PostgreSQL does not stream it, so changes have it unavailable",
 }
 _ABOUT_DELETES = (Code.KEY_NOT_IN_DELETES, Code.RULE_BLIND_ON_DELETE, Code.RETURNS_WITHOUT_TOAST)
+_ABOUT_HIDING = (Code.HIDES_NOTHING, Code.HIDDEN_COLUMN_MOVED)
+_MISSES = (Code.MISSING_COLUMN, Code.UNUSED_PATTERN, Code.SCHEMA_DRIFT)
 _SEVERITIES = ("error", "warning", "unknown")
 
 
@@ -33,10 +38,17 @@ def check_tables(
     spec: Spec,
     tables: Sequence[TableSchema],
     found: Sequence[Diagnostic] = (),
-    drift: Sequence[Diagnostic] = (),
+    state: StateDirectory | None = None,
 ) -> list[Diagnostic]:
-    """Check a spec against its tables. `found` is what the source said. No secret is read."""
+    """Check a spec against its tables. `found` is what the source said. No secret is read.
+
+    With the state of a pipeline that has run, it also finds what has changed since.
+    """
     plans = [compile_plan(spec, table, is_preview=True) for table in tables]
+    drift = DriftWatch(spec, state).broken_by(tables)
+    is_whole = is_catalog(spec, tables) and all(d.code is not Code.NO_SUCH_TABLE for d in found)
+    found = [*found, *HidingWatch(spec, state).check(tables, is_catalog=is_whole)]
+    drift = drift if spec.on_drift == "warn" else list(map(to_stop, drift))
     return summarise(spec, plans, found, drift)
 
 
@@ -54,6 +66,8 @@ def summarise(
         diagnostics += _unused_patterns(spec, [plan.table for plan in plans])
     sound = [Delivery(plan.output, plan.passage) for plan in plans if not plan.errors]
     diagnostics += spec.sink.check(sound)
+    destinations = Destinations(spec)
+    diagnostics += (clash for plan in plans for clash in destinations.clashes_of(plan.table))
     diagnostics += _kafka_loop(spec, [delivery.table for delivery in sound])
     for plan in plans:
         is_refused = Code.NO_REPLICA_IDENTITY in codes and not plan.table.identity
@@ -70,16 +84,23 @@ def summarise(
         for each in diagnostics
         if each.code not in BREAKING or (each.path, each.missing) not in drifted
     ]
-    if Code.NO_SUCH_TABLE not in codes:
-        diagnostics = refuse_idle_rules(spec, plans, diagnostics)
+    if Code.NO_SUCH_TABLE not in codes and is_catalog(spec, plans):
+        diagnostics = refuse_idle_steps(spec, plans, diagnostics)
     distinct = {
         (each.code, each.path, each.message, each.fix): spec.locate(each)
-        for each in (*diagnostics, *drift)
+        for each in _without_knock_ons([*diagnostics, *drift])
         if each in unsupported or not any(_is_inside(each, other) for other in unsupported)
     }
     return sorted(
         distinct.values(), key=lambda each: (_SEVERITIES.index(each.code.severity), each.line or 0)
     )
+
+
+def _without_knock_ons(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """Where a value would be shown, the missing column or table needs no word of its own."""
+    shown = {each.path for each in diagnostics if each.code in _ABOUT_HIDING}
+    outer = {path[:end] for path in shown for end in range(1, len(path) + 1)}
+    return [each for each in diagnostics if each.code not in _MISSES or each.path not in outer]
 
 
 def check_secrets(spec: Spec) -> Sequence[Diagnostic]:

@@ -7,18 +7,21 @@ from functools import lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 
-from rowtailor.diagnostics import Diagnostic, SpecError, SpecPath
+from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.events.bundles import copy_bundle, each_row, unbundle
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
+from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
 from rowtailor.plan.missing import is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
 from rowtailor.sources.source import Demand
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +41,23 @@ class Shaper:
     """Without a state directory, as for `apply`, drift is reported and stops nothing."""
 
     def __init__(
-        self, spec: Spec, state: StateDirectory | None = None, *, keeps_envelopes: bool = False
+        self,
+        spec: Spec,
+        state: StateDirectory | None = None,
+        *,
+        keeps_envelopes: bool = False,
+        look_ahead: LookAhead | None = None,
+        watches_hiding: bool = True,
     ) -> None:
+        """`watches_hiding` is for whole tables: an example or a dead letter may lack columns."""
         self._spec = spec
         self._keeps_envelopes = keeps_envelopes
         self._is_running = state is not None
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, tuple[TableSchema, Plan]] = {}
+        self._hiding = HidingWatch(spec, state, look_ahead or partial(_read_tables, spec, state))
+        self._destinations = Destinations(spec)
+        self._watches_hiding = watches_hiding
         self._drift = DriftWatch(spec, state)
         self._warned: set[object] = set()
         self._is_checked = False
@@ -74,8 +87,11 @@ class Shaper:
 
     def demand_for(self, table: TableSchema, may_bundle: bool) -> Demand:
         plan = self._compile(table)
-        unread = frozenset() if self._keeps_envelopes else plan.unread_columns
-        return Demand(may_bundle and plan.takes_bundles, unread, plan.origins_judged)
+        # Which columns of an older event are read is settled only when it comes.
+        is_old = table.later_column_names or table.dropped_columns
+        unread = frozenset() if self._keeps_envelopes or is_old else plan.unread_columns
+        judged = (n for n in table.row.fields if plan.renames.get(n, n) in plan.origins_judged)
+        return Demand(may_bundle and plan.takes_bundles, unread, frozenset(judged))
 
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
         """The shaped schemas, of the tables whose snapshot rows are delivered."""
@@ -87,7 +103,7 @@ class Shaper:
     ) -> set[str] | None:
         """Do all that `check` does, and stop on an error. Gives the metadata that is needed."""
         plans = [compile_plan(self._spec, table, is_preview=True) for table in tables]
-        found = [*found, *check_secrets(self._spec)]
+        found = [*found, *check_secrets(self._spec), *self._hiding.check_at_start(tables)]
         diagnostics = summarise(self._spec, plans, found, self._drift.broken_by(tables))
         self._warn(diagnostics)
         if errors := [diagnostic for diagnostic in diagnostics if diagnostic.is_error]:
@@ -95,6 +111,7 @@ class Shaper:
         self._warned.update(_gist(each) for plan in plans for each in plan.diagnostics)
         self._is_checked = True
         self._drift.start_from(tables)
+        self._hiding.start_from(tables)
         self._plans.clear()
         return self._metadata_of(plans)
 
@@ -105,6 +122,7 @@ class Shaper:
     def remember_schemas(self) -> None:
         """Store the schemas that have worked so far."""
         self._drift.save()
+        self._hiding.save()
 
     def _metadata_of(self, plans: Sequence[Plan]) -> set[str] | None:
         if self._keeps_envelopes or any(plan.metadata_read is None for plan in plans):
@@ -113,22 +131,30 @@ class Shaper:
 
     def _plan_of(self, event: Event) -> Plan:
         table = event.table
-        plan = self._plans.get(table.destination)
-        if plan is None or plan.table is not table:
-            plan = self._plans[table.destination] = self._plan_for(next(each_row([event])))
-        return plan
+        known = self._plans.get(table.destination)
+        if known is None or known[0] is not table:
+            known = self._plans[table.destination] = table, self._plan_for(next(each_row([event])))
+        return known[1]
 
     def _plan_for(self, event: Event) -> Plan:
-        plan = self._compile(event.table)
-        if plan.errors:
-            raise _misfit(event, plan, plan.errors, "does not fit this event")
-        if broken := self._drift.judge(event.table):
+        table, leaks = event.table, list[Diagnostic]()
+        if self._watches_hiding:
+            table, leaks = self._hiding.admit(table)
+        plan = self._compile(table)
+        errors = [*plan.errors, *map(self._spec.locate, self._destinations.clashes_of(table))]
+        if leaks and not any(each.code is Code.UNKNOWN_TABLE for each in errors):
+            located = list(map(self._spec.locate, leaks))
+            raise _misfit(event, plan, located, "would let through what it should hold back")
+        if errors:
+            raise _misfit(event, plan, errors, "does not fit this event")
+        self._log_renames(plan)
+        if broken := self._drift.judge(plan.table):
             may_pass = self._spec.on_drift == "warn" or self._drift.is_over(event, broken)
             if self._is_running and not may_pass:
                 verdict = "is broken by a change to the table's schema"
                 raise _misfit(event, plan, broken, verdict, WAYS_OUT)
             self._warn_of_drift(event, plan, broken)
-            plan = self._compile(event.table, has_drifted=may_pass)
+            plan = self._compile(table, has_drifted=may_pass)
         self._warn(each for each in plan.diagnostics if not self._is_noise(each, event.table))
         return plan
 
@@ -136,7 +162,14 @@ class Shaper:
         """A step for many tables may lack its column in some. Preflight has seen them all."""
         if diagnostic.missing is None or is_named(self._spec, diagnostic.path, table):
             return False
-        return self._is_checked or diagnostic.path[0] == "columns"
+        return self._is_checked
+
+    def _log_renames(self, plan: Plan) -> None:
+        for old, new in plan.renames.items():
+            if (mark := (plan.table.name, old, new)) not in self._warned:
+                self._warned.add(mark)
+                fate = f'is taken for "{new}"' if new else "is left out, since it may be hidden"
+                log.warning('In older events of %s, "%s" %s.', plan.table.name, old, fate)
 
     def _warn_of_drift(self, event: Event, plan: Plan, broken: Sequence[Diagnostic]) -> None:
         if (mark := tuple(broken)) not in self._warned:
@@ -149,6 +182,14 @@ class Shaper:
             if diagnostic.code.severity == "warning" and _gist(diagnostic) not in self._warned:
                 self._warned.add(_gist(diagnostic))
                 log.warning("%s", diagnostic)
+
+
+def _read_tables(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
+    """A run's source is asked again. `apply` reads only what it is given."""
+    if state is None:
+        return ()
+    source, pipeline = pipeline_of(spec, state.path)
+    return source.as_sent(source.inspect(pipeline)[0], spec.values)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from rowtailor.sources.state import StateDirectory
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.java import EngineStep
 from rowtailor.steps.passage import ALL_KINDS, Passage
+from rowtailor.steps.step import Hiding
 from rowtailor.steps.values import Values
 
 SetAside = Callable[[str, bytes, EventError], None]
@@ -45,6 +46,8 @@ class Pipeline:
     set_aside: SetAside | None = None
     """Under `on_error: dead_letter`: the source calls this, in place of raising, and reads on."""
     demand_for: Callable[[TableSchema], Demand] = lambda table: Demand()
+    hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
+    """By a table's name and then a column's: how far the spec hides that column."""
     needs_unique_keys: bool = False
     """Whether the sink keeps one row for each key, as a mirror does."""
 

@@ -52,26 +52,34 @@ class StateDirectory:
             lock.release()
 
     def load(self, type_: type[State]) -> State | None:
+        stored = self.read_file(self._file.name, _Stored[type_], STATE_VERSION)  # type: ignore[valid-type]
+        return stored.source if stored else None
+
+    def save(self, state: msgspec.Struct) -> None:
+        self.write_file(self._file.name, msgspec.json.encode(_Stored(STATE_VERSION, state)))
+
+    def read_file(self, name: str, type_: type[State], newest_version: int) -> State | None:
+        """One of the directory's JSON files, each of which starts with its format's `version`."""
+        file = self.path / name
         with self._explained():
-            if not self._file.exists():
+            if not file.exists():
                 return None
-            content = self._file.read_bytes()
+            content = file.read_bytes()
         try:
-            if (version := msgspec.json.decode(content, type=_Version).version) > STATE_VERSION:
+            if (version := msgspec.json.decode(content, type=_Version).version) > newest_version:
                 raise RowtailorError(
-                    f"{self._file} has format {version}, from a newer Rowtailor.",
-                    "Upgrade Rowtailor.",
+                    f"{file} has format {version}, from a newer Rowtailor.", "Upgrade Rowtailor."
                 )
-            return msgspec.json.decode(content, type=_Stored[type_]).source  # type: ignore[valid-type]
+            return msgspec.json.decode(content, type=type_)
         except msgspec.DecodeError as error:
             raise RowtailorError(
-                f"{self._file} is damaged, or belongs to another kind of source: {error}.",
+                f"{file} is damaged, or belongs to another kind of source: {error}.",
                 "Restore it from a backup, or use another --state-dir.",
             ) from error
 
-    def save(self, state: msgspec.Struct) -> None:
+    def write_file(self, name: str, content: bytes) -> None:
         with self._explained():
-            replace_file(self._file, msgspec.json.encode(_Stored(STATE_VERSION, state)) + b"\n")
+            replace_file(self.path / name, content + b"\n")
 
     def save_schemas(self, content: bytes) -> None:
         with self._explained():

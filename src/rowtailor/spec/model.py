@@ -1,12 +1,13 @@
 """What a spec may say."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
 from rowtailor.diagnostics import Diagnostic, SpecPath
+from rowtailor.events.table import TableSchema
 from rowtailor.options import Name, OneOrMore, Options, YamlValue
 from rowtailor.sinks import SINKS, SinkOptions, StdoutOptions
 from rowtailor.sources import SOURCES, SourceOptions
@@ -14,7 +15,7 @@ from rowtailor.spec.document import Places
 from rowtailor.spec.examples import SpecTest
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
-from rowtailor.steps.step import Step, Transform
+from rowtailor.steps.step import Hiding, Step, Transform
 from rowtailor.steps.values import Values
 
 SPEC_VERSION = 1
@@ -95,6 +96,11 @@ class Spec(Options):
         yield ("values",), self.values
         for index, step in enumerate(self.transforms):
             yield ("transforms", index), step
+
+    def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
+        """Tells by a column's name how far the spec hides it, in a table or one of this name."""
+        by_step = [step.hiding_in(table) for _, step in self.steps()]
+        return lambda column: max(hiding(column) for hiding in by_step)
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         return self._places.locate(diagnostic)

@@ -1,32 +1,38 @@
-"""Excluded and masked columns."""
+"""Included, excluded and masked columns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from decimal import Decimal
-from hashlib import sha256
+from functools import cache, partial
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rowtailor.diagnostics import Code
-from rowtailor.events.codecs import codec_for
+from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
-from rowtailor.events.types import TEXT, FieldType
-from rowtailor.events.unavailable import MARKER, markers_for
+from rowtailor.events.table import TableSchema, is_glob, is_table_match
+from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.options import OneOrMore, Secret, picks
-from rowtailor.steps.flow import Change, Changes, Flow
-from rowtailor.steps.step import Stage, Step
+from rowtailor.steps import paths
+from rowtailor.steps.column_rules import (
+    Action,
+    ColumnRule,
+    Treatment,
+    deciding_rule,
+    rules_for,
+    split_column_name,
+    treatment_by,
+)
+from rowtailor.steps.copies import write_removal_of_copies
+from rowtailor.steps.flow import Change, Flow
+from rowtailor.steps.masks import hasher, redactor
+from rowtailor.steps.nested_fields import NestedHider
+from rowtailor.steps.step import Hiding, Stage, Step
+
+__all__ = ["Columns", "split_column_name"]
 
 _DOCUMENT_ID, _ID_IN_KEY = "_id", "id"
-
-
-def split_column_name(name: str) -> tuple[str, str]:
-    """Part `schema.table.column` into table and column. Only the column may hold dots."""
-    *table, column = name.split(".", 2)
-    return ".".join(table), column
 
 
 def _require_a_table(name: str) -> str:
@@ -46,6 +52,8 @@ class Columns(Step):
 
     stage: ClassVar[Stage] = Stage.COLUMNS
 
+    include: Annotated[OneOrMore[ColumnPattern], picks("column")] = Field(default=[])
+    """Of the tables that these name, deliver only these columns, and none that is added later."""
     exclude: Annotated[OneOrMore[ColumnPattern], picks("column")] = Field(default=[])
     """Columns to leave out, as `schema.table.column`. Globs work."""
     mask: Annotated[dict[ColumnPattern, Literal["redact", "hash"]], picks("column")] = Field(
@@ -64,109 +72,156 @@ class Columns(Step):
             )
         return self
 
+    def entries(self) -> Iterator[tuple[Action, str, SpecPath]]:
+        """Each pattern, with what it does and its place under `columns`."""
+        yield from (("include", each, ("include", n)) for n, each in enumerate(self.include))
+        yield from (("exclude", each, ("exclude", n)) for n, each in enumerate(self.exclude))
+        yield from ((method, each, ("mask", each)) for each, method in self.mask.items())
+
     @property
     def table_patterns(self) -> list[str]:
-        return [split_column_name(pattern)[0] for pattern in (*self.exclude, *self.mask)]
+        return [split_column_name(pattern)[0] for _, pattern, _ in self.entries()]
+
+    def rules_of(self, table: TableSchema | str) -> list[ColumnRule]:
+        is_table = partial(is_table_match, table) if isinstance(table, str) else table.matches
+        return list(rules_for(self.entries(), is_table))
 
     def reads_rows(self, table: TableSchema) -> bool:
-        return any(map(table.matches, self.table_patterns))
+        return bool(self.rules_of(table))
+
+    def treatment(self, table: str, column: str) -> Treatment | None:
+        """How a column of this name is hidden, if all of it is."""
+        return treatment_by(self.rules_of(table), column)
 
     def excludes(self, table: str, column: str) -> bool:
-        return any(
-            is_table_match(table, tables) and is_glob_match(column, columns)
-            for tables, columns in map(split_column_name, self.exclude)
-        )
+        return self.treatment(table, column) == "exclude"
 
-    def treatment(self, table: str, column: str) -> Literal["exclude", "redact", "hash"] | None:
-        """How a column of this name is hidden, if it is."""
-        if self.excludes(table, column):
-            return "exclude"
-        for pattern, method in reversed(self.mask.items()):
-            tables, columns = split_column_name(pattern)
-            if is_table_match(table, tables) and is_glob_match(column, columns):
-                return method
-        return None
+    def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
+        rules = self.rules_of(table)
+
+        def hiding(column: str) -> Hiding:
+            if treatment_by(rules, column):
+                return Hiding.HIDDEN
+            is_entered = any(rule.reaches_into(column) and rule.column[0] != "*" for rule in rules)
+            return Hiding.PARTLY if is_entered else Hiding.NONE
+
+        return hiding
 
     def takes_bundles(self, flow: Flow) -> bool:
-        return True
+        return not (flow.is_open and self.reads_rows(flow.table))
 
     def compile(self, flow: Flow) -> None:
-        excluded = []
-        for index, pattern in enumerate(self.exclude):
-            for name in _matches(flow, pattern, "exclude", index):
-                excluded.append(name)
-                _refuse_key_column(flow, name, "excluded", "exclude", index)
-                if name not in flow.table.omitted:
-                    with flow.each_image():
-                        flow.code.line(f"image.pop({flow.code.literal(name)}, None)")
-                flow.remove(name, "excluded")
+        if not (rules := self.rules_of(flow.table)):
+            return
+        treatment = cache(partial(treatment_by, rules))
+        removals = [r if r.action == "include" else replace(r, action="exclude") for r in rules]
+        write_removal_of_copies(flow, lambda name: bool(treatment(name)), NestedHider(removals, {}))
+        hider = NestedHider(
+            rules,
+            {method: self._mask(method, ANY, flow)[1] for method in set(self.mask.values())},
+            flow.table.hashed,
+            may_hold_json_text=not (flow.is_open or flow.table.is_typed),
+        )
+        _refuse_hidden_key(flow, rules)
+        if flow.is_open:
+            self._compile_for_documents(flow, rules, hider)
+        else:
+            self._compile_for_rows(flow, rules, hider)
 
+    def _compile_for_rows(self, flow: Flow, rules: list[ColumnRule], hider: NestedHider) -> None:
+        table = flow.table
+        for rule in rules:
+            is_named = rule.action == "include" and not is_glob(rule.pattern)
+            is_unsent = rule.column in (*table.omitted, *table.caveats)
+            if is_named and not (is_unsent or any(map(rule.reaches_into, flow.columns))):
+                flow.find(rule.column, *rule.at, fix="Take it out of the list.")
+
+        in_key = table.key.fields if table.key else {}
+        types = {**in_key, **{name: column.type for name, column in flow.columns.items()}}
         changes: dict[str, Change] = {}
-        for pattern, method in self.mask.items():
-            for name in _matches(flow, pattern, "mask", pattern):
-                if column := flow.find(name, "mask", pattern):
-                    if method == "redact":
-                        _refuse_key_column(flow, name, "redacted", "mask", pattern)
-                    changes[name] = self._mask(method, column.type, flow)
-                    flow.columns[name] = column.after(method, method == "hash" and self.salt)
-        flow.convert(changes, _for_text_key(changes) if _has_text_key(flow) else None)
-        for name in changes:
-            flow.columns[name] = replace(flow.columns[name], is_masked=True)
-        if self.reads_rows(flow.table):
-            _hide_in_updates(flow, [*excluded, *changes])
+        for name in dict.fromkeys((*types, *sorted(table.omitted), *table.caveats)):
+            method = treatment_by(rules, name)
+            if method == "exclude":
+                _write_exclusion(flow, name, is_in_key=name in in_key)
+            elif name not in types:
+                continue
+            elif method == "hash" and name in table.hashed:
+                _note_mask(flow, name, method, self.salt)
+            elif method:
+                changes[name] = self._mask(method, types[name], flow)
+                _note_mask(flow, name, method, self.salt)
+            elif paths.can_nest(types[name]) and any(rule.reaches_into(name) for rule in rules):
+                hide_inside = partial(hider.hidden, path=(name,))
+                changes[name] = _pruned(types[name], (name,), hider), hide_inside
+        flow.convert({name: changes[name] for name in changes if name in flow.columns}, changes)
+
+    def _compile_for_documents(
+        self, flow: Flow, rules: list[ColumnRule], hider: NestedHider
+    ) -> None:
+        code = flow.code
+        with flow.each_image():
+            code.line(f"{code.bind(hider.hide)}(image)")
+        if hider.verdict((_DOCUMENT_ID,)) != "keep" or flow.table.connector != "mongodb":
+            hide_key = _text_key_hider(hider) if _has_text_key(flow) else hider.hide
+            with flow.each_key():
+                code.line(f"{code.bind(hide_key)}(image)")
+
+        named = [r.column for r in rules if not is_glob(r.column) and "." not in r.column]
+        for name in dict.fromkeys((*flow.columns, *named)):
+            method = treatment_by(rules, name)
+            if method == "exclude":
+                flow.remove(name, "excluded")
+            elif method:
+                column = flow.find(name)
+                assert column is not None
+                type_ = self._mask(method, column.type, flow)[0]
+                flow.columns[name] = replace(column, type=type_)
+                _note_mask(flow, name, method, self.salt)
+                if flow.key and name in flow.key.fields and not _has_text_key(flow):
+                    in_key = {name: replace(type_, optional=False)}
+                    flow.key = flow.key.with_fields({**flow.key.fields, **in_key})
 
     def _mask(self, method: str, type_: FieldType, flow: Flow) -> Change:
         if method == "hash" and self.salt is not None:
             salt = self.salt.reveal((*flow.path, "salt")) if flow.context.has_secrets else ""
-            return replace(TEXT, optional=type_.optional), _hasher(type_, salt.encode())
-        return _redactor(type_)
+            return replace(TEXT, optional=type_.optional), hasher(type_, salt.encode())
+        return redactor(type_)
 
 
-def _matches(flow: Flow, pattern: str, *at: str | int) -> Iterator[str]:
-    table, column = split_column_name(pattern)
-    if not flow.table.matches(table):
-        return
-    known = dict.fromkeys(
-        (*flow.table.row.fields, *sorted(flow.table.omitted), *flow.table.caveats)
-    )
-    names = [name for name in known if is_glob_match(name, column)]
-    if flow.is_open and is_glob(column):
-        message = f"The fields of {flow.subject} are not known ahead, so a glob cannot find them."
-        flow.report(Code.INVALID_VALUE, message, "Name each field.", *at)
-    elif flow.is_open:
-        if "." in column:
-            outer = column.partition(".")[0]
-            message = f'"{column}" is taken for one field, so nothing inside "{outer}" is hidden.'
-            flow.report(Code.SOURCE_NOTE, message, f'Name all of "{outer}".', *at)
-        yield column
-    elif not names:
-        flow.find(column, *at, fix="Correct the name.")
-    elif is_glob(pattern):
-        yield from (name for name in names if name in flow.columns)
-    else:
-        yield from names
+def _write_exclusion(flow: Flow, name: str, *, is_in_key: bool) -> None:
+    removal = f"image.pop({flow.code.literal(name)}, None)"
+    if name not in flow.table.omitted:
+        with flow.each_image():
+            flow.code.line(removal)
+    if is_in_key:
+        with flow.each_key():
+            flow.code.line(removal)
+    flow.remove(name, "excluded")
 
 
-def _hide_in_updates(flow: Flow, names: Iterable[str]) -> None:
-    """MongoDB tells what an update did, by paths, and a hidden field would show there."""
-    hidden = tuple(f"{name}." for name in names)
+def _note_mask(flow: Flow, name: str, method: str, salt: Secret | None) -> None:
+    if column := flow.columns.get(name):
+        masked = column.after(method, method == "hash" and salt)
+        flow.columns[name] = replace(masked, is_masked=True)
 
-    def is_shown(path: str) -> bool:
-        return not f"{path}.".startswith(hidden)
 
-    def hide(update: Row) -> None:
-        if paths := update.get("removedFields"):
-            update["removedFields"] = list(filter(is_shown, paths))
-        if arrays := update.get("truncatedArrays"):
-            update["truncatedArrays"] = [each for each in arrays if is_shown(each["field"])]
-        if sent := update.get("updatedFields"):
-            fields = parse_document(sent) if isinstance(sent, str) else sent
-            shown = {path: each for path, each in fields.items() if is_shown(path)}
-            update["updatedFields"] = shown if fields is sent else ENCODER.encode(shown).decode()
-
-    if flow.table.connector == "mongodb" or "updateDescription" in flow.table.value.fields:
-        with flow.code.block("if value and (update := value.get('updateDescription'))"):
-            flow.code.line(f"{flow.code.bind(hide)}(update)")
+def _pruned(type_: FieldType, path: tuple[str, ...], hider: NestedHider) -> FieldType:
+    """The type of a nested value, once its hidden members are removed or masked."""
+    verdict = hider.verdict(path)
+    if verdict == "hash":
+        return replace(TEXT, optional=type_.optional)
+    if verdict == "redact":
+        return redactor(type_)[0]
+    if verdict == "keep":
+        return type_
+    if type_.items is not None:
+        return replace(type_, items=_pruned(type_.items, (*path, "0"), hider).to_optional())
+    members = {
+        name: _pruned(member, (*path, name), hider)
+        for name, member in type_.fields.items()
+        if hider.verdict((*path, name)) != "exclude"
+    }
+    return type_.with_fields(members).to_optional()
 
 
 def _has_text_key(flow: Flow) -> bool:
@@ -175,58 +230,32 @@ def _has_text_key(flow: Flow) -> bool:
     return flow.table.connector == "mongodb" and key is not None and _ID_IN_KEY in key.fields
 
 
-def _for_text_key(changes: Changes) -> Changes:
-    if _DOCUMENT_ID not in changes:
-        return {}
-    _, mask = changes[_DOCUMENT_ID]
-    return {_ID_IN_KEY: (TEXT, lambda text: ENCODER.encode(mask(parse_document(text))).decode())}
+def _text_key_hider(hider: NestedHider) -> Callable[[Row], None]:
+    def hide_key(key: Row) -> None:
+        hidden: Json = hider.hidden(parse_document(key[_ID_IN_KEY]), (_DOCUMENT_ID,))
+        key[_ID_IN_KEY] = ENCODER.encode(hidden).decode()
+
+    return hide_key
 
 
-def _refuse_key_column(flow: Flow, name: str, how: str, *at: str | int) -> None:
-    if name in ((_DOCUMENT_ID,) if _has_text_key(flow) else flow.key_columns):
+def _refuse_hidden_key(flow: Flow, rules: list[ColumnRule]) -> None:
+    """Only a hash keeps the keys of different rows apart."""
+    if flow.table.is_partial and flow.context.key_columns:
+        return  # The key that it came with is not delivered.
+    for name in (_DOCUMENT_ID,) if _has_text_key(flow) else flow.key_columns:
+        method = treatment_by(rules, name)
+        inside = [r for r in rules if r.reaches_into(name) and r.column.startswith(name)]
+        blanking = [rule for rule in inside if rule.action != "hash"]
+        if method == "hash" or not (method or blanking):
+            continue
+        rule = deciding_rule(rules, name) if method else blanking[0]
+        fix = "Mask it with `hash`, or choose another key under `keys`."
+        if rule is None or rule.action == "include":
+            fix = "List all of it under `include`, or choose another key under `keys`."
+        how = "redacted" if (rule and rule.action) == "redact" else "excluded"
         flow.report(
             Code.KEY_HIDDEN,
             f'"{name}" is in the key of {flow.subject}. If it were {how}, rows would share a key.',
-            "Mask it with `hash`, or choose another key under `keys`.",
-            *at,
+            fix,
+            *(rule.at if rule else ("include",)),
         )
-
-
-def _hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
-    """SHA-256 of the salt and the text, as Debezium's column.mask.hash.v2 has it."""
-    markers = markers_for(type_)
-    codec = codec_for(type_)
-
-    def hash_value(encoded: Json) -> Json:
-        if encoded in markers:
-            return MARKER
-        if codec.kind == "decimal":
-            # By its digits, so that equal amounts join across tables with different scales.
-            whole, _, fraction = f"{codec.decode(encoded):f}".partition(".")
-            encoded = f"{whole}.{fraction.rstrip('0')}".rstrip(".")
-        data = encoded.encode() if isinstance(encoded, str) else ENCODER.encode(encoded)
-        return sha256(salt + data).hexdigest()
-
-    return hash_value
-
-
-def _redactor(type_: FieldType) -> Change:
-    """Blank a value as Connect's MaskField does, and the types that MaskField refuses too."""
-    markers = markers_for(type_)
-    is_decimal = codec_for(type_).kind == "decimal"
-
-    def redact(encoded: Json) -> Json:
-        if encoded in markers:
-            return encoded
-        if is_decimal:
-            return codec_for(type_).encode(Decimal(0))
-        if type_.wire == "struct":
-            return None
-        if type_.wire in ("float", "double"):
-            return 0.0
-        return type(encoded)()
-
-    # The empty text is no UUID, JSON or timestamp, so the column becomes plain text.
-    if type_.wire == "string" and not is_decimal:
-        return replace(TEXT, optional=type_.optional), redact
-    return replace(type_, default=None, optional=type_.optional or type_.wire == "struct"), redact

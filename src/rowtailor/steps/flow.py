@@ -11,7 +11,7 @@ The code that steps write works on these variables, and changes them in place:
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,6 +115,8 @@ class Flow:
         """What the code reads of the envelope beside its images, such as `source.table`."""
         self.origins_read: set[str] = set()
         """The table's columns behind every `true_value`."""
+        self.origins_named: set[str] = set()
+        """The table's columns behind the fields that steps ask for by name."""
         self.origins_judged: set[str] = set()
         """The table's columns that decide whether a row is delivered."""
         self.formatted: Callable[[FieldType], FieldType] = lambda type_: type_
@@ -144,6 +146,7 @@ class Flow:
     ) -> Column | None:
         """Look up a column that a step names, and warn if it is missing."""
         if name in self.columns:
+            self.origins_named |= self.columns[name].origins
             return self.columns[name]
         if name in self.gone:
             message = f'{self.subject} has no column "{name}" here: it was {self.gone[name]}.'
@@ -289,6 +292,10 @@ class Flow:
         with self.code.block(f"for image in {images}"), self.code.block("if image is not None"):
             yield
 
+    def each_key(self) -> AbstractContextManager[None]:
+        """The same for the key, and for the other key that a key change has in a header."""
+        return self.each_image(f"{self.code.bind(_keys_of)}(key, headers)")
+
     @contextmanager
     def each_bundled_row(self, image: str, names: Iterable[str]) -> Iterator[None]:
         """Run the code written inside for each row of a bundle, as an `image` of these fields."""
@@ -338,9 +345,8 @@ class Flow:
 
 def _keys_of(key: Json, headers: Row | None) -> tuple[Json, ...]:
     """A key change repeats the other key in a header, which must not escape a mask."""
-    if headers is None:
-        return (key,)
-    return (key, headers.get(NEW_KEY_HEADER), headers.get(OLD_KEY_HEADER))
+    others = (headers.get(NEW_KEY_HEADER), headers.get(OLD_KEY_HEADER)) if headers else ()
+    return tuple(each for each in (key, *others) if type(each) is dict)
 
 
 def _in_column(error: Exception, name: str) -> EventError:

@@ -42,6 +42,9 @@ class Keys(Step):
             if name not in flow.gone and (column := flow.find(name, index, fix=_OWN_COLUMNS))
         }
         self._check_deletes(flow, is_chosen=bool(types))
+        if flow.table.is_partial and not set(flow.context.key_columns or ()) <= types.keys():
+            with flow.code.block(f"if op == {TOMBSTONE!r}"):
+                flow.drop(repr("it has the source's key, and each delete brings its own tombstone"))
         if not types or (flow.key and list(types) == list(flow.key.fields)):
             return
         flow.key = FieldType("struct", f"{flow.table.destination}.Key", False, fields=types)

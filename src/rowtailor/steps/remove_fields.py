@@ -3,14 +3,16 @@
 import glob
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from rowtailor.diagnostics import SpecPath
+from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import DELETE, Json, Row
 from rowtailor.events.invented import invented_values_for
+from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.options import OneOrMore, picks
@@ -24,7 +26,7 @@ from rowtailor.steps.equivalent import (
     to_list_option,
 )
 from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.step import Example, Stage, Transform
+from rowtailor.steps.step import Example, Hiding, Stage, Transform
 from rowtailor.steps.template_options import EVENT, PLAIN_SETTINGS, Sees, Segment, evaluation
 
 _CONDITION = Sees((*EVENT, "property"), (*PLAIN_SETTINGS, "property"), is_condition=True)
@@ -73,6 +75,22 @@ class RemoveFields(Transform):
         names = parse_list_option((smt.texts(REPLACE_FIELD, "exclude") or {}).get("exclude", ""))
         return {"field_pointers": [[glob.escape(name)] for name in names]} if names else None
 
+    @property
+    def withholds(self) -> bool:
+        return True
+
+    def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
+        is_table = partial(is_table_match, table) if isinstance(table, str) else table.matches
+        pointers = list(map(tuple, self.field_pointers)) if any(map(is_table, self.tables)) else []
+
+        def hiding(column: str) -> Hiding:
+            rests = (rest for each in pointers for rest in paths.remainders(each, column, [column]))
+            if not self.condition and () in rests:
+                return Hiding.REMOVED
+            return Hiding.PARTLY if any(each[0] == column for each in pointers) else Hiding.NONE
+
+        return hiding
+
     def takes_bundles(self, flow: Flow) -> bool:
         return not self.condition and all(
             len(pointer) == 1 and pointer != [paths.ANY_DEPTH] for pointer in self.field_pointers
@@ -84,6 +102,7 @@ class RemoveFields(Transform):
             at: SpecPath = ("field_pointers", index)
             is_named = not flow.context.is_plain and not paths.is_glob(pointer[0])
             if is_named and flow.find(pointer[0], *at) is None:
+                self._refuse_other_case(flow, pointer[0], at)
                 continue
             if self.condition is None:
                 _write_removal(flow, pointer)
@@ -91,6 +110,13 @@ class RemoveFields(Transform):
                 _write_conditional_removal(flow, pointer, self.condition)
             remove_from_schema(flow, pointer, is_certain=self.condition is None)
             _note_in_recipes(flow, pointer, self.condition)
+
+    def _refuse_other_case(self, flow: Flow, missing: str, at: SpecPath) -> None:
+        listed = {pointer[0] for pointer in self.field_pointers}
+        for name in flow.columns.keys() - listed:
+            if name.casefold() == missing.casefold():
+                message = f'"{missing}" misses "{name}" of {flow.subject} only by letter case.'
+                flow.report(Code.HIDES_NOTHING, message, f'List "{name}".', *at)
 
 
 def _note_in_recipes(flow: Flow, pointer: paths.Path, condition: str | None) -> None:

@@ -1,7 +1,7 @@
 """What every step has in common."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Annotated, Any, ClassVar, get_args
@@ -30,6 +30,17 @@ class Stage(IntEnum):
     FIELDS = 7
 
 
+class Hiding(IntEnum):
+    """How far a spec keeps a column from its sink."""
+
+    NONE = 0
+    PARTLY = 1
+    """Some of the fields inside it, or some of its values."""
+    REMOVED = 2
+    """Earlier steps, the key and dead letters still have it."""
+    HIDDEN = 3
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
     """A step's options, a row that is inserted, and the value delivered (None: nothing is)."""
@@ -54,6 +65,10 @@ class Step(Options):
 
     def reads_rows(self, table: TableSchema) -> bool:
         return False
+
+    def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
+        """Tells by a column's name how far the step hides it, in a table or one of this name."""
+        return lambda column: Hiding.NONE
 
     def takes_bundles(self, flow: Flow) -> bool:
         """Whether its code works on a bundle (`events/bundles.py`), which is much quicker.
@@ -92,6 +107,11 @@ class Transform(Step):
     @property
     def table_patterns(self) -> list[str]:
         return self.tables
+
+    @property
+    def withholds(self) -> bool:
+        """Whether it keeps rows or values back, so that it must not miss its table or column."""
+        return self.stage is Stage.KEEP
 
     def sample_texts(self) -> Mapping[str, str]:
         """For a preview's sample row: text that the step can work on, where any text won't do."""

@@ -169,7 +169,11 @@ class Clerk:
         (table,) = parse_schema_file(schema.encode(), self._spec.name)
         columns = _still_to_cover(self._spec.columns, table, masked)
         spec = self._spec.model_copy(update={"columns": columns})
-        return table, Shaper(spec), compile_plan(spec.model_copy(update={"transforms": []}), table)
+        return (
+            table,
+            Shaper(spec, watches_hiding=False),
+            compile_plan(spec.model_copy(update={"transforms": []}), table),
+        )
 
 
 def _letter(identity: object, cause: Cause, error: EventError, **parts: Any) -> DeadLetter:

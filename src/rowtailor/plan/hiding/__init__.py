@@ -1,0 +1,1 @@
+"""The checks that stop a pipeline before a typo or a migration shows a hidden value."""

@@ -1,0 +1,132 @@
+"""What a pipeline remembers of the columns that it has hidden. It outlasts `rowtailor reset`."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from rowtailor.events.table import TableSchema
+from rowtailor.sources.schema_file import read_schema_file
+from rowtailor.sources.state import StateDirectory
+from rowtailor.spec import Spec
+from rowtailor.steps.step import Hiding
+
+_FILE, _VERSION = "hidden.json", 1
+_KEPT_LAYOUTS = 8
+
+Layout = dict[str, str]
+"""A table's columns in order, each with its kind of value."""
+
+
+class KnownTable(msgspec.Struct):
+    id: str | None = None
+    hiding: dict[str, Hiding] = {}
+    """Each column that it ever had, and how far that was hidden when it was last seen."""
+    layouts: list[Layout] = []
+    """The last few that were accepted, with the newest last."""
+    shown_as: dict[str, list[str]] = {}
+    """By a column's id: each name under which it has been shown."""
+
+
+class _Stored(msgspec.Struct):
+    version: int = _VERSION
+    tables: dict[str, KnownTable] = {}
+    names_by_id: dict[str, list[tuple[str, str]]] = {}
+    catalog: list[str] = []
+
+
+def layout_of(table: TableSchema) -> Layout:
+    return {name: type_.name or type_.wire for name, type_ in table.row.fields.items()}
+
+
+def name_of(table: TableSchema) -> str:
+    return table.name or table.destination
+
+
+class Memory:
+    """It holds names only, and only those of tables from which the spec hides something."""
+
+    def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
+        self._spec, self._state = spec, state
+        stored = state.read_file(_FILE, _Stored, _VERSION) if state else None
+        self._stored = stored or _Stored()
+        self._saved = msgspec.json.encode(self._stored)
+        self._is_touched = False
+        self.tables = self._stored.tables
+        self.names_by_id = self._stored.names_by_id
+        """By a column's id: each table and column name under which it has been hidden."""
+        if stored is None and state and state.schemas_file.exists():
+            # State directories of release 0.1.0 have only the schemas that last worked.
+            for table in (worked := read_schema_file(state.schemas_file, spec.name)):
+                self.accept(table)
+            self.note_catalog(worked)
+
+    @property
+    def catalog(self) -> list[str]:
+        """The names of all tables when the source was last asked."""
+        return self._stored.catalog
+
+    def accept(self, table: TableSchema) -> None:
+        """Note a schema that has passed every check."""
+        if table.is_partial or table.is_transformed:
+            return
+        self._note_ids(table)
+        hiding = self._spec.hiding_in(table)
+        later = {n: table.later_column_names.get(n, n) for n in (*table.row.fields, *table.omitted)}
+        levels = {n: Hiding.HIDDEN if new is None else hiding(new) for n, new in later.items()}
+        is_filtered = any(s.withholds and s.applies_to(table) for s in self._spec.transforms)
+        is_covered = is_filtered or self._spec.columns.reads_rows(table)
+        if not is_covered and name_of(table) not in self.tables:
+            return
+        known = self._known(table)
+        known.hiding |= levels
+        for name, (id_, *_) in table.column_ids.items():
+            if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
+                known.shown_as[id_].append(name)
+        if not table.omitted:  # Otherwise the places of its columns are not known.
+            layout = layout_of(table)
+            others = [each for each in known.layouts if list(each) != list(layout)]
+            known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
+
+    def note_suspects(self, table: TableSchema, columns: Iterable[str]) -> None:
+        """The spec may now list these names, even once the table no longer has them."""
+        self._known(table).hiding |= dict.fromkeys(columns, Hiding.HIDDEN)
+
+    def note_catalog(self, tables: Iterable[TableSchema]) -> None:
+        if self.tables:
+            self._stored.catalog, self._is_touched = sorted(map(name_of, tables)), True
+
+    def was_hidden(self, table: TableSchema, column: str) -> bool | None:
+        """None for a column that has never been seen."""
+        if ids := table.column_ids.get(column):
+            return any(id_ in self.names_by_id for id_ in ids)
+        level = self.tables.get(name_of(table), KnownTable()).hiding.get(column)
+        return None if level is None else level > Hiding.NONE
+
+    def was_shown_as(self, table: TableSchema, column: str) -> bool:
+        """Whether this very column has been delivered under this name."""
+        shown_as = self.tables.get(name_of(table), KnownTable()).shown_as
+        return all(column in shown_as.get(id_, ()) for id_ in table.column_ids[column])
+
+    def save(self) -> None:
+        if self._state is not None and self._is_touched:
+            content = msgspec.json.encode(self._stored)
+            if content != self._saved:
+                self._state.write_file(_FILE, content)
+            self._saved, self._is_touched = content, False
+
+    def _known(self, table: TableSchema) -> KnownTable:
+        self._is_touched = True
+        return self.tables.setdefault(name_of(table), KnownTable())
+
+    def _note_ids(self, table: TableSchema) -> None:
+        today = table.later_name or table.name
+        hiding = self._spec.hiding_in(today)
+        for column, ids in table.column_ids.items():
+            name = table.later_column_names.get(column) or column
+            for id_ in () if column in table.dropped_columns else ids:
+                if not hiding(name):
+                    # The checks have passed, so the spec no longer hides it under any name.
+                    self._is_touched |= self.names_by_id.pop(id_, None) is not None
+                elif (today, name) not in self.names_by_id.setdefault(id_, []):
+                    self.names_by_id[id_].append((today, name))
+                    self._is_touched = True

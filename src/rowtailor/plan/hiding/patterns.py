@@ -1,0 +1,224 @@
+"""Patterns that are meant to hide something, and miss it."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import partial
+
+from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
+from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
+from rowtailor.plan.hiding.memory import Memory, name_of
+from rowtailor.spec import Spec
+from rowtailor.steps import paths
+from rowtailor.steps.column_rules import readings_of
+from rowtailor.steps.step import Hiding
+
+_ALIKE = 0.8
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    path: SpecPath
+    text: str
+    readings: tuple[tuple[str, str | None], ...]
+    """Its table and its column, in each way that it can be read. A step's has no column."""
+    is_allow_list: bool = False
+
+    @property
+    def names_its_table(self) -> bool:
+        return not is_glob(self.readings[0][0])
+
+
+def patterns_of(spec: Spec) -> Iterator[Pattern]:
+    for action, text, at in spec.columns.entries():
+        yield Pattern(("columns", *at), text, readings_of(text, action), action == "include")
+    for index, step in enumerate(spec.transforms):
+        for text in step.tables if step.withholds else ():
+            if text.strip("*."):
+                yield Pattern(("transforms", index), text, ((text, None),))
+
+
+class PatternCheck:
+    """A pattern counts as used once it has matched, in this run or an earlier one."""
+
+    def __init__(self, spec: Spec, memory: Memory) -> None:
+        self._spec, self._memory = spec, memory
+        self._patterns = list(patterns_of(spec))
+        self._unused = dict.fromkeys(self._patterns)
+        self._table_names: set[str] = set()
+
+    def note(self, tables: Iterable[TableSchema]) -> None:
+        for table in tables:
+            self._table_names.add(table.name)
+            for pattern in [each for each in self._unused if _matches(each, table)]:
+                del self._unused[pattern]
+
+    def without_table(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
+        """For a catalog, which has every table: the patterns that name none of them."""
+        for pattern in self._unused:
+            if pattern.names_its_table and not self._has_matched_before(pattern):
+                named = [table for table, _ in pattern.readings]
+                if not any(table.matches(each) for table in tables for each in named):
+                    fix = did_you_mean(named[0], self._table_names, "Correct it, or take it out.")
+                    yield _miss(pattern, f'"{named[0]}" matches none of the captured tables', fix)
+
+    def in_table(self, table: TableSchema, *, may_lack_tables: bool) -> Iterator[Diagnostic]:
+        """What misses this table or its columns. `note` must have seen it."""
+        for pattern in self._patterns:
+            if _matches(pattern, table):
+                continue
+            if miss := self._by_case(pattern, table):
+                yield miss
+            elif pattern in self._unused and not self._has_matched_before(pattern, table):
+                miss = _by_column(pattern, table) or self._by_typo(pattern, table, may_lack_tables)
+                yield from [miss] if miss else []
+
+    def _has_matched_before(self, pattern: Pattern, table: TableSchema | None = None) -> bool:
+        """A hidden column may be dropped. But an old name must not excuse showing its new one."""
+        if table is not None and any(table.matches(each) for each, _ in pattern.readings):
+            hiding = self._spec.hiding_in(table)
+            if any(self._memory.was_hidden(table, n) and not hiding(n) for n in table.row.fields):
+                return False
+        return any(
+            column is None
+            or any(
+                is_glob_match(name, column) or is_glob_match(name, column.partition(".")[0])
+                for name, level in known.hiding.items()
+                if pattern.is_allow_list or level
+            )
+            for tables, column in pattern.readings
+            for table_name, known in self._memory.tables.items()
+            if is_table_match(table_name, tables)
+        )
+
+    def _by_case(self, pattern: Pattern, table: TableSchema) -> Diagnostic | None:
+        for tables, column in pattern.readings:
+            is_for_another = tables in self._table_names and tables != table.name
+            if is_for_another or not _in_lower_case(table).matches(tables.casefold()):
+                continue
+            if column is None:
+                missed = [name_of(table)] if pattern in self._unused else []
+            else:
+                missed = self._shown(pattern, table, partial(_is_folded_match, column=column))
+            if missed:
+                message = f'"{pattern.text}" misses {missed[0]} only by letter case'
+                return _miss(pattern, message, f"Write {missed[0]}.")
+        return None
+
+    def _by_typo(
+        self, pattern: Pattern, table: TableSchema, may_lack_tables: bool
+    ) -> Diagnostic | None:
+        """A pattern may be for a column or a table that is yet to come, unless it nearly fits."""
+        tables, column = pattern.readings[0]
+        is_near = _is_near(table, tables) if pattern.names_its_table else table.is_name_guessed
+        if table.matches(tables):
+            missed = self._shown(pattern, table, lambda name: is_typo(name, column or ""))
+        elif not (may_lack_tables and is_near):
+            missed = []
+        elif column is None:
+            missed = [name_of(table)] if pattern.names_its_table and table.name else []
+        else:
+            missed = self._shown(
+                pattern, table, lambda name: _is_folded_match(name, column) or is_typo(name, column)
+            )
+        if not missed:
+            return None
+        message = f'"{pattern.text}" has matched nothing, and nearly matches {missed[0]}'
+        fix = f"Write {missed[0]}. If it is meant for something that is yet to come, add it then."
+        return _miss(pattern, message, fix)
+
+    def _shown(
+        self, pattern: Pattern, table: TableSchema, is_meant: Callable[[str], bool]
+    ) -> list[str]:
+        """The full names of the columns that a pattern seems to mean, and that nothing covers."""
+        subject = table.name or table.destination.rpartition(".")[2]
+        if _is_document(table):
+            has_rules = self._spec.columns.reads_rows(table)
+            return [] if has_rules else [f"{subject}.{pattern.readings[0][1]}"]
+        rules = self._spec.columns.rules_of(table)
+        allowed = [rule for rule in rules if rule.action == "include"]
+        hiding = self._spec.columns.hiding_in(table)
+
+        def is_covered(name: str) -> bool:
+            if pattern.is_allow_list:
+                return any(rule.matches(name) for rule in allowed)
+            return hiding(name) is Hiding.HIDDEN
+
+        return [f"{subject}.{n}" for n in _columns_of(table) if is_meant(n) and not is_covered(n)]
+
+
+def is_typo(first: str, second: str) -> bool:
+    """Whether two names differ by case and punctuation, and by one slip of the hand at most."""
+    short, long = sorted(map(_letters_of, (first, second)), key=len)
+    if short == long or len(long) < 3:
+        return short == long and bool(short)
+    start = next((n for n, letter in enumerate(short) if letter != long[n]), len(short))
+    short, long = short[start:], long[start:]
+    return long[1:] in (short, short[1:]) or long == short[1::-1] + short[2:]
+
+
+def _letters_of(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _is_near(table: TableSchema, pattern: str) -> bool:
+    """Whether a table could be the one that a pattern names: misspelt, or in another schema."""
+    meant, own = pattern.rpartition(".")[2], name_of(table).rpartition(".")[2]
+    if not table.name or is_typo(meant, own):
+        return True
+    if table.is_name_guessed and _letters_of(meant) in _letters_of(table.destination):
+        return True
+    return SequenceMatcher(None, meant.casefold(), own.casefold()).ratio() >= _ALIKE
+
+
+def _by_column(pattern: Pattern, table: TableSchema) -> Diagnostic | None:
+    column = next((column for tables, column in pattern.readings if table.matches(tables)), None)
+    if column is None or not pattern.names_its_table or table.is_partial:
+        return None
+    fix = did_you_mean(column, _columns_of(table), "Correct the name, or take it out.")
+    if (outer := column.partition(".")[0]) in table.row.fields:
+        fix = f'Hide all of "{outer}", or remove the field inside it with a RemoveFields step.'
+    return _miss(pattern, f'{name_of(table)} has no column "{column}"', fix)
+
+
+def _miss(pattern: Pattern, cause: str, fix: str) -> Diagnostic:
+    effect = "." if pattern.is_allow_list else ", so nothing would be held back."
+    return Diagnostic(Code.HIDES_NOTHING, pattern.path, cause + effect, fix)
+
+
+def _is_document(table: TableSchema) -> bool:
+    return table.row.is_open or table.row.wire != "struct"
+
+
+def _columns_of(table: TableSchema) -> dict[str, None]:
+    key = table.key.fields if table.key else ()
+    later = filter(None, table.later_column_names.values())
+    return dict.fromkeys((*table.row.fields, *key, *sorted(table.omitted), *table.caveats, *later))
+
+
+def _matches(pattern: Pattern, table: TableSchema) -> bool:
+    return any(
+        table.matches(tables) and (column is None or _has_column(table, column))
+        for tables, column in pattern.readings
+    )
+
+
+def _has_column(table: TableSchema, column: str) -> bool:
+    if _is_document(table) or any(is_glob_match(name, column) for name in _columns_of(table)):
+        return True
+    head, _, rest = column.partition(".")
+    return bool(rest) and any(
+        is_glob_match(name, head) and paths.can_nest(type_)
+        for name, type_ in table.row.fields.items()
+    )
+
+
+def _is_folded_match(name: str, column: str) -> bool:
+    return is_glob_match(name.casefold(), column.casefold())
+
+
+def _in_lower_case(table: TableSchema) -> TableSchema:
+    if name_of(table).islower() and table.destination.islower():
+        return table
+    return replace(table, name=table.name.casefold(), destination=table.destination.casefold())

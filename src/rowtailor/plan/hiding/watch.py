@@ -1,0 +1,142 @@
+"""Judges a catalog, and each new schema in a stream, by what the spec is meant to hide."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+
+from rowtailor.diagnostics import Diagnostic
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.hiding.memory import Memory, name_of
+from rowtailor.plan.hiding.moves import find_moves, moves_to_new_tables
+from rowtailor.plan.hiding.patterns import PatternCheck
+from rowtailor.plan.hiding.steps import misspelt_columns
+from rowtailor.plan.missing import is_catalog
+from rowtailor.plan.renames import follow_renames
+from rowtailor.sources.state import StateDirectory
+from rowtailor.spec import Spec
+
+LookAhead = Callable[[], Sequence[TableSchema]]
+"""Gives the source's tables as they are now, or as they are further on in saved events."""
+
+
+class HidingWatch:
+    def __init__(
+        self, spec: Spec, state: StateDirectory | None, look_ahead: LookAhead = lambda: ()
+    ) -> None:
+        self._spec, self._look_ahead = spec, look_ahead
+        self._is_shared = spec.source is not None and spec.source.is_shared
+        self._memory = Memory(spec, None if self._is_shared else state)
+        self._examine = lru_cache(maxsize=16_384)(self._examined)
+        self._patterns = PatternCheck(spec, self._memory)
+        self._latest: dict[str, TableSchema] = {}
+        self._has_catalog = False
+        self._has_looked = False
+
+    def check(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
+        """The errors in these tables. A catalog has every table that the pipeline captures."""
+        spec, memory = self._spec, self._memory
+        self._patterns.note(tables)
+        moves = [move for table in tables for move in find_moves(spec, memory, table)]
+        moves += moves_to_new_tables(spec, memory, tables) if is_catalog else ()
+        misses = [
+            miss
+            for table in tables
+            for miss in self._patterns.in_table(table, may_lack_tables=not is_catalog)
+        ]
+        misses += self._patterns.without_table(tables) if is_catalog else ()
+        return _once_for_each_place([move.diagnostic for move in moves], misses)
+
+    def check_at_start(self, tables: Sequence[TableSchema]) -> list[Diagnostic]:
+        """The same before a run, which may ask the source for more."""
+        spec = self._spec
+        if self._is_shared and (spec.columns.table_patterns or spec.transforms):
+            self._look()  # The topics may hold events from before a rename, and from after it.
+        return self.check(tables, is_catalog=is_catalog(spec, tables))
+
+    def start_from(self, tables: Sequence[TableSchema]) -> None:
+        """Remember tables that have passed every check."""
+        self._examine.cache_clear()
+        for table in tables:
+            self._memory.accept(table)
+        if is_catalog(self._spec, tables):
+            self._has_catalog, self._latest = True, {name_of(each): each for each in tables}
+            self._memory.note_catalog(tables)
+        self._memory.save()
+
+    def admit(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
+        """An event's schema with the later names of its columns, and the errors that it has."""
+        if table.is_transformed:
+            return table, []
+        followed, errors = self._examine(table)
+        if errors:
+            moves = find_moves(self._spec, self._memory, followed)
+            self._memory.note_suspects(table, (move.column for move in moves if move.column))
+            self._memory.save()
+        else:
+            self._memory.accept(followed)
+        return followed, errors
+
+    def save(self) -> None:
+        self._memory.save()
+
+    def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
+        self._patterns.note([table])
+        if self._is_surprising(table):
+            tables = self._look()
+            if self._has_catalog:
+                if errors := self.check(tables, is_catalog=True):
+                    return table, errors
+                self.start_from(tables)
+        followed, errors = self._judge(table)
+        if errors and not (self._has_looked or self._has_catalog):
+            self._look()
+            return self._judge(table)
+        return followed, errors
+
+    def _judge(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
+        latest = self._latest.get(name_of(table))
+        table = follow_renames(self._spec, table, latest, self._memory.was_hidden)
+        hiding = self._spec.hiding_in(table)
+        guessed = {} if table.table_id else table.later_column_names
+        settled = {name for name, later in guessed.items() if later is None or hiding(later)}
+        moves = [
+            move.diagnostic
+            for move in find_moves(self._spec, self._memory, table)
+            if move.column not in settled
+        ]
+        misses = list(self._patterns.in_table(table, may_lack_tables=not self._has_catalog))
+        if not self._has_catalog:
+            misses += misspelt_columns(self._spec, table, self._known_columns)
+        return table, _once_for_each_place(moves, misses)
+
+    def _known_columns(self) -> set[str]:
+        """Those of all tables that have been seen so far."""
+        remembered = (known.hiding for known in self._memory.tables.values())
+        return set().union(*remembered, *(table.row.fields for table in self._latest.values()))
+
+    def _is_surprising(self, table: TableSchema) -> bool:
+        """Whether the source may have changed since its tables were read."""
+        if table.table_id or table.is_partial:
+            return False
+        if (latest := self._latest.get(name_of(table))) is None:
+            return self._has_catalog and bool(self._memory.tables)
+        is_shaped = self._spec.columns.reads_rows(table) or any(
+            step.applies_to(table) for step in self._spec.transforms
+        )
+        is_live = self._has_catalog or self._is_shared
+        return bool(is_live and is_shaped and table.row.fields.keys() - latest.row.fields.keys())
+
+    def _look(self) -> Sequence[TableSchema]:
+        tables = self._look_ahead()
+        self._has_looked = True
+        self._latest = {name_of(table): table for table in tables}
+        self._patterns.note(tables)
+        return tables
+
+
+def _once_for_each_place(
+    moves: Sequence[Diagnostic], misses: Iterable[Diagnostic]
+) -> list[Diagnostic]:
+    """A pattern whose column has moved also misses it, and the first says more."""
+    said = {move.path for move in moves}
+    firsts = {miss.path: miss for miss in reversed(list(misses)) if miss.path not in said}
+    return [*moves, *reversed(firsts.values())]

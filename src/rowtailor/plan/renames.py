@@ -1,0 +1,106 @@
+"""The names that the columns of an older event have today."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rowtailor.diagnostics import closest
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.table import TableSchema
+from rowtailor.spec import Spec
+
+
+def follow_renames(
+    spec: Spec,
+    table: TableSchema,
+    latest: TableSchema | None,
+    was_hidden: Callable[[TableSchema, str], bool | None],
+) -> TableSchema:
+    """An event's schema with `later_column_names`, as far as the source has not given them.
+
+    A hidden column that is gone today stays out, even if the spec no longer names it.
+    """
+    hiding = spec.hiding_in(table)
+    later: dict[str, str | None] = {}
+    gone = table.dropped_columns
+    if latest is not None and not table.table_id:
+        gone = frozenset(table.row.fields.keys() - latest.row.fields.keys())
+        later = _guess(spec, table, latest, was_hidden)
+    for name in gone:
+        if was_hidden(table, name) and not hiding(later.get(name) or name):
+            later[name] = None
+    if not later:
+        return table
+    return replace(table, later_column_names={**table.later_column_names, **later})
+
+
+def _guess(
+    spec: Spec,
+    table: TableSchema,
+    latest: TableSchema,
+    was_hidden: Callable[[TableSchema, str], bool | None],
+) -> dict[str, str | None]:
+    """Go by each column's place. A wrong guess may hide a value, but never shows one."""
+    hiding, old, new = spec.hiding_in(table), table.row.fields, latest.row.fields
+    later: dict[str, str | None] = {}
+    for name in old.keys() - new.keys():
+        if (successor := _in_its_place(name, table, latest)) is None:
+            continue
+        if _kind(latest, successor) != _kind(table, name):
+            later |= {name: None} if hiding(successor) > hiding(name) else {}
+        elif hiding(successor) >= hiding(name) or was_hidden(table, name) is False:
+            later[name] = successor
+    # Columns that have changed places may have swapped names.
+    listed = {rule.column for rule in spec.columns.rules_of(table) if rule.action == "include"}
+    places = zip(filter(new.__contains__, old), filter(old.__contains__, new), strict=True)
+    for name, successor in places if table.is_typed else ():
+        if hiding(successor) > hiding(name) and name not in listed:
+            later[name] = None
+    return later
+
+
+def follow_ids(table: TableSchema, catalog: Sequence[TableSchema]) -> TableSchema:
+    """A stored schema with the names that its columns' ids have in today's catalog."""
+    today = next((each for each in catalog if each.table_id == table.table_id), None)
+    if today is None:
+        return table
+    names = {ids[0]: name for name, ids in today.column_ids.items()}
+    later = {
+        name: next(filter(None, map(names.get, ids)), None)
+        for name, ids in table.column_ids.items()
+    }
+    return replace(
+        table,
+        later_name=None if today.name == table.name else today.name,
+        later_column_names={name: new for name, new in later.items() if new not in (name, None)},
+        dropped_columns=frozenset(name for name, new in later.items() if new is None),
+    )
+
+
+def likely_rename(column: str, old: TableSchema, new: TableSchema) -> str | None:
+    """A renamed column keeps its type and its place among the others, or some of its name."""
+    before, after = old.row.fields, new.row.fields
+    if column not in before or column in after:
+        return None
+    added = [name for name in after if name not in before]
+    alike = [name for name in added if _kind(new, name) == _kind(old, column)]
+    paired = _in_its_place(column, old, new)
+    return closest(column, alike) or (paired if paired in alike else closest(column, added))
+
+
+def _in_its_place(column: str, old: TableSchema, new: TableSchema) -> str | None:
+    """The new column that stands where an old one stood."""
+    before, after = old.row.fields, new.row.fields
+
+    def place(name: str, names: Sequence[str]) -> int:
+        return sum(each in before and each in after for each in names[: names.index(name)])
+
+    spot = place(column, list(before))
+    gone = [name for name in before if name not in after and name not in new.omitted]
+    rivals = [name for name in gone if place(name, list(before)) == spot]
+    in_place = [name for name in after if name not in before and place(name, list(after)) == spot]
+    # Added columns come last, so renamed neighbours pair up from the left.
+    return dict(zip(rivals, in_place, strict=False)).get(column)
+
+
+def _kind(table: TableSchema, column: str) -> str:
+    return codec_for(table.row.fields[column]).kind
