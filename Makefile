@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More workers than two cores, since many tests wait for a server.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+# The tests start Python a thousand times, and each start would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint chaos bench
+.PHONY: setup demo lint test test-all proofs chaos bench
 
 setup: .venv/.installed
 
@@ -20,7 +25,13 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not extended and not proof'
+
+test-all: test
+	$(PYTEST) -m 'extended and not proof'
+
+proofs: chaos
+	$(PYTEST) -m proof
 
 SEED ?= 1
 chaos: setup

@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -7,9 +8,35 @@ from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.programs import install
 from tests.support.database import fresh_database
 from tests.support.jdk import ensure_jdk
+from tests.support.mysql import throwaway_mysql
+from tests.tiers import tier_of
 
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not item.get_closest_marker("proof") and (tier := tier_of(item)):
+            item.add_marker(tier)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("extended") or item.get_closest_marker("proof"):
+        ensure_jdk()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI skips no test. {report.longrepr[2]}"
+    return report
+
+
+pytest_make_collect_report = pytest_runtest_makereport
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +46,6 @@ def ctrl_c_as_at_a_terminal():
 
 
 def _server(bin_dir=None):
-    ensure_jdk()
     return throwaway_postgres({"fsync": "off"}, bin_dir=bin_dir)
 
 
@@ -46,6 +72,13 @@ def newest_postgres():
 @pytest.fixture(scope="session")
 def oldest_postgres():
     with _server(install("postgres-14", ["postgresql 14.*"]) / "bin") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_mysql():
+    """Each module that imports the fixture `mysql` gets a copy of it. They all give this server."""
+    with throwaway_mysql() as server:
         yield server
 
 

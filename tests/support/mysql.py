@@ -166,9 +166,8 @@ def fresh_mysql_database(server):
 
 
 @pytest.fixture(scope="session")
-def mysql():
-    with throwaway_mysql() as server:
-        yield server
+def mysql(shared_mysql):
+    return shared_mysql
 
 
 @pytest.fixture
