@@ -27,7 +27,7 @@ _JUDGED_TEXTS = {*SERVER_OPTIONS, *CLAIMED_OPTIONS, *PASTED_OPTIONS, "env", "tex
 _HARMLESS_TEXTS = {
     *("name", "environment", "keys", "config", "user", "password", "tables", "publication"),
     *("auth_source", "replica_set", "shard", "project", "change_stream", "topics"),
-    *("names", "stream", "topic", "headers", "secret_headers", "signing_secret"),
+    *("names", "schema_name", "stream", "topic", "headers", "secret_headers", "signing_secret"),
 }
 # Paths and nested options are judged by their kind, and the others cannot name anything.
 _CLOSED_KINDS = (NoneType, int, float, timedelta, Path, BaseModel)
