@@ -109,3 +109,13 @@ def test_events_in_the_place_of_the_spec_are_wrong_usage():
     result = rowtailor("apply", "events.jsonl")
     assert result.returncode == 2
     assert "Give a spec first" in result.stderr
+
+
+def test_apply_does_not_read_its_own_output(tmp_path):
+    (spec := tmp_path / "shop.yaml").write_text("name: shop")
+    (events := tmp_path / "events").write_text('{"id": 1}\n')
+    with events.open("ab") as output:
+        command = [ROWTAILOR, "apply", spec, events]
+        result = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, timeout=60)
+    assert b"both read and written" in result.stderr
+    assert events.read_text() == '{"id": 1}\n'

@@ -138,6 +138,24 @@ class TestSink:
             fleet.write(sink=sink).catch_up()
         assert len(kafka.events(fleet.topic)) == 1
 
+    def test_a_second_table_with_like_keys_stops_before_it_reaches_a_fixed_topic(
+        self, fleet, kafka
+    ):
+        saved = fleet.folder / "events.jsonl"
+        orders = json.dumps(item(1)).replace("items", "orders")
+        saved.write_text(f"{json.dumps(item(1))}\n{orders}\n")
+        source = {"type": "file", "paths": saved.name}
+        sink = {"type": "kafka", "brokers": kafka.address, "topic": fleet.output}
+        fleet.file.write_text(json.dumps({"name": "shop", "source": source, "sink": sink}))
+        for command in ("check", "run"):
+            result = fleet.command(command)
+            assert result.returncode == 1
+            assert "destination-clash" in result.stdout + result.stderr
+        assert kafka.events(fleet.output) == []
+        fleet.file.write_text(fleet.file.read_text().replace(fleet.output, fleet.name + ".{table}"))
+        assert fleet.command("run").returncode == 0
+        assert len(kafka.events(f"{fleet.name}.public.orders")) == 1
+
 
 class TestSource:
     def test_the_commands(self, fleet, kafka):

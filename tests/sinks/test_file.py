@@ -2,15 +2,18 @@ import json
 import os
 import resource
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.diagnostics import Code, RowtailorError, SpecError
 from rowtailor.events.event import INSERT, Event
+from rowtailor.events.lines import to_lines
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.sinks.file import FileSinkOptions
 from rowtailor.sinks.sink import SinkContext
+from rowtailor.spec import parse_spec
 from tests.sinks.contract import LogContract, Target, events_in
 
 TABLE = TableSchema("public.items", "shop.public.items", None, OPEN_STRUCT, "row")
@@ -55,22 +58,99 @@ def ids_by_file(folder):
     return [[json.loads(line)["value"]["id"] for line in text.splitlines()] for text in texts]
 
 
+def line(id_):
+    return to_lines(events(id_)).decode()
+
+
 @pytest.mark.parametrize(
-    ("tail", "expected"),
-    [('{"destination": "sh', [1, 3]), ("\0\0\0", [1, 3]), ('{"value": {"id": 2}}', [1, 2, 3])],
+    ("content", "expected"),
+    [
+        (line(1) + '{"destination": "sh', [1, 3]),
+        (line(1) + "\0\0\0", [1, 3]),
+        (line(1) + line(2).strip(), [1, 2, 3]),
+        (line(1)[:5], [3]),
+        (line(1)[:30], [3]),
+        ("\0" * 99, [3]),
+    ],
 )
-def test_a_torn_last_line_is_repaired(tmp_path, tail, expected):
-    (tmp_path / "out.jsonl").write_text('{"value": {"id": 1}}\n' + tail)
+def test_a_torn_last_line_is_repaired(tmp_path, content, expected):
+    (tmp_path / "out.jsonl").write_text(content)
     with open_sink(tmp_path / "out.jsonl") as sink:
         sink.write(events(3))
     assert ids_by_file(tmp_path) == [expected]
 
 
 def test_a_last_line_that_is_no_torn_event_is_kept(tmp_path):
-    (tmp_path / "notes.txt").write_text("the only copy")
-    with open_sink(tmp_path / "notes.txt") as sink:
-        sink.write(events(1))
-    assert (tmp_path / "notes.txt").read_text().startswith("the only copy\n{")
+    (tmp_path / "out.jsonl").write_text(line(1) + "a note")
+    with open_sink(tmp_path / "out.jsonl") as sink:
+        sink.write(events(2))
+    assert (tmp_path / "out.jsonl").read_text() == f"{line(1)}a note\n{line(2)}"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"the only copy",
+        b'{"id": 1}\n{"id": 2',
+        b'{\n"a": 1\n}',
+        b"SQLite format 3\0\n\0\0",
+        b"\0" * 40 + b"x",
+    ],
+)
+def test_a_file_of_another_kind_is_left_alone(tmp_path, content):
+    (path := tmp_path / "mine").write_bytes(content)
+    [problem] = FileSinkOptions(type="file", path=path).check([])
+    assert problem.code is Code.SINK_NOT_OWNED
+    with pytest.raises(SpecError, match="holds something other"):
+        open_sink(path)
+    assert path.read_bytes() == content
+
+
+def test_a_folder_or_a_pipe_is_no_file_to_write(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path, what in ((tmp_path, "a folder"), (tmp_path / "pipe", "a pipe")):
+        with pytest.raises(SpecError, match=what):
+            open_sink(path)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        *((url, "URL") for url in ("s3://b/x", "GS://b/x.jsonl", "file:///x", "abfss://c@a/x")),
+        *((name, "filled in") for name in ("lake/{table}.parquet", "$HOME/x", "%Y/x", "a/*.json")),
+        *((name, "JSON lines") for name in ("x.parquet", "x.CSV", "x.jsonl.gz", "x.avro")),
+        ("x.duckdb", "type: table"),
+        ("lake/", "folder"),
+        ("-", "type: stdout"),
+        ("~no-such-user/x", "home"),
+    ],
+)
+def test_a_path_that_promises_something_else_is_refused(path, cause):
+    with pytest.raises(SpecError, match=cause):
+        parse_spec(f"name: shop\nsink: {{type: file, path: '{path}'}}")
+
+
+@pytest.mark.parametrize("path", ["out", "a b/100%.json", "x.csv.jsonl", "C:x.log", "~/x.ndjson"])
+def test_a_plain_path_is_taken_as_it_is(tmp_path, path):
+    spec = parse_spec(f"name: shop\nsink: {{type: file, path: '{path}'}}", folder=tmp_path)
+    assert spec.sink.path == tmp_path / Path(path).expanduser()
+
+
+def test_the_sink_cannot_be_the_sources_own_input(tmp_path):
+    def parse(paths, path):
+        text = f"source: {{type: file, paths: {paths}}}\nsink: {{type: file, path: {path}}}"
+        return parse_spec(f"name: shop\n{text}", folder=tmp_path)
+
+    (tmp_path / "in.jsonl").write_text(line(1))
+    (tmp_path / "soft").symlink_to("in.jsonl")
+    (tmp_path / "hard").hardlink_to(tmp_path / "in.jsonl")
+    for paths, path in [
+        *(("in.jsonl", name) for name in ("in.jsonl", "a/../in.jsonl", "soft", "hard")),
+        ("topics", "topics/new/out.jsonl"),
+    ]:
+        with pytest.raises(SpecError, match="the source reads"):
+            parse(paths, path)
+    assert parse("topics", "topics/_out/out.jsonl").sink.path.name == "out.jsonl"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """`rowtailor apply`."""
 
 import gc
+import os
 import sys
+from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -10,6 +12,7 @@ import typer
 
 from rowtailor.cli.arguments import SpecFile
 from rowtailor.cli.progress import log_passed_over
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.passed_over import PassedOver
 
 
@@ -58,10 +61,15 @@ def apply(
     gc.enable()
 
     passed_over = PassedOver()
+    paths = list_files(files or [Path("-")], passed_over)
+    if own := next(filter(_is_standard_output, paths), None):
+        raise RowtailorError(
+            f"{own} is both read and written, which would never end.",
+            "Send the output to a file that is not among the input.",
+        )
     standard_input = ("<stdin>", cast(BufferedIOBase, sys.stdin.buffer))
     streams = (
-        standard_input if str(path) == "-" else (str(path), open_saved(path))
-        for path in list_files(files or [Path("-")], passed_over)
+        standard_input if str(path) == "-" else (str(path), open_saved(path)) for path in paths
     )
     sink = StdoutSink(spec.sink.schemas)
     try:
@@ -69,3 +77,9 @@ def apply(
             sink.write(events)
     finally:
         log_passed_over(passed_over)
+
+
+def _is_standard_output(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    return False

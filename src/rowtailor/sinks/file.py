@@ -9,17 +9,19 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 import msgspec
 from pydantic import ByteSize, Field
 
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.disk import sync_folder
 from rowtailor.events.event import Event, Sink
 from rowtailor.events.lines import to_lines
-from rowtailor.options import Duration, LocalPath, Options
-from rowtailor.sinks.sink import SinkContext, SinkOptions
+from rowtailor.options import Duration, Options
+from rowtailor.sinks.file_path import OutputPath, objection_to
+from rowtailor.sinks.sink import Delivery, SinkContext, SinkOptions
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +39,23 @@ class FileSinkOptions(SinkOptions):
     """Appends one event a line to a file, and syncs it before each acknowledgement."""
 
     type: Literal["file"]
-    path: LocalPath
+    path: OutputPath
     rotate: Rotation | None = None
 
     takes_bundles: ClassVar[bool] = True
 
     def open(self, context: SinkContext) -> Sink:
         return FileSink(self)
+
+    def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
+        # A run may have other rights than its check, and reports what it cannot open.
+        with suppress(OSError):
+            yield from _problems_at(self.path)
+
+
+def _problems_at(path: Path) -> list[Diagnostic]:
+    objection = objection_to(path)
+    return [Diagnostic(Code.SINK_NOT_OWNED, ("sink", "path"), *objection)] if objection else []
 
 
 class FileSink(Sink):
@@ -65,6 +77,8 @@ class FileSink(Sink):
         self._file.close()
 
     def _open(self) -> None:
+        if problems := _problems_at(self._path):
+            raise SpecError(problems)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._file = self._path.open("a+b", buffering=0)
         fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -5,6 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +22,7 @@ from rowtailor.sources.saved import (
     Format,
     Progress,
     Unfinished,
+    is_hidden,
     list_files,
     open_saved,
     read_saved,
@@ -51,6 +53,18 @@ class FileSourceOptions(SourceOptions):
 
     def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
         return FileSource(self, pipeline)
+
+    def reads(self, file: Path) -> bool:
+        """Whether this file is among the input, now or once it exists."""
+        target = Path(os.path.realpath(file))
+        for path in map(os.path.realpath, self.paths):
+            is_inside = target.is_relative_to(path)
+            if is_inside and not any(map(is_hidden, target.relative_to(path).parts)):
+                return True
+            with suppress(OSError):
+                if target.samefile(path):
+                    return True
+        return False
 
     def record_reader(self, pipeline_name: str) -> RecordReader:
         reader = super().record_reader(pipeline_name)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
 from rowtailor.diagnostics import Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema
 from rowtailor.options import Name, OneOrMore, Options, YamlValue
 from rowtailor.sinks import SINKS, SinkOptions, StdoutOptions
+from rowtailor.sinks.file import FileSinkOptions
 from rowtailor.sources import SOURCES, SourceOptions
+from rowtailor.sources.file import FileSourceOptions
 from rowtailor.spec.document import Places
 from rowtailor.spec.examples import SpecTest
 from rowtailor.steps import TRANSFORMS
@@ -80,6 +82,21 @@ class Spec(Options):
     """Examples, which `rowtailor test` runs."""
 
     _places: Places = PrivateAttr(default_factory=Places)
+
+    @field_validator("sink")
+    @classmethod
+    def _require_other_files(cls, sink: SinkOptions, info: ValidationInfo) -> SinkOptions:
+        source = info.data.get("source")
+        if (
+            isinstance(source, FileSourceOptions)
+            and isinstance(sink, FileSinkOptions)
+            and source.reads(sink.path)
+        ):
+            raise ValueError(
+                "The sink would write to a file that the source reads, and so without end.",
+                "Choose a `sink.path` outside the source's `paths`.",
+            )
+        return sink
 
     @property
     def places(self) -> Places:

@@ -10,6 +10,7 @@ from rowtailor.brokers.options import LONGEST_TOPIC, BrokerOptions, require_topi
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.event import Sink
 from rowtailor.events.table import TableSchema, to_destination
+from rowtailor.sinks.kafka.clashes import TopicUsers
 from rowtailor.sinks.sink import Delivery, SinkContext, SinkOptions
 
 _PLACEHOLDER = re.compile(r"\{(destination|table)\}")
@@ -53,9 +54,16 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
         parts = {"destination": destination, "table": table.name or destination}
         return to_destination(_PLACEHOLDER.sub(lambda found: parts[found[1]], self.topic), "")
 
+    def topic_users(self) -> TopicUsers:
+        return TopicUsers(is_fixed=not _PLACEHOLDER.search(self.topic), with_schemas=self.schemas)
+
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
-        for table in (delivery.table for delivery in deliveries):
-            if len(self.topic_of(table.destination, table)) > LONGEST_TOPIC:
+        users = self.topic_users()
+        for table in (delivery.table for delivery in deliveries if delivery.passage.kinds):
+            topic = self.topic_of(table.destination, table)
+            if clash := users.add(topic, table.destination, table):
+                yield clash
+            if len(topic) > LONGEST_TOPIC:
                 message = f"The topic of {table.name} has more than {LONGEST_TOPIC} characters."
                 yield Diagnostic(Code.SINK_MISFIT, ("sink", "topic"), message, "Shorten it.")
         if shapes := {each.table.shape for each in deliveries if "truncate" in each.passage.kinds}:

@@ -54,6 +54,11 @@ def list_files(paths: Iterable[Path], passed_over: PassedOver | None = None) -> 
     ]
 
 
+def is_hidden(name: str) -> bool:
+    """Whether a folder's entry is no input, as `_SUCCESS` and an editor's files are not."""
+    return name.startswith((".", "_"))
+
+
 def topic_of(path: Path) -> str | None:
     match = _match_name(path)
     return match["topic"] if match else None
@@ -85,7 +90,7 @@ def _files_under(folder: Path, roots: list[Path], passed_over: PassedOver) -> It
             f"Cannot read {folder}: {error.strerror}.", "Check the path."
         ) from error
     for entry in entries:
-        if entry.name.startswith((".", "_")):
+        if is_hidden(entry.name):
             passed_over["hidden_folder" if entry.is_dir() else "hidden_file"] += 1
         elif not entry.is_dir():
             yield entry
