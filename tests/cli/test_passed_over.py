@@ -3,6 +3,7 @@
 import json
 import logging
 
+from rowtailor import stream
 from rowtailor.cli import progress
 from rowtailor.events.event import Batch
 from rowtailor.events.passed_over import PassedOver
@@ -34,6 +35,15 @@ def test_apply_and_run_end_with_the_counts(tmp_path):
     with events.open("a") as file:
         file.write(json.dumps(HEARTBEAT) + "\n")
     assert "Passed over 1 heartbeat, 1 hidden file." in rowtailor("run", spec).stderr
+
+
+def test_a_stream_counts_too_and_gives_a_leading_tombstone_as_a_delete(tmp_path):
+    records = [Table().tombstone({"id": 4}), HEARTBEAT]
+    (tmp_path / "events").write_text("".join(json.dumps(each) + "\n" for each in records))
+    spec = {"name": "shop", "source": {"type": "file", "paths": str(tmp_path / "events")}}
+    with stream(spec, state_dir=tmp_path / "state") as batches:
+        events = [(event.payload.op, event.key_dict) for batch in batches for event in batch]
+    assert (events, batches.passed_over) == ([("d", {"id": 4})], {"heartbeat": 1})
 
 
 def test_the_counts_are_a_metric():

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from rowtailor.diagnostics import Code, SpecError
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.lines import parse_line
 from rowtailor.events.records import RecordReader
 from rowtailor.events.types import FieldType
+from tests.support.saved import apply
 
 
 def typed(name, payload):
@@ -91,10 +92,11 @@ def test_a_tombstone_whose_key_schema_names_another_table_is_of_that_table():
 
 
 @pytest.mark.parametrize("destination", ["shop.public.__", None])
-def test_tables_whose_names_give_one_destination_stop_the_run(destination):
-    with pytest.raises(SpecError, match=r'注文" and .*顧客') as failure:
-        tables_of(*(change(name, ROW, destination=destination) for name in ("注文", "顧客")))
-    assert failure.value.diagnostics[0].code is Code.DESTINATION_CLASH
+def test_tables_whose_names_give_one_destination_are_never_merged(destination):
+    records = [change(name, ROW, destination=destination) for name in ("注文", "顧客")]
+    assert [table.name for table in tables_of(*records)] == ["public.注文", "public.顧客"]
+    with pytest.raises(RowtailorError, match="destination-clash"):
+        apply("", *records)
 
 
 def test_a_schema_file_gives_each_such_table_its_own_types():

@@ -187,7 +187,6 @@ def test_import_copies_no_secret():
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("table.exclude.list", "public.secrets"),
         ("table.include.list", r"public.orders,public.log_\d+"),
         ("column.include.list", "public.orders.id"),
         ("column.mask.with.4.chars", "public.orders.email"),
@@ -208,10 +207,10 @@ def test_import_names_a_property_that_has_no_equivalent(name, text):
     parse_spec(converted.text)
 
 
-@pytest.mark.parametrize(("tables", "is_wider"), [(r".*\.orders", True), ("sales.orders", False)])
-def test_import_says_when_tables_reach_beyond_the_listed_schemas(tables, is_wider):
+@pytest.mark.parametrize("tables", [r".*\.orders", "sales.orders", "sales.orders,public.orders"])
+def test_import_keeps_tables_within_the_listed_schemas(tables):
     converted = imported(**{"schema.include.list": "sales", "table.include.list": tables})
-    assert any("sales.*" in each.message for each in converted.diagnostics) == is_wider
+    assert parse_spec(converted.text).source.tables == ["sales.orders"]
 
 
 def test_import_does_not_take_a_postgres_database_for_a_schema():

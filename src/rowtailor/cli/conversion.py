@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from rowtailor.interop import Converted
 
 AllowGaps = Annotated[
-    bool, typer.Option("--allow-gaps", help="Exit 0 even where something has no equivalent.")
+    bool,
+    typer.Option(
+        "--allow-gaps", help="Exit 0 even where something has no equivalent, unless it hides data."
+    ),
 ]
 
 
@@ -55,5 +58,5 @@ def _show(converted: "Converted", allow_gaps: bool) -> None:
     typer.echo(converted.text, nl=False)
     for diagnostic in converted.diagnostics:
         typer.echo(diagnostic, err=True)
-    if converted.has_gaps and not allow_gaps:
+    if converted.is_blocked or (converted.has_gaps and not allow_gaps):
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Raw
 
-from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecError
+from rowtailor.diagnostics import EventError
 from rowtailor.events.event import (
     DELETE,
     INSERT,
@@ -80,7 +80,6 @@ class RecordReader:
         self._supplied: dict[str, TableSchema] = {}
         self._schema_names: dict[str | None, tuple[Raw, str]] = {}
         """By destination, the last value's schema block and its name."""
-        self._names_by_spelling: dict[tuple[str, str], str] = {}
         self._doubted: set[str] = set()
         self.passed_over = PassedOver()
         self.moulds: dict[str | None, Mould | None] = {}
@@ -288,8 +287,6 @@ class RecordReader:
             is_typed=value_block is not None,
             is_name_guessed=is_guessed,
         )
-        if not stated.is_guessed:
-            self._require_own_destination(table)
         if value_block is None and shape != "message" and (supplied := self._supplied_for(name)):
             table = _with_types(table, supplied)
         # Only PostgreSQL invents values, and saved events do not say whether it did.
@@ -304,21 +301,6 @@ class RecordReader:
             return self._supplied[name]
         alike = [table for table in self._supplied.values() if _is_named(table, name)]
         return alike[0] if len(alike) == 1 else None
-
-    def _require_own_destination(self, table: TableSchema) -> None:
-        """Other tables share a destination only where someone has routed them to it."""
-        spelling = to_destination("", table.name)
-        first = self._names_by_spelling.setdefault((table.destination, spelling), table.name)
-        if first != table.name:
-            message = (
-                f'The tables "{first}" and "{table.name}" both have the destination'
-                f" {table.destination}, since a topic's name holds only ASCII letters and digits."
-            )
-            fix = (
-                "Have the connector route one of them to a topic of its own, or save each table's"
-                " events apart and give each a pipeline."
-            )
-            raise SpecError([Diagnostic(Code.DESTINATION_CLASH, ("source",), message, fix)])
 
 
 def _is_same_key(known: FieldType | None, key: FieldType | None) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, to_path_text
 from rowtailor.events.patterns import to_regex
@@ -32,6 +33,24 @@ AS_WE_RUN_POSTGRES = {
     "publish.via.partition.root": "true",
     "provide.transaction.metadata": "true",
 }
+# Without one of these, a connector would deliver more.
+_HIDING = (
+    *("column.mask.*", "column.truncate.*", "cursor.pipeline", "publication.name"),
+    *("transforms", "transforms.*", "predicates", "predicates.*", "snapshot.select.statement.*"),
+    *(
+        f"{what}.{how}"
+        for what in ("column", "field", "table", "collection", "schema", "database")
+        for how in ("include.list", "exclude.list", "whitelist", "blacklist")
+    ),
+)
+# These options of transforms only say what is added or where it goes.
+_NOT_HIDING = ("*.static.value", "*.value.literal", "*.replacement", "*.topic.format")
+
+
+def may_hide(name: str) -> bool:
+    """Whether a property can hold back tables, rows or values."""
+    is_hiding = any(fnmatchcase(name, pattern) for pattern in _HIDING)
+    return is_hiding and not any(fnmatchcase(name, pattern) for pattern in _NOT_HIDING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +58,8 @@ class Converted:
     text: str
     diagnostics: Sequence[Diagnostic]
     """An error names what was left out, and a warning what is left to do."""
+    is_blocked: bool = False
+    """Whether it was made unable to run, since it would deliver what the original holds back."""
 
     @property
     def has_gaps(self) -> bool:
@@ -48,6 +69,16 @@ class Converted:
 @dataclass
 class Notes:
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    leaks: list[SpecPath] = field(default_factory=list)
+
+    def leak(self, path: SpecPath, message: str, fix: str) -> None:
+        """A gap through which something hidden would be delivered."""
+        self.leaks.append(path)
+        self.gap(path, f"{message} What it holds back would be delivered.", fix)
+
+    def left_out(self, name: str, message: str, fix: str) -> None:
+        """A property that is not converted."""
+        (self.leak if may_hide(name) else self.gap)((name,), message, fix)
 
     def gap(self, path: SpecPath, message: str, fix: str) -> None:
         self.diagnostics.append(Diagnostic(Code.NO_EQUIVALENT, path, message, fix))
@@ -99,7 +130,7 @@ def take_chain(properties: Properties, notes: Notes) -> Iterator[tuple[str, Smt]
             yield name, Smt(class_name, options, Predicate(*predicates[guard], is_negated))
         else:
             message = "Its predicate is not among `predicates`, so the transform is left out."
-            notes.gap(("transforms", name), message, "List the predicate, and import again.")
+            notes.leak(("transforms", name), message, "List the predicate, and import again.")
 
 
 def _take_plugins(
@@ -107,7 +138,7 @@ def _take_plugins(
 ) -> dict[str, tuple[str, Properties]]:
     listed = properties.pop(kind, "")
     if isinstance(listed, Secret):
-        notes.gap((kind,), "The list is a variable.", "Write it out, and import again.")
+        notes.leak((kind,), "The list is a variable.", "Write it out, and import again.")
         return {}
     plugins = {}
     for name in filter(None, map(str.strip, listed.split(","))):
@@ -117,7 +148,7 @@ def _take_plugins(
         if isinstance(class_name := options.pop("type", None), str):
             plugins[name] = class_name.strip(), options
         else:
-            notes.gap((kind, name), "It has no `type`.", "Give it one, and import again.")
+            notes.leak((kind, name), "It has no `type`.", "Give it one, and import again.")
     return plugins
 
 

@@ -11,6 +11,13 @@ from rowtailor.events.patterns import to_regex, to_table_regex
 from rowtailor.events.records import OWN_MESSAGE_PREFIX
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes
+from rowtailor.interop.export_columns import (
+    EVERY_TABLE,
+    can_mask_field,
+    column_properties,
+    field_properties,
+    masked,
+)
 from rowtailor.interop.formats import as_reference, write_connect, write_server
 from rowtailor.plan.preflight import check_limits
 from rowtailor.sources.debezium.options import SNAPSHOT_MODES, DatabaseOptions, to_named_properties
@@ -23,6 +30,7 @@ from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.state import new_state
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.steps.add_fields import AddFields
 from rowtailor.steps.columns import split_column_name
 from rowtailor.steps.equivalent import (
     BY_TOPIC,
@@ -36,19 +44,21 @@ from rowtailor.steps.flow import Context
 from rowtailor.steps.java import Java
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import key_columns_property
-from rowtailor.steps.shape import Shape
+from rowtailor.steps.python import Python
 from rowtailor.steps.step import Stage, Transform
 
 Target = Literal["server", "connect"]
 Database = PostgresOptions | DatabaseOptions
 
 _KEEP_RUNNING = "Keep this pipeline on Rowtailor, or do without."
-_EVERY_TABLE = (["*"], ["*.*"])
+_BLOCKING_PREFIX = "DELETE-THIS-ONCE-ALL-IS-HIDDEN."
 
 
 def export_spec(spec: Spec, target: Target = "server") -> Converted:
     """Needs no database, and reads no secret."""
     source, notes = _database_of(spec), Notes()
+    is_mongodb = isinstance(source, MongoDbOptions)
+    hiding_properties = field_properties if is_mongodb else column_properties
     properties: Properties = {
         "topic.prefix": spec.name,
         **(
@@ -57,7 +67,7 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
             else _other_database(source, notes)
         ),
         **_operations(spec, source, notes),
-        **(_fields if isinstance(source, MongoDbOptions) else _columns)(spec, notes),
+        **hiding_properties(spec, source.tables, notes),
         **_values(spec, notes),
         **key_columns_property(spec.keys),
         **config.AS_WE_RUN,
@@ -70,9 +80,14 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
             f"{part}.converter.schemas.enable": str(spec.sink.schemas).lower(),
             f"{part}.converter.{NULLS_OPTION}": "false",
         }
+    if notes.leaks:
+        # No class has this name, so Debezium refuses the file until someone has seen to it.
+        properties["connector.class"] = f"{_BLOCKING_PREFIX}{properties['connector.class']}"
+        fix = f"Hide the same by hand, and then delete {_BLOCKING_PREFIX} from connector.class."
+        notes.note((), "The configuration cannot run as it is.", fix)
     properties = {name: as_reference(name, value) for name, value in properties.items()}
     text = (write_server if target == "server" else write_connect)(properties, notes)
-    return Converted(text, [spec.locate(each) for each in notes.diagnostics])
+    return Converted(text, [spec.locate(each) for each in notes.diagnostics], bool(notes.leaks))
 
 
 def _database_of(spec: Spec) -> Database:
@@ -130,7 +145,7 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
 
 
 def _is_for_all(step: Transform, source: Database) -> bool:
-    return step.tables in _EVERY_TABLE or set(step.tables) >= set(source.tables)
+    return step.tables in EVERY_TABLE or set(step.tables) >= set(source.tables)
 
 
 def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
@@ -153,58 +168,6 @@ def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
     }
 
 
-def _to_column_list(patterns: Iterable[str]) -> str:
-    parts = map(split_column_name, patterns)
-    return ",".join(f"{to_table_regex(table)}\\.{to_regex(column)}" for table, column in parts)
-
-
-def _masked(spec: Spec, method: str) -> list[str]:
-    return [pattern for pattern, how in spec.columns.mask.items() if how == method]
-
-
-def _can_mask_field(spec: Spec, pattern: str) -> bool:
-    """MaskField goes by exact names, works only on rows, and fails on a tombstone."""
-    shapes = [step for step in spec.transforms if isinstance(step, Shape)]
-    table, column = split_column_name(pattern)
-    if any(isinstance(step, Java) and step.sees_rows for step in spec.transforms):
-        return False
-    return not set(column) & set("*?[, ") and any(
-        shape.as_ == "row"
-        and "tombstone" not in shape.deletes
-        and (shape.tables in _EVERY_TABLE or table in shape.tables)
-        for shape in shapes
-    )
-
-
-def _columns(spec: Spec, notes: Notes) -> Properties:
-    lists = {"column.exclude.list": spec.columns.exclude}
-    if blanked := [each for each in _masked(spec, "redact") if not _can_mask_field(spec, each)]:
-        lists[config.BLANK_PROPERTY] = blanked
-        notes.gap(
-            ("columns", "mask"),
-            f"Here Debezium blanks only text, and NULL with it. Any other type in"
-            f" {', '.join(blanked)} is delivered unmasked.",
-            "Check that these are text, exclude them, or use the row shape without tombstones.",
-        )
-    if hashed := _masked(spec, "hash"):
-        variable = (spec.columns.salt and spec.columns.salt.env) or "SALT"
-        lists[f"{config.HASH_PREFIX}${{{variable}}}"] = hashed
-        notes.gap(
-            ("columns", "salt"),
-            "Debezium takes the salt in a property's name, where no variable is expanded. It"
-            f" hashes only text, and leaves {', '.join(hashed)} readable in a key.",
-            f"Put the salt in place of ${{{variable}}} when you deploy, and check those columns.",
-        )
-    return {name: _to_column_list(patterns) for name, patterns in lists.items() if patterns}
-
-
-def _fields(spec: Spec, notes: Notes) -> Properties:
-    if spec.columns.mask:
-        notes.gap(("columns", "mask"), "MongoDB's connector masks nothing.", "Exclude the fields.")
-    names = (f"{'*.' * (name.count('.') < 2)}{name}" for name in spec.columns.exclude)
-    return {"field.exclude.list": ",".join(names)} if spec.columns.exclude else {}
-
-
 def _values(spec: Spec, notes: Notes) -> dict[str, str]:
     if spec.values.decimals == "number":
         message = "Debezium rounds a decimal to a double, which holds about 15 digits."
@@ -217,15 +180,14 @@ def _transforms(spec: Spec, source: Database, notes: Notes) -> Iterator[Smt]:
         yield config.without_transaction_records(spec.name)
     is_routed = False
     for path, smt, tables in _chain(spec, notes):
-        if tables not in _EVERY_TABLE and (smt.predicate or is_routed):
+        if tables not in EVERY_TABLE and (smt.predicate or is_routed):
             message = (
                 "Debezium finds a step's tables by one predicate, on a topic not yet rerouted."
             )
-            notes.gap((*path, "tables"), message, "Write this transform's predicate by hand.")
+            gap = notes.leak if _may_hide_from(spec, path) else notes.gap
+            gap((*path, "tables"), message, "Write this transform's predicate by hand.")
         # Logical messages are never shaped, and their topic names no table.
-        if not smt.predicate and (
-            tables not in _EVERY_TABLE or (source.messages and not is_routed)
-        ):
+        if not smt.predicate and (tables not in EVERY_TABLE or (source.messages and not is_routed)):
             smt = replace(smt, predicate=_on_tables(spec, tables))
         is_routed |= smt.is_router
         yield smt
@@ -238,14 +200,15 @@ def _chain(spec: Spec, notes: Notes) -> list[tuple[SpecPath, Smt, list[str]]]:
     fixed = [path for path, step in steps if isinstance(step, Java) and not step.fits_anywhere]
     ranked: list[tuple[float, SpecPath, Smt, list[str]]] = []
     for path, step in steps:
+        gap = notes.leak if _may_hide_from(spec, path) else notes.gap
         if isinstance(spec.source, MongoDbOptions) and not isinstance(step, Java | Keep):
             fix = "Write Java steps, starting with ExtractNewDocumentState."
-            notes.gap(path, "Debezium's transforms for rows do not read documents.", fix)
+            gap(path, "Debezium's transforms for rows do not read documents.", fix)
             continue
         try:
             equivalent = step.to_debezium(context)
         except NoEquivalent as missing:
-            notes.gap(path, f"Debezium has nothing for {missing}.", _KEEP_RUNNING)
+            gap(path, f"Debezium has nothing for {missing}.", _KEEP_RUNNING)
             continue
         if equivalent.difference:
             notes.note(path, equivalent.difference, "See docs/debezium.md.")
@@ -256,12 +219,23 @@ def _chain(spec: Spec, notes: Notes) -> list[tuple[SpecPath, Smt, list[str]]]:
             # In Debezium it can follow the steps that it is listed after.
             rank = max(earlier.stage for place, earlier in steps if place <= path)
         ranked += [(rank, path, smt, step.tables) for smt in equivalent.transforms]
-    for pattern in _masked(spec, "redact"):
-        if _can_mask_field(spec, pattern):
+    for pattern in masked(spec, "redact"):
+        if can_mask_field(spec, pattern):
             table, column = split_column_name(pattern)
             mask = Smt(config.MASK_FIELD, {"fields": column})
             ranked.append((Stage.SHAPE, ("columns", "mask"), mask, [table]))
     return [entry[1:] for entry in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _may_hide_from(spec: Spec, path: SpecPath) -> bool:
+    """Whether this step holds something back, or a later one that may go by the names it gives."""
+    if path[0] == "columns":
+        return True
+    step, *later = spec.transforms[int(path[1]) :]
+    overwrites = isinstance(step, AddFields) and any(field.overwrite for field in step.fields)
+    is_own_code = isinstance(step, Java | Python)
+    removals = [each for each in later if each.withholds and each.stage is Stage.FIELDS]
+    return step.withholds or overwrites or is_own_code or bool(removals)
 
 
 def _on_tables(spec: Spec, tables: Iterable[str]) -> Predicate:

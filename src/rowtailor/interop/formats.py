@@ -11,7 +11,7 @@ from pathlib import Path
 import javaproperties
 
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.interop.config import JSON_CONVERTER, Notes, to_variable_name
+from rowtailor.interop.config import JSON_CONVERTER, Notes, may_hide, to_variable_name
 from rowtailor.options import Secret
 from rowtailor.steps.equivalent import Properties
 
@@ -21,6 +21,7 @@ _SECRET_NAME = re.compile(
 )
 _SECRET_TEXT = re.compile(r"://[^/\s]*:[^/\s]*@|password\s*=", re.IGNORECASE)
 _SERVER_VARIABLE = re.compile(r"(?<![\\$])\$\{([^{}:]+)(?::([^{}]*))?\}")
+_IN_PROFILE = re.compile(r".*debezium\.(?:source\.)?(.*)")
 _CONVERTERS = ("key.converter", "value.converter")
 
 
@@ -89,7 +90,7 @@ def read_config(text: str, notes: Notes) -> Properties:
     entries = _read_connect(text) if is_json else _read_properties(text)
     # Properties without Debezium Server's prefixes are a standalone connector's.
     if is_server := not is_json and any(name.startswith("debezium.source.") for name in entries):
-        entries = _with_connect_names(entries)
+        entries = _with_connect_names(entries, notes)
     if "connector.class" not in entries:
         raise RowtailorError(
             "The file names no connector.",
@@ -130,7 +131,7 @@ def _read_properties(text: str) -> dict[str, str]:
     return entries
 
 
-def _with_connect_names(entries: Mapping[str, str]) -> dict[str, str]:
+def _with_connect_names(entries: Mapping[str, str], notes: Notes) -> dict[str, str]:
     renamed: dict[str, str] = {}
     # A setting for the key or the value goes last, and so wins over one for both.
     for name in sorted(entries, key=lambda name: bool(re.search(r"format\.(key|value)", name))):
@@ -142,9 +143,16 @@ def _with_connect_names(entries: Mapping[str, str]) -> dict[str, str]:
             renamed[f"{own[1]}.converter{own[2] or ''}"] = JSON_CONVERTER if is_json else value
         elif re.match(r"debezium\.(source\.|transforms|predicates)", name):
             renamed[name.removeprefix("debezium.").removeprefix("source.")] = value
+        elif (found := _IN_PROFILE.fullmatch(spelt := _as_property(name))) and may_hide(found[1]):
+            message = "It is set for one profile, or written as a variable's name."
+            notes.leak((shown(spelt),), message, "Write it as a plain property, and import again.")
         else:
             renamed[f"server.{name}"] = ""
     return renamed
+
+
+def _as_property(name: str) -> str:
+    return name.lower().replace("_", ".")
 
 
 def _expanded(text: str, entries: Mapping[str, str]) -> str:
@@ -164,7 +172,7 @@ def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | S
                 env=re.sub(r"\W", "_", variable[1]).upper() if "." in variable[1] else variable[1]
             )
         message = f"A spec has no variables, so it gets the default of {variable[1]}."
-        notes.note((shown(name),), message, "Check the value.")
+        (notes.leak if may_hide(name) else notes.note)((shown(name),), message, "Check the value.")
         return variable[2]
     if reference := re.fullmatch(r"\\?\$\{env:(\w+)\}", text):
         return Secret(env=reference[1])
@@ -176,7 +184,7 @@ def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | S
         notes.note((shown(name),), "The value is not copied.", fix)
         return Secret(env=variable_name)
     if "${" in text:
-        notes.gap((shown(name),), "A spec cannot hold `${`.", "Write the value without it.")
+        notes.left_out(shown(name), "A spec cannot hold `${`.", "Write the value without it.")
         return None
     return text.replace(r"\$", "$") if is_server else text
 

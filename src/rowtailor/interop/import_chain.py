@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import starmap
 from typing import Any
 
 from pydantic import ValidationError
 
-from rowtailor.events.patterns import to_globs
+from rowtailor.events.patterns import to_every_glob
 from rowtailor.interop.config import MASK_FIELD, Notes
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.equivalent import BY_TOPIC, REPLACE_FIELD, UNWRAP, Smt, parse_list_option
@@ -18,6 +19,8 @@ Options = dict[str, Any]
 Tables = list[str] | None
 """The tables that a transform applies to. None where its predicate goes by something else."""
 
+# Kafka Connect 4 ignores the old names, and so would remove no field.
+_REPLACE_FIELD_OPTIONS = {"blacklist": "exclude", "whitelist": "include"}
 _OLD_DELETE_OPTIONS = ("delete.handling.mode", "drop.tombstones")
 
 
@@ -43,6 +46,9 @@ def import_chain(named: Sequence[tuple[str, Smt]], pipeline: str, notes: Notes) 
 
 
 def _modernised(name: str, smt: Smt, notes: Notes) -> Smt:
+    if smt.short_name == "ReplaceField":
+        renamed = {o: n for o, n in _REPLACE_FIELD_OPTIONS.items() if n not in smt.options}
+        return replace(smt, options={renamed.get(k, k): text for k, text in smt.options.items()})
     old = [option for option in _OLD_DELETE_OPTIONS if option in smt.options]
     if smt.class_name != UNWRAP or not old:
         return smt
@@ -126,8 +132,10 @@ def _tables_of(smt: Smt, pipeline: str, is_routed: bool) -> Tables:
     pattern = when.options.get("pattern")
     if is_routed or when.negate or when.class_name != BY_TOPIC or not isinstance(pattern, str):
         return None
-    topics = to_globs(pattern, dots=pipeline.count(".") + 2) or []
-    if not topics or not all(topic.startswith(f"{pipeline}.") for topic in topics):
+    dots = pipeline.count(".") + 1
+    topics = [glob.split(".") for glob in to_every_glob(pattern, dots + 1) or []]
+    ours = [parts for parts in topics if fnmatchcase(pipeline, ".".join(parts[:dots]))]
+    if not ours or any(".".join(parts[:dots]).startswith("*") for parts in ours):
         return None
-    tables = [topic.removeprefix(f"{pipeline}.") for topic in topics]
+    tables = list(dict.fromkeys(".".join(parts[dots:]) for parts in ours))
     return ["*"] if "*.*" in tables else tables

@@ -8,14 +8,22 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from rowtailor.diagnostics import RowtailorError, SpecError
+from rowtailor.diagnostics import RowtailorError, SpecError, to_path_text
 from rowtailor.events.event import OPERATIONS
 from rowtailor.events.patterns import to_globs
 from rowtailor.events.records import OWN_MESSAGE_PREFIX
+from rowtailor.events.table import is_glob
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes, to_variable_name
 from rowtailor.interop.formats import read_config, shown
 from rowtailor.interop.import_chain import import_chain
+from rowtailor.interop.import_columns import (
+    INCLUDE_PROPERTY,
+    modernise_lists,
+    narrow,
+    narrow_to_included,
+    to_hiding_globs,
+)
 from rowtailor.options import Secret, type_names
 from rowtailor.sources import SOURCES
 from rowtailor.sources.debezium.advanced import reserved_fix
@@ -54,7 +62,9 @@ _ALREADY_SO = {
     # Its records are a topic that consumers would miss, so it is only this that goes unremarked.
     "provide.transaction.metadata": "false",
 }
+_NO_KEY = "A spec has nothing for this property."
 _BY_HAND = "Add it to the spec by hand, or do without."
+_BLOCKING_KEY = "delete_this_once_these_are_hidden"
 
 
 def import_file(path: Path) -> Converted:
@@ -81,7 +91,13 @@ def import_config(text: str) -> Converted:
     except SpecError as error:
         for each in error.diagnostics:
             notes.gap(each.path, f"The spec is not valid yet. {each.message}", each.fix)
-    return Converted(notes.as_comments() + written.getvalue(), notes.diagnostics)
+    if notes.leaks:
+        # No spec has this key, so every command refuses the file until someone has seen to it.
+        yaml.dump({_BLOCKING_KEY: list(dict.fromkeys(map(to_path_text, notes.leaks)))}, written)
+        fix = f"Hide the same in the spec, and then delete its key `{_BLOCKING_KEY}`."
+        notes.note((), "The spec cannot run as it is.", fix)
+    text = notes.as_comments() + written.getvalue()
+    return Converted(text, notes.diagnostics, is_blocked=bool(notes.leaks))
 
 
 def _plain(data: Any) -> Any:
@@ -101,6 +117,7 @@ class _Importer:
     """Each property is taken once, and whatever is left at the end is named."""
 
     def __init__(self, properties: Properties, notes: Notes) -> None:
+        modernise_lists(properties)
         self._left, self._notes = properties, notes
         self._kind: type[DatabaseOptions] | None = None
         self._name = self._take("topic.prefix") or self._take("database.server.name") or ""
@@ -113,11 +130,12 @@ class _Importer:
         named = [(name, smt) for name, smt in named if smt != markers]
         chain = import_chain(named, self._name, self._notes)
         self._take_tombstones(is_unwrapped=any(smt.class_name == UNWRAP for _, smt in named))
+        source = self._source()
         spec: Data = {
             "version": 1,
             "name": self._name or None,
-            "source": self._source(),
-            "columns": self._columns(chain.redacted),
+            "source": source,
+            "columns": self._columns(chain.redacted, source),
             "values": dict(self._values()),
             "keys": dict(self._keys()),
             "transforms": [*self._keep(), *chain.steps],
@@ -133,7 +151,7 @@ class _Importer:
         value = self._left.pop(name, None)
         if isinstance(value, Secret):
             message = "It is a variable, and in a spec only a secret can be one."
-            self._notes.gap((shown(name),), message, "Write the value into the spec.")
+            self._notes.left_out(shown(name), message, "Write the value into the spec.")
             return None
         return value and value.strip()
 
@@ -184,18 +202,25 @@ class _Importer:
     def _tables(self, dots: int) -> list[str]:
         kind = self._kind or DatabaseOptions
         tables_property = kind.tables_property
-        if not self._left.keys() & {tables_property, kind.schemas_property}:
-            return ["*.*"]
-        schemas = [f"{schema}.*" for schema in self._take_globs(kind.schemas_property, 0)]
-        tables = self._take_globs(tables_property, dots)
-        outside = [table for table in tables if not any(fnmatchcase(table, s) for s in schemas)]
-        if schemas and outside:
-            message = (
-                f"The spec takes all of {', '.join(outside)}, though the configuration also"
-                f" limits tables to {', '.join(schemas)}."
-            )
-            self._notes.note((tables_property,), message, "Check the spec's `tables`.")
-        return tables or schemas
+        tables = ["*.*"]
+        for name, name_dots in ((tables_property, dots), (kind.schemas_property, 0)):
+            if not self._left.get(name):
+                self._left.pop(name, None)
+                continue
+            globs = self._take_globs(name, name_dots)
+            if name == tables_property:
+                tables = globs
+            elif dots:
+                narrowed = narrow(tables, [f"{schema}.*" for schema in globs])
+                if any(is_glob(each) and each not in narrowed for each in tables if each != "*.*"):
+                    message = f"With {name}, it leaves the tables {', '.join(narrowed)}."
+                    self._notes.note((tables_property,), message, "Check the spec's `tables`.")
+                tables = narrowed
+            if not tables:
+                message = "It leaves no table that a glob can name."
+                self._notes.leak((name,), message, "List the tables in `source.tables`.")
+                break
+        return tables
 
     def _postgres(self) -> Data:
         tls = take_libpq_tls(self._left)
@@ -215,19 +240,34 @@ class _Importer:
             "messages": messages == OWN_MESSAGE_PREFIX or None,
         }
 
-    def _columns(self, redacted: list[str]) -> Data:
+    def _columns(self, redacted: list[str], source: Data) -> Data:
         """A mask with no equivalent becomes the nearest one, so that nothing is laid bare."""
+        include = []
+        if self._left.get(INCLUDE_PROPERTY):
+            include = self._take_globs(INCLUDE_PROPERTY, 2)
+            source["tables"] = narrow_to_included(source["tables"], include, self._notes)
+        self._left.pop(INCLUDE_PROPERTY, None)
+
+        def take_hidden(name: str) -> list[str]:
+            regexes = parse_list_option(self._take(name) or "")
+            return list(to_hiding_globs(name, regexes, source["tables"], self._notes))
+
         mask, salts = dict.fromkeys(redacted, "redact"), set()
-        for name in [name for name in self._left if name.startswith("column.mask.")]:
+        for name in [n for n in self._left if n.startswith(("column.mask.", "column.truncate."))]:
             method = "hash" if name.startswith("column.mask.hash.") else "redact"
-            mask |= dict.fromkeys(self._take_globs(name, 2), method)
+            mask |= dict.fromkeys(take_hidden(name), method)
             salts |= {name.partition(".with.salt.")[2]} if method == "hash" else set()
-            if name != config.BLANK_PROPERTY and not name.startswith(config.HASH_PREFIX):
+            if name.startswith("column.truncate."):
+                message = "A spec cannot cut a value short, so these columns are redacted."
+                fix = "If it only saves space, move the property to `source.advanced` instead."
+                self._notes.gap((name,), message, fix)
+            elif name != config.BLANK_PROPERTY and not name.startswith(config.HASH_PREFIX):
                 message = f"Rowtailor has only `{method}`, which gives other values."
                 self._notes.gap((shown(name),), message, "Tell the consumers.")
-        exclude = self._take_globs("column.exclude.list", 2)
+        exclude = take_hidden("column.exclude.list")
         exclude += parse_list_option(self._take("field.exclude.list") or "")
-        return {"exclude": exclude, "mask": mask, "salt": self._salt(salts) if salts else None}
+        salt = self._salt(salts) if salts else None
+        return {"include": include, "exclude": exclude, "mask": mask, "salt": salt}
 
     def _salt(self, salts: set[str]) -> Secret:
         path = ("column.mask.hash",)
@@ -281,12 +321,18 @@ class _Importer:
         for name, value in self._left.items():
             if value in (_ALREADY_SO.get(name), kind and kind.truthful.get(name)):
                 continue
+            if value == "" and config.may_hide(name):
+                continue
             if any(fnmatchcase(name, pattern) for pattern in _OF_THE_DEPLOYMENT):
                 unused.append(name.removeprefix("server."))
             elif (
                 reserved_fix(name) or isinstance(value, Secret) or (kind and kind.is_reserved(name))
             ):
-                self._notes.gap((shown(name),), "A spec has nothing for this property.", _BY_HAND)
+                self._notes.left_out(shown(name), _NO_KEY, _BY_HAND)
+            elif name.endswith(("clude.list", "whitelist", "blacklist")) and config.may_hide(name):
+                # PostgreSQL's connector reads one database, and ignores a list of them.
+                is_ignored = kind is None and name.startswith("database.")
+                (self._notes.gap if is_ignored else self._notes.leak)((name,), _NO_KEY, _BY_HAND)
             else:
                 yield name, value
         if unused:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -13,10 +14,13 @@ from typing import Any, Self, TypeVar
 
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.events.event import Batch
+from rowtailor.events.passed_over import PassedOver, describe_counts
 from rowtailor.models import ConversionConfig, DebeziumEventModel
 from rowtailor.models.shaped import ModelMaker
 from rowtailor.runtime.feed import Feed, open_feed
 from rowtailor.spec.load import load_spec, validate_spec
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -75,6 +79,8 @@ class Stream:
         self._ready: tuple[Batch, list[DebeziumEventModel]] | None = None
         """The next one. It waits here, so that a cancelled wait for it loses nothing."""
         self._failure: BaseException | None = None
+        self.passed_over = PassedOver()
+        """How many of Debezium's own records were read and left out so far, by kind."""
 
     def __enter__(self) -> Self:
         unopened, self._unopened = self._unopened, None
@@ -91,6 +97,8 @@ class Stream:
         with self._lock:
             self._feed = None
         self._worker.shutdown(wait=False)
+        if self.passed_over:
+            log.info("Passed over %s.", describe_counts(self.passed_over))
         self._resources.__exit__(*failure)
 
     def __iter__(self) -> Iterator[EventBatch]:
@@ -148,6 +156,7 @@ class Stream:
             with _collector_paused():
                 if (batch := next(self._batches, None)) is None:
                     return False
+                self.passed_over.update(batch.passed_over)
                 models = self._maker.to_models(batch.events)
             if models:
                 self._ready = (batch, models)
