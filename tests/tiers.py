@@ -13,10 +13,11 @@ from types import CodeType
 _CHAOS = Path(__file__).with_name("chaos")
 _OTHER_PROGRAMS = {
     *("throwaway_mysql", "throwaway_mongodb", "throwaway_kafka", "throwaway_redis"),
+    *("mysql_database", "mongodb_database", "newest_postgres", "oldest_postgres"),
     *("ensure_jdk", "find_jdk", "launched"),
     *("install", "ensure_postgres", "ensure_program", "find_uv_bin"),
 }
-"""The helpers that start or install anything but the one PostgreSQL server."""
+"""The helpers and fixtures that start or install anything but the one PostgreSQL server."""
 _ON_THE_JVM = {"debezium", "Java"}
 """The engine and the step that make a PostgreSQL pipeline start the JVM."""
 _PROCESSES = {"Pipeline", "Turned", "ROWTAILOR"}
@@ -33,13 +34,16 @@ def tier_of(item):
     words = set().union(*map(_words_in, (item.function, *fixtures)))
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     chosen = {each for each in parameters if isinstance(each, str)}
-    # A fixture that has a parameter for each database asks for its server by name.
-    if words & _OTHER_PROGRAMS or ("mysql" in chosen and "mysql_database" in words):
+    words |= chosen
+    if chosen & {"sqlite", "duckdb", "postgresql"}:
+        # A fixture with a parameter for each database names MySQL's, but asks only for its own.
+        words -= {"mysql_database"}
+    if words & _OTHER_PROGRAMS:
         return "extended"
     if "throwaway_postgres" not in words and not ("postgresql" in chosen and "database" in words):
         return None
     is_main_path = item.path == _MAIN_PATHS or not words & _PROCESSES
-    return None if is_main_path and not _ON_THE_JVM & (words | chosen) else "extended"
+    return None if is_main_path and not words & _ON_THE_JVM else "extended"
 
 
 @cache
