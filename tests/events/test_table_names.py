@@ -109,3 +109,8 @@ def test_a_schema_file_gives_each_such_table_its_own_types():
     reader.supply(supplied)
     event = reader.read(*parse_line(json.dumps(change("注文", ROW)).encode()))
     assert event.table.row.fields["id"].wire == "int32"
+
+
+def test_a_schema_whose_name_is_no_text_is_an_unreadable_record():
+    with pytest.raises(RowtailorError, match="schema block"):
+        tables_of(record("all", typed(7, ROW), ROW))

@@ -49,7 +49,12 @@ SPECS = {
         ],
     },
     "envelopes": {
-        "columns": {"mask": {"item.email": "hash"}, "salt": {"env": "SALT"}},
+        "columns": {
+            "include": ["public.item.id", "item.email", "item.s*"],
+            "exclude": "item.sec*",
+            "mask": {"item.email": "hash"},
+            "salt": {"env": "SALT"},
+        },
         "keys": {"public.item": ["id"], "public.[iO]*": ["code", "status"]},
         "transforms": [{"type": "Shape", "tables": "Order*", "deletes": "tombstone"}],
     },

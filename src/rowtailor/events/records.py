@@ -52,12 +52,20 @@ def is_own_message(value: Row) -> bool:
 @lru_cache(maxsize=4096)
 def parse_schema_block(text: bytes) -> FieldType:
     try:
-        return parse_type(parse_json(text))
+        return _checked(parse_type(parse_json(text)))
     except (*READ_ERRORS, AttributeError, KeyError, TypeError):
         raise EventError(
             "Its schema block is not one that Kafka Connect's JsonConverter writes.",
             "Save the events again, unedited.",
         ) from None
+
+
+def _checked(type_: FieldType) -> FieldType:
+    if not (isinstance(type_.wire, str) and isinstance(type_.name, str | None)):
+        raise TypeError
+    for member in filter(None, (*type_.fields.values(), type_.items, type_.keys)):
+        _checked(member)
+    return type_
 
 
 class RecordReader:
@@ -165,7 +173,7 @@ class RecordReader:
     def _name_of_schema(self, destination: str | None, block: Raw) -> str:
         known, name = self._schema_names.get(destination, (None, ""))
         if known != block:
-            name = str(parse_schema_block(bytes(block)).name or "")
+            name = parse_schema_block(bytes(block)).name or ""
             self._schema_names[destination] = (block, name)
         return name
 
