@@ -30,11 +30,11 @@ UUID = "0b9f1c3e-5a7d-4e21-9c44-7f6a2d8e1b05"
 @pytest.mark.parametrize(
     ("type_", "rule", "passing", "failing"),
     [
-        (TEXT, "is: paid", ["paid", UNAVAILABLE], ["Paid", None]),
+        (TEXT, "is: paid", ["paid"], ["Paid", None]),
         (TEXT, "is: null", [None], [""]),
         (TEXT, "is: 007", ["007"], ["7"]),
         (TEXT, "is: no", ["no"], ["false"]),
-        (TEXT, "is_not: paid", ["open", None, UNAVAILABLE], ["paid"]),
+        (TEXT, "is_not: paid", ["open", None], ["paid"]),
         (TEXT, "is_one_of: [1.10, b]", ["1.10", "b"], ["1.1"]),
         (TEXT, "is_not_one_of: a", ["b"], ["a"]),
         (TEXT, "contains: ai", ["paid"], ["open", None]),
@@ -133,6 +133,78 @@ def test_a_rule_on_a_column_that_another_table_may_have_warns_and_drops_nothing(
 def test_a_rule_on_a_misspelt_column_stops():
     with pytest.raises(RowtailorError, match='Did you mean "state"'):
         apply(keep("rules: [{column: stat, is: open}]"), items.insert(id=1, state="shut"))
+
+
+LARGE = items.update(id=1, state=UNAVAILABLE, qty=5)
+SHUT = items.insert(id=1, state="shut", qty=5)
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "record", "cause"),
+    [
+        ("", "rules: {column: state, starts_with: o}", LARGE, '"state" that was not sent'),
+        ("", f"rules: {{column: state, is_not: {'x' * 21}}}", LARGE, "was not sent"),
+        ("", "when: '{{ record.state[0] == 0 }}'", LARGE, "was not sent"),
+        ("", "when: '{{ before.qty != record.qty }}'", LARGE, "was not sent"),
+        ("", OPEN, items.insert(id=1, state=UNAVAILABLE), "was not sent"),
+        ("", "when: '{{ record.State != 1 }}'", SHUT, 'no column "State"'),
+        ("", "tables: items, when: '{{ record.stat != 1 }}'", SHUT, 'no column "stat"'),
+        ("columns: {exclude: items.state}", OPEN, SHUT, "excluded column"),
+        ("columns: {mask: {items.state: redact}}", OPEN, SHUT, "is masked"),
+        ("", "rules: {column: qty, is: five}", SHUT, "can never match"),
+        ("", "rules: {column: qty, is_not_one_of: [5, five]}", SHUT, "can never match"),
+    ],
+)
+def test_an_event_that_cannot_be_judged_fails_unless_the_step_says_otherwise(
+    more, options, record, cause
+):
+    with pytest.raises(RowtailorError, match=cause) as failure:
+        apply(keep(options) + more, record)
+    assert "on_unknown" in str(failure.value)
+    assert apply(keep(f"{options}, on_unknown: drop") + more, record) == []
+    assert len(apply(keep(f"{options}, on_unknown: keep") + more, record)) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        ("rules: [{column: state, contains: o}, {column: qty, is: 6}]", 0),
+        ("rules: [{column: state, contains: o}, {column: qty, is: 5}], match: any", 1),
+        ("when: '{{ record.qty == 5 or record.state[0] == 0 }}'", 1),
+        (OPEN, 0),
+        ("rules: {column: state, is_not_one_of: [shut, null]}", 1),
+        ("rules: {column: state, is_empty: true}", 0),
+        ("rules: {column: state, is_not_empty: true}", 1),
+        ("tables: items, when: '{{ record.tier is not defined }}'", 1),
+    ],
+)
+def test_what_can_be_decided_without_the_value_is(options, count):
+    assert len(apply(keep(options), LARGE)) == count
+
+
+@pytest.mark.parametrize("state", ["shut", None])
+def test_a_delete_that_may_be_of_a_row_outside_shows_only_its_key(state):
+    records = [*items.delete(id=1, state=state, qty=7), *items.delete(id=2, state="open", qty=8)]
+    outside, _, inside, _ = apply(keep(OPEN), *records)
+    assert outside["value"]["before"] == {"id": 1, "state": None, "qty": None}
+    assert inside["value"]["before"] == {"id": 2, "state": "open", "qty": 8}
+
+
+def test_the_delete_of_a_row_that_left_shows_no_row_from_outside():
+    update = items.update({"id": 1, "state": None, "qty": 7}, id=1, state="shut", qty=8)
+    delete, _ = apply(keep(f"{OPEN}, on_leave: delete"), update)
+    assert delete["value"]["before"] == {"id": 1, "state": None, "qty": None}
+
+
+def test_without_a_key_no_row_from_outside_stands_in_for_it():
+    def keyless(record):
+        return record | {"key": None}
+
+    with pytest.raises(RowtailorError, match="no key for its delete"):
+        apply(keep(f"{OPEN}, on_leave: delete"), keyless(items.update(id=1, state="shut")))
+    with pytest.raises(RowtailorError, match="replica_identity: full"):
+        apply(keep(OPEN), keyless(items.delete(id=1, state="shut", qty=7)[0]))
+    assert len(apply(keep(OPEN), keyless(items.delete(id=1, state="")[0]))) == 1
 
 
 def test_a_comparison_that_no_longer_fits_the_column_stops_and_names_it():

@@ -46,9 +46,8 @@ class TypedRule:
         """Whether the other's own value passes this rule."""
         operand = other.rule.operand
         kind = "text" if self.rule.operator in TEXT_TESTS else codec_for(self.type).kind
-        return self.rule.test_for(self.type)[0](
-            None if operand is None else read_value(operand, kind)
-        )
+        test, _ = self.rule.test_for(self.type)
+        return bool(test(None if operand is None else read_value(operand, kind)))
 
 
 def to_clauses(rule: Rule, type_: FieldType, may_split: bool) -> list[tuple[Condition, ...]]:

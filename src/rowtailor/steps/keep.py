@@ -1,26 +1,32 @@
 """Keep: deliver only some operations, or only rows that match rules."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
-from rowtailor.diagnostics import Code, SpecPath
+from rowtailor.diagnostics import Code
 from rowtailor.events.bundles import select_rows
-from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, UPDATE, Json, Row
+from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, UPDATE
 from rowtailor.events.table import TableSchema
-from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import can_be_unavailable
 from rowtailor.options import OneOrMore, Options
 from rowtailor.steps.equivalent import Equivalent, NoEquivalent
 from rowtailor.steps.flow import Column, Context, Flow
 from rowtailor.steps.implication import to_clauses
+from rowtailor.steps.keep_checks import Check, Checks
+from rowtailor.steps.keep_outcomes import (
+    KEYLESS_DELETE,
+    Undecided,
+    has_more_than_a_key,
+    to_delete,
+    to_key_only,
+)
 from rowtailor.steps.passage import LEAVING, TOMBSTONES, Passage, TemplateCondition
 from rowtailor.steps.passage import Condition as RowCondition
 from rowtailor.steps.rules import Rule
 from rowtailor.steps.step import Example, Stage, Transform
-from rowtailor.steps.template_options import Sees, evaluation, reads_metadata
+from rowtailor.steps.template_options import Sees, reads_metadata
 
 Operation = Literal["insert", "update", "delete", "snapshot", "truncate"]
 Condition = Annotated[str, AfterValidator(Sees(is_condition=True).check)]
@@ -43,22 +49,11 @@ AnyRule = Annotated[
 ]
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
-    write: Callable[[str], str]
-    """Writes the test of an image, and gives an expression for whether it holds."""
-    reason: str
-    fields: Sequence[str] = ()
-    reads_columns: bool = True
-    reads_event: bool = False
-    """Whether it asks about the change itself, and so says nothing of the row before it."""
-
-
 class Keep(Transform):
     """Delivers only some operations, or only the rows that match rules.
 
-    A delete is judged on the row before, and its tombstone shares its fate. A rule that needs a
-    value the database did not send holds. Rules leave a truncate alone.
+    A delete is judged on the row before, and its tombstone shares its fate. One that lacks the
+    values for that is kept, with only its key. Rules leave a truncate alone.
     """
 
     stage: ClassVar[Stage] = Stage.KEEP
@@ -87,6 +82,8 @@ class Keep(Transform):
     """Whether every rule must hold, or one is enough."""
     on_leave: Literal["drop", "delete"] = "drop"
     """What becomes of an update after which the row no longer matches."""
+    on_unknown: Literal["fail", "drop", "keep"] = "fail"
+    """What becomes of an event that the rules cannot judge, as when it lacks their column."""
 
     def reads_rows(self, table: TableSchema) -> bool:
         return bool(self.rules or self.when)
@@ -131,81 +128,40 @@ class Keep(Transform):
             self._compile_rules(flow, self._checks(flow))
 
     def _checks(self, flow: Flow) -> list[Check]:
+        make = Checks(flow, self.tables, self.operations)
         checks = [
-            self._template_check(flow, rule.when, ("rules", index, "when"))
+            make.of_template(rule.when, ("rules", index, "when"))
             if isinstance(rule, When)
-            else self._rule_check(flow, rule, ("rules", index))
+            else make.of_rule(rule, ("rules", index))
             for index, rule in enumerate(self.rules)
         ]
-        return [*checks, self._template_check(flow, self.when, ("when",))] if self.when else checks
-
-    def _rule_check(self, flow: Flow, rule: Rule, at: SpecPath) -> Check:
-        reason = f'the rule "{rule}" does not hold'
-        column = flow.find_to_read(rule.column, *at)
-        if column is None:
-            # The value is absent from every event, so the rule holds.
-            return Check(lambda image: "True", reason)
-        test, problem = rule.test_for(column.type)
-        if problem:
-            fix = f"Give a value and an operator that fit {flow.subject}.{rule.column}."
-            flow.report(Code.RULE_NEVER_MATCHES, problem, fix, *at)
-            if flow.context.has_drifted:
-                return Check(lambda image: "True", reason)
-        self._warn_if_blind(flow, rule.column, column, *at)
-
-        def write(image: str) -> str:
-            value = flow.true_value(image, rule.column, column)
-            with flow.about(rule.column):
-                flow.code.line(f"holds = {flow.code.bind(test)}({value})")
-            return "holds"
-
-        return Check(write, reason, [rule.column])
-
-    def _template_check(self, flow: Flow, source: str, at: SpecPath) -> Check:
-        templates = {
-            image: evaluation(flow, source, *at, image=image) for image in ("before", "after")
-        }
-        template = templates["before"]
-        for name in sorted(template.origins):
-            self._warn_if_blind(flow, name, Column(ANY, frozenset({name})), *at)
-        return Check(
-            # Where it needs a value that was not sent, it gives UNAVAILABLE, and holds.
-            lambda image: f"({templates[image].write_truth()} is not False)",
-            f"the condition {source} does not hold",
-            template.fields,
-            reads_columns=template.reads("record") or template.reads("before"),
-            reads_event=any(map(template.reads, ("before", "op", "source"))),
-        )
-
-    def _warn_if_blind(self, flow: Flow, name: str, column: Column, *at: str | int) -> None:
-        sees_deletes = self.operations is None or "delete" in self.operations
-        if sees_deletes and flow.identity is not None and not flow.is_in_deletes(column):
-            message = f'A delete from {flow.subject} does not carry "{name}", so all are kept.'
-            flow.report(Code.RULE_BLIND_ON_DELETE, message, flow.full_identity_fix, *at)
+        return [*checks, make.of_template(self.when, ("when",))] if self.when else checks
 
     def _compile_rules(self, flow: Flow, checks: list[Check]) -> None:
         code = flow.code
         # The key of a delete that was just dropped, until its tombstone has come.
         dropped = code.bind([], "dropped")
-        code.line("failed = None")
+        code.line("failed = doubt = None")
         branch = "if"
         if self.takes_bundles(flow) and not flow.has_taps:
             branch = "elif"
             with code.block("if count > 1"):
                 self._select_rows(flow, checks)
         with code.block(f"{branch} after is not None"):
-            self._judge(flow, checks, "after", "failed")
-        # Where the replica identity is not known, no column of a delete can be trusted.
-        trusted = [
-            check for check in checks if flow.identity is not None or not check.reads_columns
-        ]
-        if trusted and (self.match == "all" or trusted == checks):
-            with code.block("elif before is not None"):
-                self._judge(flow, trusted, "before", "failed")
-                code.line(f"{dropped}[:] = [key] if failed else []")
-            with code.block(f"elif value is None and {dropped}"):
-                code.line(f"failed = 'its delete was dropped' if {dropped}.pop() == key else None")
+            self._judge(flow, checks, "after", "failed", "doubt")
+        with code.block("elif before is not None"):
+            self._judge_delete(flow, checks)
+            is_dropped = "failed or doubt" if self.on_unknown == "drop" else "failed"
+            code.line(f"{dropped}[:] = [key] if {is_dropped} else []")
+        with code.block(f"elif value is None and {dropped}"):
+            code.line(f"failed = 'its delete was dropped' if {dropped}.pop() == key else None")
 
+        if self.on_unknown != "keep":
+            with code.block("if doubt"):
+                if self.on_unknown == "fail":
+                    undecided = Undecided(flow.subject, flow.full_identity_fix)
+                    code.line(f"{code.bind(undecided.fail_or_skip)}(event, doubt)")
+                flow.drop("doubt.cause.rstrip('.')")
         if self.on_leave == "drop":
             with code.block("if failed"):
                 flow.drop("failed")
@@ -216,32 +172,62 @@ class Keep(Transform):
         code, select = flow.code, flow.code.bind(select_rows)
         code.line("kept = []")
         with flow.each_bundled_row("after", (name for check in checks for name in check.fields)):
-            code.line("verdict = None")
-            self._judge(flow, checks, "after", "verdict")
-            code.line("kept.append(not verdict)")
+            code.line("verdict = unsure = None")
+            self._judge(flow, checks, "after", "verdict", "unsure")
+            if self.on_unknown == "fail":
+                with code.block("if unsure"):  # The rows then go one by one, which names the cause.
+                    flow.fail("a row cannot be judged.", "")
+            is_dropped = "(verdict or unsure)" if self.on_unknown == "drop" else "verdict"
+            code.line(f"kept.append(not {is_dropped})")
         with code.block("if not any(kept)"):
             code.line("continue")
         with code.block("if not all(kept)"):
             code.line(f"key, value, count = {select}(key, kept), {select}(value, kept), sum(kept)")
             flow.read_images()
 
+    def _judge_delete(self, flow: Flow, checks: list[Check]) -> None:
+        """A delete that may be of a delivered row must go out. It then shows only the key."""
+        code = flow.code
+        if flow.identity is not None:
+            self._judge(flow, checks, "before", "failed", "doubt")
+        else:
+            # Debezium may have invented any value here, so none is a reason to drop the delete.
+            trusted = [check for check in checks if not check.reads_columns]
+            if self.match == "all" or trusted == checks:
+                self._judge(flow, trusted, "before", "failed", "doubt")
+            with code.block("if not failed"):
+                code.line("outside = None")
+                self._judge(flow, checks, "before", "outside", "doubt")
+                code.line(f"doubt = (doubt or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}")
+        if flow.identity is not None and not any(check.is_blind for check in checks):
+            return
+        with code.block("if doubt"):
+            if key_columns := _all_key_columns(flow):
+                blank = f"{code.bind(to_key_only)}(before, {code.literal(key_columns)})"
+                code.line(f"before = value['before'] = {blank}", "doubt = None")
+                _allow_key_only(flow)
+            else:
+                with code.block(f"if not {code.bind(has_more_than_a_key)}(before)"):
+                    code.line("doubt = None")
+
     def _compile_leaving(self, flow: Flow, checks: list[Check]) -> None:
         code = flow.code
+        about_rows = [check for check in checks if not check.reads_event]
+        can_look_back = self.match == "all" or about_rows == checks
         with code.block("if failed"):
-            code.line("was_outside = None")
-            about_rows = [check for check in checks if not check.reads_event]
-            if self.match == "all" or about_rows == checks:
+            code.line("was_outside = unsure = None")
+            if can_look_back:
                 with code.block(f"if op == {UPDATE!r} and before is not None"):
-                    self._judge(flow, about_rows, "before", "was_outside")
+                    self._judge(flow, about_rows, "before", "was_outside", "unsure")
             with code.block(f"if op != {UPDATE!r} or was_outside"):
                 flow.drop("failed")
-        naming = code.literal(frozenset(flow.key_columns))
-        leaving = f"{code.bind(_to_delete)}(key, value, headers, {naming})"
+        key_columns = code.literal(_all_key_columns(flow))
+        was_inside = "before is not None and not unsure" if can_look_back else "False"
+        leaving = f"{code.bind(to_delete)}(key, value, headers, {key_columns}, {was_inside})"
         flow.split(f"({leaving} if failed else [(op, key, value, headers)])")
 
-        if flow.identity is None:
-            for name in flow.columns.keys() - set(flow.key_columns):
-                flow.make_optional(name)
+        if flow.identity is None or not can_look_back:
+            _allow_key_only(flow)
         unsent = [
             name
             for name, column in flow.columns.items()
@@ -256,27 +242,36 @@ class Keep(Transform):
                 "on_leave",
             )
 
-    def _judge(self, flow: Flow, checks: list[Check], image: str, verdict: str) -> None:
-        """Set the variable `verdict` to the reason why an image fails, if it does."""
+    def _judge(self, flow: Flow, checks: list[Check], image: str, failed: str, doubt: str) -> None:
+        """Set the variable `failed` to the reason why an image fails, or `doubt` to why the
+        checks cannot tell. Both must be None before, and stay so if the image matches."""
         code = flow.code
-        if self.match == "any":
-            code.line(f"{verdict} = 'none of the rules holds'")
+        if self.match == "all":
+            for check in checks:
+                with code.block(f"if not {failed}"):
+                    holds = check.write(image)
+                    with code.block(f"if {holds} is False"):
+                        code.line(f"{failed}, {doubt} = {code.literal(check.reason)}, None")
+                    with code.block(f"elif {holds} is not True"):
+                        code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
+            return
+        code.line(f"{failed} = 'none of the rules holds'")
         for check in checks:
-            if self.match == "any":
-                with code.block(f"if {verdict}"), code.block(f"if {check.write(image)}"):
-                    code.line(f"{verdict} = None")
-            else:
-                with code.block(f"if not {verdict}"), code.block(f"if not {check.write(image)}"):
-                    code.line(f"{verdict} = {code.literal(check.reason)}")
+            with code.block(f"if {failed}"):
+                holds = check.write(image)
+                with code.block(f"if {holds} is True"):
+                    code.line(f"{failed} = {doubt} = None")
+                with code.block(f"elif {holds} is not False"):
+                    code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
+        with code.block(f"if {doubt}"):
+            code.line(f"{failed} = None")
 
 
-def _to_delete(
-    key: Json, update: Row, headers: Row | None, key_columns: frozenset[str]
-) -> list[tuple[str, Json, Row | None, Row | None]]:
-    """The delete and tombstone for a row that left. Its new values stay behind the filter."""
-    before = update.get("before") or {
-        name: cell if name in key_columns or not key_columns else None
-        for name, cell in update["after"].items()
-    }
-    delete = update | {"before": before, "after": None, "op": DELETE}
-    return [(DELETE, key, delete, headers), (TOMBSTONE, key, None, headers)]
+def _all_key_columns(flow: Flow) -> frozenset[str]:
+    """Those of the source's key, and of the one that the spec chooses."""
+    return frozenset((*flow.key_columns, *(flow.table.key.fields if flow.table.key else ())))
+
+
+def _allow_key_only(flow: Flow) -> None:
+    for name in flow.columns.keys() - _all_key_columns(flow):
+        flow.make_optional(name)

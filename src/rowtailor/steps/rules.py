@@ -11,11 +11,12 @@ from pydantic import Field, model_validator
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.types import ANY, TEXT, FieldType
-from rowtailor.events.unavailable import UNAVAILABLE
+from rowtailor.events.unavailable import UNAVAILABLE, Unavailable
 from rowtailor.options import Name, OneOrMore, Options, picks, to_yaml_value
 from rowtailor.steps.operands import READERS, Mismatch, read_value, to_comparable
 
 Test = Callable[[Any], bool]
+Verdict = Callable[[Any], bool | Unavailable]
 Choices = Annotated[OneOrMore[Any], Field(min_length=1)]
 
 _ORDERINGS = {
@@ -30,6 +31,8 @@ TEXT_TESTS = {
     "ends_with": str.endswith,
 }
 _NEGATIONS = {"is_not": "is", "is_not_one_of": "is_one_of", "is_not_empty": "is_empty"}
+# PostgreSQL never stores a value out of line if that would not make its row shorter.
+_ALWAYS_INLINE_BYTES = 20
 
 
 class Rule(Options):
@@ -90,29 +93,51 @@ class Rule(Options):
     def __str__(self) -> str:
         return f"{self.column} {self.operator.replace('_', ' ')} {self.operand}"
 
-    def test_for(self, type_: FieldType) -> tuple[Test, str | None]:
-        """The test of a true value, and why it can never match, if it cannot."""
+    @property
+    def operands(self) -> list[Any]:
+        return self.operand if self._positive == "is_one_of" else [self.operand]
+
+    def test_for(self, type_: FieldType) -> tuple[Verdict, str | None]:
+        """The test of a true value, and why it can never match, if it cannot.
+
+        The test gives UNAVAILABLE for a value that is.
+        """
         problem = None
         try:
             matches = self._matcher(type_)
         except Mismatch as mismatch:
             problem = f'The rule "{self}" can never match: {mismatch}.'
-            matches = _never if self._is_equality else _failing(problem)
-        is_wanted = self.operator not in _NEGATIONS
-        if self.operator.endswith("empty") and not self.operand:
-            is_wanted = not is_wanted
+            matches = _failing(problem)
+        is_wanted = self._wants_a_match
 
-        def holds(value: Any) -> bool:
-            return value is UNAVAILABLE or matches(value) == is_wanted
+        def holds(value: Any) -> bool | Unavailable:
+            return UNAVAILABLE if value is UNAVAILABLE else matches(value) == is_wanted
 
         return holds, problem
+
+    def verdict_if_large(self, kind: str) -> bool | None:
+        """Whether it holds for a value that is stored out of line. None if that depends on it."""
+
+        def is_small(operand: Any) -> bool:
+            is_text = kind in ("text", "any") and not isinstance(operand, list | dict)
+            is_short = len(str(operand).encode(errors="replace")) <= _ALWAYS_INLINE_BYTES
+            return operand is None or (is_text and is_short)
+
+        if self._positive == "is_empty" or (self.is_equality and all(map(is_small, self.operands))):
+            return not self._wants_a_match
+        return None
+
+    @property
+    def _wants_a_match(self) -> bool:
+        is_negated = self.operator in _NEGATIONS
+        return is_negated if self._positive == "is_empty" and not self.operand else not is_negated
 
     @property
     def _positive(self) -> str:
         return _NEGATIONS.get(self.operator, self.operator)
 
     @property
-    def _is_equality(self) -> bool:
+    def is_equality(self) -> bool:
         return self._positive in ("is", "is_one_of")
 
     def _matcher(self, type_: FieldType) -> Test:
@@ -121,9 +146,8 @@ class Rule(Options):
             return lambda value: value is None or (isinstance(value, Sized) and not len(value))
         if kind in ("any", "json"):
             return self._untyped_matcher(kind)
-        if self._is_equality:
-            operands = self.operand if name == "is_one_of" else [self.operand]
-            choices = [None if each is None else read_value(each, kind) for each in operands]
+        if self.is_equality:
+            choices = [None if each is None else read_value(each, kind) for each in self.operands]
             if any(map(_is_nan, choices)):
                 return lambda value: _is_nan(value) or value in choices
             return lambda value: to_comparable(value) in choices
@@ -146,17 +170,17 @@ class Rule(Options):
 
     def _untyped_matcher(self, kind: str) -> Test:
         """Go by each value's JSON type, and never guess what base64 or a count stands for."""
-        operands = self.operand if self._positive == "is_one_of" else [self.operand]
+        operands = self.operands
         wants_number = self._positive not in TEXT_TESTS and any(map(_is_number, operands))
         matcher_for: Callable[[type], Test] = cache(lambda each: self._matcher(_UNTYPED[each]))
 
         def matches(value: Any) -> bool:
             if value is None:
-                return self._is_equality and None in operands
+                return self.is_equality and None in operands
             try:
                 if wants_number and isinstance(value, str):
                     number = read_value(value, "decimal")
-                    value = value if self._is_equality else number
+                    value = value if self.is_equality else number
                 return matcher_for(type(value))(value)
             except Mismatch:
                 if kind == "json":
@@ -180,10 +204,6 @@ _UNTYPED = {
     list: FieldType("array", items=ANY),
     dict: FieldType("struct"),
 }
-
-
-def _never(value: Any) -> bool:
-    return False
 
 
 def _failing(problem: str) -> Test:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from rowtailor.diagnostics import Diagnostic
+from rowtailor.diagnostics import Diagnostic, SpecError
 from rowtailor.events.event import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.options import IS_HOST_NAME, Name, OneOrMore, Secret, Tls, UrlOptions
@@ -96,9 +96,11 @@ class PostgresOptions(UrlOptions, SourceOptions):
         return self.engine == "debezium" or (self.engine is None and is_needed)
 
     def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        from rowtailor.sources.postgres.capture import PostgresSource
+        from rowtailor.sources.postgres.reselect.source import ReselectingSource
 
-        return PostgresSource(self, pipeline, preflight, until_caught_up)
+        if errors := self._check_engines_tls(pipeline):
+            raise SpecError(errors)
+        return ReselectingSource(self, pipeline, preflight, until_caught_up)
 
     @property
     def table_patterns(self) -> list[str]:
@@ -111,12 +113,14 @@ class PostgresOptions(UrlOptions, SourceOptions):
 
     def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
         from rowtailor.sources.postgres.discovery import inspect
-        from rowtailor.sources.postgres.embedded.jdbc_tls import check_jdbc_tls
 
         tables, problems = inspect(self, pipeline)
-        if self.runs_debezium(pipeline):
-            problems = [*problems, *check_jdbc_tls(self.written_tls)]
-        return tables, problems
+        return tables, [*problems, *self._check_engines_tls(pipeline)]
+
+    def _check_engines_tls(self, pipeline: Pipeline) -> list[Diagnostic]:
+        from rowtailor.sources.postgres.embedded.jdbc_tls import check_jdbc_tls
+
+        return check_jdbc_tls(self.written_tls) if self.runs_debezium(pipeline) else []
 
     def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
         if self.snapshot == "only":  # No delete ever comes, so none lacks a column.

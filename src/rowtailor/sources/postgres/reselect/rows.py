@@ -1,0 +1,163 @@
+"""Today's values of some rows, by key."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from rowtailor.diagnostics import EventError
+from rowtailor.events.codecs import decoder_for
+from rowtailor.events.event import Json, Row
+from rowtailor.events.table import TableSchema
+from rowtailor.events.types import FieldType
+from rowtailor.libpq import first_line
+from rowtailor.sources.postgres import catalog, discovery
+from rowtailor.sources.postgres.connection import Connection, fetch_value
+from rowtailor.sources.postgres.mapping import CatalogColumn, to_exact_type
+from rowtailor.sources.postgres.native.texts import NewLabel, conversion_for
+
+log = logging.getLogger(__name__)
+
+_NUMBERS = "SELECT attname::text, attnum FROM pg_attribute WHERE attrelid = %s"
+_IS_RUNNING = """
+    SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid::text::int8 = ANY (%s::int8[]))
+"""
+
+
+class Reading(NamedTuple):
+    values: Row
+    xid: int
+    """The transaction that wrote this version of the row."""
+
+
+def is_any_running(connection: Connection, xids: Collection[int]) -> bool:
+    """The stream has a commit a moment before queries see it, or longer if a standby is awaited."""
+    return bool(fetch_value(connection, _IS_RUNNING, list(xids)))
+
+
+def read_rows(
+    connection: Connection,
+    oid: int,
+    schema: TableSchema,
+    names: Collection[str],
+    keys: Sequence[Row],
+) -> dict[int, Reading] | None:
+    """The rows that exist, by their place in `keys`. None if the table cannot be read so.
+
+    `schema` is that of the events, whose names and encodings the keys and the values have.
+    """
+    tables = catalog.read_tables(connection, [oid])
+    if not tables or schema.key is None:
+        return None
+    (table,), key_types = tables, schema.key.fields
+    columns = _columns_today(connection, table, schema)
+    digits = catalog.read_money_digits(connection)
+    wanted = [
+        name
+        for name in names
+        if name in columns
+        and _is_alike(to_exact_type(columns[name], digits)[0], schema.row.fields[name])
+    ]
+    if not wanted or not key_types.keys() <= columns.keys():
+        return None
+    query = _to_query(table, [columns[n] for n in wanted], [columns[n] for n in key_types])
+    try:
+        texts = [
+            [_to_text(value) for value in map(decoder_for(type_), (key[name] for key in keys))]
+            for name, type_ in key_types.items()
+        ]
+        with psycopg.RawCursor(connection) as cursor:
+            result = cursor.execute(query, texts).pgresult
+    except psycopg.ProgrammingError as error:
+        log.warning("Cannot read large values of %s again: %s.", table.name, first_line(error))
+        return None
+    except (psycopg.DataError, EventError):  # Their text may quote a key.
+        log.warning("Cannot read large values of %s again by its key.", table.name)
+        return None
+    assert result is not None
+    conversions = [conversion_for(columns[n], schema.row.fields[n], digits, ()) for n in wanted]
+    readings = {}
+    for row in range(result.ntuples):
+        place, xid, *cells = (result.get_value(row, each) for each in range(result.nfields))
+        try:
+            # A value that was stored out of line is not null, so a null is not that value.
+            values = {
+                name: conversion.one(cell.decode()) if conversion else cell.decode()
+                for name, conversion, cell in zip(wanted, conversions, cells, strict=True)
+                if cell is not None
+            }
+        except (NewLabel, EventError, ValueError, ArithmeticError):
+            values = {}
+        readings[int(place or 0) - 1] = Reading(values, int(xid or 0))
+    return readings
+
+
+def _to_query(
+    table: catalog.Table, wanted: Sequence[CatalogColumn], key: Sequence[CatalogColumn]
+) -> sql.Composed:
+    parts = [sql.Identifier(f"part_{number}") for number in range(len(key))]
+    matches = [
+        # The type is as the catalog spells it, with any quotes that it needs.
+        sql.SQL("t.{} = k.{}::{}").format(
+            sql.Identifier(each.name), part, sql.SQL(each.database_type)
+        )
+        for each, part in zip(key, parts, strict=True)
+    ]
+    return sql.SQL(
+        "SELECT k.place, t.xmin, {} FROM unnest({}) WITH ORDINALITY AS k ({}, place)"
+        " JOIN {} {} AS t ON {}"
+    ).format(
+        sql.SQL(", ").join(sql.Identifier("t", column.name) for column in wanted),
+        sql.SQL(", ".join(f"${number}::text[]" for number in range(1, len(key) + 1))),
+        sql.SQL(", ").join(parts),
+        sql.SQL("" if table.is_partitioned else "ONLY"),
+        sql.Identifier(table.schema, table.relation),
+        sql.SQL(" AND ").join(matches),
+    )
+
+
+def _columns_today(
+    connection: Connection, table: catalog.Table, schema: TableSchema
+) -> Mapping[str, CatalogColumn]:
+    """The columns of the events, by the names that they had then.
+
+    A column keeps its place among the others when it is renamed, and new ones come last.
+    """
+    numbers: dict[str, int] = dict(connection.execute(_NUMBERS, [table.oid]).fetchall())
+    sent = list(schema.row.fields)
+    everything = discovery.read_columns(connection, [table])[table.oid]
+    unsent = {
+        numbers[column.name]
+        for column in everything
+        if column.name not in sent and (column.generated or column.name in schema.omitted)
+    }
+    by_number = {numbers[c.name]: c for c in everything if numbers[c.name] not in unsent}
+    places = {by_number[number].name: place for place, number in enumerate(sorted(by_number))}
+    found: dict[str, CatalogColumn] = {}
+    last = 0
+    for place, name in enumerate(sent):
+        following = next(n for n in range(last + 1, last + len(unsent) + 2) if n not in unsent)
+        if places.get(name, place + 1) <= place and numbers[name] > last:
+            last = numbers[name]
+        elif following in by_number and by_number[following].name not in sent:
+            last = following
+        else:
+            continue
+        found[name] = by_number[last]
+    return found
+
+
+def _is_alike(ours: FieldType, theirs: FieldType) -> bool:
+    """Debezium's engine encodes a few types in another way, and a column's type may change."""
+    return (ours.wire, ours.name) == (theirs.wire, theirs.name)
+
+
+def _to_text(value: Json) -> str:
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    if isinstance(value, timedelta):
+        return f"{value // timedelta(microseconds=1)} microseconds"
+    return str(value)
