@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rowtailor.options import Tls
@@ -18,8 +19,9 @@ _WEAKEST_FIRST = {
     "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
     "channel_binding": ("disable", "prefer", "require"),
     "gssencmode": ("disable", "prefer", "require"),
-    "ssl_min_protocol_version": ("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"),
+    "ssl_min_protocol_version": ("tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3"),
 }
+_DEMANDS = ("channel_binding", "require_auth", "sslcrl", "sslcrldir", "ssl_min_protocol_version")
 _SETTINGS_FIX = "Check `{0}.tls`, and the PG* variables in the environment."
 
 # libpq gives no SQLSTATE for a refused connection, only the server's words. The first fit counts.
@@ -76,7 +78,7 @@ def tls_settings(tls: Tls | None) -> dict[str, str]:
         for name, order in _WEAKEST_FIRST.items():
             # A value that libpq does not know is left for libpq to refuse.
             ours, theirs = settings.get(name), defaults.get(name)
-            if ours and theirs and theirs not in order[: order.index(ours)]:
+            if ours and theirs and theirs.lower() not in order[: order.index(ours.lower())]:
                 settings[name] = theirs
     mode, root = map((defaults | settings).get, ("sslmode", "sslrootcert"))
     if tls and tls.ca == "system":
@@ -100,6 +102,31 @@ def written_settings(tls: Tls) -> dict[str, str]:
         **{name: str(path) for name, path in files.items() if path},
         **(tls.libpq.to_texts() if tls.libpq else {}),
     }
+
+
+def to_lasting_tls(tls: Tls | None) -> dict[str, Any]:
+    """A `tls` option that makes the demands of today's environment in any other too."""
+    defaults = default_settings()
+    written = tls.model_dump(mode="json", exclude_none=True) if tls else {}
+    settings = defaults | tls_settings(tls)
+    mode = settings.get("sslmode", "prefer").replace("allow", "prefer")
+    if mode == "disable":
+        return written
+    root, files = defaults.get("sslrootcert"), {}
+    if root == "system":
+        files["ca"] = root
+    elif root and Path(root).exists():
+        files["ca"] = str(Path(root).absolute())
+    if "sslcert" in defaults and "sslkey" in defaults:
+        files |= {name: str(Path(defaults[f"ssl{name}"]).absolute()) for name in ("cert", "key")}
+    libpq = {name: settings[name] for name in _DEMANDS if name in settings}
+    libpq |= {n: str(Path(libpq[n]).absolute()) for n in ("sslcrl", "sslcrldir") if n in libpq}
+    if version := libpq.get("ssl_min_protocol_version"):  # libpq takes it in any letter case.
+        libpq["ssl_min_protocol_version"] = f"TLSv{version[4:]}"
+    if mode == "prefer" and not (written or files or libpq):
+        return {}
+    lasting = {"mode": mode} | files | written | {"mode": mode.replace("-", "_")}
+    return lasting | ({"libpq": written.get("libpq", {}) | libpq} if libpq else {})
 
 
 def user_file(name: str) -> str | None:

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.diagnostics import missing_extra
-from rowtailor.options import Duration, Name, OneOrMore, Options, Secret, Tls
+from rowtailor.options import (
+    Duration,
+    Name,
+    OneOrMore,
+    Options,
+    Secret,
+    Tls,
+    check_without_libpq,
+    plain_text_error,
+)
 
 if TYPE_CHECKING:
     from rowtailor.brokers.cluster import Cluster
@@ -58,7 +67,7 @@ class BrokerOptions(Options):
     password: Secret | None = None
     sasl: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
     """The SASL mechanism."""
-    tls: Tls | None = None
+    tls: Annotated[Tls | None, AfterValidator(check_without_libpq)] = None
     timeout: Annotated[Duration, lasting(2, 900)] = timedelta(seconds=30)
     """How long a request or a transaction may take before it counts as an outage."""
 
@@ -71,8 +80,11 @@ class BrokerOptions(Options):
         if self.tls and self.tls.mode == "prefer":
             raise ValueError(
                 "A Kafka listener has TLS or has none, so `prefer` means nothing.",
-                "Choose `verify_full`, or leave `tls` out.",
+                "Choose `verify_full`, or `disable`.",
             )
+        # Even a broker on this machine may send its clients on to others.
+        if self.user and self.sasl == "plain" and self.tls is None:
+            raise plain_text_error("The password", "Write `tls: {mode: verify_full}`.")
         return self
 
     def shares_a_broker_with(self, other: "BrokerOptions") -> bool:
@@ -101,9 +113,9 @@ class BrokerOptions(Options):
             settings["sasl.username"] = self.user
             settings["sasl.password"] = self.password.reveal((side, "password"))
         if tls:
-            settings["enable.ssl.certificate.verification"] = tls.mode != "require"
+            settings["enable.ssl.certificate.verification"] = tls.effective_mode != "require"
             checks_name = tls.mode == "verify_full"
             settings["ssl.endpoint.identification.algorithm"] = "https" if checks_name else "none"
-            files = {"ca": tls.ca, "certificate": tls.cert, "key": tls.key}
+            files = {"ca": tls.ca_file, "certificate": tls.cert, "key": tls.key}
             settings |= {f"ssl.{name}.location": str(file) for name, file in files.items() if file}
         return settings

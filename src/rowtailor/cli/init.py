@@ -73,6 +73,9 @@ def init(
 
     found = _list_tables(_to_spec(name, connection), None if has_password else variable)
     chosen = _choose(found, tables, may_ask=url is None or sys.stdin.isatty())
+    # Where the URL names a schema, the pattern for all tables has become <schema>.*.
+    prefix = source.table_patterns[0].removesuffix("*")
+    chosen = [pattern if "." in pattern else prefix + pattern for pattern in chosen]
     _write(spec_file, to_starter(name, source, chosen, variable if has_password else None))
     if os.environ.get(variable) != stored:
         _say(f"The password is not in it. Give it to later commands with: export {variable}=...")

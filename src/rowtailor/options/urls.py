@@ -103,11 +103,12 @@ class UrlOptions(Options):
             return self.model_validate(data | {"url": self.url.reveal((*path, "url"))})
         except ValidationError as failure:
             error = failure.errors()[0]
-        code = None
+        code = Code.INVALID_VALUE
         # The validators of other options may quote their value, which here is part of a secret.
         if error["type"] == "value_error" and error["loc"] in ((), ("tls",)):
-            cause, fix, code = (*error["ctx"]["error"].args, None)[:3]
+            raised: Any = (*error["ctx"]["error"].args, code)
+            cause, fix, code = raised[:3]
         else:
             name = error["loc"][0]
             cause, fix = f"`url` gives no valid `{name}`.", f"Mend it, or write `{name}` beside it."
-        raise SpecError([Diagnostic(code or Code.INVALID_VALUE, (*path, "url"), cause, fix)])
+        raise SpecError([Diagnostic(code, (*path, "url"), cause, fix)])

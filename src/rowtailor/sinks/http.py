@@ -14,14 +14,21 @@ from email.utils import mktime_tz, parsedate_tz
 from itertools import islice
 from operator import is_
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, ByteSize, Field, field_validator, model_validator
 
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event, Refusal, Sink
 from rowtailor.events.lines import to_lines
-from rowtailor.options import Duration, Secret, Tls
+from rowtailor.options import (
+    Duration,
+    Secret,
+    Tls,
+    check_without_libpq,
+    is_loopback,
+    plain_text_error,
+)
 from rowtailor.sinks.event_ids import EventIds, to_id
 from rowtailor.sinks.sink import SinkContext, SinkOptions
 from rowtailor.sinks.tls import to_connection_failure, to_ssl_context
@@ -32,6 +39,7 @@ if TYPE_CHECKING:
 _OWN_HEADERS = re.compile(
     "content-length|transfer-encoding|idempotency-key|webhook-(id|timestamp|signature)"
 )
+_LOGIN_NAMES = re.compile("authorization|cookie|token|secret|password|api-?key", re.IGNORECASE)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _HEADER_FIX = "Use one line of ASCII. Encode anything else, as the receiver expects it."
 _ENCODED_SECRET_PREFIX = "whsec_"
@@ -87,7 +95,7 @@ class HttpSinkOptions(SinkOptions):
     """The largest body, such as `1MB`. A larger event goes alone."""
     timeout: Duration = timedelta(seconds=30)
     """How long to wait for the connection, for sending, and for the answer."""
-    tls: Tls | None = None
+    tls: Annotated[Tls | None, AfterValidator(check_without_libpq)] = None
 
     @field_validator("headers", mode="before")
     @classmethod
@@ -107,7 +115,18 @@ class HttpSinkOptions(SinkOptions):
                 "`tls` and `url` disagree on whether to encrypt.",
                 "Start `url` with https:// and use a mode from `require` up, or leave `tls` out.",
             )
+        if self.has_unguarded_login and not is_loopback(urlsplit(self.url).hostname or ""):
+            raise plain_text_error("The sink's credentials", "Start `url` with https://.")
         return self
+
+    @property
+    def has_unguarded_login(self) -> bool:
+        """Whether credentials go over plain HTTP, and the spec has not said that they may."""
+        url = urlsplit(self.url)
+        names = (*self.headers, *(name.replace("_", "-") for name, _ in parse_qsl(url.query)))
+        has_login = self.secret_headers or url.username or url.password
+        is_plain = url.scheme == "http" and self.tls is None
+        return is_plain and bool(has_login or any(map(_LOGIN_NAMES.search, names)))
 
     def open(self, context: SinkContext) -> Sink:
         return HttpSink(self, context)
@@ -244,8 +263,12 @@ def _to_client(options: HttpSinkOptions) -> "httpx.Client":
 
     headers, context = _headers_of(options), to_ssl_context(options.tls or Tls())
     timeout_s = options.timeout.total_seconds()
+    # Such a login is meant for this machine, and HTTP_PROXY would take it elsewhere.
+    may_use_proxy = not options.has_unguarded_login
     try:
-        return httpx.Client(headers=headers, verify=context, timeout=timeout_s)
+        return httpx.Client(
+            headers=headers, verify=context, timeout=timeout_s, trust_env=may_use_proxy
+        )
     except (ValueError, ImportError, httpx.InvalidURL):
         raise RowtailorError(
             "The http sink cannot use the proxy settings in its environment.",

@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 import msgspec
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
-from rowtailor.diagnostics import Outage, RowtailorError, missing_extra
+from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
 from rowtailor.events.event import Event, Sink
 from rowtailor.events.lines import to_lines
-from rowtailor.options import Duration, Name, Secret, Tls, UrlOptions
+from rowtailor.options import (
+    Duration,
+    Name,
+    Secret,
+    Tls,
+    UrlOptions,
+    is_loopback,
+    plain_text_error,
+)
 from rowtailor.sinks.sink import SinkContext, SinkOptions
 from rowtailor.sinks.tls import to_connection_failure, to_ssl_context
 
@@ -73,11 +81,17 @@ class RedisSinkOptions(SinkOptions, UrlOptions):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _encrypt_for_rediss(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+    def _settle_tls(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         options = handler(data)
         url = data.get("url") if isinstance(data, dict) else None
-        asks_for_tls = isinstance(url, str) and url.strip().lower().startswith("rediss:")
-        return options.model_copy(update={"tls": options.tls or Tls()}) if asks_for_tls else options
+        if isinstance(url, str) and "rediss" in url.partition("://")[0].lower():
+            if options.tls and options.tls.mode == "disable":
+                cause = "rediss:// asks for TLS, and the mode `disable` turns it off."
+                raise ValueError(cause, "Keep one of the two.", Code.INSECURE_CONNECTION)
+            return options.model_copy(update={"tls": options.tls or Tls()})
+        if options.password and options.tls is None and not is_loopback(options.host):
+            raise plain_text_error("The password", "Use rediss://, or `tls: {mode: verify_full}`.")
+        return options
 
     def open(self, context: SinkContext) -> Sink:
         return RedisSink(self.with_url_read(("sink",)))

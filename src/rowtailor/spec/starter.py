@@ -9,9 +9,11 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
+from rowtailor.libpq import to_lasting_tls
 from rowtailor.options import UrlOptions, type_names
 from rowtailor.sources import SOURCES
 from rowtailor.sources.limits import LIMITS
+from rowtailor.sources.postgres.options import PostgresOptions
 
 _TEXT = """\
 # Check this spec with `rowtailor check`, see its events with `rowtailor preview`,
@@ -82,6 +84,8 @@ def to_starter(
 ) -> str:
     """The spec's text. It names where the password is kept, and never holds it."""
     given = source.model_dump(mode="json", exclude_unset=True, exclude={"password", "tables"})
+    if isinstance(source, PostgresOptions) and (tls := to_lasting_tls(source.written_tls)):
+        given["tls"] = tls  # The spec may run where PGSSLMODE and the like are not set.
     connection = _to_yaml({"type": given["type"]} | given)
     if password_variable:
         connection += "# Read from the environment. {file: path} works too.\n"

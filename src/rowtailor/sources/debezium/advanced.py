@@ -18,6 +18,7 @@ _RESERVED = {
     "Use the keys under `source`.": (
         *("connector.class", "database.hostname", "database.port", "database.dbname"),
         *("database.user", "database.password", "database.url", "database.ssl*"),
+        *("driver.ssl", "driver.ssl[mM]ode"),
         *("table.*.list", "schema.*.list", "snapshot.mode", "snapshot.include.collection.list"),
         *("slot.name", "publication.*", "publish.via.partition.root", "message.prefix.*"),
     ),
