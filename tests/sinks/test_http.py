@@ -299,6 +299,7 @@ def test_tls_verifies_the_server_and_presents_a_certificate(tmp_path):
         for options, cause in [
             ({}, "certificate"),
             ({"tls": stranger}, "certificate"),
+            ({"tls": stranger | {"mode": "require"}}, "certificate"),
             ({"tls": tls, "url": by_number}, "mismatch"),
             ({"tls": client_tls(tmp_path, ca="missing.pem")}, "Cannot load"),
         ]:
@@ -310,11 +311,21 @@ def test_tls_verifies_the_server_and_presents_a_certificate(tmp_path):
         for options in [
             {"tls": tls},
             {"tls": tls | {"mode": "verify_ca"}, "url": by_number},
-            {"tls": stranger | {"mode": "require"}},
+            {"tls": stranger | {"mode": "require", "ca": None}},
         ]:
             pipeline = posting(receiver, **options)
             pipeline.write(inserts(pipeline))
     assert len(receiver.accepted) == 3
+
+
+def test_a_login_for_this_machine_goes_through_no_proxy(receiver, monkeypatch):
+    with receiving() as proxy:
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        pipeline = posting(receiver, secret_headers={"Authorization": "Bearer hunter2"})
+        pipeline.write(inserts(pipeline))
+    assert (len(receiver.requests), proxy.requests) == (1, [])
 
 
 @pytest.mark.parametrize(("status", "kind"), [(407, RowtailorError), (502, Outage)])

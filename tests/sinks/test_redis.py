@@ -134,7 +134,7 @@ def test_what_waiting_cannot_mend_stops_with_its_cause(server):
         ({"password": None}, "refused the login"),
         ({"user": "reader", "password": "s3cret"}, "forbids"),
         ({"user": "queuer", "password": "s3cret"}, "forbids"),
-        ({"host": "localhost.."}, "`host`"),
+        ({"host": "localhost..", "password": None}, "`host`"),
         ({"stream": "taken"}, "no stream"),
         ({"database": 99}, "`database` exists"),
     ]:
