@@ -9,7 +9,7 @@ transforms:
   - type: Keep
     rules:
       - {column: status, is_one_of: [open, paid]}
-    on_leave: delete  # Otherwise a shipped order would stay in the mirror as it last was.
+    on_leave: delete  # A shipped order leaves the mirror. This is the default for a mirror.
 sink:
   type: table
   url: sqlite:///open_orders.db

@@ -13,13 +13,14 @@ from rowtailor.diagnostics import (
     to_path_text,
 )
 from rowtailor.events.table import TableSchema, to_sql_name
+from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.sources.postgres.identity import no_replica_identity
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec, load_spec
-from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 
 def check_file(
@@ -36,7 +37,7 @@ def check_file(
 def check_spec(
     spec: Spec, schemas_file: Path | None = None, state_dir: Path | None = None
 ) -> list[Diagnostic]:
-    """Check against a schema file, or else against the source and its server. Errors come first.
+    """Check against a schema file, or else against the source and a mirror. Errors come first.
 
     A schema file is compared with the last working schemas only if `state_dir` is given.
     """
@@ -57,6 +58,8 @@ def check_spec(
         path = () if schemas_file else ("source",)
         found = [Diagnostic(Code.UNREADABLE_SOURCE, path, error.message, error.fix or "Try again.")]
     secrets = () if schemas_file else check_secrets(spec)
+    if tables:
+        found = [*found, *spec.sink.inspect(sink_context_of(spec), to_deliveries(spec, tables))]
     return check_tables(spec, tables, [*found, *secrets], state)
 
 

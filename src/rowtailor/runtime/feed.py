@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rowtailor.diagnostics import Outage, SpecError
+from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event, Source
+from rowtailor.events.table import TableSchema
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.runtime.outages import Backoff, OnOutage
+from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.sources.source import SetAside
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
@@ -17,6 +19,34 @@ from rowtailor.spec.pipeline import pipeline_of
 
 Shape = Callable[[Shaper, Sequence[Event], Callable[[Event], None]], None]
 """`Shaper.shape`, or what stands in for it."""
+OnTables = Callable[[Sequence[TableSchema]], Sequence[str]]
+"""Is shown the source's tables, and may raise to stop. Gives those that need a new snapshot."""
+
+
+class _SnapshotsRequested(Exception):
+    """A source reads the requests as it starts, so it has to start again."""
+
+
+class _Preflight:
+    """The shaper's preflight, and then that of whoever watches the tables."""
+
+    def __init__(self, shaper: Shaper, state: StateDirectory) -> None:
+        self.on_tables: OnTables = lambda tables: ()
+        self.tables: Sequence[TableSchema] | None = None
+        self._shaper, self._state = shaper, state
+        self._requested: set[str] = set()
+
+    def __call__(
+        self, tables: Sequence[TableSchema], found: Sequence[Diagnostic]
+    ) -> set[str] | None:
+        metadata = self._shaper.preflight(tables, found)
+        self.tables = tables
+        if names := set(self.on_tables(tables)) - self._requested:
+            self._requested |= names
+            for name in sorted(names):
+                self._state.request_snapshot(name)
+            raise _SnapshotsRequested
+        return metadata
 
 
 class Feed:
@@ -25,8 +55,17 @@ class Feed:
     A batch may be empty: an idle or unreachable source gives several a second.
     """
 
-    def __init__(self, source: Source, shaper: Shaper, shape: Shape, backoff: Backoff) -> None:
+    def __init__(
+        self,
+        source: Source,
+        shaper: Shaper,
+        shape: Shape,
+        backoff: Backoff,
+        watch: Callable[[OnTables], None],
+    ) -> None:
         self.source = source
+        self.watch_tables = watch
+        """Call it before iterating, to be shown the tables before the source changes anything."""
         self._shaper = shaper
         self._shape = shape
         self._backoff = backoff
@@ -61,6 +100,8 @@ class Feed:
                         if self._unacknowledged is not None:
                             raise self._unacknowledged
                 return
+            except _SnapshotsRequested:
+                ticks: Iterator[None] = iter(())
             except Outage as outage:
                 self._unacknowledged = None
                 ticks = self._backoff.wait_out(outage)
@@ -109,6 +150,10 @@ class _UnusedDirectory(StateDirectory):
         pass
 
 
+def _last_worked(spec: Spec, state: StateDirectory) -> Sequence[TableSchema]:
+    return read_schema_file(state.schemas_file, spec.name) if state.schemas_file.exists() else ()
+
+
 @contextmanager
 def open_feed(
     spec: Spec,
@@ -131,8 +176,15 @@ def open_feed(
         shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
         demand_for = partial(shaper.demand_for, may_bundle=takes_bundles)
         pipeline = replace(pipeline, set_aside=set_aside, demand_for=demand_for)
-        source = options.open(pipeline, shaper.preflight, until_caught_up=until_caught_up)
-        with closing(Feed(source, shaper, shape, Backoff("source", on_outage))) as feed:
+        preflight = _Preflight(shaper, state)
+        source = options.open(pipeline, preflight, until_caught_up=until_caught_up)
+
+        def watch(on_tables: OnTables) -> None:
+            preflight.on_tables = on_tables
+            if not options.can_resnapshot:  # It has no catalog, so the last delivered ones count.
+                on_tables(preflight.tables or _last_worked(spec, state))
+
+        with closing(Feed(source, shaper, shape, Backoff("source", on_outage), watch)) as feed:
             try:
                 yield feed
             except SpecError as error:

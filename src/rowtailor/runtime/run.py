@@ -10,11 +10,14 @@ from typing import Protocol
 
 from rowtailor.diagnostics import Outage
 from rowtailor.events.event import Batch
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.runtime.dead_letters.boxes import open_box
 from rowtailor.runtime.dead_letters.desk import Desk
 from rowtailor.runtime.dead_letters.letter import DeadLetter
 from rowtailor.runtime.feed import Feed, open_feed
 from rowtailor.runtime.outages import Backoff, PatientSink, Side, Stopped
+from rowtailor.sinks.sink import StoringSink
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import sink_context_of
 
@@ -63,6 +66,8 @@ def run_pipeline(
             resources.callback(sink.close)
             sink.insist(partial(sink.sink.attach, feed.source))
             sink.insist(partial(desk.open, feed.source))
+            if isinstance(sink.sink, StoringSink):
+                feed.watch_tables(partial(_prepare, spec, sink, sink.sink))
             for batch in feed:
                 delivered = _deliver(batch, feed, desk, sink)
                 for tell in (on_delivered, *(watcher.on_delivered for watcher in watchers)):
@@ -72,6 +77,12 @@ def run_pipeline(
             desk.replay_all_queued(sink)
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")
+
+
+def _prepare(
+    spec: Spec, patient: PatientSink, sink: StoringSink, tables: Sequence[TableSchema]
+) -> list[str]:
+    return patient.insist(partial(sink.prepare, to_deliveries(spec, tables)))
 
 
 def _deliver(batch: Batch, feed: Feed, desk: Desk, sink: PatientSink) -> Batch:

@@ -112,7 +112,7 @@ class Spec(Options):
         yield ("columns",), self.columns
         yield ("values",), self.values
         for index, step in enumerate(self.transforms):
-            yield ("transforms", index), step
+            yield ("transforms", index), self.sink.with_defaults(step)
 
     def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
         """Tells by a column's name how far the spec hides it, in a table or one of this name."""

@@ -4,10 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
+from rowtailor.events.source_identity import SourceInfo
 from rowtailor.options import UrlOptions
 from rowtailor.sinks.sink import SinkContext
 from rowtailor.sinks.table.options import TableSinkOptions
 from rowtailor.sources import SourceOptions
+from rowtailor.sources.identify import identify_source
 from rowtailor.sources.source import Pipeline
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec.model import Spec
@@ -36,4 +38,9 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
 
 def sink_context_of(spec: Spec) -> SinkContext:
     is_in_order = not (spec.source and spec.source.is_shared)
-    return SinkContext(spec.name, spec.environment, spec.places.folder, is_in_order=is_in_order)
+    source = None
+    if spec.source:
+        type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
+        source = SourceInfo(type_, patterns, lambda: identify_source(*pipeline_of(spec)))
+    place = spec.name, spec.environment, spec.places.folder
+    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms)

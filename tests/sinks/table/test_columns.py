@@ -191,5 +191,5 @@ def test_a_field_may_not_take_the_place_of_the_key(in_sqlite):
 
 
 def test_a_mirror_of_a_newer_format_is_left_alone(in_sqlite):
-    in_sqlite.run(Table().insert(1)).query("UPDATE _rowtailor_tables SET format = 2")
+    in_sqlite.run(Table().insert(1)).query("UPDATE _rowtailor_tables SET format = 3")
     assert "newer Rowtailor" in stops(in_sqlite, Table().insert(2))

@@ -55,7 +55,7 @@ def test_ctrl_c_ends_the_statement_in_postgresql_too(database):
             AS 'BEGIN PERFORM pg_sleep(600); RETURN NULL; END';
         CREATE TRIGGER slowly AFTER UPDATE ON items FOR EACH ROW EXECUTE FUNCTION dawdle()
     """)
-    pipeline = Delivering(PostgresMirror(database).sink)
+    pipeline = Delivering(PostgresMirror(database).sink | {"adopt": True})
     with pipeline.open() as sink, interrupted_once(sleepers):
         sink.write([pipeline.table().update(1, "new")])
     wait_until(lambda: not sleepers())

@@ -12,6 +12,25 @@ from tests.support.saved import INT, TEXT, UNAVAILABLE, column
 ESSAYS = Table(essay=TEXT, stars=INT)
 
 
+@pytest.mark.parametrize(
+    ("keep", "rows"),
+    [
+        ({"rules": {"column": "state", "is": "open"}}, []),
+        ({"when": "{{ record.state == 'open' }}"}, []),
+        ({"rules": {"column": "state", "is": "open"}, "on_leave": "drop"}, [(1, "open")]),
+        (
+            {"rules": {"column": "state", "is": "open"}, "operations": ["insert", "update"]},
+            [(1, "open")],
+        ),
+        ({"when": "{{ op != 'u' and op != 'update' }}"}, [(1, "open")]),
+    ],
+)
+def test_a_row_that_stops_matching_a_filter_leaves_by_default(in_sqlite, keep, rows):
+    items = Table(state=TEXT)
+    in_sqlite.sections["transforms"] = [{"type": "Keep", **keep}]
+    assert in_sqlite.run(items.insert(1, "open"), items.update(1, "shut")).tuples() == rows
+
+
 def test_an_unavailable_value_leaves_the_stored_one_alone(saved):
     saved.run(ESSAYS.insert(1, "long", 2), ESSAYS.insert(2, "other", 2))
     mirror = saved.run(

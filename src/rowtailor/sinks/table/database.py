@@ -7,19 +7,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count, islice
 from typing import Any, ClassVar
 
 from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import MAX_BATCH_EVENTS
+from rowtailor.events.source_identity import DatabaseId
 from rowtailor.events.types import FieldType
 from rowtailor.options import Tls
 from rowtailor.sinks.event_ids import to_id
 from rowtailor.sinks.table.cells import WRITERS, Cell, Cells, Write
-from rowtailor.sinks.table.naming import OWN_PREFIX
+from rowtailor.sinks.table.naming import OWN_PREFIX, Dialect
 from rowtailor.sinks.table.types import ColumnType, Kind
 
 Names = Sequence[str]
+
+_TEXT = ColumnType("text")
+_TEXTS_A_PAGE = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,7 @@ class Login:
     database: str
     user: str | None
     password: str | None = field(repr=False)
-    tls: Tls
+    tls: Tls | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,11 @@ class Database(ABC):
 
     title: str
     """Names the database in a message."""
+    dialect: ClassVar[Dialect]
+    schema: str | None = None
+    """The schema that the spec has chosen. It may not exist yet."""
+    is_read_only = False
+    """Set it before the first transaction, so that connecting creates and changes nothing."""
     driver_errors: ClassVar[tuple[type[Exception], ...]]
     sql_types: ClassVar[Mapping[Kind, str]]
     """Spelled as the catalog spells them. A kind that is left out is stored as text."""
@@ -61,6 +71,7 @@ class Database(ABC):
     """How many events are turned into rows and written at a time."""
     _connection: Any = None
     _stage_extras, _stage_emptier = "", "DELETE FROM"
+    _pairs_definition = "c0 text, c1 text"
 
     # What differs between databases
 
@@ -77,6 +88,43 @@ class Database(ABC):
 
     @abstractmethod
     def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None: ...
+
+    @abstractmethod
+    def current_schema(self) -> str:
+        """Where the mirror's tables are, or will be."""
+
+    def create_schema(self) -> None:
+        """Make the chosen schema if it is missing, and work in it from now on."""
+        return
+
+    def read_id(self) -> DatabaseId:
+        """Only a server has one, since no source reads a file."""
+        raise NotImplementedError
+
+    @property
+    def exists(self) -> bool:
+        return True
+
+    def fold_table_name(self, name: str) -> str:
+        """Names that lead to one table fold to one text."""
+        return name
+
+    def is_same_table(self, one: str, other: str) -> bool:
+        return self.fold_table_name(one) == self.fold_table_name(other)
+
+    def is_same_column(self, one: str, other: str) -> bool:
+        return one.lower() == other.lower()
+
+    def compact(self, names: Names) -> None:
+        """Remove the earlier values of these tables from the disk. Call it between transactions."""
+        return
+
+    def exact_type(self, table: Table, column: str) -> str:
+        """A column's type, with any collation that it needs to tell all values apart."""
+        return self.sql_type(table, column)
+
+    def _as_exact_text(self, column: str) -> str:
+        return f'CAST({column} AS text) COLLATE "C"'
 
     def sql_type(self, table: Table, column: str) -> str:
         return self.sql_types.get(table.columns[column].kind, self.sql_types["text"])
@@ -115,11 +163,16 @@ class Database(ABC):
 
     @contextmanager
     def transaction(self, *, changes_tables: bool = False) -> Iterator[None]:
-        try:
-            self._connection = self._connection or self._connect()
+        with self._connected(changes_tables):
             self._begin(changes_tables)
             yield
             self._end("COMMIT", changes_tables)
+
+    @contextmanager
+    def _connected(self, changes_tables: bool = False) -> Iterator[None]:
+        try:
+            self._connection = self._connection or self._connect()
+            yield
         except BaseException as error:
             is_ours = isinstance(error, self.driver_errors)
             failure = self._explain(error) if is_ours else error
@@ -243,6 +296,86 @@ class Database(ABC):
             f" JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"
         )
         return {keys[int(row[0])]: tuple(row[1:]) for row in rows}
+
+    # Columns
+
+    def has_values(self, table: Table, column: str) -> bool:
+        name = self.quote(table.name)
+        return bool(
+            self.run(f"SELECT 1 FROM {name} WHERE {self.quote(column)} IS NOT NULL LIMIT 1")
+        )
+
+    def fill(self, table: Table, column: str, cell: Cell) -> None:
+        """Overwrite every value of a column. Nulls stay null."""
+        name, value = self.quote(column), "NULL"
+        if cell is not None:
+            value = f"(SELECT c0 FROM {self._stage(table, [column], [(cell,)])})"
+        self.run(f"UPDATE {self.quote(table.name)} SET {name} = {value} WHERE {name} IS NOT NULL")
+
+    def distinct_texts(self, table: Table, column: str) -> Iterator[str]:
+        """A column's values, read in pages. Only one such reading may be under way."""
+        name, texts = self.quote(column), f"{OWN_PREFIX}texts"
+        self._drop_temporary(texts)
+        self.run(
+            f"CREATE TEMPORARY TABLE {texts} {self._stage_extras} AS"
+            " SELECT row_number() OVER () AS n, c0 FROM"
+            f" (SELECT DISTINCT {self._as_exact_text(name)} AS c0 FROM {self.quote(table.name)}"
+            f" WHERE {name} IS NOT NULL) AS d"
+        )
+        for start in count(0, _TEXTS_A_PAGE):
+            page = self.run(
+                f"SELECT c0 FROM {texts} WHERE n > {start} AND n <= {start + _TEXTS_A_PAGE}"
+            )
+            if not page:
+                return
+            yield from (text for (text,) in page)
+
+    def replace_texts(
+        self, table: Table, column: str, pairs: Iterator[tuple[str, str | None]]
+    ) -> bool:
+        """Replace each old text by its new one. Gives whether every row has kept a value.
+
+        A row is deleted if its key gets no new text, or one that another row has already.
+        """
+        pairs_table = Table(f"{OWN_PREFIX}pairs", (), {"c0": _TEXT, "c1": _TEXT})
+        name, into, paired = self.quote(column), self.quote(table.name), pairs_table.name
+        self._drop_temporary(paired)
+        self.run(f"CREATE TEMPORARY TABLE {paired} ({self._pairs_definition})")
+        is_whole, has_unchanged = True, False
+        while page := list(islice(pairs, _TEXTS_A_PAGE)):
+            is_whole &= all(new is not None for _, new in page)
+            has_unchanged |= any(old == new for old, new in page)
+            self.insert(pairs_table, ["c0", "c1"], page)
+        old = self._as_exact_text(f"{into}.{name}")
+        if column in table.key and not is_whole:
+            self.run(
+                f"DELETE FROM {into} WHERE {old} IN (SELECT c0 FROM {paired} WHERE c1 IS NULL)"
+            )
+        if column in table.key and has_unchanged:
+            key = [f"t.{self.quote(each)}" for each in table.key]
+            twin = ["s.c1" if each == column else f"t.{self.quote(each)}" for each in table.key]
+            self._delete(
+                table,
+                f"* FROM (SELECT DISTINCT {', '.join(key)} FROM {into} AS t JOIN {paired} AS s"
+                f" ON t.{name} = s.c0 AND s.c0 <> s.c1 WHERE ({', '.join(twin)})"
+                f" IN ({self._keys_of(table)})) AS d",
+            )
+        self._update_from_pairs(table, column, paired, old)
+        self._drop_temporary(paired)
+        return is_whole
+
+    def _update_from_pairs(self, table: Table, column: str, pairs: str, old: str) -> None:
+        new = self._from_text("s.c1", table.columns[column])
+        self.run(
+            f"UPDATE {self.quote(table.name)} SET {self.quote(column)} = {new}"
+            f" FROM {pairs} AS s WHERE {old} = s.c0"
+        )
+
+    def _from_text(self, text: str, type_: ColumnType) -> str:
+        return text
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS temp.{name}")
 
     def _stage(
         self, table: Table, columns: Names, rows: Sequence[Cells], is_numbered: bool = False

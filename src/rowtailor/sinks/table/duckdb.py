@@ -1,21 +1,32 @@
 """A mirror in DuckDB. Rows cross as one JSON text, which DuckDB casts column by column."""
 
+import logging
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, ClassVar
 
 import duckdb
 
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.disk import sync_folder
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.sinks.table.cells import Cells, Write, write_json
 from rowtailor.sinks.table.database import Names, Table, refused_row
 from rowtailor.sinks.table.files import FileDatabase
+from rowtailor.sinks.table.naming import OWN_PREFIX
 from rowtailor.sinks.table.types import ColumnType, Kind
 
+log = logging.getLogger(__name__)
+
+_STILL_IN_FREE_BLOCKS = (
+    "Hidden values may remain in the unused blocks of %s, since %s. Before you hand the file on,"
+    " copy it with DuckDB's COPY FROM DATABASE."
+)
 _MOST_DIGITS = 38
 _HOLD_S = 1
 _READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
@@ -26,11 +37,17 @@ _REFUSALS = {
     duckdb.InvalidInputException: "a value does not fit its column's type",
     duckdb.OutOfRangeException: "a value is out of its column's range",
 }
-_SIGNS_OF_AN_OUTAGE = ("set lock", "No space", "quota", "too large", "Out of Memory")
+_SIGNS_OF_AN_OUTAGE = (
+    "set lock",
+    "No space",
+    "quota",
+    "too large",
+    "Out of Memory",
+)
 
 
 class DuckDb(FileDatabase):
-    product = "DuckDB"
+    product, dialect = "DuckDB", "duckdb"
     driver_errors = (duckdb.Error,)
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "BOOLEAN",
@@ -53,7 +70,77 @@ class DuckDb(FileDatabase):
     def _open(self) -> Any:
         if not self._used_at and self._path.exists():
             self._require_own_format()
-        return duckdb.connect(self._path)
+        connection = duckdb.connect(self._path, read_only=self.is_read_only)
+        self._enter_schema(connection)
+        return connection
+
+    def _enter_schema(self, connection: Any) -> bool:
+        """Gives False if it is missing."""
+        if self.schema is None:
+            return True
+        found = connection.execute(
+            "SELECT database_name FROM duckdb_schemas()"
+            " WHERE database_name = current_database() AND lower(schema_name) = lower(?)",
+            [self.schema],
+        ).fetchall()
+        for (database,) in found:
+            connection.execute(f"USE {self.quote(database)}.{self.quote(self.schema)}")
+        return bool(found)
+
+    def create_schema(self) -> None:
+        if not self._enter_schema(self._connection):
+            ((database,),) = self.run("SELECT current_database()")
+            self.run(f"CREATE SCHEMA {self.quote(database)}.{self.quote(str(self.schema))}")
+            self._enter_schema(self._connection)
+
+    def compact(self, names: Names) -> None:
+        """DuckDB never overwrites a freed block, so a copy of the database replaces the file."""
+        path = self._path.resolve()
+        copy = path.with_name(f"{path.name}.{OWN_PREFIX}copy")
+        with self._connected():
+            self.run("CHECKPOINT")
+            ((connections, database),) = self.run(
+                "SELECT count, current_database() FROM duckdb_connection_count()"
+            )
+            if connections > 1:  # They would go on writing to the file that is replaced.
+                log.warning(_STILL_IN_FREE_BLOCKS, self.title, "this program has it open elsewhere")
+                return
+            try:
+                self._copy_database(database, copy)
+                shutil.copymode(path, copy)
+                copy.replace(path)
+                sync_folder(path.parent)
+            except (duckdb.CatalogException, duckdb.ConstraintException, PermissionError) as error:
+                cause = f"it cannot be copied ({type(error).__name__})"
+                log.warning(_STILL_IN_FREE_BLOCKS, self.title, cause)
+            finally:
+                self.close()
+                _remove_database(copy)
+
+    def _copy_database(self, database: str, copy: Path) -> None:
+        _remove_database(copy)
+        copy_name = f"{OWN_PREFIX}copy"
+        self.run(f"ATTACH {self.literal(str(copy))} AS {copy_name}")
+        self.run(f"COPY FROM DATABASE {self.quote(database)} TO {copy_name}")
+        self.run(f"CHECKPOINT {copy_name}")
+        self.run(f"DETACH {copy_name}")
+
+    def _as_exact_text(self, column: str) -> str:
+        return f'CAST({column} AS VARCHAR) COLLATE "binary"'
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS temp.main.{name}")
+
+    def _attached_to(self, table: Table) -> list[str]:
+        rows = self.run(f"SELECT sql FROM duckdb_indexes() WHERE {self._is_table(table.name)}")
+        return [statement for (statement,) in rows]
+
+    def _is_table(self, name: str) -> str:
+        return (
+            "database_name = current_database()"
+            f" AND lower(schema_name) = lower({self.literal(self.current_schema())})"
+            f" AND lower(table_name) = lower({self.literal(name)})"
+        )
 
     def _require_own_format(self) -> None:
         """Given a CSV or Parquet file, DuckDB opens a database in memory, which keeps nothing.
@@ -90,6 +177,8 @@ class DuckDb(FileDatabase):
         text = str(error).partition("\n")[0].rstrip(".")
         if "constraint" in text.lower():  # One that is checked only at the commit.
             return refused_row(self.title, _REFUSALS[duckdb.ConstraintException])
+        if "different configuration" in text:  # `check` only reads, and this program has it open.
+            return Outage(f"Cannot read {self.title}: this program has it open.", "Close it.")
         if isinstance(error, duckdb.TransactionException) and "conflict" in text.lower():
             fix = "End this program's other transaction on the mirror."
             return Outage(f"Cannot write to {self.title}: {text.rstrip('!')}.", fix)
@@ -100,10 +189,7 @@ class DuckDb(FileDatabase):
         return self._unusable(text)
 
     def _catalog(self, name: str) -> Iterable[Any]:
-        table = (
-            "database_name = current_database() AND schema_name = current_schema()"
-            f" AND lower(table_name) = lower({self.literal(name)})"
-        )
+        table = self._is_table(name)
         return self.run(
             "SELECT column_name, data_type, column_name IN (SELECT unnest(constraint_column_names)"
             f" FROM duckdb_constraints() WHERE {table} AND constraint_type = 'PRIMARY KEY')"
@@ -161,6 +247,11 @@ class DuckDb(FileDatabase):
         type_ = self.sql_type(table, column)
         self.run(f"ALTER TABLE {self.quote(table.name)} ALTER {name} TYPE {type_} USING {value}")
         return None
+
+
+def _remove_database(path: Path) -> None:
+    for each in (path, path.with_name(f"{path.name}.wal")):
+        each.unlink(missing_ok=True)
 
 
 def _is_list(type_: ColumnType) -> bool:

@@ -13,9 +13,19 @@ from rowtailor.sinks.table.naming import OWN_PREFIX
 class FileDatabase(Database):
     product: ClassVar[str]
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, schema: str | None = None) -> None:
+        self._path, self.schema = path, schema
         self.title = f"{self.product}'s {path}"
+
+    @property
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def current_schema(self) -> str:
+        return self.schema or "main"
+
+    def fold_table_name(self, name: str) -> str:
+        return name.encode().lower().decode()  # Only the case of ASCII letters is ignored.
 
     @abstractmethod
     def _open(self) -> Any: ...
@@ -36,13 +46,9 @@ class FileDatabase(Database):
         self.run(f"CREATE TABLE {listed} AS {self._keys_of(table)}")
         self.run(f"CREATE INDEX {self.quote(name + '_key')} ON {listed} ({self._list(table.key)})")
 
+    @abstractmethod
     def _attached_to(self, table: Table) -> list[str]:
         """The statements that made its indexes and triggers."""
-        rows = self.run(
-            "SELECT sql FROM sqlite_master WHERE type IN ('index', 'trigger') AND sql IS NOT NULL"
-            f" AND lower(tbl_name) = lower({self.literal(table.name)})"
-        )
-        return [statement for (statement,) in rows]
 
     def _rebuild(self, table: Table, column: str, expression: str) -> None:
         """Change a column's type by way of a copy of its table."""

@@ -1,7 +1,7 @@
 """The two tables in which the sink keeps its own records, beside the mirror's."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 import msgspec
@@ -12,10 +12,12 @@ from rowtailor.events.jsontext import ENCODER
 from rowtailor.sinks.event_ids import to_id
 from rowtailor.sinks.table.cells import Cell
 from rowtailor.sinks.table.database import Database, Table
+from rowtailor.sinks.table.lineage import Lineage
 from rowtailor.sinks.table.naming import OWN_PREFIX
 from rowtailor.sinks.table.types import ColumnType
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds a table's name, owner and lineage. An older row gets them when it is claimed."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -28,6 +30,19 @@ TABLES = Table(
 MARKS = Table(f"{OWN_PREFIX}marks", ("mark",), {"mark": _TEXT, "made_at": _NUMBER, "cells": _TEXT})
 
 Values = Mapping[str, Cell]
+
+
+class Owner(msgspec.Struct, frozen=True):
+    pipeline: str
+    environment: str | None
+    source: str | None
+    """None if the table was made while the source could not be asked."""
+
+    def __str__(self) -> str:
+        environment = (
+            f'the environment "{self.environment}"' if self.environment else "no environment"
+        )
+        return f'the pipeline "{self.pipeline}" ({environment}, source {self.source or "unknown"})'
 
 
 class Layout(msgspec.Struct, omit_defaults=True):
@@ -46,11 +61,19 @@ class Layout(msgspec.Struct, omit_defaults=True):
     """Whether the source says when a snapshot begins, so that the events' own word is not taken."""
     is_outgrown: bool = False
     """Whether the pipeline has stopped at a change that this layout cannot take."""
+    name: str = ""
+    """As it is spelled. The ledger's own key may be in lower case."""
+    owner: Owner | None = None
+    is_beside_source: bool = False
+    """Whether the mirror was in the source's own database when the source was last asked."""
+    lineage: Lineage = msgspec.field(default_factory=Lineage)
 
 
 class _Kept(msgspec.Struct, omit_defaults=True):
     plain: dict[str, str | int | float | bool | None] = {}
     binary: dict[str, bytes] = {}
+    table: str = ""
+    """Empty in format 1."""
 
 
 class Ledger:
@@ -61,24 +84,17 @@ class Ledger:
         self._prune_at = 0.0
 
     def prepare(self) -> None:
-        """Call this outside a transaction, before any other method."""
+        """Call this outside a transaction, before anything is written."""
         database = self._database
         if time.monotonic() < self._prune_at:
             return
         with database.transaction(changes_tables=True):
+            database.create_schema()
             for table in (TABLES, MARKS):
                 if database.find(table.name) is None:
                     database.create(table)
-            self._require_our_format()
             self._prune()
         self._prune_at = time.monotonic() + _PRUNED_EVERY_S
-
-    def _require_our_format(self) -> None:
-        if self._database.run(f"SELECT 1 FROM {TABLES.name} WHERE format > {FORMAT} LIMIT 1"):
-            raise RowtailorError(
-                f"The mirror in {self._database.title} was written by a newer Rowtailor.",
-                "Upgrade Rowtailor, or mirror into another database.",
-            )
 
     def _prune(self) -> None:
         """Age counts from the newest mark, so that a pipeline may stand still for any time."""
@@ -87,14 +103,25 @@ class Ledger:
             self._database.run(f"DELETE FROM {MARKS.name} WHERE made_at < {int(newest) - _KEPT_S}")
 
     def layout(self, name: str) -> Layout | None:
-        row = self._database.fetch(TABLES, ["layout"], [(name,)]).get((name,))
-        return None if row is None else msgspec.json.decode(row[0], type=Layout)
+        return self._read(f"name = {self._database.literal(name)}").get(name)
 
-    def name_for(self, destination: str) -> str | None:
-        for name, text in self._database.run(f"SELECT name, layout FROM {TABLES.name}"):
-            if msgspec.json.decode(text, type=Layout).destination == destination:
-                return str(name)
-        return None
+    def layouts(self) -> dict[str, Layout]:
+        return self._read("true")
+
+    def _read(self, condition: str) -> dict[str, Layout]:
+        """It needs no `prepare`, and writes nothing."""
+        database = self._database
+        if not self._prune_at and database.find(TABLES.name) is None:
+            return {}
+        rows = database.run(
+            f"SELECT name, format, layout FROM {TABLES.name} WHERE {condition} OR format > {FORMAT}"
+        )
+        if any(int(format_) > FORMAT for _, format_, _ in rows):
+            raise RowtailorError(
+                f"The mirror in {database.title} was written by a newer Rowtailor.",
+                "Upgrade Rowtailor, or mirror into another database.",
+            )
+        return {name: msgspec.json.decode(text, type=Layout) for name, _, text in rows}
 
     def save(self, name: str, layout: Layout) -> None:
         row = (name, FORMAT, ENCODER.encode(layout).decode())
@@ -104,11 +131,30 @@ class Ledger:
         rows = self._database.fetch(MARKS, ["cells"], [(mark,) for mark in dict.fromkeys(marks)])
         return {mark: _parse_values(text) for (mark,), (text,) in rows.items()}
 
-    def remember(self, marks: Mapping[str, Values]) -> None:
+    def remember(self, marks: Mapping[str, Values], table: str = "") -> None:
         now = int(time.time())
-        rows = [(mark, now, _to_text(values)) for mark, values in marks.items()]
+        rows = [(mark, now, _to_text(values, table)) for mark, values in marks.items()]
         if rows:
             self._database.upsert(MARKS, list(MARKS.columns), rows)
+
+    def forget_values(self, table: str, columns: Collection[str]) -> None:
+        """Take these columns out of the values that are kept for rows whose key changed."""
+        changed = []
+        for mark, text in self._database.run(
+            f"SELECT mark, cells FROM {MARKS.name} WHERE cells IS NOT NULL"
+        ):
+            kept = msgspec.json.decode(text, type=_Kept)
+            values = kept.plain | kept.binary
+            if kept.table in (table, "") and not values.keys().isdisjoint(columns):
+                others = {name: cell for name, cell in values.items() if name not in columns}
+                changed.append((mark, _to_text(others, kept.table)))
+        if changed:
+            self._database.update(MARKS, ["mark", "cells"], changed)
+
+
+def stale_name_of(folded_name: str) -> str:
+    """The table that lists, during a snapshot, the keys which it has not yet brought."""
+    return f"{OWN_PREFIX}stale_{to_mark(folded_name)[:16]}"
 
 
 def to_mark(*parts: Json) -> str:
@@ -128,12 +174,12 @@ def source_of(event: Event) -> Mapping[str, Json]:
     return source if isinstance(source, dict) else {}
 
 
-def _to_text(values: Values) -> str | None:
+def _to_text(values: Values, table: str) -> str | None:
     if not values:
         return None
     binary = {name: cell for name, cell in values.items() if type(cell) is bytes}
     plain = {name: cell for name, cell in values.items() if name not in binary}
-    return ENCODER.encode(_Kept(plain, binary)).decode()
+    return ENCODER.encode(_Kept(plain, binary, table)).decode()
 
 
 def _parse_values(text: str | None) -> Values:

@@ -14,6 +14,7 @@ from rowtailor.sinks.table.database import Database, Table
 from rowtailor.sinks.table.ledger import Ledger, to_mark
 from rowtailor.sinks.table.moves import filled
 from rowtailor.sinks.table.runs import REMOVALS, Run
+from rowtailor.sinks.table.scrubbing import Scrubber
 from rowtailor.sinks.table.structure import Structure
 
 log = logging.getLogger(__name__)
@@ -24,9 +25,14 @@ Ids = Mapping[int, str]
 
 class Mirror:
     def __init__(
-        self, database: Database, ledger: Ledger, structure: Structure, warn: Callable[[str], None]
+        self,
+        database: Database,
+        ledger: Ledger,
+        structure: Structure,
+        scrubber: Scrubber,
+        warn: Callable[[str], None],
     ) -> None:
-        self.structure = structure
+        self.structure, self.scrubber = structure, scrubber
         self._database, self._ledger, self._warn = database, ledger, warn
 
     def prepare(self, events: Sequence[Event], ids: Ids) -> Callable[[], None] | None:
@@ -47,6 +53,7 @@ class Mirror:
         """Gives what the run calls for, or None if there is no table to write it to."""
         structure = self.structure
         wanted = run.wanted(structure.name)
+        self.scrubber.scrub(run.schema)
         if structure.holds(wanted):
             return wanted
         is_snapshot = not run.events or run.events[0].op == SNAPSHOT
@@ -152,6 +159,11 @@ class Mirror:
                 " stay, as part of it may not have been seen. Their keys are in the table %s.",
                 *(stale, structure.subject, structure.stale_name),
             )
+        lineage = structure.layout.lineage
+        if lineage.awaits_snapshot and is_whole:
+            # It may have overwritten values that were in clear.
+            lineage.awaits_snapshot = lineage.has_lost_values = False
+            lineage.needs_compacting = True
         structure.layout.snapshot, structure.lists_stale = None, False
         structure.save()
         if listed and is_whole:

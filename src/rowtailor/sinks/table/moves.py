@@ -42,6 +42,7 @@ class Moves:
         """By index in the run, the deletes whose values may be needed."""
         self.arrivals: dict[int, _Half] = {}
         self._ledger, self._keys, self._epoch = ledger, keys, epoch
+        self._table_name = table.name
         self._others = list(table.columns)[len(table.key) :]
         if run.schema.connector not in _SEND_EVERY_VALUE and self._others:
             self._find(run, images)
@@ -105,7 +106,7 @@ class Moves:
         return tuple(map(taken.get, self._others, image))
 
     def save(self) -> None:
-        self._ledger.remember(self._new)
+        self._ledger.remember(self._new, self._table_name)
 
     def _note(self, mark: str | None, values: Values) -> None:
         if mark is not None:

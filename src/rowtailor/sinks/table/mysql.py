@@ -10,6 +10,8 @@ import pymysql
 from pymysql.converters import escape_string
 
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.events.source_identity import DatabaseId
+from rowtailor.options import Tls
 from rowtailor.sinks.table.cells import Cell, Cells, Write, write_timestamp
 from rowtailor.sinks.table.database import Database, Login, Names, Table, refused_row
 from rowtailor.sinks.table.naming import OWN_PREFIX, Misfit
@@ -32,7 +34,6 @@ _SETTINGS = (
 _TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 30, "TCP_USER_TIMEOUT": 60_000}
 _QUOTED = "JSON"
 """The comment of a column whose values have been turned into JSON."""
-_LOCK = f"concat('{OWN_PREFIX}', left(database(), 40))"
 
 _CANNOT_CONNECT, _TOO_WIDE = 2003, 1118
 _OUTAGES = {
@@ -55,6 +56,11 @@ _REFUSALS = {
 
 
 class MySql(Database):
+    dialect = "mysql"
+    _pairs_definition = (
+        f"place SERIAL PRIMARY KEY, c0 longtext {_EXACT_TEXT}, c1 longtext {_EXACT_TEXT},"
+        " KEY (c0(191))"
+    )
     driver_errors = (pymysql.Error,)
     _stage_extras = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
     sql_types: ClassVar[Mapping[Kind, str]] = {
@@ -68,21 +74,22 @@ class MySql(Database):
         "timestamptz": "datetime(6)",
     }
 
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, schema: str | None = None) -> None:
+        """MySQL's schemas are its databases."""
+        self._login, self.schema = login, schema
         self.title = f"MySQL at {login.host}:{login.port}"
 
     def _connect(self) -> Any:
-        login, mode = self._login, self._login.tls.mode
+        login, tls = self._login, self._login.tls or Tls(mode="prefer")
         connection = pymysql.connect(
             host=login.host,
             port=login.port,
-            database=login.database,
+            database=None if self.schema else login.database,
             user=login.user,
             password=(login.password or "").encode(),
             # Given no context, PyMySQL encrypts where the server can.
-            ssl=None if mode in ("disable", "prefer") else to_ssl_context(login.tls),
-            ssl_disabled=mode == "disable",
+            ssl=None if tls.mode in ("disable", "prefer") else to_ssl_context(tls),
+            ssl_disabled=tls.mode == "disable",
             charset="utf8mb4",
             autocommit=True,
             # With no decoders, values come back as the text that MySQL reads again.
@@ -92,9 +99,36 @@ class MySql(Database):
         )
         connection.connect(self._open_socket())
         with connection.cursor() as cursor:
-            cursor.execute("SELECT @@max_allowed_packet")
-            self._largest_packet = int(cursor.fetchall()[0][0])
+            cursor.execute("SELECT @@max_allowed_packet, @@lower_case_table_names")
+            ((largest_packet, lower_case),) = cursor.fetchall()
+            self._largest_packet, self._ignores_case = int(largest_packet), bool(int(lower_case))
+            if self.schema and cursor.execute(self._find_schema):
+                cursor.execute(f"USE {self.quote(self.schema)}")
         return connection
+
+    @property
+    def _find_schema(self) -> str:
+        name = self.literal(self.schema)
+        return f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {name}"
+
+    @property
+    def _lock(self) -> str:
+        return self.literal(OWN_PREFIX + self.current_schema()[:40])
+
+    def current_schema(self) -> str:
+        return self.schema or self._login.database
+
+    def create_schema(self) -> None:
+        if self.schema:
+            if not self.run(self._find_schema):
+                self.run(f"CREATE DATABASE {self.quote(self.schema)}")
+            self.run(f"USE {self.quote(self.schema)}")
+
+    def read_id(self) -> DatabaseId:
+        return DatabaseId(self.run("SELECT @@server_uuid")[0][0])
+
+    def fold_table_name(self, name: str) -> str:
+        return name.lower() if self._ignores_case else name
 
     def _open_socket(self) -> socket.socket:
         """The driver's own would wait two hours for a server that vanished without a word."""
@@ -151,18 +185,19 @@ class MySql(Database):
 
     def _begin(self, changes_tables: bool) -> None:
         if changes_tables:
-            self.run(f"DO get_lock({_LOCK}, -1)")
-        self.run("BEGIN")
+            self.run(f"DO get_lock({self._lock}, -1)")
+        self.run("START TRANSACTION READ ONLY" if self.is_read_only else "BEGIN")
 
     def _end(self, statement: str, changes_tables: bool) -> None:
         self.run(statement)
         if changes_tables:
-            self.run(f"DO release_lock({_LOCK})")
+            self.run(f"DO release_lock({self._lock})")
 
     def _catalog(self, name: str) -> Iterable[Any]:
         columns = self.run(
             "SELECT column_name, column_type, column_key FROM information_schema.columns"
-            f" WHERE table_schema = database() AND table_name = {self.literal(name)}"
+            f" WHERE table_schema = {self.literal(self.current_schema())}"
+            f" AND table_name = {self.literal(name)}"
             " ORDER BY ordinal_position"
         )
         return [(column, type_, key == "PRI") for column, type_, key in columns]
@@ -198,9 +233,24 @@ class MySql(Database):
         return write_timestamp if type_.kind == "timestamptz" else super().writer(type_)
 
     def _definition(self, name: str, sql_type: str, default: Cell = None) -> str:
-        is_text = sql_type.startswith(("longtext", "varchar", "char"))
-        definition = super()._definition(name, f"{sql_type} {_EXACT_TEXT * is_text}")
+        definition = super()._definition(name, _with_exact_text(sql_type))
         return definition if default is None else f"{definition} DEFAULT ({self.literal(default)})"
+
+    def exact_type(self, table: Table, column: str) -> str:
+        return _with_exact_text(self.sql_type(table, column))
+
+    def _as_exact_text(self, column: str) -> str:
+        return f"CONVERT({column} USING utf8mb4) COLLATE utf8mb4_0900_bin"
+
+    def _update_from_pairs(self, table: Table, column: str, pairs: str, old: str) -> None:
+        into = self.quote(table.name)
+        self.run(
+            f"UPDATE {into} STRAIGHT_JOIN {pairs} AS s ON s.c0 = {old}"
+            f" SET {into}.{self.quote(column)} = s.c1"
+        )
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
 
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name, into = self.quote(column), self.quote(table.name)
@@ -260,3 +310,8 @@ class MySql(Database):
             f" STRAIGHT_JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"
             f" SET {self._settings(table, columns, 't.')}"
         )
+
+
+def _with_exact_text(sql_type: str) -> str:
+    is_text = sql_type.startswith(("longtext", "varchar", "char"))
+    return f"{sql_type} {_EXACT_TEXT}" if is_text else sql_type

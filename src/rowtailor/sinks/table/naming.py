@@ -35,28 +35,45 @@ class Naming:
     dialect: Dialect | None
     """None while the URL is an unread secret."""
     names: Mapping[str, str]
+    schema: str | None = None
 
     def fold(self, name: str) -> str:
         """Names that the database takes for one fold to one text."""
         return name if self.dialect in ("postgresql", None) else name.lower()
 
-    def entry_for(self, table: TableSchema) -> str | None:
+    def entry_for(self, table: TableSchema, bare_name: str | None = None) -> str | None:
         """The entry of `names` that is meant for a table."""
-        spellings = (table.destination, table.name, _own_name(table))
+        spellings = (table.destination, table.name, bare_name or bare_name_of(table))
         return next((spelling for spelling in spellings if spelling in self.names), None)
 
-    def table_name(self, table: TableSchema) -> str:
-        entry = self.entry_for(table)
-        name = _own_name(table) if entry is None else self.names[entry]
+    def table_name(self, table: TableSchema, bare_name: str | None = None) -> str:
+        """`bare_name` is the table's name without its schema, where the dots do not tell."""
+        entry = self.entry_for(table, bare_name)
+        name = bare_name or bare_name_of(table) if entry is None else self._chosen_name(entry)
         is_reserved = name.lower().startswith(OWN_PREFIX) or (
             self.dialect == "sqlite" and name.lower().startswith("sqlite_")
         )
-        if flaw := "is reserved" if is_reserved else self._flaw_of(name):
+        if flaw := "is reserved" if is_reserved else self.flaw_of(name):
             raise Misfit(
                 f'The mirror\'s name for {subject_of(table)}, "{name}", {flaw}.',
                 f"Choose another under `sink`: names: {{{subject_of(table)}: other_name}}",
             )
         return name
+
+    def _chosen_name(self, entry: str) -> str:
+        name = self.names[entry]
+        if len(name) > 2 and name[0] == name[-1] == '"' and '"' not in name[1:-1]:
+            return name[1:-1]
+        schema, dot, table = name.rpartition(".")
+        if not dot or schema == self.schema or self.dialect is None:
+            return table
+        fix = f"Write `schema: {schema}` under `sink`, for all tables"
+        if self.dialect == "sqlite":
+            fix = "Leave the schema out, since SQLite has none"
+        raise Misfit(
+            f'"{name}" under `names` names a schema, and it is not the mirror\'s.',
+            f"{fix}. For a table with a dot in its name, write '\"{name}\"'.",
+        )
 
     def require_columns(self, table: TableSchema, names: Collection[str]) -> None:
         if len(names) > (most := _MOST_COLUMNS.get(str(self.dialect), len(names))):
@@ -68,7 +85,7 @@ class Naming:
         seen: dict[str, str] = {}
         for name in names:
             is_reserved = self.fold(name) in _SYSTEM_COLUMNS.get(str(self.dialect), ())
-            if flaw := f"is reserved in {self.dialect}" if is_reserved else self._flaw_of(name):
+            if flaw := f"is reserved in {self.dialect}" if is_reserved else self.flaw_of(name):
                 raise Misfit(f'The name of "{name}" in {subject_of(table)} {flaw}.', _RENAME)
             if (first := seen.setdefault(self.fold(name), name)) != name:
                 raise Misfit(
@@ -78,7 +95,7 @@ class Naming:
                     Code.SINK_NAME_CLASH,
                 )
 
-    def _flaw_of(self, name: str) -> str | None:
+    def flaw_of(self, name: str) -> str | None:
         if not name or "\0" in name:
             return "is empty or holds a NUL"
         # PostgreSQL would cut it short without a word.
@@ -97,5 +114,5 @@ def name_clash(name: str, first: str, second: str, otherwise: str = "") -> Misfi
     )
 
 
-def _own_name(table: TableSchema) -> str:
+def bare_name_of(table: TableSchema) -> str:
     return table.name.split(".", 1)[-1] or table.destination

@@ -1,17 +1,21 @@
 """The `table` sink's options."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rowtailor.diagnostics import Diagnostic, RowtailorError, missing_extra
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
 from rowtailor.events.event import Sink
 from rowtailor.options import IS_HOST_NAME, LocalPath, Name, Secret, Tls, UrlOptions
 from rowtailor.sinks.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.sinks.table.checks import check_deliveries
 from rowtailor.sinks.table.database import Database, Login
 from rowtailor.sinks.table.naming import Dialect, Naming
+from rowtailor.steps.keep import Keep, When
+from rowtailor.steps.step import Transform
 
 _FILES = ("sqlite", "duckdb")
 _PORTS = {"postgresql": 5432, "mysql": 3306}
@@ -22,6 +26,10 @@ class TableSinkOptions(UrlOptions, SinkOptions):
     """Keeps a mirror of each table in SQLite, DuckDB, PostgreSQL or MySQL."""
 
     url_schemes: ClassVar[tuple[str, ...]] = (*_FILES, *_PORTS, "postgres")
+    url_parameters: ClassVar[Mapping[str, str]] = {
+        "schema": "schema",
+        **dict.fromkeys(("currentschema", "searchpath"), "search_path"),
+    }
 
     type: Literal["table"]
     dialect: Dialect | None = None
@@ -34,7 +42,11 @@ class TableSinkOptions(UrlOptions, SinkOptions):
     user: Name | None = None
     password: Secret | None = None
     tls: Tls | None = None
-    """The default is to encrypt where the server can, and to check no certificate."""
+    """The default is to encrypt where the server can, unless PGSSLMODE asks for more."""
+    schema_name: Name | None = Field(default=None, alias="schema")
+    """The schema for the mirror's tables, which is created if missing. In MySQL, a database."""
+    adopt: bool = False
+    """Take over tables that hold rows or have another owner. Their rows are overwritten."""
     names: dict[Name, Name] = Field(default={}, examples=[{"archive.notes": "old_notes"}])
     """The mirror's name for a table or a destination. The default is the table's own."""
 
@@ -45,8 +57,17 @@ class TableSinkOptions(UrlOptions, SinkOptions):
         if dialect not in _FILES:
             dialect = "postgresql" if dialect == "postgres" else dialect
             parts = super()._parse_url(text, "mysql")
+            if "search_path" in parts:
+                schema = _only_schema_of(parts.pop("search_path"))
+                if parts.setdefault("schema", schema) != schema:
+                    raise ValueError("`url` names two schemas.", "Keep one of them.")
             return {"dialect": dialect, "port": _PORTS[dialect]} | parts
-        if not rest.startswith("/") or rest in ("/", "/:memory:") or "?" in rest:
+        if "?" in rest:
+            raise ValueError(
+                "A file's `url` takes no parameters.",
+                "Take them out. DuckDB takes `schema` beside it.",
+            )
+        if not rest.startswith("/") or rest in ("/", "/:memory:"):
             raise ValueError(
                 "`url` names no file.",
                 f"Write {dialect}:///mirror.db, or with four slashes for an absolute path.",
@@ -69,18 +90,58 @@ class TableSinkOptions(UrlOptions, SinkOptions):
         for name in for_servers if is_file else ("path",):
             if getattr(self, name) is not None:
                 raise ValueError(f"`{name}` means nothing to {self.dialect}.", "Take it out.")
+        if self.schema_name and self.dialect == "sqlite":
+            raise ValueError("SQLite has no schemas.", "Take `schema` out, or name another file.")
+        if flaw := self.schema_name and self._naming().flaw_of(self.schema_name):
+            raise ValueError(f"The name of the schema {flaw}.", "Choose another.")
         return self
 
     def open(self, context: SinkContext) -> Sink:
         from rowtailor.sinks.table.sink import TableSink
 
+        options = self._with_url_read()
+        return TableSink(options._database(), options._naming(), context, self.adopt)
+
+    def with_defaults(self, step: Transform) -> Transform:
+        if (
+            isinstance(step, Keep)
+            and "on_leave" not in step.model_fields_set
+            and _selects_rows(step)
+        ):
+            # Otherwise a row that stops matching would stay in the mirror as it last was.
+            return step.model_copy(update={"on_leave": "delete"})
+        return step
+
+    def check(self, deliveries: Sequence[Delivery]) -> Iterable[Diagnostic]:
+        return check_deliveries(deliveries, self._naming())
+
+    def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        from rowtailor.sinks.table.ledger import Ledger
+        from rowtailor.sinks.table.mirrors import Mirrors
+
+        try:
+            options = self._with_url_read()
+            with closing(options._database()) as database:
+                database.is_read_only = True
+                ledger, naming = Ledger(database), options._naming()
+                return Mirrors(database, ledger, naming, context, self.adopt).judge(deliveries)
+        except SpecError as error:
+            return list(error.diagnostics)
+        except Outage as outage:
+            message = f"{outage.message} So it is not known whose the mirror's tables are."
+            fix = "Check again once it can be reached. A run asks before it writes."
+            return [Diagnostic(Code.SINK_NOTE, ("sink",), message, fix)]
+        except RowtailorError as error:
+            return [Diagnostic(Code.SINK_MISFIT, ("sink",), error.message, error.fix)]
+
+    def _with_url_read(self) -> Self:
         options = self.with_url_read(("sink",))
         if self.url and options.path:
             raise RowtailorError("A file's `url` cannot be a secret.", "Write it in the spec.")
-        return TableSink(options._database(), Naming(options.dialect, self.names), context)
+        return options
 
-    def check(self, deliveries: Sequence[Delivery]) -> Iterable[Diagnostic]:
-        return check_deliveries(deliveries, Naming(self.dialect, self.names))
+    def _naming(self) -> Naming:
+        return Naming(self.dialect, self.names, self.schema_name)
 
     def _database(self) -> Database:
         try:
@@ -91,18 +152,18 @@ class TableSinkOptions(UrlOptions, SinkOptions):
             if self.path:
                 from rowtailor.sinks.table.duckdb import DuckDb
 
-                return DuckDb(self.path)
+                return DuckDb(self.path, self.schema_name)
             if self.dialect == "mysql":
                 from rowtailor.sinks.table.mysql import MySql
 
-                return MySql(self._login())
+                return MySql(self._login(), self.schema_name)
         except ModuleNotFoundError as error:
             if error.name not in ("duckdb", "pymysql"):
                 raise
             raise missing_extra(str(self.dialect), f"A mirror in {self.dialect}") from error
         from rowtailor.sinks.table.postgres import Postgres
 
-        return Postgres(self._login())
+        return Postgres(self._login(), self.schema_name)
 
     def _login(self) -> Login:
         return Login(
@@ -111,5 +172,30 @@ class TableSinkOptions(UrlOptions, SinkOptions):
             str(self.database),
             self.user,
             self.password.reveal(("sink", "password")) if self.password else None,
-            self.tls or Tls(mode="prefer"),
+            self.tls,
         )
+
+
+def _selects_rows(step: Keep) -> bool:
+    """Whether a filter says which rows there should be, as opposed to which changes."""
+    templates = [step.when, *(rule.when for rule in step.rules if isinstance(rule, When))]
+    lets_deletes_through = step.operations is None or {"update", "delete"} <= set(step.operations)
+    return (
+        bool(step.rules or step.when)
+        and lets_deletes_through
+        and not any(map(_reads_the_change, filter(None, templates)))
+    )
+
+
+def _reads_the_change(template: str) -> bool:
+    from rowtailor.codegen.sandbox import STRICT
+    from rowtailor.codegen.template import parse_template
+
+    return not {"before", "op", "source"}.isdisjoint(parse_template(template, STRICT).variables)
+
+
+def _only_schema_of(search_path: str) -> str:
+    """As PostgreSQL reads a search path: a name is in lower case unless it is quoted."""
+    if match := re.fullmatch(r'(\w+)|"([^"$]+)"', search_path.strip()):
+        return match[2] or match[1].lower()
+    raise ValueError("The search path in `url` is not one schema.", "Write ?schema=NAME.")

@@ -1,7 +1,7 @@
 """A mirror in PostgreSQL, written with COPY."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.sql import quote as to_literal
 
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.events.source_identity import DatabaseId, read_postgres_id
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.libpq import TIMEOUTS, explain_refusal, first_line, to_parameters, to_set_query
 from rowtailor.sinks.table.cells import Cell, Cells, Write
@@ -32,8 +33,9 @@ from rowtailor.sinks.table.types import ColumnType, Kind
 _OUTAGES = ("08", "25006", "40", "53", "55P03", "57", "58")
 _REFUSALS = ("21", "22", "23", "54000", "P0001")
 _FIXES = {
-    "42501": "The sink's user must own the mirror's tables, and may create others and TEMP ones.",
-    "3F000": "Give the sink's user a schema on its search_path, with the right to create tables.",
+    "42501": "The sink's user must own the mirror's tables, and may create others, TEMP ones and"
+    " a `schema` that is missing.",
+    "3F000": "Name a `sink.schema` that the sink's user may use, and create tables in.",
 }
 _TABLES_LOCK = int.from_bytes(b"rowtailo")
 _SETTINGS = {
@@ -55,6 +57,7 @@ _ROWS_A_WRITE = 500
 
 
 class Postgres(Database):
+    dialect = "postgresql"
     driver_errors = (psycopg.Error,)
     _stage_emptier = "TRUNCATE"
     longest_run = 2500  # The server merges one while the next is converted.
@@ -73,8 +76,8 @@ class Postgres(Database):
         "interval": "interval",
     }
 
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, schema: str | None = None) -> None:
+        self._login, self.schema = login, schema
         self.title = f"PostgreSQL at {login.host}:{login.port}"
 
     def _connect(self) -> Any:
@@ -141,7 +144,48 @@ class Postgres(Database):
         super().close()
 
     def _begin(self, changes_tables: bool) -> None:
-        self.run("BEGIN" + f"; SELECT pg_advisory_xact_lock({_TABLES_LOCK})" * changes_tables)
+        statements = ["BEGIN READ ONLY" if self.is_read_only else "BEGIN"]
+        # Set in each transaction, since behind a pooler the next one may get another session.
+        if self.schema is not None:
+            statements.append(f"SET LOCAL search_path = {self.quote(self.schema)}")
+        if changes_tables:
+            statements.append(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
+        self.run("; ".join(statements))
+
+    def current_schema(self) -> str:
+        ((current,),) = self.run("SELECT current_schema()")
+        return str(current or self.schema or "public")
+
+    def create_schema(self) -> None:
+        # IF NOT EXISTS would need the right to create schemas even where there is one.
+        if self.schema and not self.run(
+            f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(self.schema)}"
+        ):
+            self.run(f"CREATE SCHEMA {self.quote(self.schema)}")
+
+    def read_id(self) -> DatabaseId:
+        return read_postgres_id(self.run)
+
+    def is_same_column(self, one: str, other: str) -> bool:
+        return one == other
+
+    def compact(self, names: Names) -> None:
+        """The planner's statistics hold a column's most common values."""
+        schema = f"{self.quote(self.schema)}." if self.schema else ""
+        with self._connected():
+            self.run(f"VACUUM (ANALYZE) {', '.join(schema + self.quote(n) for n in names)}")
+
+    def replace_texts(
+        self, table: Table, column: str, pairs: Iterator[tuple[str, str | None]]
+    ) -> bool:
+        self.run("SET LOCAL enable_hashjoin = on")  # These joins read the whole table.
+        return super().replace_texts(table, column, pairs)
+
+    def _from_text(self, text: str, type_: ColumnType) -> str:
+        return f"{text}::{self._spell(type_)}" if type_.kind == "json" else text
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS pg_temp.{name}")
 
     def _catalog(self, name: str) -> Iterable[Any]:
         return self.run(

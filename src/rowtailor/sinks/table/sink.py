@@ -8,33 +8,39 @@ from itertools import groupby
 from operator import attrgetter
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event, Refusal, Sink
+from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event, Refusal
 from rowtailor.events.table import TableSchema
 from rowtailor.sinks.event_ids import EventIds
-from rowtailor.sinks.sink import SinkContext
+from rowtailor.sinks.sink import Delivery, SinkContext, StoringSink
 from rowtailor.sinks.table.database import Database
 from rowtailor.sinks.table.hints import FIRSTS, LASTS, Hints, stage_of
 from rowtailor.sinks.table.ledger import Ledger
 from rowtailor.sinks.table.mirror import Mirror
-from rowtailor.sinks.table.naming import Misfit, Naming, name_clash, subject_of
+from rowtailor.sinks.table.mirrors import Mirrors
+from rowtailor.sinks.table.naming import Misfit, Naming, subject_of
 from rowtailor.sinks.table.runs import Run
-from rowtailor.sinks.table.structure import Structure
 
 log = logging.getLogger(__name__)
 
 
-class TableSink(Sink):
-    def __init__(self, database: Database, naming: Naming, context: SinkContext) -> None:
-        self._database, self._naming, self._context = database, naming, context
+class TableSink(StoringSink):
+    def __init__(
+        self, database: Database, naming: Naming, context: SinkContext, adopts: bool
+    ) -> None:
+        self._database, self._context = database, context
         self._ledger = Ledger(database)
         self._hints = Hints(self._ledger, is_in_order=context.is_in_order)
-        self._mirrors: dict[str, Mirror] = {}
+        self._mirrors = Mirrors(database, self._ledger, naming, context, adopts, self._warn)
         self._announced: set[str] = set()
         """The destinations whose source says when their snapshots begin and end."""
         self._hinted: set[str] = set()
         """The destinations whose snapshot, by their events' own word, is under way."""
         self._warned: set[str] = set()
         self.rewind()
+
+    def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
+        with self._forgetting_on_failure():
+            return self._mirrors.prepare(deliveries)
 
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
@@ -52,7 +58,7 @@ class TableSink(Sink):
             if stage in FIRSTS or (stage and event.destination not in self._hinted):
                 self._write_hinted(events[start:index])
                 start = index
-                with self._changing(event.table) as mirror:
+                with self._changing(event.table, event) as mirror:
                     self._hints.begin(mirror, event)
                 self._hinted.add(event.destination)
             if stage in LASTS:
@@ -64,7 +70,7 @@ class TableSink(Sink):
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         for table in tables:
             with self._forgetting_on_failure():
-                self._mirror_of(table).fit(Run(table))
+                self._mirrors.of(table).fit(Run(table))
             with self._changing(table) as mirror:
                 mirror.structure.load()
                 mirror.structure.layout.is_told_of_snapshots = True
@@ -76,6 +82,7 @@ class TableSink(Sink):
             with self._changing(table) as mirror:
                 mirror.structure.load()
                 mirror.end_snapshot()
+        self._mirrors.compact()
 
     def close(self) -> None:
         self._database.close()
@@ -107,7 +114,8 @@ class TableSink(Sink):
 
     def _end_hinted(self, event: Event) -> None:
         with self._changing(event.table) as mirror:
-            self._hints.end(mirror, event, self._mirrors.values())
+            self._hints.end(mirror, event, self._mirrors.in_use)
+        self._mirrors.compact()
         self._hinted.discard(event.destination)
 
     def _write(self, events: Sequence[Event]) -> None:
@@ -117,6 +125,7 @@ class TableSink(Sink):
         try:
             with self._forgetting_on_failure():
                 writes = list(filter(None, self._prepare(events)))
+                self._mirrors.compact()
                 with self._database.transaction():
                     for write in writes:
                         write()
@@ -138,31 +147,14 @@ class TableSink(Sink):
                 self._warn("A mirror has no place for logical messages, and leaves them out.")
                 continue
             for start in range(0, len(run), size):
-                yield self._mirror_of(run[0].table).prepare(run[start : start + size], self._ids)
-
-    def _mirror_of(self, schema: TableSchema) -> Mirror:
-        self._ledger.prepare()
-        mirror = self._mirrors.get(schema.destination)
-        if mirror and (schema.is_partial or mirror.structure.subject == subject_of(schema)):
-            return mirror
-        name, fold = self._naming.table_name(schema), self._naming.fold
-        with self._database.transaction():
-            if schema.is_partial and self._naming.entry_for(schema) is None:
-                # A tombstone says only its destination, in which the name may have lost letters.
-                name = self._ledger.name_for(schema.destination) or name
-            for destination, other in self._mirrors.items():
-                if destination != schema.destination and fold(other.structure.name) == fold(name):
-                    raise name_clash(name, destination, schema.destination)
-            structure = Structure(self._database, self._ledger, self._naming, name, schema)
-            structure.load()
-        mirror = Mirror(self._database, self._ledger, structure, self._warn)
-        self._mirrors[schema.destination] = mirror
-        return mirror
+                yield self._mirrors.of(run[0].table, run[0]).prepare(
+                    run[start : start + size], self._ids
+                )
 
     @contextmanager
-    def _changing(self, schema: TableSchema) -> Iterator[Mirror]:
+    def _changing(self, schema: TableSchema, event: Event | None = None) -> Iterator[Mirror]:
         with self._forgetting_on_failure():
-            mirror = self._mirror_of(schema)
+            mirror = self._mirrors.of(schema, event)
             with self._database.transaction(changes_tables=True):
                 yield mirror
 
@@ -172,7 +164,7 @@ class TableSink(Sink):
         try:
             yield
         except BaseException:
-            self._mirrors.clear()
+            self._mirrors.forget()
             raise
 
     def _warn(self, message: str) -> None:

@@ -17,7 +17,8 @@ _REFUSALS = ("CONSTRAINT", "MISMATCH", "TOOBIG")
 
 
 class Sqlite(FileDatabase):
-    product = "SQLite"
+    product, dialect = "SQLite", "sqlite"
+    _pairs_definition = "c0 text PRIMARY KEY, c1 text"
     driver_errors = (sqlite3.Error,)
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "BOOLEAN",
@@ -30,8 +31,16 @@ class Sqlite(FileDatabase):
 
     def _open(self) -> Any:
         connection = sqlite3.connect(self._path, _BUSY_TIMEOUT_S, isolation_level=None)
+        if self.is_read_only:
+            connection.execute("PRAGMA query_only = ON")
+            return connection
         # With a write-ahead log, readers and the pipeline do not wait for each other.
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "temp_store = MEMORY"):
+        for setting in (
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "temp_store = MEMORY",
+            "foreign_keys = OFF",
+        ):
             connection.execute(f"PRAGMA {setting}")
         # Otherwise a view on a table keeps it from being rebuilt.
         connection.execute("PRAGMA legacy_alter_table = ON")
@@ -49,10 +58,32 @@ class Sqlite(FileDatabase):
         return self._unusable(str(error).partition(" with text ")[0])
 
     def _begin(self, changes_tables: bool) -> None:
-        self.run("BEGIN IMMEDIATE")
+        self.run("BEGIN" if self.is_read_only else "BEGIN IMMEDIATE")
+
+    def compact(self, names: Names) -> None:
+        with self._connected():
+            self.run("PRAGMA temp_store = FILE")  # VACUUM makes a copy of the whole database.
+            self.run("VACUUM")
+            self.run("PRAGMA temp_store = MEMORY")
+            ((is_busy, _, _),) = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_busy:
+            raise Outage(
+                f"Cannot clear hidden values out of {self.title} while a reader is using them.",
+                "End the other program's transaction.",
+            )
+
+    def _as_exact_text(self, column: str) -> str:
+        return f"CAST({column} AS TEXT) COLLATE BINARY"
 
     def _catalog(self, name: str) -> Iterable[Any]:
         return self.run(f"SELECT name, type, pk FROM pragma_table_info({self.literal(name)})")
+
+    def _attached_to(self, table: Table) -> list[str]:
+        rows = self.run(
+            "SELECT sql FROM sqlite_master WHERE type IN ('index', 'trigger') AND sql IS NOT NULL"
+            f" AND lower(tbl_name) = lower({self.literal(table.name)})"
+        )
+        return [statement for (statement,) in rows]
 
     def writer(self, type_: ColumnType) -> Write:
         return _write_float if type_.kind == "float" else super().writer(type_)

@@ -1,16 +1,19 @@
 """One table's columns: made, added to and widened as its events call for."""
 
 import logging
+import re
 from dataclasses import replace
 from uuid import uuid4
 
 from rowtailor.events.invented import invented_values_for
-from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
 from rowtailor.sinks.table.cells import Cell
 from rowtailor.sinks.table.database import Database, Found, Table
-from rowtailor.sinks.table.ledger import TABLES, Layout, Ledger, to_mark
-from rowtailor.sinks.table.naming import OWN_PREFIX, Misfit, Naming, name_clash, subject_of
+from rowtailor.sinks.table.hiding import Hiding
+from rowtailor.sinks.table.ledger import Layout, Ledger, stale_name_of
+from rowtailor.sinks.table.lineage import Lineage
+from rowtailor.sinks.table.naming import Misfit, Naming
+from rowtailor.sinks.table.ownership import Ownership
 from rowtailor.sinks.table.runs import Run, to_cells
 from rowtailor.sinks.table.types import NUMBERS, ColumnType, widest
 
@@ -21,15 +24,21 @@ class Structure:
     """A column whose type is not the one we gave it is the user's, and is never altered."""
 
     def __init__(
-        self, database: Database, ledger: Ledger, naming: Naming, name: str, schema: TableSchema
+        self,
+        database: Database,
+        ledger: Ledger,
+        naming: Naming,
+        ownership: Ownership,
+        hiding: Hiding,
+        layout: Layout,
+        subject: str,
     ) -> None:
-        self.name = name
-        self.stale_name = f"{OWN_PREFIX}stale_{to_mark(naming.fold(name))[:16]}"
-        """The table that lists, during a snapshot, the keys which it has not yet brought."""
-        self.layout = Layout(schema.destination, uuid4().hex)
-        self.subject = subject_of(schema)
+        """`layout` is the one that `ownership` has granted."""
+        self.name, self.layout, self.subject = layout.name, layout, subject
+        self.stale_name = stale_name_of(naming.fold(layout.name))
         self.lists_stale = False
         self._database, self._ledger, self._naming = database, ledger, naming
+        self._ownership, self._hiding = ownership, hiding
         self._fold = naming.fold
         self._found: Found | None = None
         self._ours: dict[str, ColumnType] = {}
@@ -46,12 +55,11 @@ class Structure:
 
     def load(self) -> None:
         database, fold = self._database, self._fold
-        layout = self._ledger.layout(fold(self.name)) or self.layout
+        layout, destination = self._ledger.layout(fold(self.name)), self.layout.destination
         self._found = found = database.find(self.name)
-        if layout.destination != self.layout.destination:
-            if found:
-                raise self._taken_by(layout.destination)
-            layout = self.layout
+        if not (layout and self._ownership.is_ours(layout) and layout.destination == destination):
+            # Someone may have made or adopted the table since it was granted.
+            layout = self._ownership.claim(self.name, None, destination)
         self.layout = layout
         self.lists_stale = bool(layout.snapshot and found and database.find(self.stale_name))
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
@@ -65,6 +73,24 @@ class Structure:
 
     def save(self) -> None:
         self._ledger.save(self._fold(self.name), self.layout)
+
+    def has_column(self, name: str) -> bool:
+        return self._fold(name) in self._present
+
+    def is_key(self, name: str) -> bool:
+        return self._fold(name) in map(self._fold, self.keys_only.key)
+
+    def own_type(self, name: str) -> ColumnType | None:
+        """None for a column whose type the user chose."""
+        return self._ours.get(self._fold(name))
+
+    def holds_text(self, name: str) -> bool:
+        return bool(re.search("char|text", self._present[self._fold(name)], re.IGNORECASE))
+
+    def finish_widening(self) -> None:
+        if self.exists and self.layout.widened_from:
+            self._widen_recorded()
+            self.load()
 
     def table_for(self, run: Run, wanted: Table) -> Table:
         """The columns that a run writes, with the types that they have by now."""
@@ -116,24 +142,30 @@ class Structure:
     def fit(self, run: Run, wanted: Table) -> Misfit | None:
         """Make the table hold a run, or say why it cannot. The caller commits either way."""
         self._naming.require_columns(run.schema, wanted.columns)
-        if self.exists and self.layout.widened_from:
-            self._widen_recorded()
-            self.load()
-        if not self.exists:
+        self.finish_widening()
+        if self._found is None:
             self._create(wanted)
         elif misfit := self._misfit(wanted):
             self.layout.is_outgrown = True
             self.save()
             return misfit
         else:
+            chosen = {n: self._ours.get(self._fold(n), t) for n, t in wanted.columns.items()}
+            self._ownership.require_distinct_keys(
+                self._found, replace(wanted, columns=chosen), run.schema
+            )
             self._alter(run, wanted)
+        if not run.schema.is_partial:
+            self.layout.lineage = self._hiding.traced(self.layout, run.schema, is_hidden=True)
+            self.save()
         self.load()
         return None
 
     def _create(self, wanted: Table) -> None:
         layout = self.layout
         layout.key, layout.columns = wanted.key, dict(wanted.columns)
-        layout.is_outgrown, layout.widened_from = False, {}
+        layout.is_outgrown, layout.widened_from, layout.lineage = False, {}, Lineage()
+        self._ownership.sign(layout)
         if not layout.snapshot:  # Its beginning has renewed the epoch, and left a mark in it.
             layout.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
@@ -221,16 +253,6 @@ class Structure:
                     f" mirror yourself, or start the table afresh. {start_again}",
                 )
         return None
-
-    def _taken_by(self, destination: str) -> Misfit:
-        entry = self._database.literal(self._fold(self.name))
-        return name_clash(
-            self.name,
-            destination,
-            self.layout.destination,
-            f"\n  If they are one table, run in the mirror:"
-            f" DELETE FROM {TABLES.name} WHERE name = {entry};",
-        )
 
 
 def _widened(stored: ColumnType, wanted: ColumnType, is_key: bool) -> ColumnType | None:

@@ -1,0 +1,32 @@
+"""What a sink will get from each of the source's tables."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.compile import compile_plan
+from rowtailor.sinks.sink import Delivery
+from rowtailor.spec import Spec
+from rowtailor.steps.columns import Columns
+from rowtailor.steps.remove_fields import RemoveFields
+
+
+def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
+    """A table that a step does not fit has none. No secret is read."""
+    can_resnapshot = spec.source is not None and spec.source.can_resnapshot
+    return [
+        Delivery(
+            plan.output,
+            plan.passage,
+            can_resnapshot and "snapshot" in plan.passage_of_steps.kinds,
+            partial(_trace_unhidden, spec, table),
+        )
+        for table in tables
+        if not (plan := compile_plan(spec, table, is_preview=True)).errors
+    ]
+
+
+def _trace_unhidden(spec: Spec, table: TableSchema) -> Mapping[str, frozenset[str]]:
+    steps = [step for step in spec.transforms if not isinstance(step, RemoveFields)]
+    unhidden = spec.model_copy(update={"columns": Columns(), "transforms": steps})
+    return compile_plan(unhidden, table, is_preview=True).output.origins

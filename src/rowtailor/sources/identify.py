@@ -1,0 +1,67 @@
+"""Asks a source's server who it is. Each driver loads on first use."""
+
+import re
+
+from rowtailor.events.source_identity import DatabaseId, SourceIdentity, read_postgres_id
+from rowtailor.sources.debezium.options import DatabaseOptions
+from rowtailor.sources.kafka.options import KafkaSourceOptions
+from rowtailor.sources.mongodb.options import MongoDbOptions
+from rowtailor.sources.mysql.options import MySqlOptions
+from rowtailor.sources.postgres.options import PostgresOptions
+from rowtailor.sources.source import Pipeline, SourceOptions
+
+_IN_DOTTED_SCHEMAS = """
+    SELECT nspname || '.' || relname, relname
+    FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND strpos(nspname, '.') > 0
+"""
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def identify_source(options: SourceOptions, pipeline: Pipeline) -> SourceIdentity:
+    match options:
+        case PostgresOptions():
+            return _identify_postgres(options)
+        case MySqlOptions():
+            options.capture(pipeline)  # Names the extra to install, if the driver is missing.
+            return _identify_mysql(options)
+        case MongoDbOptions():
+            options.capture(pipeline)
+            return _identify_mongodb(options)
+        case KafkaSourceOptions():
+            return SourceIdentity(f"kafka {options.cluster('source').id}")
+        case DatabaseOptions():
+            return SourceIdentity(f"{options.type} {options.database}")
+    return SourceIdentity("file")
+
+
+def _identify_postgres(options: PostgresOptions) -> SourceIdentity:
+    from rowtailor.sources.postgres.connection import connect
+
+    with connect(options, may_be_away=True) as connection:
+        id_ = read_postgres_id(lambda sql: connection.execute(sql).fetchall())
+        # A pooler may know the database by another name.
+        ((name,),) = connection.execute("SELECT current_database()").fetchall()
+        bare_names = dict(connection.execute(_IN_DOTTED_SCHEMAS).fetchall())
+    label = f"postgres {id_.server or 'unknown'}/{name}"
+    return SourceIdentity(label, [id_], options.table_patterns, bare_names)
+
+
+def _identify_mysql(options: MySqlOptions) -> SourceIdentity:
+    from rowtailor.sources.mysql.connection import connect
+
+    with connect(options, may_be_away=True) as connection:
+        ((server,),) = connection.query("SELECT @@server_uuid")
+        # What is written to the server that a replica follows shows in the replica's tables.
+        cells = (cell for row in connection.query("SHOW REPLICA STATUS") for cell in row)
+        upstream = [cell for cell in cells if isinstance(cell, str) and _UUID.fullmatch(cell)]
+    databases = [DatabaseId(each) for each in (server, *upstream)]
+    return SourceIdentity(f"mysql {server}", databases, options.full_patterns)
+
+
+def _identify_mongodb(options: MongoDbOptions) -> SourceIdentity:
+    from rowtailor.sources.mongodb.connection import connect
+
+    with connect(options, may_be_away=True) as client:
+        # The replica set's id needs more privileges than capture does, and its name needs none.
+        return SourceIdentity(f"mongodb {client.admin.command('hello').get('setName', 'sharded')}")
