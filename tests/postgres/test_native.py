@@ -121,10 +121,10 @@ def test_what_postgres_does_not_send_is_unavailable_and_preflight_says_so(newest
     assert values(newest_pipeline.events()) == [
         {"id": 1, "ends": "2024-01-02Z", "starts": "2024-01-01Z"},
         {"id": 1, "ends": UNAVAILABLE, "starts": "2025-01-01Z"},
-        {"id": 1, "body": UNAVAILABLE},
+        {"id": 1},
     ]
     warnings = json.loads(newest_pipeline.command("check", "--json").stdout)["diagnostics"]
-    assert [each["message"].split('"')[1] for each in warnings] == ["body", "ends"]
+    assert [each["message"].split('"')[1] for each in warnings] == ["ends"]
     assert all("unavailable" in each["message"] for each in warnings)
 
 

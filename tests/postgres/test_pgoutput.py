@@ -7,6 +7,7 @@ import pytest
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.sources.pending import Pending
+from rowtailor.sources.postgres.history import History
 from rowtailor.sources.postgres.native.layouts import Layouts
 from rowtailor.sources.postgres.native.stream import Stream
 from rowtailor.sources.postgres.position import Position
@@ -41,7 +42,9 @@ def recording(postgres, tmp_path_factory):
 
         with closing(Pipeline(tmp_path_factory.mktemp("spec"), database)) as pipeline:
             spec = load_spec(pipeline.write(source={"messages": True}).file)
-        layouts = Layouts(connection, *pipeline_of(spec), identity_at=None)
+        options, about = pipeline_of(spec)
+        about.state.path.mkdir(parents=True)
+        layouts = Layouts(connection, options, about, History(connection, about.state), None)
         known = {}
         read_layout = layouts.of_relation
         layouts.of_relation = lambda r, *rest: (

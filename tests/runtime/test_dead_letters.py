@@ -18,7 +18,8 @@ from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime import outages
 from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters, request_replay
-from rowtailor.runtime.dead_letters.letter import Clerk, parse_letter, to_origin
+from rowtailor.runtime.dead_letters.clerk import Clerk, to_origin
+from rowtailor.runtime.dead_letters.letter import parse_letter
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.sinks import StdoutOptions
 from rowtailor.sources.file import FileSourceOptions
@@ -325,18 +326,19 @@ def test_a_service_that_a_custom_step_cannot_reach_is_no_bad_event(bakery, shelf
 @pytest.mark.parametrize("transforms", [[], [ROW]])
 def test_a_letter_is_shaped_as_its_event_would_have_been(bakery, corpus, mask, transforms):
     bakery.write(transforms, columns={"mask": mask, "salt": "s"}, values={"decimals": "text"})
-    clerk, shaper, reader = Clerk(bakery.spec), Shaper(bakery.spec), RecordReader("shop")
+    clerk = Clerk(bakery.spec, None)
+    shaper, reader = Shaper(bakery.spec), RecordReader("shop")
     lines = (CORPUS / f"{corpus}.jsonl").read_bytes().splitlines()
     events = [event for line in lines if (event := reader.read(*parse_line(line)))]
     assert len(events) > 5
     for event in events:
-        letter = clerk.of_event(to_origin(1, event), "step", EventError("Bad."))
-        stored, direct = parse_letter(ENCODER.encode(letter)).event, []
+        letter = clerk.of_event(to_origin(1, event), event.table, "step", EventError("Bad."))
+        stored, direct = parse_letter(ENCODER.encode(letter)), []
         shaper.shape([event], direct.append)
         assert to_lines(clerk.reshape(stored), with_schemas=True) == to_lines(
             direct, with_schemas=True
         )
-        keys = clerk.keys_of(stored)
+        keys = clerk.keys_of(stored.event)
         assert all(each.key is None or each.key in keys for each in direct)
 
 

@@ -9,7 +9,7 @@ from rowtailor.spec.load import needs_row_shape
 from rowtailor.steps.column_rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
 from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.java import report_misplaced
+from rowtailor.steps.java import is_reshaped, report_misplaced
 from rowtailor.steps.keys import Keys
 from rowtailor.steps.later_names import LaterNames, Renames, renamed
 from rowtailor.steps.passage import Passage
@@ -37,6 +37,7 @@ def compile_plan(
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
+        is_reshaped=is_reshaped(spec.transforms, table),
     )
     code = Writer("shape", "events", "emit", "output", "tap")
     code.enter("for event in events")

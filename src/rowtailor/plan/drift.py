@@ -124,8 +124,15 @@ class DriftWatch:
 
     def save(self) -> None:
         if self._state is not None and not self._is_saved:
-            self._state.save_schemas(to_schema_file(self._worked.values()))
+            self._state.save_schemas(to_schema_file(map(self._to_store, self._worked.values())))
             self._is_saved = True
+
+    def _to_store(self, table: TableSchema) -> TableSchema:
+        """A hidden column's default is the value of every row that was there before the column."""
+        hiding, columns = self._spec.hiding_in(table), table.row.fields.items()
+        return table.with_columns(
+            {n: replace(t, default=None) if t.default and hiding(n) else t for n, t in columns}
+        )
 
 
 def _by_stream(tables: Iterable[TableSchema]) -> dict[Stream, TableSchema]:

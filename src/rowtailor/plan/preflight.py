@@ -29,7 +29,7 @@ _CAVEATS: dict[Caveat, str] = {
     "unsent": "is in a snapshot, but PostgreSQL does not stream it, so changes have it unavailable",
 }
 _ABOUT_DELETES = (Code.KEY_NOT_IN_DELETES, Code.RULE_BLIND_ON_DELETE, Code.RETURNS_WITHOUT_TOAST)
-_ABOUT_HIDING = (Code.HIDES_NOTHING, Code.HIDDEN_COLUMN_MOVED)
+ABOUT_HIDING = (Code.HIDES_NOTHING, Code.HIDDEN_COLUMN_MOVED, Code.RULE_WITHOUT_COLUMN)
 _MISSES = (Code.MISSING_COLUMN, Code.UNUSED_PATTERN, Code.SCHEMA_DRIFT)
 _SEVERITIES = ("error", "warning", "unknown")
 
@@ -98,7 +98,7 @@ def summarise(
 
 def _without_knock_ons(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
     """Where a value would be shown, the missing column or table needs no word of its own."""
-    shown = {each.path for each in diagnostics if each.code in _ABOUT_HIDING}
+    shown = {each.path for each in diagnostics if each.code in ABOUT_HIDING}
     outer = {path[:end] for path in shown for end in range(1, len(path) + 1)}
     return [each for each in diagnostics if each.code not in _MISSES or each.path not in outer]
 

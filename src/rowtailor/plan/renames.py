@@ -43,17 +43,20 @@ def _guess(
     hiding, old, new = spec.hiding_in(table), table.row.fields, latest.row.fields
     later: dict[str, str | None] = {}
     for name in old.keys() - new.keys():
-        if (successor := _in_its_place(name, table, latest)) is None:
-            continue
-        if _kind(latest, successor) != _kind(table, name):
-            later |= {name: None} if hiding(successor) > hiding(name) else {}
-        elif hiding(successor) >= hiding(name) or was_hidden(table, name) is False:
-            later[name] = successor
+        gone, added = _in_its_place(name, table, latest)
+        successor = dict(zip(gone, added, strict=False)).get(name)
+        if successor and _kind(latest, successor) == _kind(table, name):
+            is_safe = hiding(successor) >= hiding(name) or was_hidden(table, name) is False
+            later |= {name: successor} if is_safe else {}
+        possible = [successor] if successor and len(gone) == len(added) else added
+        if any(hiding(each) > hiding(later.get(name) or name) for each in possible):
+            later[name] = None
     # Columns that have changed places may have swapped names.
     listed = {rule.column for rule in spec.columns.rules_of(table) if rule.action == "include"}
     places = zip(filter(new.__contains__, old), filter(old.__contains__, new), strict=True)
+    in_place = {name for name, same in zip(old, new, strict=False) if name == same}
     for name, successor in places if table.is_typed else ():
-        if hiding(successor) > hiding(name) and name not in listed:
+        if hiding(successor) > hiding(name) and name not in listed and name not in in_place:
             later[name] = None
     return later
 
@@ -83,12 +86,13 @@ def likely_rename(column: str, old: TableSchema, new: TableSchema) -> str | None
         return None
     added = [name for name in after if name not in before]
     alike = [name for name in added if _kind(new, name) == _kind(old, column)]
-    paired = _in_its_place(column, old, new)
+    # Added columns come last, so renamed neighbours pair up from the left.
+    paired = dict(zip(*_in_its_place(column, old, new), strict=False)).get(column)
     return closest(column, alike) or (paired if paired in alike else closest(column, added))
 
 
-def _in_its_place(column: str, old: TableSchema, new: TableSchema) -> str | None:
-    """The new column that stands where an old one stood."""
+def _in_its_place(column: str, old: TableSchema, new: TableSchema) -> tuple[list[str], list[str]]:
+    """The columns that went from the same place as this one, and those that came there."""
     before, after = old.row.fields, new.row.fields
 
     def place(name: str, names: Sequence[str]) -> int:
@@ -98,8 +102,7 @@ def _in_its_place(column: str, old: TableSchema, new: TableSchema) -> str | None
     gone = [name for name in before if name not in after and name not in new.omitted]
     rivals = [name for name in gone if place(name, list(before)) == spot]
     in_place = [name for name in after if name not in before and place(name, list(after)) == spot]
-    # Added columns come last, so renamed neighbours pair up from the left.
-    return dict(zip(rivals, in_place, strict=False)).get(column)
+    return rivals, in_place
 
 
 def _kind(table: TableSchema, column: str) -> str:

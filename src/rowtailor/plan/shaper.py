@@ -14,14 +14,13 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
-from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
+from rowtailor.plan.hiding.watch import HidingWatch, LookAhead, read_ahead
 from rowtailor.plan.missing import is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
 from rowtailor.sources.source import Demand
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
-from rowtailor.spec.pipeline import pipeline_of
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ class Shaper:
         self._is_running = state is not None
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
         self._plans: dict[str, tuple[TableSchema, Plan]] = {}
-        self._hiding = HidingWatch(spec, state, look_ahead or partial(_read_tables, spec, state))
+        self._hiding = HidingWatch(spec, state, look_ahead or partial(read_ahead, spec, state))
         self._destinations = Destinations(spec)
         self._watches_hiding = watches_hiding
         self._drift = DriftWatch(spec, state)
@@ -118,6 +117,10 @@ class Shaper:
     def metadata_for(self, table: TableSchema) -> frozenset[str] | None:
         needed = self._metadata_of([self._compile(table)])
         return None if needed is None else frozenset(needed)
+
+    def with_later_names(self, table: TableSchema) -> TableSchema:
+        """An event's schema, with what has become of its columns since."""
+        return table if table.shape == "message" else self._hiding.admit(table)[0]
 
     def remember_schemas(self) -> None:
         """Store the schemas that have worked so far."""
@@ -182,14 +185,6 @@ class Shaper:
             if diagnostic.code.severity == "warning" and _gist(diagnostic) not in self._warned:
                 self._warned.add(_gist(diagnostic))
                 log.warning("%s", diagnostic)
-
-
-def _read_tables(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
-    """A run's source is asked again. `apply` reads only what it is given."""
-    if state is None:
-        return ()
-    source, pipeline = pipeline_of(spec, state.path)
-    return source.as_sent(source.inspect(pipeline)[0], spec.values)
 
 
 @contextmanager

@@ -41,6 +41,7 @@ class _Recorded(_Strict):
     value: Block
     """Less the row's fields, which are the table's `columns`."""
     is_transformed: bool = False
+    is_name_guessed: bool = False
 
 
 class _Table(_Strict, kw_only=True):
@@ -113,9 +114,8 @@ def _to_entry(table: TableSchema) -> _Table:
 def _to_recorded(table: TableSchema) -> _Recorded:
     key = _to_block(table.key) if table.key else None
     value = _to_block(table.with_columns({}).value)
-    return _Recorded(
-        table.destination, table.shape, table.is_typed, key, value, table.is_transformed
-    )
+    flags = table.is_transformed, table.is_name_guessed
+    return _Recorded(table.destination, table.shape, table.is_typed, key, value, *flags)
 
 
 def _to_block(type_: FieldType) -> Block:
@@ -153,6 +153,7 @@ def _to_table(entry: _Table, pipeline: str) -> TableSchema:
             shape=recorded.shape,
             is_typed=recorded.is_typed,
             is_transformed=recorded.is_transformed,
+            is_name_guessed=recorded.is_name_guessed,
             key=_parse_block(recorded.key) if recorded.key else None,
             value=_parse_block(recorded.value),
         ).with_columns(fields)

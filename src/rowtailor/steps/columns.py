@@ -84,7 +84,13 @@ class Columns(Step):
 
     def rules_of(self, table: TableSchema | str) -> list[ColumnRule]:
         is_table = partial(is_table_match, table) if isinstance(table, str) else table.matches
-        return list(rules_for(self.entries(), is_table))
+        rules = list(rules_for(self.entries(), is_table))
+        listed = next((rule for rule in rules if rule.action == "include"), None)
+        if listed and not isinstance(table, str) and table.shape == "row":
+            # Such rows have metadata beside their columns, such as the flag of a delete.
+            added = filter(paths.is_metadata, table.row.fields)
+            rules += (replace(listed, column=name) for name in added)
+        return rules
 
     def reads_rows(self, table: TableSchema) -> bool:
         return bool(self.rules_of(table))
@@ -111,7 +117,10 @@ class Columns(Step):
         return not (flow.is_open and self.reads_rows(flow.table))
 
     def compile(self, flow: Flow) -> None:
-        if not (rules := self.rules_of(flow.table)):
+        rules = self.rules_of(flow.table)
+        if flow.context.is_reshaped:  # The engine has applied the allow-list to the true columns.
+            rules = [rule for rule in rules if rule.action != "include"]
+        if not rules:
             return
         treatment = cache(partial(treatment_by, rules))
         removals = [r if r.action == "include" else replace(r, action="exclude") for r in rules]

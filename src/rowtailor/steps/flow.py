@@ -73,6 +73,8 @@ class Context:
     """False where a plan is only looked at, so that it needs no salt."""
     has_drifted: bool = False
     """True where the schema has changed under the steps, and the events are to pass anyway."""
+    is_reshaped: bool = False
+    """True where Java steps have seen the row, so that its fields are no longer the columns."""
     parameters: Mapping[SpecPath, Mapping[str, Any]] | None = None
     """For plain records only: Airbyte's `parameters`, by place in the step; `()` is its own."""
 

@@ -187,6 +187,13 @@ def _refuse_hidden_columns(flow: Flow) -> None:
         )
 
 
+def is_reshaped(steps: Iterable[Step], table: TableSchema) -> bool:
+    """Whether these events have been through a Java step that may have changed their fields."""
+    return table.is_transformed and any(
+        isinstance(step, Java) and step.sees_rows and step.applies_to(table) for step in steps
+    )
+
+
 def _only_picks_operations(step: Step) -> bool:
     return isinstance(step, Keep) and not (step.rules or step.when)
 

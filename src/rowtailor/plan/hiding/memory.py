@@ -8,6 +8,7 @@ from rowtailor.events.table import TableSchema
 from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
+from rowtailor.steps.java import is_reshaped
 from rowtailor.steps.step import Hiding
 
 _FILE, _VERSION = "hidden.json", 1
@@ -53,7 +54,7 @@ class Memory:
         self._is_touched = False
         self.tables = self._stored.tables
         self.names_by_id = self._stored.names_by_id
-        """By a column's id: each table and column name under which it has been hidden."""
+        """By a column's id: the table and column names that it was hidden by, the latest last."""
         if stored is None and state and state.schemas_file.exists():
             # State directories of release 0.1.0 have only the schemas that last worked.
             for table in (worked := read_schema_file(state.schemas_file, spec.name)):
@@ -67,7 +68,7 @@ class Memory:
 
     def accept(self, table: TableSchema) -> None:
         """Note a schema that has passed every check."""
-        if table.is_partial or table.is_transformed:
+        if table.is_partial or is_reshaped(self._spec.transforms, table):
             return
         self._note_ids(table)
         hiding = self._spec.hiding_in(table)
@@ -87,9 +88,11 @@ class Memory:
             others = [each for each in known.layouts if list(each) != list(layout)]
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
 
-    def note_suspects(self, table: TableSchema, columns: Iterable[str]) -> None:
-        """The spec may now list these names, even once the table no longer has them."""
-        self._known(table).hiding |= dict.fromkeys(columns, Hiding.HIDDEN)
+    def note_stop(self, table: TableSchema, column: str, ids: Iterable[str]) -> None:
+        """The user has been told of this name, and may list it even once the table has lost it."""
+        self._known(table).hiding[column] = Hiding.HIDDEN
+        for id_ in filter(self.names_by_id.__contains__, ids):
+            self._note_name(id_, (table.later_name or table.name, column))
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:
@@ -127,6 +130,11 @@ class Memory:
                 if not hiding(name):
                     # The checks have passed, so the spec no longer hides it under any name.
                     self._is_touched |= self.names_by_id.pop(id_, None) is not None
-                elif (today, name) not in self.names_by_id.setdefault(id_, []):
-                    self.names_by_id[id_].append((today, name))
-                    self._is_touched = True
+                else:
+                    self._note_name(id_, (today, name))
+
+    def _note_name(self, id_: str, name: tuple[str, str]) -> None:
+        names = self.names_by_id.setdefault(id_, [])
+        if names[-1:] != [name]:
+            names[:] = [*(each for each in names if each != name), name]
+            self._is_touched = True

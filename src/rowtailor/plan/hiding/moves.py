@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
@@ -16,6 +17,8 @@ class Move(NamedTuple):
     column: str | None
     """The name under which it would be shown."""
     diagnostic: Diagnostic
+    ids: tuple[str, ...] = ()
+    """Given where the spec still hides its old name, so that to stop doing so will be a choice."""
 
 
 def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
@@ -34,13 +37,32 @@ def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
         if column in table.dropped_columns:
             continue
         name = table.later_column_names.get(column) or column
-        names = [each for id_ in ids for each in memory.names_by_id.get(id_, ())]
+        remembered = [memory.names_by_id[id_] for id_ in ids if id_ in memory.names_by_id]
+        names = [each for of_one_id in remembered for each in of_one_id]
         if (table.name, column) != (today, name) and not memory.was_shown_as(table, column):
             names.append((table.name, column))
-        for old_table, old in names:
-            if spec.hiding_in(old_table)(old) > spec.hiding_in(today)(name):
-                is_certain = len(ids) == 1 or table.as_of_lsn is not None
-                yield _move(spec, (old_table, old), (today, name), name, is_certain)
+        if not names:
+            continue
+        level, is_certain = spec.hiding_in(today)(name), len(ids) == 1 or bool(table.as_of_lsn)
+        for old in dict.fromkeys(reversed(names)):
+            if spec.hiding_in(old[0])(old[1]) > level:
+                yield _move(spec, old, (today, name), name, is_certain)._replace(ids=ids)
+        # The spec may have been mended for a name that the column has lost again.
+        for *_, last in () if level or name in _listed(spec, today) else remembered:
+            if last != (today, name):
+                message = f"{'.'.join(last)} was hidden, and is now {today}.{name}, which is not."
+                fix = f"Hide {today}.{name}. If it may be shown, {_to_list(spec, today, name)}."
+                yield Move(name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, ("columns",), message, fix))
+
+
+def _listed(spec: Spec, table: TableSchema | str) -> set[str]:
+    """The columns that `include` names one by one. In doubt, these are meant to be shown."""
+    return {rule.column for rule in spec.columns.rules_of(table) if rule.action == "include"}
+
+
+def _to_list(spec: Spec, table: str, column: str) -> str:
+    others = "" if _listed(spec, table) else f"{table}.*, "
+    return f"list it under `columns` with include: [{others}{table}.{column}]"
 
 
 def _by_other_table_name(spec: Spec, table: TableSchema) -> Iterator[Move]:
@@ -69,16 +91,14 @@ def moves_by_place(spec: Spec, old_table: str, old: Layout, table: TableSchema) 
     new, subject = layout_of(table), name_of(table)
     now = spec.hiding_in(table)
     was = now if old_table == subject else spec.hiding_in(old_table)
-    rules = spec.columns.rules_of(table)
-    vouched = {rule.column for rule in rules if rule.action == "include"}
+    listed = _listed(spec, table)
     keeps_order = table.connector == "postgresql" and table.is_typed and not table.table_id
     for hidden in filter(was, old):
         suspects = _suspects(hidden, old, new, keeps_order=keeps_order)
         for name in [hidden] if was(hidden) > now(hidden) and hidden in new else suspects:
-            if now(name) < was(hidden) and name not in vouched:
+            if now(name) < was(hidden) and name not in listed:
                 move = _move(spec, (old_table, hidden), (subject, name), name, is_certain=False)
-                listed = f"{subject}.{name}" if vouched else f"{subject}.*, {subject}.{name}"
-                fix = f"{move.diagnostic.fix} If it is another column, write `include: [{listed}]`."
+                fix = f"{move.diagnostic.fix} If it is another, {_to_list(spec, subject, name)}."
                 yield Move(name, replace(move.diagnostic, fix=fix))
 
 
@@ -93,7 +113,9 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
         if len(is_before) <= len(was_before) and not has_moved_up:
             return []
         kept = [index for index, name in enumerate(is_before) if name in was_before]
-        return is_before[max(kept, default=-1) + 1 :]
+        arrivals = is_before[max(kept, default=-1) + 1 :]
+        at_its_place = {*arrivals[:1], *is_before[place : place + 1]}
+        return [name for name in arrivals if name in at_its_place or name not in old]
     added = [name for name in new if name not in old]
     retyped = [name for name in new if name in old and old[name] != new[name] == old[hidden]]
     followers = [new_names.index(name) for name in old_names[place + 1 :] if name in new]
@@ -103,23 +125,21 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
 
 
 def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema]) -> list[Move]:
-    """Without ids, a new table may be one that has just left the catalog."""
-    names = set(map(name_of, tables))
-    earlier = set(memory.catalog)
-    gone = {name: known for name, known in memory.tables.items() if name in earlier - names}
+    """A new table may be a copy of one with hidden columns, or without ids, that table renamed."""
+    earlier, names = set(memory.catalog), set(map(name_of, tables))
+    chosen = spec.source.table_patterns if spec.source else ()
+    new = (t for t in tables if name_of(t) not in earlier and not t.former_names)
     moves: list[Move] = []
-    for table in tables if gone else ():
-        if table.table_id or name_of(table) in earlier:
-            continue
-        for name, known in gone.items():
-            old = known.layouts[-1] if known.layouts else {}
-            if table.row.is_open:
-                fields = [rule.column for rule in spec.columns.rules_of(name)]
-                own = {rule.column for rule in spec.columns.rules_of(table)}
-                missed = (field for field in fields if field not in own)
-                moves += (_move(spec, (name, f), (table.name, f), None, False) for f in missed)
-            elif 2 * len(old.keys() & table.row.fields.keys()) >= len(old):
-                moves += moves_by_place(spec, name, old, table)
+    for table, name in product(new, earlier & memory.tables.keys()):
+        known, is_gone = memory.tables[name], name not in names
+        old = known.layouts[-1] if known.layouts else {}
+        shared = len(old.keys() & table.row.fields.keys())
+        if table.row.is_open:
+            fields = {rule.column for rule in spec.columns.rules_of(name) if is_gone}
+            missed = sorted(fields - {rule.column for rule in spec.columns.rules_of(table)})
+            moves += (_move(spec, (name, f), (table.name, f), None, False) for f in missed)
+        elif 2 * shared >= len(old) if is_gone else shared == len(old) and table.name not in chosen:
+            moves += moves_by_place(spec, name, old, table)
     return moves
 
 

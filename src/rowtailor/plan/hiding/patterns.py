@@ -54,6 +54,9 @@ class PatternCheck:
             for pattern in [each for each in self._unused if _matches(each, table)]:
                 del self._unused[pattern]
 
+    def waits_for_a_column_of(self, table: TableSchema) -> bool:
+        return any(table.matches(each.readings[0][0]) for each in self._unused)
+
     def without_table(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
         """For a catalog, which has every table: the patterns that name none of them."""
         for pattern in self._unused:
@@ -194,7 +197,8 @@ def _is_document(table: TableSchema) -> bool:
 def _columns_of(table: TableSchema) -> dict[str, None]:
     key = table.key.fields if table.key else ()
     later = filter(None, table.later_column_names.values())
-    return dict.fromkeys((*table.row.fields, *key, *sorted(table.omitted), *table.caveats, *later))
+    unsent = (*sorted(table.omitted), *table.caveats, *table.database_types)
+    return dict.fromkeys((*table.row.fields, *key, *unsent, *later))
 
 
 def _matches(pattern: Pattern, table: TableSchema) -> bool:

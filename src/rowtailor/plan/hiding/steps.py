@@ -11,15 +11,20 @@ from rowtailor.plan.missing import is_named, is_withholding_nothing
 from rowtailor.spec import Spec
 
 
+def lacked_by(spec: Spec, table: TableSchema) -> Iterator[Diagnostic]:
+    """The columns that such steps name, and this table does not have."""
+    if any(step.withholds and step.applies_to(table) for step in spec.transforms):
+        for each in compile_plan(spec, table, is_preview=True).diagnostics:
+            if each.missing is not None and is_withholding_nothing(each):
+                yield each
+
+
 def misspelt_columns(
     spec: Spec, table: TableSchema, known_columns: Callable[[], Collection[str]]
 ) -> Iterator[Diagnostic]:
     """A table that is yet to come may have the column, unless this one is plainly meant."""
-    if not any(step.withholds and step.applies_to(table) for step in spec.transforms):
-        return
-    for each in compile_plan(spec, table, is_preview=True).diagnostics:
-        if each.missing is None or not is_withholding_nothing(each):
-            continue
+    for each in lacked_by(spec, table):
+        assert each.missing is not None
         is_near = any(is_typo(name, each.missing) for name in table.row.fields)
         if (is_near or is_named(spec, each.path, table)) and each.missing not in known_columns():
             message = f"{each.message} The step would hold nothing back."

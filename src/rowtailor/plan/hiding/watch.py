@@ -8,14 +8,33 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.hiding.memory import Memory, name_of
 from rowtailor.plan.hiding.moves import find_moves, moves_to_new_tables
 from rowtailor.plan.hiding.patterns import PatternCheck
-from rowtailor.plan.hiding.steps import misspelt_columns
+from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
 from rowtailor.plan.missing import is_catalog
 from rowtailor.plan.renames import follow_renames
+from rowtailor.sources.file import FileSourceOptions
+from rowtailor.sources.look_ahead import schemas_in
+from rowtailor.sources.saved import list_files
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.steps.java import is_reshaped
 
 LookAhead = Callable[[], Sequence[TableSchema]]
 """Gives the source's tables as they are now, or as they are further on in saved events."""
+
+
+def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
+    """Ask a pipeline's source. Without a state directory, events do not come from that source."""
+    if state is None:
+        return ()
+    source, pipeline = pipeline_of(spec, state.path)
+    if isinstance(source, FileSourceOptions):
+        tables = schemas_in(
+            list_files(source.paths), source.record_reader(spec.name), source.format
+        )
+    else:
+        tables = source.inspect(pipeline)[0]
+    return source.as_sent(tables, spec.values)
 
 
 class HidingWatch:
@@ -36,7 +55,7 @@ class HidingWatch:
         spec, memory = self._spec, self._memory
         self._patterns.note(tables)
         moves = [move for table in tables for move in find_moves(spec, memory, table)]
-        moves += moves_to_new_tables(spec, memory, tables) if is_catalog else ()
+        moves += moves_to_new_tables(spec, memory, tables) if is_catalog and not moves else ()
         misses = [
             miss
             for table in tables
@@ -50,7 +69,9 @@ class HidingWatch:
         spec = self._spec
         if self._is_shared and (spec.columns.table_patterns or spec.transforms):
             self._look()  # The topics may hold events from before a rename, and from after it.
-        return self.check(tables, is_catalog=is_catalog(spec, tables))
+        if errors := self.check(tables, is_catalog=is_catalog(spec, tables)):
+            self._note_stop(tables)
+        return errors
 
     def start_from(self, tables: Sequence[TableSchema]) -> None:
         """Remember tables that have passed every check."""
@@ -64,18 +85,23 @@ class HidingWatch:
 
     def admit(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         """An event's schema with the later names of its columns, and the errors that it has."""
-        if table.is_transformed:
+        if is_reshaped(self._spec.transforms, table):
             return table, []
         followed, errors = self._examine(table)
         if errors:
-            moves = find_moves(self._spec, self._memory, followed)
-            self._memory.note_suspects(table, (move.column for move in moves if move.column))
-            self._memory.save()
+            self._note_stop([followed])
         else:
             self._memory.accept(followed)
         return followed, errors
 
     def save(self) -> None:
+        self._memory.save()
+
+    def _note_stop(self, tables: Sequence[TableSchema]) -> None:
+        moves = [(t, move) for t in tables for move in find_moves(self._spec, self._memory, t)]
+        for table, move in moves:
+            if move.column is not None:
+                self._memory.note_stop(table, move.column, move.ids)
         self._memory.save()
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
@@ -87,7 +113,7 @@ class HidingWatch:
                     return table, errors
                 self.start_from(tables)
         followed, errors = self._judge(table)
-        if errors and not (self._has_looked or self._has_catalog):
+        if not (self._has_looked or self._has_catalog) and (errors or self._may_be_older(table)):
             self._look()
             return self._judge(table)
         return followed, errors
@@ -108,6 +134,12 @@ class HidingWatch:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
 
+    def _may_be_older(self, table: TableSchema) -> bool:
+        """Whether a first event may be from before a rename that the spec has been mended for."""
+        if table.is_partial or name_of(table) in self._memory.tables:
+            return False
+        return self._patterns.waits_for_a_column_of(table) or any(lacked_by(self._spec, table))
+
     def _known_columns(self) -> set[str]:
         """Those of all tables that have been seen so far."""
         remembered = (known.hiding for known in self._memory.tables.values())
@@ -115,10 +147,12 @@ class HidingWatch:
 
     def _is_surprising(self, table: TableSchema) -> bool:
         """Whether the source may have changed since its tables were read."""
-        if table.table_id or table.is_partial:
+        if table.is_partial:
             return False
-        if (latest := self._latest.get(name_of(table))) is None:
+        if (latest := self._latest.get(table.later_name or name_of(table))) is None:
             return self._has_catalog and bool(self._memory.tables)
+        if table.table_id:
+            return False  # The source has looked its columns up already.
         is_shaped = self._spec.columns.reads_rows(table) or any(
             step.applies_to(table) for step in self._spec.transforms
         )

@@ -6,13 +6,15 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.diagnostics import RowtailorError, SpecError
+from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.boxes import open_box
+from rowtailor.runtime.dead_letters.clerk import Clerk
 from rowtailor.runtime.dead_letters.desk import Desk
 from rowtailor.runtime.dead_letters.letter import DeadLetter
 from rowtailor.spec import Spec
-from rowtailor.spec.pipeline import sink_context_of
+from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 __all__ = [
     "DeadLetter",
@@ -48,7 +50,8 @@ def list_dead_letters(spec: Spec, state_dir: Path | None = None) -> Iterator[Dea
 
 def find_dead_letter(spec: Spec, state_dir: Path | None, letter_id: str) -> DeadLetter:
     with closing(open_box(spec, state_dir)) as box:
-        return _choose(box, [letter_id])[0]
+        (letter,) = _choose(box, [letter_id])
+    return Clerk(spec, state_dir).hidden_again(letter)
 
 
 def discard_dead_letters(spec: Spec, state_dir: Path | None, ids: Collection[str] | None) -> int:
@@ -107,9 +110,19 @@ def _any_queued(box: Box, ids: Collection[str]) -> bool:
 
 def _replay_queued(spec: Spec, box: Box) -> None:
     desk = Desk(spec, box)
+    _require_sound_hiding(spec, desk.clerk, box.state_dir)
     desk.open(None)
     with closing(spec.sink.open(sink_context_of(spec))) as sink:
         desk.replay_all_queued(sink)
+
+
+def _require_sound_hiding(spec: Spec, clerk: Clerk, state_dir: Path | None) -> None:
+    """No run has checked this spec, and a typo in it would show what it is meant to hide."""
+    if clerk.hidden_by is not None and clerk.catalog:
+        latest = {(each.destination, each.name): each for each in clerk.catalog}.values()
+        found = check_tables(spec, list(latest), state=pipeline_of(spec, state_dir)[1].state)
+        if errors := [each for each in found if each.code in ABOUT_HIDING]:
+            raise SpecError(errors)
 
 
 def _choose(box: Box, ids: Collection[str] | None) -> list[DeadLetter]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Protocol
 
 from rowtailor.events.event import Source
@@ -12,6 +13,8 @@ class Box(Protocol):
     """Any process may use it, beside a running pipeline too. A change is durable on return,
     or, in a transaction, together with the source's next position."""
 
+    state_dir: Path | None
+    """The pipeline's state directory, if it has one."""
     sees_newer_rows: bool
     """Whether `queued` finds out by itself which letters are superseded."""
 
@@ -35,7 +38,7 @@ class Box(Protocol):
         """The oldest letters that this process is to replay now. Call `settle` after them."""
 
     def settle(self) -> None:
-        """Commit what a replay did."""
+        """Commit what a replay did, and leave no copy of what was removed."""
 
     def alone(self) -> AbstractContextManager[bool]:
         """Whether no pipeline runs, so that the caller may deliver in its place."""

@@ -19,7 +19,8 @@ from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.plan import describe
 from rowtailor.plan.shaper import Misfit, in_bundle
 from rowtailor.runtime.dead_letters.box import Box
-from rowtailor.runtime.dead_letters.letter import Clerk, DeadLetter, Origin, to_origin
+from rowtailor.runtime.dead_letters.clerk import Clerk, Origin, to_origin
+from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.rows import WatchedRows
 from rowtailor.spec import Spec
 
@@ -37,7 +38,9 @@ class Desk:
         self._box = box
         self._listeners = listeners
         self._takes_letters = spec.on_error == "dead_letter"
-        self._clerk = Clerk(spec)
+        self.clerk = Clerk(spec, box.state_dir)
+        self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
+        self._has_hidden_again = self.clerk.hidden_by is None
         self._rows = WatchedRows()
         self._numbers = count(1)
         self._origins: dict[int, Origin] = {}
@@ -55,14 +58,14 @@ class Desk:
                 self._watch(letter)
 
     def set_aside(self, place: str, content: bytes, error: EventError) -> None:
-        self._unreadable.append(self._clerk.of_record(next(self._numbers), place, content, error))
+        self._unreadable.append(self.clerk.of_record(next(self._numbers), place, content, error))
 
     def shape(self, shaper: Shaper, events: Sequence[Event], emit: Callable[[Event], None]) -> None:
         if not (self._takes_letters or self._rows):
             shaper.shape(events, emit)
             return
         origins: dict[int, Origin] = {}
-        self._origins = origins
+        self._origins, self._with_later_names = origins, shaper.with_later_names
         letters, self._unreadable = self._unreadable, []
 
         def shape_row(event: Event) -> None:
@@ -76,7 +79,7 @@ class Desk:
             except StepFailure as failure:
                 if not (self._takes_letters and _is_about_the_event(failure)):
                     raise
-                letters.append(self._clerk.of_event(origin, "step", failure))
+                letters.append(self._of_event(origin, "step", failure))
                 self._watch(letters[-1])
 
         try:
@@ -118,11 +121,14 @@ class Desk:
 
     def replay_queued(self, sink: Sink) -> list[Event]:
         """Replay some of the letters that were asked for, and give what the sink took."""
-        if not (self._rows or self._box.sees_newer_rows) or time.monotonic() < self._next_look_s:
+        has_work = self._rows or self._box.sees_newer_rows or not self._has_hidden_again
+        if not has_work or time.monotonic() < self._next_look_s:
             return []
         letters: Sequence[DeadLetter] = ()
         try:
-            letters = self._box.queued()
+            self._hide_stored_letters()
+            if not (letters := self._box.queued()):
+                self.clerk.forget_catalog()  # A column may be renamed before the next replay.
             return self._replay_each(letters, sink) if letters else []
         except Outage as outage:
             log.warning("%s Dead letters are replayed later.", outage.message)
@@ -131,8 +137,21 @@ class Desk:
             self._next_look_s = time.monotonic() + (0 if letters else _LOOK_INTERVAL_S)
 
     def replay_all_queued(self, sink: Sink) -> None:
+        self._hide_stored_letters()
         while letters := self._box.queued():
             self._replay_each(letters, sink)
+
+    def _hide_stored_letters(self) -> None:
+        """Once, and only after the spec has passed its checks, since it cannot be undone."""
+        if self._has_hidden_again:
+            return
+        outdated = list(filter(self.clerk.is_outdated, self._box.letters()))
+        own = [letter for letter in outdated if not self.clerk.is_foreign(letter)]
+        if own and self.clerk.catalog is not None:
+            self._box.add(list(map(self.clerk.hidden_again, own)))
+            self._box.settle()
+        self.clerk.forget_catalog()
+        self._has_hidden_again = True
 
     def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[Event]:
         taken = [event for letter in letters for event in self._replay(letter, sink)]
@@ -140,15 +159,17 @@ class Desk:
         return taken
 
     def _replay(self, letter: DeadLetter, sink: Sink) -> list[Event]:
-        assert letter.event is not None
+        if letter.event is None:  # Hiding has taken its event away since it was queued.
+            self._box.update(replace(letter, state="waiting"))
+            return []
         doomed: set[str] = set()
         events: list[Event] = []
         try:
-            events = self._clerk.reshape(letter.event)
+            events = self.clerk.reshape(letter)
             doomed = self._rows.overtaken_by(events, lambda event: letter.number)
             self._box.restate(doomed, "superseded")
             sink.write(events)
-        except (StepFailure, Refusal) as error:
+        except EventError as error:
             if not isinstance(error, Refusal) or error.event is events[0]:
                 self._box.restate(doomed, "waiting")
             again = replace(letter, state="waiting", reason=error.message, fix=error.fix)
@@ -168,11 +189,14 @@ class Desk:
     def _of_refusal(self, refusal: Refusal) -> DeadLetter:
         origin = self._origins[id(refusal.event)]
         error = EventError(f"{describe(origin.event)}: {refusal.message}", refusal.fix)
-        return self._clerk.of_event(origin, "sink", error)
+        return self._of_event(origin, "sink", error)
+
+    def _of_event(self, origin: Origin, cause: Cause, error: EventError) -> DeadLetter:
+        return self.clerk.of_event(origin, self._with_later_names(origin.event.table), cause, error)
 
     def _watch(self, letter: DeadLetter) -> None:
         if letter.event and letter.state != "superseded" and not self._box.sees_newer_rows:
-            keys = self._clerk.keys_of(letter.event)
+            keys = self.clerk.keys_of(letter.event)
             self._rows.watch(letter.id, letter.number, letter.event, keys)
 
     def _store(self, letters: Sequence[DeadLetter]) -> None:

@@ -31,7 +31,7 @@ class FileBox(Box):
     sees_newer_rows = False
 
     def __init__(self, state: StateDirectory) -> None:
-        self._state = state
+        self._state, self.state_dir = state, state.path
         self._file = state.path / "dead-letters.db"
         self._connection: sqlite3.Connection | None = None
 
@@ -64,7 +64,9 @@ class FileBox(Box):
         )
 
     def settle(self) -> None:
-        pass
+        if self._connection is not None:
+            with self._explained():
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def alone(self) -> Iterator[bool]:

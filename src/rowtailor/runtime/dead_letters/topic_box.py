@@ -26,6 +26,7 @@ _TOPIC_SETTINGS = {"cleanup.policy": "compact", "max.message.bytes": str(LARGEST
 class TopicBox(Box):
     """In a worker, changes are committed with the source's position, or by `settle`."""
 
+    state_dir = None
     sees_newer_rows = True
 
     def __init__(self, topics: Topics, *, takes_letters: bool) -> None:

@@ -147,7 +147,8 @@ class Capture(ABC):
             return {"snapshot_done": bool(self.state.snapshotted), **self.read_standing()}
 
     def _exposed(self) -> Iterator[Diagnostic]:
-        for each in self.pipeline.engine_steps if self.pipeline.columns.exclude else ():
+        columns = self.pipeline.columns
+        for each in self.pipeline.engine_steps if columns.exclude or columns.include else ():
             if each.step.sees_rows:
                 message = f"On {self.options.title}, a Java step would see the excluded columns."
                 fix = "Take them out with a Java step of its own, or use Rowtailor's steps."

@@ -2,14 +2,16 @@
 
 import logging
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 
 from rowtailor.diagnostics import to_count
 from rowtailor.events.event import Batch
 from rowtailor.sources.postgres import catalog, discovery, replication
+from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.checks import survey
 from rowtailor.sources.postgres.connection import Connection, connect
+from rowtailor.sources.postgres.history import History
 from rowtailor.sources.postgres.identity_watch import IdentityWatch
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.position import Position
@@ -38,6 +40,7 @@ class PostgresSource:
         self._kept = KeptState(pipeline.state, load_state(options, pipeline))
         self._reader: Reader | None = None
         self._has_connected = False
+        self._partitions: set[int] = set()
 
     def batches(self) -> Generator[Batch, None, None]:
         with connect(self._options, may_be_away=self._has_connected) as connection:
@@ -64,18 +67,18 @@ class PostgresSource:
             kept.change(snapshotted=kept.state.snapshotted | requested)
             pipeline.state.forget_requests(requests)
         found = survey(connection, options, pipeline, kept.state)
-        schemas = discovery.read_schemas(connection, options, pipeline, found.tables)
+        self._partitions = _partitions_of(found.tables, catalog.read_table_names(connection))
+        history = History(connection, pipeline.state)
+        schemas = discovery.read_schemas(connection, options, pipeline, found.tables, history)
         metadata = self._preflight(options.as_sent(schemas, pipeline.values), found.diagnostics)
         engine = _load_engine(options, pipeline)  # First, so that a missing JDK leaves no trace.
         if options.snapshot != "only":
             kept.state = provision(connection, options, pipeline, kept.state, found)
+        history.save()
         identities = IdentityWatch(connection, kept)
         identities.note(found.tables)
-        return engine(
-            Assignment(
-                connection, options, pipeline, kept, identities, found.tables, schemas, metadata
-            )
-        )
+        parts = connection, options, pipeline, kept, identities, history
+        return engine(Assignment(*parts, found.tables, schemas, metadata))
 
     def _capture(self, reader: Reader) -> Generator[Batch, None, bool]:
         """Gives False when other tables have come to need a snapshot."""
@@ -116,10 +119,19 @@ class PostgresSource:
         known = catalog.read_table_names(job.connection)
         current = {table.name: table.oid for table in job.tables}
         has_others = catalog.select_tables(known, self._options.tables) != current
+        # A new partition must be known before it is detached, so that its columns stay hidden.
+        has_others |= not _partitions_of(job.tables, known) <= self._partitions
         # PostgreSQL leaves out, with no error, the changes of a table that is no longer published.
         publication = replication.read_publication(job.connection, job.state.publication)
         is_published = publication is not None and current.keys() <= set(publication.tables)
         return has_others or not is_published or bool(self._pipeline.state.snapshot_requests())
+
+
+def _partitions_of(
+    tables: Sequence[Table], known: Iterable[tuple[int, str, list[int]]]
+) -> set[int]:
+    captured = {table.oid for table in tables}
+    return {oid for oid, _, ancestors in known if captured.intersection(ancestors)}
 
 
 def _load_engine(options: PostgresOptions, pipeline: Pipeline) -> type[Reader]:

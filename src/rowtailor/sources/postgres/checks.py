@@ -1,5 +1,6 @@
 """All that would stop capture, found by reading alone."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,9 +14,12 @@ from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import Connection
 from rowtailor.sources.postgres.identity import no_replica_identity
 from rowtailor.sources.postgres.options import PostgresOptions
+from rowtailor.sources.postgres.published import read_restrictions
 from rowtailor.sources.postgres.replication import POSTGRES_18, Publication, Slot
 from rowtailor.sources.postgres.state import REQUESTED, PostgresState, to_lsn_text
 from rowtailor.sources.source import Pipeline
+
+OVERRIDES = "snapshot.select.statement.overrides"
 
 _OLDEST_SERVER = 140000
 _MAX_NAME_LENGTH = 63
@@ -87,6 +91,8 @@ def survey(
         found.diagnostics += checker.check_tables()
         found.diagnostics += checker.check_publication()
         found.diagnostics += checker.check_slot(to_run)
+    elif options.publication:  # The snapshot follows its row filters and column lists.
+        found.diagnostics += checker.check_publication()
     return found
 
 
@@ -143,6 +149,14 @@ class _Checker:
                 "Use the native engine, or put an enum with labels in its place and drop the type."
             )
             yield _problem(Code.NOT_CAPTURABLE, message, fix, "database")
+        restrictions = read_restrictions(self.connection, self.state.publication)
+        has_overrides = any(OVERRIDES in name for name in self.options.advanced)
+        for table in (each for each in self.found.tables if each.oid in restrictions):
+            if has_overrides or not re.fullmatch(r"\w+\.\w+", table.name):
+                message = f"Debezium's snapshot of {table.name} would not follow the publication."
+                cause = f"Take {OVERRIDES} out" if has_overrides else "Rename the table"
+                fix = f"{cause}, or use the native engine."
+                yield _problem(Code.NOT_CAPTURABLE, message, fix, "publication")
         has_cents = catalog.read_money_digits(self.connection) == 2
         for table in self.found.tables:
             for name in () if has_cents else table.money_columns:
@@ -271,7 +285,7 @@ class _Checker:
             return
         fix = f"Have the tables' owner run: {create}; and write `publication: {name}`."
         if publication is not None:
-            alter = replication.publication_sql(self.connection, name, tables, exists=True)
+            alter = replication.republishing_sql(self.connection, name, tables)
             fix = f"Have a superuser run: {alter.as_string()};"
         yield _problem(Code.MISSING_PRIVILEGE, f"{self.role} cannot publish: {cause}.", fix, "user")
 
@@ -310,9 +324,9 @@ class _Checker:
         if not (self.options.slot or self.state.owns_slot):
             return (
                 "exists, and this state directory did not create it.",
-                "If another deployment uses it, set another `name` or `environment`. If it is this"
-                f" pipeline's, pass its --state-dir, or write `slot: {name}` to take it over. If"
-                f" nothing uses it, run: SELECT pg_drop_replication_slot('{name}');",
+                "It may be another pipeline's, since names that differ only in punctuation or case"
+                " give one slot. Choose another `name` or `environment`. If it is this pipeline's,"
+                " pass the --state-dir that it ran with.",
             )
         if (slot.database, slot.plugin) != (self.options.database, "pgoutput"):
             return "is not a pgoutput slot of this database.", "Name one that is."

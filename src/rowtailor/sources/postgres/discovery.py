@@ -15,6 +15,7 @@ from rowtailor.sources.envelopes import to_enveloped
 from rowtailor.sources.postgres import catalog, checks
 from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import Connection, connect, fetch_value
+from rowtailor.sources.postgres.history import History
 from rowtailor.sources.postgres.mapping import (
     TRUTHFUL_DEFAULTS,
     CatalogColumn,
@@ -23,19 +24,12 @@ from rowtailor.sources.postgres.mapping import (
 )
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.provision import load_state
+from rowtailor.sources.postgres.published import UNRESTRICTED, Restriction, read_restrictions
 from rowtailor.sources.postgres.replication import POSTGRES_18
 from rowtailor.sources.postgres.state import new_state
 from rowtailor.sources.source import Pipeline
 
 _COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
-_POSTGRES_15 = 150000
-_COLUMN_LISTS = """
-    SELECT prrelid, ARRAY(
-        SELECT attname::text FROM pg_attribute WHERE attrelid = prrelid AND attnum = ANY (prattrs)
-    )
-    FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-    WHERE pubname = %s AND prattrs IS NOT NULL
-"""
 _POSITION = "SELECT CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - '0/0')::int8 END"
 
 
@@ -45,7 +39,8 @@ def discover(options: PostgresOptions, pipeline: Pipeline) -> list[TableSchema]:
         if unmatched := list(checks.unmatched_patterns(options, known)):
             raise SpecError(unmatched)
         oids = catalog.select_tables(known, options.tables).values()
-        return read_schemas(connection, options, pipeline, catalog.read_tables(connection, oids))
+        tables, history = catalog.read_tables(connection, oids), History(connection, pipeline.state)
+        return read_schemas(connection, options, pipeline, tables, history)
 
 
 def inspect(
@@ -54,16 +49,22 @@ def inspect(
     with connect(options) as connection:
         state = load_state(options, pipeline)
         found = checks.survey(connection, options, pipeline, state, to_run=False)
-        return read_schemas(connection, options, pipeline, found.tables), found.diagnostics
+        history = History(connection, pipeline.state)
+        return read_schemas(connection, options, pipeline, found.tables, history), found.diagnostics
 
 
 def read_schemas(
-    connection: Connection, options: PostgresOptions, pipeline: Pipeline, tables: Sequence[Table]
+    connection: Connection,
+    options: PostgresOptions,
+    pipeline: Pipeline,
+    tables: Sequence[Table],
+    history: History,
 ) -> list[TableSchema]:
-    """The tables with every column, and with decimals as bytes, whatever the spec says."""
+    """The tables with each published column and with decimals as bytes, whatever the spec says."""
     position = fetch_value(connection, _POSITION)
     columns = read_columns(connection, tables)
     is_unsent = unsent_test(connection, options, pipeline)
+    restrictions = read_restrictions(connection, new_state(options, pipeline).publication)
     to_type: Callable[[CatalogColumn], tuple[FieldType | None, Caveat | None]]
     unsent: Caveat
     if options.runs_debezium(pipeline):
@@ -76,22 +77,24 @@ def read_schemas(
     def to_schema(table: Table) -> TableSchema:
         fields: dict[str, FieldType] = {}
         caveats: dict[str, Caveat] = {}
-        for column in columns[table.oid]:
+        restriction = restrictions.get(table.oid, UNRESTRICTED)
+        for column in (each for each in columns[table.oid] if restriction.lists(each.name)):
             type_, caveat = to_type(column)
             if type_ is not None:
                 fields[column.name] = type_
-                caveat = unsent if is_unsent(table, column) else caveat
+                caveat = unsent if is_unsent(restriction, column) else caveat
             if caveat is not None:
                 caveats[column.name] = caveat
+        key = table.key if all(map(restriction.lists, table.key)) else []
         return replace(
-            to_table_schema(table.name, pipeline.name, fields, table.key),
+            to_table_schema(table.name, pipeline.name, fields, key),
             identity=frozenset(fields if table.identity is None else table.identity),
             database_types={column.name: column.database_type for column in columns[table.oid]},
             caveats=caveats,
             as_of_lsn=position,
         )
 
-    return list(map(to_schema, tables))
+    return history.of_catalog({table.oid: to_schema(table) for table in tables})
 
 
 def to_table_schema(
@@ -127,17 +130,12 @@ def _describe(connection: Connection, query: str, *parameters: object) -> list[C
 
 def unsent_test(
     connection: Connection, options: PostgresOptions, pipeline: Pipeline
-) -> Callable[[Table, CatalogColumn], bool]:
+) -> Callable[[Restriction, CatalogColumn], bool]:
     """Tells the columns that are in a snapshot and not in the stream."""
     if options.snapshot == "only":
-        return lambda table, column: False
+        return lambda restriction, column: False
     version, publication = connection.info.server_version, new_state(options, pipeline).publication
     query = "SELECT pubgencols = 'n' FROM pg_publication WHERE pubname = %s"
     skips_stored = version < POSTGRES_18 or fetch_value(connection, query, publication)
     kinds = ("s", "v") if skips_stored else ("v",)
-    listed: dict[int, list[str]] = {}
-    if version >= _POSTGRES_15:
-        listed = dict(connection.execute(_COLUMN_LISTS, [publication]).fetchall())
-    return lambda table, column: (
-        column.name not in listed[table.oid] if table.oid in listed else column.generated in kinds
-    )
+    return lambda restriction, column: restriction.columns is None and column.generated in kinds

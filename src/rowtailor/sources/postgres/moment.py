@@ -27,6 +27,16 @@ _IS_REWRITTEN = """
         FROM unnest(%s::oid[]) root LEFT JOIN pg_partition_tree(root) ON true
     )
 """
+# The tables' rows are the snapshot's, and the function tells the names that a query now means.
+_IS_RENAMED = """
+    SELECT bool_or(
+        to_regclass(name)::oid IS DISTINCT FROM t.oid
+        OR (pg_identify_object_as_address('pg_class'::regclass, t.oid, attnum)).object_names[3]
+            IS DISTINCT FROM attname::text
+    )
+    FROM unnest(%s::oid[], %s::text[]) AS t (oid, name)
+    JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped
+"""
 
 
 def begin_at_new_slot(
@@ -43,8 +53,13 @@ def begin_at_new_slot(
 
 
 def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
-    """To an older snapshot, a table that has been rewritten or truncated looks empty."""
-    if fetch_value(connection, _IS_REWRITTEN, [table.oid for table in tables]):
+    """To an older snapshot, a table that has been rewritten or truncated looks empty.
+
+    After a rename, a query by the snapshot's names would read another table or column.
+    """
+    oids, names = [table.oid for table in tables], [table.sql_name for table in tables]
+    is_rewritten = fetch_value(connection, _IS_REWRITTEN, oids)
+    if is_rewritten or fetch_value(connection, _IS_RENAMED, oids, names):
         raise Outage(TABLE_CHANGED)
 
 

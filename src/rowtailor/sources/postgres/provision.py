@@ -61,10 +61,8 @@ def provision(
     pipeline.state.save(state)
 
     if state.owns_publication and published != oids.keys():
-        exists = found.publication is not None
-        connection.execute(
-            replication.publication_sql(connection, state.publication, found.tables, exists=exists)
-        )
+        to_sql = replication.republishing_sql if found.publication else replication.publication_sql
+        connection.execute(to_sql(connection, state.publication, found.tables))
         log.info("Publishing %s as %s.", to_count(len(oids), "table"), state.publication)
 
     if state.lsn is None and found.slot is not None:

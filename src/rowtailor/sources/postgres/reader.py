@@ -14,6 +14,7 @@ from rowtailor.sources.pending import Pending
 from rowtailor.sources.postgres import moment, replication
 from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import Connection
+from rowtailor.sources.postgres.history import History
 from rowtailor.sources.postgres.identity_watch import IdentityWatch
 from rowtailor.sources.postgres.native.session import open_session
 from rowtailor.sources.postgres.options import PostgresOptions
@@ -33,6 +34,7 @@ class Assignment:
     pipeline: Pipeline
     kept: KeptState
     identities: IdentityWatch
+    history: History
     tables: Sequence[Table]
     schemas: Sequence[TableSchema]
     """Those of the tables, as discovered."""

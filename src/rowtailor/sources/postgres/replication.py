@@ -1,7 +1,7 @@
 """Slots, publications and positions on the server."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from psycopg import sql
@@ -85,21 +85,41 @@ def read_publication(connection: Connection, name: str) -> Publication | None:
         return cursor.execute(query, [name]).fetchone()
 
 
-def publication_sql(
-    connection: Connection, name: str, tables: Sequence[Table], *, exists: bool = False
-) -> sql.Composed:
-    """The statement that makes a publication cover exactly these tables."""
-    listed = sql.SQL(", ").join(
-        sql.SQL("ONLY {}").format(sql.Identifier(table.schema, table.relation)) for table in tables
-    )
-    if exists:
-        return sql.SQL("ALTER PUBLICATION {} SET TABLE {}").format(sql.Identifier(name), listed)
+def publication_sql(connection: Connection, name: str, tables: Sequence[Table]) -> sql.Composed:
+    """The statement that makes a publication of these tables."""
+    listed = _listed((table.schema, table.relation) for table in tables)
     settings = sql.SQL("publish_via_partition_root = true")
     if connection.info.server_version >= POSTGRES_18:
         # Without it, PostgreSQL 18 fails UPDATEs where the replica identity has such a column.
         settings = sql.SQL("publish_via_partition_root = true, publish_generated_columns = stored")
     statement = sql.SQL("CREATE PUBLICATION {} FOR TABLE {} WITH ({})")
     return statement.format(sql.Identifier(name), listed, settings)
+
+
+def republishing_sql(connection: Connection, name: str, tables: Sequence[Table]) -> sql.Composed:
+    """The statements that make a publication cover exactly these tables.
+
+    SET TABLE would do that too, but it would discard the row filters and column lists.
+    """
+    query = """
+        SELECT n.nspname::text, c.relname::text
+        FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+        JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE p.pubname = %s
+    """
+    listed = set(connection.execute(query, [name]))
+    wanted = {(table.schema, table.relation) for table in tables}
+    return sql.SQL("; ").join(
+        sql.SQL("ALTER PUBLICATION {} {} TABLE {}").format(
+            sql.Identifier(name), verb, _listed(sorted(names))
+        )
+        for verb, names in ((sql.SQL("DROP"), listed - wanted), (sql.SQL("ADD"), wanted - listed))
+        if names
+    )
+
+
+def _listed(tables: Iterable[tuple[str, str]]) -> sql.Composed:
+    return sql.SQL(", ").join(sql.SQL("ONLY {}").format(sql.Identifier(*name)) for name in tables)
 
 
 def current_lsn(connection: Connection) -> int:

@@ -1,15 +1,20 @@
 """The properties of Debezium's PostgreSQL connector."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
+
+from psycopg import sql
 
 from rowtailor.sources.debezium.capture import to_exact_regex
 from rowtailor.sources.postgres.catalog import Table
+from rowtailor.sources.postgres.checks import OVERRIDES
 from rowtailor.sources.postgres.connection import SETTINGS, Connection
 from rowtailor.sources.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.sources.postgres.mapping import TRUTHFUL_DEFAULTS
-from rowtailor.sources.postgres.options import PostgresOptions
-from rowtailor.sources.postgres.state import PostgresState
+from rowtailor.sources.postgres.published import UNRESTRICTED, Restriction
+from rowtailor.sources.postgres.reader import Assignment
 from rowtailor.sources.source import Pipeline
 
 
@@ -18,37 +23,65 @@ def sends_decimals_as_text(pipeline: Pipeline) -> bool:
     return pipeline.values.decimals != "bytes"
 
 
-def omitted_columns(table: Table, pipeline: Pipeline) -> list[str]:
-    """Excluded columns that Debezium need not convert. It needs the key's, to give right keys."""
-    needed = table.key
+def omitted_columns(job: Assignment, table: Table, restriction: Restriction) -> list[str]:
+    """The columns that Debezium need not convert. It needs the key's, to give right keys.
+
+    It goes by name, so a name that another column has had is left to the plan.
+    """
+    had = Counter(name for _, names in job.history.column_names(table.oid) for name in names)
+    is_excluded = partial(job.pipeline.columns.excludes, table.name)
     return [
         column
         for column in table.columns
-        if column not in needed and pipeline.columns.excludes(table.name, column)
+        if not restriction.lists(column)
+        or (column not in table.key and had[column] < 2 and is_excluded(column))
     ]
+
+
+def _exclusions(job: Assignment, table: Table, restriction: Restriction) -> Iterator[str]:
+    yield from (
+        to_exact_regex(f"{table.name}.{c}") for c in omitted_columns(job, table, restriction)
+    )
+    is_excluded = partial(job.pipeline.columns.excludes, table.name)
+    if any(each.step.sees_rows for each in job.pipeline.engine_steps):
+        # Java steps come before the plan. An older event may have a hidden column by any name,
+        # so they get only the names that no other than a shown column has had.
+        columns = job.history.column_names(table.oid)
+        hidden = {n for now, names in columns for n in names if is_excluded(now or n)}
+        if hidden:
+            shown = {n for _, names in columns for n in names} - hidden | set(table.key)
+            but_not = "".join(rf"(?!{to_exact_regex(name)}\z)" for name in sorted(shown))
+            yield f"{to_exact_regex(f'{table.name}.')}{but_not}(?s:.*)"
+
+
+def _snapshot_query(table: Table, restriction: Restriction) -> str:
+    listed = sql.SQL(", ").join(map(sql.Identifier, restriction.columns or ())).as_string()
+    return f"SELECT {listed or '*'} FROM {restriction.rows_of(table)}"
 
 
 @contextmanager
 def connector_properties(
-    connection: Connection,
-    options: PostgresOptions,
-    pipeline: Pipeline,
-    state: PostgresState,
-    tables: Sequence[Table],
+    job: Assignment, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
 ) -> Iterator[dict[str, str]]:
-    omitted = [f"{t.name}.{column}" for t in tables for column in omitted_columns(t, pipeline)]
-    # A plain SELECT from a table that others inherit from would give their rows too.
-    parents = {
-        table.name: f"SELECT * FROM ONLY {table.sql_name}" for table in tables if table.has_heirs
+    connection, options, pipeline, state = job.connection, job.options, job.pipeline, job.state
+    omitted = [
+        regex
+        for table in tables
+        for regex in _exclusions(job, table, restrictions.get(table.oid, UNRESTRICTED))
+    ]
+    # A plain SELECT would pass by the publication, and give the rows of child tables too.
+    queries = {
+        table.name: _snapshot_query(table, restrictions.get(table.oid, UNRESTRICTED))
+        for table in tables
+        if table.has_heirs or table.oid in restrictions
     }
-    overrides = "snapshot.select.statement.overrides"
     properties = {
         **TRUTHFUL_DEFAULTS,
         "slot.max.retries": "0",
         "internal.create.slot.command.timeout": "86400",  # It waits for every open transaction.
         "driver.options": _to_server_options(connection),
-        overrides: ",".join(parents),
-        **{f"{overrides}.{name}": statement for name, statement in parents.items()},
+        OVERRIDES: ",".join(queries),
+        **{f"{OVERRIDES}.{name}": query for name, query in queries.items()},
         **options.advanced,
         "connector.class": "rowtailor.ExactPostgresConnector",
         "plugin.name": "pgoutput",
@@ -62,7 +95,7 @@ def connector_properties(
         "publication.name": state.publication,
         "publication.autocreate.mode": "disabled",
         "table.include.list": ",".join(to_exact_regex(table.name) for table in tables),
-        "column.exclude.list": ",".join(map(to_exact_regex, omitted)),
+        "column.exclude.list": ",".join(omitted),
         "decimal.handling.mode": "string" if sends_decimals_as_text(pipeline) else "precise",
     }
     with jdbc_tls_properties(options.written_tls) as tls:

@@ -18,7 +18,9 @@ from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import Connection, fetch_value
 from rowtailor.sources.postgres.embedded import connector, describe
 from rowtailor.sources.postgres.position import Position
+from rowtailor.sources.postgres.published import UNRESTRICTED, read_restrictions
 from rowtailor.sources.postgres.reader import Assignment, Reader
+from rowtailor.steps.java import is_reshaped
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,13 @@ class EmbeddedReader(Reader):
         super().__init__(job)
         self._tables = {table.name: table for table in job.tables}
         self._bridge_properties = bridge_properties(job.pipeline, job.schemas, job.metadata)
+        self._restrictions = read_restrictions(job.connection, job.state.publication)
+        self._omitted = {
+            t.name: connector.omitted_columns(job, t, self._restrictions.get(t.oid, UNRESTRICTED))
+            for t in job.tables
+        }
+        self._caveats = {schema.name: schema.caveats for schema in job.schemas}
+        self._latest: dict[str, tuple[object, TableSchema]] = {}
         self._streaming: tuple[Engine, Batcher] | None = None
 
     def snapshot_only(self, tables: Sequence[Table]) -> Iterator[Batch]:
@@ -119,9 +128,7 @@ class EmbeddedReader(Reader):
             "rowtailor.snapshot": exported_snapshot,
         }
         with (
-            connector.connector_properties(
-                job.connection, job.options, job.pipeline, job.state, tables
-            ) as properties,
+            connector.connector_properties(job, tables, self._restrictions) as properties,
             closing(Engine(properties | bridging, offset)) as engine,
         ):
             try:
@@ -141,13 +148,33 @@ class EmbeddedReader(Reader):
         if schemas.is_transformed and table.columns != at_start.columns:
             # Only a new start keeps a new column that `columns` hides from the Java steps.
             raise Outage(f"The columns of {table.name} have changed, so capture starts anew.")
-        omitted = connector.omitted_columns(at_start, job.pipeline)
+        omitted = self._omitted[at_start.name]
         has_text = connector.sends_decimals_as_text(job.pipeline)
         is_full = table.identity is None or job.options.snapshot == "only"
-        return describe.to_table_schema(
+        schema = describe.to_table_schema(
             schemas,
             None if is_full else tuple(table.identity or ()),
             is_identity_known=is_identity_known,
             omitted=tuple(name for name in omitted if name in table.columns),
             text_decimals=tuple(table.decimal_columns if has_text else ()),
         )
+        if schema.is_partial or is_reshaped((e.step for e in job.pipeline.engine_steps), schema):
+            return schema
+        # The same object for as long as nothing changes, since plans are cached on it.
+        facts = schema, self._identify(at_start, schema)
+        if schema.destination not in self._latest or self._latest[schema.destination][0] != facts:
+            self._latest[schema.destination] = facts, replace(schema, **facts[1])
+        return self._latest[schema.destination][1]
+
+    def _identify(self, table: Table, schema: TableSchema) -> dict[str, Any]:
+        """The engine tells a table's name and not its OID, so it may be any that had the name."""
+        history, lsn = self.job.history, self.pending.position.lsn or 0
+        names, unsent = (
+            list(schema.row.fields),
+            [*self._omitted[table.name], *self._caveats[table.name]],
+        )
+        ids = history.of_events(table.oid, table.name, names, lsn, unsent=unsent)
+        for oid in set(history.earlier_holders(table.name, lsn) if ids else ()) - {table.oid}:
+            others = history.of_events(oid, table.name, names, lsn, unsent=unsent)["column_ids"]
+            ids["column_ids"] = {name: (*ids["column_ids"][name], *others[name]) for name in names}
+        return ids

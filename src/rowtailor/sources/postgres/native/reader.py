@@ -21,7 +21,12 @@ class NativeReader(Reader):
     def __init__(self, job: Assignment) -> None:
         super().__init__(job)
         self._layouts = Layouts(
-            job.connection, job.options, job.pipeline, self._identity_at, job.identities.last_key
+            job.connection,
+            job.options,
+            job.pipeline,
+            job.history,
+            self._identity_at,
+            job.identities.last_key,
         )
         self._walsender: walsender.Walsender | None = None
         self._decoding: Stream | None = None

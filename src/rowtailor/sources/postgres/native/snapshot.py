@@ -20,6 +20,7 @@ from rowtailor.sources.postgres.native.layouts import Layouts
 from rowtailor.sources.postgres.native.progress import SnapshotProgress
 from rowtailor.sources.postgres.native.session import read_copy_data, run_command
 from rowtailor.sources.postgres.position import Position
+from rowtailor.sources.postgres.published import from_name
 
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
@@ -47,7 +48,7 @@ class Snapshot:
             )
             transaction = Transaction(xid, micros, micros // 1000, is_snapshot=True)
             for table in tables:
-                layout = self._layouts.of_table(self._connection, table)
+                layout = self._layouts.of_table(self._connection, table, self._lsn)
                 decoder = Decoder(layout, transaction, self._metadata)
                 yield Batch([], snapshots_begun=[layout.table])
                 last = Batch([])
@@ -61,12 +62,15 @@ class Snapshot:
             raise Outage(moment.TABLE_CHANGED) from error
 
     def _lock(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        names = ", ".join(map(_from_name, tables))
+        names = ", ".join(map(from_name, tables))
         yield from run_command(self._connection, f"LOCK TABLE {names} IN ACCESS SHARE MODE")
         moment.require_unchanged(self._connection, tables)
 
+    def _rows_of(self, table: Table) -> str:
+        return self._layouts.restriction_of(table).rows_of(table)
+
     def _has_rows(self, table: Table) -> bool:
-        query = f"SELECT EXISTS (SELECT FROM {_from_name(table)})".encode()
+        query = f"SELECT EXISTS (SELECT FROM {self._rows_of(table)})".encode()
         return bool(fetch_value(self._connection, query))
 
     def _copy(
@@ -74,7 +78,7 @@ class Snapshot:
     ) -> Generator[Batch, None, Batch]:
         """Give the last batch back unsent. A row is held until it is known not to be the last."""
         columns = sql.SQL(", ").join(map(sql.Identifier, decoder.layout.cells)).as_string()
-        query = f"COPY (SELECT {columns} FROM {_from_name(table)}) TO STDOUT"
+        query = f"COPY (SELECT {columns} FROM {self._rows_of(table)}) TO STDOUT"
         yield from run_command(self._connection, query)
         progress = SnapshotProgress(table)
         held: list[Event] = []
@@ -107,11 +111,6 @@ class Snapshot:
 def _cuts(rows: int, is_start: bool) -> list[int]:
     """The first row and the last may get a mark, so each is an event of its own."""
     return sorted({0, *range(1 if is_start else 0, rows, ROWS_AT_ONCE), max(rows - 1, 0), rows})
-
-
-def _from_name(table: Table) -> str:
-    """Without ONLY, a table that others inherit from would give their rows too."""
-    return table.sql_name if table.is_partitioned else f"ONLY {table.sql_name}"
 
 
 def _to_column(cells: list[str]) -> Column:

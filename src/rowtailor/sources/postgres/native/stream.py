@@ -138,7 +138,7 @@ class Stream:
     def _decoder_of(self, oid: int) -> Decoder | None:
         if oid not in self._decoders:
             relation, lsn = self._relations[oid], self._pending.position.lsn or 0
-            layout = self._layouts.of_relation(relation, lsn, self._labels)
+            layout = self._layouts.of_relation(relation, lsn, self._transaction.xid, self._labels)
             # PostgreSQL describes a table anew after each VACUUM, and most often nothing changed.
             if not ((decoder := self._earlier.get(oid)) and decoder.layout is layout):
                 decoder = Decoder(layout, self._transaction, self._metadata) if layout else None

@@ -1,0 +1,240 @@
+"""Makes dead letters of events, and events of dead letters, as one spec says."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace as changed
+
+from rowtailor.diagnostics import EventError, RowtailorError
+from rowtailor.events.event import TRUNCATE, Event, Json, Row
+from rowtailor.events.jsontext import ENCODER, parse_json
+from rowtailor.events.table import TableSchema
+from rowtailor.plan import Shaper, StepFailure
+from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.hiding.watch import read_ahead
+from rowtailor.plan.plan import Plan
+from rowtailor.plan.renames import follow_ids, follow_renames
+from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, Owner, StoredEvent
+from rowtailor.sources.schema_file import parse_schema_file, to_schema_file
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.steps.remove_fields import RemoveFields
+from rowtailor.steps.values import Values
+
+# They say when the connector saw the change, so they differ when it is sent again.
+_SENDING_TIMES = ("ts_ms", "ts_us", "ts_ns")
+
+
+class Origin(NamedTuple):
+    """An event as the source gave it."""
+
+    number: int
+    event: Event
+    content: bytes
+    """Its key, value and headers, since steps change those in place."""
+
+
+def to_origin(number: int, event: Event) -> Origin:
+    return Origin(number, event, ENCODER.encode((event.key, event.value, event.headers)))
+
+
+class Clerk:
+    def __init__(self, spec: Spec, state_dir: Path | None) -> None:
+        source, pipeline = pipeline_of(spec, state_dir)
+        self._spec, self._state = spec, pipeline.state
+        about = getattr(source, "type", ""), getattr(source, "database", None)
+        self._owner = Owner(spec.name, spec.environment, " ".join(filter(None, about)))
+        removals = [step for step in spec.transforms if isinstance(step, RemoveFields)]
+        hiding = [*spec.columns.entries(), *(step.model_dump_json() for step in removals)]
+        self.hidden_by = sha256(repr(hiding).encode()).hexdigest()[:16] if hiding else None
+        self._shaper = Shaper(spec, watches_hiding=False)
+        self._cover_of = lru_cache(maxsize=1024)(self._make_cover)
+        self._key_plan_of = lru_cache(maxsize=1024)(self._make_key_plan)
+        self._followed = lru_cache(maxsize=1024)(self._follow)
+
+    @cached_property
+    def catalog(self) -> Sequence[TableSchema] | None:
+        """The source's tables, with the names that the spec goes by. None if it is away."""
+        try:
+            return read_ahead(self._spec, self._state)
+        except RowtailorError:
+            return None
+
+    def forget_catalog(self) -> None:
+        vars(self).pop("catalog", None)
+        self._followed.cache_clear()
+
+    def of_record(self, number: int, place: str, content: bytes, error: EventError) -> DeadLetter:
+        record = None if self._spec.columns.table_patterns else content
+        parts = {"number": number, "place": place, "record": record}
+        return self._letter((place, record), "unreadable", error, **parts)
+
+    def of_event(
+        self, origin: Origin, table: TableSchema, cause: Cause, error: EventError
+    ) -> DeadLetter:
+        """`table` is the event's schema, with what has become of its columns since."""
+        number, event, content = origin
+        key, value, headers = parse_json(content)
+        stored = self._covered(Event(event.destination, key, value, headers, event.op, table))
+        parts = {"table": table.name or event.destination, "place": event.place, "event": stored}
+        return self._letter(_identity_of(stored, event.place), cause, error, number=number, **parts)
+
+    def is_outdated(self, letter: DeadLetter) -> bool:
+        """Whether the spec may hide what it did not when the letter was written."""
+        return self.hidden_by not in (None, letter.hidden_by)
+
+    def hidden_again(self, letter: DeadLetter) -> DeadLetter:
+        """The letter as `columns` would store it today. Without the source, it has no event."""
+        if not self.is_outdated(letter):
+            return letter
+        record = None if self._spec.columns.table_patterns else letter.record
+        stored = letter.event
+        if stored and self._spec.columns.table_patterns:
+            is_away = self.catalog is None
+            stored = None if is_away else self._covered(_to_event(stored, self._table_of(stored)))
+        return changed(letter, event=stored, record=record, hidden_by=self.hidden_by)
+
+    def is_foreign(self, letter: DeadLetter) -> bool:
+        """Whether it was stored by another deployment, or comes from another database."""
+        if letter.owner not in (None, self._owner):
+            return True
+        if not (letter.event and letter.event.table_id and self.catalog):
+            return False
+        ids = letter.event.table_id, self.catalog[0].table_id or ""
+        return len({id_.partition(".")[0] for id_ in ids}) > 1
+
+    def reshape(self, letter: DeadLetter) -> list[Event]:
+        assert letter.event is not None
+        if self.is_foreign(letter):
+            raise EventError(
+                f"It belongs to another deployment: {letter.owner}.",
+                "Replay it with the spec and the source that it was stored with, or discard it.",
+            )
+        if self.is_outdated(letter) and self.catalog is None:
+            raise EventError(
+                "The spec hides other columns than it did, and only the source can tell whether"
+                " one of them was renamed.",
+                "Replay it once the source can be reached.",
+            )
+        shaped: list[Event] = []
+        self._shaper.shape([_to_event(letter.event, self._table_of(letter.event))], shaped.append)
+        return shaped
+
+    def keys_of(self, stored: StoredEvent) -> list[Json] | None:
+        """The keys under which it would be delivered. None if it may touch any row."""
+        key_plan = self._key_plan_of(stored.schema, stored.masked)
+        table = key_plan.table
+        event = _to_event(stored, table)
+        if event.op == TRUNCATE:
+            return None
+        if table.shape == "message":
+            return []
+        # Whatever is wrong with the other columns must not stop the plan.
+        names = {*(key_plan.context.key_columns or ()), *(table.key.fields if table.key else ())}
+        for image in _images_of(event):
+            for name in image.keys() - names:
+                del image[name]
+        keyed: list[Event] = []
+        try:
+            key_plan.run([event], keyed.append)
+        except StepFailure:
+            return None
+        return [key for key in (stored.key, *(each.key for each in keyed)) if key is not None]
+
+    def _letter(
+        self, identity: object, cause: Cause, error: EventError, **parts: Any
+    ) -> DeadLetter:
+        """An event that comes again after a crash gets the same id, and replaces its letter."""
+        return DeadLetter(
+            id=sha256(ENCODER.encode(identity)).hexdigest()[:16],
+            at=datetime.now(UTC),
+            cause=cause,
+            reason=error.message,
+            fix=error.fix,
+            owner=self._owner,
+            hidden_by=self.hidden_by,
+            **parts,
+        )
+
+    def _covered(self, event: Event) -> StoredEvent | None:
+        plan, masked, schema = self._cover_of(event.table)
+        if plan is not None:
+            covered: list[Event] = []
+            try:
+                plan.run([event], covered.append)
+            except StepFailure:
+                return None
+            (event,) = covered
+        parts = event.destination, event.op, event.key, event.value, event.headers
+        return StoredEvent(*parts, masked, schema, event.table.table_id, {**event.table.column_ids})
+
+    def _make_cover(self, table: TableSchema) -> tuple[Plan | None, tuple[str, ...], str]:
+        rules = [] if table.shape == "message" else self._spec.columns.rules_of(table)
+        if not rules and None not in table.later_column_names.values():
+            return None, tuple(table.hashed), _to_schema_text(table)
+        bare = self._spec.model_copy(update={"values": Values(), "keys": {}, "transforms": []})
+        plan = compile_plan(bare, table)
+        masked = (name for name, each in plan.steps[-1].columns.items() if each.is_masked)
+        paths = (rule.column for rule in rules if rule.action == "hash")
+        is_document = plan.output.row.is_open
+        nested = (path for path in paths if is_document or "." in path)
+        return plan, tuple({*plan.table.hashed, *masked, *nested}), _to_schema_text(plan.output)
+
+    def _parse_table(self, schema: str, masked: tuple[str, ...]) -> TableSchema:
+        (table,) = parse_schema_file(schema.encode(), self._spec.name)
+        return replace(table, hashed=frozenset(masked))
+
+    def _make_key_plan(self, schema: str, masked: tuple[str, ...]) -> Plan:
+        spec = self._spec.model_copy(update={"transforms": []})
+        return compile_plan(spec, self._parse_table(schema, masked))
+
+    def _table_of(self, stored: StoredEvent) -> TableSchema:
+        ids = tuple(stored.column_ids.items())
+        return self._followed(stored.schema, stored.masked, stored.table_id, ids)
+
+    def _follow(
+        self,
+        schema: str,
+        masked: tuple[str, ...],
+        table_id: str | None,
+        column_ids: tuple[tuple[str, tuple[str, ...]], ...],
+    ) -> TableSchema:
+        """A stored schema, with the names that its table and its columns have today."""
+        table = self._parse_table(schema, masked)
+        table = replace(table, table_id=table_id, column_ids=dict(column_ids))
+        spec = self._spec
+        if not (spec.columns.table_patterns or spec.transforms or spec.keys) or not self.catalog:
+            return table
+        if table_id is not None:
+            return follow_ids(table, self.catalog)
+        latest = next((each for each in reversed(self.catalog) if each.name == table.name), None)
+        return follow_renames(spec, table, latest, lambda table, column: None)
+
+
+def _identity_of(stored: StoredEvent | None, place: str | None) -> object:
+    if stored is None or (stored.key is None and place is None):
+        return place or uuid4()  # Equal rows of a keyless table are different events.
+    value = {n: cell for n, cell in (stored.value or {}).items() if n not in _SENDING_TIMES}
+    return place, stored.destination, stored.op, stored.key, value
+
+
+def _to_schema_text(table: TableSchema) -> str:
+    return msgspec.json.format(to_schema_file([table]).decode(), indent=-1)
+
+
+def _to_event(stored: StoredEvent, table: TableSchema) -> Event:
+    key, value, headers = parse_json(ENCODER.encode((stored.key, stored.value, stored.headers)))
+    return Event(stored.destination, key, value, headers, stored.op, table)
+
+
+def _images_of(event: Event) -> list[Row]:
+    value = event.value or {}
+    images = [value] if event.table.shape == "row" else [value.get("before"), value.get("after")]
+    return [image for image in images if isinstance(image, dict)]

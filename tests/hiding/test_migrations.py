@@ -1,0 +1,312 @@
+"""A hidden column of PostgreSQL stays hidden through migrations, or the run stops."""
+
+import pytest
+
+from rowtailor.diagnostics import SpecError
+from rowtailor.runtime.dead_letters import find_dead_letter, list_dead_letters, replay_dead_letters
+from rowtailor.spec import load_spec
+from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
+from tests.support.pipeline import ROW
+
+on_both_engines = pytest.mark.parametrize("engine", ["native", "debezium"])
+PEOPLE = "CREATE TABLE people (id int PRIMARY KEY, ssn text, note text)"
+SSN = {"exclude": ["public.people.ssn"]}
+
+
+def insert(number, table="people"):
+    return f"INSERT INTO {table} VALUES ({number}, '{SECRET}', 'seen')"
+
+
+def remove(name):
+    return {"transforms": [ROW, {"type": "RemoveFields", "field_pointers": [[name]]}]}
+
+
+@pytest.fixture
+def people(database):
+    database.execute(f"{PEOPLE}; {insert(1)}")
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks(tmp_path, caplog):
+    yield
+    assert files_with_secret(tmp_path) == []
+    assert SECRET not in "".join(record.getMessage() for record in caplog.get_records("call"))
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        {"columns": {"exclude": ["public.people.snn"]}},
+        {"columns": {"exclude": ["public.people.taxes"]}},
+        {"columns": {"exclude": ["public.people.tax_*"]}},
+        {"columns": {"exclude": ["public.person.ssn"]}},
+        {"columns": {"exclude": ["people.SSN"]}},
+        {"columns": {"exclude": ["*.*.SSN"]}},
+        {"columns": {"exclude": ["*.*.snn"]}},
+        {"columns": {"exclude": ["Public.*.ssn"]}},
+        {"columns": {"exclude": ["public.people.note.ssn"]}},
+        {"columns": {"mask": {"public.People.ssn": "redact"}}},
+        {"columns": {"include": ["public.People.id"]}},
+        {"columns": {"include": ["public.people.id", "public.people.nope"]}},
+        remove("snn"),
+        {"transforms": [{"type": "Keep", "tables": "public.person", "operations": "delete"}]},
+    ],
+    ids=str,
+)
+def test_a_pattern_that_misses_stops_before_anything_is_made(pipeline, people, hiding):
+    assert errors_of(pipeline.write(**hiding)) == ["hides-nothing"]
+    assert "hides-nothing" in run(pipeline)
+    assert pipeline.slot("slot_name") is None
+
+
+def test_a_glob_may_match_nothing_until_a_column_differs_from_it_by_case(
+    pipeline, database, people
+):
+    pipeline.write(columns={"exclude": ["*.*.ssn", "*.*.password"]})
+    assert (errors_of(pipeline), run(pipeline)) == ([], None)
+    database.execute(f"""ALTER TABLE people ADD "Password" text DEFAULT '{SECRET}'; {insert(2)}""")
+    assert "only by letter case" in run(pipeline)
+
+
+@on_both_engines
+def test_a_hidden_column_may_be_dropped_and_another_added(pipeline, database, people):
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(insert(2))
+    database.execute("ALTER TABLE people DROP ssn, DROP note, ADD age text, ADD town text")
+    database.execute("INSERT INTO people VALUES (3, '40', 'Oslo')")
+    assert (errors_of(pipeline), run(pipeline), run(pipeline)) == ([], None, None)
+    assert delivered(pipeline)[1:] == [
+        {"id": 2, "note": "seen"},
+        {"id": 3, "age": "40", "town": "Oslo"},
+    ]
+
+
+@on_both_engines
+def test_a_dropped_column_stays_out_of_older_events_without_its_pattern(pipeline, database, people):
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(insert(2))
+    database.execute("ALTER TABLE people DROP ssn")
+    assert run(pipeline.write()) is None
+    assert delivered(pipeline)[1:] == [{"id": 2, "note": "seen"}]
+
+
+RENAMED = "ALTER TABLE people RENAME ssn TO tax_id"
+SWAPPED = """
+    ALTER TABLE people RENAME ssn TO x; ALTER TABLE people RENAME note TO ssn;
+    ALTER TABLE people RENAME x TO note
+"""
+MIGRATIONS = {
+    "renamed": (RENAMED, "public.people.tax_id"),
+    "replaced": (f"{RENAMED}; ALTER TABLE people ADD ssn text", "public.people.tax_id"),
+    "swapped": (SWAPPED, "public.people.note"),
+    "table renamed": ("ALTER TABLE people RENAME TO folk", "public.folk.ssn"),
+    "moved": ("CREATE SCHEMA old; ALTER TABLE people SET SCHEMA old", "old.people.ssn"),
+}
+
+
+@pytest.mark.parametrize(
+    ("migration", "engine"),
+    [*((name, "native") for name in MIGRATIONS), ("replaced", "debezium"), ("swapped", "debezium")],
+)
+def test_a_new_name_stops_the_run_until_the_spec_hides_it(pipeline, database, people, migration):
+    statements, name = MIGRATIONS[migration]
+    assert run(pipeline.write("*.*", columns=SSN, on_drift="warn")) is None
+    database.execute(insert(2))
+    database.execute(statements)
+    database.execute(insert(3, name.rpartition(".")[0]))
+    assert errors_of(pipeline) == ["hidden-column-moved"]
+    for _ in range(2):
+        assert f"Hide {name} too" in run(pipeline)
+
+    assert run(pipeline.write("*.*", columns={"exclude": [name]})) is None
+    assert {row["id"] for row in delivered(pipeline) if "seen" in row.values()} == {1, 2, 3}
+
+
+@on_both_engines
+@pytest.mark.parametrize("migration", ["replaced", "swapped"])
+def test_a_running_pipeline_stops_at_a_new_name(pipeline, database, people, migration):
+    process = pipeline.write(columns=SSN, on_drift="warn").start_streaming()
+    database.execute(insert(2))
+    database.execute(f"{MIGRATIONS[migration][0]}; {insert(3)}")
+    assert process.wait(60) == 1
+    assert "hidden-column-moved" in pipeline.log
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        {"columns": {"mask": {"public.people.ssn": "hash"}, "salt": "pepper"}},
+        {"columns": {"exclude": ["*.*.ssn"]}},
+        remove("ssn"),
+    ],
+    ids=["hash", "glob", "RemoveFields"],
+)
+def test_neither_on_drift_nor_a_reset_shows_a_renamed_column(pipeline, database, people, hiding):
+    assert run(pipeline.write(**hiding, on_drift="warn")) is None
+    database.execute(f"{MIGRATIONS['replaced'][0]}; {insert(2)}")
+    assert "hidden-column-moved" in run(pipeline)
+    assert pipeline.command("reset", "--yes").returncode == 0
+    assert "hidden-column-moved" in run(pipeline)
+
+
+def test_a_renamed_column_is_shown_once_the_user_has_been_told_and_stops_hiding_it(
+    pipeline, database
+):
+    database.execute(PEOPLE)
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(f"{RENAMED}; INSERT INTO people VALUES (1, 'open')")
+    assert "was hidden, and is now" in run(pipeline.write())
+    assert "stop hiding public.people.ssn" in run(pipeline.write(columns=SSN))
+    assert run(pipeline.write()) is None
+    assert delivered(pipeline) == [{"id": 1, "tax_id": "open", "note": None}]
+
+
+@on_both_engines
+def test_a_name_that_only_a_migration_used_stays_out(pipeline, database, people):
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute("""
+        ALTER TABLE people RENAME ssn TO tmp; ALTER TABLE people ADD ssn varchar;
+        UPDATE people SET ssn = tmp; ALTER TABLE people DROP tmp
+    """)
+    assert run(pipeline) is None
+    assert delivered(pipeline) == [{"id": 1, "note": "seen"}] * 2
+
+
+def test_a_java_step_sees_no_hidden_column_by_any_name(pipeline, database, people):
+    unwrap = {"type": "Java", "class": "io.debezium.transforms.ExtractNewRecordState"}
+    pipeline.engine = {}
+    listed = {"include": ["public.people.id", "public.people.note"]}
+    assert run(pipeline.write(columns=listed, transforms=[unwrap])) is None
+    database.execute(f"{RENAMED}; {insert(2)}; ALTER TABLE people RENAME tax_id TO ssn")
+    assert run(pipeline) is None
+    assert delivered(pipeline) == [{"id": 1, "note": "seen"}, {"id": 2, "note": "seen"}]
+
+
+def test_a_name_that_a_hidden_column_had_before_a_new_one_stops_the_run(pipeline, database):
+    database.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text)")
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute("ALTER TABLE people RENAME ssn TO code")
+    database.execute(f"INSERT INTO people VALUES (1, '{SECRET}')")
+    database.execute("ALTER TABLE people DROP code, ADD code text")
+    assert 'may have been renamed to "code"' in run(pipeline)
+    assert run(pipeline.write(columns={"exclude": ["public.people.code"]})) is None
+    assert delivered(pipeline) == [{"id": 1}]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "ALTER TABLE people DETACH PARTITION young",
+        "CREATE TABLE copy (LIKE people INCLUDING ALL); INSERT INTO copy SELECT * FROM people",
+    ],
+)
+def test_rows_that_get_another_table_stop_the_run(pipeline, database, statements):
+    database.execute(f"""
+        {PEOPLE} PARTITION BY RANGE (id);
+        CREATE TABLE young PARTITION OF people FOR VALUES FROM (0) TO (10); {insert(1)}
+    """)
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(statements)
+    assert "hidden-column-moved" in run(pipeline)
+    assert run(pipeline.write(columns={"exclude": ["*.*.ssn"]})) is None
+
+
+def test_a_table_that_becomes_a_partition_keeps_its_column_hidden(pipeline, database, people):
+    database.execute("CREATE TABLE everyone (LIKE people INCLUDING ALL) PARTITION BY RANGE (id)")
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(f"ALTER TABLE everyone ATTACH PARTITION people DEFAULT; {insert(2)}")
+    assert "Hide public.everyone.ssn too" in run(pipeline)
+
+
+def test_a_child_table_must_hide_what_it_inherits(pipeline, database, people):
+    database.execute(f"CREATE TABLE kids (PRIMARY KEY (id)) INHERITS (people); {insert(2, 'kids')}")
+    assert "Hide public.kids.ssn too" in run(pipeline.write(columns=SSN))
+
+
+def test_a_renamed_table_does_not_escape_its_filter(pipeline, database, people):
+    keep = {"type": "Keep", "tables": "people", "rules": {"column": "id", "greater_than": 1}}
+    assert run(pipeline.write(transforms=[keep])) is None
+    database.execute("ALTER TABLE people RENAME TO folk")
+    assert "public.folk was named public.people" in run(pipeline)
+
+
+@on_both_engines
+def test_include_leaves_out_a_column_that_is_added_later(pipeline, database, people):
+    database.execute(
+        "CREATE TABLE pets (id int PRIMARY KEY, ssn text); INSERT INTO pets VALUES (7)"
+    )
+    assert run(pipeline.write(columns={"include": ["people.id", "public.people.no*"]})) is None
+    database.execute(f"ALTER TABLE people ADD card text DEFAULT '{SECRET}'; {insert(2)}")
+    assert run(pipeline) is None
+    assert sorted(delivered(pipeline), key=str) == [
+        {"id": 1, "note": "seen"},
+        {"id": 2, "note": "seen"},
+        {"id": 7, "ssn": None},
+    ]
+
+
+def test_include_must_list_the_key(pipeline, people):
+    assert errors_of(pipeline.write(columns={"include": ["people.note"]})) == ["key-hidden"]
+
+
+@on_both_engines
+def test_older_events_are_shaped_as_the_mended_spec_means(pipeline, database, people):
+    def steps(ssn, note):
+        keep = {"type": "Keep", "rules": {"column": note, "is": "seen"}}
+        return [
+            keep,
+            *remove(ssn)["transforms"],
+            {"type": "RenameFields", "fields": {note: "said"}},
+        ]
+
+    assert run(pipeline.write(transforms=steps("ssn", "note"))) is None
+    database.execute(f"{insert(2)}; INSERT INTO people VALUES (3, '', 'filtered')")
+    database.execute(f"{RENAMED}; ALTER TABLE people RENAME note TO memo; {insert(4)}")
+    assert run(pipeline.write(transforms=steps("tax_id", "memo"))) is None
+    assert delivered(pipeline) == [{"id": number, "said": "seen"} for number in (1, 2, 4)]
+
+
+FAILS = {"type": "AddFields", "fields": [{"path": ["x"], "value": "{{ 1 // (record.id - 1) }}"}]}
+
+
+def test_a_dead_letter_is_replayed_as_the_mended_spec_means(pipeline, database, people):
+    steps = [*remove("ssn")["transforms"], FAILS]
+    assert run(pipeline.write(transforms=steps, on_error="dead_letter")) is None
+    database.execute(f"{RENAMED}; ALTER TABLE people RENAME note TO memo")
+
+    with pytest.raises(SpecError, match="hides-nothing"):
+        replay_dead_letters(load_spec(pipeline.write(**remove("tax_di")).file), None, None)
+    steps = [*remove("tax_id")["transforms"], {"type": "RenameFields", "fields": {"memo": "said"}}]
+    assert replay_dead_letters(
+        load_spec(pipeline.write(transforms=steps).file), None, None
+    ).delivered
+    assert delivered(pipeline) == [{"id": 1, "said": "seen"}]
+
+
+def test_a_new_mask_reaches_the_letters_that_are_stored(pipeline, database, people):
+    failing = {"transforms": [ROW, FAILS], "on_error": "dead_letter"}
+    assert run(pipeline.write(**failing)) is None
+    assert files_with_secret(pipeline.folder)
+    database.execute(RENAMED)
+
+    columns = {"mask": {"people.tax_id": "hash"}, "salt": "pepper"}
+    spec = load_spec(pipeline.write(columns=columns, **failing).file)
+    (letter,) = list_dead_letters(spec)
+    hashed = find_dead_letter(spec, None, letter.id).event.value["after"]["tax_id"]
+    assert run(pipeline) is None
+    assert files_with_secret(pipeline.folder) == []
+
+    replay_dead_letters(load_spec(pipeline.write(columns=columns).file), None, None)
+    database.execute(insert(2))
+    assert run(pipeline) is None
+    assert [row["tax_id"] for row in delivered(pipeline)] == [hashed, hashed]
+
+
+def test_a_dead_letter_is_not_replayed_by_another_deployment(pipeline, database):
+    database.execute(f"{PEOPLE}; INSERT INTO people VALUES (1)")
+    assert run(pipeline.write(transforms=[ROW, FAILS], on_error="dead_letter")) is None
+    assert pipeline.command("reset", "--yes").returncode == 0
+    outcome = replay_dead_letters(load_spec(pipeline.write(environment="live").file), None, None)
+    assert "belongs to another deployment" in outcome.failed[0].reason
+    assert pipeline.events() == []
+    assert replay_dead_letters(load_spec(pipeline.write().file), None, None).delivered
