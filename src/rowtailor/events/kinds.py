@@ -43,7 +43,7 @@ def classify(value: Row, key: Json, schema_name: str, destination: str | None) -
             return kind
         if schema_name.endswith(".Value"):
             return "row"
-    if is_envelope(value, key):
+    if "op" in value and is_envelope(value, key):
         return "message" if value["op"] == MESSAGE else "envelope"
     if _TELLING_MEMBERS.isdisjoint(value) or not _ADDED_BY_UNWRAPPING.isdisjoint(value):
         return "row"
@@ -99,8 +99,8 @@ def control_kind_by_shape(value: Row) -> ControlKind | None:
     """What a value has exactly the form of. A row may have that form too, so this is no proof."""
     if len(value) == 1 and type(value.get("ts_ms")) is int:
         return "heartbeat"
-    if value.keys() - {"ts_ms"} == _MARKER_MEMBERS and _is_marker(value):
-        return "transaction_marker"
+    if "data_collections" in value and value.keys() - {"ts_ms"} == _MARKER_MEMBERS:
+        return "transaction_marker" if _is_marker(value) else None
     return None
 
 

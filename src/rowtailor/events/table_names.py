@@ -14,6 +14,7 @@ _ADDED_FIELDS = {
     for name in ("table", "collection", "schema", "db", "connector")
     for prefix in ("__", "__source_")
 }
+_ADDED_NAMES = frozenset(_ADDED_FIELDS)
 
 
 class TableName(NamedTuple):
@@ -35,7 +36,7 @@ def name_in_source(source: Row) -> TableName:
 
 def name_in_row(row: Row, key: Json) -> TableName:
     """From the fields that Debezium's transforms add to an unwrapped row or to its key."""
-    if _ADDED_FIELDS.keys().isdisjoint(row):
+    if _ADDED_NAMES.isdisjoint(row):
         return name_in_key(key)
     source = {name: row[field] for field, name in _ADDED_FIELDS.items() if row.get(field)}
     found = name_in_source(source)

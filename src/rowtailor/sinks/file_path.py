@@ -63,10 +63,11 @@ OutputPath = Annotated[LocalPath, BeforeValidator(_require_a_plain_file)]
 
 def objection_to(path: Path) -> tuple[str, str] | None:
     """Why what is at this path must be left alone, and the fix. Raises OSError."""
-    if not path.exists():
+    # A character device holds nothing to harm, and reports its own errors on a write.
+    if not path.exists() or path.is_char_device():
         return None
     if not path.is_file():
-        what = "a folder" if path.is_dir() else "a device or a pipe"
+        what = "a folder" if path.is_dir() else "a disk, a socket or a pipe"
         return f"{path} is {what}.", "Give `sink.path` the name of a regular file."
     if _holds_events(path):
         return None
