@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.control.confinement import read_spec
@@ -72,10 +73,14 @@ def _places_of(spec: Spec) -> set[object]:
     """The file, database or address that the sink writes, or each of its brokers."""
     servers = {each.replace("localhost:", "127.0.0.1:") for each in addresses_of(spec.sink)}
     match sink := spec.sink:
-        case FileSinkOptions() | TableSinkOptions() if sink.path:
+        case FileSinkOptions():
             return {sink.path.resolve()}
+        case TableSinkOptions(path=Path() as file):
+            return {(file.resolve(), (sink.schema_name or "main").lower())}
+        case TableSinkOptions(dialect="mysql"):
+            return {(server, sink.schema_name or sink.database) for server in servers}
         case TableSinkOptions():
-            return {(server, sink.database) for server in servers}
+            return {(server, sink.database, sink.schema_name or "public") for server in servers}
         case RedisSinkOptions():
             return {(server, sink.database) for server in servers}
         case HttpSinkOptions():
@@ -104,7 +109,7 @@ def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
 
 
 def _mirror_tables(sink: TableSinkOptions, tables: Sequence[TableSchema]) -> Iterator[str]:
-    naming = Naming(sink.dialect, sink.names)
+    naming = Naming(sink.dialect, sink.names, sink.schema_name)
     for table in tables:
         with suppress(Misfit):
             yield naming.fold(naming.table_name(table))

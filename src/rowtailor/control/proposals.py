@@ -108,13 +108,14 @@ def propose(
         if is_opaque(getattr(spec.source, "type", None)):
             found.append(spec.locate(UNSEEN_TABLES))
             changes = [_UNSEEN_CHANGES]
-        elif not any(each.is_error for each in found):
+        elif all(each.code is Code.SINK_NOT_OWNED for each in found if each.is_error):
             tables = discover_schemas(unlocked)
             changes = _review(console, live, spec, tables)
             if live is None:
                 found += find_foreign_letters(console, site, unlocked)
-        # First, since a mirror's own advice is to adopt what the other deployment writes.
-        found = [*find_clashes(console, site, spec, tables), *found]
+        if clashes := list(find_clashes(console, site, spec, tables)):
+            # They replace a mirror's own refusal, whose advice is to adopt the tables.
+            found = clashes + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
     except RowtailorError as error:
         found = to_diagnostics(error)
     proposal = Proposal(

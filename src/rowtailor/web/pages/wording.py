@@ -22,6 +22,8 @@ _WORDS = {
     "deletes.drop": "Dropped",
     "match.all": "All rules",
     "match.any": "Any rule",
+    "include": "Include only",
+    "adopt": "Adopt tables that are not its own",
     "on_leave": "When a row stops matching",
     "on_leave.drop": "Drop the update",
     "on_leave.delete": "Send a delete",
