@@ -134,7 +134,7 @@ def test_mirror(page, shop):
     page.stand_ins["mirror@warehouse.internal"] = f"cdc@localhost:{shop.server.port}"
     page.write("shop.yaml", SPEC.replace("public.orders", "archive.notes") + page.take("yaml"))
     page.catch_up()
-    assert shop.execute("SELECT id FROM old_notes") == [(1,)]
+    assert shop.execute("SELECT id FROM analytics.old_notes") == [(1,)]
 
 
 @follows("docs/debezium.md")

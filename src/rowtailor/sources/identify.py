@@ -51,9 +51,11 @@ def _identify_mysql(options: MySqlOptions) -> SourceIdentity:
     from rowtailor.sources.mysql.connection import connect
 
     with connect(options, may_be_away=True) as connection:
-        ((server,),) = connection.query("SELECT @@server_uuid")
+        ((server, version),) = connection.query("SELECT @@server_uuid, @@version")
+        is_renamed = [int(part) for part in re.findall(r"\d+", version)[:3]] >= [8, 0, 22]
+        status = connection.query(f"SHOW {'REPLICA' if is_renamed else 'SLAVE'} STATUS")
         # What is written to the server that a replica follows shows in the replica's tables.
-        cells = (cell for row in connection.query("SHOW REPLICA STATUS") for cell in row)
+        cells = (cell for row in status for cell in row)
         upstream = [cell for cell in cells if isinstance(cell, str) and _UUID.fullmatch(cell)]
     databases = [DatabaseId(each) for each in (server, *upstream)]
     return SourceIdentity(f"mysql {server}", databases, options.full_patterns)

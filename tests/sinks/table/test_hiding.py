@@ -171,6 +171,20 @@ def test_a_dropped_column_stays_when_another_is_hidden(in_sqlite):
     assert hide(in_sqlite, masks(ssn="redact")).tuples() == [(1, "", "a"), (2, "", None)]
 
 
+def test_an_older_event_that_comes_again_blanks_no_newer_column(in_sqlite):
+    in_sqlite.run(Table(label=TEXT).insert(1, "a"))
+    wider = Table(label=TEXT, colour=TEXT, ssn=TEXT).insert(2, "b", "red", SECRET)
+    mirror = hide(in_sqlite, {"exclude": "*.*.ssn"}, wider, Table(label=TEXT).update(1, "c"))
+    assert mirror.tuples() == [(1, "c", None), (2, "b", "red")]
+
+
+def test_a_column_that_is_renamed_to_an_excluded_name_is_hidden(in_sqlite):
+    in_sqlite.run(ITEMS.insert(1, SECRET, "a"))
+    renamed = Table(tax=TEXT, label=TEXT).insert(2, SECRET, "b")
+    mirror = hide(in_sqlite, {"exclude": "public.items.tax"}, renamed)
+    assert mirror.tuples() == [(1, None, "a"), (2, None, "b")]
+
+
 def test_a_field_inside_json_is_hidden(in_sqlite):
     table = Table(profile=column("string", "io.debezium.data.Json"), label=TEXT)
     in_sqlite.run(table.insert(1, json.dumps({"ssn": SECRET}), "a"))
@@ -374,6 +388,28 @@ def test_the_snapshot_is_not_forgotten_in_a_crash(live, monkeypatch):
         patch.setattr(TableSink, "prepare", prepare_and_crash)
         live.run(masks(ssn="hash"))
     assert live.run(masks(ssn="hash")).query("SELECT ssn FROM items") == [{"ssn": hashed(SECRET)}]
+
+
+@pytest.mark.parametrize(
+    ("migration", "hidden"),
+    [
+        ("ALTER TABLE items RENAME ssn TO tax", "public.items.tax"),
+        ("ALTER TABLE items RENAME ssn TO tax; ALTER TABLE items ADD ssn text", "public.items.tax"),
+        ("ALTER TABLE items RENAME TO things", "public.things.ssn"),
+        (
+            "ALTER TABLE items RENAME TO things; CREATE TABLE items (id int PRIMARY KEY);"
+            "INSERT INTO items VALUES (1)",
+            "public.things.ssn",
+        ),
+    ],
+)
+@pytest.mark.parametrize("runs_between", [False, True])
+def test_what_a_rename_left_behind_is_hidden_by_its_new_name(live, migration, hidden, runs_between):
+    live.run()
+    live.database.execute(migration)
+    if runs_between:
+        live.run()
+    assert_nowhere(live.run({"mask": {hidden: "hash"}, "salt": "pepper"}))
 
 
 def test_an_archive_keeps_its_deleted_rows(live):

@@ -19,7 +19,10 @@ class FileDatabase(Database):
 
     @property
     def exists(self) -> bool:
-        return self._path.exists()
+        try:
+            return self._path.exists()
+        except OSError as error:
+            raise self._unusable(str(error.strerror)) from error
 
     def current_schema(self) -> str:
         return self.schema or "main"

@@ -119,18 +119,21 @@ class Hiding:
         run, present = Run(schema), source_columns_of(schema)
         fields = {**run.fields, **run.key_fields}
         named = present | self._named_columns(_tables_of(layout, lineage))
-        appeared = named - set(lineage.source_columns)
+        seen, has_columns = set(lineage.source_columns), bool(lineage.source_columns)
         stored = [*layout.columns, *lineage.adopted]
         for place, name in enumerate(stored):
             field = find(fields, name, self._ignores_case)
             known = find(lineage.columns, name, self._ignores_case)
-            column = lineage.columns.setdefault(known or name, ColumnLineage(is_copy=True))
+            new = ColumnLineage(is_copy=True, was_added=has_columns)
+            column = lineage.columns.setdefault(known or name, new)
             if field or run.is_open:
                 self._trace(column, field or name, schema, run)
             elif not column.is_left_over:
                 add_origins(column, () if column.origins else [name])
                 column.is_left_over = True
                 if present.isdisjoint(column.origin_names) and name in layout.columns:
+                    # An excluded column does not show in the events, but the spec names it.
+                    appeared = (present if column.was_added else named) - seen
                     # Columns are added at the end, so it was renamed to none of the earlier ones.
                     column.likely_names = sorted(appeared.difference(stored[:place]))
             if is_hidden:
@@ -151,7 +154,7 @@ class Hiding:
         if schema.is_transformed:
             origins.add(ANY_COLUMN)
         add_origins(column, sorted(origins))
-        column.is_copy &= len(column.origins) == 1 and _is_copied(field, origins, steps)
+        column.is_copy &= len(column.origin_names) == 1 and _is_copied(field, origins, steps)
         column.is_left_over, column.likely_names = False, []
 
     def _named_columns(self, tables: Tables) -> set[str]:
@@ -163,7 +166,11 @@ class Hiding:
 
     def rules_for(self, layout: Layout, lineage: Lineage, name: str) -> list[str]:
         """The rules that the spec has for a column of the mirror now."""
-        tables, column = _tables_of(layout, lineage), lineage.columns[name]
+        column = lineage.columns[name]
+        tables = [
+            *_tables_of(layout, lineage),
+            *(lineage.successors if column.is_left_over else ()),
+        ]
         rules: set[str] = set()
         for origin, names in column.origins.items():
             if origin == ANY_COLUMN:

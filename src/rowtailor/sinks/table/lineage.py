@@ -21,6 +21,8 @@ class ColumnLineage(msgspec.Struct, omit_defaults=True):
     """The hiding rules under which the stored values were written. None where that is unknown."""
     is_copy: bool = False
     """Whether every stored value is that of its one origin, changed by nothing but `rules`."""
+    was_added: bool = False
+    """Whether it came later than the table, so that older events lack it."""
     is_left_over: bool = False
     """Whether the events no longer have this field."""
     likely_names: list[str] = []
@@ -43,6 +45,10 @@ class Lineage(msgspec.Struct, omit_defaults=True):
     columns: dict[str, ColumnLineage] = {}
     source_columns: list[str] = []
     """Those that have been seen, delivered or not."""
+    renamed_columns: list[str] = []
+    """The source's columns whose rename has been followed, by their new names."""
+    successors: list[str] = []
+    """Tables that had this one's name before it did. Their columns may be left over here."""
     adopted: list[str] = []
     """The columns of a table that was adopted with rows in it."""
     awaits_snapshot: bool = False
@@ -61,17 +67,18 @@ def follow_renames(lineage: Lineage, schema: TableSchema) -> None:
         lineage.has_documents = schema.connector == "mongodb"
     names = (*lineage.tables, schema.name, *filter(None, [schema.later_name]))
     lineage.tables = list(dict.fromkeys(names))
-    for column in lineage.columns.values():
-        for first, known in column.origins.items():
-            successors = [
-                current
-                for current, former in schema.former_column_names.items()
-                if not set(former).isdisjoint(known)
-            ]
-            # A name that is still in use may be the same column, or a new one in its place.
-            in_use = [name for name in known if name in source_columns_of(schema)]
-            if successors:
-                column.origins[first] = sorted({*successors, *in_use})
+    present = source_columns_of(schema)
+    for current, former in schema.former_column_names.items():
+        # Another column may have taken a former name, so what is stored under that name from now
+        # on is not this one's.
+        is_new = current not in lineage.renamed_columns
+        old_names = {name for name in former if is_new or name not in present}
+        lineage.renamed_columns += [current] if is_new else []
+        for column in lineage.columns.values():
+            for first, known in column.origins.items():
+                if not old_names.isdisjoint(known):
+                    kept = (name for name in known if name in present or name not in old_names)
+                    column.origins[first] = sorted({current, *kept})
 
 
 def source_columns_of(schema: TableSchema) -> set[str]:

@@ -1,5 +1,6 @@
 """The tables that one pipeline mirrors into. Each is named and claimed before it is written."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
@@ -89,7 +90,15 @@ class Mirrors:
             recorded = self._ledger.layouts()
             names = [(self._name_of(each.table), each) for each in _of_tables(deliveries)]
             existing = [(name, each) for name, each in names if self._database.find(name)]
-        to_snapshot = [each.table.name for name, each in existing if self._resume(name, each)]
+        successors = defaultdict(list)
+        for table in (each.table for each in deliveries):
+            for former in table.former_names:
+                successors[former].append(table.name)
+        to_snapshot = [
+            each.table.name
+            for name, each in existing
+            if self._resume(name, each, successors[each.table.name])
+        ]
         in_use = {self._naming.fold(name) for name, _ in names}
         for name, layout in recorded.items():
             if name not in in_use:
@@ -113,10 +122,15 @@ class Mirrors:
                 structure.layout.lineage.needs_compacting = False
                 structure.save()
 
-    def _resume(self, name: str, delivery: Delivery) -> bool:
+    def _resume(self, name: str, delivery: Delivery, successors: list[str]) -> bool:
         """Gives whether the table needs a new snapshot."""
         table, kinds = delivery.table, delivery.passage.kinds
         mirror = self._open(name, table, table.destination, subject_of(table), delivery)
+        if new := set(successors).difference(mirror.structure.layout.lineage.successors):
+            with self._database.transaction(changes_tables=True):
+                mirror.structure.load()
+                mirror.structure.layout.lineage.successors += sorted(new)
+                mirror.structure.save()
         mirror.scrubber.scrub(table)
         self._by_destination[table.destination] = mirror
         layout = mirror.structure.layout
@@ -141,6 +155,8 @@ class Mirrors:
                 successor, former_name = delivery, delivery.table.name
         if not (self._ownership.is_ours(layout) or (successor and layout.owner is None)):
             return
+        if not (layout.lineage.tables or former_name):
+            return  # Which rules apply to it is known once an event of its table comes.
         mirror = None
         with suppress(Misfit):  # It is no longer the pipeline's to write.
             mirror = self._open(name, None, layout.destination, name, successor)
