@@ -96,3 +96,23 @@ def test_no_sample_outlives_a_deploy_that_hides_its_column(team, shop, turned, c
     pause(team, turned)
     assert MARKER not in repr(shown)
     assert files_with_marker(team) == []
+
+
+def test_a_dead_letter_hides_what_a_later_version_hides(team, shop, turned):
+    team.create(shop, transforms=FAILING, on_error="dead_letter")
+    shop.execute("INSERT INTO orders VALUES (1, 'one', %s), (2, '2', '')", [MARKER])
+    versions.deploy(team.editor, "shop")
+    turned.until_event(2)
+    pause(team, turned)
+    (letter,) = recovery.list_dead_letters(team.viewer, *HERE)
+    assert MARKER in repr(recovery.show_dead_letter(team.editor, *HERE, letter.id))
+
+    team.edit({("columns",): {"include": ["public.orders.id", "public.orders.email"]}})
+    versions.deploy(team.editor, "shop")
+
+    shown = repr(recovery.show_dead_letter(team.editor, *HERE, letter.id))
+    assert ("'one'" in shown, MARKER in shown) == (True, False)
+    deployments.resume(team.editor, *HERE)
+    turned.until_state("running")
+    pause(team, turned)
+    assert files_with_marker(team) == []

@@ -100,3 +100,27 @@ def test_dead_letters_in_a_topic_reach_no_later_deployment(team, turned, kafka, 
     else:
         deploy()
         assert recovery.list_dead_letters(team.viewer, *HERE) == []
+
+
+def test_two_deployments_with_one_topic_of_dead_letters_each_have_their_own(team, turned, kafka):
+    change = {"op": "c", "after": {"id": "x"}, "source": {"schema": "public", "table": "orders"}}
+    allow_hosts(team.admin, [kafka.address])
+    steps = [STEPS[0], {"type": "CastFields", "fields": {"id": "integer"}}]
+    for name in ("shop", "outlet"):
+        source = {"type": "kafka", "brokers": [kafka.address], "dead_letter_topic": "letters"}
+        source |= {"topics": [kafka.create(f"{name}.public.orders")]}
+        spec = {"source": source, "transforms": steps, "on_error": "dead_letter"}
+        drafts.create_pipeline(team.editor, name, json.dumps(spec))
+        versions.deploy(team.editor, name, seen=versions.preflight(team.editor, name).fingerprint)
+
+    def letters(name):
+        return recovery.list_dead_letters(team.viewer, name, "development")
+
+    kafka.send("outlet.public.orders", [({"id": 7}, change)])
+    theirs = turned.until(lambda: letters("outlet"))
+
+    assert (letters("shop"), recovery.replay_dead_letters(team.editor, *HERE)) == ([], [])
+    deployments.pause(team.editor, *HERE)
+    turned.until_state("paused")
+    deployments.undeploy(team.admin, *HERE)
+    assert letters("outlet") == theirs

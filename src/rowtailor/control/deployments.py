@@ -1,8 +1,10 @@
 """What is deployed where: its state and metrics, pausing it and taking it away."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from sqlalchemy import select
 
@@ -23,7 +25,7 @@ from rowtailor.control.history import (
     load_versions,
 )
 from rowtailor.control.tables import metrics, now, pipelines
-from rowtailor.runtime.dead_letters import discard_dead_letters
+from rowtailor.runtime.dead_letters import DeadLetter, discard_dead_letters, list_dead_letters
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -121,7 +123,8 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
         if not keep_slot:
             spec = load_live_spec(console, live.site)
             # Those of a Kafka source are in a topic, which clearing the folder does not reach.
-            discard_dead_letters(spec, state.path, None)
+            own = [each.id for each in own_dead_letters(spec, state.path)]
+            discard_dead_letters(spec, state.path, own)
             source, settings = pipeline_of(spec, state.path)
             source.drop_created(settings)
         state.clear()
@@ -144,6 +147,14 @@ def load_live_spec(console: Console, site: Site) -> Spec:
     """What runs there, with its secrets, if the policy still allows it."""
     version = load_version(console, site.pipeline, load_deployment(console, site).version)
     return admit(console, *read_spec(console, site.pipeline, version.proposal.text)).unlocked()
+
+
+def own_dead_letters(spec: Spec, state_dir: Path) -> Iterator[DeadLetter]:
+    """Oldest first. Two deployments may name one Kafka topic for theirs."""
+    for letter in list_dead_letters(spec, state_dir):
+        owner = letter.owner
+        if owner is None or (owner.pipeline, owner.environment) == (spec.name, spec.environment):
+            yield letter
 
 
 def _set_paused(console: Console, site: Site, is_paused: bool) -> None:

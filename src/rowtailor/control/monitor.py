@@ -14,7 +14,7 @@ from rowtailor.control.access import Role
 from rowtailor.control.alerts import Cause, Kind, send_new_alerts, settle
 from rowtailor.control.confinement import admit, find_trespasses, read_spec
 from rowtailor.control.console import Console, Health, Measurement, Site
-from rowtailor.control.deployments import METRICS_LIFE
+from rowtailor.control.deployments import METRICS_LIFE, own_dead_letters
 from rowtailor.control.errors import NotFound
 from rowtailor.control.history import (
     Deployment,
@@ -30,7 +30,6 @@ from rowtailor.control.tables import metrics, now
 from rowtailor.control.texts import to_problems
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.plan.drift import find_drift
-from rowtailor.runtime.dead_letters import list_dead_letters
 from rowtailor.runtime.report import read_report
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -126,7 +125,7 @@ def _judge_sizes(
 
 def _judge_letters(spec: Spec, state_dir: Path) -> Cause | None:
     if spec.on_error == "dead_letter":
-        for oldest in list_dead_letters(spec, state_dir):
+        for oldest in own_dead_letters(spec, state_dir):
             return Cause(f"They wait to be replayed or discarded. The oldest: {oldest.reason}")
     return None
 

@@ -12,7 +12,7 @@ from typing import Any
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.control.access import Actor, Role, action
 from rowtailor.control.console import Site
-from rowtailor.control.deployments import load_live_spec
+from rowtailor.control.deployments import load_live_spec, own_dead_letters
 from rowtailor.control.errors import NotFound
 from rowtailor.control.history import load_deployment, load_schemas_of, load_version
 from rowtailor.runtime import dead_letters
@@ -49,20 +49,22 @@ class OpenedLetter:
 @action(Role.VIEWER)
 def list_dead_letters(actor: Actor, pipeline: str, environment: str, skip: int = 0) -> list[Letter]:
     """Up to 200 dead letters, oldest first."""
-    letters = dead_letters.list_dead_letters(*_live(actor, pipeline, environment))
+    letters = own_dead_letters(*_live(actor, pipeline, environment))
     return [*map(_describe, islice(letters, skip, skip + MOST_LISTED))]
 
 
 @action(Role.EDITOR)
 def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str) -> OpenedLetter:
     """A dead letter with its event, which still has the fields that steps would remove."""
-    for found in dead_letters.list_dead_letters(*_live(actor, pipeline, environment)):
-        if found.id == letter:
-            parts = ("destination", "key", "value")
-            event = {name: getattr(found.event, name) for name in parts} if found.event else None
-            record = found.record.decode(errors="replace") if found.record else None
-            return OpenedLetter(_describe(found), event, record)
-    raise NotFound("There is no such dead letter.", "It may have been delivered or discarded.")
+    live = _live(actor, pipeline, environment)
+    if letter not in {each.id for each in own_dead_letters(*live)}:
+        raise NotFound("There is no such dead letter.", "It may have been delivered or discarded.")
+    # Unlike the list, this hides what the live version hides and the letter's own did not.
+    found = dead_letters.find_dead_letter(*live, letter)
+    parts = ("destination", "key", "value")
+    event = {name: getattr(found.event, name) for name in parts} if found.event else None
+    record = found.record.decode(errors="replace") if found.record else None
+    return OpenedLetter(_describe(found), event, record)
 
 
 @action(Role.EDITOR, changes=True)
@@ -73,7 +75,9 @@ def replay_dead_letters(
 
     One that is delivered leaves the list, and one that fails again waits with its new reason.
     """
-    queued = dead_letters.request_replay(*_live(actor, pipeline, environment), ids)
+    live = _live(actor, pipeline, environment)
+    chosen = [each.id for each in own_dead_letters(*live)] if ids is None else ids
+    queued = dead_letters.request_replay(*live, chosen)
     return [letter.id for letter in queued]
 
 
