@@ -1,6 +1,7 @@
 """Keep's rules on a column that is stored out of line, under the default replica identity."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.sources.postgres.reselect import source as reselect
 from rowtailor.spec import load_spec
-from tests.support.pipeline import changes
+from tests.support.pipeline import changes, mirror
 
 NOTES = """
     CREATE TABLE notes (id int PRIMARY KEY, body text, scan text, label text);
@@ -81,8 +82,8 @@ def test_a_mirror_holds_just_the_rows_that_match(pipeline, database):
     database.execute("UPDATE notes SET body = large('public too') WHERE id = 3")
     database.execute("UPDATE notes SET body = large('secret') WHERE id = 4")
     pipeline.catch_up()
-    with closing(sqlite3.connect(pipeline.folder / "mirror.db")) as mirror:
-        rows = mirror.execute("SELECT id, body, scan, label FROM notes ORDER BY id").fetchall()
+    with closing(sqlite3.connect(pipeline.folder / "mirror.db")) as copy:
+        rows = copy.execute("SELECT id, body, scan, label FROM notes ORDER BY id").fetchall()
     query = "SELECT id, body, scan, label FROM notes WHERE body LIKE 'public%' ORDER BY id"
     assert rows == database.execute(query)
     assert len(rows) == 2
@@ -178,3 +179,39 @@ def test_a_rule_on_a_column_that_is_not_streamed_is_refused(pipeline, database):
     keep = {"type": "Keep", "rules": [{"column": "twice", "is": 2}]}
     said = pipeline.write(source={"publication": "sums"}, transforms=[keep]).failure()
     assert 'does not stream "twice"' in said
+
+
+@pytest.mark.parametrize("engine", ["native"])
+def test_no_order_of_changes_lets_a_row_out_or_leaves_one_stale(pipeline, database):
+    """Each label says whether its row was inside the filter when the label was written."""
+    add_notes(database, *["public", "secret"] * 5)
+    pipeline.write(transforms=[PUBLIC | {"on_leave": "delete"}])
+    run_here(pipeline)
+    statements = [
+        *["UPDATE notes SET label = left(body, 6) || '{n}' WHERE id % 5 = {id} % 5"] * 4,
+        "UPDATE notes SET body = large('{word}{n}'), label = '{word}' WHERE id = {id}",
+        "DELETE FROM notes WHERE id = {id}",
+        "INSERT INTO notes VALUES ({id}, large('{word}'), '', '{word}') ON CONFLICT DO NOTHING",
+    ]
+    chance = random.Random(7)
+    for round_ in range(4):
+        for n in range(25):
+            word, id_ = chance.choice(["public", "secret"]), chance.randint(1, 10)
+            some = chance.choices(statements, k=chance.randint(1, 3))
+            text = "; SAVEPOINT s; ".join(some).format(n=f"{round_}.{n}", id=id_, word=word)
+            database.execute(f"BEGIN; {text}; COMMIT")
+        run_here(pipeline)
+        assert "secret" not in pipeline.output.read_text()
+        rows = {id_: (row["body"], row["label"]) for id_, row in mirror(pipeline.events()).items()}
+        query = "SELECT id, body, label FROM notes WHERE body LIKE 'public%'"
+        assert rows == {id_: (body, label) for id_, body, label in database.execute(query)}
+
+
+@pytest.mark.parametrize("engine", ["native"])
+def test_it_is_read_for_a_spec_that_was_mended_after_a_rename(pipeline, database):
+    add_notes(database, "public", "secret")
+    pipeline.write(transforms=[PUBLIC]).catch_up()
+    database.execute("UPDATE notes SET label = 'a'")
+    database.execute("ALTER TABLE notes RENAME body TO content")
+    mended = {"type": "Keep", "rules": [{"column": "content", "starts_with": "public"}]}
+    assert labels(pipeline.write(transforms=[mended]).catch_up()) == [(1, "a")]

@@ -182,3 +182,14 @@ def test_a_server_without_tls_is_refused_where_psql_refuses_it(
     assert (result.returncode, result.stdout) == (1, "")
     assert cause in result.stderr
     assert "PG" in result.stderr.partition("fix:")[2]
+
+
+def test_a_mirror_heeds_the_environment_too(database, tmp_path):
+    database.execute("CREATE TABLE pets (id int PRIMARY KEY); INSERT INTO pets VALUES (1)")
+    server = database.server
+    url = f"postgresql://{server.user}:{server.password}@{server.host}:{server.port}/postgres"
+    pipeline = Pipeline(tmp_path, database)
+    pipeline.write(source={"tls": {"mode": "disable"}}, sink={"type": "table", "url": url})
+    said = pipeline.failure(env=os.environ | {"PGSSLMODE": "verify-full"})
+    assert "does not support SSL" in said
+    assert "`sink.tls.mode`" in said
