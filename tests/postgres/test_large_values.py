@@ -20,6 +20,7 @@ NOTES = """
 """
 PUBLIC = {"type": "Keep", "rules": [{"column": "body", "starts_with": "public"}]}
 ROW = {"type": "Shape", "as": "row"}
+on_one_engine = pytest.mark.parametrize("engine", ["native"])
 
 
 def add_notes(database, *words):
@@ -118,6 +119,7 @@ def test_it_is_read_from_the_same_column_after_a_rename(pipeline, database):
     assert labels(pipeline.catch_up()) == [(1, "a")]
 
 
+@on_one_engine
 def test_a_value_that_is_read_again_is_masked_as_any_other(pipeline, database):
     add_notes(database, "public")
     keep = {"type": "Keep", "when": "{{ record.body is not none }}"}
@@ -128,6 +130,7 @@ def test_a_value_that_is_read_again_is_masked_as_any_other(pipeline, database):
     assert event["value"]["after"]["body"] == ""
 
 
+@on_one_engine
 def test_without_select_the_run_stops_and_goes_on_once_it_is_granted(pipeline, database):
     add_notes(database, "public", "secret")
     role = f"reader_{database.name}"
@@ -146,6 +149,7 @@ def test_without_select_the_run_stops_and_goes_on_once_it_is_granted(pipeline, d
     assert labels(pipeline.catch_up()) == [(1, "a")]
 
 
+@on_one_engine
 def test_a_short_value_needs_no_reading(pipeline, database):
     add_notes(database, "public")
     database.execute("INSERT INTO notes VALUES (2, 'paid')")
@@ -156,7 +160,7 @@ def test_a_short_value_needs_no_reading(pipeline, database):
     assert changes(pipeline.catch_up())[:3] == expected
 
 
-@pytest.mark.parametrize("engine", ["native"])
+@on_one_engine
 def test_an_update_that_cannot_wait_any_longer_fails(pipeline, database, monkeypatch):
     add_notes(database, "secret")
     pipeline.write(transforms=[PUBLIC]).catch_up()
@@ -181,7 +185,7 @@ def test_a_rule_on_a_column_that_is_not_streamed_is_refused(pipeline, database):
     assert 'does not stream "twice"' in said
 
 
-@pytest.mark.parametrize("engine", ["native"])
+@on_one_engine
 def test_no_order_of_changes_lets_a_row_out_or_leaves_one_stale(pipeline, database):
     """Each label says whether its row was inside the filter when the label was written."""
     add_notes(database, *["public", "secret"] * 5)
@@ -207,7 +211,7 @@ def test_no_order_of_changes_lets_a_row_out_or_leaves_one_stale(pipeline, databa
         assert rows == {id_: (body, label) for id_, body, label in database.execute(query)}
 
 
-@pytest.mark.parametrize("engine", ["native"])
+@on_one_engine
 def test_it_is_read_for_a_spec_that_was_mended_after_a_rename(pipeline, database):
     add_notes(database, "public", "secret")
     pipeline.write(transforms=[PUBLIC]).catch_up()

@@ -40,7 +40,6 @@ def is_any_running(connection: Connection, xids: Collection[int]) -> bool:
 
 def read_rows(
     connection: Connection,
-    oid: int,
     schema: TableSchema,
     names: Collection[str],
     keys: Sequence[Row],
@@ -49,7 +48,8 @@ def read_rows(
 
     `schema` is that of the events, whose names and encodings the keys and the values have.
     """
-    tables = catalog.read_tables(connection, [oid])
+    oids = [int(schema.table_id.rpartition(".")[2])] if schema.table_id else []
+    tables = catalog.read_tables(connection, oids)
     if not tables or schema.key is None:
         return None
     (table,), key_types = tables, schema.key.fields
@@ -122,32 +122,16 @@ def _to_query(
 def _columns_today(
     connection: Connection, table: catalog.Table, schema: TableSchema
 ) -> Mapping[str, CatalogColumn]:
-    """The columns of the events, by the names that they had then.
-
-    A column keeps its place among the others when it is renamed, and new ones come last.
-    """
+    """The columns of the events that still exist, by the names that they had then."""
     numbers: dict[str, int] = dict(connection.execute(_NUMBERS, [table.oid]).fetchall())
-    sent = list(schema.row.fields)
-    everything = discovery.read_columns(connection, [table])[table.oid]
-    unsent = {
-        numbers[column.name]
-        for column in everything
-        if column.name not in sent and (column.generated or column.name in schema.omitted)
+    columns = discovery.read_columns(connection, [table])[table.oid]
+    by_id = {f"{schema.table_id}.{numbers.get(column.name)}": column for column in columns}
+    # Several ids mean that it is not known which column the events had.
+    return {
+        name: by_id[ids[0]]
+        for name, ids in schema.column_ids.items()
+        if len(set(ids)) == 1 and ids[0] in by_id
     }
-    by_number = {numbers[c.name]: c for c in everything if numbers[c.name] not in unsent}
-    places = {by_number[number].name: place for place, number in enumerate(sorted(by_number))}
-    found: dict[str, CatalogColumn] = {}
-    last = 0
-    for place, name in enumerate(sent):
-        following = next(n for n in range(last + 1, last + len(unsent) + 2) if n not in unsent)
-        if places.get(name, place + 1) <= place and numbers[name] > last:
-            last = numbers[name]
-        elif following in by_number and by_number[following].name not in sent:
-            last = following
-        else:
-            continue
-        found[name] = by_number[last]
-    return found
 
 
 def _is_alike(ours: FieldType, theirs: FieldType) -> bool:

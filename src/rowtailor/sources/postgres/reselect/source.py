@@ -19,9 +19,10 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.unavailable import markers_for
 from rowtailor.sources.postgres import replication
 from rowtailor.sources.postgres.capture import PostgresSource
+from rowtailor.sources.postgres.connection import Connection
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.position import Position
-from rowtailor.sources.postgres.reader import Assignment, Reader
+from rowtailor.sources.postgres.reader import Reader
 from rowtailor.sources.postgres.reselect.rows import is_any_running, read_rows
 from rowtailor.sources.postgres.reselect.tracker import Markers, TrackedRow, Tracker, Update
 from rowtailor.sources.source import Pipeline, Preflight
@@ -63,7 +64,7 @@ class ReselectingSource(PostgresSource):
         self._is_meant_to_end = until_caught_up
 
     def _capture(self, reader: Reader) -> Generator[Batch, None, bool]:
-        window = _Window(reader.job, self._markers_of)
+        window = _Window(reader.job.connection, self._markers_of)
         self._until_caught_up = self._is_meant_to_end
         with closing(super()._capture(reader)) as batches:
             while True:
@@ -96,9 +97,10 @@ class _Held:
 class _Window:
     """The batches that wait, in order."""
 
-    def __init__(self, job: Assignment, markers_of: Callable[[TableSchema], Markers]) -> None:
-        self._connection = job.connection
-        self._oids = {table.name: table.oid for table in job.tables}
+    def __init__(
+        self, connection: Connection, markers_of: Callable[[TableSchema], Markers]
+    ) -> None:
+        self._connection = connection
         self._markers_of = markers_of
         self._tracker = Tracker(markers_of)
         self._held: deque[_Held] = deque()
@@ -174,8 +176,8 @@ class _Window:
         for schema, some in by_schema.items():
             names = {name for row in some for update in row.waiting for name in update.missing}
             names &= schema.row.fields.keys()
-            oid, keys = self._oids.get(schema.name, 0), [row.key for row in some]
-            readings = read_rows(self._connection, oid, schema, sorted(names), keys)
+            keys = [row.key for row in some]
+            readings = read_rows(self._connection, schema, sorted(names), keys)
             for place, row in enumerate(some):
                 if readings is None:
                     row.settle({})
