@@ -25,7 +25,7 @@ SOURCE = {"type": "postgres", "host": "db.invalid", "database": "d", "user": "u"
 ROW = {"type": "Shape", "as": "row"}
 PYTHON = {"transforms": [ROW, {"type": "Python", "call": "os:system"}]}
 PYTHON_SINK = {"sink": {"type": "python", "call": "builtins:print"}}
-HOOK = {"type": "http", "url": "http://db.invalid:5432/events"}
+HOOK = {"type": "http", "url": "https://db.invalid:5432/events"}
 COCKROACH = {"source": {"type": "cockroachdb", "port": 5432, "changefeed_sink": {"file": "url"}}}
 JAVA = {"transforms": [{"type": "Java", "class": "a.B"}]}
 
@@ -67,7 +67,7 @@ def sink(path):
         ({"sink": sink("/outside/out.jsonl")}, "sink.path"),
         ({"sink": sink("../state/state.json")}, "sink.path"),
         ({"sink": sink("../../production/files/out.jsonl")}, "sink.path"),
-        ({"sink": sink("x/../.pipeline.yaml")}, "sink.path"),
+        ({"sink": {"type": "table", "url": "sqlite:///x/../.pipeline.yaml"}}, "sink.path"),
         ({"source": {"type": "mysql"}}, "source.host"),
         ({"source": {"type": "mongodb"}}, "source.host"),
         ({"source": {"type": "oracle"}}, "source.host"),
@@ -153,7 +153,7 @@ def test_a_glob_in_the_policy_matches_one_server_and_no_list_or_socket():
 def test_kafka_needs_every_broker_listed_and_leaves_other_pipelines_groups_alone(team):
     def refused_with(**options):
         source = {"type": "kafka", "brokers": "a.invalid", "topics": "t", "user": "u"}
-        source |= {"password": {"env": "SECRET_KAFKA"}} | options
+        source |= {"password": {"env": "SECRET_KAFKA"}, "tls": {}} | options
         site, spec = read_spec(team.console, "shop", json.dumps({"name": "shop", "source": source}))
         return [each.path[1] for each in find_trespasses(team.console, site, spec, Role.ADMIN)]
 

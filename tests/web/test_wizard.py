@@ -100,7 +100,7 @@ def test_forms_and_yaml_edit_one_spec_and_fields_follow_the_order(shop, team, lo
     options.nth(1).click()
     expect(delivered(tab)).not_to_contain_text("contact")
     tab.click("Move Remove fields up")
-    tab.see('"contact"', tab.at("transforms[1]").locator("[data-tone=warn]"))
+    tab.see('"contact"', tab.at("transforms[1]").locator("[data-tone=bad]"))
     tab.see('"contact"', delivered(tab))
 
     tab.click("YAML")
