@@ -224,6 +224,11 @@ def test_a_nested_field_in_another_letter_case_stops_the_run():
         apply("columns: {exclude: shop.users.profile.SSN}", document())
 
 
+def test_a_collection_in_another_letter_case_stops_the_run():
+    with pytest.raises(RowtailorError, match="only by letter case"):
+        apply("columns: {exclude: [shop.users.cards, SHOP.Users.profile]}", document())
+
+
 def test_an_unwrapped_document_is_hidden_in_too():
     record = unwrapped("shop.shop.users", profile=DOCUMENT["profile"])
     (event,) = apply("columns: {exclude: shop.users.profile.ssn}", record)

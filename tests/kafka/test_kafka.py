@@ -71,6 +71,31 @@ class TestContract(LogContract):
         return Topics(kafka, "5s" if "fails" in request.node.name else "60s")
 
 
+class TestHiding:
+    def card(self, name, id_):
+        return Table(**{name: TEXT}).insert(id=id_, **{name: "4111"})
+
+    def rows(self, fleet):
+        return [value["after"] for _, value in fleet.catch_up()]
+
+    def test_a_typo_stops_a_run_and_a_dropped_column_does_not(self, fleet):
+        fleet.send(self.card("card", 1), Table().insert(id=2))
+        with pytest.raises(SpecError, match="hides-nothing"):
+            fleet.write(columns={"exclude": "public.items.cadr"}).catch_up()
+        fleet.write(columns={"exclude": "public.items.card"})
+        assert self.rows(fleet) == self.rows(fleet) == [{"id": 1}, {"id": 2}]
+        assert not any(each.is_error for each in check_spec(fleet.spec))
+
+    def test_a_rename_stops_a_run_and_older_events_follow_the_mended_spec(self, fleet):
+        fleet.write(columns={"exclude": "*.*.card"}, on_drift="warn").send(self.card("card", 1))
+        assert self.rows(fleet) == [{"id": 1}]
+        fleet.send(self.card("card", 2), self.card("pan", 3))
+        with pytest.raises(Misfit, match='renamed to "pan"'):
+            fleet.catch_up()
+        fleet.write(source={"group": f"{fleet.name}-anew"}, columns={"exclude": "*.*.pan"})
+        assert self.rows(fleet)[-3:] == [{"id": 1}, {"id": 2}, {"id": 3}]
+
+
 class TestSink:
     def test_keys_partitions_and_headers_are_those_of_connect(self, fleet, kafka):
         names = ["plain", "Größe", "🙂 and \x1f", 'a "\\u00e9" \\', "tab\t\x7f", *"abcdefghijk"]

@@ -134,6 +134,15 @@ def test_a_slot_that_was_dropped_or_moved_stops_the_run_until_reset(pipeline, da
 
 
 @before_any_engine
+def test_nobody_is_told_to_drop_or_take_the_slot_of_a_pipeline_with_a_like_name(pipeline, pets):
+    pipeline.write(name="a-b").catch_up()
+    said = pipeline.write(name="a_b").failure()
+    assert "differ only in punctuation" in said
+    assert "pg_drop" not in said
+    assert "slot: rowtailor_a_b" not in said
+
+
+@before_any_engine
 def test_a_slot_of_our_name_that_is_not_ours_is_refused(pipeline, database, pets):
     database.execute("SELECT pg_create_logical_replication_slot('rowtailor_shop', 'pgoutput')")
     assert "did not create it" in pipeline.failure()

@@ -1,5 +1,6 @@
 """Which tables may share a Kafka topic. It needs no broker."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -7,9 +8,8 @@ import pytest
 from rowtailor.diagnostics import Code
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, TEXT, FieldType
-from rowtailor.sinks.kafka.options import KafkaSinkOptions
-from rowtailor.sinks.sink import Delivery
-from rowtailor.steps.passage import Passage
+from rowtailor.plan.preflight import check_tables
+from rowtailor.spec import parse_spec
 
 
 def table(name, key="id", prefix="shop", **facts):
@@ -18,8 +18,8 @@ def table(name, key="id", prefix="shop", **facts):
 
 
 def clashes(tables, **options):
-    sink = KafkaSinkOptions(type="kafka", brokers="localhost:1", **options)
-    found = sink.check([Delivery(each, Passage()) for each in tables])
+    sink = {"type": "kafka", "brokers": "localhost:1", **options}
+    found = check_tables(parse_spec(json.dumps({"name": "shop", "sink": sink})), tables)
     return [each.message for each in found if each.code is Code.DESTINATION_CLASH]
 
 

@@ -73,7 +73,7 @@ def apply(
     )
     sink = StdoutSink(spec.sink.schemas)
     try:
-        for events in apply_spec(spec, streams, format_, schemas_file, passed_over):
+        for events in apply_spec(spec, streams, format_, schemas_file, passed_over, paths):
             sink.write(events)
     finally:
         log_passed_over(passed_over)

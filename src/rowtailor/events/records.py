@@ -284,6 +284,8 @@ class RecordReader:
         name, is_guessed = resolve_name(
             stated, (value.name, key.name if key else None), destination
         )
+        # The pipeline's own destinations are known to end with the schema and the table.
+        is_guessed &= "." not in name or destination != to_destination(self._pipeline, name)
         suffix = "message" if shape == "message" else name
         table = TableSchema(
             name=name,

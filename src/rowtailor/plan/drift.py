@@ -75,6 +75,10 @@ class DriftWatch:
         self._catalog: dict[Stream, TableSchema] = {}
         self._is_saved = True
 
+    @property
+    def worked(self) -> list[TableSchema]:
+        return list(self._worked.values())
+
     def broken_by(self, catalog: Sequence[TableSchema]) -> list[Diagnostic]:
         """The warnings about these tables that their last working schemas did not get."""
         return [each for table in catalog for each in self._drift_of(table) if not each.is_error]

@@ -62,9 +62,14 @@ def missing_columns(spec: Spec, plans: Sequence[Plan]) -> Iterator[Diagnostic]:
             )
 
 
+def has_catalog(spec: Spec) -> bool:
+    """Whether the source can tell all of its tables. Kafka and files show those seen so far."""
+    return not isinstance(spec.source, KafkaSourceOptions | FileSourceOptions)
+
+
 def is_catalog(spec: Spec, tables: Sequence[object]) -> bool:
-    """Whether these are all of the source's tables. Kafka and files show only those seen so far."""
-    return bool(tables) and not isinstance(spec.source, KafkaSourceOptions | FileSourceOptions)
+    """A source that could not be asked gives no tables."""
+    return bool(tables) and has_catalog(spec)
 
 
 def refuse_idle_steps(

@@ -8,11 +8,12 @@ from rowtailor.events.table import Caveat, TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import BREAKING, DriftWatch, to_stop
-from rowtailor.plan.hiding.watch import HidingWatch
+from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
 from rowtailor.plan.missing import is_catalog, missing_columns, refuse_idle_steps
 from rowtailor.plan.plan import Plan
 from rowtailor.sinks.kafka.options import KafkaSinkOptions, to_loop_problem
 from rowtailor.sinks.sink import Delivery
+from rowtailor.sources.file import FileSourceOptions
 from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.sources.limits import LIMITS, Limits
 from rowtailor.sources.state import StateDirectory
@@ -39,6 +40,7 @@ def check_tables(
     tables: Sequence[TableSchema],
     found: Sequence[Diagnostic] = (),
     state: StateDirectory | None = None,
+    look_ahead: LookAhead | None = None,
 ) -> list[Diagnostic]:
     """Check a spec against its tables. `found` is what the source said. No secret is read.
 
@@ -47,7 +49,11 @@ def check_tables(
     plans = [compile_plan(spec, table, is_preview=True) for table in tables]
     drift = DriftWatch(spec, state).broken_by(tables)
     is_whole = is_catalog(spec, tables) and all(d.code is not Code.NO_SUCH_TABLE for d in found)
-    found = [*found, *HidingWatch(spec, state).check(tables, is_catalog=is_whole)]
+    hiding = HidingWatch(spec, state, look_ahead or tuple)
+    errors = hiding.check(tables, is_catalog=is_whole)
+    if not errors and look_ahead and isinstance(spec.source, FileSourceOptions):
+        errors = hiding.check_saved() if spec.columns.table_patterns or spec.transforms else []
+    found = [*found, *errors]
     drift = drift if spec.on_drift == "warn" else list(map(to_stop, drift))
     return summarise(spec, plans, found, drift)
 
@@ -66,8 +72,8 @@ def summarise(
         diagnostics += _unused_patterns(spec, [plan.table for plan in plans])
     sound = [Delivery(plan.output, plan.passage) for plan in plans if not plan.errors]
     diagnostics += spec.sink.check(sound)
-    destinations = Destinations(spec)
-    diagnostics += (clash for plan in plans for clash in destinations.clashes_of(plan.table))
+    destinations = Destinations(spec.sink)
+    diagnostics += (clash for plan in plans for clash in destinations.clashes_of(plan))
     diagnostics += _kafka_loop(spec, [delivery.table for delivery in sound])
     for plan in plans:
         is_refused = Code.NO_REPLICA_IDENTITY in codes and not plan.table.identity

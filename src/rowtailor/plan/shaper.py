@@ -18,6 +18,7 @@ from rowtailor.plan.hiding.watch import HidingWatch, LookAhead, read_ahead
 from rowtailor.plan.missing import is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
+from rowtailor.sources.file import FileSourceOptions
 from rowtailor.sources.source import Demand
 from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
@@ -55,9 +56,12 @@ class Shaper:
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
         self._plans: dict[str, tuple[TableSchema, Plan]] = {}
         self._hiding = HidingWatch(spec, state, look_ahead or partial(read_ahead, spec, state))
-        self._destinations = Destinations(spec)
         self._watches_hiding = watches_hiding
         self._drift = DriftWatch(spec, state)
+        self._destinations = Destinations(spec.sink if state else None)
+        if isinstance(spec.source, FileSourceOptions):  # It has no catalog to start from.
+            worked = self._drift.worked
+            self._note_destinations(compile_plan(spec, each, is_preview=True) for each in worked)
         self._warned: set[object] = set()
         self._is_checked = False
 
@@ -111,6 +115,8 @@ class Shaper:
         self._is_checked = True
         self._drift.start_from(tables)
         self._hiding.start_from(tables)
+        self._destinations = Destinations(self._spec.sink)
+        self._note_destinations(plans)
         self._plans.clear()
         return self._metadata_of(plans)
 
@@ -126,6 +132,10 @@ class Shaper:
         """Store the schemas that have worked so far."""
         self._drift.save()
         self._hiding.save()
+
+    def _note_destinations(self, plans: Iterable[Plan]) -> None:
+        for plan in plans:
+            self._destinations.clashes_of(plan)
 
     def _metadata_of(self, plans: Sequence[Plan]) -> set[str] | None:
         if self._keeps_envelopes or any(plan.metadata_read is None for plan in plans):
@@ -144,7 +154,7 @@ class Shaper:
         if self._watches_hiding:
             table, leaks = self._hiding.admit(table)
         plan = self._compile(table)
-        errors = [*plan.errors, *map(self._spec.locate, self._destinations.clashes_of(table))]
+        errors = [*plan.errors, *map(self._spec.locate, self._destinations.clashes_of(plan))]
         if leaks and not any(each.code is Code.UNKNOWN_TABLE for each in errors):
             located = list(map(self._spec.locate, leaks))
             raise _misfit(event, plan, located, "would let through what it should hold back")

@@ -1,14 +1,16 @@
 """Shaping saved events, with no state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
 from rowtailor.events.event import Batch, Event
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.events.records import RecordReader
 from rowtailor.plan import Shaper
 from rowtailor.runtime.feed import shape_batch
 from rowtailor.sources.file import FileSourceOptions
+from rowtailor.sources.look_ahead import schemas_in
 from rowtailor.sources.saved import Format, read_saved
 from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.spec import Spec
@@ -20,23 +22,30 @@ def apply_spec(
     format_: Format | None = None,
     schemas_file: Path | None = None,
     passed_over: PassedOver | None = None,
+    paths: Sequence[Path] = (),
 ) -> Iterator[list[Event]]:
     """Yield the shaped events of named streams, and close each stream.
 
     A file source in the spec has the defaults for the format and the schemas. Records that are
-    left out are counted in `passed_over`.
+    left out are counted in `passed_over`. `paths` are the streams' files, which are read ahead if
+    the spec hides a column that the first events lack.
     """
     source = spec.source or FileSourceOptions.model_construct(type="file")
-    reader = source.record_reader(spec.name)
+    chosen = format_ or (source.format if isinstance(source, FileSourceOptions) else "auto")
+
+    def new_reader() -> RecordReader:
+        reader = source.record_reader(spec.name)
+        if schemas_file is not None:
+            reader.supply(read_schema_file(schemas_file, spec.name))
+        return reader
+
+    shaper = Shaper(spec, look_ahead=lambda: schemas_in(paths, new_reader(), chosen))
+    reader = new_reader()
     if passed_over is not None:
         reader.passed_over = passed_over
-    if schemas_file is not None:
-        reader.supply(read_schema_file(schemas_file, spec.name))
-    format_ = format_ or (source.format if isinstance(source, FileSourceOptions) else "auto")
-    shaper = Shaper(spec)
     reader.metadata_for = shaper.metadata_for
     for name, stream in streams:
         with stream:
-            for events, _ in read_saved(stream, name, reader, format_):
+            for events, _ in read_saved(stream, name, reader, chosen):
                 for batch in shape_batch(Batch(events), shaper):
                     yield batch.events

@@ -113,6 +113,10 @@ class Java(Transform):
         return self.class_ not in _ROUTERS or bool(is_own_predicate)
 
     @property
+    def withholds(self) -> bool:
+        return self.sees_rows or self.class_.endswith(".Filter")
+
+    @property
     def fits_anywhere(self) -> bool:
         """Whether it does the same before and after our own steps."""
         return self.class_ in _ROUTERS and (not self.predicate or self.predicate.class_ == BY_TOPIC)

@@ -98,7 +98,8 @@ def moves_by_place(spec: Spec, old_table: str, old: Layout, table: TableSchema) 
         for name in [hidden] if was(hidden) > now(hidden) and hidden in new else suspects:
             if now(name) < was(hidden) and name not in listed:
                 move = _move(spec, (old_table, hidden), (subject, name), name, is_certain=False)
-                fix = f"{move.diagnostic.fix} If it is another, {_to_list(spec, subject, name)}."
+                otherwise = _to_list(spec, subject, name)
+                fix = f"Hide {subject}.{name} too. If it is another column, {otherwise}."
                 yield Move(name, replace(move.diagnostic, fix=fix))
 
 

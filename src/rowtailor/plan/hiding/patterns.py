@@ -136,10 +136,11 @@ class PatternCheck:
     ) -> list[str]:
         """The full names of the columns that a pattern seems to mean, and that nothing covers."""
         subject = table.name or table.destination.rpartition(".")[2]
-        if _is_document(table):
-            has_rules = self._spec.columns.reads_rows(table)
-            return [] if has_rules else [f"{subject}.{pattern.readings[0][1]}"]
         rules = self._spec.columns.rules_of(table)
+        if _is_document(table):
+            field = pattern.readings[0][1]
+            is_said = any(rule.column == field for rule in rules)
+            return [] if is_said else [f"{subject}.{field}"]
         allowed = [rule for rule in rules if rule.action == "include"]
         hiding = self._spec.columns.hiding_in(table)
 

@@ -1,7 +1,7 @@
 """Judges a catalog, and each new schema in a stream, by what the spec is meant to hide."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.table import TableSchema
@@ -9,9 +9,10 @@ from rowtailor.plan.hiding.memory import Memory, name_of
 from rowtailor.plan.hiding.moves import find_moves, moves_to_new_tables
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
-from rowtailor.plan.missing import is_catalog
+from rowtailor.plan.missing import has_catalog, is_catalog
 from rowtailor.plan.renames import follow_renames
 from rowtailor.sources.file import FileSourceOptions
+from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.sources.look_ahead import schemas_in
 from rowtailor.sources.saved import list_files
 from rowtailor.sources.state import StateDirectory
@@ -32,6 +33,10 @@ def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema
         tables = schemas_in(
             list_files(source.paths), source.record_reader(spec.name), source.format
         )
+    elif isinstance(source, KafkaSourceOptions):
+        # Its workers store nothing, so only old events show a column that has been dropped.
+        topics = source.connect(pipeline)
+        tables = [*topics.oldest(), *topics.inspect()[0]]
     else:
         tables = source.inspect(pipeline)[0]
     return source.as_sent(tables, spec.values)
@@ -49,9 +54,17 @@ class HidingWatch:
         self._latest: dict[str, TableSchema] = {}
         self._has_catalog = False
         self._has_looked = False
+        self._seen: Sequence[TableSchema] = ()
 
     def check(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         """The errors in these tables. A catalog has every table that the pipeline captures."""
+        errors = self._errors_in(tables, is_catalog=is_catalog)
+        if errors and not (is_catalog or self._has_looked):
+            self._look()  # Other events than these may have the column.
+            return self._errors_in(tables, is_catalog=is_catalog)
+        return errors
+
+    def _errors_in(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         spec, memory = self._spec, self._memory
         self._patterns.note(tables)
         moves = [move for table in tables for move in find_moves(spec, memory, table)]
@@ -61,8 +74,21 @@ class HidingWatch:
             for table in tables
             for miss in self._patterns.in_table(table, may_lack_tables=not is_catalog)
         ]
-        misses += self._patterns.without_table(tables) if is_catalog else ()
+        if is_catalog:
+            misses += self._patterns.without_table(tables)
+        elif not has_catalog(spec):
+            known = partial(self._known_columns, tables)
+            misses += (miss for table in tables for miss in misspelt_columns(spec, table, known))
         return _once_for_each_place([move.diagnostic for move in moves], misses)
+
+    def check_saved(self) -> list[Diagnostic]:
+        """The error at which a run would stop, in saved events that it has yet to read."""
+        for table in self._look():
+            followed, errors = self._judge(table)
+            if errors:
+                return errors
+            self._memory.accept(followed)
+        return []
 
     def check_at_start(self, tables: Sequence[TableSchema]) -> list[Diagnostic]:
         """The same before a run, which may ask the source for more."""
@@ -140,10 +166,10 @@ class HidingWatch:
             return False
         return self._patterns.waits_for_a_column_of(table) or any(lacked_by(self._spec, table))
 
-    def _known_columns(self) -> set[str]:
+    def _known_columns(self, tables: Sequence[TableSchema] = ()) -> set[str]:
         """Those of all tables that have been seen so far."""
         remembered = (known.hiding for known in self._memory.tables.values())
-        return set().union(*remembered, *(table.row.fields for table in self._latest.values()))
+        return set().union(*remembered, *(table.row.fields for table in (*self._seen, *tables)))
 
     def _is_surprising(self, table: TableSchema) -> bool:
         """Whether the source may have changed since its tables were read."""
@@ -161,7 +187,7 @@ class HidingWatch:
 
     def _look(self) -> Sequence[TableSchema]:
         tables = self._look_ahead()
-        self._has_looked = True
+        self._has_looked, self._seen = True, tables
         self._latest = {name_of(table): table for table in tables}
         self._patterns.note(tables)
         return tables

@@ -120,7 +120,8 @@ def _require_sound_hiding(spec: Spec, clerk: Clerk, state_dir: Path | None) -> N
     """No run has checked this spec, and a typo in it would show what it is meant to hide."""
     if clerk.hidden_by is not None and clerk.catalog:
         latest = {(each.destination, each.name): each for each in clerk.catalog}.values()
-        found = check_tables(spec, list(latest), state=pipeline_of(spec, state_dir)[1].state)
+        state = pipeline_of(spec, state_dir)[1].state
+        found = check_tables(spec, list(latest), (), state, lambda: clerk.catalog or ())
         if errors := [each for each in found if each.code in ABOUT_HIDING]:
             raise SpecError(errors)
 

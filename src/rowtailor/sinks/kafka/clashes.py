@@ -25,7 +25,7 @@ class TopicUsers:
         for other_destination, (other_topic, other) in users.items():
             # Otherwise two destinations with one table's name are those of two databases.
             is_rerouted = table.is_transformed and table.name == other.name
-            is_same_table = is_rerouted or other.name in table.former_names
+            is_same_table = is_rerouted or other.name in (*table.former_names, table.later_name)
             if other_topic == topic and (other_destination == destination or is_same_table):
                 continue
             has_two_names = table.name and other.name and table.name != other.name

@@ -58,11 +58,8 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
         return TopicUsers(is_fixed=not _PLACEHOLDER.search(self.topic), with_schemas=self.schemas)
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
-        users = self.topic_users()
         for table in (delivery.table for delivery in deliveries if delivery.passage.kinds):
             topic = self.topic_of(table.destination, table)
-            if clash := users.add(topic, table.destination, table):
-                yield clash
             if len(topic) > LONGEST_TOPIC:
                 message = f"The topic of {table.name} has more than {LONGEST_TOPIC} characters."
                 yield Diagnostic(Code.SINK_MISFIT, ("sink", "topic"), message, "Shorten it.")

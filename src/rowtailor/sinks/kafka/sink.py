@@ -11,9 +11,8 @@ from uuid import uuid4
 
 from rowtailor.brokers.cluster import Cluster
 from rowtailor.brokers.writer import GroupSource, Record, Writer
-from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.event import Event, Refusal, Sink, Source
-from rowtailor.events.table import TableSchema
 from rowtailor.sinks.kafka.options import KafkaSinkOptions, to_loop_problem
 from rowtailor.sinks.kafka.wire import TableWire, size_of
 
@@ -61,8 +60,7 @@ class KafkaSink(Sink):
         """The source, if it reads this very cluster."""
         self._topics: dict[str, _Topic] = {}
         self._wire_of = lru_cache(maxsize=4096)(partial(TableWire, with_schemas=options.schemas))
-        self._users = options.topic_users()
-        self._topic_of = lru_cache(maxsize=4096)(self._claim_topic)
+        self._topic_of = lru_cache(maxsize=4096)(options.topic_of)
 
     def attach(self, source: Source) -> None:
         if not isinstance(source, GroupSource):
@@ -104,12 +102,6 @@ class KafkaSink(Sink):
                 self._send(records)
                 raise Refusal(run[misfit], *objection)
         self._send(records)
-
-    def _claim_topic(self, destination: str, table: TableSchema) -> str:
-        topic = self._options.topic_of(destination, table)
-        if clash := self._users.add(topic, destination, table):
-            raise SpecError([clash])
-        return topic
 
     def _send(self, records: Sequence[Record]) -> None:
         if records:

@@ -49,6 +49,13 @@ class Topics:
             problems.append(Diagnostic(problem[0], ("source", "topics"), *problem[1:]))
         return tables, problems
 
+    def oldest(self) -> list[TableSchema]:
+        """The schemas of the first events that the topics still have."""
+        partitions = self.partitions()
+        starts = self.cluster.starts(partitions)
+        ends = self.cluster.ends(partitions, is_settled=True)
+        return self._sample(starts, {p: min(starts[p] + 1, ends[p]) for p in partitions})[0]
+
     def last_worked(self) -> list[TableSchema]:
         """The schemas of the last delivered events, or else of the first to be delivered."""
         partitions = self.partitions()

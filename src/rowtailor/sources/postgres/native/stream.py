@@ -197,6 +197,8 @@ class Stream:
     def _message(self, is_transactional: bool, prefix: str, content: bytes, lsn: int) -> None:
         if self._messages is None or prefix == OWN_MESSAGE_PREFIX:
             self._transaction.next_place("", lsn)  # Debezium counts it, delivered or not.
+            if prefix != OWN_MESSAGE_PREFIX:
+                self._pending.passed_over["logical_message"] += 1
             return
         if not is_transactional:
             self._transaction.micros = time.time_ns() // 1000
