@@ -68,6 +68,23 @@ def test_schema_changes(page, shop):
     assert_shows("...\n" + page.take("text"), stopped.stderr)
 
 
+@follows("docs/hiding.md")
+def test_hiding(page, shop):
+    page.write("shop.yaml", page.take("yaml"))
+    page.variables["SHOP_SALT"] = "pepper"
+    shop.execute("""
+        CREATE TABLE people (id int PRIMARY KEY, ssn text, phone text);
+        CREATE TABLE visits (id int PRIMARY KEY, at int, note text);
+        INSERT INTO people VALUES (1, 'private', 'private');
+        INSERT INTO visits VALUES (1, 9, 'private')
+    """)
+    printed = page.shell("rowtailor run shop.yaml --until-caught-up").stdout
+    assert (len(printed.splitlines()), "private" in printed) == (2, False)
+    shop.execute("ALTER TABLE people RENAME ssn TO tax_id")
+    stopped = page.shell("rowtailor run shop.yaml", status=1)
+    assert page.take("text") in stopped.stderr
+
+
 @follows("docs/operations.md")
 def test_operations(page, shop):
     shop.execute(SALE)

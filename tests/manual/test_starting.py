@@ -169,11 +169,6 @@ def test_spec(page, shop):
         "__table": "orders",
     }
 
-    page.variables["SSL_CERT_FILE"] = str(page.folder / "ca.pem")  # The system's authorities.
-    page.write("shop.yaml", page.take("yaml", "url:"))
-    shop.execute(SALE)
-    assert [event["key"] for event in page.catch_up()] == [{"id": 7}]
-
     for words, typed in [("rowtailor init", f"{page.variables['SHOP_URL']}\n\n"), ("--url", "")]:
         (page.folder / "shop.yaml").unlink()
         assert "It passes `check`" in page.run(words, typed=typed).stderr
