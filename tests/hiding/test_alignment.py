@@ -19,28 +19,30 @@ def new(number, *names):
 
 
 def test_without_a_drop_the_order_decides_whatever_the_names():
-    assert align(["b", "a"], [live(1, "a"), live(2, "b"), new(3, "c")]) == [[1], [2]]
+    table = [live(1, "a"), live(2, "b"), new(3, "c")]
+    assert align(["b", "a"], table, by_name=False) == [{1}, {2}]
 
 
-def test_after_a_drop_a_known_name_decides_and_an_unknown_one_is_in_doubt():
+def test_after_a_drop_only_a_known_name_decides():
     table = [live(1, "id"), dropped(2, "ssn"), new(3, "note")]
-    assert align(["id", "ssn"], table) == [[1], [2]]
-    assert align(["id", "note"], table) == [[1], [3]]
-    assert align(["id", "tmp"], table) == [[1], [2, 3]]
+    assert align(["id", "ssn"], table, by_name=True) == [{1}, {2}]
+    assert align(["id", "note"], table, by_name=True) == [{1}, {3}]
+    assert align(["id", "tmp"], table, by_name=True) == []
+    assert align(["id", "tmp"], table, by_name=False) == [{1}, {2, 3}]
 
 
 def test_too_few_or_too_many_columns_fit_nothing():
     table = [live(1, "id"), live(2, "note")]
-    assert align(["id"], table) is align(["id", "note", "more"], table) is None
+    for names in (["id"], ["id", "note", "more"]):
+        assert align(names, table, by_name=False) == []
 
 
-@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), max_size=12), st.data())
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), max_size=12), st.data())
 def test_the_true_column_is_among_those_found(columns, data):
     count = data.draw(st.integers(0, len(columns)))
     table, truth = [], []
-    for number, (is_dropped, was_there, is_named) in enumerate(columns):
-        names = [f"c{number}"] if is_named else []
-        table.append(Candidate(number, names, is_dropped, may_be_too_new=number >= count))
+    for number, (is_dropped, was_there) in enumerate(columns):
+        table.append(Candidate(number, (), is_dropped, may_be_too_new=number >= count))
         truth += [number] if number < count and (was_there or not is_dropped) else []
-    found = align([f"c{number}" for number in truth], table)
+    found = align([f"c{number}" for number in truth], table, by_name=False)
     assert all(number in numbers for number, numbers in zip(truth, found, strict=True))

@@ -193,6 +193,17 @@ def test_a_name_that_a_hidden_column_had_before_a_new_one_stops_the_run(pipeline
     assert delivered(pipeline) == [{"id": 1}]
 
 
+def test_a_hidden_column_that_takes_a_dropped_ones_name_for_a_while_stays_out(pipeline, database):
+    database.execute("CREATE TABLE people (id int PRIMARY KEY, note text, ssn text)")
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute("ALTER TABLE people DROP note; ALTER TABLE people RENAME ssn TO note")
+    database.execute("ALTER TABLE people ADD ssn text")
+    database.execute(f"INSERT INTO people VALUES (1, '{SECRET}')")
+    database.execute("ALTER TABLE people RENAME note TO tax_id")
+    assert run(pipeline.write(columns={"exclude": ["people.ssn", "people.tax_id"]})) is None
+    assert delivered(pipeline) == [{"id": 1}]
+
+
 @pytest.mark.parametrize(
     "statements",
     [

@@ -90,9 +90,11 @@ class Memory:
 
     def note_stop(self, table: TableSchema, column: str, ids: Iterable[str]) -> None:
         """The user has been told of this name, and may list it even once the table has lost it."""
-        self._known(table).hiding[column] = Hiding.HIDDEN
+        today = table.later_name or name_of(table)
+        self.tables.setdefault(today, KnownTable()).hiding[column] = Hiding.HIDDEN
+        self._is_touched = True
         for id_ in filter(self.names_by_id.__contains__, ids):
-            self._note_name(id_, (table.later_name or table.name, column))
+            self._note_name(id_, (today, column))
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:

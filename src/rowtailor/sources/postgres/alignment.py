@@ -7,7 +7,8 @@ event's columns are the table's, less some that were dropped before it or added 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-Scores = list[dict[int, int]]
+Numbers = list[set[int]]
+"""For each of an event's columns, the numbers of the table's columns that it may be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,36 +22,27 @@ class Candidate:
     """Whether it may have been added after the event."""
 
 
-def align(names: Sequence[str], candidates: Sequence[Candidate]) -> list[list[int]] | None:
-    """For each name, the numbers of the columns that it may be. None if no choice fits.
+def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: bool) -> Numbers:
+    """All ways to fit the names to the candidates, or an empty list if there is none.
 
-    Of all choices that fit, those count in which the most columns have a known name.
+    `by_name` allows only those in which each column is known to have had its name.
     """
-    # forward[i][j] is the best score with which the first i names take up the first j candidates.
-    forward: Scores = [{0: 0}]
+
+    def places(name: str, start: int) -> set[int]:
+        reachable = _reachable(candidates, start)
+        return {place for place in reachable if not by_name or name in candidates[place].names}
+
+    # How many of the candidates the first names can take up, after each name.
+    taken = [{0}]
     for name in names:
-        scores: dict[int, int] = {}
-        for start, score in forward[-1].items():
-            for place in _reachable(candidates, start):
-                gained = score + (name in candidates[place].names)
-                scores[place + 1] = max(scores.get(place + 1, 0), gained)
-        forward.append(scores)
+        taken.append({place + 1 for start in taken[-1] for place in places(name, start)})
 
     needed = [not (each.may_be_skipped or each.may_be_too_new) for each in candidates]
-    complete = {end: score for end, score in forward[-1].items() if not any(needed[end:])}
-    if not complete:
-        return None
-    ends = {end for end, score in complete.items() if score == max(complete.values())}
-    numbers: list[list[int]] = []
-    for index in reversed(range(len(names))):
-        numbers.append([candidates[end - 1].number for end in sorted(ends)])
-        ends = {
-            start
-            for start, score in forward[index].items()
-            for place in _reachable(candidates, start)
-            if place + 1 in ends
-            and score + (names[index] in candidates[place].names) == forward[index + 1][place + 1]
-        }
+    ends = {end for end in taken.pop() if not any(needed[end:])}
+    numbers: Numbers = []
+    for name in reversed(names) if ends else ():
+        numbers.append({candidates[end - 1].number for end in ends})
+        ends = {start for start in taken.pop() if any(p + 1 in ends for p in places(name, start))}
     return numbers[::-1]
 
 

@@ -4,15 +4,16 @@ The catalog has only today's names, and the stream only those of the time of eac
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import inf
 from typing import Any
 from zlib import crc32
 
 import msgspec
 
 from rowtailor.events.table import TableSchema
-from rowtailor.sources.postgres.alignment import Candidate, align
+from rowtailor.sources.postgres.alignment import Candidate, Numbers, align
 from rowtailor.sources.postgres.connection import Connection, fetch_value
 from rowtailor.sources.state import StateDirectory
 
@@ -205,30 +206,36 @@ class History:
 def _identify(
     table: _Table, names: Sequence[str], lsn: int, xid: int | None, unsent: Collection[str]
 ) -> list[list[int]]:
-    columns = {
-        n: c for n, c in sorted(table.columns.items()) if (c.dropped_by_lsn or lsn + 1) > lsn
-    }
+    """Names and transaction ids each tell which dropped columns an event still has.
 
-    def candidates(present: Iterable[int] = ()) -> list[Candidate]:
+    Either can mislead, so where they disagree, both answers are given.
+    """
+    columns = [(n, c) for n, c in sorted(table.columns.items()) if (c.dropped_by_lsn or inf) > lsn]
+
+    def candidates(xid: int | None) -> list[Candidate]:
         return [
-            Candidate(number, c.names, False, False)
-            if number in present
-            else Candidate(
+            Candidate(
                 number,
                 c.names,
-                may_be_skipped=bool(c.dropped_by_lsn or c.is_generated or {*c.names} & {*unsent}),
+                may_be_skipped=c.is_generated
+                or not set(c.names).isdisjoint(unsent)
+                or (c.dropped_by_lsn is not None and not _precedes(xid, c.dropped_by_xid)),
                 may_be_too_new=c.added_by_lsn > lsn,
             )
-            for number, c in columns.items()
+            for number, c in columns
+            if not _precedes(c.dropped_by_xid, xid)
         ]
 
+    def fit(candidates: Sequence[Candidate]) -> Numbers:
+        return align(names, candidates, by_name=True) or align(names, candidates, by_name=False)
+
     # A publication's column list, which may have changed since, can leave out any column.
-    loosely = [Candidate(number, c.names, True, True) for number, c in columns.items()]
-    found = align(names, candidates()) or align(names, loosely) or [[*columns] for _ in names]
-    # Names can mislead: a column may have had a name that a new one took once it was dropped.
-    outlived = [n for n, c in columns.items() if c.names and _precedes(xid, c.dropped_by_xid)]
-    other = align(names, candidates(outlived)) if outlived else None
-    return [sorted({*a, *b}) for a, b in zip(found, other or found, strict=True)]
+    loosely = [Candidate(number, c.names, True, True) for number, c in columns]
+    named = align(names, candidates(None), by_name=True) or align(names, loosely, by_name=True)
+    timed = fit(candidates(xid)) or fit(candidates(None))
+    answers = [each for each in (named, timed) if each] or [fit(loosely)]
+    found = [sorted(set().union(*numbers)) for numbers in zip(*answers, strict=True)]
+    return found or [[number for number, _ in columns] for _ in names]
 
 
 def _precedes(xid: int | None, other: int | None) -> bool:
