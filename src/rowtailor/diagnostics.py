@@ -57,7 +57,7 @@ class Code(Enum):
     PUBLICATION_SKIPS = "warning", "The publication leaves out some operations."
     UNUSED_PATTERN = "warning", "A step goes by a table that the source does not capture."
     MASKED_COLUMN = "warning", "A step reads a masked column, and so sees the mask."
-    RULE_NEVER_MATCHES = "warning", "A rule's value or operator does not fit the column's type."
+    RULE_NEVER_MATCHES = "warning", "A rule does not fit its column's type, so events fail."
     RULE_BLIND_ON_DELETE = "warning", "Deletes lack a column that a rule needs, so all are kept."
     RETURNS_WITHOUT_TOAST = "warning", "A row that comes back into a filter may lack large values."
     CLASS_NOT_SHIPPED = "warning", "A Java step names a class that Debezium 3.7 does not ship."

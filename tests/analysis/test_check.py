@@ -77,6 +77,10 @@ FAULTY = [
         "columns: {mask: {orders.email: redact}}\n" + keep("{column: email, is: a}"),
         "masked-column transforms[0].rules[0]",
     ),
+    (
+        keep("{when: \"{{ record.stauts != 'x' }}\"}"),
+        "rule-without-column transforms[0].rules[0].when",
+    ),
     (keep("{column: total, is: cheap}"), "rule-never-matches transforms[0].rules[0]"),
     (keep("{column: legs, is: 4}", "pets"), "rule-blind-on-delete transforms[0].rules[0]"),
     (keep("{column: legs, is: 4}", "pest"), "hides-nothing transforms[0]"),

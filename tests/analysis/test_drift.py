@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rowtailor.plan import StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import parse_spec
@@ -79,9 +80,11 @@ def test_a_rename_is_guessed_from_place_type_and_name(run, columns, guess):
     assert (diagnostic.fix.split('"')[1] if "renamed" in diagnostic.fix else None) == guess
 
 
-def test_apply_reports_drift_and_goes_on(caplog):
-    assert len(apply(NOT_RED, FIRST, RENAMED)) == 2
+def test_apply_reports_drift_and_lets_no_row_past_a_broken_rule(caplog):
+    with pytest.raises(StepFailure, match="cannot be judged"):
+        apply(NOT_RED, FIRST, RENAMED)
     assert 'renamed to "shade"' in caplog.text
+    assert len(apply(NOT_RED + "on_drift: warn", FIRST, RENAMED)) == 2
 
 
 def test_a_new_type_that_breaks_no_rule_is_still_mentioned(run, caplog):

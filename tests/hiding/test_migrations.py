@@ -155,7 +155,7 @@ def test_a_renamed_column_is_shown_once_the_user_has_been_told_and_stops_hiding_
     database.execute(PEOPLE)
     assert run(pipeline.write(columns=SSN)) is None
     database.execute(f"{RENAMED}; INSERT INTO people VALUES (1, 'open')")
-    assert "was hidden, and is now" in run(pipeline.write())
+    assert "was hidden, has changed since" in run(pipeline.write())
     assert "stop hiding public.people.ssn" in run(pipeline.write(columns=SSN))
     assert run(pipeline.write()) is None
     assert delivered(pipeline) == [{"id": 1, "tax_id": "open", "note": None}]

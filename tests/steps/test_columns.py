@@ -62,7 +62,7 @@ def test_every_form_of_the_marker_is_unavailable(type_, marker):
     """Field fault 11."""
     update = Table(big=type_).update(id=1, big=marker)
     assert rows(masks(big="hash"), update) == [{"id": 1, "big": UNAVAILABLE}]
-    assert rows("transforms: [{type: Keep, rules: {column: big, is_empty: true}}]", update)
+    assert rows("transforms: [{type: Keep, rules: {column: big, is_not_empty: true}}]", update)
 
 
 def test_a_hashed_key_is_hashed_in_keys_tombstones_and_headers(table):

@@ -11,6 +11,7 @@ from rowtailor.diagnostics import EventError, SpecError
 from rowtailor.events.codecs import codec_for, decoder_for, to_json
 from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import MARKER
+from rowtailor.plan import StepFailure
 from tests.codegen.grammar import FORMS, OWN_FORMS, expressions
 from tests.steps.orders import COLUMNS, KEY_ONLY, ORDER, add, codes, plan_for, remove, run, table
 
@@ -255,12 +256,13 @@ def keep(**options):
 
 
 @pytest.mark.parametrize("spelt", [lambda t: keep(when=t), lambda t: keep(rules=[{"when": t}])])
-def test_when_keeps_what_holds_and_what_it_cannot_judge(spelt):
+def test_when_keeps_what_holds_and_fails_what_it_cannot_judge(spelt):
     step = spelt("{{ record.total * record.qty > 100 and record.note != 'test' }}")
     plan = plan_for(step)
     assert run(plan)
     assert run(plan, qty=1) is None
-    assert run(plan, "u", note=MARKER)
+    with pytest.raises(StepFailure, match="was not sent"):
+        run(plan, "u", note=MARKER)
     assert run(plan, "d", before=KEY_ONLY)
     assert set(codes(plan)) == {"rule-blind-on-delete"}
     assert run(plan_for(step, on=FULL), "d", before=ORDER | {"qty": 1}) is None

@@ -1,6 +1,7 @@
 """Everything that would go wrong with a spec, found without changing anything."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
@@ -14,6 +15,7 @@ from rowtailor.diagnostics import (
 )
 from rowtailor.events.table import TableSchema, to_sql_name
 from rowtailor.plan.deliveries import to_deliveries
+from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.sources.postgres.identity import no_replica_identity
 from rowtailor.sources.postgres.options import PostgresOptions
@@ -51,7 +53,7 @@ def check_spec(
         source, pipeline = pipeline_of(spec, state_dir)
         discovered, found = source.inspect(pipeline)
         tables = captured_by(spec, discovered)
-        state = None if source.is_shared else pipeline.state
+        state = pipeline.state
     except SpecError as error:
         found = error.diagnostics
     except RowtailorError as error:
@@ -60,7 +62,7 @@ def check_spec(
     secrets = () if schemas_file else check_secrets(spec)
     if tables:
         found = [*found, *spec.sink.inspect(sink_context_of(spec), to_deliveries(spec, tables))]
-    return check_tables(spec, tables, [*found, *secrets], state)
+    return check_tables(spec, tables, [*found, *secrets], state, partial(read_ahead, spec, state))
 
 
 def check_schemas(

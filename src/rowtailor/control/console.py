@@ -21,6 +21,11 @@ State = Literal["starting", "running", "waiting", "stopping", "paused", "failed"
 # Left alone, libpq logs in with whatever password, certificate or ticket the host's user has.
 _NO_FILE = f"{os.devnull}/none"
 SEALED_LIBPQ = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
+# These log nobody in. They only ask for more safety, which no pipeline may do without.
+KEPT_LIBPQ = (
+    *("PGSSLMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR", "PGSSLMINPROTOCOLVERSION"),
+    *("PGCHANNELBINDING", "PGREQUIREAUTH", "PGREQUIRESSL"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +148,6 @@ class Console:
 
 
 def _seal_libpq() -> None:
-    for name in [name for name in os.environ if name.startswith("PG")]:
+    for name in [name for name in os.environ if name.startswith("PG") and name not in KEPT_LIBPQ]:
         del os.environ[name]
     os.environ.update(SEALED_LIBPQ)

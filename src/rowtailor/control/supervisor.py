@@ -17,7 +17,7 @@ from time import monotonic, sleep, time
 import psutil
 
 from rowtailor.control.confinement import admit, read_spec
-from rowtailor.control.console import SEALED_LIBPQ, Console, Health, Site
+from rowtailor.control.console import KEPT_LIBPQ, SEALED_LIBPQ, Console, Health, Site
 from rowtailor.control.history import Deployment, load_deployments, load_version
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import replace_file
@@ -32,6 +32,7 @@ _GRACE_S = 30
 _INHERITED = (
     *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "JAVA_HOME"),
     *("ROWTAILOR_CACHE_DIR", "XDG_CACHE_HOME", "SSL_CERT_FILE"),
+    *KEPT_LIBPQ,
 )
 
 

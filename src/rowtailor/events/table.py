@@ -59,6 +59,8 @@ class TableSchema:
     column_ids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The same for each column. A catalog adds the ids that it has in the table's partitions, and
     an event has several where the source cannot tell which column it is."""
+    column_versions: Mapping[str, int] = field(default_factory=dict)
+    """A number that changes whenever the column is altered, even if its name ends up the same."""
     hashed: frozenset[str] = frozenset()
     """The columns or paths that hold their hashes already, as in a dead letter."""
     origins: Mapping[str, frozenset[str]] = field(default_factory=dict)

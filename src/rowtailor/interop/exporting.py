@@ -117,7 +117,7 @@ def _other_database(source: DatabaseOptions, notes: Notes) -> Properties:
         if not source.replica_set:
             fix = "Give `replica_set`, unless the host is a mongos."
             notes.note(("source",), "The connector needs the replica set's name.", fix)
-    if source.tls and (source.tls.ca or source.tls.cert) and source.key_stores.trust:
+    if source.tls and (source.tls.ca_file or source.tls.cert) and source.key_stores.trust:
         stores = " and ".join(filter(None, source.key_stores[:2]))
         fix = f"Import them with keytool, and set {stores}."
         notes.gap(("source", "tls"), "The connector takes key stores, and not PEM files.", fix)

@@ -37,6 +37,7 @@ def compile_plan(
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
+        lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
     )
     code = Writer("shape", "events", "emit", "output", "tap")

@@ -13,7 +13,8 @@ from rowtailor.spec import Spec
 from rowtailor.steps.column_rules import split_column_name
 
 _IDLE = {
-    "rules": (Code.RULE_WITHOUT_COLUMN, "The rule would hold for every row."),
+    "rules": (Code.RULE_WITHOUT_COLUMN, "The rule would not judge any row."),
+    "when": (Code.RULE_WITHOUT_COLUMN, "The condition would not judge any row."),
     "field_pointers": (Code.HIDES_NOTHING, "The step would remove nothing."),
 }
 
@@ -102,6 +103,8 @@ def is_withholding_nothing(diagnostic: Diagnostic) -> bool:
     match diagnostic.code, diagnostic.path:
         case Code.MISSING_COLUMN, ("transforms", _, "rules", _):
             return True
+        case Code.MISSING_COLUMN, ("transforms", *_, "when"):
+            return diagnostic.is_needed  # Otherwise the template asks whether it is there.
         case Code.MISSING_COLUMN, ("transforms", _, "field_pointers", _):
             return diagnostic.missing is not None  # Otherwise an earlier step has removed it.
     return False

@@ -167,7 +167,7 @@ class Shaper:
                 verdict = "is broken by a change to the table's schema"
                 raise _misfit(event, plan, broken, verdict, WAYS_OUT)
             self._warn_of_drift(event, plan, broken)
-            plan = self._compile(table, has_drifted=may_pass)
+            plan = self._compile(table, has_drifted=True)
         self._warn(each for each in plan.diagnostics if not self._is_noise(each, event.table))
         return plan
 
@@ -187,7 +187,7 @@ class Shaper:
     def _warn_of_drift(self, event: Event, plan: Plan, broken: Sequence[Diagnostic]) -> None:
         if (mark := tuple(broken)) not in self._warned:
             self._warned.update((mark, *map(_gist, broken)))
-            verdict = "does not fit the schema of this event, and lets such events through"
+            verdict = "does not fit the schema of this event"
             log.warning("%s", _misfit(event, plan, broken, verdict))
 
     def _warn(self, diagnostics: Iterable[Diagnostic]) -> None:

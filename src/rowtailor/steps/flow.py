@@ -72,7 +72,9 @@ class Context:
     has_secrets: bool = True
     """False where a plan is only looked at, so that it needs no salt."""
     has_drifted: bool = False
-    """True where the schema has changed under the steps, and the events are to pass anyway."""
+    """True where the schema has changed under the steps."""
+    lets_drift_pass: bool = False
+    """True where it has, and the spec says that a step which no longer fits lets events pass."""
     is_reshaped: bool = False
     """True where Java steps have seen the row, so that its fields are no longer the columns."""
     parameters: Mapping[SpecPath, Mapping[str, Any]] | None = None

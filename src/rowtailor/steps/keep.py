@@ -81,7 +81,8 @@ class Keep(Transform):
     match: Literal["all", "any"] = "all"
     """Whether every rule must hold, or one is enough."""
     on_leave: Literal["drop", "delete"] = "drop"
-    """What becomes of an update after which the row no longer matches."""
+    """What becomes of an update after which the row no longer matches. For a mirror, the default
+    is `delete`."""
     on_unknown: Literal["fail", "drop", "keep"] = "fail"
     """What becomes of an event that the rules cannot judge, as when it lacks their column."""
 
@@ -102,7 +103,7 @@ class Keep(Transform):
             elif rule.column in columns:
                 parts.append(to_clauses(rule, columns[rule.column].type, self.match == "all"))
             else:
-                parts.append([])  # A rule on a missing column holds.
+                parts.append([])
         clauses = [clause for part in parts for clause in part]
         if self.match == "any" and clauses:
             clauses = [sum(clauses, ())] if all(parts) else []

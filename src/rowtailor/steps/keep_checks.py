@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import UPDATE
 from rowtailor.events.table import is_glob
-from rowtailor.events.types import ANY
+from rowtailor.events.types import ANY, DECIMAL_TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.steps.flow import Column, Flow
 from rowtailor.steps.rules import Rule
@@ -60,7 +60,14 @@ class Checks:
         if problem:
             fix = f"Give a value and an operator that fit {flow.subject}.{name}."
             flow.report(Code.RULE_NEVER_MATCHES, problem, fix, *at)
-            return self._constant(Doubt(f'column "{name}": {problem}', fix))
+            if flow.context.lets_drift_pass:
+                return self._constant(None)
+            # A column of numbers that was text for a while still spells numbers.
+            was_number = flow.context.has_drifted and codec_for(column.type).kind == "text"
+            column = replace(column, type=FieldType("string", DECIMAL_TEXT))
+            test, misfit = rule.test_for(column.type)
+            if misfit or not was_number:
+                return self._constant(Doubt(f'column "{name}": {problem}', fix))
         if column.is_masked and not _fits_a_mask(rule):
             cause = f'{subject} cannot be judged, since "{name}" is masked before any step.'
             return self._constant(Doubt(cause, "Use another column, or unmask it."))
@@ -93,6 +100,12 @@ class Checks:
         template = templates["before"]
         parts = template.template.tree.find_all((nodes.Test, nodes.Filter))
         expects_gaps = any(getattr(part, "name", None) in _GUARDS for part in parts)
+        if expects_gaps:
+            own = (*flow.path, *at)
+            flow.diagnostics[:] = (
+                replace(each, is_needed=False) if each.path == own else each
+                for each in list(flow.diagnostics)
+            )
         if not flow.is_open and (flow.context.has_drifted or not expects_gaps):
             for name in template.fields:
                 if name not in flow.columns and (doubt := self._doubt_if_missed(name, subject)):
@@ -121,11 +134,16 @@ class Checks:
         return Check(write, "", doubt or Doubt("", ""), is_blind=doubt is not None)
 
     def _doubt_if_missed(self, name: str, subject: str) -> Doubt | None:
-        """None where the step is for many tables, and this one just has no such column."""
+        """None where the step is for many tables, and this one just has no such column.
+
+        The same where the column has gone, and the spec says `on_drift: warn`.
+        """
         flow = self._flow
         cause = f'{subject} cannot be judged, since the event has no column "{name}".'
         if name in flow.gone or name in flow.table.omitted:
             return Doubt(cause, "Steps do not see an excluded column. Use another, or deliver it.")
+        if flow.context.lets_drift_pass:
+            return None
         is_misspelt = name.casefold() in map(str.casefold, flow.columns)
         if self._names_table or flow.context.has_drifted or is_misspelt:
             return Doubt(cause, "Correct the name, or the step's `tables`.")

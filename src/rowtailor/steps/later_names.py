@@ -47,6 +47,7 @@ def renamed(table: TableSchema, renames: Renames) -> TableSchema:
         database_types=_with_names(table.database_types, renames),
         caveats=_with_names(table.caveats, renames),
         column_ids=_with_names(table.column_ids, renames),
+        column_versions=_with_names(table.column_versions, renames),
         dropped_columns=names(table.dropped_columns),
         later_column_names={},
     )

@@ -28,10 +28,17 @@ class KnownTable(msgspec.Struct):
     """By a column's id: each name under which it has been shown."""
 
 
+class HiddenColumn(msgspec.Struct):
+    names: list[tuple[str, str]] = []
+    """Each table and column name that it has had while it was hidden, the latest last."""
+    version: int | None = None
+    """Its version when the spec last hid it, or when the user was told that it has moved."""
+
+
 class _Stored(msgspec.Struct):
     version: int = _VERSION
     tables: dict[str, KnownTable] = {}
-    names_by_id: dict[str, list[tuple[str, str]]] = {}
+    hidden: dict[str, HiddenColumn] = {}
     catalog: list[str] = []
 
 
@@ -53,8 +60,8 @@ class Memory:
         self._saved = msgspec.json.encode(self._stored)
         self._is_touched = False
         self.tables = self._stored.tables
-        self.names_by_id = self._stored.names_by_id
-        """By a column's id: the table and column names that it was hidden by, the latest last."""
+        self.hidden = self._stored.hidden
+        """By a column's id."""
         if stored is None and state and state.schemas_file.exists():
             # State directories of release 0.1.0 have only the schemas that last worked.
             for table in (worked := read_schema_file(state.schemas_file, spec.name)):
@@ -88,13 +95,16 @@ class Memory:
             others = [each for each in known.layouts if list(each) != list(layout)]
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
 
-    def note_stop(self, table: TableSchema, column: str, ids: Iterable[str]) -> None:
-        """The user has been told of this name, and may list it even once the table has lost it."""
+    def note_stop(self, table: TableSchema, name: str, column: str, *, is_told: bool) -> None:
+        """The spec may now list this name of a column, even once the table has lost it.
+
+        `is_told` says that the user knows of the move, so that to stop hiding it will be a choice.
+        """
         today = table.later_name or name_of(table)
-        self.tables.setdefault(today, KnownTable()).hiding[column] = Hiding.HIDDEN
+        self.tables.setdefault(today, KnownTable()).hiding[name] = Hiding.HIDDEN
         self._is_touched = True
-        for id_ in filter(self.names_by_id.__contains__, ids):
-            self._note_name(id_, (today, column))
+        for id_ in filter(self.hidden.__contains__, table.column_ids.get(column, ())):
+            self._note_name(id_, (today, name), table.column_versions[column] if is_told else None)
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:
@@ -103,7 +113,7 @@ class Memory:
     def was_hidden(self, table: TableSchema, column: str) -> bool | None:
         """None for a column that has never been seen."""
         if ids := table.column_ids.get(column):
-            return any(id_ in self.names_by_id for id_ in ids)
+            return any(id_ in self.hidden for id_ in ids)
         level = self.tables.get(name_of(table), KnownTable()).hiding.get(column)
         return None if level is None else level > Hiding.NONE
 
@@ -131,12 +141,12 @@ class Memory:
             for id_ in () if column in table.dropped_columns else ids:
                 if not hiding(name):
                     # The checks have passed, so the spec no longer hides it under any name.
-                    self._is_touched |= self.names_by_id.pop(id_, None) is not None
+                    self._is_touched |= self.hidden.pop(id_, None) is not None
                 else:
-                    self._note_name(id_, (today, name))
+                    self._note_name(id_, (today, name), table.column_versions.get(column))
 
-    def _note_name(self, id_: str, name: tuple[str, str]) -> None:
-        names = self.names_by_id.setdefault(id_, [])
-        if names[-1:] != [name]:
-            names[:] = [*(each for each in names if each != name), name]
-            self._is_touched = True
+    def _note_name(self, id_: str, name: tuple[str, str], version: int | None) -> None:
+        known = self.hidden.setdefault(id_, HiddenColumn())
+        if (known.names[-1:], known.version) != ([name], version):
+            known.names = [*(each for each in known.names if each != name), name]
+            known.version, self._is_touched = version, True

@@ -14,11 +14,13 @@ from rowtailor.steps.step import Hiding
 
 
 class Move(NamedTuple):
-    column: str | None
-    """The name under which it would be shown."""
+    name: str | None
+    """The name under which the column would be shown."""
     diagnostic: Diagnostic
-    ids: tuple[str, ...] = ()
-    """Given where the spec still hides its old name, so that to stop doing so will be a choice."""
+    column: str = ""
+    """Its name in the schema at hand, if it was found by its id."""
+    is_still_hidden: bool = False
+    """Whether the spec still hides a name that it had."""
 
 
 def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
@@ -28,7 +30,7 @@ def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
     layouts = known.layouts if known and not is_followed and not table.omitted else []
     if layouts and not table.is_partial and list(table.row.fields) not in map(list, layouts):
         moves += moves_by_place(spec, name_of(table), layouts[-1], table)
-    return list({move.column: move for move in reversed(moves)}.values())[::-1]
+    return list({move.name: move for move in reversed(moves)}.values())[::-1]
 
 
 def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
@@ -37,8 +39,8 @@ def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
         if column in table.dropped_columns:
             continue
         name = table.later_column_names.get(column) or column
-        remembered = [memory.names_by_id[id_] for id_ in ids if id_ in memory.names_by_id]
-        names = [each for of_one_id in remembered for each in of_one_id]
+        remembered = [memory.hidden[id_] for id_ in ids if id_ in memory.hidden]
+        names = [each for known in remembered for each in known.names]
         if (table.name, column) != (today, name) and not memory.was_shown_as(table, column):
             names.append((table.name, column))
         if not names:
@@ -46,13 +48,17 @@ def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
         level, is_certain = spec.hiding_in(today)(name), len(ids) == 1 or bool(table.as_of_lsn)
         for old in dict.fromkeys(reversed(names)):
             if spec.hiding_in(old[0])(old[1]) > level:
-                yield _move(spec, old, (today, name), name, is_certain)._replace(ids=ids)
-        # The spec may have been mended for a name that the column has lost again.
-        for *_, last in () if level or name in _listed(spec, today) else remembered:
-            if last != (today, name):
-                message = f"{'.'.join(last)} was hidden, and is now {today}.{name}, which is not."
+                yield _move(spec, old, (today, name), name, is_certain)._replace(
+                    column=column, is_still_hidden=True
+                )
+        # A spec that no longer hides it may have been mended for a name that it has lost again.
+        for known in () if level or name in _listed(spec, today) else remembered:
+            if (known.names[-1], known.version) != ((today, name), table.column_versions[column]):
+                message = f"{today}.{name} was hidden, has changed since, and is not hidden now."
                 fix = f"Hide {today}.{name}. If it may be shown, {_to_list(spec, today, name)}."
-                yield Move(name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, ("columns",), message, fix))
+                yield Move(
+                    name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, ("columns",), message, fix), column
+                )
 
 
 def _listed(spec: Spec, table: TableSchema | str) -> set[str]:
@@ -145,7 +151,7 @@ def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema
 
 
 def _move(
-    spec: Spec, old: tuple[str, str], new: tuple[str, str], column: str | None, is_certain: bool
+    spec: Spec, old: tuple[str, str], new: tuple[str, str], name: str | None, is_certain: bool
 ) -> Move:
     old_name, new_name = ".".join(old), ".".join(new)
     path = _place_of_hiding(spec, *old)
@@ -156,7 +162,7 @@ def _move(
         how = "are" if is_certain else "may be"
         message = f"{old_name} is hidden, and its values {how} in {new_name}, which is not."
     fix = f"Hide {new_name} too. If it may be shown, stop hiding {old_name}."
-    return Move(column, Diagnostic(Code.HIDDEN_COLUMN_MOVED, path, message, fix))
+    return Move(name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, path, message, fix))
 
 
 def _place_of_hiding(spec: Spec, table: str, column: str) -> SpecPath:

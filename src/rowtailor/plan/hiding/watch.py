@@ -83,7 +83,7 @@ class HidingWatch:
 
     def check_saved(self) -> list[Diagnostic]:
         """The error at which a run would stop, in saved events that it has yet to read."""
-        for table in self._look():
+        for table in self._seen if self._has_looked else self._look():
             followed, errors = self._judge(table)
             if errors:
                 return errors
@@ -126,8 +126,8 @@ class HidingWatch:
     def _note_stop(self, tables: Sequence[TableSchema]) -> None:
         moves = [(t, move) for t in tables for move in find_moves(self._spec, self._memory, t)]
         for table, move in moves:
-            if move.column is not None:
-                self._memory.note_stop(table, move.column, move.ids)
+            if move.name is not None:
+                self._memory.note_stop(table, move.name, move.column, is_told=move.is_still_hidden)
         self._memory.save()
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
@@ -153,7 +153,7 @@ class HidingWatch:
         moves = [
             move.diagnostic
             for move in find_moves(self._spec, self._memory, table)
-            if move.column not in settled
+            if move.name not in settled
         ]
         misses = list(self._patterns.in_table(table, may_lack_tables=not self._has_catalog))
         if not self._has_catalog:

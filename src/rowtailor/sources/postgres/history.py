@@ -24,7 +24,7 @@ _DATABASE = """
                               THEN (SELECT system_identifier FROM pg_control_system()) ELSE 0 END
     FROM pg_database WHERE datname = current_database()
 """
-# A dropped column's row was last written by the transaction that dropped it.
+# A column's row was last written by the transaction that altered or dropped it.
 _COLUMNS = """
     SELECT c.oid, n.nspname || '.' || c.relname, attnum, attname::text, attisdropped,
            attgenerated <> '', a.xmin::text::bigint
@@ -59,6 +59,7 @@ class _Column(msgspec.Struct, omit_defaults=True):
     dropped_by_lsn: int | None = None
     dropped_by_xid: int | None = None
     is_generated: bool = False
+    altered_by_xid: int = 0
 
 
 class _Table(msgspec.Struct, omit_defaults=True):
@@ -111,6 +112,7 @@ class History:
                 self._drop(column, lsn, xid)
             else:
                 self._rename(column.names, name)
+                column.altered_by_xid = xid
         for oid in self._tables.keys() & set(oids) - {row[0] for row in rows}:
             for column in self._tables[oid].columns.values():
                 self._drop(column, lsn, None)
@@ -146,6 +148,7 @@ class History:
                     name: (self._id(oid, number), *in_partitions.get((oid, name), ()))
                     for number, (*_, name) in live.items()
                 },
+                column_versions={live[n][-1]: table.columns[n].altered_by_xid for n in live},
                 former_names=tuple(table.names[:-1]),
                 former_column_names={name: (*old,) for *old, name in live.values() if old},
                 parent_names=tuple(parents.get(oid, ())),
@@ -187,6 +190,7 @@ class History:
             "table_id": self._id(oid),
             "later_name": None if table.names[-1] == table_name else table.names[-1],
             "column_ids": {n: tuple(self._id(oid, each) for each in numbers[n]) for n in names},
+            "column_versions": {n: table.columns[numbers[n][-1]].altered_by_xid for n in names},
             "later_column_names": later,
             "dropped_columns": frozenset(dropped),
         }
