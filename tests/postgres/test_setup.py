@@ -240,13 +240,13 @@ def test_a_slot_that_sends_prepared_transactions_is_refused(pipeline, database, 
     assert "two_phase" in pipeline.write(source={"slot": "early"}).failure()
 
 
-def test_check_warns_where_the_pipeline_could_hold_up_commits(tmp_path):
+def test_a_pipeline_that_could_hold_up_commits_is_refused(tmp_path):
     settings = {"synchronous_standby_names": "ANY 1 (*)", "synchronous_commit": "local"}
     with throwaway_postgres(settings) as server, fresh_database(server) as database:
         database.execute("CREATE TABLE pets (id int PRIMARY KEY)")
         result = Pipeline(tmp_path, database).write().command("check", "--json")
     (found,) = json.loads(result.stdout)["diagnostics"]
-    assert "synchronous standby" in found["message"]
+    assert (found["severity"], "synchronous standby" in found["message"]) == ("error", True)
 
 
 def test_a_role_s_timeouts_do_not_end_capture(pipeline, database, pets, reader):

@@ -56,6 +56,12 @@ def test_a_column_that_the_table_lacks_is_left_out_with_a_warning(caplog):
     assert 'no column "nope"' in caplog.text
 
 
+def test_a_mirror_is_not_keyed_by_a_part_of_the_chosen_key():
+    spec = "keys: {items: [nope, sku]}\nsink: {type: table, url: 'sqlite:///m.db'}"
+    with pytest.raises(RowtailorError, match=r"rows would share the key \(sku\)"):
+        apply(spec, items.insert(id=1, sku="A"))
+
+
 def test_an_unavailable_value_is_never_a_key():
     with pytest.raises(RowtailorError, match='"sku" was not sent'):
         apply(BY_SKU, items.update(id=1, sku=UNAVAILABLE))

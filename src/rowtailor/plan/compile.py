@@ -4,6 +4,7 @@ from rowtailor.codegen.writer import Writer
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.plan import Plan, PlannedStep
+from rowtailor.sinks.table.options import TableSinkOptions
 from rowtailor.spec import Spec
 from rowtailor.spec.load import needs_row_shape
 from rowtailor.steps.column_rules import deciding_rule, treatment_by
@@ -35,6 +36,7 @@ def compile_plan(
         pipeline=spec.pipeline_facts,
         config=spec.config,
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
+        needs_unique_keys=isinstance(spec.sink, TableSinkOptions),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
         lets_drift_pass=has_drifted and spec.on_drift == "warn",

@@ -69,6 +69,8 @@ class Context:
     config: Mapping[str, Any]
     key_columns: tuple[str, ...] | None = None
     """What `keys` says for this table."""
+    needs_unique_keys: bool = False
+    """Whether the sink keeps one row for each key, as a mirror does."""
     has_secrets: bool = True
     """False where a plan is only looked at, so that it needs no salt."""
     has_drifted: bool = False

@@ -1,6 +1,6 @@
 """Message keys: which columns name a row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
 from rowtailor.diagnostics import Code, EventError
@@ -42,6 +42,7 @@ class Keys(Step):
             if name not in flow.gone and (column := flow.find(name, index, fix=_OWN_COLUMNS))
         }
         self._check_deletes(flow, is_chosen=bool(types))
+        self._refuse_part_of_a_key(flow, types)
         if flow.table.is_partial and not set(flow.context.key_columns or ()) <= types.keys():
             with flow.code.block(f"if op == {TOMBSTONE!r}"):
                 flow.drop(repr("it has the source's key, and each delete brings its own tombstone"))
@@ -52,6 +53,17 @@ class Keys(Step):
         has_bare_tombstones = flow.table.shape == "row" and "__deleted" not in flow.columns
         rekey = _Rekeyer(types, has_bare_tombstones).rekey
         flow.split(f"{flow.code.bind(rekey)}(op, key, value, headers)")
+
+    def _refuse_part_of_a_key(self, flow: Flow, found: Collection[str]) -> None:
+        missing = [name for name in flow.context.key_columns or () if name not in found]
+        has_source_key = flow.table.key is not None and flow.table.key.fields.keys() <= set(found)
+        if missing and found and flow.context.needs_unique_keys and not has_source_key:
+            flow.report(
+                Code.SINK_MISFIT,
+                f'{flow.subject} has no column "{missing[0]}", so rows would share the key'
+                f" ({', '.join(found)}), and the mirror would lose some.",
+                "Correct the name, or give this table an entry of its own.",
+            )
 
     def _check_deletes(self, flow: Flow, is_chosen: bool) -> None:
         if flow.identity is None:

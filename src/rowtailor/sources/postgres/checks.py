@@ -215,7 +215,7 @@ class _Checker:
                 "synchronous_standby_names has *, so the pipeline may be taken for a synchronous"
                 " standby, and the application's commits then wait for its sink."
             )
-            yield _problem(Code.SOURCE_NOTE, message, "List the standbys by name there.", "host")
+            yield _problem(Code.SERVER_SETTING, message, "List the standbys by name there.", "host")
         if not server["may_replicate"]:
             message = f"{self.role} lacks the REPLICATION privilege."
             fix = f"Run: ALTER ROLE {self.role} REPLICATION;"
