@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.runtime.feed import open_feed
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sources.postgres.reselect import source as reselect
+from rowtailor.sources.postgres.reselect import window
 from rowtailor.spec import load_spec
 from tests.support.pipeline import changes, mirror
 
@@ -70,6 +71,7 @@ def test_a_value_that_has_changed_since_does_not_judge_the_earlier_update(pipeli
     result = pipeline.command("run", "--until-caught-up")
     assert result.returncode == 0, result.stderr
     assert "left out an update of public.notes" in result.stderr
+    assert "Passed over 3 superseded updates." in result.stderr
     expected = [(1, "open"), (2, "new"), (2, "newer"), (4, "at once")]
     assert labels(pipeline.events()[1:]) == expected
 
@@ -168,11 +170,73 @@ def test_an_update_that_cannot_wait_any_longer_fails(pipeline, database, monkeyp
     database.execute("INSERT INTO notes SELECT generate_series(2, 9000)")
     database.execute("UPDATE notes SET body = large('public'), label = 'open' WHERE id = 1")
     with monkeypatch.context() as patch, pytest.raises(RowtailorError, match="was not sent"):
-        patch.setattr(reselect, "MOST_HELD_EVENTS", 0)
+        patch.setattr(window, "MOST_HELD_EVENTS", 0)
         run_here(pipeline)
     run_here(pipeline)
     assert labels(pipeline.events()) == [(1, "open")]
     assert "hush" not in json.dumps(pipeline.events())
+
+
+@on_one_engine
+def test_one_statement_may_update_more_rows_than_are_held(pipeline, database, monkeypatch):
+    add_notes(database)
+    database.execute("""
+        INSERT INTO notes SELECT n, large(CASE n % 1000 WHEN 0 THEN 'public' ELSE 'secret' END)
+        FROM generate_series(1, 5000) n
+    """)
+    pipeline.write(source={"snapshot": "never"}, transforms=[PUBLIC]).catch_up()
+    database.execute("UPDATE notes SET label = repeat('a', 1000)")
+    monkeypatch.setattr(window, "MOST_HELD_EVENTS", 0)
+    run_here(pipeline)
+    assert [id_ for id_, _ in labels(pipeline.events())] == [1000, 2000, 3000, 4000, 5000]
+
+
+@on_one_engine
+def test_a_value_from_later_in_a_long_transaction_judges_nothing(pipeline, database, monkeypatch):
+    add_notes(database, "secret")
+    pipeline.write(transforms=[PUBLIC]).catch_up()
+    database.execute("""
+        UPDATE notes SET label = 'hush';
+        INSERT INTO notes SELECT generate_series(2, 5000), '', repeat('.', 1000);
+        UPDATE notes SET body = large('public'), label = 'open' WHERE id = 1;
+    """)
+    monkeypatch.setattr(window, "MOST_HELD_EVENTS", 0)
+    with pytest.raises(RowtailorError, match="was not sent"):
+        run_here(pipeline)
+    assert pipeline.events() == []
+
+
+@on_one_engine
+def test_values_are_read_and_delivered_a_few_at_a_time(pipeline, database, monkeypatch):
+    add_notes(database, *["public"] * 50)
+    pipeline.write(source={"snapshot": "never"}, transforms=[PUBLIC]).catch_up()
+    database.execute("UPDATE notes SET label = 'a'")
+    database.execute("BEGIN; SAVEPOINT s; UPDATE notes SET label = 'b' WHERE id > 25; COMMIT")
+    read_rows, counts = window.read_rows, []
+
+    def read_and_count(*arguments):
+        readings = read_rows(*arguments)
+        counts.append(len(readings))
+        return readings
+
+    monkeypatch.setattr(window, "read_rows", read_and_count)
+    monkeypatch.setattr(window, "MOST_BYTES", 20_000)
+    with open_feed(load_spec(pipeline.file), until_caught_up=True) as feed:
+        batches = [[event.value["after"] for event in batch.events] for batch in feed]
+    assert max(counts) <= 16
+    assert max(map(len, batches)) == 5
+    expected = [(n, "a") for n in range(1, 51)] + [(n, "b") for n in range(26, 51)]
+    assert [(row["id"], row["label"]) for rows in batches for row in rows] == expected
+
+
+@on_one_engine
+def test_a_change_of_the_value_is_seen_after_the_table_was_renamed(pipeline, database):
+    add_notes(database, "secret")
+    pipeline.write(transforms=[PUBLIC]).catch_up()
+    database.execute("UPDATE notes SET label = 'hush'")
+    database.execute("ALTER TABLE notes RENAME TO memos")
+    database.execute("UPDATE memos SET body = large('public'), label = 'open'")
+    assert {label for _, label in labels(pipeline.catch_up())} == {"open"}
 
 
 def test_a_rule_on_a_column_that_is_not_streamed_is_refused(pipeline, database):

@@ -69,7 +69,7 @@ class Batch:
     is_rewound: bool = False
     """Whether the source starts again from its stored position, with this batch."""
     passed_over: Mapping[str, int] = field(default_factory=dict)
-    """How many of Debezium's own records, such as heartbeats, were read and left out, by kind."""
+    """How many records, such as Debezium's heartbeats, were read and left out, by kind."""
 
 
 class Refusal(EventError):

@@ -1,9 +1,9 @@
 """Today's values of some rows, by key."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import sql
@@ -15,27 +15,31 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
 from rowtailor.libpq import first_line
 from rowtailor.sources.postgres import catalog, discovery
-from rowtailor.sources.postgres.connection import Connection, fetch_value
+from rowtailor.sources.postgres.connection import Connection
 from rowtailor.sources.postgres.mapping import CatalogColumn, to_exact_type
 from rowtailor.sources.postgres.native.texts import NewLabel, conversion_for
 
 log = logging.getLogger(__name__)
 
 _NUMBERS = "SELECT attname::text, attnum FROM pg_attribute WHERE attrelid = %s"
-_IS_RUNNING = """
-    SELECT EXISTS (SELECT FROM pg_locks WHERE transactionid::text::int8 = ANY (%s::int8[]))
+_RUNNING = """
+    SELECT transactionid::text::int8 FROM pg_locks
+    WHERE transactionid::text::int8 = ANY (%s::int8[])
 """
+_ROWS_PER_FETCH = 16
 
 
 class Reading(NamedTuple):
     values: Row
     xid: int
     """The transaction that wrote this version of the row."""
+    is_from_first_command: bool
+    """Whether that transaction's first write made it. If so, it changed the row only once."""
 
 
-def is_any_running(connection: Connection, xids: Collection[int]) -> bool:
+def running_among(connection: Connection, xids: Collection[int]) -> set[int]:
     """The stream has a commit a moment before queries see it, or longer if a standby is awaited."""
-    return bool(fetch_value(connection, _IS_RUNNING, list(xids)))
+    return {xid for (xid,) in connection.execute(_RUNNING, [list(xids)])}
 
 
 def read_rows(
@@ -43,10 +47,12 @@ def read_rows(
     schema: TableSchema,
     names: Collection[str],
     keys: Sequence[Row],
-) -> dict[int, Reading] | None:
-    """The rows that exist, by their place in `keys`. None if the table cannot be read so.
+    most_bytes: int,
+) -> list[Reading | None] | None:
+    """A reading for each key, or None where no row has it. None if the table cannot be read.
 
-    `schema` is that of the events, whose names and encodings the keys and the values have.
+    The list ends early once it holds about `most_bytes`. `schema` is that of the events, whose
+    names and encodings the keys and the values have.
     """
     oids = [int(schema.table_id.rpartition(".")[2])] if schema.table_id else []
     tables = catalog.read_tables(connection, oids)
@@ -64,35 +70,42 @@ def read_rows(
     if not wanted or not key_types.keys() <= columns.keys():
         return None
     query = _to_query(table, [columns[n] for n in wanted], [columns[n] for n in key_types])
+    conversions = [conversion_for(columns[n], schema.row.fields[n], digits, ()) for n in wanted]
+    readings: list[Reading | None] = []
     try:
         texts = [
             [_to_text(value) for value in map(decoder_for(type_), (key[name] for key in keys))]
             for name, type_ in key_types.items()
         ]
-        with psycopg.RawCursor(connection) as cursor:
-            result = cursor.execute(query, texts).pgresult
+        for xid, is_from_first_command, *cells in _fetch(connection, query, texts, most_bytes):
+            try:
+                # A null comes as the empty text, and a value that is stored out of line is neither.
+                values = {
+                    name: conversion.one(cell) if conversion else cell
+                    for name, conversion, cell in zip(wanted, conversions, cells, strict=True)
+                    if cell
+                }
+            except (NewLabel, EventError, ValueError, ArithmeticError):
+                values = {}
+            readings.append(None if xid is None else Reading(values, xid, is_from_first_command))
     except psycopg.ProgrammingError as error:
         log.warning("Cannot read large values of %s again: %s.", table.name, first_line(error))
         return None
     except (psycopg.DataError, EventError):  # Their text may quote a key.
         log.warning("Cannot read large values of %s again by its key.", table.name)
         return None
-    assert result is not None
-    conversions = [conversion_for(columns[n], schema.row.fields[n], digits, ()) for n in wanted]
-    readings = {}
-    for row in range(result.ntuples):
-        place, xid, *cells = (result.get_value(row, each) for each in range(result.nfields))
-        try:
-            # A value that was stored out of line is not null, so a null is not that value.
-            values = {
-                name: conversion.one(cell.decode()) if conversion else cell.decode()
-                for name, conversion, cell in zip(wanted, conversions, cells, strict=True)
-                if cell is not None
-            }
-        except (NewLabel, EventError, ValueError, ArithmeticError):
-            values = {}
-        readings[int(place or 0) - 1] = Reading(values, int(xid or 0))
     return readings
+
+
+def _fetch(
+    connection: Connection, query: sql.Composed, parameters: Sequence[Any], most_bytes: int
+) -> Iterator[tuple[Any, ...]]:
+    with connection.transaction(), psycopg.RawServerCursor(connection, "reselect") as cursor:
+        cursor.execute(query, parameters)
+        size = 0
+        while size < most_bytes and (rows := cursor.fetchmany(_ROWS_PER_FETCH)):
+            size += sum(len(cell) for row in rows for cell in row[2:])
+            yield from rows
 
 
 def _to_query(
@@ -106,11 +119,16 @@ def _to_query(
         )
         for each, part in zip(key, parts, strict=True)
     ]
+    # A later writer, even one that rolls back, overwrites cmin. It sets xmax when it does.
+    # Unlike a cast, format gives the text that the stream has.
     return sql.SQL(
-        "SELECT k.place, t.xmin, {} FROM unnest({}) WITH ORDINALITY AS k ({}, place)"
-        " JOIN {} {} AS t ON {}"
+        "SELECT t.xmin::text::int8, t.cmin::text = '0' AND t.xmax::text = '0', {}"
+        " FROM unnest({}) WITH ORDINALITY AS k ({}, place)"
+        " LEFT JOIN {} {} AS t ON {} ORDER BY k.place"
     ).format(
-        sql.SQL(", ").join(sql.Identifier("t", column.name) for column in wanted),
+        sql.SQL(", ").join(
+            sql.SQL("format('%s', t.{})").format(sql.Identifier(column.name)) for column in wanted
+        ),
         sql.SQL(", ".join(f"${number}::text[]" for number in range(1, len(key) + 1))),
         sql.SQL(", ").join(parts),
         sql.SQL("" if table.is_partitioned else "ONLY"),

@@ -29,6 +29,7 @@ class Update:
     """An event that waits for some of its values."""
 
     event: Event
+    row: "TrackedRow"
     missing: set[str]
     is_superseded: bool = False
 
@@ -43,6 +44,8 @@ class TrackedRow:
     known: Row = field(default_factory=dict)
     """The values of judged columns that those events have carried."""
     waiting: list[Update] = field(default_factory=list)
+    lacking: set[str] = field(default_factory=set)
+    """The columns that any of the waiting updates lacks."""
     reading: Reading | None = None
     read_before_lsn: int | None = None
     """Once it has been looked for: a position after every change that the reading could show."""
@@ -53,7 +56,8 @@ class TrackedRow:
             found = {name: values[name] for name in update.missing if name in values}
             _after(update.event).update(deepcopy(found))
             update.missing.clear()
-        self.waiting = []
+        self.waiting, self.lacking = [], set()
+        self.reading = self.read_before_lsn = None
 
 
 class Tracker:
@@ -74,16 +78,17 @@ class Tracker:
         return [update for event in events for update in self._follow(event)]
 
     def _follow(self, event: Event) -> Iterator[Update]:
-        name, rows = event.table.name, self._rows
+        name, rows = event.table.table_id or event.table.name, self._rows
         if event.op == TRUNCATE:
             for id_ in [id_ for id_ in rows if id_[0] == name]:
-                self._supersede(rows.pop(id_), None)
+                truncated = rows.pop(id_)
+                self._supersede(truncated, None, truncated.lacking)
         if event.key is None or event.table.shape != "envelope":
             return
         id_, headers = (name, ENCODER.encode(event.key)), event.headers or {}
         if event.op == DELETE and (row := rows.pop(id_, None)):
             if (new_key := headers.get(NEW_KEY_HEADER)) is None:
-                self._supersede(row, None)
+                self._supersede(row, None, row.lacking)
             else:
                 row.reading = row.read_before_lsn = None
                 rows[name, ENCODER.encode(new_key)] = row
@@ -97,32 +102,33 @@ class Tracker:
         if list(types)[: len(earlier)] != earlier:
             # Columns were renamed or dropped, so names no longer tell which value has changed.
             row.settle({})
-            row.known, row.reading, row.read_before_lsn = {}, None, None
+            row.known = {}
         row.schema, row.key = event.table, dict(event.key)
         row.xid = ((event.value or {}).get("source", {}).get("txId") or 0) % 2**32
-        watched = {*markers, *(name for update in row.waiting for name in update.missing)}
+        watched = row.lacking.union(markers)
         sent = {
             name: after[name] for name in watched if after[name] not in markers_for(types[name])
         }
-        self._supersede(row, event, set(sent))
+        if lost := row.lacking.intersection(sent):
+            self._supersede(row, event, lost)
         row.known = (row.known if is_update else {}) | sent
         after.update(deepcopy({n: cell for n, cell in row.known.items() if n not in sent}))
         if is_update and (missing := markers.keys() - row.known.keys()):
-            row.waiting.append(Update(event, missing))
+            row.lacking |= missing
+            row.waiting.append(Update(event, row, missing))
             yield row.waiting[-1]
 
-    def _supersede(
-        self, row: TrackedRow, later: Event | None, changed: set[str] | None = None
-    ) -> None:
-        """The values that the waiting updates lack are gone: these columns, or the whole row."""
+    def _supersede(self, row: TrackedRow, later: Event | None, lost: set[str]) -> None:
+        """The `later` event has replaced these columns' values. None means the row was deleted."""
         for update in reversed(row.waiting):
-            if lost := update.missing & (update.missing if changed is None else changed):
+            if update.missing & lost:
                 update.missing -= lost
                 # A mirror needs the insert of a key change to find the row's other large values.
                 update.is_superseded = later is None or update.event.op == UPDATE
                 if later is not None:
                     self.has_merged |= _pass_on(_after(update.event), later)
         row.waiting = [update for update in row.waiting if update.missing]
+        row.lacking = row.lacking - lost
 
 
 def _after(event: Event) -> Row:
