@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
@@ -130,9 +132,17 @@ def test_a_rule_on_a_column_that_another_table_may_have_warns_and_drops_nothing(
     assert 'no column "region"' in caplog.text
 
 
-def test_a_rule_on_a_misspelt_column_stops():
+@pytest.mark.parametrize(
+    "options",
+    [
+        "rules: [{column: stat, is: open}]",
+        "when: '{{ record.State != 1 }}'",
+        "tables: items, when: '{{ record.stat != 1 }}'",
+    ],
+)
+def test_a_rule_on_a_misspelt_column_stops(options):
     with pytest.raises(RowtailorError, match='Did you mean "state"'):
-        apply(keep("rules: [{column: stat, is: open}]"), items.insert(id=1, state="shut"))
+        apply(keep(options), items.insert(id=1, state="shut"))
 
 
 LARGE = items.update(id=1, state=UNAVAILABLE, qty=5)
@@ -147,8 +157,6 @@ SHUT = items.insert(id=1, state="shut", qty=5)
         ("", "when: '{{ record.state[0] == 0 }}'", LARGE, "was not sent"),
         ("", "when: '{{ before.qty != record.qty }}'", LARGE, "was not sent"),
         ("", OPEN, items.insert(id=1, state=UNAVAILABLE), "was not sent"),
-        ("", "when: '{{ record.State != 1 }}'", SHUT, 'no column "State"'),
-        ("", "tables: items, when: '{{ record.stat != 1 }}'", SHUT, 'no column "stat"'),
         ("columns: {exclude: items.state}", OPEN, SHUT, "excluded column"),
         ("columns: {mask: {items.state: redact}}", OPEN, SHUT, "is masked"),
         ("", "rules: {column: qty, is: five}", SHUT, "can never match"),
@@ -202,9 +210,76 @@ def test_without_a_key_no_row_from_outside_stands_in_for_it():
 
     with pytest.raises(RowtailorError, match="no key for its delete"):
         apply(keep(f"{OPEN}, on_leave: delete"), keyless(items.update(id=1, state="shut")))
+    untyped = Table(has_schemas=False)
     with pytest.raises(RowtailorError, match="replica_identity: full"):
-        apply(keep(OPEN), keyless(items.delete(id=1, state="shut", qty=7)[0]))
-    assert len(apply(keep(OPEN), keyless(items.delete(id=1, state="")[0]))) == 1
+        apply(keep(OPEN), keyless(untyped.delete(id=1, state="shut", qty=7)[0]))
+    assert len(apply(keep(OPEN), keyless(untyped.delete(id=1, state="")[0]))) == 1
+
+
+def test_without_a_key_the_schema_tells_which_values_of_a_delete_are_real():
+    table = Table(state=TEXT | {"default": "new"}, tier=TEXT | {"default": "basic"})
+    whole, _ = table.delete(id=1, state="shut", tier="gold")
+    invented, _ = table.delete(id=2, state="new", tier="basic")
+    (delivered,) = apply(keep(OPEN), whole["value"], invented["value"])
+    assert delivered["value"]["before"]["id"] == 2
+
+
+def unwrapped(**row):
+    return {"destination": "shop.public.items", "key": {"id": row["id"]}, "value": row}
+
+
+def test_an_unwrapped_delete_that_shows_only_its_key_is_still_a_delete():
+    metadata = {"__deleted": "true", "__op": "d"}
+    (event,) = apply(keep(OPEN), unwrapped(id=1, state="shut", **metadata))
+    assert event["value"] == {"id": 1, "state": None, **metadata}
+    assert len(apply(keep(OPEN), {"id": 1, "state": None, **metadata})) == 1
+
+
+def test_an_unwrapped_row_that_leaves_the_filter_is_marked_as_deleted():
+    update = unwrapped(id=1, state="shut", __deleted="false", __op="u")
+    delete, _ = apply(keep(f"{OPEN}, on_leave: delete"), update)
+    assert delete["value"] == {"id": 1, "state": None, "__deleted": "true", "__op": "d"}
+
+
+def test_a_row_that_names_no_table_must_have_the_column():
+    with pytest.raises(RowtailorError, match='no column "region"'):
+        apply(keep("rules: [{column: region, is: north}]"), {"id": 1, "state": "shut"})
+
+
+def document_change(op, before=None, after=None):
+    source = {"connector": "mongodb", "db": "shop", "collection": "items"}
+    images = {"before": before and json.dumps(before), "after": after and json.dumps(after)}
+    details = {"updateDescription": {"updatedFields": '{"pin": "hush"}'} if op == "u" else None}
+    value = {"op": op, "source": source, **images, **details}
+    return {"destination": "shop.shop.items", "key": {"id": "1"}, "value": value}
+
+
+@pytest.mark.parametrize("before", [None, {"_id": 1, "state": "shut"}])
+def test_an_update_without_its_document_cannot_be_judged(before):
+    with pytest.raises(RowtailorError, match="without its document"):
+        apply(keep(OPEN), document_change("u", before))
+    assert apply(keep("when: '{{ source.db == \"shop\" }}'"), document_change("u", before))
+
+
+def test_the_delete_of_a_document_shows_only_its_id():
+    document = {"_id": 1, "id": "hush", "state": "shut"}
+    changes_ = document_change("u", after=document), document_change("d", document)
+    left, _, deleted = apply(keep(f"{OPEN}, on_leave: delete"), *changes_)
+    assert "hush" not in json.dumps([left, deleted])
+    assert left["value"]["before"]["_id"] == deleted["value"]["before"]["_id"] == 1
+
+
+def test_a_delete_without_a_row_is_judged_by_what_it_has():
+    assert apply(keep("when: '{{ source.db != \"shop\" }}'"), document_change("d")) == []
+    assert len(apply(keep(OPEN), document_change("d"))) == 1
+
+
+def test_the_delete_of_a_row_that_left_does_not_quote_the_statement():
+    update = Table(has_schemas=False, connector="mysql").update(id=1, state="hush")
+    update["value"]["source"]["query"] = "UPDATE items SET state = 'hush'"
+    events = apply(keep(f"{OPEN}, on_leave: delete"), update)
+    assert changes(events)[0] == ("d", {"id": 1})
+    assert "hush" not in json.dumps(events)
 
 
 def test_a_comparison_that_no_longer_fits_the_column_stops_and_names_it():

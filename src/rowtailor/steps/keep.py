@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag
 
 from rowtailor.diagnostics import Code
 from rowtailor.events.bundles import select_rows
-from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, UPDATE
+from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, TRUNCATE, UPDATE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.unavailable import can_be_unavailable
 from rowtailor.options import OneOrMore, Options
@@ -15,13 +15,8 @@ from rowtailor.steps.equivalent import Equivalent, NoEquivalent
 from rowtailor.steps.flow import Column, Context, Flow
 from rowtailor.steps.implication import to_clauses
 from rowtailor.steps.keep_checks import Check, Checks
-from rowtailor.steps.keep_outcomes import (
-    KEYLESS_DELETE,
-    Undecided,
-    has_more_than_a_key,
-    to_delete,
-    to_key_only,
-)
+from rowtailor.steps.keep_images import KeyOnly
+from rowtailor.steps.keep_outcomes import KEYLESS_DELETE, NO_DOCUMENT, Undecided, to_delete
 from rowtailor.steps.passage import LEAVING, TOMBSTONES, Passage, TemplateCondition
 from rowtailor.steps.passage import Condition as RowCondition
 from rowtailor.steps.rules import Rule
@@ -150,10 +145,18 @@ class Keep(Transform):
                 self._select_rows(flow, checks)
         with code.block(f"{branch} after is not None"):
             self._judge(flow, checks, "after", "failed", "doubt")
-        with code.block("elif before is not None"):
-            self._judge_delete(flow, checks)
+        with code.block(f"elif op == {DELETE!r} and value is not None"):
+            with code.block("if before is None"):
+                self._judge_without_row(flow, checks)
+            with code.block("else"):
+                self._judge_delete(flow, checks)
             is_dropped = "failed or doubt" if self.on_unknown == "drop" else "failed"
             code.line(f"{dropped}[:] = [key] if {is_dropped} else []")
+        with code.block(f"elif op != {TRUNCATE!r} and value is not None"):
+            # MongoDB may send an update with only the fields that it changed.
+            self._judge_without_row(flow, checks)
+            if any(check.reads_columns for check in checks):
+                code.line(f"doubt = None if failed else {code.bind(NO_DOCUMENT, 'no_document')}")
         with code.block(f"elif value is None and {dropped}"):
             code.line(f"failed = 'its delete was dropped' if {dropped}.pop() == key else None")
 
@@ -186,29 +189,41 @@ class Keep(Transform):
             code.line(f"key, value, count = {select}(key, kept), {select}(value, kept), sum(kept)")
             flow.read_images()
 
+    def _judge_without_row(self, flow: Flow, checks: list[Check]) -> None:
+        """Run the checks that need no column, if they alone can rule an event out."""
+        usable = [check for check in checks if not check.reads_columns]
+        flow.code.line("failed = None")
+        if self.match == "all" or usable == checks:
+            self._judge(flow, usable, "before", "failed", "doubt")
+
     def _judge_delete(self, flow: Flow, checks: list[Check]) -> None:
         """A delete that may be of a delivered row must go out. It then shows only the key."""
-        code = flow.code
+        code, key_only = flow.code, KeyOnly(flow)
         if flow.identity is not None:
             self._judge(flow, checks, "before", "failed", "doubt")
+            if not any(check.is_blind for check in checks):
+                return
         else:
-            # Debezium may have invented any value here, so none is a reason to drop the delete.
-            trusted = [check for check in checks if not check.reads_columns]
-            if self.match == "all" or trusted == checks:
-                self._judge(flow, trusted, "before", "failed", "doubt")
+            # Debezium may have invented values here, so a mismatch need not mean a row outside.
+            self._judge_without_row(flow, checks)
             with code.block("if not failed"):
                 code.line("outside = None")
                 self._judge(flow, checks, "before", "outside", "doubt")
+                if flow.table.is_typed and not key_only.has_key:
+                    # No key can stand for the row, but the schema tells which values are real.
+                    names = code.literal(frozenset(n for check in checks for n in check.fields))
+                    with code.block(
+                        f"if outside and {code.bind(key_only.are_real)}(before, {names})"
+                    ):
+                        code.line("failed, outside = outside, None")
                 code.line(f"doubt = (doubt or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}")
-        if flow.identity is not None and not any(check.is_blind for check in checks):
-            return
         with code.block("if doubt"):
-            if key_columns := _all_key_columns(flow):
-                blank = f"{code.bind(to_key_only)}(before, {code.literal(key_columns)})"
+            if key_only.has_key:
+                blank = f"{code.bind(key_only.of)}(before)"
                 code.line(f"before = value['before'] = {blank}", "doubt = None")
-                _allow_key_only(flow)
+                key_only.allow_in(flow)
             else:
-                with code.block(f"if not {code.bind(has_more_than_a_key)}(before)"):
+                with code.block(f"if not {code.bind(key_only.has_more_than_a_key)}(before)"):
                     code.line("doubt = None")
 
     def _compile_leaving(self, flow: Flow, checks: list[Check]) -> None:
@@ -222,13 +237,15 @@ class Keep(Transform):
                     self._judge(flow, about_rows, "before", "was_outside", "unsure")
             with code.block(f"if op != {UPDATE!r} or was_outside"):
                 flow.drop("failed")
-        key_columns = code.literal(_all_key_columns(flow))
+        key_only = KeyOnly(flow)
         was_inside = "before is not None and not unsure" if can_look_back else "False"
-        leaving = f"{code.bind(to_delete)}(key, value, headers, {key_columns}, {was_inside})"
+        leaving = (
+            f"{code.bind(to_delete)}(key, value, headers, {code.bind(key_only)}, {was_inside})"
+        )
         flow.split(f"({leaving} if failed else [(op, key, value, headers)])")
 
         if flow.identity is None or not can_look_back:
-            _allow_key_only(flow)
+            key_only.allow_in(flow)
         unsent = [
             name
             for name, column in flow.columns.items()
@@ -266,13 +283,3 @@ class Keep(Transform):
                     code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
         with code.block(f"if {doubt}"):
             code.line(f"{failed} = None")
-
-
-def _all_key_columns(flow: Flow) -> frozenset[str]:
-    """Those of the source's key, and of the one that the spec chooses."""
-    return frozenset((*flow.key_columns, *(flow.table.key.fields if flow.table.key else ())))
-
-
-def _allow_key_only(flow: Flow) -> None:
-    for name in flow.columns.keys() - _all_key_columns(flow):
-        flow.make_optional(name)

@@ -145,7 +145,9 @@ class Checks:
         if flow.context.lets_drift_pass:
             return None
         is_misspelt = name.casefold() in map(str.casefold, flow.columns)
-        if self._names_table or flow.context.has_drifted or is_misspelt:
+        # Rows that name no table cannot be taken for those of another table.
+        is_meant = self._names_table or not flow.table.name
+        if is_meant or flow.context.has_drifted or is_misspelt:
             return Doubt(cause, "Correct the name, or the step's `tables`.")
         return None
 
@@ -171,9 +173,17 @@ class Checks:
     def _unsent_doubt(self, subject: str, names: Sequence[str]) -> Doubt:
         flow, listed = self._flow, " or ".join(f'"{name}"' for name in names) or "a column"
         cause = f"{subject} needs a value of {listed} that was not sent with this event."
+        if flow.table.connector == "mongodb":
+            fix = (
+                'For a field that some documents lack, use a template: `when: "{{ record.tier }}"`.'
+            )
+            return Doubt(f"{subject} needs {listed}, which this document lacks.", fix)
         if flow.table.connector != "postgresql":
             return Doubt(cause, "Have the source send whole rows, or filter by another column.")
-        return Doubt(cause, f"{flow.full_identity_fix} Later changes then carry it.")
+        fix = f"{flow.full_identity_fix} Later changes then carry it."
+        if flow.identity is None:
+            fix += " If every table has that already, say `replica_identity: full` on the source."
+        return Doubt(cause, fix)
 
 
 def _fits_a_mask(rule: Rule) -> bool:

@@ -1,14 +1,12 @@
 """What Keep's generated code calls for an event that leaves the filter, or cannot be judged."""
 
 import logging
-from collections.abc import Collection
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import DELETE, TOMBSTONE, Event, Json, Row
-from rowtailor.events.invented import invented_values_for
 from rowtailor.events.superseded import SupersededEvent
-from rowtailor.events.types import ANY
 from rowtailor.steps.keep_checks import Doubt
+from rowtailor.steps.keep_images import KeyOnly
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +17,14 @@ _WAYS_OUT = (
 _NO_KEY_FIX = "Save the events with their keys, or name the key's columns under `keys`."
 KEYLESS_DELETE = Doubt(
     "this delete may be of a row outside the filter, and has no key to stand for it.",
-    f"{_NO_KEY_FIX} If the table has REPLICA IDENTITY FULL, say `replica_identity: full`.",
+    f"{_NO_KEY_FIX} If every table has REPLICA IDENTITY FULL, say `replica_identity: full`.",
 )
+NO_DOCUMENT = Doubt(
+    "this update comes without its document.",
+    "Give the connector a `capture.mode` that sends whole documents.",
+)
+_DELETE_MARKS = {"__deleted": "true", "__op": DELETE}
+_UPDATE_DETAILS = ("updateDescription", "patch", "filter")
 
 
 class Undecided:
@@ -33,6 +37,7 @@ class Undecided:
     def fail_or_skip(self, event: Event, doubt: Doubt) -> None:
         if not isinstance(event, SupersededEvent):
             raise EventError(doubt.cause, f"{doubt.fix} {_WAYS_OUT}")
+        event.passed_over["superseded_update"] += 1
         self._count += 1
         if str(self._count).rstrip("0") == "1":  # The first, the tenth, the hundredth.
             log.warning(
@@ -43,27 +48,24 @@ class Undecided:
             )
 
 
-def to_key_only(image: Row, key_columns: Collection[str]) -> Row:
-    return {name: cell if name in key_columns else None for name, cell in image.items()}
-
-
-def has_more_than_a_key(image: Row) -> bool:
-    """For a before image whose key is not known, in which Debezium may have invented values."""
-    invented = invented_values_for(ANY)
-    return sum(cell not in invented for cell in image.values()) > 1
-
-
 def to_delete(
-    key: Json, update: Row, headers: Row | None, key_columns: Collection[str], was_inside: bool
+    key: Json, update: Row, headers: Row | None, key_only: KeyOnly, was_inside: bool
 ) -> list[tuple[str, Json, Row | None, Row | None]]:
     """The delete and tombstone for a row that left. No value from outside the filter is in them."""
     if was_inside:
         before = update["before"]
-    elif key_columns:
-        before = to_key_only(update.get("before") or update["after"], key_columns)
+    elif key_only.has_key:
+        image = update.get("before") or update.get("after")
+        before = image and key_only.of(image)
     else:
         raise EventError(
             "this row has left the filter, and has no key for its delete.", _NO_KEY_FIX
         )
+    if before:  # An unwrapped row tells its own operation.
+        before = before | {name: mark for name, mark in _DELETE_MARKS.items() if name in before}
     delete = update | {"before": before, "after": None, "op": DELETE}
+    # MongoDB's account of the update, and MySQL's statement, hold the new values too.
+    delete |= {name: None for name in _UPDATE_DETAILS if name in update}
+    if (update.get("source") or {}).get("query"):
+        delete["source"] = update["source"] | {"query": None}
     return [(DELETE, key, delete, headers), (TOMBSTONE, key, None, headers)]
