@@ -8,6 +8,7 @@ import pytest
 
 from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.sinks.redis import RedisSinkOptions
 from tests.sinks.contract import Delivering, LogContract, Target
 from tests.support.certificates import client_tls
 from tests.support.redis import throwaway_redis
@@ -74,6 +75,13 @@ def test_one_stream_can_take_every_table_with_headers_and_schemas(server):
     assert second[b"destination"].decode() == notes.destination
     assert json.loads(second[b"headers"]) == events[1].headers
     assert json.loads(second[b"key"])["schema"]["fields"][0]["field"] == "id"
+
+
+@pytest.mark.parametrize("stream", ["{table}", "cdc:{destination}", "{{ source.table }}"])
+def test_a_placeholder_in_the_stream_is_refused(stream):
+    with pytest.raises(ValueError, match="Nothing is filled in"):
+        RedisSinkOptions(type="redis", stream=stream)
+    assert RedisSinkOptions(type="redis", stream="{shop}:changes").stream == "{shop}:changes"
 
 
 def test_a_stream_is_trimmed_only_when_asked(server):

@@ -48,6 +48,12 @@ _LASTING_TROUBLES = {
     "CLUSTERDOWN": _CLUSTER,
 }
 _OTHER_TROUBLE = ("refused the write", f"{_LOGIN_FIX[:-1]}, and that `database` exists.")
+# Other words in braces are left alone, since Redis keys have them as hash tags.
+_PLACEHOLDER = re.compile(
+    r"\{\{.*\}\}|\$\{.*\}|\{\s*(source\.)?(table|destination|topic|schema|collection|db|database|op)"
+    r"(_?name)?\s*\}",
+    re.IGNORECASE,
+)
 
 _parse_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -71,6 +77,16 @@ class RedisSinkOptions(SinkOptions, UrlOptions):
     """Trim each stream to about this many entries, whether or not they have been read."""
     timeout: Duration = timedelta(seconds=30)
     """How long to wait for the connection, and for an answer."""
+
+    @field_validator("stream")
+    @classmethod
+    def _refuse_a_placeholder(cls, stream: str | None) -> str | None:
+        if found := _PLACEHOLDER.search(stream or ""):
+            raise ValueError(
+                f'Nothing is filled in for "{found[0]}": every event would go to one stream.',
+                "Take `stream` out to give each table a stream of its own, or give a plain name.",
+            )
+        return stream
 
     @field_validator("tls")
     @classmethod
