@@ -222,6 +222,7 @@ def test_without_a_key_the_schema_tells_which_values_of_a_delete_are_real():
     invented, _ = table.delete(id=2, state="new", tier="basic")
     (delivered,) = apply(keep(OPEN), whole["value"], invented["value"])
     assert delivered["value"]["before"]["id"] == 2
+    assert apply(keep("when: '{{ record.region == 1 }}'"), whole["value"]) == []
 
 
 def unwrapped(**row):

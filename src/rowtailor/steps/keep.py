@@ -211,7 +211,8 @@ class Keep(Transform):
                 self._judge(flow, checks, "before", "outside", "doubt")
                 if flow.table.is_typed and not key_only.has_key:
                     # No key can stand for the row, but the schema tells which values are real.
-                    names = code.literal(frozenset(n for check in checks for n in check.fields))
+                    read = {name for check in checks for name in check.fields}
+                    names = code.literal(frozenset(read & flow.columns.keys()))
                     with code.block(
                         f"if outside and {code.bind(key_only.are_real)}(before, {names})"
                     ):

@@ -174,9 +174,7 @@ class Checks:
         flow, listed = self._flow, " or ".join(f'"{name}"' for name in names) or "a column"
         cause = f"{subject} needs a value of {listed} that was not sent with this event."
         if flow.table.connector == "mongodb":
-            fix = (
-                'For a field that some documents lack, use a template: `when: "{{ record.tier }}"`.'
-            )
+            fix = "For a field that only some documents have, use a `when` template."
             return Doubt(f"{subject} needs {listed}, which this document lacks.", fix)
         if flow.table.connector != "postgresql":
             return Doubt(cause, "Have the source send whole rows, or filter by another column.")

@@ -21,7 +21,8 @@ KEYLESS_DELETE = Doubt(
 )
 NO_DOCUMENT = Doubt(
     "this update comes without its document.",
-    "Give the connector a `capture.mode` that sends whole documents.",
+    "Give the connector a `capture.mode` that sends whole documents. If it has one, the document"
+    " was deleted before it was looked up, and its delete follows.",
 )
 _DELETE_MARKS = {"__deleted": "true", "__op": DELETE}
 _UPDATE_DETAILS = ("updateDescription", "patch", "filter")
