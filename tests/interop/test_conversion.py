@@ -11,6 +11,7 @@ from rowtailor.analysis.review import review
 from rowtailor.diagnostics import RowtailorError, to_path_text
 from rowtailor.events.patterns import to_globs, to_regex
 from rowtailor.interop import export_spec, import_config
+from rowtailor.interop.exporting import BLOCKING_PREFIX
 from rowtailor.spec import parse_spec
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import read_corpus
@@ -91,7 +92,7 @@ def test_export_then_import_gives_no_review_changes(options, target):
     spec = spec_of(**options)
     exported = export_spec(spec, target)
     assert {each.path[0] for each in exported.diagnostics if each.is_error} <= {"columns"}
-    back = parse_spec(import_config(exported.text).text)
+    back = parse_spec(import_config(exported.text.replace(BLOCKING_PREFIX, "")).text)
     tables = (ORDERS, LINES)
     assert review(spec, tables_for(spec, tables), back, tables_for(back, tables)) == []
     assert back.source.password == spec.source.password

@@ -137,6 +137,44 @@ def test_a_servers_list_that_depends_on_its_surroundings_is_not_passed_over(entr
     assert import_config(javaproperties.dumps(server | entry)).is_blocked
 
 
+@pytest.mark.parametrize(
+    ("scope", "target", "tables"),
+    [
+        ("database", "shop", "shop.*"),
+        ("collection", "shop.a", "shop.a"),
+        ("deployment", "a", "*.*"),
+    ],
+)
+def test_import_captures_no_more_than_mongodbs_capture_target(scope, target, tables):
+    config = MONGODB | {"capture.scope": scope, "capture.target": target}
+    assert parse_spec(import_config(json.dumps(config)).text).source.tables == [tables]
+
+
+def test_import_keeps_to_a_publication_that_the_user_made():
+    converted = imported(**{"publication.autocreate.mode": "disabled"})
+    assert parse_spec(converted.text).source.publication == "dbz_publication"
+
+
+def test_an_import_that_cannot_tell_the_tls_mode_cannot_run():
+    assert imported(**{"database.sslmode": "${MODE}"}).is_blocked
+
+
+def test_an_import_that_would_snapshot_more_tables_cannot_run():
+    assert imported(**{"snapshot.include.collection.list": "public.orders"}).is_blocked
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"columns": {"mask": {"orders.total": "redact"}}},
+        {"columns": {"mask": {"orders.total": "hash"}, "salt": {"env": "SALT"}}},
+        {"transforms": [{"type": "Keep", "tables": "orders", "operations": "delete"}]},
+    ],
+)
+def test_an_export_that_may_show_a_masked_value_or_a_skipped_row_cannot_run(options):
+    assert exported(source={"tables": "public.*"}, **options)[1].is_blocked
+
+
 NAMES = st.text("ab_", min_size=1, max_size=3)
 
 

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+from rowtailor.interop.exporting import BLOCKING_PREFIX
 from rowtailor.programs import find_jdk
 from rowtailor.sources.debezium.jvm import debezium_jars
 from tests.support.pipeline import Pipeline
@@ -108,7 +109,9 @@ def test_debezium_gives_our_events_from_our_export(tmp_path, database, monkeypat
         exported = pipeline.write(**settings, environment="oracle").command("export")
         assert exported.returncode == (name == "envelopes"), exported.stderr
         files.append(tmp_path / f"{name}.properties")
-        files[-1].write_text(exported.stdout.replace("${SALT}", "pepper"))
+        files[-1].write_text(
+            exported.stdout.replace("${SALT}", "pepper").replace(BLOCKING_PREFIX, "")
+        )
         pipelines.append(pipeline.write(**settings))
         pipeline.catch_up()
 

@@ -37,6 +37,7 @@ AS_WE_RUN_POSTGRES = {
 _HIDING = (
     *("column.mask.*", "column.truncate.*", "cursor.pipeline", "publication.name"),
     *("transforms", "transforms.*", "predicates", "predicates.*", "snapshot.select.statement.*"),
+    *("snapshot.collection.filter.*", "snapshot.include.collection.list", "capture.target"),
     *(
         f"{what}.{how}"
         for what in ("column", "field", "table", "collection", "schema", "database")
@@ -45,6 +46,7 @@ _HIDING = (
 )
 # These options of transforms only say what is added or where it goes.
 _NOT_HIDING = ("*.static.value", "*.value.literal", "*.replacement", "*.topic.format")
+_TLS_PROPERTY = re.compile(r"(database|driver|mongodb)\.(ssl\.?mode|ssl\.enabled|encrypt)$")
 
 
 def may_hide(name: str) -> bool:
@@ -78,7 +80,11 @@ class Notes:
 
     def left_out(self, name: str, message: str, fix: str) -> None:
         """A property that is not converted."""
-        (self.leak if may_hide(name) else self.gap)((name,), message, fix)
+        if _TLS_PROPERTY.match(name):
+            self.leaks.append((name,))
+            self.gap((name,), f"{message} Without it, the connection may not be encrypted.", fix)
+        else:
+            (self.leak if may_hide(name) else self.gap)((name,), message, fix)
 
     def gap(self, path: SpecPath, message: str, fix: str) -> None:
         self.diagnostics.append(Diagnostic(Code.NO_EQUIVALENT, path, message, fix))

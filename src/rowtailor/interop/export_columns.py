@@ -49,16 +49,16 @@ def column_properties(spec: Spec, tables: Sequence[str], notes: Notes) -> Proper
     lists = {"column.exclude.list": [] if spec.columns.include else spec.columns.exclude}
     if blanked := [each for each in masked(spec, "redact") if not can_mask_field(spec, each)]:
         lists[config.BLANK_PROPERTY] = blanked
-        notes.gap(
+        notes.leak(
             ("columns", "mask"),
-            f"Here Debezium blanks only text, and NULL with it. Any other type in"
-            f" {', '.join(blanked)} is delivered unmasked.",
+            "Here Debezium blanks only text, and NULL with it, so the mask of"
+            f" {', '.join(blanked)} does nothing for any other type.",
             "Check that these are text, exclude them, or use the row shape without tombstones.",
         )
     if hashed := masked(spec, "hash"):
         variable = (spec.columns.salt and spec.columns.salt.env) or "SALT"
         lists[f"{config.HASH_PREFIX}${{{variable}}}"] = hashed
-        notes.gap(
+        notes.leak(
             ("columns", "salt"),
             "Debezium takes the salt in a property's name, where no variable is expanded. It"
             f" hashes only text, and leaves {', '.join(hashed)} readable in a key.",

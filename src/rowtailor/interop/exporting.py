@@ -51,7 +51,7 @@ Target = Literal["server", "connect"]
 Database = PostgresOptions | DatabaseOptions
 
 _KEEP_RUNNING = "Keep this pipeline on Rowtailor, or do without."
-_BLOCKING_PREFIX = "DELETE-THIS-ONCE-ALL-IS-HIDDEN."
+BLOCKING_PREFIX = "DELETE-THIS-ONCE-ALL-IS-HIDDEN."
 
 
 def export_spec(spec: Spec, target: Target = "server") -> Converted:
@@ -82,8 +82,8 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
         }
     if notes.leaks:
         # No class has this name, so Debezium refuses the file until someone has seen to it.
-        properties["connector.class"] = f"{_BLOCKING_PREFIX}{properties['connector.class']}"
-        fix = f"Hide the same by hand, and then delete {_BLOCKING_PREFIX} from connector.class."
+        properties["connector.class"] = f"{BLOCKING_PREFIX}{properties['connector.class']}"
+        fix = f"Hide the same by hand, and then delete {BLOCKING_PREFIX} from connector.class."
         notes.note((), "The configuration cannot run as it is.", fix)
     properties = {name: as_reference(name, value) for name, value in properties.items()}
     text = (write_server if target == "server" else write_connect)(properties, notes)
@@ -156,7 +156,7 @@ def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
                 kept &= set(step.operations)
             elif set(step.operations) != set(OPERATIONS):
                 message = "Debezium skips an operation for all tables or for none."
-                notes.gap((*path, "operations"), message, "Give these tables their own pipeline.")
+                notes.leak((*path, "operations"), message, "Give these tables their own pipeline.")
     if "snapshot" not in kept and source.snapshot == "only":
         notes.gap(("source", "snapshot"), "No event is kept.", "Keep snapshots.")
     skipped = [code for name, code in OPERATIONS.items() if name not in {*kept, "snapshot"}]

@@ -62,6 +62,7 @@ _ALREADY_SO = {
     # Its records are a topic that consumers would miss, so it is only this that goes unremarked.
     "provide.transaction.metadata": "false",
 }
+_DEBEZIUMS_PUBLICATION = "dbz_publication"
 _NO_KEY = "A spec has nothing for this property."
 _BY_HAND = "Add it to the spec by hand, or do without."
 _BLOCKING_KEY = "delete_this_once_these_are_hidden"
@@ -219,12 +220,25 @@ class _Importer:
             if not tables:
                 message = "It leaves no table that a glob can name."
                 self._notes.leak((name,), message, "List the tables in `source.tables`.")
-                break
-        return tables
+                return []
+        return self._within_capture_target(tables)
+
+    def _within_capture_target(self, tables: list[str]) -> list[str]:
+        """MongoDB's connector may watch one database or collection, whatever its lists say."""
+        scope, target = (self._take("capture.scope") or "").lower(), self._take("capture.target")
+        if not target or scope not in ("database", "collection"):
+            return tables
+        if not (narrowed := narrow(tables, [f"{target}.*" if scope == "database" else target])):
+            message = "It leaves no collection that a glob can name."
+            self._notes.leak(("capture.target",), message, "List them in `source.tables`.")
+        return narrowed
 
     def _postgres(self) -> Data:
         tls = take_libpq_tls(self._left)
         slot, publication = self._take("slot.name"), self._take("publication.name")
+        if self._left.get("publication.autocreate.mode") == "disabled":
+            # The user made it, so it may leave out tables, columns or rows.
+            publication = publication or _DEBEZIUMS_PUBLICATION
         is_ours = slot == to_variable_name("rowtailor", self._name).lower()
         if slot and not is_ours:
             message = f"The spec goes on from the slot {slot}, which one reader at a time can use."
