@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from msgspec.structs import astuple
 
-from rowtailor.events.bundles import Cells, each_row
+from rowtailor.events.bundles import Cells, copy_bundle, each_row
 from rowtailor.events.event import INSERT, UPDATE, Batch, Event
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.superseded import SupersededEvent
@@ -199,9 +199,11 @@ class Window:
 
 
 def _unbundled(batch: Batch) -> Batch:
+    """Its events are copies. The reader still has the batch, and would keep every value alive."""
     rows_before = [0, *accumulate(event.count for event in batch.events)]
     checkpoints = [(rows_before[count], position) for count, position in batch.checkpoints]
-    return replace(batch, events=list(each_row(batch.events)), checkpoints=checkpoints)
+    events = list(each_row(map(copy_bundle, batch.events)))
+    return replace(batch, events=events, checkpoints=checkpoints)
 
 
 def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:
