@@ -48,6 +48,10 @@ def nothing_leaks(tmp_path, caplog):
         {"columns": {"mask": {"public.People.ssn": "redact"}}},
         {"columns": {"include": ["public.People.id"]}},
         {"columns": {"include": ["public.people.id", "public.people.nope"]}},
+        {"columns": {"exclude": ["pubilc.*.ssn"]}},
+        {"columns": {"exclude": ["*.person.ssn"]}},
+        {"columns": {"exclude": ["*.*.*.ssn"]}},
+        {"transforms": [ROW, {"type": "RemoveFields", "field_pointers": [["**", "SSN"]]}]},
         remove("snn"),
         {"transforms": [{"type": "Keep", "tables": "public.person", "operations": "delete"}]},
     ],
@@ -149,16 +153,41 @@ def test_neither_on_drift_nor_a_reset_shows_a_renamed_column(pipeline, database,
     assert "hidden-column-moved" in run(pipeline)
 
 
-def test_a_renamed_column_is_shown_once_the_user_has_been_told_and_stops_hiding_it(
-    pipeline, database
-):
+def test_a_renamed_column_is_shown_only_once_it_is_listed(pipeline, database):
     database.execute(PEOPLE)
     assert run(pipeline.write(columns=SSN)) is None
     database.execute(f"{RENAMED}; INSERT INTO people VALUES (1, 'open')")
-    assert "was hidden, has changed since" in run(pipeline.write())
-    assert "stop hiding public.people.ssn" in run(pipeline.write(columns=SSN))
+    assert "stop hiding public.people.ssn, and list it" in run(pipeline)
+    assert "has changed since" in run(pipeline.write(columns={"exclude": "*.*.tax_number"}))
+    assert run(pipeline.write(columns={"include": ["people.*", "people.tax_id"]})) is None
     assert run(pipeline.write()) is None
     assert delivered(pipeline) == [{"id": 1, "tax_id": "open", "note": None}]
+
+
+def test_a_column_that_was_renamed_off_an_allow_list_can_be_put_on_it(pipeline, database, people):
+    assert run(pipeline.write(columns={"include": "people.id"})) is None
+    database.execute("ALTER TABLE people RENAME note TO memo")
+    assert run(pipeline) is None
+    database.execute(insert(2))
+    assert run(pipeline.write(columns={"include": ["people.id", "people.memo"]})) is None
+    assert delivered(pipeline)[-1] == {"id": 2, "memo": "seen"}
+
+
+@pytest.mark.parametrize(
+    ("step", "field"),
+    [
+        ({"type": "KeysToSnakeCase"}, "soc_sec"),
+        ({"type": "RenameFields", "fields": {"socSec": "x"}}, "x"),
+    ],
+)
+def test_a_column_that_is_removed_by_a_later_name_is_followed(pipeline, database, step, field):
+    database.execute('CREATE TABLE people (id int PRIMARY KEY, "socSec" text, note text)')
+    assert run(pipeline.write(transforms=[step, *remove(field)["transforms"]])) is None
+    database.execute(
+        'ALTER TABLE people RENAME "socSec" TO old; ALTER TABLE people ADD "socSec" text'
+    )
+    database.execute(insert(1))
+    assert "hidden-column-moved" in run(pipeline)
 
 
 @on_both_engines
@@ -202,6 +231,78 @@ def test_a_hidden_column_that_takes_a_dropped_ones_name_for_a_while_stays_out(pi
     database.execute("ALTER TABLE people RENAME note TO tax_id")
     assert run(pipeline.write(columns={"exclude": ["people.ssn", "people.tax_id"]})) is None
     assert delivered(pipeline) == [{"id": 1}]
+
+
+@pytest.mark.parametrize("hiding", [{"columns": SSN}, remove("ssn")], ids=["exclude", "remove"])
+def test_a_migration_that_overlaps_a_write_mixes_up_no_columns(pipeline, database, people, hiding):
+    assert run(pipeline.write(**hiding)) is None
+    with database.connect() as migration, migration.transaction():
+        migration.execute("SELECT pg_current_xact_id()")
+        database.execute(insert(2))
+        migration.execute("ALTER TABLE people DROP ssn, ADD age text")
+    with database.connect() as writer, writer.transaction():
+        writer.execute("SELECT pg_current_xact_id()")
+        database.execute("ALTER TABLE people DROP age, ADD town text")
+        writer.execute("INSERT INTO people VALUES (3, 'seen', 'Oslo')")
+    assert (errors_of(pipeline), run(pipeline)) == ([], None)
+    assert delivered(pipeline)[1:] == [
+        {"id": 2, "note": "seen"},
+        {"id": 3, "note": "seen", "town": "Oslo"},
+    ]
+
+
+@pytest.mark.parametrize("change", ["ADD age text", "RENAME ssn TO tax_id"])
+def test_the_last_events_of_a_dropped_table_are_hidden_too(pipeline, database, people, change):
+    database.execute("CREATE TABLE pets (id int PRIMARY KEY)")
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(f"ALTER TABLE people {change}; {insert(2)}")
+    database.execute("DROP TABLE people")
+    assert run(pipeline) is None
+    assert (delivered(pipeline)[-1]["id"], delivered(pipeline)[-1]["note"]) == (2, "seen")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        SWAPPED,
+        "ALTER TABLE people RENAME TO folk",
+        "CREATE TABLE kids (PRIMARY KEY (id)) INHERITS (people)",
+    ],
+)
+def test_an_allow_list_is_followed_too(pipeline, database, people, statements):
+    assert run(pipeline.write(columns={"include": ["people.id", "people.note"]})) is None
+    database.execute(statements)
+    assert "hidden-column-moved" in run(pipeline)
+
+
+def test_a_column_whose_old_name_stays_hidden_is_shown_once_it_is_listed(pipeline, database):
+    database.execute(PEOPLE)
+    assert run(pipeline.write(columns=SSN)) is None
+    database.execute(MIGRATIONS["replaced"][0])
+    database.execute(f"INSERT INTO people VALUES (1, 'open', '', '{SECRET}')")
+    assert "include: [public.people.*, public.people.tax_id]" in run(pipeline)
+    listed = {"include": ["public.people.*", "public.people.tax_id"]}
+    assert run(pipeline.write(columns=SSN | listed)) is None
+    assert delivered(pipeline) == [{"id": 1, "tax_id": "open", "note": ""}]
+
+
+@pytest.mark.parametrize(
+    "columns", [{"exclude": "public.*.doc.ssn"}, {"include": ["public.*.id", "public.*.doc.name"]}]
+)
+def test_a_field_inside_a_json_column_is_refused(pipeline, database, columns):
+    database.execute("CREATE TABLE people (id int PRIMARY KEY, doc jsonb)")
+    assert errors_of(pipeline.write(columns=columns)) == ["hides-nothing"]
+
+
+def test_a_hashed_key_that_was_dropped_does_not_leave_rows_without_one(pipeline, database):
+    database.execute("CREATE TABLE people (id int NOT NULL, ssn text PRIMARY KEY)")
+    hashed = {"mask": {"people.ssn": "hash"}, "salt": "pepper"}
+    assert run(pipeline.write(columns=hashed)) is None
+    database.execute(f"INSERT INTO people VALUES (1, '{SECRET}')")
+    database.execute("ALTER TABLE people DROP ssn, ADD PRIMARY KEY (id)")
+    assert "key-hidden" in run(pipeline.write())
+    assert run(pipeline.write(columns=hashed)) is None
+    assert [len(event["key"]["ssn"]) for event in pipeline.events()] == [64]
 
 
 @pytest.mark.parametrize(
@@ -292,6 +393,16 @@ def test_a_dead_letter_is_replayed_as_the_mended_spec_means(pipeline, database, 
         load_spec(pipeline.write(transforms=steps).file), None, None
     ).delivered
     assert delivered(pipeline) == [{"id": 1, "said": "seen"}]
+
+
+def test_a_replay_leaves_out_a_removed_column_that_was_dropped_since(pipeline, database, people):
+    steps = [*remove("ssn")["transforms"], FAILS]
+    assert run(pipeline.write(transforms=steps, on_error="dead_letter")) is None
+    database.execute("ALTER TABLE people DROP ssn")
+    assert replay_dead_letters(
+        load_spec(pipeline.write(transforms=[ROW]).file), None, None
+    ).delivered
+    assert delivered(pipeline) == [{"id": 1, "note": "seen"}]
 
 
 def test_a_new_mask_reaches_the_letters_that_are_stored(pipeline, database, people):

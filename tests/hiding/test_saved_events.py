@@ -66,6 +66,7 @@ def test_a_destination_that_nearly_matches_an_unused_pattern_stops_the_run(topic
         "columns: {exclude: [public.items.taxes]}",
         "columns: {exclude: [public.item.ssn]}",
         "columns: {exclude: [pubilc.items.ssn]}",
+        "columns: {exclude: [shop.public.items.ssn]}",
         "columns: {exclude: ['*.*.SSN']}",
         "columns: {exclude: ['*.*.sssn']}",
         "columns: {include: [public.itmes.id]}",
@@ -77,6 +78,34 @@ def test_a_destination_that_nearly_matches_an_unused_pattern_stops_the_run(topic
 def test_a_typo_stops_before_the_first_event(run, spec):
     with pytest.raises(RowtailorError, match="hides-nothing"):
         run(spec, item(ssn=SECRET))
+
+
+@pytest.mark.parametrize("pattern", ["*.*.ssn, *.*.note", r".*\.ssn", "a.b.c[].d", "a.b.**.ssn"])
+def test_a_pattern_in_another_tools_syntax_is_refused(pattern):
+    with pytest.raises(RowtailorError, match="invalid-value"):
+        apply(f"columns: {{exclude: '{pattern}'}}")
+
+
+def test_a_short_name_is_no_typo_of_every_word_like_it(run):
+    assert run("columns: {exclude: ['*.*.dob', '*.*.pin']}", item(job="a", pan="b"))
+
+
+def test_apply_ends_by_naming_the_patterns_that_never_matched(caplog):
+    apply(EMAIL, item(note=""))
+    assert '"public.users.email" matched no event' in caplog.text
+
+
+def test_rows_that_leave_out_their_nulls_stop_the_run_and_are_never_mixed_up(run):
+    table = Table(has_schemas=False)
+    records = table.insert(id=1, city="Oslo"), table.insert(id=2, ssn=SECRET)
+    with pytest.raises(RowtailorError, match=r"Hide public\.items\.city too"):
+        run(SSN, *records)
+    listed = "columns: {exclude: public.items.ssn, include: [items.*, items.city]}"
+    assert run(listed) == [{"id": 1, "city": "Oslo"}, {"id": 2}]
+
+
+def test_a_column_that_went_before_the_hidden_one_came_is_delivered(run):
+    assert run(SSN, item(fax="7"), item(), item(ssn=SECRET))[0] == {"id": 1, "fax": "7"}
 
 
 def test_a_pattern_may_wait_for_its_table(run):
@@ -152,7 +181,28 @@ def test_headers_keep_no_copy_of_a_hidden_value():
 def test_a_key_that_is_a_bare_hidden_value_stops_the_run():
     with pytest.raises(RowtailorError, match='bare value of "ssn"'):
         apply(SSN, item(ssn=SECRET) | {"key": SECRET})
+    with pytest.raises(RowtailorError, match="bare text"):
+        apply(SSN, item(ssn=SECRET) | {"key": SECRET, "value": None})
     assert apply(SSN, item(ssn=SECRET) | {"key": 1})[0]["key"] == 1
+
+
+def test_a_bare_key_is_no_dead_letter_since_its_tombstone_would_show_it(run):
+    row = item(ssn=SECRET) | {"key": SECRET}
+    with pytest.raises(RowtailorError, match="bare value"):
+        run(SSN + "on_error: dead_letter", row, row | {"value": None})
+
+
+def test_an_allow_list_leaves_headers_that_are_no_columns():
+    records = Table(ssn=TEXT).delete(id=1, ssn=SECRET)
+    headers = {"headers": {"trace": "7", "ssn": SECRET}}
+    events = apply("columns: {include: items.id}", *(each | headers for each in records))
+    assert [event["headers"] for event in events] == [{"trace": "7"}] * 2
+
+
+def test_a_swap_does_not_get_past_an_allow_list():
+    records = item(ssn=SECRET, note=""), item(note=SECRET, ssn="")
+    with pytest.raises(RowtailorError, match="a second time"):
+        apply("columns: {include: [items.id, items.note]}", *records)
 
 
 def test_the_statement_that_mysql_logged_is_left_out():

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -49,13 +50,16 @@ def preview(
     from rowtailor.analysis.schemas import load_schemas
     from rowtailor.cli.preview_text import print_previews
     from rowtailor.events.jsontext import ENCODER
-    from rowtailor.plan.preflight import check_tables
+    from rowtailor.plan.hiding.watch import read_ahead
+    from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
     from rowtailor.spec import load_spec
+    from rowtailor.spec.pipeline import pipeline_of
 
     spec = load_spec(spec_file)
     tables = load_schemas(spec, schemas_file)
     chosen = _choose(tables, table, [*values, *old_values])
-    diagnostics = check_tables(spec, tables)
+    state = None if schemas_file else pipeline_of(spec)[1].state
+    diagnostics = check_tables(spec, tables, (), state, partial(read_ahead, spec, state))
     previews = [preview_table(spec, each, op, values, old_values) for each in chosen]
     sources = {each.name: generated_code(spec, each) for each in chosen if code}
     if as_json:
@@ -71,7 +75,8 @@ def preview(
         print_previews([] if code else previews)
         for diagnostic in diagnostics:
             typer.echo(diagnostic, err=True)
-    if any(each.status == "failed" for each in previews):
+    would_leak = any(each.code in ABOUT_HIDING for each in diagnostics)
+    if would_leak or any(each.status == "failed" for each in previews):
         raise typer.Exit(1)
 
 

@@ -112,6 +112,11 @@ def is_glob(pattern: str) -> bool:
     return "*" in pattern or "?" in pattern
 
 
+def has_wildcard(pattern: str) -> bool:
+    """Whether it can match another name than itself. `[` may start a class of characters."""
+    return is_glob(pattern) or "[" in pattern
+
+
 def is_glob_match(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 

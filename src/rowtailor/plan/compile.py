@@ -12,7 +12,7 @@ from rowtailor.steps.entry import Entry
 from rowtailor.steps.flow import Context, Flow
 from rowtailor.steps.java import is_reshaped, report_misplaced
 from rowtailor.steps.keys import Keys
-from rowtailor.steps.later_names import LaterNames, Renames, renamed
+from rowtailor.steps.later_names import Renames, renamed
 from rowtailor.steps.passage import Passage
 from rowtailor.steps.shape import Shape
 from rowtailor.steps.step import Stage, Step
@@ -29,6 +29,7 @@ def compile_plan(
     reads_secrets: bool = True,
 ) -> Plan:
     """A plan for preview has taps between its steps, reads no secret and runs no custom code."""
+    source_key = table.key.fields if table.key else {}
     if renames := _renames_that_the_spec_means(spec, table):
         table = renamed(table, renames)
     keys_entry = next((pattern for pattern in spec.keys if table.matches(pattern)), None)
@@ -62,6 +63,8 @@ def compile_plan(
     code.comment("deliver")
     flow.emit(_value_of(flow))
 
+    if keys_entry is None:
+        _refuse_key_left_out(flow, [name for name in source_key if renames.get(name, name) is None])
     if not table.name and table.destination == spec.name:
         _require_no_table_names(flow, spec)
     # A partial schema has only the key, so what is said about other columns would be wrong.
@@ -69,10 +72,19 @@ def compile_plan(
     diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
     sent = spec.source.lets_through() if spec.source else Passage()
-    origins = map(frozenset, (flow.origins_read, flow.origins_judged, flow.origins_named))
-    read, judged, named = origins
-    parts = metadata_read, read, judged, named, context, sent, renames
-    return Plan(table, tuple(planned), tuple(diagnostics), code, *parts)
+    return Plan(
+        table=table,
+        steps=tuple(planned),
+        diagnostics=tuple(diagnostics),
+        code=code,
+        metadata_read=metadata_read,
+        origins_read=frozenset(flow.origins_read),
+        origins_judged=frozenset(flow.origins_judged),
+        origins_named=frozenset(flow.origins_named),
+        context=context,
+        source_passage=sent,
+        renames=renames,
+    )
 
 
 def _renames_that_the_spec_means(spec: Spec, table: TableSchema) -> Renames:
@@ -107,9 +119,7 @@ def _steps_in_order(
     steps = [(path, step) for path, step in spec.steps() if step.applies_to(table)]
     steps.append((("keys", keys_entry) if keys_entry else ("source", "tables"), Keys()))
     reads_rows = keys_entry is not None or any(step.reads_rows(table) for _, step in steps)
-    steps.append((("source",), Entry(parses_documents=reads_rows)))
-    if renames:
-        steps.append((("source",), LaterNames(renames=dict(renames))))
+    steps.append((("source",), Entry(parses_documents=reads_rows, renames=dict(renames))))
     return sorted(steps, key=lambda entry: entry[1].stage)
 
 
@@ -132,6 +142,16 @@ def _value_of(flow: Flow) -> str:
     if flow.table.shape == "row":
         return "({'__op': op} if op == 't' else before if after is None else after)"
     return "value"
+
+
+def _refuse_key_left_out(flow: Flow, names: list[str]) -> None:
+    flow.path = ("columns",)
+    for name in names:
+        flow.report(
+            Code.KEY_HIDDEN,
+            f'"{name}" is the key of older events of {flow.subject}, and may be hidden.',
+            f"Mask {flow.subject}.{name} with `hash` until they are through, or choose `keys`.",
+        )
 
 
 def _require_no_table_names(flow: Flow, spec: Spec) -> None:

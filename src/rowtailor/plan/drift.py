@@ -35,7 +35,12 @@ def find_drift(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Di
 def _broken_steps(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Diagnostic]:
     """What a table's new schema breaks, beyond what was already wrong with its old one."""
     plan = compile_plan(spec, current, is_preview=True)
-    problems = [each for each in plan.diagnostics if each.is_error or each.code in BREAKING]
+    # A field that is to be removed may go. Whether it has only moved is for `plan.hiding` to say.
+    problems = [
+        each
+        for each in plan.diagnostics
+        if each.is_error or (each.code in BREAKING and "field_pointers" not in each.path)
+    ]
     if not problems:
         return []
     known = {

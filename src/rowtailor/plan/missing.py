@@ -1,7 +1,7 @@
 """Columns that a step names and a table lacks, judged over all of the step's tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
@@ -74,7 +74,10 @@ def is_catalog(spec: Spec, tables: Sequence[object]) -> bool:
 
 
 def refuse_idle_steps(
-    spec: Spec, plans: Sequence[Plan], diagnostics: Sequence[Diagnostic]
+    spec: Spec,
+    plans: Sequence[Plan],
+    diagnostics: Sequence[Diagnostic],
+    hidden_before: Collection[str],
 ) -> list[Diagnostic]:
     """Make an error of each rule or removal whose column no table has: it holds nothing back."""
     lacking = Counter(
@@ -88,14 +91,14 @@ def refuse_idle_steps(
         if count == sum(_applies(spec, path, plan) for plan in plans)
     }
 
-    def to_error(each: Diagnostic) -> Diagnostic:
+    def judged(each: Diagnostic) -> Diagnostic:
+        was_removed = "field_pointers" in each.path and each.missing in hidden_before
+        if each.path not in idle or not is_withholding_nothing(each) or was_removed:
+            return each
         code, effect = _IDLE[str(each.path[2])]
         return replace(each, code=code, message=f"{each.message} {effect}")
 
-    return [
-        to_error(each) if is_withholding_nothing(each) and each.path in idle else each
-        for each in diagnostics
-    ]
+    return list(map(judged, diagnostics))
 
 
 def is_withholding_nothing(diagnostic: Diagnostic) -> bool:

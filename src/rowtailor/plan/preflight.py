@@ -1,6 +1,6 @@
 """All that a spec and its tables' schemas show to be wrong, said once each."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.events.scalars import is_unsigned_bigint
@@ -55,15 +55,20 @@ def check_tables(
         errors = hiding.check_saved() if spec.columns.table_patterns or spec.transforms else []
     found = [*found, *errors]
     drift = drift if spec.on_drift == "warn" else list(map(to_stop, drift))
-    return summarise(spec, plans, found, drift)
+    return summarise(spec, plans, found, drift, hiding.hidden_before())
 
 
 def summarise(
-    spec: Spec, plans: Sequence[Plan], found: Sequence[Diagnostic], drift: Sequence[Diagnostic] = ()
+    spec: Spec,
+    plans: Sequence[Plan],
+    found: Sequence[Diagnostic],
+    drift: Sequence[Diagnostic],
+    hidden_before: Collection[str],
 ) -> list[Diagnostic]:
     """The diagnostics of all plans, less repeats and those that follow from another.
 
     `drift` is what a table's change has broken. It is said in place of what the plans say of that.
+    `hidden_before` are the columns that earlier runs have hidden, and that may be gone by now.
     """
     codes = {diagnostic.code for diagnostic in found}
     unsupported = list(check_limits(spec))
@@ -91,7 +96,7 @@ def summarise(
         if each.code not in BREAKING or (each.path, each.missing) not in drifted
     ]
     if Code.NO_SUCH_TABLE not in codes and is_catalog(spec, plans):
-        diagnostics = refuse_idle_steps(spec, plans, diagnostics)
+        diagnostics = refuse_idle_steps(spec, plans, diagnostics, hidden_before)
     distinct = {
         (each.code, each.path, each.message, each.fix): spec.locate(each)
         for each in _without_knock_ons([*diagnostics, *drift])

@@ -7,13 +7,16 @@ from rowtailor.diagnostics import closest
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.table import TableSchema
 from rowtailor.spec import Spec
+from rowtailor.steps.column_rules import is_confirmed
 
 
 def follow_renames(
     spec: Spec,
     table: TableSchema,
-    latest: TableSchema | None,
+    later_schemas: Sequence[TableSchema],
     was_hidden: Callable[[TableSchema, str], bool | None],
+    *,
+    may_guess: bool = True,
 ) -> TableSchema:
     """An event's schema with `later_column_names`, as far as the source has not given them.
 
@@ -22,9 +25,19 @@ def follow_renames(
     hiding = spec.hiding_in(table)
     later: dict[str, str | None] = {}
     gone = table.dropped_columns
-    if latest is not None and not table.table_id:
+    if later_schemas and not table.table_id:
+        latest = later_schemas[-1]
         gone = frozenset(table.row.fields.keys() - latest.row.fields.keys())
-        later = _guess(spec, table, latest, was_hidden)
+        guesses = _guess(spec, table, latest, was_hidden)
+        for name, new in guesses.items():
+            # A schema in between that has neither name shows that one went before the other came.
+            names = {name, *(latest.row.fields.keys() - table.row.fields.keys())}
+            is_drop = any(
+                names.isdisjoint(each.row.fields) and len(each.row.fields) < len(table.row.fields)
+                for each in later_schemas
+            )
+            if (may_guess or was_hidden(table, name)) and not is_drop:
+                later[name] = new
     for name in gone:
         if was_hidden(table, name) and not hiding(later.get(name) or name):
             later[name] = None
@@ -49,14 +62,21 @@ def _guess(
             is_safe = hiding(successor) >= hiding(name) or was_hidden(table, name) is False
             later |= {name: successor} if is_safe else {}
         possible = [successor] if successor and len(gone) == len(added) else added
-        if any(hiding(each) > hiding(later.get(name) or name) for each in possible):
+        is_in_key = table.key is not None and name in table.key.fields
+        if not is_in_key and any(
+            hiding(each) > hiding(later.get(name) or name) for each in possible
+        ):
             later[name] = None
     # Columns that have changed places may have swapped names.
-    listed = {rule.column for rule in spec.columns.rules_of(table) if rule.action == "include"}
+    rules = spec.columns.rules_of(table)
     places = zip(filter(new.__contains__, old), filter(old.__contains__, new), strict=True)
     in_place = {name for name, same in zip(old, new, strict=False) if name == same}
     for name, successor in places if table.is_typed else ():
-        if hiding(successor) > hiding(name) and name not in listed and name not in in_place:
+        if (
+            hiding(successor) > hiding(name)
+            and not is_confirmed(rules, name)
+            and name not in in_place
+        ):
             later[name] = None
     return later
 
@@ -67,10 +87,7 @@ def follow_ids(table: TableSchema, catalog: Sequence[TableSchema]) -> TableSchem
     if today is None:
         return table
     names = {ids[0]: name for name, ids in today.column_ids.items()}
-    later = {
-        name: next(filter(None, map(names.get, ids)), None)
-        for name, ids in table.column_ids.items()
-    }
+    later = {name: names.get(ids[0]) for name, ids in table.column_ids.items()}
     return replace(
         table,
         later_name=None if today.name == table.name else today.name,

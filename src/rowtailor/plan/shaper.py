@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 
-from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
 from rowtailor.events.bundles import copy_bundle, each_row, unbundle
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
@@ -15,7 +15,7 @@ from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
 from rowtailor.plan.hiding.watch import HidingWatch, LookAhead, read_ahead
-from rowtailor.plan.missing import is_named
+from rowtailor.plan.missing import has_catalog, is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
 from rowtailor.sources.file import FileSourceOptions
@@ -55,7 +55,9 @@ class Shaper:
         self._is_running = state is not None
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
         self._plans: dict[str, tuple[TableSchema, Plan]] = {}
-        self._hiding = HidingWatch(spec, state, look_ahead or partial(read_ahead, spec, state))
+        self._hiding = HidingWatch(
+            spec, state, look_ahead or partial(_read_ahead_in_a_run, spec, state)
+        )
         self._watches_hiding = watches_hiding
         self._drift = DriftWatch(spec, state)
         self._destinations = Destinations(spec.sink if state else None)
@@ -107,7 +109,8 @@ class Shaper:
         """Do all that `check` does, and stop on an error. Gives the metadata that is needed."""
         plans = [compile_plan(self._spec, table, is_preview=True) for table in tables]
         found = [*found, *check_secrets(self._spec), *self._hiding.check_at_start(tables)]
-        diagnostics = summarise(self._spec, plans, found, self._drift.broken_by(tables))
+        drift = self._drift.broken_by(tables)
+        diagnostics = summarise(self._spec, plans, found, drift, self._hiding.hidden_before())
         self._warn(diagnostics)
         if errors := [diagnostic for diagnostic in diagnostics if diagnostic.is_error]:
             raise SpecError(errors)
@@ -127,6 +130,11 @@ class Shaper:
     def with_later_names(self, table: TableSchema) -> TableSchema:
         """An event's schema, with what has become of its columns since."""
         return table if table.shape == "message" else self._hiding.admit(table)[0]
+
+    def warn_of_unused_patterns(self) -> None:
+        """For the end of an input, when no further table can come."""
+        for pattern in self._hiding.unused_patterns():
+            log.warning('"%s" matched no event, so it has held nothing back.', pattern)
 
     def remember_schemas(self) -> None:
         """Store the schemas that have worked so far."""
@@ -195,6 +203,16 @@ class Shaper:
             if diagnostic.code.severity == "warning" and _gist(diagnostic) not in self._warned:
                 self._warned.add(_gist(diagnostic))
                 log.warning("%s", diagnostic)
+
+
+def _read_ahead_in_a_run(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
+    """The source is started again after an outage, and then tells whether a failure lasts."""
+    try:
+        return read_ahead(spec, state)
+    except RowtailorError as error:
+        if not has_catalog(spec):
+            raise
+        raise Outage(error.message, error.fix) from error
 
 
 @contextmanager

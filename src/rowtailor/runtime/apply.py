@@ -49,3 +49,4 @@ def apply_spec(
             for events, _ in read_saved(stream, name, reader, chosen):
                 for batch in shape_batch(Batch(events), shaper):
                     yield batch.events
+    shaper.warn_of_unused_patterns()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
 from rowtailor.diagnostics import Diagnostic, SpecPath
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.options import Name, OneOrMore, Options, YamlValue
 from rowtailor.sinks import SINKS, SinkOptions, StdoutOptions
 from rowtailor.sinks.file import FileSinkOptions
@@ -116,8 +116,31 @@ class Spec(Options):
 
     def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
         """Tells by a column's name how far the spec hides it, in a table or one of this name."""
-        by_step = [step.hiding_in(table) for _, step in self.steps()]
-        return lambda column: max(hiding(column) for hiding in by_step)
+        steps = [self.columns, *(step for step in self.transforms if _applies(step, table))]
+        by_step = [(step.hiding_in(table), step.name_after) for step in steps]
+        if not any(step.withholds for step in self.transforms):
+            return by_step[0][0]
+
+        def hiding(name: str) -> Hiding:
+            most = Hiding.NONE
+            for hiding_by_step, name_after in by_step:
+                most, name = max(most, hiding_by_step(name)), name_after(name)
+            return most
+
+        return hiding
+
+    def names_of(self, table: str, column: str) -> list[str]:
+        """Each name that a column has on its way through the steps."""
+        names = [column]
+        for step in (each for each in self.transforms if _applies(each, table)):
+            names.append(step.name_after(names[-1]))
+        return names
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         return self._places.locate(diagnostic)
+
+
+def _applies(step: Transform, table: TableSchema | str) -> bool:
+    if isinstance(table, str):
+        return any(is_table_match(table, pattern) for pattern in step.tables)
+    return step.applies_to(table)

@@ -1,15 +1,18 @@
 """The entries under `columns`, and which tables and columns each one means."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Literal
 
 from rowtailor.diagnostics import SpecPath
-from rowtailor.events.table import is_glob, is_glob_match
+from rowtailor.events.table import has_wildcard, is_glob, is_glob_match
 
 Treatment = Literal["exclude", "redact", "hash"]
 Action = Treatment | Literal["include"]
+
+_PRECEDENCE = {"exclude": 2, "redact": 1, "hash": 1, "include": 0}
 
 
 def split_column_name(name: str) -> tuple[str, str]:
@@ -50,28 +53,52 @@ class ColumnRule:
         return bool(dot) and is_glob_match(column, head) and not self.matches(column)
 
 
-def rules_for(
-    entries: Iterable[tuple[Action, str, SpecPath]], is_table: Callable[[str], bool]
-) -> Iterator[ColumnRule]:
-    for action, pattern, at in entries:
-        for table, column in readings_of(pattern, action):
-            if is_table(table):
-                yield ColumnRule(action, column, pattern, at)
+class Rules(tuple[ColumnRule, ...]):
+    """The rules of one table, in the spec's order. They are indexed, since there may be many."""
+
+    @cached_property
+    def listed(self) -> Counter[str]:
+        """The columns under `include`, as they are written."""
+        return Counter(rule.column for rule in self if rule.action == "include")
+
+    @cached_property
+    def _by_name(self) -> dict[str | None, list[tuple[int, ColumnRule]]]:
+        """By the first segment of the column, or under None where that is a glob."""
+        index: dict[str | None, list[tuple[int, ColumnRule]]] = {}
+        for place, rule in enumerate(self):
+            head = rule.column.partition(".")[0]
+            index.setdefault(None if has_wildcard(head) else head, []).append((place, rule))
+        return index
+
+    def near(self, column: str) -> list[ColumnRule]:
+        """Those that may match a column or reach into it."""
+        found = (*self._by_name.get(column.partition(".")[0], ()), *self._by_name.get(None, ()))
+        return [rule for _, rule in sorted(found, key=itemgetter(0))]
+
+    def reaching_into(self, column: str) -> list[ColumnRule]:
+        return [rule for rule in self.near(column) if rule.reaches_into(column)]
 
 
-def deciding_rule(rules: Iterable[ColumnRule], column: str) -> ColumnRule | None:
+def deciding_rule(rules: Rules, column: str) -> ColumnRule | None:
     """An exclusion comes first, then the last mask, and then an entry of `include`."""
-    matching = [rule for rule in rules if rule.matches(column)]
+    matching = [rule for rule in rules.near(column) if rule.matches(column)]
     return max(reversed(matching), key=lambda rule: _PRECEDENCE[rule.action], default=None)
 
 
-_PRECEDENCE = {"exclude": 2, "redact": 1, "hash": 1, "include": 0}
-
-
-def treatment_by(rules: list[ColumnRule], column: str) -> Treatment | None:
+def treatment_by(rules: Rules, column: str) -> Treatment | None:
     """How the rules of one table hide a column, if they do."""
-    listed = [rule for rule in rules if rule.action == "include"]
-    if listed and not any(rule.matches(column) or rule.reaches_into(column) for rule in listed):
+    listing = (rule for rule in rules.near(column) if rule.action == "include")
+    if rules.listed and not any(r.matches(column) or r.reaches_into(column) for r in listing):
         return "exclude"
     rule = deciding_rule(rules, column)
     return None if rule is None or rule.action == "include" else rule.action
+
+
+def is_confirmed(rules: Rules, column: str, *, is_new: bool = False) -> bool:
+    """Whether the user says that a column which might be a hidden one is meant to be shown.
+
+    They do by naming it under `include`. A name that is not new may have stood there all along,
+    so it must be there in addition to a glob, or twice.
+    """
+    entries = [r for r in rules.near(column) if r.action == "include" and r.matches(column)]
+    return column in rules.listed and (is_new or len(entries) > 1)

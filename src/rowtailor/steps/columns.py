@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -12,15 +12,17 @@ from rowtailor.events.documents import parse_document
 from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema, is_glob, is_table_match
+from rowtailor.events.table_index import TableIndex
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.options import OneOrMore, Secret, picks
 from rowtailor.steps import paths
 from rowtailor.steps.column_rules import (
     Action,
     ColumnRule,
+    Rules,
     Treatment,
     deciding_rule,
-    rules_for,
+    readings_of,
     split_column_name,
     treatment_by,
 )
@@ -40,6 +42,15 @@ def _require_a_table(name: str) -> str:
         raise ValueError(
             f'"{name}" does not name both a table and a column.',
             f"Write schema.table.column, or *.*.{name.strip('.')} for every table.",
+        )
+    if "," in name and all("." in part for part in name.split(",")):
+        raise ValueError(f'"{name}" is several names in one.', "Write each as an item of the list.")
+    if "\\." in name:
+        raise ValueError(f'"{name}" is a regular expression.', "Write a glob, such as *.*.ssn.")
+    if "[]" in name or ".**." in name:
+        raise ValueError(
+            f'"{name}" is no path that Rowtailor can follow.',
+            "Name each level, with * for any one field. An array needs no mark of its own.",
         )
     return name
 
@@ -82,15 +93,32 @@ class Columns(Step):
     def table_patterns(self) -> list[str]:
         return [split_column_name(pattern)[0] for _, pattern, _ in self.entries()]
 
-    def rules_of(self, table: TableSchema | str) -> list[ColumnRule]:
-        is_table = partial(is_table_match, table) if isinstance(table, str) else table.matches
-        rules = list(rules_for(self.entries(), is_table))
+    @cached_property
+    def _index(self) -> TableIndex[tuple[str, ColumnRule]]:
+        return TableIndex(
+            (table, (table, ColumnRule(action, column, pattern, at)))
+            for action, pattern, at in self.entries()
+            for table, column in readings_of(pattern, action)
+        )
+
+    @cached_property
+    def _rules_by_name(self) -> dict[str, Rules]:
+        return {}
+
+    def rules_of(self, table: TableSchema | str) -> Rules:
+        if isinstance(table, str):
+            if table not in self._rules_by_name:
+                near = self._index.near(table)
+                found = Rules(rule for tables, rule in near if is_table_match(table, tables))
+                self._rules_by_name[table] = found
+            return self._rules_by_name[table]
+        rules = [rule for tables, rule in self._index.near(table) if table.matches(tables)]
         listed = next((rule for rule in rules if rule.action == "include"), None)
-        if listed and not isinstance(table, str) and table.shape == "row":
+        if listed and table.shape == "row":
             # Such rows have metadata beside their columns, such as the flag of a delete.
             added = filter(paths.is_metadata, table.row.fields)
             rules += (replace(listed, column=name) for name in added)
-        return rules
+        return Rules(rules)
 
     def reads_rows(self, table: TableSchema) -> bool:
         return bool(self.rules_of(table))
@@ -108,7 +136,7 @@ class Columns(Step):
         def hiding(column: str) -> Hiding:
             if treatment_by(rules, column):
                 return Hiding.HIDDEN
-            is_entered = any(rule.reaches_into(column) and rule.column[0] != "*" for rule in rules)
+            is_entered = any(rule.column[0] != "*" for rule in rules.reaching_into(column))
             return Hiding.PARTLY if is_entered else Hiding.NONE
 
         return hiding
@@ -119,12 +147,11 @@ class Columns(Step):
     def compile(self, flow: Flow) -> None:
         rules = self.rules_of(flow.table)
         if flow.context.is_reshaped:  # The engine has applied the allow-list to the true columns.
-            rules = [rule for rule in rules if rule.action != "include"]
+            rules = Rules(rule for rule in rules if rule.action != "include")
         if not rules:
             return
-        treatment = cache(partial(treatment_by, rules))
         removals = [r if r.action == "include" else replace(r, action="exclude") for r in rules]
-        write_removal_of_copies(flow, lambda name: bool(treatment(name)), NestedHider(removals, {}))
+        write_removal_of_copies(flow, rules, NestedHider(removals, {}))
         hider = NestedHider(
             rules,
             {method: self._mask(method, ANY, flow)[1] for method in set(self.mask.values())},
@@ -137,12 +164,13 @@ class Columns(Step):
         else:
             self._compile_for_rows(flow, rules, hider)
 
-    def _compile_for_rows(self, flow: Flow, rules: list[ColumnRule], hider: NestedHider) -> None:
+    def _compile_for_rows(self, flow: Flow, rules: Rules, hider: NestedHider) -> None:
         table = flow.table
-        for rule in rules:
+        for rule in rules if table.is_typed else ():  # Without a schema, nulls may be left out.
             is_named = rule.action == "include" and not is_glob(rule.pattern)
-            is_unsent = rule.column in (*table.omitted, *table.caveats)
-            if is_named and not (is_unsent or any(map(rule.reaches_into, flow.columns))):
+            is_unsent = rule.column in table.omitted or rule.column in table.caveats
+            is_nested = "." in rule.column and rule.column.partition(".")[0] in flow.columns
+            if is_named and not (is_unsent or is_nested):
                 flow.find(rule.column, *rule.at, fix="Take it out of the list.")
 
         in_key = table.key.fields if table.key else {}
@@ -159,14 +187,14 @@ class Columns(Step):
             elif method:
                 changes[name] = self._mask(method, types[name], flow)
                 _note_mask(flow, name, method, self.salt)
-            elif paths.can_nest(types[name]) and any(rule.reaches_into(name) for rule in rules):
+            elif (inside := rules.reaching_into(name)) and paths.can_nest(types[name]):
                 hide_inside = partial(hider.hidden, path=(name,))
                 changes[name] = _pruned(types[name], (name,), hider), hide_inside
+            elif inside:
+                _refuse_to_enter(flow, rules, name, types[name])
         flow.convert({name: changes[name] for name in changes if name in flow.columns}, changes)
 
-    def _compile_for_documents(
-        self, flow: Flow, rules: list[ColumnRule], hider: NestedHider
-    ) -> None:
+    def _compile_for_documents(self, flow: Flow, rules: Rules, hider: NestedHider) -> None:
         code = flow.code
         with flow.each_image():
             code.line(f"{code.bind(hider.hide)}(image)")
@@ -208,6 +236,18 @@ def _write_exclusion(flow: Flow, name: str, *, is_in_key: bool) -> None:
     flow.remove(name, "excluded")
 
 
+def _refuse_to_enter(flow: Flow, rules: Rules, name: str, type_: FieldType) -> None:
+    """Rules name fields inside a column that is no document, so none of them can be followed."""
+    listing = [rule for rule in rules.near(name) if rule.action == "include"]
+    if rules.listed and not any(rule.matches(name) for rule in listing):
+        _write_exclusion(flow, name, is_in_key=False)
+    for rule in rules.reaching_into(name) if paths.is_json(type_) else ():
+        if rule.column.startswith(f"{name}."):
+            message = f'"{name}" of {flow.subject} is JSON, which `columns` does not look into.'
+            fix = f'Name all of "{name}", or remove the field inside it with a RemoveFields step.'
+            flow.report(Code.HIDES_NOTHING, message, fix, *rule.at)
+
+
 def _note_mask(flow: Flow, name: str, method: str, salt: Secret | None) -> None:
     if column := flow.columns.get(name):
         masked = column.after(method, method == "hash" and salt)
@@ -247,13 +287,13 @@ def _text_key_hider(hider: NestedHider) -> Callable[[Row], None]:
     return hide_key
 
 
-def _refuse_hidden_key(flow: Flow, rules: list[ColumnRule]) -> None:
+def _refuse_hidden_key(flow: Flow, rules: Rules) -> None:
     """Only a hash keeps the keys of different rows apart."""
     if flow.table.is_partial and flow.context.key_columns:
         return  # The key that it came with is not delivered.
     for name in (_DOCUMENT_ID,) if _has_text_key(flow) else flow.key_columns:
         method = treatment_by(rules, name)
-        inside = [r for r in rules if r.reaches_into(name) and r.column.startswith(name)]
+        inside = [rule for rule in rules.reaching_into(name) if rule.column.startswith(name)]
         blanking = [rule for rule in inside if rule.action != "hash"]
         if method == "hash" or not (method or blanking):
             continue

@@ -1,26 +1,46 @@
 """Copies of a hidden value outside the row: in keys, headers and the envelope's metadata."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import NEW_KEY_HEADER, OLD_KEY_HEADER, Json, Row
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.steps.column_rules import Rules, deciding_rule, treatment_by
 from rowtailor.steps.flow import Flow
 from rowtailor.steps.nested_fields import NestedHider
 
 IsHidden = Callable[[str], bool]
 
+_TELLING_LENGTH = 4
+"""A shorter header may well equal a hidden value by chance."""
 
-def write_removal_of_copies(flow: Flow, is_hidden: IsHidden, remover: NestedHider) -> None:
+
+class BareKey(EventError):
+    """This stops a run. Were the event set aside, its tombstone would still show the key."""
+
+
+def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> None:
     """Write this before the row is changed, since some copies are known only by their values.
 
     `remover` takes out every hidden field, masked ones too.
     """
     code, table = flow.code, flow.table
+
+    @lru_cache(maxsize=4096)
+    def is_hidden(name: str) -> bool:
+        # An allow-list hides every column that it lacks, but a header's name may be no column's.
+        is_column = name in table.row.fields or name in table.omitted
+        is_named = deciding_rule(rules, name) is not None
+        return (is_column or is_named) and treatment_by(rules, name) is not None
+
     with code.block("if headers"):
         code.line(f"headers = {code.bind(_header_filter(is_hidden))}(headers, before, after)")
     if table.key is None or table.key.wire != "struct":
+        if table.is_partial and not flow.context.key_columns:
+            with code.block("if type(key) is str"):
+                code.line(f"{code.bind(_refuse_first_tombstone)}()")
         with code.block("if key is not None"):
             code.line(f"{code.bind(_key_check(is_hidden))}(key, before, after)")
     if table.connector in ("mysql", "mariadb"):
@@ -52,10 +72,9 @@ def _header_filter(is_hidden: IsHidden) -> Callable[..., Row | None]:
                 return not isinstance(cell, dict)
             if isinstance(cell, dict):
                 return any(is_copy(*member) for member in cell.items())
-            in_row = any(name.lstrip("_") in image for image in (before, after) if image)
-            if (in_row or not (before or after)) and is_hidden(name.lstrip("_")):
+            if is_hidden(name) or is_hidden(name.lstrip("_")):
                 return True
-            return not name.startswith("__") and str(cell) in texts
+            return len(str(cell)) >= _TELLING_LENGTH and str(cell) in texts
 
         return {name: cell for name, cell in headers.items() if not is_copy(name, cell)} or None
 
@@ -68,12 +87,19 @@ def _key_check(is_hidden: IsHidden) -> Callable[..., None]:
         texts = _hidden_texts(is_hidden, before, after)
         shown = _hidden_texts(lambda name: not is_hidden(name), before, after)
         if (name := texts.get(str(key))) and str(key) not in shown:
-            raise EventError(
+            raise BareKey(
                 f'its key is the bare value of "{name}", which is hidden.',
                 "Have the connector write keys as objects, so that they can be masked.",
             )
 
     return check_key
+
+
+def _refuse_first_tombstone() -> None:
+    raise BareKey(
+        "its key is bare text, and no row has come yet to show whether that is hidden.",
+        "Have the connector write keys as objects, or name the key's columns under `keys`.",
+    )
 
 
 def _update_filter(remover: NestedHider) -> Callable[[Row], None]:

@@ -2,9 +2,12 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import DELETE, TRUNCATE, Row
 from rowtailor.steps.flow import Flow
+from rowtailor.steps.later_names import write_renaming
 from rowtailor.steps.step import Stage, Step
 
 
@@ -15,9 +18,11 @@ class Entry(Step):
 
     parses_documents: bool
     """Whether MongoDB's JSON text becomes objects. It stays text if no step looks inside."""
+    renames: dict[str, str | None] = Field(default={})
+    """For events from before a rename: the names that the spec knows their columns by."""
 
     def takes_bundles(self, flow: Flow) -> bool:
-        return True
+        return not self.renames
 
     def compile(self, flow: Flow) -> None:
         code = flow.code
@@ -32,6 +37,8 @@ class Entry(Step):
             else:
                 flow.image_type = flow.table.row
         flow.read_images()
+        if self.renames:
+            write_renaming(flow, self.renames)
         if flow.identity is not None:
             _blank_invented_values(flow, flow.identity)
 

@@ -35,6 +35,9 @@ class KeysReplace(Transform):
     new: NameTemplate
     """The text to put in its place."""
 
+    def name_after(self, field: str) -> str:
+        return field.replace(self.old, self.new)
+
     def compile(self, flow: Flow) -> None:
         old_code, old = compile_name(flow, self.old, "old")
         new_code, new = compile_name(flow, self.new, "new")

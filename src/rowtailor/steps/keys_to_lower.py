@@ -18,6 +18,9 @@ class KeysToLower(Transform):
 
     type: Literal["KeysToLower"]
 
+    def name_after(self, field: str) -> str:
+        return field.lower()
+
     def takes_bundles(self, flow: Flow) -> bool:
         return True
 

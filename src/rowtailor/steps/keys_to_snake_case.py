@@ -35,6 +35,9 @@ class KeysToSnakeCase(Transform):
 
     type: Literal["KeysToSnakeCase"]
 
+    def name_after(self, field: str) -> str:
+        return _to_snake_case(field)
+
     def takes_bundles(self, flow: Flow) -> bool:
         return not any(can_nest(column.type) for column in flow.columns.values())
 

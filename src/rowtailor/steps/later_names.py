@@ -2,36 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from rowtailor.events.event import Row
 from rowtailor.events.table import TableSchema
 from rowtailor.steps.flow import Flow
-from rowtailor.steps.step import Stage, Step
 
 T = TypeVar("T")
 Renames = Mapping[str, str | None]
 """Each column's new name. None removes the column."""
 
 
-class LaterNames(Step):
-    """Renames columns in both images and in the keys. The flow's table has the new names."""
+def write_renaming(flow: Flow, renames: Renames) -> None:
+    """Rename columns in both images and in the keys. The flow's table has the new names."""
 
-    stage: ClassVar[Stage] = Stage.SOURCE
+    def rename(image: Row) -> None:
+        cells = _with_names(image, renames)
+        image.clear()
+        image.update(cells)
 
-    renames: dict[str, str | None]
-
-    def compile(self, flow: Flow) -> None:
-        renames = self.renames
-
-        def rename(image: Row) -> None:
-            cells = _with_names(image, renames)
-            image.clear()
-            image.update(cells)
-
-        for each in (flow.each_image, flow.each_key):
-            with each():
-                flow.code.line(f"{flow.code.bind(rename)}(image)")
+    for each in (flow.each_image, flow.each_key):
+        with each():
+            flow.code.line(f"{flow.code.bind(rename)}(image)")
 
 
 def renamed(table: TableSchema, renames: Renames) -> TableSchema:

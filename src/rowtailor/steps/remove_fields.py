@@ -104,6 +104,8 @@ class RemoveFields(Transform):
             if is_named and flow.find(pointer[0], *at) is None:
                 self._refuse_other_case(flow, pointer[0], at)
                 continue
+            if pointer[:-1] == (paths.ANY_DEPTH,) and pointer[-1] not in flow.columns:
+                self._refuse_other_case(flow, pointer[-1], at)
             if self.condition is None:
                 _write_removal(flow, pointer)
             else:
@@ -112,8 +114,8 @@ class RemoveFields(Transform):
             _note_in_recipes(flow, pointer, self.condition)
 
     def _refuse_other_case(self, flow: Flow, missing: str, at: SpecPath) -> None:
-        listed = {pointer[0] for pointer in self.field_pointers}
-        for name in flow.columns.keys() - listed:
+        listed = {name for pointer in self.field_pointers for name in pointer}
+        for name in () if flow.context.is_plain else flow.columns.keys() - listed:
             if name.casefold() == missing.casefold():
                 message = f'"{missing}" misses "{name}" of {flow.subject} only by letter case.'
                 flow.report(Code.HIDES_NOTHING, message, f'List "{name}".', *at)

@@ -53,6 +53,9 @@ class RenameFields(Transform):
         pairs = [pair.partition(":") for pair in parse_list_option(renames)]
         return {"fields": {old: new for old, _, new in pairs}} if pairs else None
 
+    def name_after(self, field: str) -> str:
+        return self.fields.get(field, field)
+
     def takes_bundles(self, flow: Flow) -> bool:
         return True
 

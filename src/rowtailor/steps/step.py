@@ -70,6 +70,10 @@ class Step(Options):
         """Tells by a column's name how far the step hides it, in a table or one of this name."""
         return lambda column: Hiding.NONE
 
+    def name_after(self, field: str) -> str:
+        """What the step calls a field of the row, as far as the name alone tells."""
+        return field
+
     def takes_bundles(self, flow: Flow) -> bool:
         """Whether its code works on a bundle (`events/bundles.py`), which is much quicker.
 

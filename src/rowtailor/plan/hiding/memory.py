@@ -32,14 +32,16 @@ class HiddenColumn(msgspec.Struct):
     names: list[tuple[str, str]] = []
     """Each table and column name that it has had while it was hidden, the latest last."""
     version: int | None = None
-    """Its version when the spec last hid it, or when the user was told that it has moved."""
+    """Its version when the spec last hid it. None once it has stopped a run."""
 
 
 class _Stored(msgspec.Struct):
     version: int = _VERSION
     tables: dict[str, KnownTable] = {}
     hidden: dict[str, HiddenColumn] = {}
-    catalog: list[str] = []
+    restricted: dict[str, list[str]] = {}
+    """By a table's id: the names under which a step or an allow-list has held some of it back."""
+    catalog: set[str] = set()
 
 
 def layout_of(table: TableSchema) -> Layout:
@@ -57,8 +59,8 @@ class Memory:
         self._spec, self._state = spec, state
         stored = state.read_file(_FILE, _Stored, _VERSION) if state else None
         self._stored = stored or _Stored()
-        self._saved = msgspec.json.encode(self._stored)
-        self._is_touched = False
+        self._saved = msgspec.json.encode(stored)
+        self._is_touched = stored is None
         self.tables = self._stored.tables
         self.hidden = self._stored.hidden
         """By a column's id."""
@@ -69,7 +71,7 @@ class Memory:
             self.note_catalog(worked)
 
     @property
-    def catalog(self) -> list[str]:
+    def catalog(self) -> set[str]:
         """The names of all tables when the source was last asked."""
         return self._stored.catalog
 
@@ -86,6 +88,9 @@ class Memory:
         if not is_covered and name_of(table) not in self.tables:
             return
         known = self._known(table)
+        if table.table_id and (is_filtered or self._spec.columns.rules_of(table).listed):
+            names = self._stored.restricted.setdefault(table.table_id, [])
+            names += {table.later_name or table.name} - set(names)
         known.hiding |= levels
         for name, (id_, *_) in table.column_ids.items():
             if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
@@ -95,20 +100,18 @@ class Memory:
             others = [each for each in known.layouts if list(each) != list(layout)]
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
 
-    def note_stop(self, table: TableSchema, name: str, column: str, *, is_told: bool) -> None:
-        """The spec may now list this name of a column, even once the table has lost it.
-
-        `is_told` says that the user knows of the move, so that to stop hiding it will be a choice.
-        """
+    def note_stop(self, table: TableSchema, name: str, column: str) -> None:
+        """The spec may now list this name of a column, even once the table has lost it."""
         today = table.later_name or name_of(table)
         self.tables.setdefault(today, KnownTable()).hiding[name] = Hiding.HIDDEN
         self._is_touched = True
-        for id_ in filter(self.hidden.__contains__, table.column_ids.get(column, ())):
-            self._note_name(id_, (today, name), table.column_versions[column] if is_told else None)
+        ids = table.column_ids.get(column, ())
+        for id_ in filter(self.hidden.__contains__, ids if table.as_of_lsn else ids[:1]):
+            self._note_name(id_, (today, name), None)
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:
-            self._stored.catalog, self._is_touched = sorted(map(name_of, tables)), True
+            self._stored.catalog, self._is_touched = set(map(name_of, tables)), True
 
     def was_hidden(self, table: TableSchema, column: str) -> bool | None:
         """None for a column that has never been seen."""
@@ -116,6 +119,14 @@ class Memory:
             return any(id_ in self.hidden for id_ in ids)
         level = self.tables.get(name_of(table), KnownTable()).hiding.get(column)
         return None if level is None else level > Hiding.NONE
+
+    def was_restricted_as(self, table: TableSchema, name: str) -> bool:
+        return name in self._stored.restricted.get(table.table_id or "", ())
+
+    def shown_names(self, table: TableSchema) -> set[str]:
+        """Each name under which one of its columns has been delivered."""
+        shown_as = self.tables.get(name_of(table), KnownTable()).shown_as
+        return set().union(*shown_as.values())
 
     def was_shown_as(self, table: TableSchema, column: str) -> bool:
         """Whether this very column has been delivered under this name."""
@@ -138,7 +149,8 @@ class Memory:
         hiding = self._spec.hiding_in(today)
         for column, ids in table.column_ids.items():
             name = table.later_column_names.get(column) or column
-            for id_ in () if column in table.dropped_columns else ids:
+            is_in_doubt = len(ids) > 1 and table.as_of_lsn is None
+            for id_ in () if column in table.dropped_columns or is_in_doubt else ids:
                 if not hiding(name):
                     # The checks have passed, so the spec no longer hides it under any name.
                     self._is_touched |= self.hidden.pop(id_, None) is not None

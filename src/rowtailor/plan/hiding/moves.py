@@ -1,7 +1,6 @@
 """Hidden columns that have got another name or table, under which the spec would show them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.plan.hiding.memory import Layout, Memory, layout_of, name_of
 from rowtailor.spec import Spec
-from rowtailor.steps.column_rules import deciding_rule
+from rowtailor.steps.column_rules import Rules, deciding_rule, is_confirmed, treatment_by
 from rowtailor.steps.step import Hiding
 
 
@@ -19,94 +18,104 @@ class Move(NamedTuple):
     diagnostic: Diagnostic
     column: str = ""
     """Its name in the schema at hand, if it was found by its id."""
-    is_still_hidden: bool = False
-    """Whether the spec still hides a name that it had."""
 
 
 def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
-    moves = [*_by_id(spec, memory, table), *_by_other_table_name(spec, table)]
+    moves = [*_by_id(spec, memory, table), *_by_other_table_name(spec, memory, table)]
     known = memory.tables.get(name_of(table))
     is_followed = known is not None and table.table_id is not None and known.id == table.table_id
     layouts = known.layouts if known and not is_followed and not table.omitted else []
     if layouts and not table.is_partial and list(table.row.fields) not in map(list, layouts):
         moves += moves_by_place(spec, name_of(table), layouts[-1], table)
-    return list({move.name: move for move in reversed(moves)}.values())[::-1]
+    firsts = {move.name or move.diagnostic.path: move for move in reversed(moves)}
+    return list(reversed(firsts.values()))
 
 
 def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
     today = table.later_name or table.name
+    hiding, rules = spec.hiding_in(today), spec.columns.rules_of(today)
+    captured = memory.catalog
+    shown_before = memory.shown_names(table)
+    names_today = {table.later_column_names.get(each) or each for each in table.column_ids}
     for column, ids in table.column_ids.items():
-        if column in table.dropped_columns:
-            continue
         name = table.later_column_names.get(column) or column
         remembered = [memory.hidden[id_] for id_ in ids if id_ in memory.hidden]
         names = [each for known in remembered for each in known.names]
         if (table.name, column) != (today, name) and not memory.was_shown_as(table, column):
             names.append((table.name, column))
-        if not names:
+        if column in table.dropped_columns or not names or hiding(name) is Hiding.HIDDEN:
             continue
-        level, is_certain = spec.hiding_in(today)(name), len(ids) == 1 or bool(table.as_of_lsn)
+        is_certain = len(ids) == 1 or table.as_of_lsn is not None
+        is_meant = is_confirmed(rules, name, is_new=name not in shown_before)
+        confirming = _to_confirm(rules, today, name)
         for old in dict.fromkeys(reversed(names)):
-            if spec.hiding_in(old[0])(old[1]) > level:
-                yield _move(spec, old, (today, name), name, is_certain)._replace(
-                    column=column, is_still_hidden=True
-                )
+            # The user cannot stop hiding the old name if another column has it now.
+            is_taken = not is_certain or (old[0] == today and old[1] in names_today)
+            is_taken |= old[0] != today and old[0] in captured
+            if _hiding_by_name(spec, *old) > hiding(name) and not (is_taken and is_meant):
+                way = confirming if is_taken else f"stop hiding {'.'.join(old)}, and {confirming}"
+                yield _move(spec, old, (today, name), is_certain, way)._replace(column=column)
         # A spec that no longer hides it may have been mended for a name that it has lost again.
-        for known in () if level or name in _listed(spec, today) else remembered:
-            if (known.names[-1], known.version) != ((today, name), table.column_versions[column]):
-                message = f"{today}.{name} was hidden, has changed since, and is not hidden now."
-                fix = f"Hide {today}.{name}. If it may be shown, {_to_list(spec, today, name)}."
-                yield Move(
-                    name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, ("columns",), message, fix), column
-                )
+        as_it_is = (today, name), table.column_versions[column]
+        has_changed = any((each.names[-1], each.version) != as_it_is for each in remembered)
+        if has_changed and not hiding(name) and not is_meant:
+            message = f"{today}.{name} was hidden, has changed since, and is not hidden now."
+            fix = f"Hide {today}.{name}. If it may be shown, {confirming}."
+            yield Move(name, _moved(("columns",), message, fix), column)
 
 
-def _listed(spec: Spec, table: TableSchema | str) -> set[str]:
-    """The columns that `include` names one by one. In doubt, these are meant to be shown."""
-    return {rule.column for rule in spec.columns.rules_of(table) if rule.action == "include"}
+def _hiding_by_name(spec: Spec, table: str, column: str) -> Hiding:
+    """An allow-list lacks every name that a column once had, so that says nothing of the column."""
+    rules = spec.columns.rules_of(table)
+    is_unlisted = treatment_by(rules, column) and not deciding_rule(rules, column)
+    return Hiding.NONE if is_unlisted else spec.hiding_in(table)(column)
 
 
-def _to_list(spec: Spec, table: str, column: str) -> str:
-    others = "" if _listed(spec, table) else f"{table}.*, "
+def _to_confirm(rules: Rules, table: str, column: str) -> str:
+    if column in rules.listed:
+        return f"list {table}.{column} under `columns.include` a second time"
+    others = "" if rules.listed else f"{table}.*, "
     return f"list it under `columns` with include: [{others}{table}.{column}]"
 
 
-def _by_other_table_name(spec: Spec, table: TableSchema) -> Iterator[Move]:
+def _by_other_table_name(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
     """A table that was renamed, or that is part of another, must be covered as that name is."""
     today = table.later_name or table.name
-    earlier = (table.name,) if table.later_name else ()
-    for other in (*table.former_names, *earlier, *table.parent_names):
+    former = [name for name in table.former_names if memory.was_restricted_as(table, name)]
+    for other in (*former, *([table.name] if table.later_name else []), *table.parent_names):
+        subject = f"{today} {'is part of' if other in table.parent_names else 'was named'} {other}"
+        otherwise = "or leave it out of `source.tables`"
         for index, step in enumerate(spec.transforms):
             was_meant = step.withholds and any(is_table_match(other, p) for p in step.tables)
             if was_meant and not any(is_table_match(today, p) for p in step.tables):
-                how = "is part of" if other in table.parent_names else "was named"
-                message = f"{today} {how} {other}, and this step holds nothing of it back."
-                fix = f"List {today} in the step's `tables`, or leave it out of `source.tables`."
-                path = ("transforms", index, "tables")
-                yield Move(None, Diagnostic(Code.HIDDEN_COLUMN_MOVED, path, message, fix))
-        was, now = spec.columns.hiding_in(other), spec.hiding_in(today)
-        rules = spec.columns.rules_of(other)
-        for name in () if other in earlier else table.row.fields:
-            # A child table's own columns are on no allow-list of its parent.
-            if was(name) > now(name) and deciding_rule(rules, name):
-                yield _move(spec, (other, name), (today, name), name, is_certain=True)
+                message = f"{subject}, and this step holds nothing of it back."
+                fix = f"List {today} in the step's `tables`, {otherwise}."
+                yield Move(None, _moved(("transforms", index, "tables"), message, fix))
+        if spec.columns.rules_of(other).listed and not spec.columns.rules_of(today).listed:
+            message = f"{subject}, whose allow-list does not apply to it."
+            fix = f"List the columns of {today} too, {otherwise}."
+            yield Move(None, _moved(("columns", "include"), message, fix))
+    for parent in table.parent_names:
+        rules, hiding = spec.columns.rules_of(parent), spec.hiding_in(today)
+        for name in table.row.fields if rules else ():
+            rule = deciding_rule(rules, name)
+            if rule and rule.action != "include" and hiding(name) < Hiding.HIDDEN:
+                yield _move(spec, (parent, name), (today, name), is_certain=True)
 
 
 def moves_by_place(spec: Spec, old_table: str, old: Layout, table: TableSchema) -> Iterator[Move]:
     """Without ids, any shown column that stands where a hidden one stood may be that one."""
     new, subject = layout_of(table), name_of(table)
-    now = spec.hiding_in(table)
+    now, rules = spec.hiding_in(table), spec.columns.rules_of(table)
     was = now if old_table == subject else spec.hiding_in(old_table)
-    listed = _listed(spec, table)
     keeps_order = table.connector == "postgresql" and table.is_typed and not table.table_id
     for hidden in filter(was, old):
         suspects = _suspects(hidden, old, new, keeps_order=keeps_order)
         for name in [hidden] if was(hidden) > now(hidden) and hidden in new else suspects:
-            if now(name) < was(hidden) and name not in listed:
-                move = _move(spec, (old_table, hidden), (subject, name), name, is_certain=False)
-                otherwise = _to_list(spec, subject, name)
-                fix = f"Hide {subject}.{name} too. If it is another column, {otherwise}."
-                yield Move(name, replace(move.diagnostic, fix=fix))
+            is_new = name not in old or old_table != subject
+            if now(name) < was(hidden) and not is_confirmed(rules, name, is_new=is_new):
+                confirming = _to_confirm(rules, subject, name)
+                yield _move(spec, (old_table, hidden), (subject, name), False, confirming)
 
 
 def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> list[str]:
@@ -144,14 +153,22 @@ def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema
         if table.row.is_open:
             fields = {rule.column for rule in spec.columns.rules_of(name) if is_gone}
             missed = sorted(fields - {rule.column for rule in spec.columns.rules_of(table)})
-            moves += (_move(spec, (name, f), (table.name, f), None, False) for f in missed)
-        elif 2 * shared >= len(old) if is_gone else shared == len(old) and table.name not in chosen:
+            moves += (_move(spec, (name, f), (table.name, f), is_certain=False) for f in missed)
+            continue
+        may_be_renamed = is_gone and 2 * shared >= len(old)
+        is_alike = shared == len(old) and 2 * len(table.row.fields) <= 3 * len(old)
+        may_be_a_copy = is_alike and table.name not in chosen
+        if may_be_renamed or may_be_a_copy:
             moves += moves_by_place(spec, name, old, table)
     return moves
 
 
 def _move(
-    spec: Spec, old: tuple[str, str], new: tuple[str, str], name: str | None, is_certain: bool
+    spec: Spec,
+    old: tuple[str, str],
+    new: tuple[str, str],
+    is_certain: bool,
+    way_to_show: str | None = None,
 ) -> Move:
     old_name, new_name = ".".join(old), ".".join(new)
     path = _place_of_hiding(spec, *old)
@@ -161,12 +178,18 @@ def _move(
     else:
         how = "are" if is_certain else "may be"
         message = f"{old_name} is hidden, and its values {how} in {new_name}, which is not."
-    fix = f"Hide {new_name} too. If it may be shown, stop hiding {old_name}."
-    return Move(name, Diagnostic(Code.HIDDEN_COLUMN_MOVED, path, message, fix))
+    fix = f"Hide {new_name} too. If it may be shown, {way_to_show or f'stop hiding {old_name}'}."
+    return Move(new[1], _moved(path, message, fix))
+
+
+def _moved(path: SpecPath, message: str, fix: str) -> Diagnostic:
+    return Diagnostic(Code.HIDDEN_COLUMN_MOVED, path, message, fix)
 
 
 def _place_of_hiding(spec: Spec, table: str, column: str) -> SpecPath:
-    path, step = max(spec.steps(), key=lambda entry: entry[1].hiding_in(table)(column))
-    rule = deciding_rule(spec.columns.rules_of(table), column)
-    is_by_rule = step is spec.columns and step.hiding_in(table)(column) is Hiding.HIDDEN
-    return (*path, *rule.at) if rule and is_by_rule else path
+    if spec.columns.hiding_in(table)(column):
+        rule = deciding_rule(spec.columns.rules_of(table), column)
+        return ("columns", *rule.at) if rule else ("columns",)
+    names = spec.names_of(table, column)
+    removals = (path for path, step in spec.steps() if any(map(step.hiding_in(table), names)))
+    return next(removals, ("columns",))

@@ -4,17 +4,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from functools import partial
+from functools import cache, partial
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
+from rowtailor.events.table_index import TableIndex
 from rowtailor.plan.hiding.memory import Memory, name_of
 from rowtailor.spec import Spec
 from rowtailor.steps import paths
-from rowtailor.steps.column_rules import readings_of
+from rowtailor.steps.column_rules import is_confirmed, readings_of
 from rowtailor.steps.step import Hiding
 
-_ALIKE = 0.8
+# How like a pattern's table another must be. Less will do where it has the pattern's column too.
+_ALIKE, _SOMEWHAT_ALIKE = 0.8, 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,7 @@ class Pattern:
 
     @property
     def names_its_table(self) -> bool:
-        return not is_glob(self.readings[0][0])
+        return not is_glob(self.readings[0][0].removeprefix("*."))
 
 
 def patterns_of(spec: Spec) -> Iterator[Pattern]:
@@ -44,31 +46,39 @@ class PatternCheck:
 
     def __init__(self, spec: Spec, memory: Memory) -> None:
         self._spec, self._memory = spec, memory
-        self._patterns = list(patterns_of(spec))
-        self._unused = dict.fromkeys(self._patterns)
+        patterns = list(patterns_of(spec))
+        self._index = TableIndex((table, each) for each in patterns for table, _ in each.readings)
+        self._unused = dict.fromkeys(patterns)
         self._table_names: set[str] = set()
+        # The memory learns of a pattern's match only after `note` has.
+        self._is_remembered = cache(self._is_in_memory)
 
     def note(self, tables: Iterable[TableSchema]) -> None:
         for table in tables:
             self._table_names.add(table.name)
-            for pattern in [each for each in self._unused if _matches(each, table)]:
-                del self._unused[pattern]
+            for pattern in self._index.near(table):
+                if pattern in self._unused and _matches(pattern, table):
+                    del self._unused[pattern]
+
+    def unused(self) -> list[Pattern]:
+        """Those that name a table, and have never matched."""
+        return [p for p in self._unused if p.names_its_table and not self._is_remembered(p)]
 
     def waits_for_a_column_of(self, table: TableSchema) -> bool:
         return any(table.matches(each.readings[0][0]) for each in self._unused)
 
     def without_table(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
         """For a catalog, which has every table: the patterns that name none of them."""
-        for pattern in self._unused:
-            if pattern.names_its_table and not self._has_matched_before(pattern):
-                named = [table for table, _ in pattern.readings]
-                if not any(table.matches(each) for table in tables for each in named):
-                    fix = did_you_mean(named[0], self._table_names, "Correct it, or take it out.")
-                    yield _miss(pattern, f'"{named[0]}" matches none of the captured tables', fix)
+        for pattern in self.unused():
+            if not any(_readings_for(pattern, table) for table in tables):
+                named = pattern.readings[0][0]
+                fix = did_you_mean(named, self._table_names, "Correct it, or take it out.")
+                yield _miss(pattern, f'"{named}" matches none of the captured tables', fix)
 
     def in_table(self, table: TableSchema, *, may_lack_tables: bool) -> Iterator[Diagnostic]:
         """What misses this table or its columns. `note` must have seen it."""
-        for pattern in self._patterns:
+        far = self._unused if may_lack_tables else ()
+        for pattern in dict.fromkeys((*self._index.near(table), *far)):
             if _matches(pattern, table):
                 continue
             if miss := self._by_case(pattern, table):
@@ -77,12 +87,17 @@ class PatternCheck:
                 miss = _by_column(pattern, table) or self._by_typo(pattern, table, may_lack_tables)
                 yield from [miss] if miss else []
 
-    def _has_matched_before(self, pattern: Pattern, table: TableSchema | None = None) -> bool:
+    def _has_matched_before(self, pattern: Pattern, table: TableSchema) -> bool:
         """A hidden column may be dropped. But an old name must not excuse showing its new one."""
-        if table is not None and any(table.matches(each) for each, _ in pattern.readings):
-            hiding = self._spec.hiding_in(table)
-            if any(self._memory.was_hidden(table, n) and not hiding(n) for n in table.row.fields):
-                return False
+        if not self._is_remembered(pattern):
+            return False
+        if not any(table.matches(each) for each, _ in pattern.readings):
+            return True
+        hiding, was_hidden = self._spec.hiding_in(table), self._memory.was_hidden
+        live = table.row.fields.keys() - table.dropped_columns
+        return not any(was_hidden(table, name) and not hiding(name) for name in live)
+
+    def _is_in_memory(self, pattern: Pattern) -> bool:
         return any(
             column is None
             or any(
@@ -113,23 +128,19 @@ class PatternCheck:
         self, pattern: Pattern, table: TableSchema, may_lack_tables: bool
     ) -> Diagnostic | None:
         """A pattern may be for a column or a table that is yet to come, unless it nearly fits."""
-        tables, column = pattern.readings[0]
-        is_near = _is_near(table, tables) if pattern.names_its_table else table.is_name_guessed
-        if table.matches(tables):
-            missed = self._shown(pattern, table, lambda name: is_typo(name, column or ""))
-        elif not (may_lack_tables and is_near):
-            missed = []
-        elif column is None:
-            missed = [name_of(table)] if pattern.names_its_table and table.name else []
-        else:
-            missed = self._shown(
-                pattern, table, lambda name: _is_folded_match(name, column) or is_typo(name, column)
-            )
-        if not missed:
-            return None
-        message = f'"{pattern.text}" has matched nothing, and nearly matches {missed[0]}'
-        fix = f"Write {missed[0]}. If it is meant for something that is yet to come, add it then."
-        return _miss(pattern, message, fix)
+        for tables, column in pattern.readings:
+            if column is None:
+                is_near = may_lack_tables and _is_near(table, tables, _ALIKE)
+                missed = [name_of(table)] if is_near and not is_glob(tables) else []
+            elif table.matches(tables) or _may_be_meant(table, tables, may_lack_tables):
+                missed = self._shown(pattern, table, partial(_is_nearly, column=column))
+            else:
+                missed = []
+            if missed:
+                message = f'"{pattern.text}" has matched nothing, and nearly matches {missed[0]}'
+                fix = f"Write {missed[0]}. If it means something that is yet to come, add it then."
+                return _miss(pattern, message, fix)
+        return None
 
     def _shown(
         self, pattern: Pattern, table: TableSchema, is_meant: Callable[[str], bool]
@@ -141,13 +152,12 @@ class PatternCheck:
             field = pattern.readings[0][1]
             is_said = any(rule.column == field for rule in rules)
             return [] if is_said else [f"{subject}.{field}"]
-        allowed = [rule for rule in rules if rule.action == "include"]
         hiding = self._spec.columns.hiding_in(table)
 
         def is_covered(name: str) -> bool:
             if pattern.is_allow_list:
-                return any(rule.matches(name) for rule in allowed)
-            return hiding(name) is Hiding.HIDDEN
+                return any(r.action == "include" and r.matches(name) for r in rules.near(name))
+            return hiding(name) is Hiding.HIDDEN or is_confirmed(rules, name)
 
         return [f"{subject}.{n}" for n in _columns_of(table) if is_meant(n) and not is_covered(n)]
 
@@ -158,26 +168,43 @@ def is_typo(first: str, second: str) -> bool:
     if short == long or len(long) < 3:
         return short == long and bool(short)
     start = next((n for n, letter in enumerate(short) if letter != long[n]), len(short))
+    # Many short words are one letter apart, as `pin` and `pan` are.
+    may_differ = len(long) > 3 or set(short) == set(long)
     short, long = short[start:], long[start:]
-    return long[1:] in (short, short[1:]) or long == short[1::-1] + short[2:]
+    is_swap = long == short[1::-1] + short[2:]
+    return is_swap or long[1:] == short or (may_differ and long[1:] == short[1:])
 
 
 def _letters_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _is_near(table: TableSchema, pattern: str) -> bool:
+def _is_nearly(name: str, column: str) -> bool:
+    """The last part alone may be the column, where a pattern starts with a topic's prefix."""
+    last = column.rpartition(".")[2]
+    return _is_folded_match(name, column) or is_typo(name, column) or name == last != column
+
+
+def _may_be_meant(table: TableSchema, pattern: str, may_lack_tables: bool) -> bool:
+    """Whether a pattern that does not match a table could be a slip for it."""
+    schema, _, name = pattern.rpartition(".")
+    if is_glob(name):
+        is_misspelt = not is_glob(schema) and is_typo(schema, table.name.rpartition(".")[0])
+        return is_misspelt or table.is_name_guessed
+    return may_lack_tables and (not table.name or _is_near(table, pattern, _SOMEWHAT_ALIKE))
+
+
+def _is_near(table: TableSchema, pattern: str, least_ratio: float) -> bool:
     """Whether a table could be the one that a pattern names: misspelt, or in another schema."""
     meant, own = pattern.rpartition(".")[2], name_of(table).rpartition(".")[2]
-    if not table.name or is_typo(meant, own):
-        return True
     if table.is_name_guessed and _letters_of(meant) in _letters_of(table.destination):
         return True
-    return SequenceMatcher(None, meant.casefold(), own.casefold()).ratio() >= _ALIKE
+    ratio = SequenceMatcher(None, meant.casefold(), own.casefold()).ratio()
+    return is_typo(meant, own) or ratio >= least_ratio
 
 
 def _by_column(pattern: Pattern, table: TableSchema) -> Diagnostic | None:
-    column = next((column for tables, column in pattern.readings if table.matches(tables)), None)
+    column = next(iter(_readings_for(pattern, table)), None)
     if column is None or not pattern.names_its_table or table.is_partial:
         return None
     fix = did_you_mean(column, _columns_of(table), "Correct the name, or take it out.")
@@ -202,15 +229,21 @@ def _columns_of(table: TableSchema) -> dict[str, None]:
     return dict.fromkeys((*table.row.fields, *key, *unsent, *later))
 
 
+def _readings_for(pattern: Pattern, table: TableSchema) -> list[str | None]:
+    """The columns that a pattern names in a table, in each reading that means the table."""
+    # `shop.usres.ssn` is a typo, and no field `usres.ssn` of a collection that is named `shop`.
+    schema = table.name.rpartition(".")[0] if len(pattern.readings) > 1 else None
+    return [column for name, column in pattern.readings if name != schema and table.matches(name)]
+
+
 def _matches(pattern: Pattern, table: TableSchema) -> bool:
-    return any(
-        table.matches(tables) and (column is None or _has_column(table, column))
-        for tables, column in pattern.readings
-    )
+    return any(each is None or _has_column(table, each) for each in _readings_for(pattern, table))
 
 
 def _has_column(table: TableSchema, column: str) -> bool:
-    if _is_document(table) or any(is_glob_match(name, column) for name in _columns_of(table)):
+    if _is_document(table) or column in table.row.fields:
+        return True
+    if any(is_glob_match(name, column) for name in _columns_of(table)):
         return True
     head, _, rest = column.partition(".")
     return bool(rest) and any(

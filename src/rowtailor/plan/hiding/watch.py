@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.table import TableSchema
-from rowtailor.plan.hiding.memory import Memory, name_of
-from rowtailor.plan.hiding.moves import find_moves, moves_to_new_tables
+from rowtailor.plan.hiding.memory import Memory, layout_of, name_of
+from rowtailor.plan.hiding.moves import find_moves, moves_by_place, moves_to_new_tables
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
 from rowtailor.plan.missing import has_catalog, is_catalog
@@ -120,6 +120,18 @@ class HidingWatch:
             self._memory.accept(followed)
         return followed, errors
 
+    def unused_patterns(self) -> list[str]:
+        return [pattern.text for pattern in self._patterns.unused()]
+
+    def hidden_before(self) -> set[str]:
+        """The names, at any step, of the columns that earlier runs have hidden."""
+        return {
+            name
+            for table, known in self._memory.tables.items()
+            for column, level in known.hiding.items()
+            for name in (self._spec.names_of(table, column) if level else ())
+        }
+
     def save(self) -> None:
         self._memory.save()
 
@@ -127,7 +139,7 @@ class HidingWatch:
         moves = [(t, move) for t in tables for move in find_moves(self._spec, self._memory, t)]
         for table, move in moves:
             if move.name is not None:
-                self._memory.note_stop(table, move.name, move.column, is_told=move.is_still_hidden)
+                self._memory.note_stop(table, move.name, move.column)
         self._memory.save()
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
@@ -145,20 +157,32 @@ class HidingWatch:
         return followed, errors
 
     def _judge(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
-        latest = self._latest.get(name_of(table))
-        table = follow_renames(self._spec, table, latest, self._memory.was_hidden)
+        later = self._schemas_after(table)
+        # Rows without a schema may just leave out their nulls, so a guess could mix up columns.
+        was_hidden = self._memory.was_hidden
+        table = follow_renames(self._spec, table, later, was_hidden, may_guess=table.is_typed)
         hiding = self._spec.hiding_in(table)
         guessed = {} if table.table_id else table.later_column_names
         settled = {name for name, later in guessed.items() if later is None or hiding(later)}
-        moves = [
-            move.diagnostic
-            for move in find_moves(self._spec, self._memory, table)
-            if move.name not in settled
-        ]
+        found = find_moves(self._spec, self._memory, table)
+        if later and not (table.is_typed or table.is_partial):
+            found += moves_by_place(self._spec, name_of(table), layout_of(later[-1]), table)
+        moves = list(dict.fromkeys(m.diagnostic for m in found if m.name not in settled))
         misses = list(self._patterns.in_table(table, may_lack_tables=not self._has_catalog))
         if not self._has_catalog:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
+
+    def _schemas_after(self, table: TableSchema) -> list[TableSchema]:
+        """As far as they are known, with the latest last."""
+        if (latest := self._latest.get(name_of(table))) is None:
+            return []
+        if self._has_catalog or self._is_shared:
+            return [latest]
+        own = [each for each in self._seen if name_of(each) == name_of(table)]
+        layouts = [list(each.row.fields) for each in own]
+        columns = list(table.row.fields)
+        return own[layouts.index(columns) :] if columns in layouts else [latest]
 
     def _may_be_older(self, table: TableSchema) -> bool:
         """Whether a first event may be from before a rename that the spec has been mended for."""
@@ -169,7 +193,9 @@ class HidingWatch:
     def _known_columns(self, tables: Sequence[TableSchema] = ()) -> set[str]:
         """Those of all tables that have been seen so far."""
         remembered = (known.hiding for known in self._memory.tables.values())
-        return set().union(*remembered, *(table.row.fields for table in (*self._seen, *tables)))
+        return self.hidden_before().union(
+            *remembered, *(table.row.fields for table in (*self._seen, *tables))
+        )
 
     def _is_surprising(self, table: TableSchema) -> bool:
         """Whether the source may have changed since its tables were read."""

@@ -18,6 +18,7 @@ from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.hiding.memory import Memory
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import follow_ids, follow_renames
@@ -102,20 +103,26 @@ class Clerk:
         return changed(letter, event=stored, record=record, hidden_by=self.hidden_by)
 
     def is_foreign(self, letter: DeadLetter) -> bool:
-        """Whether it was stored by another deployment, or comes from another database."""
-        if letter.owner not in (None, self._owner):
-            return True
-        if not (letter.event and letter.event.table_id and self.catalog):
+        return letter.owner not in (None, self._owner)
+
+    def _is_of_another_database(self, table_id: str | None) -> bool:
+        if not (table_id and self.catalog):
             return False
-        ids = letter.event.table_id, self.catalog[0].table_id or ""
-        return len({id_.partition(".")[0] for id_ in ids}) > 1
+        return (
+            len({(id_ or "").partition(".")[0] for id_ in (table_id, self.catalog[0].table_id)}) > 1
+        )
 
     def reshape(self, letter: DeadLetter) -> list[Event]:
         assert letter.event is not None
         if self.is_foreign(letter):
             raise EventError(
                 f"It belongs to another deployment: {letter.owner}.",
-                "Replay it with the spec and the source that it was stored with, or discard it.",
+                "Replay it with the spec that it was stored with, or discard it.",
+            )
+        if self._is_of_another_database(letter.event.table_id):
+            raise EventError(
+                "It comes from another database than the one that the spec now reads.",
+                "Discard it. If this is a restored copy, `rowtailor resnapshot` sends its row.",
             )
         if self.is_outdated(letter) and self.catalog is None:
             raise EventError(
@@ -209,13 +216,15 @@ class Clerk:
         """A stored schema, with the names that its table and its columns have today."""
         table = self._parse_table(schema, masked)
         table = replace(table, table_id=table_id, column_ids=dict(column_ids))
-        spec = self._spec
-        if not (spec.columns.table_patterns or spec.transforms or spec.keys) or not self.catalog:
+        spec, memory = self._spec, Memory(self._spec, self._state)
+        is_shaped = spec.columns.table_patterns or spec.transforms or spec.keys
+        if not (is_shaped or memory.tables) or not self.catalog:
             return table
-        if table_id is not None:
-            return follow_ids(table, self.catalog)
-        latest = next((each for each in reversed(self.catalog) if each.name == table.name), None)
-        return follow_renames(spec, table, latest, lambda table, column: None)
+        if self._is_of_another_database(table_id):
+            table = replace(table, table_id=None, column_ids={})
+        latest = [each for each in self.catalog if each.name == table.name][-1:]
+        table = follow_ids(table, self.catalog) if table.table_id else table
+        return follow_renames(spec, table, latest, memory.was_hidden)
 
 
 def _identity_of(stored: StoredEvent | None, place: str | None) -> object:

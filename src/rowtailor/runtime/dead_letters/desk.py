@@ -23,6 +23,7 @@ from rowtailor.runtime.dead_letters.clerk import Clerk, Origin, to_origin
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.rows import WatchedRows
 from rowtailor.spec import Spec
+from rowtailor.steps.copies import BareKey
 
 log = logging.getLogger(__name__)
 
@@ -147,11 +148,11 @@ class Desk:
             return
         outdated = list(filter(self.clerk.is_outdated, self._box.letters()))
         own = [letter for letter in outdated if not self.clerk.is_foreign(letter)]
-        if own and self.clerk.catalog is not None:
+        self._has_hidden_again = not own or self.clerk.catalog is not None
+        if own and self._has_hidden_again:
             self._box.add(list(map(self.clerk.hidden_again, own)))
             self._box.settle()
         self.clerk.forget_catalog()
-        self._has_hidden_again = True
 
     def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[Event]:
         taken = [event for letter in letters for event in self._replay(letter, sink)]
@@ -228,7 +229,7 @@ def _is_about_the_event(failure: StepFailure) -> bool:
     """Drift is not, nor is what a custom step says of a service or a disk that it uses."""
     cause: BaseException | None = failure
     while cause is not None:
-        if isinstance(cause, Misfit | Outage | OSError | MemoryError):
+        if isinstance(cause, Misfit | BareKey | Outage | OSError | MemoryError):
             return False
         cause = cause.__cause__
     return True

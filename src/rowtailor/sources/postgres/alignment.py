@@ -20,6 +20,8 @@ class Candidate:
     """Whether an event may lack it and yet have a later column."""
     may_be_too_new: bool
     """Whether it may have been added after the event."""
+    is_unaltered: bool = False
+    """Whether it has not been touched since before the event, and so had one of its names."""
 
 
 def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: bool) -> Numbers:
@@ -28,9 +30,12 @@ def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: boo
     `by_name` allows only those in which each column is known to have had its name.
     """
 
+    def fits(name: str, candidate: Candidate) -> bool:
+        return name in candidate.names or not (by_name or candidate.is_unaltered)
+
     def places(name: str, start: int) -> set[int]:
         reachable = _reachable(candidates, start)
-        return {place for place in reachable if not by_name or name in candidates[place].names}
+        return {place for place in reachable if fits(name, candidates[place])}
 
     # How many of the candidates the first names can take up, after each name.
     taken = [{0}]

@@ -77,8 +77,12 @@ class PostgresSource:
         history.save()
         identities = IdentityWatch(connection, kept)
         identities.note(found.tables)
-        parts = connection, options, pipeline, kept, identities, history
-        return engine(Assignment(*parts, found.tables, schemas, metadata))
+        tables = found.tables
+        return engine(
+            Assignment(
+                connection, options, pipeline, kept, identities, history, tables, schemas, metadata
+            )
+        )
 
     def _capture(self, reader: Reader) -> Generator[Batch, None, bool]:
         """Gives False when other tables have come to need a snapshot."""

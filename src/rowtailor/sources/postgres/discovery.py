@@ -25,12 +25,11 @@ from rowtailor.sources.postgres.mapping import (
 from rowtailor.sources.postgres.options import PostgresOptions
 from rowtailor.sources.postgres.provision import load_state
 from rowtailor.sources.postgres.published import UNRESTRICTED, Restriction, read_restrictions
-from rowtailor.sources.postgres.replication import POSTGRES_18
+from rowtailor.sources.postgres.replication import POSTGRES_18, replayed_lsn
 from rowtailor.sources.postgres.state import new_state
 from rowtailor.sources.source import Pipeline
 
 _COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
-_POSITION = "SELECT CASE WHEN NOT pg_is_in_recovery() THEN (pg_current_wal_lsn() - '0/0')::int8 END"
 
 
 def discover(options: PostgresOptions, pipeline: Pipeline) -> list[TableSchema]:
@@ -61,7 +60,7 @@ def read_schemas(
     history: History,
 ) -> list[TableSchema]:
     """The tables with each published column and with decimals as bytes, whatever the spec says."""
-    position = fetch_value(connection, _POSITION)
+    position = replayed_lsn(connection)
     columns = read_columns(connection, tables)
     is_unsent = unsent_test(connection, options, pipeline)
     restrictions = read_restrictions(connection, new_state(options, pipeline).publication)

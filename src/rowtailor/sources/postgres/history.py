@@ -3,7 +3,8 @@
 The catalog has only today's names, and the stream only those of the time of each change.
 """
 
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import inf
@@ -12,12 +13,14 @@ from zlib import crc32
 
 import msgspec
 
+from rowtailor.diagnostics import Outage
 from rowtailor.events.table import TableSchema
 from rowtailor.sources.postgres.alignment import Candidate, Numbers, align
 from rowtailor.sources.postgres.connection import Connection, fetch_value
 from rowtailor.sources.state import StateDirectory
 
 _FILE, _VERSION = "columns.json", 1
+_COMMIT_TIMEOUT_S = 5
 
 _DATABASE = """
     SELECT oid || ' ' || CASE WHEN has_function_privilege('pg_control_system()', 'EXECUTE')
@@ -31,6 +34,13 @@ _COLUMNS = """
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_attribute a ON attrelid = c.oid AND attnum > 0
     WHERE c.oid = ANY (%s::oid[]) ORDER BY attnum
+"""
+_IS_ALTERING = """
+    SELECT EXISTS (
+        SELECT FROM pg_locks own JOIN pg_locks held USING (virtualtransaction)
+        WHERE own.transactionid::text = %s AND own.granted AND own.mode = 'ExclusiveLock'
+            AND held.relation = %s::oid AND held.mode = 'AccessExclusiveLock'
+    )
 """
 _LOG_END = """
     SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
@@ -60,11 +70,13 @@ class _Column(msgspec.Struct, omit_defaults=True):
     dropped_by_xid: int | None = None
     is_generated: bool = False
     altered_by_xid: int = 0
+    altered_by_lsn: int = 0
 
 
 class _Table(msgspec.Struct, omit_defaults=True):
     names: list[str] = []
     renamed_by_lsn: int = 0
+    is_dropped: bool = False
     columns: dict[int, _Column] = {}
 
 
@@ -112,8 +124,18 @@ class History:
                 self._drop(column, lsn, xid)
             else:
                 self._rename(column.names, name)
-                column.altered_by_xid = xid
-        for oid in self._tables.keys() & set(oids) - {row[0] for row in rows}:
+                if column.altered_by_xid != xid or column.dropped_by_lsn:
+                    # A restore of the server can bring a dropped column back.
+                    column.dropped_by_lsn = column.dropped_by_xid = None
+                    column.altered_by_xid, column.altered_by_lsn, self._has_news = xid, lsn, True
+        counts = Counter(row[0] for row in rows)
+        for oid, count in counts.items():
+            self._tables[oid].is_dropped = False
+            columns = self._tables[oid].columns
+            for number in [each for each in columns if each > count]:
+                del columns[number]  # It was added after the point that a restore went back to.
+        for oid in self._tables.keys() & set(oids) - counts.keys():
+            self._tables[oid].is_dropped = True
             for column in self._tables[oid].columns.values():
                 self._drop(column, lsn, None)
 
@@ -172,28 +194,42 @@ class History:
         self.refresh([oid])
         if (table := self._tables.get(oid)) is None:
             return {}  # It was dropped before it was ever seen.
-        numbers = dict(zip(names, _identify(table, names, lsn, xid, unsent), strict=True))
+        if table.is_dropped:
+            likely = possible = _identify_by_name(table, names)
+        elif len(names) > len(table.columns):
+            raise Outage(f"The catalog does not show the latest change to {table_name} yet.")
+        else:
+            likely, possible = _identify(table, names, lsn, xid, unsent)
+        numbers: dict[str, list[int]] = {}
         later: dict[str, str | None] = {}
         dropped = set()
-        for name, candidates in numbers.items():
-            columns = [table.columns[number] for number in candidates]
-            live = [column.names[-1] for column in columns if column.dropped_by_lsn is None]
-            if not live:
+        for name, best, others in zip(names, likely, possible, strict=True):
+            numbers[name] = [*sorted(best), *sorted(others - best)]
+            column, *rivals = (table.columns[number] for number in sorted(best))
+            if all(each.dropped_by_lsn for each in (column, *rivals)):
                 dropped.add(name)
-            elif len(live) == 1 and live != [name]:
-                later[name] = live[0]
-            if len(columns) == 1 and name not in columns[0].names:
-                columns[0].names.insert(0, name)
+            elif not rivals and column.names[-1] != name:
+                later[name] = column.names[-1]
+            if len(numbers[name]) == 1 and name not in column.names:
+                column.names.insert(0, name)
                 self._has_news = True
         self.save()
         return {
             "table_id": self._id(oid),
             "later_name": None if table.names[-1] == table_name else table.names[-1],
             "column_ids": {n: tuple(self._id(oid, each) for each in numbers[n]) for n in names},
-            "column_versions": {n: table.columns[numbers[n][-1]].altered_by_xid for n in names},
+            "column_versions": {n: table.columns[numbers[n][0]].altered_by_xid for n in names},
             "later_column_names": later,
             "dropped_columns": frozenset(dropped),
         }
+
+    def wait_for_commit(self, oid: int, xid: int | None) -> None:
+        """A commit that waits for a standby is in the stream before the catalog shows it."""
+        deadline = time.monotonic() + _COMMIT_TIMEOUT_S
+        while xid is not None and fetch_value(self._connection, _IS_ALTERING, str(xid), oid):
+            if time.monotonic() > deadline:
+                raise Outage("A change to a table's columns waits for a synchronous standby.")
+            time.sleep(0.02)
 
     def earlier_holders(self, table_name: str, lsn: int) -> list[int]:
         """The tables that have another name today, and may still have had this one at `lsn`."""
@@ -209,10 +245,11 @@ class History:
 
 def _identify(
     table: _Table, names: Sequence[str], lsn: int, xid: int | None, unsent: Collection[str]
-) -> list[list[int]]:
-    """Names and transaction ids each tell which dropped columns an event still has.
+) -> tuple[Numbers, Numbers]:
+    """The columns that an event most likely has, and those that it may have instead.
 
-    Either can mislead, so where they disagree, both answers are given.
+    Names tell which dropped columns it still has, unless one name has served two columns. So do
+    transaction ids, unless the two transactions overlapped.
     """
     columns = [(n, c) for n, c in sorted(table.columns.items()) if (c.dropped_by_lsn or inf) > lsn]
 
@@ -225,6 +262,7 @@ def _identify(
                 or not set(c.names).isdisjoint(unsent)
                 or (c.dropped_by_lsn is not None and not _precedes(xid, c.dropped_by_xid)),
                 may_be_too_new=c.added_by_lsn > lsn,
+                is_unaltered=c.dropped_by_lsn is None and c.altered_by_lsn <= lsn,
             )
             for number, c in columns
             if not _precedes(c.dropped_by_xid, xid)
@@ -235,11 +273,23 @@ def _identify(
 
     # A publication's column list, which may have changed since, can leave out any column.
     loosely = [Candidate(number, c.names, True, True) for number, c in columns]
-    named = align(names, candidates(None), by_name=True) or align(names, loosely, by_name=True)
+    named = align(names, candidates(None), by_name=True)
     timed = fit(candidates(xid)) or fit(candidates(None))
-    answers = [each for each in (named, timed) if each] or [fit(loosely)]
-    found = [sorted(set().union(*numbers)) for numbers in zip(*answers, strict=True)]
-    return found or [[number for number, _ in columns] for _ in names]
+    listed = [] if named else align(names, loosely, by_name=True)
+    likely = named or timed or listed or fit(loosely) or [set(table.columns) for _ in names]
+    others = zip(timed or likely, listed or likely, strict=True)
+    return likely, [first | second for first, second in others]
+
+
+def _identify_by_name(table: _Table, names: Sequence[str]) -> Numbers:
+    """A dropped table's last changes are unknown, so a new name may be any missing column's."""
+    found = [{n for n, c in table.columns.items() if name in c.names} for name in names]
+    missing = table.columns.keys() - set().union(*found)
+    for place, name in enumerate(names):
+        if not (found[place] or missing):
+            found[place] = {len(table.columns) + 1}
+            table.columns[len(table.columns) + 1] = _Column([name], 0, dropped_by_lsn=1)
+    return [numbers or missing for numbers in found]
 
 
 def _precedes(xid: int | None, other: int | None) -> bool:

@@ -67,6 +67,7 @@ class Layouts:
         connection = self._connection
         if not self._is_captured(relation.name) and not self._history.name_of(relation.oid):
             return None
+        self._history.wait_for_commit(relation.oid, xid)
         # A table that has been dropped since still has events on their way.
         tables = catalog.read_tables(connection, [relation.oid])
         if not self._is_captured(relation.name):
