@@ -115,7 +115,7 @@ def test_a_misspelt_rule_is_an_error_with_the_nearest_name(check, tables):
 def test_a_rule_is_only_warned_of_where_another_table_may_have_its_column(check):
     named = "transforms: [{type: Keep, tables: [orders, pets], rules: [{column: status, is: a}]}]"
     kafka = "{type: kafka, brokers: '127.0.0.1:1', topics: '*'}"
-    for found in (check(named), check(keep("{column: region, is: a}", "'o*'"), source=kafka)):
+    for found in (check(named), check(keep("{column: region, is: a}", "o*"), source=kafka)):
         assert places(found) == ["missing-column transforms[0].rules[0]"]
 
 
