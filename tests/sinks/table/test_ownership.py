@@ -1,6 +1,7 @@
 """A mirror writes only tables that are its own, and none that would merge rows."""
 
 import json
+from contextlib import closing
 
 import pytest
 
@@ -93,7 +94,38 @@ def test_a_table_that_was_dropped_belongs_to_nobody(in_sqlite):
     assert another(in_sqlite, name="other").run(ITEMS.insert(2, "b")).tuples() == [(2, "b")]
 
 
-def test_an_unrelated_table_in_the_mirror_s_place_is_not_taken_for_it(in_sqlite):
+@pytest.mark.parametrize("removal", ["DROP TABLE items", "ALTER TABLE items RENAME TO old"])
+def test_a_table_with_the_same_columns_in_the_mirror_s_place_is_not_taken_for_it(saved, removal):
+    saved.run(ITEMS.insert(1, "a"))
+    mirror = saved.run(Table(id=column("int64"), label=TEXT).insert(2, "the table is widened"))
+    mirror.query(removal)
+    mirror.query("CREATE TABLE items (id bigint PRIMARY KEY, label text)")
+    mirror.query("INSERT INTO items VALUES (1, 'mine')")
+    assert "did not write" in refusal(saved, ITEMS.snapshot("last", 3, "c"))
+    assert mirror.tuples() == [(1, "mine")]
+    with_sink(saved, adopt=True).run()
+    assert with_sink(saved).run(ITEMS.insert(4, "d")).tuples() == [(3, "c"), (4, "d")]
+
+
+def test_a_table_stays_the_mirror_s_when_the_user_alters_it(saved):
+    mirror = saved.run(ITEMS.insert(1, "a"))
+    mirror.query("ALTER TABLE items ADD note text")
+    mirror.query("ALTER TABLE items DROP COLUMN label")
+    assert saved.run(Table().insert(2)).tuples() == [(1, None), (2, None)]
+
+
+def test_a_mirror_that_was_dumped_and_restored_goes_on(in_sqlite):
+    mirror = in_sqlite.run(ITEMS.insert(1, "a"))
+    with closing(mirror.connect()) as connection:
+        dump = "\n".join(connection.iterdump())
+    mirror.path.unlink()
+    with closing(mirror.connect()) as connection:
+        connection.executescript(dump)
+    assert in_sqlite.run(ITEMS.insert(2, "b")).tuples() == [(1, "a"), (2, "b")]
+
+
+def test_an_unrelated_table_in_place_of_one_that_the_user_made_is_not_taken_for_it(in_sqlite):
+    in_sqlite.target.query("CREATE TABLE items (id int PRIMARY KEY, label text)")
     mirror = in_sqlite.run(ITEMS.insert(1, "a"))
     mirror.query("DROP TABLE items")
     mirror.query("CREATE TABLE items (id int PRIMARY KEY, price int)")

@@ -44,6 +44,8 @@ class Table:
     columns: Mapping[str, ColumnType]
     foreign: frozenset[str] = frozenset()
     """The columns that the user has given a type. `columns` has the source's for them."""
+    tag: str = ""
+    """Goes into its definition, and tells it from a later table of the same name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,10 @@ class Database(ABC):
     @abstractmethod
     def _catalog(self, name: str) -> Iterable[tuple[str, str, int]]:
         """Each column's name, its type, and whether it is in the primary key."""
+
+    @abstractmethod
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        """Rows of one text each: the parts of a table's definition that may hold its tag."""
 
     @abstractmethod
     def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None: ...
@@ -209,6 +215,9 @@ class Database(ABC):
         key = tuple(column for column, _, is_key in columns if is_key)
         return Found(key, {column: type_ for column, type_, _ in columns}) if columns else None
 
+    def has_tag(self, name: str, tag: str) -> bool:
+        return any(tag in sql for (sql,) in self._definitions_of(name))
+
     def create(self, table: Table) -> None:
         self._create(table, {name: self.sql_type(table, name) for name in table.columns})
 
@@ -218,7 +227,13 @@ class Database(ABC):
             for name, type_ in sql_types.items()
         ]
         parts += [f"PRIMARY KEY ({self._list(table.key)})"] if table.key else []
-        self.run(f"CREATE TABLE {self.quote(table.name)} ({', '.join(parts)})")
+        columns = ", ".join(parts)
+        body = self._tagged(columns, self.literal(table.tag)) if table.tag else f"({columns})"
+        self.run(f"CREATE TABLE {self.quote(table.name)} {body}")
+
+    def _tagged(self, columns: str, tag: str) -> str:
+        """A constraint that always holds. Unlike an object id, it survives a dump and restore."""
+        return f"({columns}, CHECK ({tag} <> ''))"
 
     def _definition(self, name: str, sql_type: str, default: Cell = None) -> str:
         definition = f"{self.quote(name)} {sql_type}"

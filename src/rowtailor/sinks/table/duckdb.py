@@ -131,6 +131,9 @@ class DuckDb(FileDatabase):
     def _drop_temporary(self, name: str) -> None:
         self.run(f"DROP TABLE IF EXISTS temp.main.{name}")
 
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return self.run(f"SELECT sql FROM duckdb_tables() WHERE {self._is_table(name)}")
+
     def _attached_to(self, table: Table) -> list[str]:
         rows = self.run(f"SELECT sql FROM duckdb_indexes() WHERE {self._is_table(table.name)}")
         return [statement for (statement,) in rows]

@@ -17,7 +17,7 @@ from rowtailor.sinks.table.naming import OWN_PREFIX
 from rowtailor.sinks.table.types import ColumnType
 
 FORMAT = 2
-"""Format 2 adds a table's name, owner and lineage. An older row gets them when it is claimed."""
+"""Format 2 adds a table's name, owner, tag and lineage. An older row is upgraded when claimed."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -64,6 +64,8 @@ class Layout(msgspec.Struct, omit_defaults=True):
     name: str = ""
     """As it is spelled. The ledger's own key may be in lower case."""
     owner: Owner | None = None
+    tag: str = ""
+    """As `Table.tag`. Empty for a table that the user made, and in format 1."""
     is_beside_source: bool = False
     """Whether the mirror was in the source's own database when the source was last asked."""
     lineage: Lineage = msgspec.field(default_factory=Lineage)

@@ -202,6 +202,13 @@ class MySql(Database):
         )
         return [(column, type_, key == "PRI") for column, type_, key in columns]
 
+    def _tagged(self, columns: str, tag: str) -> str:
+        """MySQL drops a constraint that names no column whenever any column is dropped."""
+        return f"({columns}) COMMENT {tag}"
+
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return [(row[1],) for row in self.run(f"SHOW CREATE TABLE {self.quote(name)}")]
+
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 

@@ -86,6 +86,12 @@ class Ownership:
         if self.source is not None or layout.owner is None:
             layout.owner = self._owner()
 
+    def has_lost_tag(self, name: str, layout: Layout) -> bool:
+        """Whether the existing table of this name is not the one that the mirror made."""
+        # After a stop at a change of type, the manual has the user rebuild the table by hand.
+        is_tagged = bool(layout.tag) and not layout.is_outgrown
+        return is_tagged and not self._database.has_tag(name, layout.tag)
+
     def require_distinct_keys(self, found: Found, wanted: Table, schema: TableSchema) -> None:
         as_in_source = {
             name
@@ -136,7 +142,9 @@ class Ownership:
     def _claim_existing(
         self, name: str, found: Found, stored: Layout | None, destination: str
     ) -> Layout:
-        if stored and (not (stored.owner or stored.columns) or self._is_replaced(stored, found)):
+        if stored and not (stored.owner or stored.columns):
+            stored = None  # A snapshot was recorded for it, but the mirror never made the table.
+        if stored and (self.has_lost_tag(name, stored) or self._shares_no_column(stored, found)):
             stored = None
         # Format 1 records no owner, but a destination begins with its pipeline's name.
         is_ours = stored is not None and (
@@ -161,6 +169,7 @@ class Ownership:
         if stored:
             layout.key, layout.columns = stored.key, stored.columns
             layout.widened_from = stored.widened_from
+            layout.tag = "" if stored.is_outgrown else stored.tag
         layout.lineage = Lineage(adopted=list(found.sql_types) if has_rows else [])
         return layout
 
@@ -168,8 +177,8 @@ class Ownership:
         pipelines = {each.rsplit(".", 2)[0] for each in (stored.destination, destination)}
         return len(pipelines) == 1
 
-    def _is_replaced(self, stored: Layout, found: Found) -> bool:
-        """Whether the table that was recorded has given way to an unrelated one of its name."""
+    def _shares_no_column(self, stored: Layout, found: Found) -> bool:
+        """Without a tag, this is the only sign that another table has taken the name."""
         fold = self._naming.fold
         key = set(map(fold, stored.key))
         recorded, present = (

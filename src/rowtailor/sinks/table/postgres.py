@@ -191,11 +191,20 @@ class Postgres(Database):
         return self.run(
             "SELECT attname, format_type(atttypid, atttypmod), attnum = ANY(conkey)"
             " FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'"
-            # Not in the rest of the search path, where the source's own table may be.
-            " WHERE attrelid = to_regclass("
-            f"quote_ident(current_schema()) || '.' || quote_ident({self.literal(name)}))"
+            f" WHERE attrelid = {self._oid_of(name)}"
             " AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
+
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return self.run(
+            "SELECT pg_get_constraintdef(oid) FROM pg_constraint"
+            f" WHERE conrelid = {self._oid_of(name)} AND contype = 'c'"
+        )
+
+    def _oid_of(self, name: str) -> str:
+        """Only in the mirror's schema: the source's own table may be later in the search path."""
+        table = f"quote_ident({self.literal(name)})"
+        return f"to_regclass(quote_ident(current_schema()) || '.' || {table})"
 
     def literal(self, cell: Cell) -> str:
         return to_literal(cell)

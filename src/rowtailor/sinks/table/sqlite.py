@@ -78,6 +78,12 @@ class Sqlite(FileDatabase):
     def _catalog(self, name: str) -> Iterable[Any]:
         return self.run(f"SELECT name, type, pk FROM pragma_table_info({self.literal(name)})")
 
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return self.run(
+            "SELECT sql FROM sqlite_master WHERE type = 'table'"
+            f" AND name = {self.literal(name)} COLLATE NOCASE"
+        )
+
     def _attached_to(self, table: Table) -> list[str]:
         rows = self.run(
             "SELECT sql FROM sqlite_master WHERE type IN ('index', 'trigger') AND sql IS NOT NULL"

@@ -51,14 +51,17 @@ class Structure:
 
     @property
     def keys_only(self) -> Table:
-        return Table(self.name, self.layout.key or (self._found.key if self._found else ()), {})
+        key = self.layout.key or (self._found.key if self._found else ())
+        return Table(self.name, key, {}, tag=self.layout.tag)
 
     def load(self) -> None:
         database, fold = self._database, self._fold
         layout, destination = self._ledger.layout(fold(self.name)), self.layout.destination
         self._found = found = database.find(self.name)
-        if not (layout and self._ownership.is_ours(layout) and layout.destination == destination):
-            # Someone may have made or adopted the table since it was granted.
+        if (
+            not (layout and self._ownership.is_ours(layout) and layout.destination == destination)
+        ) or (found and self._ownership.has_lost_tag(self.name, layout)):
+            # Someone may have made, replaced or adopted the table since it was granted.
             layout = self._ownership.claim(self.name, None, destination)
         self.layout = layout
         self.lists_stale = bool(layout.snapshot and found and database.find(self.stale_name))
@@ -165,13 +168,14 @@ class Structure:
         layout = self.layout
         layout.key, layout.columns = wanted.key, dict(wanted.columns)
         layout.is_outgrown, layout.widened_from, layout.lineage = False, {}, Lineage()
+        layout.tag = f"made by rowtailor {uuid4().hex[:12]}"
         self._ownership.sign(layout)
         if not layout.snapshot:  # Its beginning has renewed the epoch, and left a mark in it.
             layout.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
         self.save()
         self._database.drop(self.stale_name)
-        self._database.create(wanted)
+        self._database.create(replace(wanted, tag=layout.tag))
 
     def _alter(self, run: Run, wanted: Table) -> None:
         layout, fold = self.layout, self._fold
