@@ -167,3 +167,30 @@ def test_pgsslmode_counts_for_the_mirror(database, monkeypatch):
     monkeypatch.setenv("PGSSLMODE", "require")
     with pytest.raises(RowtailorError, match="does not support SSL"):
         replay(validate_spec({"name": "shop", "sink": PostgresMirror(database).sink}))
+
+
+@pytest.mark.parametrize(
+    ("sql", "sink"),
+    [
+        ("SELECT", {"schema": "My mirror"}),
+        ("REVOKE CREATE ON SCHEMA public FROM PUBLIC", {"names": {"items": "copy"}}),
+        ("CREATE SCHEMA m; GRANT CREATE ON SCHEMA m TO PUBLIC", {"schema": "m"}),
+        (
+            "CREATE SCHEMA m AUTHORIZATION {0}; REVOKE TEMP ON DATABASE {0} FROM PUBLIC",
+            {"schema": "m"},
+        ),
+    ],
+)
+def test_a_missing_privilege_is_named_before_a_slot_is_made(database, tmp_path, sql, sink):
+    name = database.name
+    database.execute(f"{ROWS}; CREATE ROLE {name} LOGIN PASSWORD 'x'; {sql.format(name)}")
+    url = f"postgresql://{name}@localhost:{database.server.port}/{name}"
+    spec = spec_of(database, "public.items", url=url, password="x", **sink)
+    (found,) = check_spec(spec)
+    with pytest.raises(SpecError, match="may not create"):
+        run(spec, tmp_path)
+    assert database.execute("TABLE pg_replication_slots") == []
+
+    database.execute(found.fix.partition("run: ")[2])
+    assert check_spec(spec) == []
+    run(spec, tmp_path)

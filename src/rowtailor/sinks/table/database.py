@@ -103,6 +103,10 @@ class Database(ABC):
         """Make the chosen schema if it is missing, and work in it from now on."""
         return
 
+    def require_privileges(self) -> None:
+        """Raise if the user may not make the mirror's tables, where the database can tell."""
+        return
+
     def read_id(self) -> DatabaseId:
         """Only a server has one, since no source reads a file."""
         raise NotImplementedError

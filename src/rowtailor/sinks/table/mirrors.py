@@ -75,7 +75,13 @@ class Mirrors:
                         raise name_clash(name, subject_of(first), subject_of(table))
                     self._ownership.claim(name, table, table.destination)
                 except Misfit as misfit:
-                    found.append(Diagnostic(misfit.code, ("sink",), misfit.message, misfit.fix))
+                    found.append(_to_diagnostic(misfit))
+            # Once the sink's own tables are there, the user may have been left fewer privileges.
+            if not found and not self._database.find(MARKS.name):
+                try:
+                    self._database.require_privileges()
+                except Misfit as misfit:
+                    found.append(_to_diagnostic(misfit))
         return found
 
     def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
@@ -224,6 +230,10 @@ class Mirrors:
             return table
         source = self._ownership.source
         return source.bare_names.get(schema.name) if source else None
+
+
+def _to_diagnostic(misfit: Misfit) -> Diagnostic:
+    return Diagnostic(misfit.code, ("sink",), misfit.message, misfit.fix)
 
 
 def _of_tables(deliveries: Sequence[Delivery]) -> Iterable[Delivery]:

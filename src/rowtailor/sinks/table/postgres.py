@@ -19,6 +19,7 @@ from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.libpq import TIMEOUTS, explain_refusal, first_line, to_parameters, to_set_query
 from rowtailor.sinks.table.cells import Cell, Cells, Write
 from rowtailor.sinks.table.database import Database, Login, Names, Table, refused_row
+from rowtailor.sinks.table.naming import Misfit
 from rowtailor.sinks.table.postgres_text import (
     COPY_FORMAT,
     to_copy_text,
@@ -162,6 +163,30 @@ class Postgres(Database):
             f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(self.schema)}"
         ):
             self.run(f"CREATE SCHEMA {self.quote(self.schema)}")
+
+    def require_privileges(self) -> None:
+        schema = self.current_schema()
+        ((user, database, in_schema, in_database, temporary),) = self.run(
+            "SELECT quote_ident(current_user), quote_ident(current_database()),"
+            " (SELECT has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE')"
+            f"  FROM pg_namespace WHERE nspname = {self.literal(schema)}),"
+            " has_database_privilege(current_database(), 'CREATE'),"
+            " has_database_privilege(current_database(), 'TEMP')"
+        )
+        if in_schema is None and not in_database:
+            action = f'create the schema "{schema}"'
+            sql = f"CREATE SCHEMA {self.quote(schema)} AUTHORIZATION {user}"
+        elif in_schema is False:
+            action = f'create tables in the schema "{schema}"'
+            sql = f"GRANT USAGE, CREATE ON SCHEMA {self.quote(schema)} TO {user}"
+        elif not temporary:
+            action, sql = "create temporary tables", f"GRANT TEMP ON DATABASE {database} TO {user}"
+        else:
+            return
+        raise Misfit(
+            f"The user {user} may not {action} in {self.title}.",
+            f"Have the owner of the database {database} run: {sql};",
+        )
 
     def read_id(self) -> DatabaseId:
         return read_postgres_id(self.run)
