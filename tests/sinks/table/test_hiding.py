@@ -13,6 +13,7 @@ from rowtailor.sinks.table.sink import TableSink
 from rowtailor.spec import validate_spec
 from tests.sinks.table.events import LONG, Saved, Table
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror
+from tests.support.database import fresh_database
 from tests.support.pipeline import ROW
 from tests.support.saved import INT, MONEY, TEXT, UNAVAILABLE, column
 
@@ -410,6 +411,38 @@ def test_what_a_rename_left_behind_is_hidden_by_its_new_name(live, migration, hi
     if runs_between:
         live.run()
     assert_nowhere(live.run({"mask": {hidden: "hash"}, "salt": "pepper"}))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [masks(id="hash", seen="hash"), masks(ssn="hash"), {"exclude": ["public.items.ssn"]}],
+    ids=["key and type", "text", "exclude"],
+)
+def test_what_is_no_longer_hidden_comes_back(tmp_path, postgres, target, columns):
+    with fresh_database(postgres) as source:
+        live = Live(tmp_path, source, target)
+        rows = live.run().tuples()
+        assert live.run(columns).tuples() != rows
+        assert live.run().tuples() == rows
+        source.execute("DELETE FROM items")
+        assert live.run().tuples() == []
+
+
+def test_a_key_that_is_no_longer_hashed_doubles_no_row(in_sqlite):
+    codes = Table(key=("code",), code=TEXT, label=TEXT)
+    mirror = hide(in_sqlite, masks(code="hash"), codes.insert("a", "old"))
+    with pytest.raises(RowtailorError, match="no longer hashed"):
+        hide(in_sqlite, {}, codes.insert("a", "new"))
+    assert hide(in_sqlite, masks(code="hash")).tuples() == [(hashed("a"), "new")]
+    mirror.query("DROP TABLE items")
+    assert hide(in_sqlite, {}, codes.insert("b", "clear")).tuples() == [("b", "clear")]
+
+
+def test_a_hidden_column_that_the_user_has_dropped_leaves_no_value(in_sqlite):
+    mirror = in_sqlite.run(ITEMS.insert(9, SECRET, "a"))
+    in_sqlite.run(ITEMS.move(9, 1, UNAVAILABLE, "a"))
+    mirror.query("ALTER TABLE items DROP COLUMN ssn")
+    assert_nowhere(hide(in_sqlite, {"exclude": ["*.*.ssn"]}))
 
 
 def test_an_archive_keeps_its_deleted_rows(live):

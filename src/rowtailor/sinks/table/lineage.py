@@ -52,7 +52,7 @@ class Lineage(msgspec.Struct, omit_defaults=True):
     adopted: list[str] = []
     """The columns of a table that was adopted with rows in it."""
     awaits_snapshot: bool = False
-    """Whether values were hidden since the last snapshot."""
+    """Whether the spec has hidden values, or stopped hiding them, since the last snapshot."""
     has_lost_values: bool = False
     """Whether some of those could not be masked in place, so that only a snapshot brings them."""
     needs_compacting: bool = False

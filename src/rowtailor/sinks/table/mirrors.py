@@ -137,16 +137,15 @@ class Mirrors:
                 mirror.structure.load()
                 mirror.structure.layout.lineage.successors += sorted(new)
                 mirror.structure.save()
-        mirror.scrubber.scrub(table)
-        self._by_destination[table.destination] = mirror
-        layout = mirror.structure.layout
         # A snapshot removes the rows that the source no longer has, which an archive is to keep.
         may_snapshot = delivery.can_snapshot and bool(
             kinds & {"delete", TOMBSTONES} or "insert" not in kinds
         )
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
-        is_harmless = bool(layout.key) and "snapshot" in kinds
-        lineage = layout.lineage
+        is_harmless = bool(mirror.structure.layout.key) and "snapshot" in kinds
+        mirror.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
+        self._by_destination[table.destination] = mirror
+        lineage = mirror.structure.layout.lineage
         return may_snapshot and lineage.awaits_snapshot and (is_harmless or lineage.has_lost_values)
 
     def _scrub_left_over(self, name: str, layout: Layout, deliveries: Sequence[Delivery]) -> None:

@@ -1,8 +1,9 @@
 """Hides, in the rows that a mirror already has, what the spec has newly come to hide.
 
 A value is masked in place where its mask can be computed from what is stored. Otherwise it becomes
-null, until a new snapshot brings the right one. Each step can be repeated after a crash, since the
-ledger records the new rules only together with the last.
+null, until a new snapshot brings the right one. A snapshot also brings back the values that the
+spec no longer hides. Each step can be repeated after a crash, since the ledger records the new
+rules only together with the last.
 """
 
 import logging
@@ -19,7 +20,7 @@ from rowtailor.events.jsontext import parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.sinks.table.cells import write_json
 from rowtailor.sinks.table.database import Database, Table
-from rowtailor.sinks.table.hiding import EXCLUDE, HASH, NESTED, REDACT, Hiding, method_of
+from rowtailor.sinks.table.hiding import EXCLUDE, HASH, INDIRECT, NESTED, REDACT, Hiding, method_of
 from rowtailor.sinks.table.ledger import Ledger
 from rowtailor.sinks.table.lineage import ANY_COLUMN, ColumnLineage
 from rowtailor.sinks.table.naming import Misfit
@@ -93,12 +94,15 @@ class Scrubber:
         self._wanted: Mapping[str, ColumnType] = {}
         self._last_schema: TableSchema | None = None
 
-    def scrub(self, schema: TableSchema | None) -> None:
-        """Call it outside a transaction, before rows of this shaped schema are written."""
+    def scrub(self, schema: TableSchema | None, *, can_refill: bool = False) -> None:
+        """Call it outside a transaction, before rows of this shaped schema are written.
+
+        `can_refill` says that a snapshot will replace all rows if the table then awaits one.
+        """
         if schema is not None and (schema is self._last_schema or schema.is_partial):
             return
         if self._structure.exists and self._is_due(schema):
-            self._scrub(schema)
+            self._scrub(schema, can_refill)
         self._last_schema = schema
 
     def _is_due(self, schema: TableSchema | None) -> bool:
@@ -109,7 +113,7 @@ class Scrubber:
             for name, column in lineage.columns.items()
         )
 
-    def _scrub(self, schema: TableSchema | None) -> None:
+    def _scrub(self, schema: TableSchema | None, can_refill: bool) -> None:
         structure = self._structure
         self._wanted = Run(schema).wanted(structure.name).columns if schema else {}
         try:
@@ -120,7 +124,10 @@ class Scrubber:
                 structure.finish_widening()
                 if schema is not None:
                     structure.layout.lineage = self._hiding.traced(structure.layout, schema)
-                fixes = self._plan()
+                hidden, shown = self._changed_columns()
+                fixes = self._plan(hidden)
+                fixes += self._plan_showing(shown if schema else [], can_refill)
+                self._forget([*hidden, *shown])
                 self._blank(fixes)
             if new_types := {fix.column: fix.type for fix in fixes if fix.type}:
                 with self._database.transaction(changes_tables=True):
@@ -137,20 +144,52 @@ class Scrubber:
                 f" {error.message}",
                 "Let its hidden columns take nulls and texts of 64 characters, or drop them.",
             ) from None
-        self._tell(fixes, lost)
+        self._tell([fix for fix in fixes if fix.column in hidden], lost)
 
     # What to do
 
-    def _plan(self) -> list[_Fix]:
+    def _changed_columns(self) -> tuple[dict[str, list[str]], list[str]]:
+        """The columns that have a new rule, with all their rules, and those that only lost one."""
         layout = self._structure.layout
-        lineage, fixes = layout.lineage, []
-        for name, column in lineage.columns.items():
-            rules = self._hiding.rules_for(layout, lineage, name)
-            if set(rules).difference(column.rules or ()) and self._structure.has_column(name):
-                fixes.append(self._fix_for(name, column, rules))
+        hidden, shown = {}, []
+        for name, column in layout.lineage.columns.items():
+            rules = self._hiding.rules_for(layout, layout.lineage, name)
+            if set(rules).difference(column.rules or ()):
+                hidden[name] = rules
+            elif _lifted_methods(column, rules) - {INDIRECT} and not column.is_left_over:
+                shown.append(name)
+        return hidden, shown
+
+    def _plan_showing(self, names: list[str], can_refill: bool) -> list[_Fix]:
+        """Hidden values stay until a snapshot replaces them, unless the column's type changes."""
+        structure, fixes = self._structure, []
+        for name in filter(structure.has_column, names):
+            is_key = structure.is_key(name)
+            if is_key and not can_refill and self._database.has_rows(structure.keys_only):
+                raise Misfit(
+                    f'The key "{name}" of {structure.subject} is no longer hashed, so its events'
+                    " would not find the rows that the mirror has, and would double them.",
+                    f'Hash it again. Or drop or rename the mirror\'s table "{structure.name}", and'
+                    " fill a new one with `rowtailor resnapshot`, or for files and Kafka with"
+                    " `rowtailor reset`.",
+                )
+            structure.layout.lineage.awaits_snapshot = True
+            stored, wanted = structure.own_type(name), self._wanted.get(name)
+            if can_refill and stored and wanted and wanted.kind not in (stored.kind, "unknown"):
+                fixes.append(_Fix(name, "blank", wanted, is_refilled=True))
+        return fixes
+
+    def _plan(self, hidden: Mapping[str, list[str]]) -> list[_Fix]:
+        lineage = self._structure.layout.lineage
+        fixes = [
+            self._fix_for(name, lineage.columns[name], rules)
+            for name, rules in hidden.items()
+            if self._structure.has_column(name)
+        ]
         if all(fix.action != "keep" for fix in fixes):
             return fixes
-        # One column in clear shows that the spec has changed, and so condemns those in doubt.
+        # A column in clear shows that its rule is new. The fields that may have been made from it
+        # then hold clear values too, so they cannot be kept.
         changed = {
             origin
             for fix in fixes
@@ -195,6 +234,12 @@ class Scrubber:
 
     # Doing it
 
+    def _forget(self, names: list[str]) -> None:
+        """The ledger and the free pages hold values even of a column that the user has dropped."""
+        if names:
+            self._ledger.forget_values(self._structure.name, names)
+            self._structure.layout.lineage.needs_compacting = True
+
     def _blank(self, fixes: list[_Fix]) -> None:
         database, structure = self._database, self._structure
         table, lineage = structure.keys_only, structure.layout.lineage
@@ -203,10 +248,7 @@ class Scrubber:
                 database.empty(table)
             elif fix.action == "blank":
                 database.fill(table, fix.column, None)
-        if fixes:
-            self._ledger.forget_values(structure.name, [fix.column for fix in fixes])
-            lineage.needs_compacting = True
-            lineage.awaits_snapshot |= any(fix.is_refilled for fix in fixes)
+        lineage.awaits_snapshot |= any(fix.is_refilled for fix in fixes)
         structure.save()
         if any(structure.is_key(fix.column) and fix.action != "keep" for fix in fixes):
             database.drop(structure.stale_name)
@@ -253,8 +295,7 @@ class Scrubber:
         fixed = {fix.column for fix in fixes}
         for name, column in layout.lineage.columns.items():
             rules = self._hiding.rules_for(layout, layout.lineage, name)
-            lifted = set(map(method_of, set(column.rules or ()).difference(rules)))
-            if name not in fixed and lifted & {HASH, REDACT}:
+            if name not in fixed and _lifted_methods(column, rules) & {HASH, REDACT}:
                 column.is_copy = False  # Masked values stay, and clear ones will join them.
             column.rules, column.retyped_from = rules, None
         self._structure.save()
@@ -292,6 +333,10 @@ class Scrubber:
             is_binary = structure.layout.columns.get(fix.column, _TEXT).kind == "bytes"
             return not (is_binary or all(map(_LOOKS_REDACTED, self._values(fix.column))))
         return fix.action != "keep" and self._database.has_values(structure.keys_only, fix.column)
+
+
+def _lifted_methods(column: ColumnLineage, rules: list[str]) -> set[str]:
+    return set(map(method_of, set(column.rules or ()).difference(rules)))
 
 
 def _can_redact(kind: Kind, new_type: ColumnType | None) -> bool:
