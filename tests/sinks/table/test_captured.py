@@ -174,7 +174,7 @@ def test_pgsslmode_counts_for_the_mirror(database, monkeypatch):
     [
         ("SELECT", {"schema": "My mirror"}),
         ("REVOKE CREATE ON SCHEMA public FROM PUBLIC", {"names": {"items": "copy"}}),
-        ("CREATE SCHEMA m; GRANT CREATE ON SCHEMA m TO PUBLIC", {"schema": "m"}),
+        ("CREATE SCHEMA m; GRANT USAGE ON SCHEMA m TO PUBLIC", {"schema": "m"}),
         (
             "CREATE SCHEMA m AUTHORIZATION {0}; REVOKE TEMP ON DATABASE {0} FROM PUBLIC",
             {"schema": "m"},

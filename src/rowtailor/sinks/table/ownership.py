@@ -86,11 +86,16 @@ class Ownership:
         if self.source is not None or layout.owner is None:
             layout.owner = self._owner()
 
-    def has_lost_tag(self, name: str, layout: Layout) -> bool:
-        """Whether the existing table of this name is not the one that the mirror made."""
-        # After a stop at a change of type, the manual has the user rebuild the table by hand.
-        is_tagged = bool(layout.tag) and not layout.is_outgrown
-        return is_tagged and not self._database.has_tag(name, layout.tag)
+    def is_replaced(self, name: str, layout: Layout, found: Found) -> bool:
+        """Whether another table has taken the name of the one that was recorded."""
+        # After a stop at a change of type, the user may have rebuilt the table without its tag.
+        if layout.tag and not layout.is_outgrown:
+            return not self._database.has_tag(name, layout.tag)
+        fold = self._naming.fold
+        key = set(map(fold, layout.key))
+        recorded = set(map(fold, layout.columns)) - key
+        present = set(map(fold, found.sql_types)) - key
+        return bool(recorded and present) and recorded.isdisjoint(present)
 
     def require_distinct_keys(self, found: Found, wanted: Table, schema: TableSchema) -> None:
         as_in_source = {
@@ -144,7 +149,7 @@ class Ownership:
     ) -> Layout:
         if stored and not (stored.owner or stored.columns):
             stored = None  # A snapshot was recorded for it, but the mirror never made the table.
-        if stored and (self.has_lost_tag(name, stored) or self._shares_no_column(stored, found)):
+        if stored and self.is_replaced(name, stored, found):
             stored = None
         # Format 1 records no owner, but a destination begins with its pipeline's name.
         is_ours = stored is not None and (
@@ -176,16 +181,6 @@ class Ownership:
     def _is_our_destination(self, stored: Layout, destination: str) -> bool:
         pipelines = {each.rsplit(".", 2)[0] for each in (stored.destination, destination)}
         return len(pipelines) == 1
-
-    def _shares_no_column(self, stored: Layout, found: Found) -> bool:
-        """Without a tag, this is the only sign that another table has taken the name."""
-        fold = self._naming.fold
-        key = set(map(fold, stored.key))
-        recorded, present = (
-            set(map(fold, stored.columns)) - key,
-            set(map(fold, found.sql_types)) - key,
-        )
-        return bool(recorded and present) and recorded.isdisjoint(present)
 
     def _require_keys_fit(
         self, name: str, found: Found, schema: TableSchema, layout: Layout

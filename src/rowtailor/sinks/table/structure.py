@@ -59,8 +59,11 @@ class Structure:
         layout, destination = self._ledger.layout(fold(self.name)), self.layout.destination
         self._found = found = database.find(self.name)
         if (
-            not (layout and self._ownership.is_ours(layout) and layout.destination == destination)
-        ) or (found and self._ownership.has_lost_tag(self.name, layout)):
+            layout is None
+            or not self._ownership.is_ours(layout)
+            or layout.destination != destination
+            or (found and self._ownership.is_replaced(self.name, layout, found))
+        ):
             # Someone may have made, replaced or adopted the table since it was granted.
             layout = self._ownership.claim(self.name, None, destination)
         self.layout = layout
