@@ -30,6 +30,9 @@ from rowtailor.sinks.table.types import ColumnType, Kind
 
 log = logging.getLogger(__name__)
 
+_Rules = Mapping[str, list[str]]
+"""By column, the rules that the spec has for it now."""
+
 _TEXT = ColumnType("text")
 _LOOKS_HASHED = re.compile("[0-9a-f]{64}").fullmatch
 _LOOKS_REDACTED = re.compile(r"[0.:]*|false|1970-01-01[0.: ]*|\[\]|\{\}").fullmatch
@@ -126,7 +129,7 @@ class Scrubber:
                     structure.layout.lineage = self._hiding.traced(structure.layout, schema)
                 hidden, shown = self._changed_columns()
                 fixes = self._plan(hidden)
-                fixes += self._plan_showing(shown if schema else [], can_refill)
+                fixes += self._plan_showing(shown if schema else {}, can_refill)
                 self._forget([*hidden, *shown])
                 self._blank(fixes)
             if new_types := {fix.column: fix.type for fix in fixes if fix.type}:
@@ -148,24 +151,25 @@ class Scrubber:
 
     # What to do
 
-    def _changed_columns(self) -> tuple[dict[str, list[str]], list[str]]:
-        """The columns that have a new rule, with all their rules, and those that only lost one."""
+    def _changed_columns(self) -> tuple[_Rules, _Rules]:
+        """The columns that have a new rule, and those that have only lost one."""
         layout = self._structure.layout
-        hidden, shown = {}, []
+        hidden, shown = {}, {}
         for name, column in layout.lineage.columns.items():
             rules = self._hiding.rules_for(layout, layout.lineage, name)
             if set(rules).difference(column.rules or ()):
                 hidden[name] = rules
             elif _lifted_methods(column, rules) - {INDIRECT} and not column.is_left_over:
-                shown.append(name)
+                shown[name] = rules
         return hidden, shown
 
-    def _plan_showing(self, names: list[str], can_refill: bool) -> list[_Fix]:
+    def _plan_showing(self, shown: _Rules, can_refill: bool) -> list[_Fix]:
         """Hidden values stay until a snapshot replaces them, unless the column's type changes."""
         structure, fixes = self._structure, []
-        for name in filter(structure.has_column, names):
-            is_key = structure.is_key(name)
-            if is_key and not can_refill and self._database.has_rows(structure.keys_only):
+        for name in filter(structure.has_column, shown):
+            lifted = _lifted_methods(structure.layout.lineage.columns[name], shown[name])
+            is_rekeyed = HASH in lifted and structure.is_key(name)
+            if is_rekeyed and not can_refill and self._database.has_rows(structure.keys_only):
                 raise Misfit(
                     f'The key "{name}" of {structure.subject} is no longer hashed, so its events'
                     " would not find the rows that the mirror has, and would double them.",
@@ -179,7 +183,7 @@ class Scrubber:
                 fixes.append(_Fix(name, "blank", wanted, is_refilled=True))
         return fixes
 
-    def _plan(self, hidden: Mapping[str, list[str]]) -> list[_Fix]:
+    def _plan(self, hidden: _Rules) -> list[_Fix]:
         lineage = self._structure.layout.lineage
         fixes = [
             self._fix_for(name, lineage.columns[name], rules)
