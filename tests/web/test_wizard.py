@@ -246,3 +246,25 @@ def test_a_pipeline_travels_as_yaml_and_as_a_template(shop, team, log_in):
     tab.arrive("/pipelines/third/edit*")
     assert [each.name for each in templates.list_templates(team.viewer)] == ["copy"]
     assert saved(team, "third")["transforms"] == STEPS
+
+
+def test_a_filter_leaves_on_leave_to_the_sink_until_it_is_chosen(shop, team, log_in):
+    def keep_after_saving():
+        tab.click("Next: Sink")
+        expect(tab.control("Next: Review")).to_be_visible()
+        return saved(team)["transforms"][0]
+
+    keep = {"type": "Keep", "rules": [{"column": "total", "greater_than": 1}]}
+    team.edit({("transforms",): [keep | {"on_leave": "delete", "on_unknown": "fail"}]})
+    tab = log_in("editor")
+    tab.open(TRANSFORM)
+    tab.pick("When a row stops matching", "As suits the sink")
+    tab.pick("When the rules cannot judge an event", "Drop it")
+    assert keep_after_saving() == keep | {"on_unknown": "drop"}
+
+    tab.open(TRANSFORM)
+    for more in tab.at("transforms[0]").get_by_text("More options").all():
+        more.click()
+    tab.see("As suits the sink")
+    tab.pick("When a row stops matching", "Drop the update")
+    assert keep_after_saving()["on_leave"] == "drop"

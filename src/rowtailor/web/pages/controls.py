@@ -27,6 +27,8 @@ def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
         ui.switch(label, value=value is True, on_change=lambda e: editor.set(path, e.value)).props(
             "dense"
         )
+    elif "enum" in schema and path[-1] == "on_leave":
+        _choice_or_default(sheet, label, schema, path)
     elif "enum" in schema:
         options = {each: to_words(each, str(path[-1])) for each in schema["enum"]}
         select = choice(label, options, value if value in schema["enum"] else None)
@@ -37,6 +39,16 @@ def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
         picker.on_value_change(lambda event: editor.set(path, event.value or ""))
     else:
         _typed(sheet, label, schema, path, "" if value is None else str(value))
+
+
+def _choice_or_default(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+    """For an option whose default depends on the sink, which is chosen on a later page."""
+    written = sheet.editor.get(path) or "default"
+    options = {each: to_words(each, str(path[-1])) for each in ("default", *schema["enum"])}
+    select = choice(label, options, written if written in [*options] else None)
+    select.on_value_change(
+        lambda event: sheet.editor.set(path, None if event.value == "default" else event.value)
+    )
 
 
 def _typed(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str) -> None:

@@ -26,6 +26,7 @@ from rowtailor.web.pages.wording import to_summary, to_words
 _STEPS = ("transforms",)
 _MODELS = {model.type_name(): model for model in TRANSFORMS}
 _FIELD_STAGES = (Stage.ENGINE, Stage.FIELDS)
+_FOR_ROWS = ("rules", "when", "match", "on_leave", "on_unknown")
 _KEYS = {"type": "object", PICKS: "table", "values": {"type": "array", "items": {}, PICKS: "field"}}
 
 
@@ -73,7 +74,7 @@ class Stages:
             self._field_changes()
 
     def _keep(self) -> None:
-        without = () if self._limits.can_filter_rows else ("rules", "when", "match", "on_leave")
+        without = () if self._limits.can_filter_rows else _FOR_ROWS
         for index, model in (steps := self._steps(Stage.KEEP)):
             with self._step(index, model):
                 model_form(self._sheet, model, (*_STEPS, index), without)
