@@ -62,8 +62,11 @@ class Feed:
         shape: Shape,
         backoff: Backoff,
         watch: Callable[[OnTables], None],
+        last_worked: Callable[[], Sequence[TableSchema]],
     ) -> None:
         self.source = source
+        self.last_worked = last_worked
+        """Reads the tables that have been delivered since the last reset."""
         self.watch_tables = watch
         """Call it before iterating, to be shown the tables before the source changes anything."""
         self._shaper = shaper
@@ -178,13 +181,15 @@ def open_feed(
         pipeline = replace(pipeline, set_aside=set_aside, demand_for=demand_for)
         preflight = _Preflight(shaper, state)
         source = options.open(pipeline, preflight, until_caught_up=until_caught_up)
+        last_worked = partial(_last_worked, spec, state)
 
         def watch(on_tables: OnTables) -> None:
             preflight.on_tables = on_tables
             if not options.can_resnapshot:  # It has no catalog, so the last delivered ones count.
-                on_tables(preflight.tables or _last_worked(spec, state))
+                on_tables(preflight.tables or last_worked())
 
-        with closing(Feed(source, shaper, shape, Backoff("source", on_outage), watch)) as feed:
+        backoff = Backoff("source", on_outage)
+        with closing(Feed(source, shaper, shape, backoff, watch, last_worked)) as feed:
             try:
                 yield feed
             except SpecError as error:

@@ -67,7 +67,8 @@ def run_pipeline(
             sink.insist(partial(sink.sink.attach, feed.source))
             sink.insist(partial(desk.open, feed.source))
             if isinstance(sink.sink, StoringSink):
-                feed.watch_tables(partial(_prepare, spec, sink, sink.sink))
+                earlier = {table.destination for table in feed.last_worked()}
+                feed.watch_tables(partial(_prepare, spec, sink, sink.sink, earlier))
             for batch in feed:
                 delivered = _deliver(batch, feed, desk, sink)
                 for tell in (on_delivered, *(watcher.on_delivered for watcher in watchers)):
@@ -80,9 +81,13 @@ def run_pipeline(
 
 
 def _prepare(
-    spec: Spec, patient: PatientSink, sink: StoringSink, tables: Sequence[TableSchema]
+    spec: Spec,
+    patient: PatientSink,
+    sink: StoringSink,
+    earlier: set[str],
+    tables: Sequence[TableSchema],
 ) -> list[str]:
-    return patient.insist(partial(sink.prepare, to_deliveries(spec, tables)))
+    return patient.insist(partial(sink.prepare, to_deliveries(spec, tables), earlier))
 
 
 def _deliver(batch: Batch, feed: Feed, desk: Desk, sink: PatientSink) -> Batch:

@@ -1,7 +1,7 @@
 """What every sink's options have in common, and what a sink is told about its pipeline."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
@@ -47,11 +47,13 @@ class Delivery:
 class StoringSink(Sink, Protocol):
     """A sink that keeps rows, and so has to look at what it holds before a run."""
 
-    def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
+    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
         """Refuse what it may not write, and hide in its rows what the spec now hides.
 
         It is called before the source changes anything, and again whenever the source reads its
         tables anew. Gives the tables that need a new snapshot, until one of them has ended.
+        `delivered` has the destinations of earlier runs, whose rows the source will not send again
+        by itself.
         """
 
 

@@ -194,3 +194,21 @@ def test_a_missing_privilege_is_named_before_a_slot_is_made(database, tmp_path, 
     database.execute(found.fix.partition("run: ")[2])
     assert check_spec(spec) == []
     run(spec, tmp_path)
+
+
+def test_a_table_in_a_new_place_is_filled(database, tmp_path, caplog):
+    def run_into(**sink):
+        caplog.clear()
+        run(spec_of(database, "public.items", **sink), tmp_path)
+        return caplog.text.count("Taking a snapshot")
+
+    caplog.set_level("INFO")
+    database.execute(ROWS)
+    assert run_into(schema="m") == 1
+    database.execute("INSERT INTO items VALUES (2, 'b')")
+    assert run_into(schema="n") == run_into(schema="n", names={"items": "copy"}) == 1
+    database.execute("DROP TABLE n.items")
+    assert [run_into(schema="n"), run_into(schema="n")] == [1, 0]
+    for table in ("n.items", "n.copy"):
+        assert database.execute(f"TABLE {table} ORDER BY 1") == [(1, "a"), (2, "b")]
+    assert run_into(schema="o", source={"snapshot": "never"}) == 0

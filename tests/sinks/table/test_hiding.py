@@ -379,8 +379,8 @@ def test_a_new_snapshot_brings_what_cannot_be_computed(live, snapshot, caplog):
 
 
 def test_the_snapshot_is_not_forgotten_in_a_crash(live, monkeypatch):
-    def prepare_and_crash(self, deliveries):
-        prepare(self, deliveries)
+    def prepare_and_crash(self, *arguments):
+        prepare(self, *arguments)
         raise Crash
 
     prepare = TableSink.prepare

@@ -1,7 +1,7 @@
 """The tables that one pipeline mirrors into. Each is named and claimed before it is written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from rowtailor.diagnostics import Diagnostic, SpecError
@@ -85,7 +85,7 @@ class Mirrors:
         return found
 
     def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
-        """As `StoringSink.prepare`."""
+        """Judge the tables and hide their rows. Gives those that await a snapshot since then."""
         self.forget()
         self._ownership.identify_source()
         if refusals := self.judge(deliveries):
@@ -111,6 +111,28 @@ class Mirrors:
                 self._scrub_left_over(layout.name or name, layout, deliveries)
         self.compact()
         return to_snapshot
+
+    def missing(self, deliveries: Sequence[Delivery], delivered: Collection[str]) -> list[str]:
+        """The tables whose earlier rows went to another place, or to a table that is gone."""
+        tables = [
+            each.table
+            for each in _of_tables(deliveries)
+            if each.table.destination in delivered
+            and each.can_snapshot
+            and "snapshot" in each.passage.kinds
+        ]
+        if tables and self._database.exists:
+            with self._database.transaction():
+                tables = [table for table in tables if self._is_missing(self._name_of(table))]
+        return [table.name for table in tables]
+
+    def _is_missing(self, name: str) -> bool:
+        if self._database.find(name):
+            return False
+        layout = self._ledger.layout(self._naming.fold(name))
+        # Without columns, its snapshot had no row to make a table from. And the events that wait
+        # for an outgrown table have to be skipped before a snapshot makes the new one.
+        return layout is None or (bool(layout.columns) and not layout.is_outgrown)
 
     def compact(self) -> None:
         """Remove hidden values from the database's free pages, for all tables at once."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from operator import attrgetter
@@ -38,9 +38,12 @@ class TableSink(StoringSink):
         self._warned: set[str] = set()
         self.rewind()
 
-    def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
+    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
         with self._forgetting_on_failure():
-            return self._mirrors.prepare(deliveries)
+            return [
+                *self._mirrors.prepare(deliveries),
+                *self._mirrors.missing(deliveries, delivered),
+            ]
 
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
