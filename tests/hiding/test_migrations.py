@@ -357,6 +357,19 @@ def test_include_leaves_out_a_column_that_is_added_later(pipeline, database, peo
     ]
 
 
+def test_a_user_who_may_not_ask_for_the_servers_id_is_followed_too(pipeline, database, people):
+    role = f"{database.name}_reader"
+    database.execute(f"""
+        CREATE ROLE {role} LOGIN REPLICATION PASSWORD 'x'; GRANT SELECT ON people TO {role};
+        CREATE PUBLICATION theirs FOR TABLE people;
+        REVOKE EXECUTE ON FUNCTION pg_control_system() FROM PUBLIC
+    """)
+    pipeline.write(source={"user": role, "password": "x", "publication": "theirs"}, columns=SSN)
+    assert run(pipeline) is None
+    database.execute(RENAMED)
+    assert 'was renamed to "tax_id"' in run(pipeline)
+
+
 def test_include_must_list_the_key(pipeline, people):
     assert errors_of(pipeline.write(columns={"include": ["people.note"]})) == ["key-hidden"]
 

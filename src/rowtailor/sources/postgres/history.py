@@ -14,6 +14,7 @@ from zlib import crc32
 import msgspec
 
 from rowtailor.diagnostics import Outage
+from rowtailor.events.source_identity import read_postgres_id
 from rowtailor.events.table import TableSchema
 from rowtailor.sources.postgres.alignment import Candidate, Numbers, align
 from rowtailor.sources.postgres.connection import Connection, fetch_value
@@ -22,11 +23,6 @@ from rowtailor.sources.state import StateDirectory
 _FILE, _VERSION = "columns.json", 1
 _COMMIT_TIMEOUT_S = 5
 
-_DATABASE = """
-    SELECT oid || ' ' || CASE WHEN has_function_privilege('pg_control_system()', 'EXECUTE')
-                              THEN (SELECT system_identifier FROM pg_control_system()) ELSE 0 END
-    FROM pg_database WHERE datname = current_database()
-"""
 # A column's row was last written by the transaction that altered or dropped it.
 _COLUMNS = """
     SELECT c.oid, n.nspname || '.' || c.relname, attnum, attname::text, attisdropped,
@@ -89,7 +85,8 @@ class _Stored(msgspec.Struct):
 class History:
     def __init__(self, connection: Connection, state: StateDirectory) -> None:
         self._connection, self._state = connection, state
-        database = fetch_value(connection, _DATABASE)
+        id_ = read_postgres_id(lambda query: connection.execute(query.encode()).fetchall())
+        database = f"{id_.database} {id_.server or 0}"
         stored = state.read_file(_FILE, _Stored, _VERSION)
         is_ours = stored is not None and stored.database == database
         self._stored = stored if stored and is_ours else _Stored(_VERSION, database)
