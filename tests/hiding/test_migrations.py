@@ -370,6 +370,18 @@ def test_a_user_who_may_not_ask_for_the_servers_id_is_followed_too(pipeline, dat
     assert 'was renamed to "tax_id"' in run(pipeline)
 
 
+def test_a_state_directory_that_has_no_ids_yet_still_notices_a_rename(pipeline, database, people):
+    """Release 0.1.0 stored only the schemas that last worked."""
+    assert run(pipeline.write(columns=SSN)) is None
+    for name in ("hidden.json", "columns.json"):
+        (pipeline.folder / ".rowtailor/shop" / name).unlink()
+    database.execute(f"{insert(2)}; {MIGRATIONS['replaced'][0]}; {insert(3)}")
+    for _ in range(2):
+        assert 'may have been renamed to "tax_id"' in run(pipeline)
+    assert run(pipeline.write(columns={"exclude": "people.tax_id"})) is None
+    assert [row["id"] for row in delivered(pipeline)] == [1, 2, 3]
+
+
 def test_include_must_list_the_key(pipeline, people):
     assert errors_of(pipeline.write(columns={"include": ["people.note"]})) == ["key-hidden"]
 

@@ -43,9 +43,10 @@ def _require_a_table(name: str) -> str:
             f'"{name}" does not name both a table and a column.',
             f"Write schema.table.column, or *.*.{name.strip('.')} for every table.",
         )
-    if "," in name and all("." in part for part in name.split(",")):
+    # A name may hold a comma. But as a glob, a whole list would match nothing and pass.
+    if "," in name and is_glob(name) and all("." in part for part in name.split(",")):
         raise ValueError(f'"{name}" is several names in one.', "Write each as an item of the list.")
-    if "\\." in name:
+    if "\\." in name and is_glob(name):
         raise ValueError(f'"{name}" is a regular expression.', "Write a glob, such as *.*.ssn.")
     if "[]" in name or ".**." in name:
         raise ValueError(
