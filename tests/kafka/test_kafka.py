@@ -176,7 +176,7 @@ class TestSink:
             result = fleet.command(command)
             assert result.returncode == 1
             assert "destination-clash" in result.stdout + result.stderr
-        assert kafka.events(fleet.output) == []
+        assert [value["source"]["table"] for _, value in kafka.events(fleet.output)] == ["items"]
         fleet.file.write_text(fleet.file.read_text().replace(fleet.output, fleet.name + ".{table}"))
         assert fleet.command("run").returncode == 0
         assert len(kafka.events(f"{fleet.name}.public.orders")) == 1

@@ -69,8 +69,7 @@ def test_an_update_s_description_tells_of_all_but_the_hidden_fields(pipeline, db
     hidden = {"pins": {"alice": long, "bob": 1}, "codes": long}
     pets.insert_one({"_id": 1, "toys": long, "pinstripe": 1, **hidden})
     columns = {"exclude": f"{db.name}.pets.pins", "mask": {f"{db.name}.pets.codes": "redact"}}
-    ((_, warning),) = problems(pipeline.write("pets", columns={"exclude": "*.pets.pins.bob"}))
-    assert 'nothing inside "pins" is hidden' in warning
+    assert problems(pipeline.write("pets", columns={"exclude": "*.pets.pins.bob"})) == []
     pipeline.write("pets", {"snapshot": "never"}, columns=columns).catch_up()
     shorter = {name: {"$slice": [f"${name}", 49]} for name in ("toys", "codes", "pins.alice")}
     pets.update_one({}, [{"$set": shorter}])

@@ -57,7 +57,7 @@ def test_capture_and_mirror_verify_the_server_and_present_a_certificate(tmp_path
         doubting = sink | {"tls": tls | {"ca": "other.pem"}}
         assert "`sink.tls`" in pipeline.write("pets", login, sink=doubting).failure()
         pipeline.write("pets", login, sink=sink).catch_up()
-        assert database.execute("TABLE copies") == [(2,)]
+        assert database.execute("TABLE copies ORDER BY 1") == [(1,), (2,)]
 
 
 @pytest.fixture(scope="module")
