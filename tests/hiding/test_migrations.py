@@ -6,7 +6,7 @@ from rowtailor.diagnostics import SpecError
 from rowtailor.runtime.dead_letters import find_dead_letter, list_dead_letters, replay_dead_letters
 from rowtailor.spec import load_spec
 from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
-from tests.support.pipeline import ROW
+from tests.support.pipeline import ROW, wait_until
 
 on_both_engines = pytest.mark.parametrize("engine", ["native", "debezium"])
 PEOPLE = "CREATE TABLE people (id int PRIMARY KEY, ssn text, note text)"
@@ -132,6 +132,33 @@ def test_a_running_pipeline_stops_at_a_new_name(pipeline, database, people, migr
     process = pipeline.write(columns=SSN, on_drift="warn").start_streaming()
     database.execute(insert(2))
     database.execute(f"{MIGRATIONS[migration][0]}; {insert(3)}")
+    assert process.wait(60) == 1
+    assert "hidden-column-moved" in pipeline.log
+
+
+@pytest.mark.parametrize("engine", ["debezium"])
+def test_debezium_is_not_given_a_table_that_lost_a_column_under_another_name(pipeline, database):
+    database.execute("CREATE TABLE people (id int PRIMARY KEY, note text, ssn text)")
+    assert run(pipeline.write("people", columns=SSN)) is None
+    database.execute(f"INSERT INTO people VALUES (1, '', '{SECRET}')")
+    database.execute("""
+        ALTER TABLE people RENAME TO tmp; ALTER TABLE tmp DROP note; UPDATE tmp SET id = id;
+        ALTER TABLE tmp RENAME TO people
+    """)
+    assert "Write `engine: native` for one run" in run(pipeline)
+    assert run(pipeline.write("people", {"engine": "native"}, columns=SSN)) is None
+    assert delivered(pipeline) == [{"id": 1, "note": ""}, {"id": 1}]
+
+
+@on_both_engines
+def test_a_table_that_is_renamed_and_loses_a_column_shifts_no_value(pipeline, database):
+    database.execute("CREATE TABLE people (id int PRIMARY KEY, note text, ssn text)")
+    process = pipeline.write(columns=SSN).start_streaming()
+    database.execute(f"INSERT INTO people VALUES (1, '', '{SECRET}')")
+    wait_until(pipeline.events)
+    database.execute("""
+        ALTER TABLE people RENAME TO folk; ALTER TABLE folk DROP note; UPDATE folk SET id = id
+    """)
     assert process.wait(60) == 1
     assert "hidden-column-moved" in pipeline.log
 

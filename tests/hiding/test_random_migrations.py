@@ -130,6 +130,11 @@ class Team:
         for _ in range(20):
             if (said := self.run()) is None:
                 return
+            if self.pipeline.engine["engine"] == "debezium" and "Debezium" in said:
+                # It cannot read a table whose columns changed while it had another name.
+                self.pipeline.engine = {"engine": "native"}
+                self.save()
+                continue
             named = re.findall(r"(?:Hide|Write) (\w+\.\w+\.\w+)", said)
             assert named, said
             self.hidden += named

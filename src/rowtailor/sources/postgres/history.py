@@ -228,6 +228,12 @@ class History:
                 raise Outage("A change to a table's columns waits for a synchronous standby.")
             time.sleep(0.02)
 
+    def has_drop_since(self, lsn: int) -> bool:
+        """Whether a table that was ever captured may have lost a column after this position."""
+        self.refresh([oid for oid, table in self._tables.items() if not table.is_dropped])
+        columns = (column for table in self._tables.values() for column in table.columns.values())
+        return any((column.dropped_by_lsn or 0) > lsn for column in columns)
+
     def earlier_holders(self, table_name: str, lsn: int) -> list[int]:
         """The tables that have another name today, and may still have had this one at `lsn`."""
         return [

@@ -68,6 +68,19 @@ def last_commit_before(
 ) -> Generator[Batch, None, int | None]:
     """Look ahead in the slot for the end of the last such transaction. A later one must exist."""
     last = None
+    with closing(messages_before(options, state, lsn)) as messages:
+        for message in messages:
+            if isinstance(message, Batch):
+                yield message
+            elif pgoutput.read_header(message)[1] == pgoutput.COMMIT:
+                last = pgoutput.read_commit(message)[1]
+    return last
+
+
+def messages_before(
+    options: PostgresOptions, state: PostgresState, lsn: int
+) -> Generator[Batch | memoryview, None, None]:
+    """What the slot holds before a position, with an idle batch after each read. It stays there."""
     with (
         open_session(options, to_replicate=True) as connection,
         closing(walsender.Walsender(connection)) as sender,
@@ -78,8 +91,8 @@ def last_commit_before(
                 kind = pgoutput.read_header(message)[1] if message[0] == walsender.DATA else None
                 if kind is None:
                     sender.answer(message)
-                elif kind == pgoutput.COMMIT:
-                    last = pgoutput.read_commit(message)[1]
                 elif kind == pgoutput.BEGIN and pgoutput.read_begin(message)[0] >= lsn:
-                    return last
+                    return
+                else:
+                    yield message
             yield Batch([])

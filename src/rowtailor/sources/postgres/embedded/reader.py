@@ -1,7 +1,7 @@
 """Snapshots and the stream, as runs of Debezium's engine."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -17,6 +17,7 @@ from rowtailor.sources.postgres import catalog, moment, replication
 from rowtailor.sources.postgres.catalog import Table
 from rowtailor.sources.postgres.connection import Connection, fetch_value
 from rowtailor.sources.postgres.embedded import connector, describe
+from rowtailor.sources.postgres.embedded.renames import RenameGuard
 from rowtailor.sources.postgres.position import Position
 from rowtailor.sources.postgres.published import UNRESTRICTED, read_restrictions
 from rowtailor.sources.postgres.reader import Assignment, Reader
@@ -36,6 +37,7 @@ class EmbeddedReader(Reader):
             for t in job.tables
         }
         self._caveats = {schema.name: schema.caveats for schema in job.schemas}
+        self._guard = RenameGuard(job)
         self._latest: dict[str, tuple[object, TableSchema]] = {}
         self._streaming: tuple[Engine, Batcher] | None = None
 
@@ -50,6 +52,11 @@ class EmbeddedReader(Reader):
     def describe_again(self) -> None:
         if self._streaming is not None:
             self._streaming[1].describe_again()
+
+    def read(self, tables: Sequence[Table]) -> Generator[Batch, None, None]:
+        if self.pending.position.lsn is not None:
+            yield from self._guard.check_backlog()
+        yield from super().read(tables)
 
     def _start_slot(self) -> Iterator[Batch]:
         log.info("Creating the slot %s. This waits for open transactions.", self.job.state.slot)
@@ -88,7 +95,10 @@ class EmbeddedReader(Reader):
         with self._confirming():
             yield Batch([])
             while not batcher.has_ended:
-                yield batcher.to_batch(engine.take())
+                batch = batcher.to_batch(engine.take())
+                if batch.events:
+                    self._guard.require_no_change()
+                yield batch
         self._streaming = None
 
     def _snapshot(
