@@ -181,9 +181,16 @@ def test_headers_keep_no_copy_of_a_hidden_value():
 def test_a_key_that_is_a_bare_hidden_value_stops_the_run():
     with pytest.raises(RowtailorError, match='bare value of "ssn"'):
         apply(SSN, item(ssn=SECRET) | {"key": SECRET})
-    with pytest.raises(RowtailorError, match="bare text"):
-        apply(SSN, item(ssn=SECRET) | {"key": SECRET, "value": None})
     assert apply(SSN, item(ssn=SECRET) | {"key": 1})[0]["key"] == 1
+
+
+@pytest.mark.parametrize("key", [SECRET, 123456789])
+def test_a_bare_key_in_a_first_tombstone_stops_the_run(key):
+    tombstone = item(ssn=SECRET) | {"key": key, "value": None}
+    with pytest.raises(RowtailorError, match="no row has come yet"):
+        apply(SSN, tombstone)
+    assert apply("", tombstone)[0]["key"] == key
+    assert apply(SSN, item(ssn=SECRET) | {"key": 1}, tombstone | {"key": 1})[-1]["key"] == 1
 
 
 def test_a_bare_key_is_no_dead_letter_since_its_tombstone_would_show_it(run):

@@ -39,7 +39,7 @@ def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> N
         code.line(f"headers = {code.bind(_header_filter(is_hidden))}(headers, before, after)")
     if table.key is None or table.key.wire != "struct":
         if table.is_partial and not flow.context.key_columns:
-            with code.block("if type(key) is str"):
+            with code.block("if key is not None and not isinstance(key, dict)"):
                 code.line(f"{code.bind(_refuse_first_tombstone)}()")
         with code.block("if key is not None"):
             code.line(f"{code.bind(_key_check(is_hidden))}(key, before, after)")
@@ -97,7 +97,7 @@ def _key_check(is_hidden: IsHidden) -> Callable[..., None]:
 
 def _refuse_first_tombstone() -> None:
     raise BareKey(
-        "its key is bare text, and no row has come yet to show whether that is hidden.",
+        "its key is a bare value, and no row has come yet to show whether that is hidden.",
         "Have the connector write keys as objects, or name the key's columns under `keys`.",
     )
 
