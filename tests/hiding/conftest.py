@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.hiding.sinks import *  # noqa: F403
 from tests.support.pipeline import Pipeline
 
 

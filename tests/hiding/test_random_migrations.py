@@ -14,11 +14,11 @@ from rowtailor.spec import load_spec
 from tests.hiding.search import SECRET, files_with_secret, run
 from tests.support.pipeline import ROW
 
-SINKS = [
-    {"type": "file", "path": "out.jsonl", "schemas": True},
-    {"type": "table", "url": "sqlite:///m.db"},
-]
+MAIN_SINKS = ["file", "sqlite"]
+OTHER_SINKS = ["stdout", "python", "http", "duckdb", "postgresql", "mysql", "redis", "kafka"]
 NAMES = ["ssn", "tax_id", "note", "memo", "code", "Code", "tmp"]
+LAST_ID = 1_987_654_322
+"""Too long to turn up in a sink by chance, so it shows that the last row arrived."""
 FAILS = {"type": "AddFields", "fields": [{"path": ["x"], "value": "{{ 1 // (record.id % 3) }}"}]}
 
 
@@ -31,9 +31,9 @@ class Column:
 class Team:
     """Migrates one table, edits the spec with or without care, and runs it now and then."""
 
-    def __init__(self, seed, pipeline, database):
+    def __init__(self, seed, pipeline, database, sink):
         self.random, self.pipeline, self.database = random.Random(seed), pipeline, database
-        self.sink = SINKS[seed % len(SINKS)]
+        self.sink = sink
         self.table, self.columns = "public.t", [Column("note"), Column("ssn", True), Column("memo")]
         self.ids, self.hidden, self.is_failing = itertools.count(1), [], True
         database.execute("CREATE SCHEMA old")
@@ -49,8 +49,8 @@ class Team:
         names = [name for name in NAMES if name.lower() not in taken]
         return self.random.choice(names or [f"c{next(self.ids)}"])
 
-    def write(self):
-        number = next(self.ids)
+    def write(self, number=None):
+        number = number or next(self.ids)
         cells = "".join(f", '{SECRET if c.is_secret else 'open'}'" for c in self.columns)
         self.database.execute(f"INSERT INTO {self.table} VALUES ({number}{cells})")
         if self.random.random() < 0.3:
@@ -107,6 +107,7 @@ class Team:
         hiding = {"mask": dict.fromkeys(self.hidden, method), "salt": "pepper"}
         self.pipeline.write(
             "*.*",
+            name=self.database.name,  # Kafka's topics outlast a test, and take this name.
             columns={"exclude": self.hidden} if method == "exclude" else hiding,
             transforms=[ROW, FAILS] if self.is_failing else [ROW],
             on_drift=self.random.choice(["stop", "warn"]),
@@ -147,31 +148,50 @@ class Team:
         self.random.choice([*migrations, *rare, *[self.write] * 4, *[self.mend, self.run] * 2])()
 
 
-def work_with_a_team(seed, pipeline, database, caplog):
+@pytest.fixture
+def sink(request):
+    return request.getfixturevalue(f"{request.param}_sink")
+
+
+def cases(seeds, sinks, *more, marks=()):
+    return [pytest.param(seed, sinks[seed % len(sinks)], *more, marks=marks) for seed in seeds]
+
+
+def work_with_a_team(seed, pipeline, database, sink, caplog):
+    def look():
+        assert files_with_secret(pipeline.folder) == []
+        assert SECRET not in sink.text
+        assert SECRET not in caplog.text
+
     caplog.set_level("DEBUG", "rowtailor")
-    team = Team(seed, pipeline, database)
+    team = Team(seed, pipeline, database, sink.options)
     assert team.run() is None
     for _ in range(25):
         team.act()
-        assert files_with_secret(pipeline.folder) == []
-    number = team.write()
+        look()
+    team.write(LAST_ID)
     team.follow_advice()
     team.replay()
-    assert files_with_secret(pipeline.folder) == []
-    assert SECRET not in caplog.text
-    if team.sink["type"] == "file":
-        assert number in {abs(event["key"]["payload"]["id"]) for event in pipeline.events()}
+    look()
+    assert str(LAST_ID) in sink.text
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_planted_value_is_found_nowhere(seed, pipeline, database, caplog):
-    work_with_a_team(seed, pipeline, database, caplog)
+@pytest.mark.parametrize(
+    ("seed", "sink"),
+    cases(range(8), MAIN_SINKS) + cases(range(200, 208), OTHER_SINKS, marks=pytest.mark.extended),
+    indirect=["sink"],
+)
+def test_a_planted_value_is_found_nowhere(seed, pipeline, database, sink, caplog):
+    work_with_a_team(seed, pipeline, database, sink, caplog)
 
 
 @pytest.mark.proof
 @pytest.mark.parametrize(
-    ("seed", "engine"),
-    [*((seed, "native") for seed in range(8, 200)), *((seed, "debezium") for seed in range(20))],
+    ("seed", "sink", "engine"),
+    cases(range(8, 200), MAIN_SINKS, "native")
+    + cases(range(208, 288), OTHER_SINKS, "native")
+    + cases(range(20), MAIN_SINKS, "debezium"),
+    indirect=["sink"],
 )
-def test_a_planted_value_is_found_nowhere_with_many_seeds(seed, pipeline, database, caplog):
-    work_with_a_team(seed, pipeline, database, caplog)
+def test_a_planted_value_is_found_nowhere_with_many_seeds(seed, pipeline, database, sink, caplog):
+    work_with_a_team(seed, pipeline, database, sink, caplog)
