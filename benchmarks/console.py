@@ -7,8 +7,8 @@ from time import perf_counter, sleep
 
 from benchmarks.harness import Bench
 from benchmarks.report import Row
-from rowtailor.control import deployments, versions
-from rowtailor.control.service import POLL_INTERVAL_S
+from rowtailor.console.core import deployments, versions
+from rowtailor.console.core.service import POLL_INTERVAL_S
 from rowtailor.demo.postgres import throwaway_postgres
 from tests.support.browser import Tab, launched, served
 from tests.support.console import ORDERS, Team, staffed_console

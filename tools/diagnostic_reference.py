@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from rowtailor.capture.limits import LIMITS
 from rowtailor.diagnostics import Code
-from rowtailor.sources.limits import LIMITS
 
 PAGE = Path(__file__).parents[1] / "docs" / "diagnostics.md"
 
 _INTRODUCTION = """\
 # Diagnostics
 
-<!-- Generated from rowtailor.diagnostics and rowtailor.sources.limits, by:
+<!-- Generated from rowtailor.diagnostics and rowtailor.capture.limits, by:
      python -m tools.diagnostic_reference -->
 
 Each diagnostic has a code, a place in the spec, a message and a fix. Codes are stable, so programs

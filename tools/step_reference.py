@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 
+from rowtailor.compiler.step import Example, Transform
 from rowtailor.steps import TRANSFORMS
-from rowtailor.steps.step import Example, Transform
 
 PAGE = Path(__file__).parents[1] / "docs" / "steps.md"
 

@@ -4,9 +4,9 @@ import json
 import sys
 import time
 
-from rowtailor.sources.postgres.native.session import open_session, read_copy_data, run_command
-from rowtailor.sources.postgres.native.walsender import Walsender
-from rowtailor.sources.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.native.session import open_session, read_copy_data, run_command
+from rowtailor.connectors.postgres.native.walsender import Walsender
+from rowtailor.connectors.postgres.options import PostgresOptions
 
 FEW_MESSAGES = 2000
 

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rowtailor.connectors.python import Refuse
     from rowtailor.diagnostics import Outage
     from rowtailor.runtime.stream import stream
-    from rowtailor.sinks.python import Refuse
 
 __all__ = ["Outage", "Refuse", "stream"]
 
-_HOMES = {"Outage": "diagnostics", "Refuse": "sinks.python", "stream": "runtime.stream"}
+_HOMES = {"Outage": "diagnostics", "Refuse": "connectors.python", "stream": "runtime.stream"}
 
 
 def __getattr__(name: str) -> object:

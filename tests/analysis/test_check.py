@@ -7,7 +7,7 @@ import pytest
 
 from rowtailor.analysis.check import check_spec, to_report
 from rowtailor.analysis.schemas import discover_schemas, load_schemas
-from rowtailor.sources.schema_file import to_schema_file
+from rowtailor.formats.schema_file import to_schema_file
 from tests.analysis.shop import ORDERS, on_rows, spec_of, spec_text, table, write_schemas
 from tests.support.pipeline import rowtailor
 from tests.support.saved import CORPUS, INT, MONEY, TEXT

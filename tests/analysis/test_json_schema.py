@@ -10,8 +10,8 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from rowtailor.analysis.json_schema import output_schema
-from rowtailor.events.records import RecordReader
-from rowtailor.sources.saved import read_saved
+from rowtailor.formats.reader import RecordReader
+from rowtailor.formats.saved import read_saved
 from rowtailor.spec import parse_spec, validate_spec
 from rowtailor.steps import TRANSFORMS
 from tests.support.pipeline import ROW, rowtailor

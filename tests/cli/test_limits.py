@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from rowtailor.events.parts import MAX_EVENT_DEPTH
-from rowtailor.sources.saved.chunks import MAX_EVENT_BYTES, MAX_EXPANSION
+from rowtailor.compiler.paths import MAX_PADDING, MAX_SEGMENTS
+from rowtailor.formats.connect_json import MAX_EVENT_DEPTH
+from rowtailor.formats.saved.chunks import MAX_EVENT_BYTES, MAX_EXPANSION
 from rowtailor.spec.document import (
     MAX_CHARACTERS,
     MAX_DEPTH,
@@ -17,7 +18,6 @@ from rowtailor.spec.document import (
     MAX_WRITTEN_VALUES,
 )
 from rowtailor.spec.mistakes import MOST_MISTAKES
-from rowtailor.steps.paths import MAX_PADDING, MAX_SEGMENTS
 from tests.support.pipeline import rowtailor
 
 MIB = 2**20

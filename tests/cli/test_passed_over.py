@@ -7,8 +7,8 @@ from rowtailor import stream
 from rowtailor.cli import progress
 from rowtailor.events.event import Batch
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.formats.saved import list_files
 from rowtailor.runtime.monitor import Monitor
-from rowtailor.sources.saved import list_files
 from tests.support.pipeline import rowtailor
 from tests.support.saved import Table
 

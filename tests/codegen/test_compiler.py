@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jinja2.sandbox import SandboxedEnvironment
 
-from rowtailor.codegen.compiler import compile_template
-from rowtailor.codegen.results import to_value
-from rowtailor.codegen.sandbox import PLAIN, STRICT
-from rowtailor.codegen.template import parse_template
-from rowtailor.codegen.writer import Writer
+from rowtailor.compiler.templates.compiler import compile_template
+from rowtailor.compiler.templates.results import to_value
+from rowtailor.compiler.templates.sandbox import PLAIN, STRICT
+from rowtailor.compiler.templates.template import parse_template
+from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import EventError
 from rowtailor.transformations import AddedFieldDefinition, AddFields, TransformationError
 from tests.codegen.grammar import FORMS, OWN_FORMS, expressions, filled

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rowtailor.control import accounts, deployments, templates, versions
+from rowtailor.console.core import accounts, deployments, templates, versions
 from rowtailor.demo.postgres import throwaway_postgres
 from tests.compatibility import stored
 from tests.compatibility.dumps import dump_mirror, dump_sqlite

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from rowtailor.control import accounts, audit, drafts, environments, policy, secrets, templates
-from rowtailor.control.versions import list_versions
+from rowtailor.console.core import accounts, audit, drafts, environments, policy, secrets, templates
+from rowtailor.console.core.versions import list_versions
 from tests.sinks.table.events import VISITS, Table
 from tests.support.pipeline import rowtailor
 from tests.support.saved import MONEY, TEXT

@@ -14,12 +14,12 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 from rowtailor.cli import app
+from rowtailor.console.web.api import PREFIX
+from rowtailor.console.web.app import create_app
 from rowtailor.diagnostics import Code
 from rowtailor.models import DebeziumPayloadModel
 from rowtailor.runtime.stream import EventBatch
 from rowtailor.spec import Spec
-from rowtailor.web.api import PREFIX
-from rowtailor.web.app import create_app
 
 RECORD = Path(__file__).with_name("surface.txt")
 REQUIRES = " requires:"

@@ -7,10 +7,10 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from rowtailor.control import accounts, deployments, secrets
-from rowtailor.sources.debezium.capture import CaptureState
-from rowtailor.sources.mysql.history import HistoryFiles
-from rowtailor.sources.state import StateDirectory
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.debezium.capture import CaptureState
+from rowtailor.connectors.mysql.history import HistoryFiles
+from rowtailor.console.core import accounts, deployments, secrets
 from rowtailor.spec import load_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror, restore_sqlite

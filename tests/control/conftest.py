@@ -1,7 +1,7 @@
 import pytest
 from starlette.testclient import TestClient
 
-from rowtailor.web.app import create_app
+from rowtailor.console.web.app import create_app
 from tests.support.console import ORDERS, Turned, staffed_console, url_of
 from tests.support.database import fresh_database
 

@@ -1,6 +1,6 @@
 """The list of alerts."""
 
-from rowtailor.control import alerts, drafts, tables
+from rowtailor.console.core import alerts, drafts, tables
 
 
 def test_an_open_alert_is_listed_however_many_have_cleared_since(any_team):

@@ -8,16 +8,15 @@ from typing import Literal, get_args
 import pytest
 from pydantic import BaseModel
 
-from rowtailor.control import catalog, drafts, secrets, versions
-from rowtailor.control.access import Role
-from rowtailor.control.confinement import admit, find_trespasses, read_spec
-from rowtailor.control.console import Site
-from rowtailor.control.policy import Policy, set_policy
-from rowtailor.control.reach import runs_code, unknown_options
+from rowtailor.connectors.registry import SINKS, SOURCES
+from rowtailor.console.core import catalog, drafts, secrets, versions
+from rowtailor.console.core.access import Role
+from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
+from rowtailor.console.core.console import Site
+from rowtailor.console.core.policy import Policy, set_policy
+from rowtailor.console.core.reach import runs_code, unknown_options
 from rowtailor.diagnostics import SpecError, to_path_text
 from rowtailor.options import Options, Secret
-from rowtailor.sinks import SINKS
-from rowtailor.sources import SOURCES
 from rowtailor.spec import Spec
 from tests.support.console import staffed_console
 

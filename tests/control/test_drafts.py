@@ -7,11 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text as sql
 
-from rowtailor.control import deployments, drafts, environments, secrets, templates
-from rowtailor.control.console import Console
-from rowtailor.control.errors import Conflict, Denied
-from rowtailor.control.tables import metadata
-from rowtailor.control.texts import rewrite, to_data
+from rowtailor.console.core import deployments, drafts, environments, secrets, templates
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.errors import Conflict, Denied
+from rowtailor.console.core.tables import metadata
+from rowtailor.console.core.texts import rewrite, to_data
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
 
 TYPED = """\

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from rowtailor.control import alerts, audit, catalog, deployments, recovery, samples, versions
-from rowtailor.control.console import Site
+from rowtailor.console.core import alerts, audit, catalog, deployments, recovery, samples, versions
+from rowtailor.console.core.console import Site
 from tests.support.console import HERE, ORDERS, STEPS
 from tests.support.database import fresh_database
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rowtailor.control import catalog, deployments, drafts, recovery, samples, versions
-from rowtailor.control.policy import allow_hosts
+from rowtailor.console.core import catalog, deployments, drafts, recovery, samples, versions
+from rowtailor.console.core.policy import allow_hosts
 from rowtailor.diagnostics import SpecError
 from tests.support.console import HERE, STEPS
 from tests.support.jdk import ensure_jdk

@@ -7,14 +7,14 @@ from importlib import import_module
 
 import pytest
 
-import rowtailor.control
-from rowtailor.control import accounts, audit
-from rowtailor.control.access import RULES, Actor, Role
-from rowtailor.control.errors import Denied, NotLoggedIn
+import rowtailor.console.core
+from rowtailor.console.core import accounts, audit
+from rowtailor.console.core.access import RULES, Actor, Role
+from rowtailor.console.core.errors import Denied, NotLoggedIn
+from rowtailor.console.web.api import PREFIX, ROUTES
+from rowtailor.console.web.app import create_app
+from rowtailor.console.web.gate import PUBLIC_PATHS
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.web.api import PREFIX, ROUTES
-from rowtailor.web.app import create_app
-from rowtailor.web.gate import PUBLIC_PATHS
 from tests.support.console import PASSWORD
 
 LEAST_ROLES = {
@@ -60,7 +60,7 @@ def call(client, route, token):
 
 
 def test_every_function_that_takes_an_actor_has_a_rule_and_a_route():
-    package = rowtailor.control
+    package = rowtailor.console.core
     names = [each.name for each in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     taking_an_actor = {
         function

@@ -13,10 +13,10 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from rowtailor.control import alerts, deployments, drafts, recovery, secrets, versions
-from rowtailor.control.console import Health, Site
-from rowtailor.control.errors import NotFound
-from rowtailor.control.policy import allow_hosts, get_policy, set_policy
+from rowtailor.console.core import alerts, deployments, drafts, recovery, secrets, versions
+from rowtailor.console.core.console import Health, Site
+from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.policy import allow_hosts, get_policy, set_policy
 from rowtailor.demo.postgres import free_port
 from rowtailor.runtime.report import LONGEST_TEXT, SAMPLE_SIZE
 from tests.support.console import HERE, ORDERS, STEPS
@@ -139,7 +139,7 @@ def test_a_pipeline_that_cannot_start_is_retried_ever_later_under_one_alert(
     versions.deploy(team.editor, "shop")
     secrets.delete_secret(team.admin, "SECRET_SHOP")
     clock = iter(range(1000))
-    monkeypatch.setattr("rowtailor.control.supervisor.monotonic", lambda: next(clock))
+    monkeypatch.setattr("rowtailor.console.core.supervisor.monotonic", lambda: next(clock))
 
     for _ in range(200):
         turned.supervisor.reconcile()

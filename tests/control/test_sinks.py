@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from rowtailor.control import (
+from rowtailor.console.core import (
     catalog,
     deployments,
     drafts,
@@ -15,10 +15,10 @@ from rowtailor.control import (
     templates,
     versions,
 )
-from rowtailor.control.connections import Connection
-from rowtailor.control.console import Site
-from rowtailor.control.policy import Policy, set_policy
-from rowtailor.control.texts import to_data
+from rowtailor.console.core.connections import Connection
+from rowtailor.console.core.console import Site
+from rowtailor.console.core.policy import Policy, set_policy
+from rowtailor.console.core.texts import to_data
 from rowtailor.diagnostics import RowtailorError, SpecError
 
 SOURCE = {"paths": ["in.jsonl"]}

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from rowtailor.control.store import Store
+from rowtailor.console.core.store import Store
 from rowtailor.diagnostics import RowtailorError
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from rowtailor.control import audit, catalog, deployments, drafts, environments, versions
-from rowtailor.control.connections import Connection
-from rowtailor.control.errors import Conflict, Denied, NotFound
-from rowtailor.control.policy import Policy, set_policy
-from rowtailor.control.texts import to_data
+from rowtailor.console.core import audit, catalog, deployments, drafts, environments, versions
+from rowtailor.console.core.connections import Connection
+from rowtailor.console.core.errors import Conflict, Denied, NotFound
+from rowtailor.console.core.policy import Policy, set_policy
+from rowtailor.console.core.texts import to_data
 from rowtailor.diagnostics import RowtailorError, SpecError
 from tests.support.console import ORDERS
 from tests.support.database import fresh_database

@@ -6,13 +6,13 @@ from itertools import combinations
 
 import pytest
 
+from rowtailor.connectors.debezium.batcher import to_table_schema
+from rowtailor.connectors.debezium.engine import Schemas
 from rowtailor.diagnostics import EventError
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.types import FieldType, to_schema_block
 from rowtailor.models import DebeziumEventModel
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.sources.debezium.batcher import to_table_schema
-from rowtailor.sources.debezium.engine import Schemas
 from rowtailor.spec import parse_spec
 from tests.models.records import Record
 from tests.support.saved import TEXT, Table, read_corpus, struct

@@ -7,10 +7,10 @@ from random import Random
 import msgspec
 import pytest
 
-from rowtailor.events.lines import parse_key
-from rowtailor.events.parts import parse_part
-from rowtailor.events.records import RecordReader
-from rowtailor.sources.saved import read_saved
+from rowtailor.formats.connect_json import parse_part
+from rowtailor.formats.lines import parse_key
+from rowtailor.formats.reader import RecordReader
+from rowtailor.formats.saved import read_saved
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 DEEP = b"[" * 300 + b"]" * 300

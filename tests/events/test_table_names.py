@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.lines import parse_line
-from rowtailor.events.records import RecordReader
 from rowtailor.events.types import FieldType
+from rowtailor.formats.lines import parse_line
+from rowtailor.formats.reader import RecordReader
 from tests.support.saved import apply
 
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowtailor.sources.postgres.alignment import Candidate, align
+from rowtailor.connectors.postgres.alignment import Candidate, align
 
 
 def live(number, *names):

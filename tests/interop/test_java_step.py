@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from ruamel.yaml import YAML
 
+from rowtailor.connectors.debezium.jars import to_jar_file
+from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.plan import compile_plan
 from rowtailor.programs import find_jdk
-from rowtailor.sources.debezium.jars import to_jar_file
-from rowtailor.sources.debezium.jvm import debezium_jars
 from rowtailor.steps.java import Java
 from tests.support import saved
 from tests.support.pipeline import ROW, Pipeline, rowtailor, wait_until

@@ -6,9 +6,9 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.interop.exporting import BLOCKING_PREFIX
 from rowtailor.programs import find_jdk
-from rowtailor.sources.debezium.jvm import debezium_jars
 from tests.support.pipeline import Pipeline
 
 SETUP = """

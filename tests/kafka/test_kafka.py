@@ -19,9 +19,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 import rowtailor
 from rowtailor.analysis.check import check_spec
-from rowtailor.brokers.cluster import LARGEST_RECORD_BYTES
-from rowtailor.brokers.options import BrokerOptions
-from rowtailor.brokers.writer import Writer
+from rowtailor.connectors.kafka.cluster import LARGEST_RECORD_BYTES
+from rowtailor.connectors.kafka.options import BrokerOptions
+from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Code, EventError, Outage, RowtailorError, SpecError
 from rowtailor.events.event import NEW_KEY_HEADER, Refusal

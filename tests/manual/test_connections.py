@@ -8,8 +8,8 @@ import pytest
 from bson import ObjectId
 from ruamel.yaml import YAML
 
+from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.programs import find_jdk
-from rowtailor.sources.debezium.jvm import debezium_jars
 from tests.manual.page import follows, to_events
 from tests.manual.shop import AS_ROWS, PASSWORD, SALE, SPEC, saved_sale, values_of
 from tests.support.debian import ensure_program

@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
+from rowtailor.connectors.mysql.connection import connect
+from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Outage
-from rowtailor.sources.mysql.connection import connect
-from rowtailor.sources.mysql.options import MySqlOptions
 from tests.support.certificates import client_tls, write_certificates
 from tests.support.pipeline import changes, values
 

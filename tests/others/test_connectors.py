@@ -9,10 +9,10 @@ from typing import ClassVar, Literal
 
 import pytest
 
+from rowtailor.connectors.debezium.jars import to_jar_files
+from rowtailor.connectors.mysql.options import MySqlOptions
+from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.programs import install
-from rowtailor.sources.debezium.jars import to_jar_files
-from rowtailor.sources.mysql.options import MySqlOptions
-from rowtailor.sources.others.options import OtherDatabaseOptions
 from rowtailor.spec import load_spec, parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.jdk import ensure_jdk

@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
+from rowtailor.connectors.postgres.reselect import window
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.feed import open_feed
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sources.postgres.reselect import window
 from rowtailor.spec import load_spec
 from tests.support.pipeline import changes, mirror
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 import rowtailor
-from rowtailor.sources.postgres.native import progress
+from rowtailor.connectors.postgres.native import progress
 from tests.support.pipeline import ROW, changes, values, wait_until
 
 pytestmark = pytest.mark.parametrize("engine", [None])

@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
+from rowtailor.capture.pending import Pending
+from rowtailor.connectors.postgres.history import History
+from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.stream import Stream
+from rowtailor.connectors.postgres.position import Position
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.sources.pending import Pending
-from rowtailor.sources.postgres.history import History
-from rowtailor.sources.postgres.native.layouts import Layouts
-from rowtailor.sources.postgres.native.stream import Stream
-from rowtailor.sources.postgres.position import Position
 from rowtailor.spec import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.database import fresh_database

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
+from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.programs import cache_dir
-from rowtailor.sources.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.spec import load_spec
 from tests.support.certificates import write_certificates
 from tests.support.database import fresh_database

@@ -9,11 +9,13 @@ from threading import Event as Flag
 
 import pytest
 
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.event import Batch, Refusal, Sink
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.lines import parse_line, to_lines
-from rowtailor.events.records import RecordReader
+from rowtailor.formats.lines import parse_line, to_lines
+from rowtailor.formats.reader import RecordReader
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime import outages
@@ -21,8 +23,6 @@ from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letter
 from rowtailor.runtime.dead_letters.clerk import Clerk, to_origin
 from rowtailor.runtime.dead_letters.letter import parse_letter
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sinks import StdoutOptions
-from rowtailor.sources.file import FileSourceOptions
 from rowtailor.spec import load_spec
 from tests.support.pipeline import ROW, Pipeline, rowtailor, wait_until
 from tests.support.saved import CORPUS

@@ -5,12 +5,12 @@ import time
 
 import pytest
 
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Outage
 from rowtailor.events.event import Batch, Sink
 from rowtailor.runtime import outages
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sinks import StdoutOptions
-from rowtailor.sources.file import FileSourceOptions
 from rowtailor.spec.load import validate_spec
 
 

@@ -8,9 +8,9 @@ from itertools import chain
 import msgspec
 
 from rowtailor.events.jsontext import ENCODER, parse_json
-from rowtailor.events.lines import to_lines
+from rowtailor.formats.lines import to_lines
+from rowtailor.formats.saved import list_files, open_saved
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.sources.saved import list_files, open_saved
 from rowtailor.spec import parse_spec
 from tests.support.saved import CORPUS
 

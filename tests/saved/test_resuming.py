@@ -6,11 +6,11 @@ from random import Random
 import msgspec
 import pytest
 
+from rowtailor.connectors.file import source as file_source
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.jsontext import parse_json
-from rowtailor.events.lines import to_lines
+from rowtailor.formats.lines import to_lines
 from rowtailor.runtime.feed import open_feed
-from rowtailor.sources import file as file_source
 from rowtailor.spec import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.saved.layouts import LAYOUTS, corpus, lines, shape, text, to_avro

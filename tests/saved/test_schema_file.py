@@ -1,6 +1,6 @@
-from rowtailor.events.records import RecordReader
-from rowtailor.sources.mongodb.documents import to_collection_schema
-from rowtailor.sources.schema_file import parse_schema_file, to_schema_file
+from rowtailor.connectors.mongodb.documents import to_collection_schema
+from rowtailor.formats.reader import RecordReader
+from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
 
 
 def test_a_schema_file_remembers_what_may_hold_more_fields():

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rowtailor.sinks.http import HttpSinkOptions
-from rowtailor.sinks.python import PythonSinkOptions
-from rowtailor.sinks.redis import RedisSinkOptions
+from rowtailor.connectors.http import HttpSinkOptions
+from rowtailor.connectors.python import PythonSinkOptions
+from rowtailor.connectors.redis import RedisSinkOptions
 
 PAGE = (Path(__file__).parents[2] / "docs" / "sinks.md").read_text("utf-8")
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from rowtailor.connectors.file.sink import FileSinkOptions
+from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
 from rowtailor.events.event import INSERT, Event
-from rowtailor.events.lines import to_lines
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
-from rowtailor.sinks.file import FileSinkOptions
-from rowtailor.sinks.sink import SinkContext
+from rowtailor.formats.lines import to_lines
 from rowtailor.spec import parse_spec
 from tests.sinks.contract import LogContract, Target, events_in
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import pytest
 
+from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.sinks.redis import RedisSinkOptions
 from tests.sinks.contract import Delivering, LogContract, Target
 from tests.support.certificates import client_tls
 from tests.support.redis import throwaway_redis

@@ -6,10 +6,10 @@ import ssl
 
 import pytest
 
+from rowtailor.connectors.postgres.libpq import default_settings, tls_settings
 from rowtailor.diagnostics import SpecError
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_config
-from rowtailor.libpq import default_settings, tls_settings
 from rowtailor.spec import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 

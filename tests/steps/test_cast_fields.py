@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rowtailor.console.pages.schemas import by_type, schema_of
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.steps import TRANSFORMS
-from rowtailor.web.pages.schemas import by_type, schema_of
 from tests.steps.orders import COLUMNS, KEY_ONLY, add, codes, plan_for, run, table
 from tests.support import saved, shop
 from tests.support.pipeline import ROW, rowtailor

@@ -8,13 +8,13 @@ from unittest.mock import patch
 
 from argon2 import PasswordHasher
 
-from rowtailor.control import accounts, deployments, drafts, samples, secrets
-from rowtailor.control.access import Actor, Role
-from rowtailor.control.console import Console
-from rowtailor.control.monitor import Monitor
-from rowtailor.control.supervisor import Supervisor
-from rowtailor.control.tables import users
-from rowtailor.control.texts import rewrite
+from rowtailor.console.core import accounts, deployments, drafts, samples, secrets
+from rowtailor.console.core.access import Actor, Role
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.monitor import Monitor
+from rowtailor.console.core.supervisor import Supervisor
+from rowtailor.console.core.tables import users
+from rowtailor.console.core.texts import rewrite
 from tests.support.pipeline import wait_until
 
 PASSWORD = "a long enough password"

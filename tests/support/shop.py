@@ -4,10 +4,10 @@ import json
 from dataclasses import replace
 
 from rowtailor.analysis.schemas import captured_by
+from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.table import to_destination
 from rowtailor.events.types import TEXT, FieldType
-from rowtailor.sources.envelopes import to_enveloped
-from rowtailor.sources.schema_file import to_schema_file
+from rowtailor.formats.schema_file import to_schema_file
 from rowtailor.spec import parse_spec
 
 INT = FieldType("int32")

@@ -4,8 +4,8 @@ import re
 import sqlite3
 from contextlib import closing
 
-from rowtailor.control import versions
-from rowtailor.control.console import Site
+from rowtailor.console.core import versions
+from rowtailor.console.core.console import Site
 from tests.support.console import ORDERS, STEPS
 from tests.support.pipeline import wait_until
 

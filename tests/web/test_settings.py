@@ -5,7 +5,7 @@ import re
 import httpx
 from playwright.sync_api import expect
 
-from rowtailor.control import drafts, environments, policy, secrets
+from rowtailor.console.core import drafts, environments, policy, secrets
 
 
 def test_an_admin_manages_the_console_and_a_viewer_does_not(team, log_in):

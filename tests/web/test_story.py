@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rowtailor.control import environments
+from rowtailor.console.core import environments
 from tests.support.console import ORDERS
 from tests.support.database import fresh_database
 

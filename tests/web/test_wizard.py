@@ -5,13 +5,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rowtailor.control import drafts, secrets, templates
-from rowtailor.control.texts import to_data
-from rowtailor.sinks import SINKS
-from rowtailor.sources import SOURCES
+from rowtailor.connectors.registry import SINKS, SOURCES
+from rowtailor.console.core import drafts, secrets, templates
+from rowtailor.console.core.texts import to_data
+from rowtailor.console.pages.schemas import by_type, schema_of
+from rowtailor.console.pages.wording import to_summary, to_words
 from rowtailor.steps import TRANSFORMS
-from rowtailor.web.pages.schemas import by_type, schema_of
-from rowtailor.web.pages.wording import to_summary, to_words
 from tests.support.console import ORDERS, STEPS
 from tests.support.pipeline import wait_until
 

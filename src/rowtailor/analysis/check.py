@@ -5,6 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.postgres.identity import no_replica_identity
+from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import (
     Code,
     Diagnostic,
@@ -14,13 +17,10 @@ from rowtailor.diagnostics import (
     to_path_text,
 )
 from rowtailor.events.table import TableSchema, to_sql_name
+from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.preflight import check_secrets, check_tables
-from rowtailor.sources.postgres.identity import no_replica_identity
-from rowtailor.sources.postgres.options import PostgresOptions
-from rowtailor.sources.schema_file import read_schema_file
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec, load_spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 

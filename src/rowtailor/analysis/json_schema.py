@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import PRIVATE_PREFIX, FieldType
@@ -14,7 +15,6 @@ from rowtailor.events.unavailable import MARKER, can_be_unavailable
 from rowtailor.options import UrlOptions
 from rowtailor.plan import Plan, compile_plan
 from rowtailor.spec import Spec
-from rowtailor.steps.step import Stage
 
 Schema = dict[str, Any]
 

@@ -7,13 +7,13 @@ from typing import Literal
 import msgspec
 
 from rowtailor.analysis.sample_events import Operation, sample_events
+from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Diagnostic, SpecPath, to_path_text
 from rowtailor.events.event import OPERATIONS, TOMBSTONE, Event, Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Plan, PlannedStep, StepFailure, compile_plan
 from rowtailor.plan.preflight import check_limits
 from rowtailor.spec import Spec
-from rowtailor.steps.step import Stage
 
 Status = Literal["known", "unknown", "failed"]
 

@@ -11,6 +11,10 @@ from typing import NamedTuple
 from rowtailor.analysis.changes import Change, Kind
 from rowtailor.analysis.review_fields import Finding, compare_fields, to_type_text, with_origins
 from rowtailor.analysis.schemas import load_schemas
+from rowtailor.compiler.equivalent import NoEquivalent
+from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter
+from rowtailor.compiler.flow import Column
+from rowtailor.compiler.step import Stage, Transform
 from rowtailor.diagnostics import Code, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
@@ -18,11 +22,7 @@ from rowtailor.plan import Plan, compile_plan
 from rowtailor.plan.drift import find_drift
 from rowtailor.plan.renames import likely_rename
 from rowtailor.spec import Spec
-from rowtailor.steps.equivalent import NoEquivalent
-from rowtailor.steps.flow import Column
 from rowtailor.steps.java import Java
-from rowtailor.steps.passage import LEAVING, TOMBSTONES, Passage
-from rowtailor.steps.step import Stage, Transform
 
 _EVENTS = {
     "snapshot": "Snapshot rows",
@@ -163,7 +163,7 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     if was.shape != now.shape and not (_has_java(old) or _has_java(new)):
         yield Kind.BREAKING, None, f"The shape changes from {was.shape} to {now.shape}."
     yield from _compare_keys(_renamed(old.key, renames), new.key)
-    yield from _compare_events(old.plan.passage, new.plan.passage)
+    yield from _compare_events(old.plan.event_filter, new.plan.event_filter)
     yield from _compare_before_images(old, new)
 
     fields = _renamed(old.plan.steps[-1].columns, renames), new.plan.steps[-1].columns
@@ -205,7 +205,7 @@ def _compare_keys(old: Mapping[str, Column], new: Mapping[str, Column]) -> Itera
             yield Kind.KEY_CHANGE, field, f"In the key, {message}"
 
 
-def _compare_events(old: Passage, new: Passage) -> Iterator[Finding]:
+def _compare_events(old: EventFilter, new: EventFilter) -> Iterator[Finding]:
     changed = old.kinds ^ new.kinds
     if not (old.clauses and new.clauses):
         changed -= {LEAVING}
@@ -220,7 +220,7 @@ def _compare_events(old: Passage, new: Passage) -> Iterator[Finding]:
 
 def _compare_before_images(old: _Output, new: _Output) -> Iterator[Finding]:
     was, now = old.table.identity, new.table.identity
-    has_images = new.plan.output.shape == "envelope" or "delete" in new.plan.passage.kinds
+    has_images = new.plan.output.shape == "envelope" or "delete" in new.plan.event_filter.kinds
     if was is None or now is None or not has_images:
         return
     lasting = old.table.row.fields.keys() & new.table.row.fields.keys()

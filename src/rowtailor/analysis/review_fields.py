@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from rowtailor.analysis.changes import Kind
+from rowtailor.compiler.flow import ORIGIN, Column
+from rowtailor.compiler.paths import can_nest
 from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType
-from rowtailor.steps.flow import ORIGIN, Column
-from rowtailor.steps.paths import can_nest
 
 Finding = tuple[Kind, str | None, str]
 """A change's kind, field and message."""

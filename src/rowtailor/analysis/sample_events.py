@@ -26,7 +26,7 @@ from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import marker_for
 from rowtailor.spec import Spec
 from rowtailor.steps.keep import Keep
-from rowtailor.steps.rules import Rule
+from rowtailor.steps.keep.rules import Rule
 from rowtailor.steps.shape import DELETED_FLAG
 
 Operation = Literal["insert", "update", "delete", "snapshot"]

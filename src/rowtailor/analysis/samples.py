@@ -15,8 +15,8 @@ from rowtailor.events.decimals import fixed_scale
 from rowtailor.events.event import Json
 from rowtailor.events.jsontext import parse_json
 from rowtailor.events.types import ANY, DECIMAL_TEXT, FieldType
-from rowtailor.steps.operands import Mismatch, read_value
-from rowtailor.steps.rules import Rule
+from rowtailor.steps.keep.operands import Mismatch, read_value
+from rowtailor.steps.keep.rules import Rule
 
 # Each pair is a value, and another for an update to have replaced.
 _TEXTS_BY_NAME = {

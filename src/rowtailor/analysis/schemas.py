@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
-from rowtailor.sources.schema_file import read_schema_file
+from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

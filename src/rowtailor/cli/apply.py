@@ -51,9 +51,9 @@ def apply(
     from rowtailor.options import skip_descriptions
 
     skip_descriptions()
+    from rowtailor.connectors.stdout import StdoutSink
+    from rowtailor.formats.saved import list_files, open_saved
     from rowtailor.runtime.apply import apply_spec
-    from rowtailor.sinks.stdout import StdoutSink
-    from rowtailor.sources.saved import list_files, open_saved
     from rowtailor.spec import load_spec
 
     spec = load_spec(spec_file)

@@ -8,7 +8,7 @@ import typer
 from rowtailor.diagnostics import missing_extra
 
 if TYPE_CHECKING:
-    from rowtailor.control.console import Console
+    from rowtailor.console.core.console import Console
 
 DataDir = Annotated[
     Path | None,
@@ -33,7 +33,7 @@ def open_console(data_dir: Path | None, database_url: str | None) -> "Console":
     from platformdirs import user_data_path
 
     try:
-        from rowtailor.control.console import Console
+        from rowtailor.console.core.console import Console
     except ModuleNotFoundError as error:
         raise missing_extra("web", "The console") from error
     return Console(data_dir or user_data_path("rowtailor"), database_url)

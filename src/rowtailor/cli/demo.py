@@ -39,8 +39,8 @@ def demo(
 
 def _serve_demo(port: int) -> None:
     try:
+        from rowtailor.console.web import server
         from rowtailor.demo.console import POLL_INTERVAL_S, demo_console
-        from rowtailor.web import server
     except ModuleNotFoundError as error:
         raise missing_extra("web", "The console") from error
     with demo_console() as console:

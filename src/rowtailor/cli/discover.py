@@ -11,7 +11,7 @@ def discover(spec_file: SpecFile) -> None:
     Example: rowtailor discover shop.yaml > schemas.json
     """
     from rowtailor.analysis.schemas import discover_schemas
-    from rowtailor.sources.schema_file import to_schema_file
+    from rowtailor.formats.schema_file import to_schema_file
     from rowtailor.spec import load_spec
 
     sys.stdout.buffer.write(to_schema_file(discover_schemas(load_spec(spec_file))))

@@ -120,7 +120,7 @@ def _run(
 
 def _has_screen_to_itself(spec: "Spec") -> bool:
     """Events on the same screen would tear a live line. A pipe, as to jq, often ends there."""
-    from rowtailor.sinks import StdoutOptions
+    from rowtailor.connectors.stdout import StdoutOptions
 
     if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         return False

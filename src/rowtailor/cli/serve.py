@@ -36,6 +36,6 @@ def serve(
     """
     console = open_console(data_dir, database_url)
 
-    from rowtailor.web import server
+    from rowtailor.console.web import server
 
     server.serve(console, host, port, public_url, poll_seconds)

@@ -9,7 +9,7 @@ import typer
 from rowtailor.cli.console import DatabaseUrl, DataDir, open_console
 
 if TYPE_CHECKING:
-    from rowtailor.control.access import Actor
+    from rowtailor.console.core.access import Actor
 
 users = typer.Typer(
     name="users",
@@ -37,8 +37,8 @@ def add(
     """
     admin = _open(data_dir, database_url)
 
-    from rowtailor.control import accounts
-    from rowtailor.control.access import Role
+    from rowtailor.console.core import accounts
+    from rowtailor.console.core.access import Role
 
     chosen = Role(role or ("viewer" if accounts.has_accounts(admin.console) else "admin"))
     accounts.add_user(admin, name, _read_password(), chosen)
@@ -53,7 +53,7 @@ def list_(data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
     """
     admin = _open(data_dir, database_url)
 
-    from rowtailor.control import accounts
+    from rowtailor.console.core import accounts
 
     for user in accounts.list_users(admin):
         typer.echo(f"{user.name}\t{user.role}")
@@ -67,7 +67,7 @@ def password(name: UserName, data_dir: DataDir = None, database_url: DatabaseUrl
     """
     admin = _open(data_dir, database_url)
 
-    from rowtailor.control import accounts
+    from rowtailor.console.core import accounts
 
     accounts.reset_password(admin, name, _read_password())
 
@@ -80,7 +80,7 @@ def remove(name: UserName, data_dir: DataDir = None, database_url: DatabaseUrl =
     """
     admin = _open(data_dir, database_url)
 
-    from rowtailor.control import accounts
+    from rowtailor.console.core import accounts
 
     accounts.remove_user(admin, name)
 
@@ -100,7 +100,7 @@ def token(
 
     from dataclasses import replace
 
-    from rowtailor.control import accounts
+    from rowtailor.console.core import accounts
 
     user = accounts.get_me(replace(admin, name=name))
     typer.echo(accounts.create_token(replace(admin, name=user.name), label).token)
@@ -109,7 +109,7 @@ def token(
 def _open(data_dir: Path | None, database_url: str | None) -> "Actor":
     console = open_console(data_dir, database_url)
 
-    from rowtailor.control.access import host_admin
+    from rowtailor.console.core.access import host_admin
 
     return host_admin(console)
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psycopg
 
-from rowtailor.control import accounts, drafts, secrets, versions
-from rowtailor.control.access import Role, host_admin
-from rowtailor.control.console import Console
-from rowtailor.control.texts import rewrite
+from rowtailor.console.core import accounts, drafts, secrets, versions
+from rowtailor.console.core.access import Role, host_admin
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.texts import rewrite
 from rowtailor.demo import shop
 from rowtailor.demo.postgres import Postgres, throwaway_postgres
 

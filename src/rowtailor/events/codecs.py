@@ -8,7 +8,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events import decimals, geometry, scalars
 from rowtailor.events.conversion import Conversion, Kind, expect
 from rowtailor.events.scalars import to_json
-from rowtailor.events.times import TIME_CONVERSIONS
+from rowtailor.events.temporal_codecs import TIME_CONVERSIONS
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE, marker_for, markers_for
 

@@ -34,6 +34,9 @@ OLD_KEY_HEADER = "__debezium.oldkey"
 
 MAX_BATCH_EVENTS = 10_000
 
+SetAside = Callable[[str, bytes, EventError], None]
+"""Takes the place, the content and the fault of a record that cannot be read."""
+
 
 class Event(msgspec.Struct, gc=False):
     """A change, with its values in Debezium's JSON encoding."""

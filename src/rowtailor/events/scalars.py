@@ -15,7 +15,7 @@ from uuid import UUID
 import msgspec
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events import moments
+from rowtailor.events import temporal
 from rowtailor.events.conversion import Conversion, expect
 from rowtailor.events.jsontext import ENCODER, parse_number
 from rowtailor.events.types import FieldType
@@ -107,11 +107,11 @@ def _to_json_key(key: Any) -> str:
 def _to_json_text(value: object) -> str:
     match value:
         case datetime():
-            return moments.to_timestamp_text(value)
+            return temporal.to_timestamp_text(value)
         case time():
-            return moments.to_time_text(value)
+            return temporal.to_time_text(value)
         case timedelta():
-            return moments.to_duration_text(value)
+            return temporal.to_duration_text(value)
         case str() | date() | UUID():
             return str(value)
         case bytes() | bytearray():

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from rowtailor.compiler.equivalent import BY_TOPIC, CONNECT, Predicate, Properties, Smt
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, to_path_text
 from rowtailor.events.patterns import to_regex
 from rowtailor.options import Secret
-from rowtailor.steps.equivalent import BY_TOPIC, CONNECT, Predicate, Properties, Smt
 
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 HASH_PREFIX = "column.mask.hash.v2.SHA-256.with.salt."

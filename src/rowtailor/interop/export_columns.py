@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from rowtailor.compiler.equivalent import Properties
 from rowtailor.diagnostics import SpecPath
 from rowtailor.events.patterns import may_overlap, overlap_of, to_regex, to_table_regex
 from rowtailor.events.table import is_glob
 from rowtailor.interop import config
 from rowtailor.interop.config import Notes
 from rowtailor.spec import Spec
-from rowtailor.steps.column_rules import readings_of, split_column_name
-from rowtailor.steps.equivalent import Properties
+from rowtailor.steps.columns.rules import readings_of, split_column_name
 from rowtailor.steps.java import Java
 from rowtailor.steps.shape import Shape
 

@@ -5,10 +5,32 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
+from rowtailor.capture.limits import LIMITS
+from rowtailor.compiler.equivalent import (
+    BY_TOPIC,
+    NULLS_OPTION,
+    NoEquivalent,
+    Predicate,
+    Properties,
+    Smt,
+)
+from rowtailor.compiler.flow import Context
+from rowtailor.compiler.step import Stage, Transform
+from rowtailor.connectors.debezium.options import (
+    SNAPSHOT_MODES,
+    DatabaseOptions,
+    to_named_properties,
+)
+from rowtailor.connectors.debezium.tls_properties import to_libpq_properties
+from rowtailor.connectors.mongodb.options import MongoDbOptions
+from rowtailor.connectors.mysql.options import MySqlOptions
+from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.state import new_state
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.events.event import OPERATIONS
 from rowtailor.events.patterns import to_regex, to_table_regex
-from rowtailor.events.records import OWN_MESSAGE_PREFIX
+from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes
 from rowtailor.interop.export_columns import (
@@ -20,32 +42,14 @@ from rowtailor.interop.export_columns import (
 )
 from rowtailor.interop.formats import as_reference, write_connect, write_server
 from rowtailor.plan.preflight import check_limits
-from rowtailor.sources.debezium.options import SNAPSHOT_MODES, DatabaseOptions, to_named_properties
-from rowtailor.sources.debezium.tls_properties import to_libpq_properties
-from rowtailor.sources.limits import LIMITS
-from rowtailor.sources.mongodb.options import MongoDbOptions
-from rowtailor.sources.mysql.options import MySqlOptions
-from rowtailor.sources.postgres.mapping import TRUTHFUL_DEFAULTS
-from rowtailor.sources.postgres.options import PostgresOptions
-from rowtailor.sources.postgres.state import new_state
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.add_fields import AddFields
 from rowtailor.steps.columns import split_column_name
-from rowtailor.steps.equivalent import (
-    BY_TOPIC,
-    NULLS_OPTION,
-    NoEquivalent,
-    Predicate,
-    Properties,
-    Smt,
-)
-from rowtailor.steps.flow import Context
 from rowtailor.steps.java import Java
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import key_columns_property
 from rowtailor.steps.python import Python
-from rowtailor.steps.step import Stage, Transform
 
 Target = Literal["server", "connect"]
 Database = PostgresOptions | DatabaseOptions

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import javaproperties
 
+from rowtailor.compiler.equivalent import Properties
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.interop.config import JSON_CONVERTER, Notes, may_hide, to_variable_name
 from rowtailor.options import Secret
-from rowtailor.steps.equivalent import Properties
 
 _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase)|secret|token|credential|jaas|(api|access|private|account).?key|user\.info",

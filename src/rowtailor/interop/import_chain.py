@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rowtailor.compiler.equivalent import BY_TOPIC, REPLACE_FIELD, UNWRAP, Smt, parse_list_option
+from rowtailor.compiler.step import Stage
 from rowtailor.events.patterns import to_every_glob
 from rowtailor.interop.config import MASK_FIELD, Notes
 from rowtailor.steps import TRANSFORMS
-from rowtailor.steps.equivalent import BY_TOPIC, REPLACE_FIELD, UNWRAP, Smt, parse_list_option
 from rowtailor.steps.java import Java
-from rowtailor.steps.step import Stage
 
 Options = dict[str, Any]
 Tables = list[str] | None

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from rowtailor.compiler.equivalent import Properties
 from rowtailor.events.patterns import may_overlap, overlap_of, to_every_glob
 from rowtailor.interop.config import Notes
 from rowtailor.interop.formats import shown
 from rowtailor.steps.columns import split_column_name
-from rowtailor.steps.equivalent import Properties
 
 INCLUDE_PROPERTY = "column.include.list"
 

@@ -8,11 +8,18 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from rowtailor.capture.limits import LIMITS
+from rowtailor.compiler.equivalent import NULLS_OPTION, UNWRAP, Properties, parse_list_option
+from rowtailor.connectors.debezium.advanced import reserved_fix
+from rowtailor.connectors.debezium.options import SNAPSHOT_MODES, DatabaseOptions
+from rowtailor.connectors.debezium.tls_properties import take_libpq_tls
+from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import RowtailorError, SpecError, to_path_text
 from rowtailor.events.event import OPERATIONS
 from rowtailor.events.patterns import to_globs
-from rowtailor.events.records import OWN_MESSAGE_PREFIX
 from rowtailor.events.table import is_glob
+from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes, to_variable_name
 from rowtailor.interop.formats import read_config, shown
@@ -25,15 +32,8 @@ from rowtailor.interop.import_columns import (
     to_hiding_globs,
 )
 from rowtailor.options import Secret, type_names
-from rowtailor.sources import SOURCES
-from rowtailor.sources.debezium.advanced import reserved_fix
-from rowtailor.sources.debezium.options import SNAPSHOT_MODES, DatabaseOptions
-from rowtailor.sources.debezium.tls_properties import take_libpq_tls
-from rowtailor.sources.limits import LIMITS
-from rowtailor.sources.postgres.mapping import TRUTHFUL_DEFAULTS
 from rowtailor.spec import parse_spec
 from rowtailor.spec.document import MAX_SPEC_BYTES
-from rowtailor.steps.equivalent import NULLS_OPTION, UNWRAP, Properties, parse_list_option
 from rowtailor.steps.keys import KEY_COLUMNS_PROPERTY
 from rowtailor.steps.values import PROPERTIES
 

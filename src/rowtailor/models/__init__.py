@@ -1,7 +1,7 @@
 """Debezium's events as exact Python values. Importing this starts no JVM."""
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.moments import (
+from rowtailor.events.temporal import (
     INFINITY,
     NEGATIVE_INFINITY,
     DistantTime,

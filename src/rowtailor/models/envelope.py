@@ -6,8 +6,8 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import codec_for, in_field, to_json
 from rowtailor.events.event import OPERATIONS, Json, Row
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.kinds import ENVELOPE_MEMBERS, classify
 from rowtailor.events.types import FieldType
+from rowtailor.formats.classify import ENVELOPE_MEMBERS, classify
 from rowtailor.models.rows import ConversionConfig
 from rowtailor.models.schemas import Layout
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from rowtailor.codegen.writer import Writer
+from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import EventError, missing_extra
-from rowtailor.events import moments
+from rowtailor.events import temporal
 from rowtailor.events.codecs import Convert, codec_for, decoder_for, in_field
 from rowtailor.events.event import Row
 from rowtailor.events.scalars import integer_range, is_unsigned_bigint
@@ -121,12 +121,12 @@ def _fields_adapter(type_: FieldType, config: ConversionConfig) -> Convert | Non
     return lambda row: row | {name: adapters[name](row[name]) for name in adapters if name in row}
 
 
-def _to_naive(value: datetime | moments.DistantTime) -> datetime | moments.DistantTime:
+def _to_naive(value: datetime | temporal.DistantTime) -> datetime | temporal.DistantTime:
     if type(value) is datetime and value.tzinfo is UTC:
         return value.replace(tzinfo=None)
-    if isinstance(value, moments.DistantTime):
+    if isinstance(value, temporal.DistantTime):
         return value
-    return moments.to_datetime(moments.moment_nanos(value), None)
+    return temporal.to_datetime(temporal.moment_nanos(value), None)
 
 
 def _numpy_type(type_: FieldType) -> Convert:

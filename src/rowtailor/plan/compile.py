@@ -1,21 +1,21 @@
 """Puts a spec's steps in order for one table, and lets each write its part of the function."""
 
-from rowtailor.codegen.writer import Writer
+from rowtailor.compiler.event_filter import EventFilter
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.renames import Renames, renamed
+from rowtailor.compiler.step import Stage, Step
+from rowtailor.compiler.writer import Writer
+from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.plan import Plan, PlannedStep
-from rowtailor.sinks.table.options import TableSinkOptions
 from rowtailor.spec import Spec
 from rowtailor.spec.load import needs_row_shape
-from rowtailor.steps.column_rules import deciding_rule, treatment_by
+from rowtailor.steps.columns.rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
-from rowtailor.steps.flow import Context, Flow
 from rowtailor.steps.java import is_reshaped, report_misplaced
 from rowtailor.steps.keys import Keys
-from rowtailor.steps.later_names import Renames, renamed
-from rowtailor.steps.passage import Passage
 from rowtailor.steps.shape import Shape
-from rowtailor.steps.step import Stage, Step
 
 _ABOUT_KEYS = (Code.KEY_HIDDEN, Code.UNKNOWN_TABLE)
 
@@ -71,7 +71,7 @@ def compile_plan(
     said = (each for each in flow.diagnostics if not table.is_partial or each.code in _ABOUT_KEYS)
     diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
-    sent = spec.source.lets_through() if spec.source else Passage()
+    sent = spec.source.lets_through() if spec.source else EventFilter()
     return Plan(
         table=table,
         steps=tuple(planned),
@@ -82,7 +82,7 @@ def compile_plan(
         origins_judged=frozenset(flow.origins_judged),
         origins_named=frozenset(flow.origins_named),
         context=context,
-        source_passage=sent,
+        source_event_filter=sent,
         renames=renames,
     )
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from rowtailor.connectors.sink import Delivery
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
-from rowtailor.sinks.sink import Delivery
 from rowtailor.spec import Spec
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.remove_fields import RemoveFields
@@ -17,8 +17,8 @@ def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
     return [
         Delivery(
             plan.output,
-            plan.passage,
-            can_resnapshot and "snapshot" in plan.passage_of_steps.kinds,
+            plan.event_filter,
+            can_resnapshot and "snapshot" in plan.event_filter_of_steps.kinds,
             partial(_trace_unhidden, spec, table),
         )
         for table in tables

@@ -1,11 +1,11 @@
 """Tables that would share a destination or a topic by accident, as they become known."""
 
+from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.sink import SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.plan.plan import Plan
-from rowtailor.sinks import SinkOptions
-from rowtailor.sinks.kafka.options import KafkaSinkOptions
-from rowtailor.sinks.table.options import TableSinkOptions
 
 
 class Destinations:
@@ -18,7 +18,7 @@ class Destinations:
         """With the tables that came before."""
         table = plan.output
         clash = None if self._goes_by_table else self._by_name(table)
-        if self._kafka and not clash and plan.passage.kinds and not plan.errors:
+        if self._kafka and not clash and plan.event_filter.kinds and not plan.errors:
             sink, users = self._kafka
             clash = users.add(sink.topic_of(table.destination, table), table.destination, table)
         return [clash] if clash else []

@@ -4,16 +4,16 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
+from rowtailor.formats.schema_file import read_schema_file, to_schema_file
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.hiding.memory import layout_of, name_of
 from rowtailor.plan.hiding.moves import moves_by_place
 from rowtailor.plan.renames import likely_rename
-from rowtailor.sources.schema_file import read_schema_file, to_schema_file
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 
 log = logging.getLogger(__name__)

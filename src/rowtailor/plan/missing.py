@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_glob
 from rowtailor.plan.plan import Plan
-from rowtailor.sources.file import FileSourceOptions
-from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.spec import Spec
-from rowtailor.steps.column_rules import split_column_name
+from rowtailor.steps.columns.rules import split_column_name
 
 _IDLE = {
     "rules": (Code.RULE_WITHOUT_COLUMN, "The rule would not judge any row."),

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from traceback import walk_tb
 
-from rowtailor.codegen.writer import Writer
+from rowtailor.compiler.event_filter import EventFilter
+from rowtailor.compiler.flow import Column, Context
+from rowtailor.compiler.renames import Renames
+from rowtailor.compiler.step import Step
+from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import Diagnostic, EventError, RowtailorError, SpecPath, to_path_text
 from rowtailor.events.event import Event, Json, Row
 from rowtailor.events.table import TableSchema
-from rowtailor.steps.flow import Column, Context
-from rowtailor.steps.later_names import Renames
-from rowtailor.steps.passage import Passage
-from rowtailor.steps.step import Step
 
 Tap = Callable[[SpecPath, tuple[str, Json, Row | None, Row | None] | None, str | None], None]
 """Called after each step with its place and `(op, key, value, headers)`, or with the reason for a
@@ -58,19 +58,19 @@ class Plan:
     origins_named: frozenset[str]
     """The columns that its steps ask for by name."""
     context: Context
-    source_passage: Passage
+    source_event_filter: EventFilter
     renames: Renames
     """What the code does first, to events from before a rename. `table` has the new names."""
 
     @property
-    def passage(self) -> Passage:
+    def event_filter(self) -> EventFilter:
         """The events that the source sends and every step lets through."""
-        return self.source_passage.then(self.passage_of_steps)
+        return self.source_event_filter.then(self.event_filter_of_steps)
 
     @property
-    def passage_of_steps(self) -> Passage:
-        passages = (each.step.lets_through(each.columns, self.context) for each in self.steps)
-        return reduce(Passage.then, passages)
+    def event_filter_of_steps(self) -> EventFilter:
+        event_filters = (each.step.lets_through(each.columns, self.context) for each in self.steps)
+        return reduce(EventFilter.then, event_filters)
 
     @property
     def output(self) -> TableSchema:

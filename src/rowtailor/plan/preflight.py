@@ -2,6 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from rowtailor.capture.limits import LIMITS, Limits
+from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.step import Stage
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions, to_loop_problem
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.events.scalars import is_unsigned_bigint
 from rowtailor.events.table import Caveat, TableSchema
@@ -11,15 +18,8 @@ from rowtailor.plan.drift import BREAKING, DriftWatch, to_stop
 from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
 from rowtailor.plan.missing import is_catalog, missing_columns, refuse_idle_steps
 from rowtailor.plan.plan import Plan
-from rowtailor.sinks.kafka.options import KafkaSinkOptions, to_loop_problem
-from rowtailor.sinks.sink import Delivery
-from rowtailor.sources.file import FileSourceOptions
-from rowtailor.sources.kafka.options import KafkaSourceOptions
-from rowtailor.sources.limits import LIMITS, Limits
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.steps.java import engine_steps
-from rowtailor.steps.step import Stage
 
 _CAVEATS: dict[Caveat, str] = {
     "dropped": "is left out of every event, since the engine cannot read its type",
@@ -75,7 +75,7 @@ def summarise(
     diagnostics = [*found, *unsupported, *missing_columns(spec, plans)]
     if plans and Code.NO_SUCH_TABLE not in codes:
         diagnostics += _unused_patterns(spec, [plan.table for plan in plans])
-    sound = [Delivery(plan.output, plan.passage) for plan in plans if not plan.errors]
+    sound = [Delivery(plan.output, plan.event_filter) for plan in plans if not plan.errors]
     diagnostics += spec.sink.check(sound)
     destinations = Destinations(spec.sink)
     diagnostics += (clash for plan in plans for clash in destinations.clashes_of(plan))

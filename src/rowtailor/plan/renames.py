@@ -7,7 +7,7 @@ from rowtailor.diagnostics import closest
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.table import TableSchema
 from rowtailor.spec import Spec
-from rowtailor.steps.column_rules import is_confirmed
+from rowtailor.steps.columns.rules import is_confirmed
 
 
 def follow_renames(

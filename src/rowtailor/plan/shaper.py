@@ -7,6 +7,9 @@ from functools import lru_cache, partial
 from itertools import groupby
 from operator import attrgetter
 
+from rowtailor.capture.source import Demand
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
 from rowtailor.events.bundles import copy_bundle, each_row, unbundle
 from rowtailor.events.event import Event
@@ -18,9 +21,6 @@ from rowtailor.plan.hiding.watch import HidingWatch, LookAhead, read_ahead
 from rowtailor.plan.missing import has_catalog, is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
-from rowtailor.sources.file import FileSourceOptions
-from rowtailor.sources.source import Demand
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Shaper:
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
         """The shaped schemas, of the tables whose snapshot rows are delivered."""
         plans = map(self._compile, tables)
-        return [plan.output for plan in plans if "snapshot" in plan.passage_of_steps.kinds]
+        return [plan.output for plan in plans if "snapshot" in plan.event_filter_of_steps.kinds]
 
     def preflight(
         self, tables: Sequence[TableSchema], found: Sequence[Diagnostic]

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
+from rowtailor.connectors.file.look_ahead import schemas_in
+from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.events.event import Batch, Event
 from rowtailor.events.passed_over import PassedOver
-from rowtailor.events.records import RecordReader
+from rowtailor.formats.reader import RecordReader
+from rowtailor.formats.saved import Format, read_saved
+from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan import Shaper
 from rowtailor.runtime.feed import shape_batch
-from rowtailor.sources.file import FileSourceOptions
-from rowtailor.sources.look_ahead import schemas_in
-from rowtailor.sources.saved import Format, read_saved
-from rowtailor.sources.schema_file import read_schema_file
 from rowtailor.spec import Spec
 
 

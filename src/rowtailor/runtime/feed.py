@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
-from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event, Source
+from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event, SetAside, Source
 from rowtailor.events.table import TableSchema
+from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.runtime.outages import Backoff, OnOutage
-from rowtailor.sources.schema_file import read_schema_file
-from rowtailor.sources.source import SetAside
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

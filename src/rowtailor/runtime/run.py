@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from rowtailor.connectors.sink import StoringSink
 from rowtailor.diagnostics import Outage
 from rowtailor.events.event import Batch
 from rowtailor.events.table import TableSchema
@@ -17,7 +18,6 @@ from rowtailor.runtime.dead_letters.desk import Desk
 from rowtailor.runtime.dead_letters.letter import DeadLetter
 from rowtailor.runtime.feed import Feed, open_feed
 from rowtailor.runtime.outages import Backoff, PatientSink, Side, Stopped
-from rowtailor.sinks.sink import StoringSink
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import sink_context_of
 

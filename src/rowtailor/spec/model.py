@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
 
+from rowtailor.capture.source import SourceOptions
+from rowtailor.compiler.step import Hiding, Step, Transform
+from rowtailor.connectors.file.sink import FileSinkOptions
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.registry import SINKS, SOURCES
+from rowtailor.connectors.sink import SinkOptions
+from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.options import Name, OneOrMore, Options, YamlValue
-from rowtailor.sinks import SINKS, SinkOptions, StdoutOptions
-from rowtailor.sinks.file import FileSinkOptions
-from rowtailor.sources import SOURCES, SourceOptions
-from rowtailor.sources.file import FileSourceOptions
 from rowtailor.spec.document import Places
 from rowtailor.spec.examples import SpecTest
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
-from rowtailor.steps.step import Hiding, Step, Transform
 from rowtailor.steps.values import Values
 
 SPEC_VERSION = 1

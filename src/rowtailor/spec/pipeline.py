@@ -3,15 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rowtailor.capture.source import Pipeline, SourceOptions
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.identify import identify_source
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.source_identity import SourceInfo
 from rowtailor.options import UrlOptions
-from rowtailor.sinks.sink import SinkContext
-from rowtailor.sinks.table.options import TableSinkOptions
-from rowtailor.sources import SourceOptions
-from rowtailor.sources.identify import identify_source
-from rowtailor.sources.source import Pipeline
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec.model import Spec
 from rowtailor.steps.java import engine_steps
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from rowtailor.capture.limits import LIMITS
+from rowtailor.connectors.postgres.libpq import to_lasting_tls
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
-from rowtailor.libpq import to_lasting_tls
 from rowtailor.options import UrlOptions, type_names
-from rowtailor.sources import SOURCES
-from rowtailor.sources.limits import LIMITS
-from rowtailor.sources.postgres.options import PostgresOptions
 
 _TEXT = """\
 # Check this spec with `rowtailor check`, see its events with `rowtailor preview`,

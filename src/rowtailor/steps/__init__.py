@@ -1,5 +1,6 @@
 """One module per step. A step that is listed here can stand under a spec's `transforms`."""
 
+from rowtailor.compiler.step import Transform
 from rowtailor.steps.add_fields import AddFields
 from rowtailor.steps.cast_fields import CastFields
 from rowtailor.steps.dpath_flatten_fields import DpathFlattenFields
@@ -14,7 +15,6 @@ from rowtailor.steps.python import Python
 from rowtailor.steps.remove_fields import RemoveFields
 from rowtailor.steps.rename_fields import RenameFields
 from rowtailor.steps.shape import Shape
-from rowtailor.steps.step import Transform
 
 TRANSFORMS: tuple[type[Transform], ...] = (
     Keep,

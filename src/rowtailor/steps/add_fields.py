@@ -6,20 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rowtailor.codegen.literals import is_template
-from rowtailor.diagnostics import Code, EventError, SpecPath
-from rowtailor.events.bundles import Cells
-from rowtailor.events.codecs import codec_for, decoder_for, to_json
-from rowtailor.events.event import DELETE, Row
-from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import MARKER
-from rowtailor.options import OneOrMore, Options, picks, to_yaml_value
-from rowtailor.steps import paths
-from rowtailor.steps.constants import UNAVAILABLE_CELL, fresh_copy, type_of_constant
-from rowtailor.steps.equivalent import CONNECT, Equivalent, NoEquivalent, Smt
-from rowtailor.steps.flow import PUT, Column, Context, Flow, Recipe
-from rowtailor.steps.step import Example, Stage, Transform
-from rowtailor.steps.template_options import (
+from rowtailor.compiler import paths
+from rowtailor.compiler.constants import UNAVAILABLE_CELL, fresh_copy, type_of_constant
+from rowtailor.compiler.equivalent import CONNECT, Equivalent, NoEquivalent, Smt
+from rowtailor.compiler.flow import PUT, Column, Context, Flow, Recipe
+from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.literals import is_template
+from rowtailor.compiler.templates.options import (
     EVENT,
     PLAIN_RECORD,
     Sees,
@@ -27,10 +20,17 @@ from rowtailor.steps.template_options import (
     evaluation,
     reads_metadata,
 )
+from rowtailor.diagnostics import Code, EventError, SpecPath
+from rowtailor.events.bundles import Cells
+from rowtailor.events.codecs import codec_for, decoder_for, to_json
+from rowtailor.events.event import DELETE, Row
+from rowtailor.events.types import ANY, FieldType
+from rowtailor.events.unavailable import MARKER
+from rowtailor.options import OneOrMore, Options, picks, to_yaml_value
 from rowtailor.steps.values import transcoder
 
 if TYPE_CHECKING:
-    from rowtailor.steps.evaluation import Evaluation
+    from rowtailor.compiler.templates.evaluation import Evaluation
 
 _INSERT_FIELD = CONNECT + "InsertField$Value"
 _FRACTIONS = ("decimal", "float")
@@ -66,7 +66,7 @@ class AddedField(Options):
         if not is_template(self.value):
             constant = _to_constant(self.value, self.value_type)
             return constant if isinstance(constant, str) else None
-        from rowtailor.steps.meaning import settled_text
+        from rowtailor.compiler.templates.normal_form import settled_text
 
         return settled_text(self.value, context) if self.value_type in (None, "string") else None
 
@@ -162,7 +162,7 @@ class _Addition:
             self._update_schema(type_, recipe, is_conditional=condition is not None)
 
     def _recipe(self, condition: str | None) -> Recipe:
-        from rowtailor.steps.meaning import COPY, meaning_of, meaning_of_constant
+        from rowtailor.compiler.templates.normal_form import COPY, meaning_of, meaning_of_constant
 
         flow, field = self._flow, self._field
         value: tuple[Any, ...]
@@ -328,7 +328,7 @@ def _with_field(holder: FieldType, path: paths.Path, type_: FieldType) -> FieldT
 def _to_constant(value: Any, value_type: str | None) -> Any:
     if value_type is None:
         return to_yaml_value(value)
-    from rowtailor.codegen.results import CONVERSIONS
+    from rowtailor.compiler.templates.results import CONVERSIONS
 
     # As it was typed: 007 and 1.10 are meant as text here.
     is_as_typed = value_type == "string" and isinstance(value, str)

@@ -10,21 +10,21 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler.constants import named_type
+from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
-from rowtailor.events import moments
+from rowtailor.events import temporal
 from rowtailor.events.codecs import codec_for, decoder_for, encoder_for, to_json
 from rowtailor.events.event import DELETE, Json
-from rowtailor.events.invented import invented_values_for
+from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.moments import DAY, INFINITY, NEGATIVE_INFINITY, DistantTime
 from rowtailor.events.scalars import integer_range
+from rowtailor.events.temporal import DAY, INFINITY, NEGATIVE_INFINITY, DistantTime
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.options import Name, picks
-from rowtailor.steps.constants import named_type
-from rowtailor.steps.equivalent import Equivalent, NoEquivalent
-from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.step import Example, Stage, Transform
 
 TypeName = Literal["string", "integer", "decimal", "number", "boolean", "date", "timestamp"]
 
@@ -73,18 +73,18 @@ def _to_timestamp(value: Any) -> datetime | DistantTime:
     if text in (INFINITY, NEGATIVE_INFINITY):
         return DistantTime(text)
     # PostgreSQL spells a zone of whole hours without its minutes.
-    nanos, zone = moments.parse_moment(re.sub(r"(?<=:\d\d)(\.\d+)?[+-]\d\d$", r"\g<0>:00", text))
-    return moments.to_datetime(nanos, zone or UTC)
+    nanos, zone = temporal.parse_moment(re.sub(r"(?<=:\d\d)(\.\d+)?[+-]\d\d$", r"\g<0>:00", text))
+    return temporal.to_datetime(nanos, zone or UTC)
 
 
 def _to_date(value: Any) -> date | DistantTime:
     moment = _to_timestamp(value)
     if isinstance(moment, DistantTime) and moment.is_infinite:
         return moment
-    nanos = moments.moment_nanos(moment)
+    nanos = temporal.moment_nanos(moment)
     if nanos % DAY:
         raise ValueError
-    return moments.to_date(nanos)
+    return temporal.to_date(nanos)
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +168,7 @@ def _caster(
     source: FieldType, target: FieldType, to: TypeName, recall: Callable[[Any], Any]
 ) -> Callable[[Json, str], Json]:
     decode, encode, convert = decoder_for(source), encoder_for(target), _CASTS[to].convert
-    invented, is_untyped = invented_values_for(source), source.wire == "any"
+    invented, is_untyped = fallback_values_for(source), source.wire == "any"
     is_json_text = to == "string" and codec_for(source).kind == "json"
 
     def cast(cell: Json, op: str) -> Json:

@@ -6,16 +6,16 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from rowtailor.compiler import paths
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.options import NameTemplate, compile_name
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import MARKER
 from rowtailor.options import OneOrMore, Options, picks
-from rowtailor.steps import paths
-from rowtailor.steps.flow import Flow
 from rowtailor.steps.remove_fields import remove_from_schema, require_one_any_depth
-from rowtailor.steps.step import Example, Stage, Transform
-from rowtailor.steps.template_options import NameTemplate, compile_name
 
 _CLASH_FIX = "Give the lifted names a prefix, with `key_transformation`."
 

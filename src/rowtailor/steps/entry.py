@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.renames import write_renaming
+from rowtailor.compiler.step import Stage, Step
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import DELETE, TRUNCATE, Row
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.later_names import write_renaming
-from rowtailor.steps.step import Stage, Step
 
 
 class Entry(Step):

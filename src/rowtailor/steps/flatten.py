@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
+from rowtailor.compiler.equivalent import CONNECT, Equivalent, Smt
+from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import MARKER
-from rowtailor.steps.equivalent import CONNECT, Equivalent, Smt
-from rowtailor.steps.flow import Column, Context, Flow
-from rowtailor.steps.step import Example, Stage, Transform
 
 _FLATTEN = CONNECT + "Flatten$Value"
 _CLASH_FIX = "Rename one of the two first, or choose another `delimiter`."

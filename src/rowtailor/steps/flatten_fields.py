@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from rowtailor.compiler import paths
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import MARKER
-from rowtailor.steps import paths
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.step import Example, Stage, Transform
 
 
 class _Member(NamedTuple):

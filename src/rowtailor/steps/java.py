@@ -7,14 +7,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler.equivalent import BY_TOPIC, CONNECT, DEBEZIUM, Equivalent, Predicate, Smt
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.step import Example, Stage, Step, Transform
 from rowtailor.diagnostics import Code, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.event import OPERATIONS, TOMBSTONE
 from rowtailor.events.table import TableSchema
 from rowtailor.options import LocalPath, OneOrMore, Options, PropertyText, Secret
-from rowtailor.steps.equivalent import BY_TOPIC, CONNECT, DEBEZIUM, Equivalent, Predicate, Smt
-from rowtailor.steps.flow import Context, Flow
 from rowtailor.steps.keep import Keep
-from rowtailor.steps.step import Example, Stage, Step, Transform
 
 
 def _named(package: str, *names: str) -> frozenset[str]:

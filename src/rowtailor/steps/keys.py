@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.step import Stage, Step
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import (
     DELETE,
@@ -17,8 +19,6 @@ from rowtailor.events.event import (
 from rowtailor.events.patterns import to_regex, to_table_regex
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import markers_for
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.step import Stage, Step
 
 KEY_COLUMNS_PROPERTY = "message.key.columns"
 

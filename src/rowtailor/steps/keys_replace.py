@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.respelling import Respell, compile_respelling
+from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.options import NameTemplate, compile_name
 from rowtailor.diagnostics import Code, EventError
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.respelling import Respell, compile_respelling
-from rowtailor.steps.step import Example, Stage, Transform
-from rowtailor.steps.template_options import NameTemplate, compile_name
 
 _EMPTY = ("`old` gives no text to replace.", "Check what its template reads.")
 

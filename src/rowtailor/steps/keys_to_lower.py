@@ -2,9 +2,9 @@
 
 from typing import ClassVar, Literal
 
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.respelling import compile_respelling
-from rowtailor.steps.step import Example, Stage, Transform
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.respelling import compile_respelling
+from rowtailor.compiler.step import Example, Stage, Transform
 
 
 class KeysToLower(Transform):

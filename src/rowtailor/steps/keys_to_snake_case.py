@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 
 from anyascii import anyascii
 
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.paths import can_nest
-from rowtailor.steps.respelling import compile_respelling
-from rowtailor.steps.step import Example, Stage, Transform
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.paths import can_nest
+from rowtailor.compiler.respelling import compile_respelling
+from rowtailor.compiler.step import Example, Stage, Transform
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)|(?<=\d)(?=[A-Za-z])|^(?=\d)")
 

@@ -8,15 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler import constants
+from rowtailor.compiler.custom import CustomCode
+from rowtailor.compiler.flow import Column, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.codecs import decoder_for, encoder_for, in_field, to_json
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.options import LocalPath, Name, OneOrMore, YamlValue
-from rowtailor.steps import constants
-from rowtailor.steps.custom import CustomCode
-from rowtailor.steps.flow import Column, Flow
-from rowtailor.steps.step import Example, Stage, Transform
 
 OutputType = Literal[
     "string", "integer", "number", "boolean", "decimal", "date", "timestamp", "any"

@@ -8,16 +8,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from rowtailor.diagnostics import Code, SpecPath
-from rowtailor.events.codecs import decoder_for
-from rowtailor.events.event import DELETE, Json, Row
-from rowtailor.events.invented import invented_values_for
-from rowtailor.events.table import TableSchema, is_table_match
-from rowtailor.events.types import FieldType
-from rowtailor.events.unavailable import UNAVAILABLE
-from rowtailor.options import OneOrMore, picks
-from rowtailor.steps import paths
-from rowtailor.steps.equivalent import (
+from rowtailor.compiler import paths
+from rowtailor.compiler.equivalent import (
     REPLACE_FIELD,
     Equivalent,
     NoEquivalent,
@@ -25,9 +17,17 @@ from rowtailor.steps.equivalent import (
     parse_list_option,
     to_list_option,
 )
-from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.step import Example, Hiding, Stage, Transform
-from rowtailor.steps.template_options import EVENT, PLAIN_SETTINGS, Sees, Segment, evaluation
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.step import Example, Hiding, Stage, Transform
+from rowtailor.compiler.templates.options import EVENT, PLAIN_SETTINGS, Sees, Segment, evaluation
+from rowtailor.diagnostics import Code, SpecPath
+from rowtailor.events.codecs import decoder_for
+from rowtailor.events.event import DELETE, Json, Row
+from rowtailor.events.fallback_values import fallback_values_for
+from rowtailor.events.table import TableSchema, is_table_match
+from rowtailor.events.types import FieldType
+from rowtailor.events.unavailable import UNAVAILABLE
+from rowtailor.options import OneOrMore, picks
 
 _CONDITION = Sees((*EVENT, "property"), (*PLAIN_SETTINGS, "property"), is_condition=True)
 
@@ -179,7 +179,7 @@ def _property_reader(flow: Flow) -> Callable[[Json, str, FieldType, bool], Any]:
     decoders: dict[int, Callable[[Json], Any]] = {}
 
     def read_property(cell: Json, name: str, type_: FieldType, is_deleted_column: bool) -> Any:
-        if is_deleted_column and name not in in_deletes and cell in invented_values_for(type_):
+        if is_deleted_column and name not in in_deletes and cell in fallback_values_for(type_):
             return UNAVAILABLE
         if id(type_) not in decoders:
             decoders[id(type_)] = decoder_for(type_)

@@ -4,16 +4,16 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from rowtailor.options import Name, picks
-from rowtailor.steps.equivalent import (
+from rowtailor.compiler.equivalent import (
     REPLACE_FIELD,
     Equivalent,
     Smt,
     parse_list_option,
     to_list_option,
 )
-from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.step import Example, Stage, Transform
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.options import Name, picks
 
 
 def _require_distinct(fields: dict[str, str]) -> dict[str, str]:

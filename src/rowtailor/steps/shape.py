@@ -6,15 +6,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rowtailor.compiler.equivalent import UNWRAP, Equivalent, Smt, parse_list_option, to_list_option
+from rowtailor.compiler.event_filter import ALL_KINDS, TOMBSTONES, EventFilter
+from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, did_you_mean
 from rowtailor.events.event import DELETE, TRUNCATE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.options import Name, OneOrMore
-from rowtailor.steps.equivalent import UNWRAP, Equivalent, Smt, parse_list_option, to_list_option
-from rowtailor.steps.flow import Column, Context, Flow
-from rowtailor.steps.passage import ALL_KINDS, TOMBSTONES, Passage
-from rowtailor.steps.step import Example, Stage, Transform
 
 DELETED_FLAG = "__deleted"
 _ENVELOPE_FIELDS = ("op", "ts_ms", "ts_us", "ts_ns")
@@ -82,11 +82,13 @@ class Shape(Transform):
     def reads_rows(self, table: TableSchema) -> bool:
         return self.as_ == "row"
 
-    def lets_through(self, columns: Mapping[str, Column], context: Context) -> Passage:
+    def lets_through(self, columns: Mapping[str, Column], context: Context) -> EventFilter:
         if self.as_ == "envelope":
-            return Passage()
+            return EventFilter()
         lost = set() if "flag" in self.deletes else {"delete"}
-        return Passage(ALL_KINDS - lost - (set() if "tombstone" in self.deletes else {TOMBSTONES}))
+        return EventFilter(
+            ALL_KINDS - lost - (set() if "tombstone" in self.deletes else {TOMBSTONES})
+        )
 
     def to_debezium(self, context: Context) -> Equivalent:
         if self.as_ == "envelope":

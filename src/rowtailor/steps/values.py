@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar, Literal
 
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.step import Stage, Step
 from rowtailor.diagnostics import Code
 from rowtailor.events.codecs import codec_for, decoder_for, encoder_for
 from rowtailor.events.event import Json
 from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType
-from rowtailor.steps.flow import Flow
-from rowtailor.steps.step import Stage, Step
 
 _DOUBLE_DIGITS = 15
 _ISO_NAMES = {

@@ -1,6 +1,6 @@
 """The field steps on plain records, in Airbyte's vocabulary. See docs/airbyte.md."""
 
-from rowtailor.steps.custom import RecordTransformation
+from rowtailor.compiler.custom import RecordTransformation
 from rowtailor.transformations.classes import (
     AddedFieldDefinition,
     AddFields,

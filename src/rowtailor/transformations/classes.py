@@ -4,6 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, field
 from typing import Any
 
+from rowtailor.compiler.custom import (
+    CustomCode,
+    Record,
+    RecordTransformation,
+    Values,
+    import_custom,
+)
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecPath
 from rowtailor.steps import (
     add_fields,
@@ -14,7 +21,6 @@ from rowtailor.steps import (
     keys_to_snake_case,
     remove_fields,
 )
-from rowtailor.steps.custom import CustomCode, Record, RecordTransformation, Values, import_custom
 from rowtailor.transformations.compiled import CompiledTransformation, TransformationError
 from rowtailor.transformations.interpolated import InterpolatedString
 

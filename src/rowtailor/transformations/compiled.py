@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rowtailor.codegen.writer import Writer
+from rowtailor.compiler.custom import Record, RecordTransformation, Values
+from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.step import Transform
+from rowtailor.compiler.templates.options import FOR_PLAIN_RECORDS
+from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import SpecError, SpecPath
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.spec.mistakes import explain
-from rowtailor.steps.custom import Record, RecordTransformation, Values
-from rowtailor.steps.flow import Context, Flow
-from rowtailor.steps.step import Transform
-from rowtailor.steps.template_options import FOR_PLAIN_RECORDS
 
 _RECORDS = TableSchema("", "the record", None, OPEN_STRUCT, shape="row", is_typed=False)
 

@@ -3,14 +3,14 @@
 from dataclasses import InitVar, dataclass
 from typing import Any, Self
 
-from rowtailor.codegen.literals import parse_literal
-from rowtailor.codegen.results import CONVERSIONS, NotSent, to_failure, to_value
-from rowtailor.codegen.sandbox import PLAIN
-from rowtailor.codegen.template import parse_template
+from rowtailor.compiler.custom import Values
+from rowtailor.compiler.templates.literals import parse_literal
+from rowtailor.compiler.templates.options import SLICES
+from rowtailor.compiler.templates.results import CONVERSIONS, NotSent, to_failure, to_value
+from rowtailor.compiler.templates.sandbox import PLAIN
+from rowtailor.compiler.templates.template import parse_template
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.unavailable import UNAVAILABLE
-from rowtailor.steps.custom import Values
-from rowtailor.steps.template_options import SLICES
 from rowtailor.transformations.compiled import TransformationError
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any, NoReturn
 
+from rowtailor.compiler.custom import RecordTransformation, Values
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
-from rowtailor.steps.custom import RecordTransformation, Values
 from rowtailor.transformations import classes
 from rowtailor.transformations.compiled import TransformationError
 

@@ -4,8 +4,8 @@ import itertools
 import json
 import shutil
 
-from rowtailor.events.lines import parse_line
-from rowtailor.events.records import RecordReader
+from rowtailor.formats.lines import parse_line
+from rowtailor.formats.reader import RecordReader
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec
 from tests.support.saved import INT, TEXT, column, struct

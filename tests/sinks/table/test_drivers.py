@@ -11,12 +11,12 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.mirror import mysql
+from rowtailor.connectors.mirror.duckdb import DuckDb
+from rowtailor.connectors.mirror.sqlite import Sqlite
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime.dead_letters import file_box
-from rowtailor.sinks.table import mysql
-from rowtailor.sinks.table.duckdb import DuckDb
-from rowtailor.sinks.table.sqlite import Sqlite
-from rowtailor.sources.state import StateDirectory
 from tests.sinks.contract import Delivering
 from tests.sinks.table.mirrors import DuckDbMirror, PostgresMirror
 from tests.support.pipeline import wait_until

@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import pytest
 
+from rowtailor.connectors.mirror.mysql import MySql
+from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sinks.table.mysql import MySql
-from rowtailor.sinks.table.sink import TableSink
 from rowtailor.spec import validate_spec
 from tests.sinks.table.events import LONG, Saved, Table
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
+from rowtailor.compiler.event_filter import ALL_KINDS, LEAVING, EventFilter
+from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
 from rowtailor.events.event import Refusal
-from rowtailor.sinks.sink import Delivery
 from rowtailor.spec import validate_spec
-from rowtailor.steps.passage import ALL_KINDS, LEAVING, Passage
 from tests.sinks.contract import Delivering
 from tests.sinks.table.events import VISITS, Table, to_events
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror
@@ -68,7 +68,7 @@ def test_a_url_may_be_a_secret(mysql_database, monkeypatch):
 
 def checked(*tables, kinds=ALL_KINDS, url="sqlite:///m.db", **sink):
     records = [table.insert(*[None] * len(table.columns)) for table in tables]
-    deliveries = [Delivery(event.table, Passage(kinds)) for event in to_events(records)]
+    deliveries = [Delivery(event.table, EventFilter(kinds)) for event in to_events(records)]
     return [
         f"{each.code.label}: {each.message}" for each in options(url=url, **sink).check(deliveries)
     ]
@@ -128,7 +128,7 @@ def test_a_file_of_another_kind_is_left_alone(tmp_path, dialect, name):
 
 def test_a_missing_driver_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    monkeypatch.delitem(sys.modules, "rowtailor.sinks.table.duckdb", raising=False)
+    monkeypatch.delitem(sys.modules, "rowtailor.connectors.mirror.duckdb", raising=False)
     assert "'.[duckdb]'" in final_failure(DuckDbMirror(tmp_path / "m.db").sink)
 
 

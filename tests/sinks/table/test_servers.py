@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import pytest
 
+from rowtailor.connectors.mirror.mysql import MySql
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.event import Refusal
-from rowtailor.sinks.table.mysql import MySql
 from tests.sinks.contract import Delivering
 from tests.sinks.table.events import Saved, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror

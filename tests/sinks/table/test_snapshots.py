@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from rowtailor.sinks.sink import SinkContext
+from rowtailor.connectors.sink import SinkContext
 from rowtailor.spec import validate_spec
 from tests.sinks.contract import Delivering
 from tests.sinks.table.events import LONG, VISITS, Table, to_events

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rowtailor.connectors.mirror.postgres_text import COPY_FORMAT, to_copy_text
 from rowtailor.events.event import Refusal
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.sinks.table.postgres_text import COPY_FORMAT, to_copy_text
 from rowtailor.spec import validate_spec
 from tests.sinks.table.events import Saved, Table
 from tests.sinks.table.mirrors import PostgresMirror

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import msgspec
 
+from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.step import Hiding
 from rowtailor.events.table import TableSchema
-from rowtailor.sources.schema_file import read_schema_file
-from rowtailor.sources.state import StateDirectory
+from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.spec import Spec
 from rowtailor.steps.java import is_reshaped
-from rowtailor.steps.step import Hiding
 
 _FILE, _VERSION = "hidden.json", 1
 _KEPT_LAYOUTS = 8

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.plan.hiding.memory import Layout, Memory, layout_of, name_of
 from rowtailor.spec import Spec
-from rowtailor.steps.column_rules import Rules, deciding_rule, is_confirmed, treatment_by
-from rowtailor.steps.step import Hiding
+from rowtailor.steps.columns.rules import Rules, deciding_rule, is_confirmed, treatment_by
 
 
 class Move(NamedTuple):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cache, partial
 
+from rowtailor.compiler import paths
+from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
 from rowtailor.events.table_index import TableIndex
 from rowtailor.plan.hiding.memory import Memory, name_of
 from rowtailor.spec import Spec
-from rowtailor.steps import paths
-from rowtailor.steps.column_rules import is_confirmed, readings_of
-from rowtailor.steps.step import Hiding
+from rowtailor.steps.columns.rules import is_confirmed, readings_of
 
 # How like a pattern's table another must be. Less will do where it has the pattern's column too.
 _ALIKE, _SOMEWHAT_ALIKE = 0.8, 0.75

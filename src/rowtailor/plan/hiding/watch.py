@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 
+from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.file.look_ahead import schemas_in
+from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.table import TableSchema
+from rowtailor.formats.saved import list_files
 from rowtailor.plan.hiding.memory import Memory, layout_of, name_of
 from rowtailor.plan.hiding.moves import find_moves, moves_by_place, moves_to_new_tables
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
 from rowtailor.plan.missing import has_catalog, is_catalog
 from rowtailor.plan.renames import follow_renames
-from rowtailor.sources.file import FileSourceOptions
-from rowtailor.sources.kafka.options import KafkaSourceOptions
-from rowtailor.sources.look_ahead import schemas_in
-from rowtailor.sources.saved import list_files
-from rowtailor.sources.state import StateDirectory
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.java import is_reshaped

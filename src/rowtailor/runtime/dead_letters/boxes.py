@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.file_box import FileBox
-from rowtailor.sources.kafka.options import KafkaSourceOptions
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

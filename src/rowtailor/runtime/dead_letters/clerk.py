@@ -16,6 +16,7 @@ from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.event import TRUNCATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
+from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.hiding.memory import Memory
@@ -23,7 +24,6 @@ from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import follow_ids, follow_renames
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, Owner, StoredEvent
-from rowtailor.sources.schema_file import parse_schema_file, to_schema_file
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.remove_fields import RemoveFields

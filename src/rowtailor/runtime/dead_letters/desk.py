@@ -23,7 +23,7 @@ from rowtailor.runtime.dead_letters.clerk import Clerk, Origin, to_origin
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.rows import WatchedRows
 from rowtailor.spec import Spec
-from rowtailor.steps.copies import BareKey
+from rowtailor.steps.columns.copies import BareKey
 
 log = logging.getLogger(__name__)
 

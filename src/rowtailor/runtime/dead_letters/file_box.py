@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager
 from filelock import Timeout
 from msgspec.structs import replace
 
+from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import sync_folder
 from rowtailor.events.event import Source
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.letter import LETTER_VERSION, DeadLetter, State, parse_letter
-from rowtailor.sources.state import StateDirectory
 
 _BUSY_TIMEOUT_S = 60
 _REPLAYS_AT_ONCE = 100

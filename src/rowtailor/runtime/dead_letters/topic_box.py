@@ -6,17 +6,17 @@ from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
-from rowtailor.brokers.cluster import LARGEST_RECORD_BYTES, Offsets
-from rowtailor.brokers.writer import Record, Writer
+from rowtailor.connectors.kafka.cluster import LARGEST_RECORD_BYTES, Offsets
+from rowtailor.connectors.kafka.source.member import Member
+from rowtailor.connectors.kafka.source.messages import parse_place
+from rowtailor.connectors.kafka.source.newer_records import still_newest
+from rowtailor.connectors.kafka.source.source import KafkaSource
+from rowtailor.connectors.kafka.source.topics import Topics
+from rowtailor.connectors.kafka.writer import Record, Writer
 from rowtailor.events.event import Source
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.letter import DeadLetter, State, parse_letter
-from rowtailor.sources.kafka.later import still_newest
-from rowtailor.sources.kafka.member import Member
-from rowtailor.sources.kafka.messages import parse_place
-from rowtailor.sources.kafka.source import KafkaSource
-from rowtailor.sources.kafka.topics import Topics
 
 log = logging.getLogger(__name__)
 

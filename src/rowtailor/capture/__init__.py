@@ -1,0 +1,1 @@
+"""What capture from any database has in common: its loop and its stored state."""

@@ -1,0 +1,139 @@
+"""What every source's options have in common, and what a source is told about its pipeline."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal
+
+from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
+from rowtailor.compiler.step import Hiding
+from rowtailor.diagnostics import Diagnostic, RowtailorError
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.event import SetAside, Source
+from rowtailor.events.table import TableSchema
+from rowtailor.events.types import DECIMAL_TEXT, FieldType
+from rowtailor.formats.reader import RecordReader
+from rowtailor.options import Options
+from rowtailor.steps.columns import Columns
+from rowtailor.steps.java import EngineStep
+from rowtailor.steps.values import Values
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """The work that a source may spare itself on one table."""
+
+    takes_bundles: bool = False
+    unread_columns: frozenset[str] = frozenset()
+    """Their values are never looked at, so any will do."""
+    judged_columns: frozenset[str] = frozenset()
+    """They decide whether a row is delivered, so an update that lacks one cannot be judged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    name: str
+    environment: str | None
+    columns: Columns
+    values: Values
+    state: StateDirectory
+    keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    engine_steps: Sequence[EngineStep] = ()
+    set_aside: SetAside | None = None
+    """Under `on_error: dead_letter`: the source calls this, in place of raising, and reads on."""
+    demand_for: Callable[[TableSchema], Demand] = lambda table: Demand()
+    hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
+    """By a table's name and then a column's: how far the spec hides that column."""
+    needs_unique_keys: bool = False
+    """Whether the sink keeps one row for each key, as a mirror does."""
+
+
+Preflight = Callable[[Sequence[TableSchema], Sequence[Diagnostic]], set[str] | None]
+"""Shown the tables and the source's own problems before anything is changed. Raises to stop.
+
+Gives the envelope's metadata that the pipeline needs, such as `source.table`, or None for all.
+"""
+
+_BY_SNAPSHOT = {
+    "initial": EventFilter(),
+    "never": EventFilter(ALL_KINDS - {"snapshot"}),
+    "only": EventFilter(frozenset({"snapshot"})),
+}
+
+
+class SourceOptions(Options):
+    messages: bool = False
+    """Deliver logical messages (`pg_logical_emit_message`) too."""
+    replica_identity: Literal["full"] | None = None
+    """For saved events: their tables have REPLICA IDENTITY FULL, so rules can judge deletes."""
+
+    can_resnapshot: ClassVar[bool] = False
+    """Whether its source heeds `StateDirectory.snapshot_requests`."""
+    is_shared: ClassVar[bool] = False
+    """Whether any number of processes read it together, with no state directory."""
+
+    @abstractmethod
+    def open(
+        self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool
+    ) -> Source: ...
+
+    @property
+    def table_patterns(self) -> list[str]:
+        """The names and globs of the tables to capture."""
+        return ["*"]
+
+    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
+        """The tables' schemas, whatever the pipeline's `columns` and `values` say."""
+        raise RowtailorError("This source cannot tell its tables ahead.", "Pass --schemas FILE.")
+
+    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
+        """What `discover` gives, and all that would stop capture. Nothing is changed."""
+        return self.discover(pipeline), []
+
+    def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
+        """Discovered tables as this source hands them to the first step."""
+        return list(map(with_full_identity, tables) if self.replica_identity else tables)
+
+    def lets_through(self) -> EventFilter:
+        return _BY_SNAPSHOT[getattr(self, "snapshot", "initial")]
+
+    def record_reader(self, pipeline_name: str) -> RecordReader:
+        return RecordReader(
+            pipeline_name,
+            has_full_identity=self.replica_identity == "full",
+            wants_messages=self.messages,
+        )
+
+    def status(self, pipeline: Pipeline) -> dict[str, object]:
+        """Where the pipeline stands. Sizes are named `..._bytes`."""
+        return {}
+
+    def created(self, pipeline: Pipeline) -> list[str]:
+        """What this pipeline made outside its state directory."""
+        return []
+
+    def drop_created(self, pipeline: Pipeline) -> None:
+        """Remove all that `created` lists."""
+
+
+def with_full_identity(table: TableSchema) -> TableSchema:
+    return replace(table, identity=frozenset(table.row.fields))
+
+
+def with_text_decimals(table: TableSchema) -> TableSchema:
+    """A table as Debezium sends it with `decimal.handling.mode=string`."""
+    key = table.key and table.key.with_fields(_to_texts(table.key))
+    return replace(table.with_columns(_to_texts(table.row)), key=key)
+
+
+def _to_texts(struct: FieldType) -> dict[str, FieldType]:
+    return {name: _to_text(type_) for name, type_ in struct.fields.items()}
+
+
+def _to_text(type_: FieldType) -> FieldType:
+    if type_.items is not None:
+        return replace(type_, items=_to_text(type_.items))
+    if type_.name is None or codec_for(type_).kind != "decimal":
+        return type_
+    return FieldType("string", DECIMAL_TEXT, type_.optional, type_.parameters)

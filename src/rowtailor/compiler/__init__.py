@@ -1,0 +1,1 @@
+"""What turns steps into Python code, and what the steps share."""

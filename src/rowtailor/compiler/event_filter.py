@@ -1,0 +1,49 @@
+"""Which events a step lets through, in a form that two specs can be compared by."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from rowtailor.events.event import OPERATIONS
+
+TOMBSTONES = "tombstone"
+LEAVING = "leave"
+"""The delete for a row that stops matching."""
+ALL_KINDS = frozenset({*OPERATIONS, TOMBSTONES, LEAVING})
+
+
+class Condition(Protocol):
+    def implies(self, other: "Condition") -> bool:
+        """Whether the other is sure to hold where this does. False where that is not known."""
+
+
+@dataclass(frozen=True, slots=True)
+class EventFilter:
+    kinds: frozenset[str] = ALL_KINDS
+    clauses: tuple[tuple[Condition, ...], ...] = ()
+    """A row passes if, in each clause, one condition holds."""
+
+    def then(self, later: "EventFilter") -> "EventFilter":
+        return EventFilter(self.kinds & later.kinds, self.clauses + later.clauses)
+
+    def unproven(self, other: "EventFilter") -> list[str]:
+        """The other's clauses that a row could fail although it passes here."""
+        return [
+            " or ".join(map(str, theirs))
+            for theirs in other.clauses
+            if not any(
+                all(any(map(condition.implies, theirs)) for condition in ours)
+                for ours in self.clauses
+            )
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateCondition:
+    meaning: object
+    source: str = field(compare=False)
+
+    def implies(self, other: Condition) -> bool:
+        return self == other
+
+    def __str__(self) -> str:
+        return self.source

@@ -1,0 +1,86 @@
+"""Options that hold templates. Jinja is imported only once a spec turns out to have one."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.templates.literals import is_template
+
+if TYPE_CHECKING:
+    from rowtailor.compiler.templates.evaluation import Evaluation
+
+SETTINGS = ("config", "pipeline")
+EVENT = ("record", "before", "op", "source", *SETTINGS)
+PLAIN_SETTINGS = ("config", "parameters")
+SLICES = ("stream_slice", "stream_partition", "stream_interval")
+PLAIN_RECORD = ("record", *PLAIN_SETTINGS, "stream_state", *SLICES)
+
+FOR_PLAIN_RECORDS = {"is_plain": True}
+"""The validation context under which a step's options follow Airbyte's rules."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sees:
+    """Checks a template, and which variables it may use in a spec and on plain records."""
+
+    in_spec: tuple[str, ...] = EVENT
+    on_plain_records: tuple[str, ...] = PLAIN_RECORD
+    is_condition: bool = field(default=False, kw_only=True)
+
+    def check(self, source: Any, info: ValidationInfo) -> Any:
+        is_plain = info.context == FOR_PLAIN_RECORDS
+        if is_template(source) or (is_plain and isinstance(source, str)):
+            from rowtailor.compiler.templates.sandbox import PLAIN, STRICT
+            from rowtailor.compiler.templates.template import parse_template
+
+            template = parse_template(str(source), PLAIN if is_plain else STRICT)
+            template.check_variables(self.on_plain_records if is_plain else self.in_spec)
+            is_text = template.is_text
+        else:
+            is_text = True
+        if self.is_condition and is_text and not is_plain:
+            raise ValueError(
+                "This condition gives text, so it would not be tested.",
+                'Put all of it in one pair of braces: "{{ record.total > 100 }}".',
+            )
+        return source
+
+
+def reads_metadata(source: Any) -> bool:
+    """Of a template in a spec, or a constant."""
+    if not is_template(source):
+        return False
+    from rowtailor.compiler.templates.sandbox import STRICT
+    from rowtailor.compiler.templates.template import parse_template
+
+    return "source" in parse_template(str(source), STRICT).variables
+
+
+def evaluation(
+    flow: Flow, source: str, *at: str | int, image: str = "row", **variables: str
+) -> "Evaluation":
+    from rowtailor.compiler.templates.evaluation import Evaluation
+
+    return Evaluation(flow, source, at, image, variables)
+
+
+def _digits_as_text(segment: Any) -> Any:
+    return str(segment) if type(segment) is int else segment
+
+
+Segment = Annotated[str, BeforeValidator(_digits_as_text)]
+NameTemplate = Annotated[Segment, AfterValidator(Sees(SETTINGS).check)]
+"""Part of a field's name. In a spec it cannot depend on the event, or the schema would."""
+
+
+def compile_name(flow: Flow, source: str, *at: str | int) -> tuple[str, str | None]:
+    """An expression for a `NameTemplate`'s text, and that text where it is known by now."""
+    text = source
+    if is_template(source):
+        template = evaluation(flow, source, *at)
+        if flow.context.is_plain:
+            return template.write_value("string")[0], None
+        text = template.settled("string") or ""
+    return flow.code.literal(text), text

@@ -1,0 +1,179 @@
+"""One run of the embedded engine. Each batch crosses from Java once, as JSON (ChunkWriter.java)."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rowtailor.connectors.debezium.jvm import abandon_jvm_at_exit, start_jvm
+from rowtailor.diagnostics import EventError, Outage, RowtailorError
+from rowtailor.events.event import Json, Row
+from rowtailor.events.jsontext import json_decoder
+
+SCHEMAS, COMMIT, SNAPSHOT_DONE, TRANSFORMED = -1, -2, -3, -4
+BEGIN, HEARTBEAT, OFFSETS, HISTORY, BUNDLE = -5, -6, -7, -8, -9
+Item = tuple[int, Json, Any, Row | None]
+"""A stream's number or one of the notes above, then key, value and headers."""
+
+_parse_chunk = json_decoder(list[Item]).decode
+_TAKE_TIMEOUT_MS = 100
+_CLOSE_TIMEOUT_MS = 5000
+_FIRST_CLASS_FORMAT = 45
+_BROKEN_LINKS = {
+    *("java.io.EOFException", "java.net.SocketException", "java.net.SocketTimeoutException"),
+    *("com.mongodb.MongoSocketException", "com.mongodb.MongoTimeoutException"),
+    *("com.mongodb.MongoNotPrimaryException", "com.mongodb.MongoNodeIsRecoveringException"),
+    "com.mongodb.MongoCursorNotFoundException",  # A snapshot's, after ten idle minutes.
+}
+# The first characters of a SQLSTATE: a deadlock or a lock that was not got in time, no room for a
+# connection, a slot that is not yet let go of, and a statement or a session that was ended.
+_PASSING = ("40", "53300", "55006", "57014", "57P", "70100")
+
+# A spec's `advanced` may change these.
+_DEFAULTS = {
+    "poll.interval.ms": "10",
+    "max.batch.size": "2048",
+    "max.queue.size": "4096",
+    "snapshot.fetch.size": "2048",
+    "record.processing.threads": "1",
+    "extended.headers.enabled": "false",
+    # A snapshot that is being stopped is blocked on a full queue, and will never end by itself.
+    "executor.shutdown.timeout.ms": "200",
+    # Making a slot waits for every open transaction.
+    "internal.task.management.timeout.ms": "86400000",
+}
+_FIXED = {
+    "offset.storage": "rowtailor.GivenOffsets",
+    "offset.flush.interval.ms": "0",
+    # Rows of one COPY share a position, so only the end of a transaction is a safe one.
+    "provide.transaction.metadata": "true",
+    # An empty snapshot has no last row, so its end is known only from a notification.
+    "notification.enabled.channels": "sink",
+    "notification.sink.topic.name": "__rowtailor.notifications",
+    "skipped.operations": "none",
+    "event.converting.failure.handling.mode": "fail",
+    "event.processing.failure.handling.mode": "fail",
+    # We retry, so that it shows, and so that it starts from what the sink really has.
+    "errors.max.retries": "0",
+}
+
+
+class UnusableJdk(RowtailorError):
+    """The connector did not load, so nothing is known of its server."""
+
+
+@dataclass(frozen=True, slots=True)
+class Schemas:
+    """The content of a SCHEMAS note."""
+
+    stream: int
+    destination: str
+    table: str
+    key_block: str
+    value_block: str
+    is_transformed: bool = False
+
+
+class Engine:
+    def __init__(self, properties: Mapping[str, str], offset: Mapping[str, Any] | None) -> None:
+        """An empty property leaves its setting to the connector."""
+        start_jvm()
+        import jpype
+
+        given = {} if offset is None else {"rowtailor.offset": json.dumps(offset)}
+        java_properties = jpype.JClass("java.util.Properties")()
+        for name, text in {**_DEFAULTS, **_FIXED, **properties, **given}.items():
+            if text:
+                java_properties.setProperty(name, text)
+        self._has_connected = False
+        try:
+            self._bridge = jpype.JClass("rowtailor.Bridge")(java_properties)
+        except jpype.JException as failure:
+            raise self._explain(failure) from failure
+
+    def take(self) -> list[Item]:
+        """The next batch, or nothing after a short wait."""
+        if (chunk := self._bridge.take(_TAKE_TIMEOUT_MS)) is not None:
+            self._has_connected = True
+            items: list[Item] = _parse_chunk(memoryview(chunk))
+            return items
+        if (failure := self._bridge.failure()) is not None:
+            raise self._explain(failure) from failure
+        return []
+
+    def acknowledge(self, name: str, position: int) -> None:
+        self._bridge.acknowledge(name, position)
+
+    def acknowledge_taken(self) -> None:
+        """Tell the connector that every record so far is delivered."""
+        self._bridge.acknowledgeTaken()
+
+    def close(self) -> None:
+        if not self._bridge.close(_CLOSE_TIMEOUT_MS):
+            abandon_jvm_at_exit()
+
+    def _explain(self, failure: Any) -> RowtailorError:
+        import jpype
+
+        chain = list(_causes(failure))
+        messages = [str(each.getMessage() or each.getClass().getName()) for each in chain]
+        for each, message in zip(chain, messages, strict=True):
+            if isinstance(each, jpype.JClass("rowtailor.Chain$Failure")):
+                fix = (
+                    "Check the step's `class`, `options` and `jars`. --debug shows Java's account."
+                )
+                return EventError(f"{message.rstrip('.')}.", fix)
+            if known := _to_known_error(message):
+                return known
+        cause = messages[-1].splitlines()[0].rstrip(".")
+        sql_error = jpype.JClass("java.sql.SQLException")
+        states = [str(each.getSQLState()) for each in chain if isinstance(each, sql_error)]
+        # Class 08 is a broken connection, unless there never was one: then a setting is wrong.
+        is_broken = any(s.startswith("08") for s in states) or any(map(_is_broken_link, chain))
+        if any(s.startswith(_PASSING) for s in states) or (is_broken and self._has_connected):
+            return Outage(f"Lost the connection to the database: {cause}.")
+        return RowtailorError(
+            f"Debezium's engine stopped: {cause}.",
+            "Check `source.advanced`, if there is one. --debug shows Debezium's own account.",
+        )
+
+
+def _to_known_error(message: str) -> RowtailorError | None:
+    if match := re.match(r"Failed to properly convert data value for (.*)", message):
+        return EventError(
+            f"Debezium cannot convert a value of {match[1]}.",
+            "For NaN or Infinity in a numeric, set `values: {decimals: text}`."
+            " Otherwise list the column under `columns.exclude`.",
+        )
+    if match := re.search(r"event for table (.*) whose schema isn't known", message):
+        return RowtailorError(
+            f"{match[1]} matches `source.tables`, but its columns are not known.",
+            "Let `source.user` read it, or leave it out of `source.tables`.",
+        )
+    if message.startswith("DDL statement couldn't be parsed"):
+        return RowtailorError(
+            "Debezium cannot parse a change to a table's definition. --debug shows the statement.",
+            "Run `rowtailor reset`, then run again to take a new snapshot.",
+        )
+    if message == "Java heap space":
+        return RowtailorError(
+            "Debezium's engine ran out of memory. It holds thousands of rows, whatever their size.",
+            "Under `source.advanced`, lower max.batch.size and max.queue.size.",
+        )
+    if match := re.search(r"more recent version of the Java Runtime \(\D*(\d+)", message):
+        version = int(match[1]) - _FIRST_CLASS_FORMAT + 1
+        return UnusableJdk(
+            f"This connector needs Java {version}.", "Point JAVA_HOME at such a JDK."
+        )
+    return None
+
+
+def _is_broken_link(failure: Any) -> bool:
+    return any(kind.__name__ in _BROKEN_LINKS for kind in type(failure).__mro__)
+
+
+def _causes(failure: Any) -> Iterator[Any]:
+    while failure is not None:
+        yield failure
+        failure = failure.getCause()

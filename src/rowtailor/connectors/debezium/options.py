@@ -1,0 +1,199 @@
+"""What the options of every database on Debezium's engine have in common, PostgreSQL apart."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from rowtailor.capture.limits import LIMITS
+from rowtailor.capture.source import Pipeline, Preflight, SourceOptions, with_text_decimals
+from rowtailor.compiler.equivalent import Properties
+from rowtailor.connectors.debezium.advanced import Advanced
+from rowtailor.connectors.debezium.tls_properties import KeyStores
+from rowtailor.diagnostics import Code, Diagnostic, SpecError
+from rowtailor.events.envelopes import to_enveloped
+from rowtailor.events.event import Source
+from rowtailor.events.patterns import to_table_regex
+from rowtailor.events.table import TableSchema, is_table_match
+from rowtailor.options import IS_HOST_NAME, Name, OneOrMore, Secret, Tls, UrlOptions
+from rowtailor.steps.values import Values
+
+if TYPE_CHECKING:
+    from rowtailor.connectors.debezium.capture import Capture
+
+SNAPSHOT_MODES = {"initial": "initial", "never": "no_data", "only": "initial_only"}
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class DatabaseOptions(UrlOptions, SourceOptions):
+    type: str
+    host: Annotated[str, Field(pattern=r"^[\w.:%-]+$"), IS_HOST_NAME] = "localhost"
+    port: Port | None = None
+    database: Name | None = None
+    user: Name | None = None
+    password: Secret | None = None
+    tls: Tls | None = None
+    tables: Annotated[OneOrMore[Name], Field(min_length=1)] = Field(default=["*"])
+    """The tables or collections to capture. Globs work."""
+    snapshot: Literal["initial", "never", "only"] = "initial"
+    """Whether the rows that exist are delivered first, not at all, or with nothing after."""
+    advanced: Advanced = Field(default={})
+    """Raw Debezium properties."""
+
+    connector_class: ClassVar[str]
+    property_names: ClassVar[Mapping[str, str]]
+    """The connector's property for each option that maps to just one."""
+    needed: ClassVar[tuple[str, ...]] = ()
+    """The options that a connection needs. A check against a schema file does without them."""
+    tls_modes: ClassVar[tuple[str, ...] | None] = None
+    """The modes that the connector has, where it lacks some."""
+    has_history: ClassVar[bool] = False
+    """Whether the connector keeps a schema history."""
+    key_stores: ClassVar[KeyStores] = KeyStores()
+    snapshot_modes: ClassVar[Mapping[str, str]] = SNAPSHOT_MODES
+    tables_property: ClassVar[str] = "table.include.list"
+    schemas_property: ClassVar[str] = "schema.include.list"
+    """What limits the first part of a table's name."""
+    truthful: ClassVar[Mapping[str, str]] = {}
+    """Set in a run and in an export, where the connector's default would misstate values."""
+    reserved: ClassVar[tuple[str, ...]] = ()
+    """Globs of the further properties that `advanced` may not set for this connector."""
+
+    @classmethod
+    def is_reserved(cls, name: str) -> bool:
+        patterns = (*cls.property_names.values(), cls.tables_property, *cls.truthful, *cls.reserved)
+        return any(fnmatchcase(name.strip(), pattern) for pattern in patterns)
+
+    @field_validator("advanced")
+    @classmethod
+    def _refuse_reserved(cls, advanced: dict[str, str]) -> dict[str, str]:
+        for name in filter(cls.is_reserved, advanced):
+            fix = "Take it out: the keys under `source` decide it, or Rowtailor does."
+            raise ValueError(f'"{name}" cannot be set here.', fix, Code.RESERVED_PROPERTY)
+        return advanced
+
+    @field_validator("tls")
+    @classmethod
+    def _require_known_tls(cls, tls: Tls | None) -> Tls | None:
+        if tls and cls.tls_modes and tls.mode not in cls.tls_modes:
+            message = f"This database's connector has no mode `{tls.mode}`."
+            raise ValueError(message, f"Choose {' or '.join(cls.tls_modes)}.")
+        if tls and cls.tls_modes and tls.effective_mode not in cls.tls_modes:
+            message = "With `require`, this database's connector would pass over `ca`."
+            raise ValueError(message, "Choose verify_full.", Code.INSECURE_CONNECTION)
+        if tls and tls.cert and cls.key_stores.trust and not cls.key_stores.key:
+            message = "This database's connector takes no client certificate."
+            raise ValueError(message, "Leave `cert` and `key` out.")
+        return tls
+
+    @property
+    def title(self) -> str:
+        return LIMITS[self.type].title
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def table_patterns(self) -> list[str]:
+        return self.tables
+
+    @property
+    def full_patterns(self) -> list[str]:
+        """The patterns as the connector needs them."""
+        return self.tables
+
+    def require_connection(self) -> None:
+        fix = "Add it under `source`."
+        missing = [
+            Diagnostic(Code.MISSING_KEY, ("source",), f"{self.title} needs `{name}`.", fix)
+            for name in self.needed
+            if getattr(self, name) is None
+        ]
+        if missing:
+            raise SpecError(missing)
+
+    def to_properties(self) -> Properties:
+        """The connection and its tables, less the files of `tls`. No secret is read."""
+        self.require_connection()
+        return {
+            **to_named_properties(self, self.property_names),
+            self.tables_property: ",".join(map(to_table_regex, self.full_patterns)),
+            **self.truthful,
+        }
+
+    @classmethod
+    def take_options(cls, properties: Properties) -> dict[str, Any]:
+        """Take out what `to_properties` writes beyond `property_names`, as options."""
+        return {}
+
+    def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
+        limits = LIMITS[self.type]
+        tables = [
+            table if table.connector == limits.connector else _moved(table, limits.connector)
+            for table in tables
+        ]
+        has_text = limits.formats["decimals"][0] == "text"
+        return [with_text_decimals(table) if has_text else table for table in tables]
+
+
+class SurveyedOptions(DatabaseOptions):
+    """A database that Rowtailor has a driver for, to ask for its tables and where its log ends."""
+
+    database: Name | None = None
+    """The database of those `tables` that name none."""
+
+    can_resnapshot: ClassVar[bool] = True
+
+    @property
+    def full_patterns(self) -> list[str]:
+        return in_database(self.tables, self.database)
+
+    @property
+    def database_patterns(self) -> list[str]:
+        return list(dict.fromkeys(each.partition(".")[0] for each in self.full_patterns))
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        patterns = self.full_patterns
+        return [name for name in names if any(is_table_match(name, p) for p in patterns)]
+
+    @abstractmethod
+    def capture(self, pipeline: Pipeline) -> "Capture": ...
+
+    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        from rowtailor.connectors.debezium.rounds import CapturingSource
+
+        return CapturingSource(self.capture(pipeline), preflight, until_caught_up)
+
+    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
+        return self.capture(pipeline).discover()
+
+    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
+        return self.capture(pipeline).inspect()
+
+    def status(self, pipeline: Pipeline) -> dict[str, object]:
+        return self.capture(pipeline).status()
+
+
+def to_named_properties(options: SourceOptions, names: Mapping[str, str]) -> Properties:
+    given = {name: getattr(options, option) for option, name in names.items()}
+    return {
+        name: value if isinstance(value, Secret) else str(value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def in_database(patterns: Iterable[str], database: str | None) -> list[str]:
+    """Where a database stands in a schema's place, a pattern that names none is in this one."""
+    return [each if "." in each else f"{database or '*'}.{each}" for each in patterns]
+
+
+def _moved(table: TableSchema, connector: str) -> TableSchema:
+    """The same columns in another database, where PostgreSQL's replica identity means nothing."""
+    columns, key = table.row.fields, list(table.key.fields if table.key else ())
+    moved = to_enveloped(table.name, table.destination, connector, columns, key)
+    return replace(moved, identity=frozenset(key if connector == "mongodb" else columns))

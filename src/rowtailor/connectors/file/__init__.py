@@ -1,0 +1,1 @@
+"""Files of saved events, as a source and as a sink."""

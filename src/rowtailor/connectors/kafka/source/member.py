@@ -1,0 +1,97 @@
+"""One worker's membership of its consumer group."""
+
+import logging
+from functools import partial
+from itertools import islice
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+
+from rowtailor.connectors.kafka.cluster import Offsets, positions_of, to_topic_partitions
+from rowtailor.connectors.kafka.source.topics import Topics
+from rowtailor.diagnostics import to_count
+
+log = logging.getLogger(__name__)
+
+_IDLE_WAIT_S = 0.1
+_SETTINGS = {
+    # All members give up all partitions at each rebalance, and it waits for a member that holds a
+    # batch, however long its sink is away. So two live workers never hold one partition.
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "roundrobin",
+    "max.poll.interval.ms": 86_400_000,
+    "auto.offset.reset": "error",
+    "topic.metadata.refresh.interval.ms": 60_000,
+}
+
+
+class Member:
+    def __init__(self, topics: Topics) -> None:
+        self._topics = topics
+        self.positions: Offsets = {}
+        """Where the group stands in each partition that this member holds."""
+        self.generation: object = None
+        """The membership under which it got them."""
+        session_ms = int(topics.options.session_timeout.total_seconds() * 1000)
+        timing = {
+            "session.timeout.ms": session_ms,
+            "heartbeat.interval.ms": min(1000, session_ms // 5),
+        }
+        self._consumer = topics.cluster.consumer(topics.group, _SETTINGS | timing)
+        self._subscribed: set[str] = set()
+        self._taken: list[Message] = []
+        self._failure: KafkaException | None = None
+
+    def subscribe(self) -> None:
+        """Follow the topics that match by now."""
+        names = {topic for topic, _ in self._topics.partitions()}
+        if names and names != self._subscribed:
+            self._consumer.subscribe(sorted(names), self._on_assign, self._on_revoke)
+            self._subscribed = names
+
+    def join(self) -> None:
+        """Wait for this member's partitions, only to hold them."""
+        self.subscribe()
+        while self._subscribed and self.generation is None:
+            for message in self.take(1):
+                if (error := message.error()) and self.generation is None:
+                    raise self._topics.cluster.failure(error, f"join {self._topics.group} on")
+
+    def take(self, most: int) -> list[Message]:
+        """Wait briefly for records, all of them from partitions that this member still holds."""
+        self._taken = taken = []
+        with self._topics.cluster.explained("read from"):
+            # One at a time: `consume` could return records from before a rebalance.
+            if (first := self._consumer.poll(_IDLE_WAIT_S)) is not None:
+                taken.append(first)
+                taken.extend(islice(iter(partial(self._consumer.poll, 0), None), most - 1))
+            if self._failure is not None:
+                raise self._failure
+        return taken
+
+    def commit(self, offsets: Offsets) -> None:
+        with self._topics.cluster.explained("store the position on"):
+            for each in self._consumer.commit(
+                offsets=to_topic_partitions(offsets), asynchronous=False
+            ):
+                if each.error:
+                    raise KafkaException(each.error)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        # Asked later, a member that was thrown out may name none, and Kafka would fence nothing.
+        self.generation = consumer.consumer_group_metadata()
+        try:
+            # This waits for the last holder's open transaction.
+            found = positions_of(consumer, partitions, 2 * self._topics.cluster.timeout_s)
+        except KafkaException as failure:
+            self._failure, found = failure, {}
+        self.positions = {p: at if at >= 0 else OFFSET_BEGINNING for p, at in found.items()}
+        consumer.assign(to_topic_partitions(self.positions))
+        count = to_count(len(found), "partition")
+        log.info("Holding %s in the group %s.", count, self._topics.group)
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._taken.clear()
+        self.positions = {}

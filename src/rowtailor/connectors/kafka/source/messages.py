@@ -1,0 +1,53 @@
+"""Kafka's records as events."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from confluent_kafka import Message
+
+from rowtailor.diagnostics import EventError
+from rowtailor.events.event import Event, Row
+from rowtailor.formats.connect_json import Part, parse_part
+from rowtailor.formats.lines import parse_key, to_headers
+from rowtailor.formats.reader import RecordReader
+
+
+def to_place(topic: str, partition: int, offset: int) -> str:
+    return f"{topic}[{partition}]@{offset}"
+
+
+def parse_place(place: str) -> tuple[str, int, int]:
+    topic, _, rest = place.partition("[")
+    partition, _, offset = rest.partition("]@")
+    return topic, int(partition), int(offset)
+
+
+def key_of(message: Message) -> Part:
+    key = message.key()
+    try:
+        return parse_key(key) if key else (None, None)
+    except UnicodeError:
+        fix = "Have the connector write it with JsonConverter."
+        raise EventError("Its key is not text.", fix) from None
+
+
+def to_event(message: Message, reader: RecordReader, keeps_headers: bool) -> Event | None:
+    topic, text = message.topic(), message.value()
+    listed = message.headers() if keeps_headers else None
+    headers = _to_headers(listed) if listed else None
+    mould = reader.moulds.get(topic)
+    if mould and text and (event := mould.read_record(message.key(), text)):
+        event.headers = headers
+        return event
+    return reader.read(topic, *key_of(message), *parse_part(text), headers)
+
+
+def _to_headers(listed: Iterable[Any]) -> Row | None:
+    try:
+        return to_headers(
+            [(name, None if text is None else text.decode()) for name, text in listed]
+        )
+    except UnicodeError:
+        raise EventError(
+            "One of its headers is not text.", "Write `headers: drop` under `source`."
+        ) from None

@@ -1,0 +1,80 @@
+"""The options of the `kafka` source."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from rowtailor.capture.source import Pipeline, Preflight, SourceOptions
+from rowtailor.connectors.kafka.options import BrokerOptions, lasting, require_topic
+from rowtailor.diagnostics import Diagnostic
+from rowtailor.events.event import Source
+from rowtailor.events.table import TableSchema, is_glob_match
+from rowtailor.options import Duration, Name, OneOrMore
+
+if TYPE_CHECKING:
+    from rowtailor.connectors.kafka.source.topics import Topics
+
+_LETTERS_SUFFIX = ".dead-letters"
+
+
+def _require_pattern(pattern: str) -> str:
+    require_topic(pattern.replace("*", "x").replace("?", "x"))
+    return pattern
+
+
+class KafkaSourceOptions(SourceOptions, BrokerOptions):
+    """Reads Debezium's topics, in JSON. Any number of workers share them."""
+
+    is_shared: ClassVar[bool] = True
+
+    type: Literal["kafka"]
+    topics: Annotated[
+        OneOrMore[Annotated[str, AfterValidator(_require_pattern)]], Field(min_length=1)
+    ]
+    """Globs work, and find topics that are created later too."""
+    group: Name | None = None
+    """The consumer group. The default is `rowtailor_<name>`, with `_<environment>` if any."""
+    dead_letter_topic: Annotated[str, AfterValidator(require_topic)] | None = None
+    """The default is `rowtailor_<name>.dead-letters`, with the environment as in the group."""
+    headers: Literal["keep", "drop"] = "keep"
+    """Headers that are kept must be text."""
+    session_timeout: Annotated[Duration, lasting(1, 3600)] = timedelta(seconds=20)
+    """How long a worker may be silent before the others take its partitions."""
+
+    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        topics = self.connect(pipeline)
+        from rowtailor.connectors.kafka.source.source import KafkaSource
+
+        return KafkaSource(topics, pipeline, preflight, until_caught_up=until_caught_up)
+
+    def connect(self, pipeline: Pipeline) -> "Topics":
+        cluster = self.cluster("source")
+        from rowtailor.connectors.kafka.source.topics import Topics
+
+        own_name = "_".join(filter(None, ("rowtailor", pipeline.name, pipeline.environment)))
+        letters = self.dead_letter_topic or own_name + _LETTERS_SUFFIX
+        return Topics(self, cluster, pipeline.name, self.group or own_name, letters)
+
+    def reads(self, topic: str) -> bool:
+        """No glob finds Kafka's own topics, Debezium's heartbeats, or dead letters."""
+        is_aside = topic.startswith("__") or topic.endswith(_LETTERS_SUFFIX)
+        if is_aside or topic == self.dead_letter_topic:
+            return topic in self.topics
+        return any(is_glob_match(topic, pattern) for pattern in self.topics)
+
+    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
+        return self.connect(pipeline).discover()
+
+    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
+        return self.connect(pipeline).inspect()
+
+    def status(self, pipeline: Pipeline) -> dict[str, object]:
+        return self.connect(pipeline).status()
+
+    def created(self, pipeline: Pipeline) -> list[str]:
+        return [f"the consumer group {self.connect(pipeline).group}"]
+
+    def drop_created(self, pipeline: Pipeline) -> None:
+        topics = self.connect(pipeline)
+        topics.cluster.delete_group(topics.group)

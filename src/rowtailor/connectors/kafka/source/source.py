@@ -1,0 +1,135 @@
+"""The `kafka` source."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from confluent_kafka import KafkaError, Message
+
+from rowtailor.capture.source import Pipeline, Preflight
+from rowtailor.connectors.kafka.cluster import Offsets, position_of
+from rowtailor.connectors.kafka.source.member import Member
+from rowtailor.connectors.kafka.source.messages import parse_place, to_event, to_place
+from rowtailor.connectors.kafka.source.topics import Topics
+from rowtailor.connectors.kafka.writer import Writer
+from rowtailor.diagnostics import EventError, Outage, RowtailorError
+from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event
+
+_LONGEST_REFRESH_S = 15
+_PROGRESS_INTERVAL_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    offsets: Offsets
+    generation: object
+    """The membership under which the records were read."""
+
+
+class KafkaSource:
+    def __init__(
+        self, topics: Topics, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool
+    ) -> None:
+        self.topics = topics
+        self.cluster, self.group, self.reads = topics.cluster, topics.group, topics.options.reads
+        self.writer = Writer(self.cluster, "zstd")
+        self.member: Member | None = None
+        self._reader = topics.options.record_reader(pipeline.name)
+        self._set_aside = pipeline.set_aside
+        self._goals: Offsets | None = None
+        """The ends that the group has yet to reach, if the run is to end there."""
+        self._next_progress_s = 0.0
+        try:
+            if until_caught_up:
+                self._goals = self.cluster.ends(topics.partitions())
+            preflight(topics.last_worked(), list(topics.missing()))
+        except Outage as outage:  # Only a connection that once worked is retried.
+            raise RowtailorError(outage.message, outage.fix) from outage
+
+    def batches(self) -> Generator[Batch, None, None]:
+        refresh_s, refresh_at_s = min(self.cluster.timeout_s / 2, _LONGEST_REFRESH_S), 0.0
+        try:
+            with closing(Member(self.topics)) as self.member, closing(self.writer):
+                while not self._is_caught_up():
+                    if time.monotonic() >= refresh_at_s:
+                        # It also shows an outage, which librdkafka would wait out in silence.
+                        self.member.subscribe()
+                        refresh_at_s = time.monotonic() + refresh_s
+                    yield from self._to_batches(self.member.take(MAX_BATCH_EVENTS))
+        finally:
+            self.member = None
+
+    def acknowledge(self, position: object) -> None:
+        assert isinstance(position, Position) and self.member is not None
+        if self.writer.is_transactional:
+            self.writer.commit(position.offsets, position.generation)
+        else:
+            self.writer.commit()
+            self.member.commit(position.offsets)
+        self.member.positions |= position.offsets
+        self._reach(position.offsets)
+
+    def _is_caught_up(self) -> bool:
+        """Other workers' partitions count too."""
+        if self._goals and time.monotonic() >= self._next_progress_s:
+            self._reach(self.cluster.committed(self.group, self._goals))
+            self._next_progress_s = time.monotonic() + _PROGRESS_INTERVAL_S
+        return self._goals == {}
+
+    def _reach(self, offsets: Offsets) -> None:
+        if self._goals:
+            self._goals = {p: end for p, end in self._goals.items() if offsets.get(p, 0) < end}
+
+    def _to_batches(self, messages: Sequence[Message]) -> Iterator[Batch]:
+        """One batch. What came before a record that stops the run is given first."""
+        events: list[Event] = []
+        offsets: Offsets = {}
+        failure = None
+        try:
+            self._read(messages, events, offsets)
+        except EventError as error:
+            failure = error
+        before = partial(self._position_before, messages)
+        position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
+        yield Batch(events, position, position_before=before, passed_over=passed_over)
+        if failure is not None:
+            raise failure
+
+    def _read(self, messages: Sequence[Message], events: list[Event], offsets: Offsets) -> None:
+        reader, keeps_headers = self._reader, self.topics.options.headers == "keep"
+        for message in messages:
+            topic, partition, offset = position_of(message)
+            if (fault := message.error()) is not None:
+                if fault.code() != KafkaError._PARTITION_EOF:
+                    raise self.cluster.failure(fault, f"read {topic or self.group} from")
+                # Past the markers of transactions, which take offsets and are never delivered.
+                offsets[topic, partition] = offset
+                continue
+            place = to_place(topic, partition, offset)
+            try:
+                if (event := to_event(message, reader, keeps_headers)) is not None:
+                    event.place = place
+                    events.append(event)
+            except EventError as error:
+                placed = EventError(f"{place}: {error.message}", error.fix)
+                if self._set_aside is None:
+                    raise placed from error
+                self._set_aside(place, message.value() or b"", placed)
+            offsets[topic, partition] = offset + 1
+
+    def _position_before(self, messages: Sequence[Message], event: Event) -> Position | None:
+        failed = parse_place(event.place or "")
+        offsets: Offsets = {}
+        for position in (position_of(each) for each in messages if each.error() is None):
+            if position == failed:
+                break
+            offsets[position[:2]] = position[2] + 1
+        return self._to_position(offsets)
+
+    def _to_position(self, offsets: Offsets) -> Position | None:
+        assert self.member is not None
+        known = self.member.positions
+        moved = {p: offset for p, offset in offsets.items() if offset > known.get(p, offset)}
+        return Position(moved, self.member.generation) if moved else None

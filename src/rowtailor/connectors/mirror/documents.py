@@ -1,0 +1,38 @@
+"""MongoDB's documents as rows: each field at the top is a column."""
+
+from decimal import Decimal
+
+from rowtailor.diagnostics import EventError
+from rowtailor.events.documents import parse_document
+from rowtailor.events.event import Json, Row
+from rowtailor.events.temporal import MILLISECOND, to_datetime
+
+ID = "_id"
+
+
+def to_row(document: Row | str) -> Row:
+    """Saved events hold a document as text, unless a step has looked inside."""
+    try:
+        fields = parse_document(document) if isinstance(document, str) else document
+        return {name: _unwrap(value) for name, value in fields.items()}
+    except (ArithmeticError, AttributeError, ValueError):
+        raise EventError(
+            "Its document is not Extended JSON.", "Save the events again, unedited."
+        ) from None
+
+
+def to_key(key: Row) -> Row:
+    """Debezium's own key is `{"id": text}`, with the `_id` as JSON in the text."""
+    return to_row(f'{{"{ID}": {key["id"]}}}' if key.keys() == {"id"} else key)
+
+
+def _unwrap(value: Json) -> Json:
+    """The wrappers that have a column type of their own. Any other stays JSON."""
+    match value:
+        case {"$oid": str(text)}:
+            return text
+        case {"$numberDecimal": str(text)}:
+            return Decimal(text)
+        case {"$date": int(milliseconds)}:
+            return to_datetime(milliseconds * MILLISECOND)
+    return value

@@ -1,0 +1,274 @@
+"""A mirror in DuckDB. Rows cross as one JSON text, which DuckDB casts column by column."""
+
+import logging
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import duckdb
+
+from rowtailor.connectors.mirror.cells import Cells, Write, write_json
+from rowtailor.connectors.mirror.database import Names, Table, refused_row
+from rowtailor.connectors.mirror.files import FileDatabase
+from rowtailor.connectors.mirror.naming import OWN_PREFIX
+from rowtailor.connectors.mirror.types import ColumnType, Kind
+from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.disk import sync_folder
+from rowtailor.events.jsontext import ENCODER
+
+log = logging.getLogger(__name__)
+
+_STILL_IN_FREE_BLOCKS = (
+    "Hidden values may remain in the unused blocks of %s, since %s. Before you hand the file on,"
+    " copy it with DuckDB's COPY FROM DATABASE."
+)
+_MOST_DIGITS = 38
+_HOLD_S = 1
+_READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
+_INTEGERS = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER"}
+_REFUSALS = {
+    duckdb.ConstraintException: "it breaks a constraint",
+    duckdb.ConversionException: "a value does not fit its column's type",
+    duckdb.InvalidInputException: "a value does not fit its column's type",
+    duckdb.OutOfRangeException: "a value is out of its column's range",
+}
+_SIGNS_OF_AN_OUTAGE = (
+    "set lock",
+    "No space",
+    "quota",
+    "too large",
+    "Out of Memory",
+)
+
+
+class DuckDb(FileDatabase):
+    product, dialect = "DuckDB", "duckdb"
+    driver_errors = (duckdb.Error,)
+    sql_types: ClassVar[Mapping[Kind, str]] = {
+        "boolean": "BOOLEAN",
+        "text": "VARCHAR",
+        "bytes": "BLOB",
+        "bits": "BLOB",
+        "uuid": "UUID",
+        "json": "JSON",
+        "date": "DATE",
+        "time": "TIME",
+        "timetz": "TIME WITH TIME ZONE",
+        "timestamp": "TIMESTAMP",
+        "timestamptz": "TIMESTAMP WITH TIME ZONE",
+        "span": "INTERVAL",
+        "duration": "INTERVAL",
+    }
+
+    _used_at = 0.0
+
+    def _open(self) -> Any:
+        if not self._used_at and self._path.exists():
+            self._require_own_format()
+        connection = duckdb.connect(self._path, read_only=self.is_read_only)
+        self._enter_schema(connection)
+        return connection
+
+    def _enter_schema(self, connection: Any) -> bool:
+        """Gives False if it is missing."""
+        if self.schema is None:
+            return True
+        found = connection.execute(
+            "SELECT database_name FROM duckdb_schemas()"
+            " WHERE database_name = current_database() AND lower(schema_name) = lower(?)",
+            [self.schema],
+        ).fetchall()
+        for (database,) in found:
+            connection.execute(f"USE {self.quote(database)}.{self.quote(self.schema)}")
+        return bool(found)
+
+    def create_schema(self) -> None:
+        if not self._enter_schema(self._connection):
+            ((database,),) = self.run("SELECT current_database()")
+            self.run(f"CREATE SCHEMA {self.quote(database)}.{self.quote(str(self.schema))}")
+            self._enter_schema(self._connection)
+
+    def compact(self, names: Names) -> None:
+        """DuckDB never overwrites a freed block, so a copy of the database replaces the file."""
+        path = self._path.resolve()
+        copy = path.with_name(f"{path.name}.{OWN_PREFIX}copy")
+        with self._connected():
+            self.run("CHECKPOINT")
+            ((connections, database),) = self.run(
+                "SELECT count, current_database() FROM duckdb_connection_count()"
+            )
+            if connections > 1:  # They would go on writing to the file that is replaced.
+                log.warning(_STILL_IN_FREE_BLOCKS, self.title, "this program has it open elsewhere")
+                return
+            try:
+                self._copy_database(database, copy)
+                shutil.copymode(path, copy)
+                copy.replace(path)
+                sync_folder(path.parent)
+            except (duckdb.CatalogException, duckdb.ConstraintException, PermissionError) as error:
+                cause = f"it cannot be copied ({type(error).__name__})"
+                log.warning(_STILL_IN_FREE_BLOCKS, self.title, cause)
+            finally:
+                self.close()
+                _remove_database(copy)
+
+    def _copy_database(self, database: str, copy: Path) -> None:
+        _remove_database(copy)
+        copy_name = f"{OWN_PREFIX}copy"
+        self.run(f"ATTACH {self.literal(str(copy))} AS {copy_name}")
+        self.run(f"COPY FROM DATABASE {self.quote(database)} TO {copy_name}")
+        self.run(f"CHECKPOINT {copy_name}")
+        self.run(f"DETACH {copy_name}")
+
+    def _as_exact_text(self, column: str) -> str:
+        return f'CAST({column} AS VARCHAR) COLLATE "binary"'
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS temp.main.{name}")
+
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return self.run(f"SELECT sql FROM duckdb_tables() WHERE {self._is_table(name)}")
+
+    def _attached_to(self, table: Table) -> list[str]:
+        rows = self.run(f"SELECT sql FROM duckdb_indexes() WHERE {self._is_table(table.name)}")
+        return [statement for (statement,) in rows]
+
+    def _is_table(self, name: str) -> str:
+        return (
+            "database_name = current_database()"
+            f" AND lower(schema_name) = lower({self.literal(self.current_schema())})"
+            f" AND lower(table_name) = lower({self.literal(name)})"
+        )
+
+    def _require_own_format(self) -> None:
+        """Given a CSV or Parquet file, DuckDB opens a database in memory, which keeps nothing.
+
+        Another process looks, since closing a file drops every lock that this one has on it.
+        """
+        command = [sys.executable, "-IS", "-c", _READ_HEAD, str(self._path)]
+        head = subprocess.run(command, capture_output=True, check=False)
+        if head.returncode == 0 and head.stdout[8:] != b"DUCK":
+            raise self._unusable("it is another kind of file")
+
+    @contextmanager
+    def transaction(self, *, changes_tables: bool = False) -> Iterator[None]:
+        try:
+            with super().transaction(changes_tables=changes_tables):
+                yield
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # What the driver makes of a Ctrl-C.
+                raise KeyboardInterrupt from None
+            raise
+
+    def _begin(self, changes_tables: bool) -> None:
+        self._used_at = time.monotonic()
+        super()._begin(changes_tables)
+
+    def rest(self) -> None:
+        """No other process can read the file while we hold it."""
+        if time.monotonic() - self._used_at > _HOLD_S:
+            self.close()
+
+    def _explain(self, error: Any) -> RowtailorError:
+        if cause := _REFUSALS.get(type(error)):
+            return refused_row(self.title, cause)
+        text = str(error).partition("\n")[0].rstrip(".")
+        if "constraint" in text.lower():  # One that is checked only at the commit.
+            return refused_row(self.title, _REFUSALS[duckdb.ConstraintException])
+        if "different configuration" in text:  # `check` only reads, and this program has it open.
+            return Outage(f"Cannot read {self.title}: this program has it open.", "Close it.")
+        if isinstance(error, duckdb.TransactionException) and "conflict" in text.lower():
+            fix = "End this program's other transaction on the mirror."
+            return Outage(f"Cannot write to {self.title}: {text.rstrip('!')}.", fix)
+        is_of_the_file = isinstance(error, duckdb.OperationalError | duckdb.FatalException)
+        if is_of_the_file and any(sign in text for sign in _SIGNS_OF_AN_OUTAGE):
+            fix = "Make room on the disk, or close the file in other programs."
+            return Outage(f"Cannot write to {self.title}: {text}.", fix)
+        return self._unusable(text)
+
+    def _catalog(self, name: str) -> Iterable[Any]:
+        table = self._is_table(name)
+        return self.run(
+            "SELECT column_name, data_type, column_name IN (SELECT unnest(constraint_column_names)"
+            f" FROM duckdb_constraints() WHERE {table} AND constraint_type = 'PRIMARY KEY')"
+            f" FROM duckdb_columns() WHERE {table} ORDER BY column_index"
+        )
+
+    def sql_type(self, table: Table, column: str) -> str:
+        return self._spell(table.columns[column])
+
+    def _spell(self, type_: ColumnType) -> str:
+        match type_.kind:
+            case "integer":
+                return _INTEGERS.get(type_.size, "BIGINT")
+            case "float":
+                return "FLOAT" if type_.size == 32 else "DOUBLE"
+            case "decimal" if type_.scale is not None and max(type_.size, type_.scale) <= 38:
+                return f"DECIMAL({type_.size or _MOST_DIGITS},{type_.scale})"
+            case "array" if type_.items:
+                return f"{self._spell(type_.items)}[]" if _is_list(type_) else "JSON"
+        return self.sql_types.get(type_.kind, "VARCHAR")
+
+    def writer(self, type_: ColumnType) -> Write:
+        if type_.kind in ("bytes", "bits"):
+            return _write_blob
+        if type_.items and _is_list(type_):
+            return _list_writer(self.writer(type_.items))
+        write = super().writer(type_)
+        if type_.kind in ("date", "timestamp", "timestamptz"):
+            return lambda value: write(value).removeprefix("+")  # ISO's sign of a long year
+        return write
+
+    def _as_cell(self, column: str, type_: ColumnType) -> str:
+        if _is_list(type_):
+            return f"CAST(to_json(CAST({column} AS VARCHAR[])) AS VARCHAR)"
+        return f"CAST({column} AS VARCHAR)"
+
+    def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
+        cells = (
+            f"from_json(r[{n}], '[\"VARCHAR\"]')" if _is_list(table.columns[name]) else f"r[{n}]"
+            for n, name in enumerate(columns, 1)
+        )
+        self._connection.execute(
+            f"INSERT INTO {self.quote(table.name)} ({self._list(columns)})"
+            f" SELECT {', '.join(cells)}"
+            " FROM (SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS r)",
+            [ENCODER.encode(rows).decode()],
+        )
+
+    def widen(self, table: Table, column: str, before: ColumnType) -> None:
+        name = self.quote(column)
+        is_quoted = table.columns[column].kind == "json" and before.kind != "decimal"
+        value = f"to_json({name})" if is_quoted else name
+        if column in table.key or self._attached_to(table):
+            return self._rebuild(table, column, value)
+        type_ = self.sql_type(table, column)
+        self.run(f"ALTER TABLE {self.quote(table.name)} ALTER {name} TYPE {type_} USING {value}")
+        return None
+
+
+def _remove_database(path: Path) -> None:
+    for each in (path, path.with_name(f"{path.name}.wal")):
+        each.unlink(missing_ok=True)
+
+
+def _is_list(type_: ColumnType) -> bool:
+    return type_.items is not None and type_.origin != "nested"
+
+
+def _write_blob(value: bytes) -> str:
+    return ("-" + value.hex("-")).replace("-", "\\x") if value else ""
+
+
+def _list_writer(write: Write) -> Write:
+    def write_list(items: list[Any]) -> str:
+        if any(type(item) is list for item in items):
+            raise refused_row("DuckDB", "an array has more dimensions than its column")
+        return write_json([None if item is None else write(item) for item in items])
+
+    return write_list

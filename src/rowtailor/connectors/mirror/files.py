@@ -1,0 +1,68 @@
+"""What SQLite and DuckDB share: a file, and an ALTER TABLE that cannot change every column."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from rowtailor.connectors.mirror.database import Database, Table
+from rowtailor.connectors.mirror.naming import OWN_PREFIX
+from rowtailor.diagnostics import RowtailorError
+
+
+class FileDatabase(Database):
+    product: ClassVar[str]
+
+    def __init__(self, path: Path, schema: str | None = None) -> None:
+        self._path, self.schema = path, schema
+        self.title = f"{self.product}'s {path}"
+
+    @property
+    def exists(self) -> bool:
+        try:
+            return self._path.exists()
+        except OSError as error:
+            raise self._unusable(str(error.strerror)) from error
+
+    def current_schema(self) -> str:
+        return self.schema or "main"
+
+    def fold_table_name(self, name: str) -> str:
+        return name.encode().lower().decode()  # Only the case of ASCII letters is ignored.
+
+    @abstractmethod
+    def _open(self) -> Any: ...
+
+    def _connect(self) -> Any:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            return self._open()
+        except OSError as error:
+            raise self._unusable(str(error.strerror)) from error
+
+    def _unusable(self, cause: str) -> RowtailorError:
+        fix = f"Name a {self.product} file that this user can write to."
+        return RowtailorError(f"Cannot write to {self.title}: {cause}.", fix)
+
+    def list_keys(self, table: Table, name: str) -> None:
+        listed = self.quote(name)
+        self.run(f"CREATE TABLE {listed} AS {self._keys_of(table)}")
+        self.run(f"CREATE INDEX {self.quote(name + '_key')} ON {listed} ({self._list(table.key)})")
+
+    @abstractmethod
+    def _attached_to(self, table: Table) -> list[str]:
+        """The statements that made its indexes and triggers."""
+
+    def _rebuild(self, table: Table, column: str, expression: str) -> None:
+        """Change a column's type by way of a copy of its table."""
+        found, attached = self.find(table.name), self._attached_to(table)
+        assert found is not None
+        name = next(name for name in found.sql_types if name.lower() == column.lower())
+        copy = replace(table, name=f"{OWN_PREFIX}copy", key=found.key)
+        self._create(copy, {**found.sql_types, name: self.sql_type(table, column)})
+        values = ", ".join(expression if n == name else self.quote(n) for n in found.sql_types)
+        old, new = self.quote(table.name), self.quote(copy.name)
+        self.run(f"INSERT INTO {new} SELECT {values} FROM {old}")
+        self.drop(table.name)
+        for statement in (f"ALTER TABLE {new} RENAME TO {old}", *attached):
+            self.run(statement)

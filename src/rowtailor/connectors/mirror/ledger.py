@@ -1,0 +1,191 @@
+"""The two tables in which the sink keeps its own records, beside the mirror's."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
+
+import msgspec
+
+from rowtailor.connectors.event_ids import to_id
+from rowtailor.connectors.mirror.cells import Cell
+from rowtailor.connectors.mirror.database import Database, Table
+from rowtailor.connectors.mirror.lineage import Lineage
+from rowtailor.connectors.mirror.naming import OWN_PREFIX
+from rowtailor.connectors.mirror.types import ColumnType
+from rowtailor.diagnostics import RowtailorError
+from rowtailor.events.event import Event, Json
+from rowtailor.events.jsontext import ENCODER
+
+FORMAT = 2
+"""Format 2 adds a table's name, owner, tag and lineage. An older row is upgraded when claimed."""
+_KEPT_S = 24 * 3600
+_PRUNED_EVERY_S = 3600
+# The parts of `source` that say where a change is in the log, the same on every reading.
+_POSITION = ("ts_ms", "lsn", "file", "pos", "row", "scn", "change_lsn")
+
+_TEXT, _NUMBER = ColumnType("text"), ColumnType("integer", 64)
+TABLES = Table(
+    f"{OWN_PREFIX}tables", ("name",), {"name": _TEXT, "format": _NUMBER, "layout": _TEXT}
+)
+MARKS = Table(f"{OWN_PREFIX}marks", ("mark",), {"mark": _TEXT, "made_at": _NUMBER, "cells": _TEXT})
+
+Values = Mapping[str, Cell]
+
+
+class Owner(msgspec.Struct, frozen=True):
+    pipeline: str
+    environment: str | None
+    source: str | None
+    """None if the table was made while the source could not be asked."""
+
+    def __str__(self) -> str:
+        environment = (
+            f'the environment "{self.environment}"' if self.environment else "no environment"
+        )
+        return f'the pipeline "{self.pipeline}" ({environment}, source {self.source or "unknown"})'
+
+
+class Layout(msgspec.Struct, omit_defaults=True):
+    """What the sink knows of one table of the mirror."""
+
+    destination: str
+    epoch: str
+    """Is part of every mark, and is renewed when the rows that the marks speak of are gone."""
+    key: tuple[str, ...] = ()
+    columns: dict[str, ColumnType] = {}
+    widened_from: dict[str, ColumnType] = {}
+    """The earlier types of the columns whose widening a crash may have cut short."""
+    snapshot: Literal["whole", "partial"] | None = None
+    """A snapshot is under way. It is `partial` where we may not see all of its rows."""
+    is_told_of_snapshots: bool = False
+    """Whether the source says when a snapshot begins, so that the events' own word is not taken."""
+    is_outgrown: bool = False
+    """Whether the pipeline has stopped at a change that this layout cannot take."""
+    name: str = ""
+    """As it is spelled. The ledger's own key may be in lower case."""
+    owner: Owner | None = None
+    tag: str = ""
+    """As `Table.tag`. Empty for a table that the user made, and in format 1."""
+    is_beside_source: bool = False
+    """Whether the mirror was in the source's own database when the source was last asked."""
+    lineage: Lineage = msgspec.field(default_factory=Lineage)
+
+
+class _Kept(msgspec.Struct, omit_defaults=True):
+    plain: dict[str, str | int | float | bool | None] = {}
+    binary: dict[str, bytes] = {}
+    table: str = ""
+    """Empty in format 1."""
+
+
+class Ledger:
+    """A mark says that an event was applied, where applying it again would do harm."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._prune_at = 0.0
+
+    def prepare(self) -> None:
+        """Call this outside a transaction, before anything is written."""
+        database = self._database
+        if time.monotonic() < self._prune_at:
+            return
+        with database.transaction(changes_tables=True):
+            database.create_schema()
+            for table in (TABLES, MARKS):
+                if database.find(table.name) is None:
+                    database.create(table)
+            self._prune()
+        self._prune_at = time.monotonic() + _PRUNED_EVERY_S
+
+    def _prune(self) -> None:
+        """Age counts from the newest mark, so that a pipeline may stand still for any time."""
+        ((newest,),) = self._database.run(f"SELECT max(made_at) FROM {MARKS.name}")
+        if newest is not None:
+            self._database.run(f"DELETE FROM {MARKS.name} WHERE made_at < {int(newest) - _KEPT_S}")
+
+    def layout(self, name: str) -> Layout | None:
+        return self._read(f"name = {self._database.literal(name)}").get(name)
+
+    def layouts(self) -> dict[str, Layout]:
+        return self._read("true")
+
+    def _read(self, condition: str) -> dict[str, Layout]:
+        """It needs no `prepare`, and writes nothing."""
+        database = self._database
+        if not self._prune_at and database.find(TABLES.name) is None:
+            return {}
+        rows = database.run(
+            f"SELECT name, format, layout FROM {TABLES.name} WHERE {condition} OR format > {FORMAT}"
+        )
+        if any(int(format_) > FORMAT for _, format_, _ in rows):
+            raise RowtailorError(
+                f"The mirror in {database.title} was written by a newer Rowtailor.",
+                "Upgrade Rowtailor, or mirror into another database.",
+            )
+        return {name: msgspec.json.decode(text, type=Layout) for name, _, text in rows}
+
+    def save(self, name: str, layout: Layout) -> None:
+        row = (name, FORMAT, ENCODER.encode(layout).decode())
+        self._database.upsert(TABLES, list(TABLES.columns), [row])
+
+    def recall(self, marks: Iterable[str]) -> dict[str, Values]:
+        rows = self._database.fetch(MARKS, ["cells"], [(mark,) for mark in dict.fromkeys(marks)])
+        return {mark: _parse_values(text) for (mark,), (text,) in rows.items()}
+
+    def remember(self, marks: Mapping[str, Values], table: str = "") -> None:
+        now = int(time.time())
+        rows = [(mark, now, _to_text(values, table)) for mark, values in marks.items()]
+        if rows:
+            self._database.upsert(MARKS, list(MARKS.columns), rows)
+
+    def forget_values(self, table: str, columns: Collection[str]) -> None:
+        """Take these columns out of the values that are kept for rows whose key changed."""
+        changed = []
+        for mark, text in self._database.run(
+            f"SELECT mark, cells FROM {MARKS.name} WHERE cells IS NOT NULL"
+        ):
+            kept = msgspec.json.decode(text, type=_Kept)
+            values = kept.plain | kept.binary
+            if kept.table in (table, "") and not values.keys().isdisjoint(columns):
+                others = {name: cell for name, cell in values.items() if name not in columns}
+                changed.append((mark, _to_text(others, kept.table)))
+        if changed:
+            self._database.update(MARKS, ["mark", "cells"], changed)
+
+
+def stale_name_of(folded_name: str) -> str:
+    """The table that lists, during a snapshot, the keys which it has not yet brought."""
+    return f"{OWN_PREFIX}stale_{to_mark(folded_name)[:16]}"
+
+
+def to_mark(*parts: Json) -> str:
+    return to_id(ENCODER.encode(parts))
+
+
+def position_of(event: Event) -> Json:
+    """Names a change among others like it. Nothing is ever ordered by it."""
+    source = source_of(event)
+    position = [source.get(name) for name in _POSITION]
+    return position if any(position) else event.place
+
+
+def source_of(event: Event) -> Mapping[str, Json]:
+    envelope = event.envelope or (event.value if event.table.shape == "envelope" else None)
+    source = (envelope or {}).get("source")
+    return source if isinstance(source, dict) else {}
+
+
+def _to_text(values: Values, table: str) -> str | None:
+    if not values:
+        return None
+    binary = {name: cell for name, cell in values.items() if type(cell) is bytes}
+    plain = {name: cell for name, cell in values.items() if name not in binary}
+    return ENCODER.encode(_Kept(plain, binary, table)).decode()
+
+
+def _parse_values(text: str | None) -> Values:
+    if text is None:
+        return {}
+    kept = msgspec.json.decode(text, type=_Kept)
+    return kept.plain | kept.binary

@@ -1,0 +1,324 @@
+"""A mirror in MySQL 8 or later, written with inserts of many rows."""
+
+import re
+import socket
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, ClassVar
+
+import pymysql
+from pymysql.converters import escape_string
+
+from rowtailor.connectors.mirror.cells import Cell, Cells, Write, write_timestamp
+from rowtailor.connectors.mirror.database import Database, Login, Names, Table, refused_row
+from rowtailor.connectors.mirror.naming import OWN_PREFIX, Misfit
+from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind
+from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
+from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.events.source_identity import DatabaseId
+from rowtailor.options import Tls
+
+_CONNECT_S = 10
+_STATEMENT_CHARACTERS = 1 << 20
+_KEY_CHARACTERS = 768
+_MOST_DIGITS, _MOST_SCALE = 65, 30
+_INTEGERS = {8: "tinyint", 16: "smallint", 32: "int"}
+# Otherwise "a", "A" and "a " would be one key.
+_EXACT_TEXT = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
+_SETTINGS = (
+    # Without a strict mode, MySQL stores the nearest value that fits.
+    "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',"
+    " default_storage_engine = InnoDB, sql_safe_updates = OFF, sql_big_selects = ON,"
+    " max_execution_time = 0, sql_select_limit = ~0"
+)
+_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 30, "TCP_USER_TIMEOUT": 60_000}
+_QUOTED = "JSON"
+"""The comment of a column whose values have been turned into JSON."""
+
+_CANNOT_CONNECT, _TOO_WIDE = 2003, 1118
+_OUTAGES = {
+    *(3, 1021, 1026, 1030, 1037, 1038, 1041, 1114, 1180, 1197, 1598, 3675),  # no room
+    *(1040, 1053, 1203, 1226, 1317, 1927, 4031, 0, 2006, 2013, 2014),  # no connection
+    *(1135, 1158, 1159, 1160, 1161, 3032, 3169),  # the same, or a server in offline mode
+    *(1205, 1213, 1290, 1412, 1637, 1792, 1836, 3101),  # locked, or read-only for now
+}
+_REFUSALS = {
+    1048: "a column cannot be null",
+    1062: "it breaks a unique index",
+    _TOO_WIDE: "it is too large",
+    1153: "it is larger than max_allowed_packet",
+    1364: "a column needs a value",
+    1406: "a value is too long",
+    1644: "a trigger objects",
+    **dict.fromkeys((1451, 1452, 3819), "it breaks a constraint"),
+    **dict.fromkeys((1264, 1265, 1292, 1366, 1367, 3140, 3157), "a value does not fit its type"),
+}
+
+
+class MySql(Database):
+    dialect = "mysql"
+    _pairs_definition = (
+        f"place SERIAL PRIMARY KEY, c0 longtext {_EXACT_TEXT}, c1 longtext {_EXACT_TEXT},"
+        " KEY (c0(191))"
+    )
+    driver_errors = (pymysql.Error,)
+    _stage_extras = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
+    sql_types: ClassVar[Mapping[Kind, str]] = {
+        "boolean": "tinyint(1)",
+        "float": "double",  # A FLOAT is read back with only six digits.
+        "uuid": "char(36)",
+        "date": "date",
+        "time": "time(6)",
+        "span": "time(6)",
+        "timestamp": "datetime(6)",
+        "timestamptz": "datetime(6)",
+    }
+
+    def __init__(self, login: Login, schema: str | None = None) -> None:
+        """MySQL's schemas are its databases."""
+        self._login, self.schema = login, schema
+        self.title = f"MySQL at {login.host}:{login.port}"
+
+    def _connect(self) -> Any:
+        login, tls = self._login, self._login.tls or Tls(mode="prefer")
+        connection = pymysql.connect(
+            host=login.host,
+            port=login.port,
+            database=None if self.schema else login.database,
+            user=login.user,
+            password=(login.password or "").encode(),
+            # Given no context, PyMySQL encrypts where the server can.
+            ssl=None if tls.mode in ("disable", "prefer") else to_ssl_context(tls),
+            ssl_disabled=tls.mode == "disable",
+            charset="utf8mb4",
+            autocommit=True,
+            # With no decoders, values come back as the text that MySQL reads again.
+            conv={},
+            init_command=_SETTINGS,
+            defer_connect=True,
+        )
+        connection.connect(self._open_socket())
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT @@max_allowed_packet, @@lower_case_table_names")
+            ((largest_packet, lower_case),) = cursor.fetchall()
+            self._largest_packet, self._ignores_case = int(largest_packet), bool(int(lower_case))
+            if self.schema and cursor.execute(self._find_schema):
+                cursor.execute(f"USE {self.quote(self.schema)}")
+        return connection
+
+    @property
+    def _find_schema(self) -> str:
+        name = self.literal(self.schema)
+        return f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {name}"
+
+    @property
+    def _lock(self) -> str:
+        return self.literal(OWN_PREFIX + self.current_schema()[:40])
+
+    def current_schema(self) -> str:
+        return self.schema or self._login.database
+
+    def create_schema(self) -> None:
+        if self.schema:
+            if not self.run(self._find_schema):
+                self.run(f"CREATE DATABASE {self.quote(self.schema)}")
+            self.run(f"USE {self.quote(self.schema)}")
+
+    def read_id(self) -> DatabaseId:
+        return DatabaseId(self.run("SELECT @@server_uuid")[0][0])
+
+    def fold_table_name(self, name: str) -> str:
+        return name.lower() if self._ignores_case else name
+
+    def _open_socket(self) -> socket.socket:
+        """The driver's own would wait two hours for a server that vanished without a word."""
+        try:
+            link = socket.create_connection((self._login.host, self._login.port), _CONNECT_S)
+            # The driver would wait for ever for a greeting, as from a port of another protocol.
+            with ExitStack() as on_failure:
+                on_failure.enter_context(link).recv(1, socket.MSG_PEEK)
+                on_failure.pop_all()
+        except TimeoutError:
+            fix = "Check the sink's `url`, and that it is MySQL that listens there."
+            raise Outage(f"{self.title} did not answer in time.", fix) from None
+        except OSError as error:
+            raise to_connection_failure(error, self.title) from None
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _TCP_OPTIONS.items():
+            if hasattr(socket, name):
+                link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        return link
+
+    def _explain(self, error: Any) -> RowtailorError:
+        code, text = error.args[0], str(error.args[-1]).rstrip(".")
+        if code in _REFUSALS:
+            column = re.search(
+                r"(?:for column|^Column|^Field) '(.*)' (?:at row \d+|[a-z' ]+)$", text
+            )
+            # What follows a quoted value may be part of it.
+            is_named = column and text.count("for column") <= 1 and code != 1644
+            place = f' ("{column[1]}")' if column and is_named else ""
+            return refused_row(self.title, _REFUSALS[code] + place)
+        if code == _CANNOT_CONNECT:
+            return to_connection_failure(error, self.title)
+        if code in _OUTAGES or not isinstance(code, int):
+            return Outage(f"Cannot write to {self.title}: {text or 'the connection is lost'}.")
+        fix = "Give the sink's user all privileges on the database, or mend that in the mirror."
+        if self._connection is None:
+            fix = "Check `sink.url`, `sink.password` and `sink.tls`."
+        return RowtailorError(f"{self.title} refused: {text.partition(' near ')[0]}.", fix)
+
+    def run(self, sql: str) -> list[Cells]:
+        statement = sql.encode()
+        if len(statement) >= self._largest_packet - 1:
+            # The server would hang up, which looks like an outage that never ends.
+            raise refused_row(self.title, _REFUSALS[1153])
+        with self._connection.cursor() as cursor:
+            try:
+                cursor.execute(statement)
+            except pymysql.OperationalError as error:
+                if error.args[0] == _TOO_WIDE and sql.startswith(("CREATE", "ALTER")):
+                    message = f"A table has more text columns than {self.title} takes: about 190."
+                    raise Misfit(message, "List some under `columns.exclude`.") from None
+                raise
+            return list(cursor.fetchall())
+
+    def _begin(self, changes_tables: bool) -> None:
+        if changes_tables:
+            self.run(f"DO get_lock({self._lock}, -1)")
+        self.run("START TRANSACTION READ ONLY" if self.is_read_only else "BEGIN")
+
+    def _end(self, statement: str, changes_tables: bool) -> None:
+        self.run(statement)
+        if changes_tables:
+            self.run(f"DO release_lock({self._lock})")
+
+    def _catalog(self, name: str) -> Iterable[Any]:
+        columns = self.run(
+            "SELECT column_name, column_type, column_key FROM information_schema.columns"
+            f" WHERE table_schema = {self.literal(self.current_schema())}"
+            f" AND table_name = {self.literal(name)}"
+            " ORDER BY ordinal_position"
+        )
+        return [(column, type_, key == "PRI") for column, type_, key in columns]
+
+    def _tagged(self, columns: str, tag: str) -> str:
+        """MySQL drops a constraint that names no column whenever any column is dropped."""
+        return f"({columns}) COMMENT {tag}"
+
+    def _definitions_of(self, name: str) -> Iterable[Cells]:
+        return [(row[1],) for row in self.run(f"SHOW CREATE TABLE {self.quote(name)}")]
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def literal(self, cell: Cell) -> str:
+        if isinstance(cell, str):
+            return f"'{escape_string(cell)}'"
+        if isinstance(cell, bytes):
+            return f"x'{cell.hex()}'"
+        return "NULL" if cell is None else str(cell)
+
+    def sql_type(self, table: Table, column: str) -> str:
+        type_ = table.columns[column]
+        match type_.kind:
+            case "integer":
+                return _INTEGERS.get(type_.size, "bigint")
+            case "decimal" if type_.size <= _MOST_DIGITS and type_.scale in range(_MOST_SCALE + 1):
+                return f"decimal({type_.size or _MOST_DIGITS},{type_.scale})"
+            # MySQL's JSON turns exact numbers into doubles, so only its own goes there.
+            case "json" if type_.origin == "mysql":
+                return "json"
+            case kind if kind in self.sql_types:
+                return self.sql_types[kind]
+        is_binary = type_.kind in ("bytes", "bits")
+        if column not in table.key:
+            return "longblob" if is_binary else "longtext"
+        return f"{'varbinary' if is_binary else 'varchar'}({_KEY_CHARACTERS // len(table.key)})"
+
+    def writer(self, type_: ColumnType) -> Write:
+        return write_timestamp if type_.kind == "timestamptz" else super().writer(type_)
+
+    def _definition(self, name: str, sql_type: str, default: Cell = None) -> str:
+        definition = super()._definition(name, _with_exact_text(sql_type))
+        return definition if default is None else f"{definition} DEFAULT ({self.literal(default)})"
+
+    def exact_type(self, table: Table, column: str) -> str:
+        return _with_exact_text(self.sql_type(table, column))
+
+    def _as_exact_text(self, column: str) -> str:
+        return f"CONVERT({column} USING utf8mb4) COLLATE utf8mb4_0900_bin"
+
+    def _update_from_pairs(self, table: Table, column: str, pairs: str, old: str) -> None:
+        into = self.quote(table.name)
+        self.run(
+            f"UPDATE {into} STRAIGHT_JOIN {pairs} AS s ON s.c0 = {old}"
+            f" SET {into}.{self.quote(column)} = s.c1"
+        )
+
+    def _drop_temporary(self, name: str) -> None:
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
+
+    def widen(self, table: Table, column: str, before: ColumnType) -> None:
+        name, into = self.quote(column), self.quote(table.name)
+        definition = self._definition(column, self.sql_type(table, column))
+        if table.columns[column].kind != "json" or before.kind in (*NUMBERS, "unknown"):
+            self.run(f"ALTER TABLE {into} MODIFY {definition}")
+            return
+        # ALTER TABLE commits, so the values are converted beside the column, and then swapped in.
+        copy = f"{OWN_PREFIX}copy"
+        found, columns = self.find(table.name), self.run(f"SHOW FULL COLUMNS FROM {into}")
+        assert found is not None
+        if any(each[0].lower() == column.lower() and each[-1] == _QUOTED for each in columns):
+            return
+        if copy not in found.sql_types:
+            self.run(f"ALTER TABLE {into} ADD {self._definition(copy, 'longtext')}")
+        is_boolean = before.kind == "boolean"
+        value = f"if({name}, 'true', 'false')" if is_boolean else f"json_quote(concat({name}))"
+        self.run(f"UPDATE {into} SET {copy} = if({name} IS NULL, NULL, {value})")
+        changes = f"DROP {name}, CHANGE {copy} {definition} COMMENT '{_QUOTED}'"
+        if column in found.key:
+            changes = f"DROP PRIMARY KEY, {changes}, ADD PRIMARY KEY ({self._list(found.key)})"
+        self.run(f"ALTER TABLE {into} {changes}")
+
+    def list_keys(self, table: Table, name: str) -> None:
+        key = f"PRIMARY KEY ({self._list(table.key)})"
+        self.run(f"CREATE TABLE {self.quote(name)} ({key}) AS {self._keys_of(table)}")
+
+    def insert(self, table: Table, columns: Names, rows: Sequence[Cells], ending: str = "") -> None:
+        into = f"{self.quote(table.name)} ({self._list(columns)})"
+        for values in self._in_statements(rows):
+            self.run(f"INSERT INTO {into} VALUES {values}{ending}")
+
+    def _in_statements(self, rows: Sequence[Cells]) -> Iterator[str]:
+        texts: list[str] = []
+        size = 0
+        for row in rows:
+            text = f"({','.join(map(self.literal, row))})"
+            if texts and size + len(text) > _STATEMENT_CHARACTERS:
+                yield ",".join(texts)
+                texts, size = [], 0
+            texts.append(text)
+            size += len(text)
+        if texts:
+            yield ",".join(texts)
+
+    def upsert(
+        self, table: Table, columns: Names, rows: Sequence[Cells], *, seem_new: bool = False
+    ) -> None:
+        names = map(self.quote, columns[len(table.key) :] or columns)
+        new = f"{OWN_PREFIX}new"
+        settings = ", ".join(f"{name} = {new}.{name}" for name in names)
+        self.insert(table, columns, rows, f" AS {new} ON DUPLICATE KEY UPDATE {settings}")
+
+    def update(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
+        self.run(
+            f"UPDATE {self._stage(table, columns, rows)} AS s"
+            f" STRAIGHT_JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"
+            f" SET {self._settings(table, columns, 't.')}"
+        )
+
+
+def _with_exact_text(sql_type: str) -> str:
+    is_text = sql_type.startswith(("longtext", "varchar", "char"))
+    return f"{sql_type} {_EXACT_TEXT}" if is_text else sql_type

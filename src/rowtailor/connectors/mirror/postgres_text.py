@@ -1,0 +1,104 @@
+"""Values as PostgreSQL reads them, and rows as the text of a COPY."""
+
+import re
+from binascii import a2b_base64
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from rowtailor.connectors.mirror.cells import Cell, Cells, Write
+from rowtailor.connectors.mirror.database import refused_row
+from rowtailor.connectors.mirror.types import MOST_DIGITS, ColumnType
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.temporal import EPOCH
+from rowtailor.events.types import FieldType
+
+COPY_FORMAT = r"(FORMAT csv, NULL 'null', ESCAPE E'\\')"
+
+_ESCAPES = {rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\b": b"\b", rb"\f": b"\f"}
+_CONTROL = re.compile(rb"\\u00(..)")
+_FAR_YEAR = re.compile(r"([+-]\d+|0000)(.*)")
+_TICKS = {
+    "io.debezium.time.MicroTimestamp": timedelta(microseconds=1),
+    "io.debezium.time.Timestamp": timedelta(milliseconds=1),
+}
+
+
+def to_copy_text(rows: Sequence[Cells]) -> bytes:
+    """A JSON array without its brackets is nearly a line of CSV, and is written much faster."""
+    text = ENCODER.encode_lines(rows).replace(b"]\n[", b"\n")[1:-2] + b"\n"
+    if b"\\" not in text:
+        return text
+    # CSV has escapes only for the quote and the backslash, which a NUL stands in for meanwhile.
+    text = text.replace(rb"\\", b"\0")
+    if rb"\u0000" in text:
+        raise refused_row("PostgreSQL", "a text holds a NUL character")
+    for escape, character in _ESCAPES.items():
+        text = text.replace(escape, character)
+    text = _CONTROL.sub(lambda match: bytes.fromhex(match[1].decode()), text)
+    return text.replace(b"\0", rb"\\")
+
+
+def with_shortcut(convert: Write, field: FieldType, type_: ColumnType) -> Write:
+    """Spare the commonest values their way through Python's types. `convert` takes the others."""
+    if field.name == "io.debezium.time.ZonedTimestamp":
+        return _zoned_timestamp(convert)
+    if field.name in _TICKS:
+        return _counted_timestamp(convert, _TICKS[field.name])
+    if field.name == "org.apache.kafka.connect.data.Decimal" and type_.kind == "decimal":
+        scale = int(field.parameters["scale"])
+        return _unscaled_decimal(convert, f"e{-scale}") if scale <= MOST_DIGITS else convert
+    return convert
+
+
+def _zoned_timestamp(convert: Write) -> Write:
+    def quickly(text: Any) -> Cell:
+        is_usual = type(text) is str and 20 <= len(text) <= 27 and "1" < text < "9"
+        return text if is_usual and text[-1] == "Z" else convert(text)
+
+    return quickly
+
+
+def _counted_timestamp(convert: Write, tick: timedelta) -> Write:
+    def quickly(count: Any) -> Cell:
+        try:
+            return EPOCH + tick * count if type(count) is int else convert(count)
+        except OverflowError:
+            return convert(count)
+
+    return quickly
+
+
+def _unscaled_decimal(convert: Write, exponent: str) -> Write:
+    def quickly(text: Any) -> Cell:
+        try:
+            if digits := a2b_base64(text, strict_mode=True):
+                return f"{int.from_bytes(digits, signed=True)}{exponent}"
+        except (TypeError, ValueError):
+            pass
+        return convert(text)
+
+    return quickly
+
+
+def with_era(text: str) -> str:
+    """ISO's year 0 is PostgreSQL's 1 BC."""
+    if text[0] not in "+-0" or not (match := _FAR_YEAR.fullmatch(text)):
+        return text
+    year = int(match[1])
+    return f"{year}{match[2]}" if year > 0 else f"{1 - year:04}{match[2]} BC"
+
+
+def write_bits(length: int, value: bytes) -> str:
+    return f"{int.from_bytes(value, 'little'):0{length}b}" if value or length else ""
+
+
+def write_array(write: Write, has_json_items: bool, items: list[Any]) -> str:
+    def spell(item: Any) -> str:
+        if item is None:
+            return "NULL"
+        if type(item) is list and not has_json_items:
+            return write_array(write, False, item)
+        return '"' + str(write(item)).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return "{" + ",".join(map(spell, items)) + "}"

@@ -1,0 +1,80 @@
+"""An ordinary connection to the source, and its failures in the user's terms."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from pymongo import MongoClient
+from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+
+from rowtailor.connectors.debezium.tls import to_ssl_context
+from rowtailor.connectors.mongodb.options import MongoDbOptions
+from rowtailor.diagnostics import Outage, RowtailorError
+
+Client = MongoClient[dict[str, Any]]
+
+UNAUTHORIZED = 13
+_AUTHENTICATION_FAILED = 18
+_NOT_READY = (
+    *(6, 7, 89, 134, 262, 9001),  # What the driver retries once: a shard or a majority is away.
+    *(94, 133),  # NotYetInitialized, and no member of a shard to read from.
+    *(43, 175, 237, 11601),  # A cursor or a command was killed.
+)
+_TIMEOUT_MS = 5000
+
+
+@contextmanager
+def connect(options: MongoDbOptions, *, may_be_away: bool = False) -> Iterator[Client]:
+    server, is_up = f"MongoDB at {options.address}", False
+    try:
+        with closing(_to_client(options)) as client:
+            client.admin.command("ping")
+            is_up = True
+            yield client
+    except PyMongoError as error:
+        code = error.code if isinstance(error, OperationFailure) else None
+        if code == _AUTHENTICATION_FAILED:
+            fix = "Check `source.user`, `source.password` and `source.auth_source`."
+            raise RowtailorError(f"Cannot connect to {server}: {_cause(error)}.", fix) from error
+        if not isinstance(error, ConnectionFailure) and code not in _NOT_READY:
+            fix = "Check `source.user`, and that it has the role `read` on the captured databases."
+            raise RowtailorError(f"{server} refused: {_cause(error)}.", fix) from error
+        if is_up:
+            raise Outage(f"Lost the connection to {server}: {_cause(error)}.") from error
+        message = f"Cannot connect to {server}: {_cause(error)}."
+        if may_be_away:
+            raise Outage(message) from error
+        fix = (
+            "Check `host`, `port`, `tls` and `replica_set` under `source`, and that it is running."
+        )
+        raise RowtailorError(message, fix) from error
+
+
+def _to_client(options: MongoDbOptions) -> Client:
+    settings: dict[str, Any] = {"appname": "rowtailor", "socketTimeoutMS": 60_000}
+    if options.user:
+        password = options.password.reveal(("source", "password")) if options.password else ""
+        settings |= {"username": options.user, "password": password}
+        settings["authSource"] = options.auth_source
+    # The driver wants the certificate and its key in one file, which it reads at once.
+    with tempfile.TemporaryFile(buffering=0) as identity:
+        if (tls := options.tls) and tls.mode != "disable":
+            to_ssl_context(tls)  # For its message about a file that cannot be read.
+            settings |= {"tls": True, "tlsAllowInvalidHostnames": tls.mode == "verify_ca"}
+            if tls.ca_file:
+                settings["tlsCAFile"] = str(tls.ca_file)
+            if tls.cert and tls.key:
+                identity.write(tls.cert.read_bytes() + b"\n" + tls.key.read_bytes())
+                settings["tlsCertificateKeyFile"] = f"/dev/fd/{identity.fileno()}"
+        return MongoClient(
+            options.connection_string, serverSelectionTimeoutMS=_TIMEOUT_MS, **settings
+        )
+
+
+def _cause(error: PyMongoError) -> str:
+    text = str(error)
+    for tail in (", full error:", " (configured timeouts:", ", Timeout:", " to execute command"):
+        text = text.partition(tail)[0]
+    return re.sub(r"^\S+:\d+: (\[Errno \d+\] )?", "", text).rstrip(".")

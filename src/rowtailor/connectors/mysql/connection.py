@@ -1,0 +1,99 @@
+"""An ordinary connection to the source, and its failures in the user's terms."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pymysql
+from pymysql.constants import CR, ER
+
+from rowtailor.connectors.debezium.tls import to_ssl_context
+from rowtailor.connectors.mysql.options import MySqlOptions
+from rowtailor.diagnostics import Outage, RowtailorError
+
+_INSECURE_TRANSPORT, _ACCOUNT_LOCKED, _PASSWORD_EXPIRED = 3159, 3118, 1862
+_LOGIN = "Check `source.user` and `source.password`, and `source.tls` if the account requires it."
+_TLS = "Check `source.tls`: the server must offer TLS, with a certificate that `ca` signed for it."
+_FINAL_REFUSALS = {
+    **dict.fromkeys((ER.ACCESS_DENIED_ERROR, _ACCOUNT_LOCKED, _PASSWORD_EXPIRED), _LOGIN),
+    ER.HOST_NOT_PRIVILEGED: "Create the user for this host.",
+    CR.CR_SSL_CONNECTION_ERROR: _TLS,
+    _INSECURE_TRANSPORT: "Change `source.tls.mode`.",
+}
+_LOST = (CR.CR_SERVER_LOST, CR.CR_SERVER_GONE_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED)
+LIMITS_OFF = f"max_execution_time=0,sql_select_limit={2**64 - 1},sql_big_selects=1"
+"""A server may set these for every session. They would end a long query, or cut it short."""
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def quoted_table(name: str) -> str:
+    return ".".join(map(quoted, name.split(".", 1)))
+
+
+class Connection:
+    def __init__(self, driver: "pymysql.Connection[Any]") -> None:
+        self._driver = driver
+
+    def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        with self._driver.cursor() as cursor:
+            cursor.execute(sql, parameters or None)
+            return list(cursor.fetchall())
+
+
+@contextmanager
+def connect(options: MySqlOptions, *, may_be_away: bool = False) -> Iterator[Connection]:
+    options.require_connection()
+    server = f"MySQL at {options.address}"
+    try:
+        driver = _log_in(options)
+    except (pymysql.Error, OSError) as error:
+        message = f"Cannot connect to {server}: {_cause(error)}."
+        # A server that stops during the handshake gives an SSL error too.
+        disagrees = "SSL:" in str(error) and "EOF" not in str(error)
+        fix = _TLS if disagrees else _FINAL_REFUSALS.get(error.args[0])
+        if fix is None and may_be_away:
+            raise Outage(message) from error
+        fix = fix or "Check `source.host` and `source.port`, and that the server is running."
+        raise RowtailorError(message, fix) from error
+
+    with closing(driver):
+        try:
+            yield Connection(driver)
+        except pymysql.Error as error:
+            if not driver.open or error.args[0] in _LOST:
+                raise Outage(f"Lost the connection to {server}: {_cause(error)}.") from error
+            fix = "Check the privileges of `source.user`."
+            raise RowtailorError(f"{server} refused: {_cause(error)}.", fix) from error
+
+
+def _log_in(options: MySqlOptions) -> "pymysql.Connection[Any]":
+    tls = options.tls
+    password = options.password.reveal(("source", "password")) if options.password else ""
+    settings: dict[str, Any] = {
+        "host": options.host,
+        "port": options.port,
+        "user": options.user,
+        # The driver would encode text as Latin-1.
+        "password": password.encode(),
+        "autocommit": True,
+        "program_name": "rowtailor",
+        "connect_timeout": 10,
+        "read_timeout": 60,
+        "write_timeout": 60,
+        # As for the engine, so that the defaults of TIMESTAMP columns read the same.
+        "init_command": f"SET time_zone = '+00:00', {LIMITS_OFF}",
+    }
+    if tls.mode != "disable":
+        try:
+            return pymysql.connect(**settings, ssl=to_ssl_context(tls))
+        except pymysql.OperationalError as error:
+            if tls.mode != "prefer" or error.args[0] != CR.CR_SSL_CONNECTION_ERROR:
+                raise
+    return pymysql.connect(**settings, ssl_disabled=True)
+
+
+def _cause(error: Exception) -> str:
+    return str(error.args[-1]).partition("\n")[0].rstrip(".")

@@ -1,0 +1,80 @@
+"""An ordinary connection to the source, and its failures in the user's terms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+
+from rowtailor.connectors.postgres.libpq import (
+    TIMEOUTS,
+    explain_refusal,
+    first_line,
+    to_parameters,
+    to_set_query,
+)
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.diagnostics import Outage, RowtailorError
+
+Connection = psycopg.Connection[Any]
+
+SETTINGS = {
+    # Values are then spelled one way, whatever the server's and the role's settings.
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "bytea_output": "hex",
+    "extra_float_digits": "3",
+    "row_security": "off",  # A policy is then an error, and hides no row.
+    "jit": "off",  # Compiling a catalog query takes longer than it does.
+    **dict.fromkeys((*TIMEOUTS, "lock_timeout"), "0"),
+}
+# The first characters of a SQLSTATE: a broken connection, a deadlock or a conflict with recovery,
+# a full disk, a slot that is not yet let go of, and a statement or a session that was ended.
+_PASSING = ("08", "40", "53100", "55006", "57")
+
+
+@contextmanager
+def connect(
+    options: PostgresOptions, *, may_be_away: bool = False, to_replicate: bool = False
+) -> Iterator[Connection]:
+    """Connect in autocommit. `may_be_away` makes an unreachable server an Outage."""
+    server = f"PostgreSQL at {options.host}:{options.port}"
+    password = options.password.reveal(("source", "password")) if options.password else None
+    try:
+        connection = psycopg.connect(
+            host=options.host,
+            port=options.port,
+            dbname=options.database,
+            user=options.user,
+            password=password,
+            replication="database" if to_replicate else None,
+            application_name="rowtailor",
+            **to_parameters(options.written_tls),
+        )
+    except psycopg.OperationalError as error:
+        cause, fix = explain_refusal(error, "source")
+        message = f"Cannot connect to {server}: {cause}."
+        if fix is None and may_be_away:
+            raise Outage(message) from error
+        fix = fix or "Check `source.host` and `source.port`, and that the server is running."
+        raise RowtailorError(message, fix) from error
+
+    try:
+        connection.execute(to_set_query(SETTINGS))
+        yield connection
+    except psycopg.Error as error:
+        is_broken = connection.closed or type(error) is psycopg.OperationalError
+        if is_broken or (error.sqlstate or "").startswith(_PASSING):
+            raise Outage(f"Lost the connection to {server}: {first_line(error)}.") from error
+        is_denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
+        fix = "Check the privileges of `source.user`." if is_denied else "Mend that, and run again."
+        message = f"{server} refused: {first_line(error)}."
+        raise RowtailorError(message, error.diag.message_hint or fix) from error
+    finally:
+        connection.close()
+
+
+def fetch_value(connection: Connection, query: Any, *parameters: object) -> Any:
+    row = connection.execute(query, parameters or None).fetchone()
+    return row and row[0]

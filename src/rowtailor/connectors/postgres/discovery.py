@@ -1,0 +1,140 @@
+"""The schemas that the engine will send, from the catalog alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from psycopg.rows import class_row
+
+from rowtailor.capture.source import Pipeline
+from rowtailor.connectors.postgres import catalog, checks
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.connection import Connection, connect, fetch_value
+from rowtailor.connectors.postgres.history import History
+from rowtailor.connectors.postgres.mapping import (
+    TRUTHFUL_DEFAULTS,
+    CatalogColumn,
+    to_exact_type,
+    to_field_type,
+)
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.provision import load_state
+from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction, read_restrictions
+from rowtailor.connectors.postgres.replication import POSTGRES_18, replayed_lsn
+from rowtailor.connectors.postgres.state import new_state
+from rowtailor.diagnostics import Diagnostic, SpecError
+from rowtailor.events.envelopes import to_enveloped
+from rowtailor.events.table import Caveat, TableSchema, to_destination
+from rowtailor.events.types import FieldType
+
+_COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
+
+
+def discover(options: PostgresOptions, pipeline: Pipeline) -> list[TableSchema]:
+    with connect(options) as connection:
+        known = catalog.read_table_names(connection)
+        if unmatched := list(checks.unmatched_patterns(options, known)):
+            raise SpecError(unmatched)
+        oids = catalog.select_tables(known, options.tables).values()
+        tables, history = catalog.read_tables(connection, oids), History(connection, pipeline.state)
+        return read_schemas(connection, options, pipeline, tables, history)
+
+
+def inspect(
+    options: PostgresOptions, pipeline: Pipeline
+) -> tuple[list[TableSchema], list[Diagnostic]]:
+    with connect(options) as connection:
+        state = load_state(options, pipeline)
+        found = checks.survey(connection, options, pipeline, state, to_run=False)
+        history = History(connection, pipeline.state)
+        return read_schemas(connection, options, pipeline, found.tables, history), found.diagnostics
+
+
+def read_schemas(
+    connection: Connection,
+    options: PostgresOptions,
+    pipeline: Pipeline,
+    tables: Sequence[Table],
+    history: History,
+) -> list[TableSchema]:
+    """The tables with each published column and with decimals as bytes, whatever the spec says."""
+    position = replayed_lsn(connection)
+    columns = read_columns(connection, tables)
+    is_unsent = unsent_test(connection, options, pipeline)
+    restrictions = read_restrictions(connection, new_state(options, pipeline).publication)
+    to_type: Callable[[CatalogColumn], tuple[FieldType | None, Caveat | None]]
+    unsent: Caveat
+    if options.runs_debezium(pipeline):
+        settings = TRUTHFUL_DEFAULTS | options.advanced
+        to_type, unsent = partial(to_field_type, settings=settings), "snapshot_only"
+    else:
+        digits = catalog.read_money_digits(connection)
+        to_type, unsent = partial(to_exact_type, money_digits=digits), "unsent"
+
+    def to_schema(table: Table) -> TableSchema:
+        fields: dict[str, FieldType] = {}
+        caveats: dict[str, Caveat] = {}
+        restriction = restrictions.get(table.oid, UNRESTRICTED)
+        for column in (each for each in columns[table.oid] if restriction.lists(each.name)):
+            type_, caveat = to_type(column)
+            if type_ is not None:
+                fields[column.name] = type_
+                caveat = unsent if is_unsent(restriction, column) else caveat
+            if caveat is not None:
+                caveats[column.name] = caveat
+        key = table.key if all(map(restriction.lists, table.key)) else []
+        return replace(
+            to_table_schema(table.name, pipeline.name, fields, key),
+            identity=frozenset(fields if table.identity is None else table.identity),
+            database_types={column.name: column.database_type for column in columns[table.oid]},
+            caveats=caveats,
+            as_of_lsn=position,
+        )
+
+    return history.of_catalog({table.oid: to_schema(table) for table in tables})
+
+
+def to_table_schema(
+    name: str, pipeline: str, fields: Mapping[str, FieldType], key: Sequence[str]
+) -> TableSchema:
+    return to_enveloped(name, to_destination(pipeline, name), "postgresql", fields, key)
+
+
+def read_columns(connection: Connection, tables: Sequence[Table]) -> dict[int, list[CatalogColumn]]:
+    query = """
+        SELECT attrelid, attname::text, atttypid, atttypmod, attnum FROM pg_attribute
+        WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND NOT attisdropped
+    """
+    columns: dict[int, list[CatalogColumn]] = defaultdict(list)
+    for column in _describe(connection, query, [table.oid for table in tables]):
+        columns[column.table_oid].append(column)
+    return columns
+
+
+def read_past_columns(
+    connection: Connection, table_oid: int, columns: Sequence[tuple[str, int, int]]
+) -> list[CatalogColumn]:
+    """Describe columns that the table had at some time, given as name, type and modifier."""
+    query = "SELECT %s::oid, * FROM unnest(%s::text[], %s::oid[], %s::int[]) WITH ORDINALITY"
+    lists = ([column[part] for column in columns] for part in range(3))
+    return _describe(connection, query, table_oid, *lists)
+
+
+def _describe(connection: Connection, query: str, *parameters: object) -> list[CatalogColumn]:
+    with connection.cursor(row_factory=class_row(CatalogColumn)) as cursor:
+        return cursor.execute(_COLUMNS.replace(b"{}", query.encode()), parameters).fetchall()
+
+
+def unsent_test(
+    connection: Connection, options: PostgresOptions, pipeline: Pipeline
+) -> Callable[[Restriction, CatalogColumn], bool]:
+    """Tells the columns that are in a snapshot and not in the stream."""
+    if options.snapshot == "only":
+        return lambda restriction, column: False
+    version, publication = connection.info.server_version, new_state(options, pipeline).publication
+    query = "SELECT pubgencols = 'n' FROM pg_publication WHERE pubname = %s"
+    skips_stored = version < POSTGRES_18 or fetch_value(connection, query, publication)
+    kinds = ("s", "v") if skips_stored else ("v",)
+    return lambda restriction, column: restriction.columns is None and column.generated in kinds

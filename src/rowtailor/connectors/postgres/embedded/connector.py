@@ -1,0 +1,111 @@
+"""The properties of Debezium's PostgreSQL connector."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from psycopg import sql
+
+from rowtailor.capture.source import Pipeline
+from rowtailor.connectors.debezium.capture import to_exact_regex
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.checks import OVERRIDES
+from rowtailor.connectors.postgres.connection import SETTINGS, Connection
+from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
+from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction
+from rowtailor.connectors.postgres.reader import Assignment
+
+
+def sends_decimals_as_text(pipeline: Pipeline) -> bool:
+    """Text is the only form in which Debezium can send NaN and Infinity."""
+    return pipeline.values.decimals != "bytes"
+
+
+def omitted_columns(job: Assignment, table: Table, restriction: Restriction) -> list[str]:
+    """The columns that Debezium need not convert. It needs the key's, to give right keys.
+
+    It goes by name, so a name that another column has had is left to the plan.
+    """
+    had = Counter(name for _, names in job.history.column_names(table.oid) for name in names)
+    is_excluded = partial(job.pipeline.columns.excludes, table.name)
+    return [
+        column
+        for column in table.columns
+        if not restriction.lists(column)
+        or (column not in table.key and had[column] < 2 and is_excluded(column))
+    ]
+
+
+def _exclusions(job: Assignment, table: Table, restriction: Restriction) -> Iterator[str]:
+    yield from (
+        to_exact_regex(f"{table.name}.{c}") for c in omitted_columns(job, table, restriction)
+    )
+    is_excluded = partial(job.pipeline.columns.excludes, table.name)
+    if any(each.step.sees_rows for each in job.pipeline.engine_steps):
+        # Java steps come before the plan. An older event may have a hidden column by any name,
+        # so they get only the names that no other than a shown column has had.
+        columns = job.history.column_names(table.oid)
+        hidden = {n for now, names in columns for n in names if is_excluded(now or n)}
+        if hidden:
+            shown = {n for _, names in columns for n in names} - hidden | set(table.key)
+            but_not = "".join(rf"(?!{to_exact_regex(name)}\z)" for name in sorted(shown))
+            yield f"{to_exact_regex(f'{table.name}.')}{but_not}(?s:.*)"
+
+
+def _snapshot_query(table: Table, restriction: Restriction) -> str:
+    listed = sql.SQL(", ").join(map(sql.Identifier, restriction.columns or ())).as_string()
+    return f"SELECT {listed or '*'} FROM {restriction.rows_of(table)}"
+
+
+@contextmanager
+def connector_properties(
+    job: Assignment, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
+) -> Iterator[dict[str, str]]:
+    connection, options, pipeline, state = job.connection, job.options, job.pipeline, job.state
+    omitted = [
+        regex
+        for table in tables
+        for regex in _exclusions(job, table, restrictions.get(table.oid, UNRESTRICTED))
+    ]
+    # A plain SELECT would pass by the publication, and give the rows of child tables too.
+    queries = {
+        table.name: _snapshot_query(table, restrictions.get(table.oid, UNRESTRICTED))
+        for table in tables
+        if table.has_heirs or table.oid in restrictions
+    }
+    properties = {
+        **TRUTHFUL_DEFAULTS,
+        "slot.max.retries": "0",
+        "internal.create.slot.command.timeout": "86400",  # It waits for every open transaction.
+        "driver.options": _to_server_options(connection),
+        OVERRIDES: ",".join(queries),
+        **{f"{OVERRIDES}.{name}": query for name, query in queries.items()},
+        **options.advanced,
+        "connector.class": "rowtailor.ExactPostgresConnector",
+        "plugin.name": "pgoutput",
+        "database.hostname": f"[{options.host}]" if ":" in options.host else options.host,
+        "database.port": str(options.port),
+        "database.dbname": options.database,
+        "database.user": options.user,
+        # As libpq found it, so that PGPASSWORD and the password file count for both.
+        "database.password": connection.info.password,
+        "slot.name": state.slot,
+        "publication.name": state.publication,
+        "publication.autocreate.mode": "disabled",
+        "table.include.list": ",".join(to_exact_regex(table.name) for table in tables),
+        "column.exclude.list": ",".join(omitted),
+        "decimal.handling.mode": "string" if sends_decimals_as_text(pipeline) else "precise",
+    }
+    with jdbc_tls_properties(options.written_tls) as tls:
+        yield {name: text for name, text in (properties | tls).items() if text}
+
+
+def _to_server_options(connection: Connection) -> str:
+    """Our own settings. Debezium takes any comma in an amount of money for the C locale's."""
+    settings = SETTINGS | {"lc_monetary": "C"}
+    query = "SELECT name FROM pg_settings WHERE name = ANY (%s)"
+    known = connection.execute(query, [list(settings)])
+    ours = " ".join(f"-c {name}={settings[name]}" for (name,) in known)
+    return f"{connection.info.options} {ours}".strip()  # The first part is from PGOPTIONS.

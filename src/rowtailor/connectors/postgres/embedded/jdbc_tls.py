@@ -1,0 +1,75 @@
+"""The TLS settings that libpq resolves, for the JDBC driver, which reads no PG* variable."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from rowtailor.connectors.debezium.tls_properties import to_jdbc_properties, unheeded_by_jdbc
+from rowtailor.connectors.postgres.libpq import default_settings, tls_settings, user_file
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
+from rowtailor.options import Tls
+
+
+def check_jdbc_tls(tls: Tls | None) -> list[Diagnostic]:
+    """Errors for the settings that libpq would heed and Debezium's driver would not."""
+    settings = _resolve(tls)
+    fix = "Take it out, or use the native engine, which heeds it."
+    return [
+        Diagnostic(
+            Code.INSECURE_CONNECTION,
+            ("source",),
+            f"Debezium's engine cannot heed `{name}`, which the spec or the environment sets.",
+            fix,
+        )
+        for name in unheeded_by_jdbc(settings)
+    ]
+
+
+@contextmanager
+def jdbc_tls_properties(tls: Tls | None) -> Iterator[dict[str, str]]:
+    if errors := check_jdbc_tls(tls):
+        raise SpecError(errors)
+    settings = _resolve(tls)
+    # A file with no name, so that not even a kill leaves a copy of the key behind.
+    with tempfile.TemporaryFile(buffering=0) as key_file:
+        if "sslkey" in settings:
+            key_file.write(_to_pkcs8(settings))
+            key_file.seek(0)
+            settings["sslkey"] = f"/dev/fd/{key_file.fileno()}"
+        yield to_jdbc_properties(settings)
+
+
+def _resolve(tls: Tls | None) -> dict[str, str]:
+    """The settings in effect, with what libpq infers from the files that exist spelled out."""
+    settings = {"sslmode": "prefer"} | default_settings() | tls_settings(tls)
+    if settings["sslmode"] == "disable":
+        others = {name: text for name, text in settings.items() if not name.startswith("ssl")}
+        return others | {"sslmode": "disable"}
+    root = settings.pop("sslrootcert", None) or user_file("root.crt")
+    if root and os.access(root, os.F_OK):
+        settings["sslrootcert"] = root
+        if settings["sslmode"] == "require":
+            settings["sslmode"] = "verify-ca"
+        if revoked := user_file("root.crl"):
+            settings.setdefault("sslcrl", revoked)
+    cert = settings.pop("sslcert", None) or user_file("postgresql.crt")
+    key = settings.pop("sslkey", None) or user_file("postgresql.key")
+    if cert and key and os.access(cert, os.F_OK) and settings.get("sslcertmode") != "disable":
+        settings |= {"sslcert": cert, "sslkey": key}
+    return settings
+
+
+def _to_pkcs8(settings: Mapping[str, str]) -> bytes:
+    """The JDBC driver reads keys of every algorithm only as PKCS #8 in DER."""
+    from cryptography.hazmat.primitives import serialization as keys
+
+    file, passphrase = Path(settings["sslkey"]), settings.get("sslpassword", "").encode()
+    try:
+        key = keys.load_pem_private_key(file.read_bytes(), password=passphrase or None)
+    except (OSError, TypeError, ValueError) as error:
+        raise RowtailorError(
+            f"Cannot read a private key from {file}.", "Give a PEM key with no passphrase."
+        ) from error
+    return key.private_bytes(keys.Encoding.DER, keys.PrivateFormat.PKCS8, keys.NoEncryption())

@@ -1,0 +1,63 @@
+"""Guards hidden columns against a fault of Debezium's.
+
+Under a name that is not on its list, Debezium goes on reading a table by the columns that it had
+before. If one has been dropped, the values after it shift, and a hidden one gets another's name.
+"""
+
+from collections.abc import Generator
+from contextlib import closing
+
+from rowtailor.connectors.postgres import moment, replication
+from rowtailor.connectors.postgres.native import pgoutput
+from rowtailor.connectors.postgres.reader import Assignment
+from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.events.event import Batch
+
+_OUTLINES = """
+    SELECT c.oid, relnamespace, relname, count(*) FILTER (WHERE attisdropped)
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
+    WHERE c.oid = ANY (%s::oid[]) GROUP BY 1, 2, 3 ORDER BY 1
+"""
+
+
+class RenameGuard:
+    def __init__(self, job: Assignment) -> None:
+        self._job = job
+        self._oids = [
+            table.oid
+            for table in job.tables
+            if any(map(job.pipeline.hiding_in(table.name), table.columns))
+        ]
+        self._outlines = self._read_outlines()
+
+    def require_no_change(self) -> None:
+        """Call it before each batch is delivered. A new start then checks what is still to come."""
+        if self._oids and self._read_outlines() != self._outlines:
+            raise Outage("A table was renamed or lost a column, so capture starts anew.")
+
+    def check_backlog(self) -> Generator[Batch, None, None]:
+        """Look through the slot for a table that lost a column while it had another name."""
+        job = self._job
+        if not self._oids or not job.history.has_drop_since(job.state.lsn or 0):
+            return
+        listed, columns = {table.name for table in job.tables}, {}
+        end = replication.emit_marker(job.connection)
+        with closing(moment.messages_before(job.options, job.state, end)) as messages:
+            for message in messages:
+                if isinstance(message, Batch):
+                    yield message
+                elif pgoutput.read_header(message)[1] == pgoutput.RELATION:
+                    relation = pgoutput.read_relation(message)
+                    names = [column.name for column in relation.columns]
+                    if relation.name in listed:
+                        columns[relation.oid] = names
+                    elif columns.get(relation.oid, names) != names:
+                        raise RowtailorError(
+                            f"A table's columns changed while it was named {relation.name}, and"
+                            " Debezium would mix up its values.",
+                            "Write `engine: native` for one run, or run `rowtailor reset`.",
+                        )
+        replication.read_released_slot(job.connection, job.state.slot)
+
+    def _read_outlines(self) -> list[tuple[object, ...]]:
+        return self._job.connection.execute(_OUTLINES, [self._oids]).fetchall()

@@ -1,0 +1,98 @@
+"""A transaction that sees the database as of one place in the log."""
+
+import logging
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from uuid import uuid4
+
+from psycopg import sql
+
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.native import pgoutput, walsender
+from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.state import PostgresState
+from rowtailor.diagnostics import Outage
+from rowtailor.events.event import Batch
+
+log = logging.getLogger(__name__)
+
+BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+TABLE_CHANGED = "A table changed as its snapshot began, so that starts anew."
+_IS_REWRITTEN = """
+    SELECT bool_or(relfilenode IS DISTINCT FROM pg_relation_filenode(oid)) FROM pg_class
+    WHERE relkind = 'r' AND oid IN (
+        SELECT coalesce(relid::oid, root)
+        FROM unnest(%s::oid[]) root LEFT JOIN pg_partition_tree(root) ON true
+    )
+"""
+# The tables' rows are the snapshot's, and the function tells the names that a query now means.
+_IS_RENAMED = """
+    SELECT bool_or(
+        to_regclass(name)::oid IS DISTINCT FROM t.oid
+        OR (pg_identify_object_as_address('pg_class'::regclass, t.oid, attnum)).object_names[3]
+            IS DISTINCT FROM attname::text
+    )
+    FROM unnest(%s::oid[], %s::text[]) AS t (oid, name)
+    JOIN pg_attribute ON attrelid = t.oid AND attnum > 0 AND NOT attisdropped
+"""
+
+
+def begin_at_new_slot(
+    connection: Connection, options: PostgresOptions, slot: str | None
+) -> Generator[Batch, None, int]:
+    """Only a new slot gives a snapshot with its place. One without a name is dropped at once."""
+    name = slot or f"rowtailor_snapshot_{uuid4().hex}"
+    log.info("Creating the slot %s. This waits for open transactions.", name)
+    with open_session(options, to_replicate=True) as exporter:
+        lsn, exported = yield from walsender.create_slot(exporter, name, is_temporary=not slot)
+        connection.execute(BEGIN)
+        connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(exported))
+    return lsn
+
+
+def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
+    """To an older snapshot, a table that has been rewritten or truncated looks empty.
+
+    After a rename, a query by the snapshot's names would read another table or column.
+    """
+    oids, names = [table.oid for table in tables], [table.sql_name for table in tables]
+    is_rewritten = fetch_value(connection, _IS_REWRITTEN, oids)
+    if is_rewritten or fetch_value(connection, _IS_RENAMED, oids, names):
+        raise Outage(TABLE_CHANGED)
+
+
+def last_commit_before(
+    options: PostgresOptions, state: PostgresState, lsn: int
+) -> Generator[Batch, None, int | None]:
+    """Look ahead in the slot for the end of the last such transaction. A later one must exist."""
+    last = None
+    with closing(messages_before(options, state, lsn)) as messages:
+        for message in messages:
+            if isinstance(message, Batch):
+                yield message
+            elif pgoutput.read_header(message)[1] == pgoutput.COMMIT:
+                last = pgoutput.read_commit(message)[1]
+    return last
+
+
+def messages_before(
+    options: PostgresOptions, state: PostgresState, lsn: int
+) -> Generator[Batch | memoryview, None, None]:
+    """What the slot holds before a position, with an idle batch after each read. It stays there."""
+    with (
+        open_session(options, to_replicate=True) as connection,
+        closing(walsender.Walsender(connection)) as sender,
+    ):
+        yield from sender.start(state.slot, state.publication, state.lsn or 0)
+        while True:
+            for message in sender.read()[0]:
+                kind = pgoutput.read_header(message)[1] if message[0] == walsender.DATA else None
+                if kind is None:
+                    sender.answer(message)
+                elif kind == pgoutput.BEGIN and pgoutput.read_begin(message)[0] >= lsn:
+                    return
+                else:
+                    yield message
+            yield Batch([])

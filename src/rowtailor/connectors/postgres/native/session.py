@@ -1,0 +1,84 @@
+"""A connection whose values are spelled one way, whatever the server's and the user's settings."""
+
+import select
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+from psycopg import pq
+from psycopg.pq.abc import PGresult
+
+from rowtailor.connectors.postgres.connection import Connection, connect
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.events.event import Batch
+
+IDLE_S = 0.1
+_CANCEL_TIMEOUT_S = 2
+# Enough to spread the cost of a sync, and little enough to keep memory small.
+_MOST_MESSAGES = 4096
+MOST_BYTES = 2 << 20
+
+
+@contextmanager
+def open_session(options: PostgresOptions, *, to_replicate: bool) -> Iterator[Connection]:
+    with connect(options, may_be_away=True, to_replicate=to_replicate) as connection:
+        connection.execute("SET lc_monetary = 'C'")
+        yield connection
+
+
+def run_command(connection: Connection, command: str) -> Generator[Batch, None, PGresult]:
+    """Give idle batches until the server answers, since it may wait for others for long."""
+    pgconn = connection.pgconn
+    pgconn.send_query(command.encode())
+    while pgconn.flush() or pgconn.is_busy():
+        if _receive(connection, IDLE_S):
+            continue
+        try:
+            yield Batch([])
+        except GeneratorExit:
+            # Or the server would go on waiting, and hold the slot, after we are gone.
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+            raise
+    return _take_result(connection)
+
+
+def read_copy_data(connection: Connection) -> tuple[list[memoryview], int, bool]:
+    """The messages that have come within a short wait, their size, and whether the copy ended."""
+    pgconn = connection.pgconn
+    get_copy_data = pgconn.get_copy_data
+    messages: list[memoryview] = []
+    add, total = messages.append, 0
+    for _ in range(_MOST_MESSAGES):
+        size, message = get_copy_data(1)
+        if size > 0:
+            add(message)
+            total += size
+            if total > MOST_BYTES:
+                break
+        elif size < 0:
+            _take_result(connection)
+            return messages, total, True
+        elif not _receive(connection, 0 if messages else IDLE_S):
+            break
+    return messages, total, False
+
+
+def _receive(connection: Connection, timeout_s: float) -> bool:
+    """Whether anything came. It reads regardless, since TLS can hold bytes that poll misses."""
+    poller = select.poll()
+    poller.register(connection.pgconn.socket, select.POLLIN)
+    is_readable = bool(poller.poll(timeout_s * 1000))
+    connection.pgconn.consume_input()
+    return is_readable
+
+
+def _take_result(connection: Connection) -> PGresult:
+    result = connection.pgconn.get_result()
+    if result is None:
+        raise psycopg.OperationalError("the server ended the copy")
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        raise psycopg.errors.error_from_result(result)
+    if result.status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
+        connection.pgconn.get_result()  # The null that ends a command's results.
+    return result

@@ -1,0 +1,143 @@
+"""The options of the `postgres` source. Its driver loads on first use."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from rowtailor.capture.source import (
+    Pipeline,
+    Preflight,
+    SourceOptions,
+    with_full_identity,
+    with_text_decimals,
+)
+from rowtailor.connectors.debezium.advanced import Advanced
+from rowtailor.diagnostics import Diagnostic, SpecError
+from rowtailor.events.event import Source
+from rowtailor.events.table import TableSchema
+from rowtailor.options import IS_HOST_NAME, Name, OneOrMore, Secret, Tls, UrlOptions
+from rowtailor.steps.values import Values
+
+
+def _require_plain_name(name: str) -> str:
+    # All that PostgreSQL allows for a slot, and all that Debezium quotes safely for a publication.
+    if not re.fullmatch(r"[a-z0-9_]{1,63}", name):
+        raise ValueError(
+            f'"{name}" is not a name that Rowtailor can use.',
+            "Use up to 63 lower-case letters, digits and underscores.",
+        )
+    return name
+
+
+def _require_network_host(host: str) -> str:
+    if not re.fullmatch(r"[\w.:%-]+", host):
+        raise ValueError(
+            "This is not one host name or IP address.",
+            "Write the host alone, such as localhost. Unix sockets are not supported.",
+        )
+    return host
+
+
+PlainName = Annotated[str, AfterValidator(_require_plain_name)]
+
+
+class PostgresOptions(UrlOptions, SourceOptions):
+    """Captures from PostgreSQL 14 or later, by logical replication."""
+
+    type: Literal["postgres"]
+    engine: Literal["native", "debezium"] | None = None
+    """What reads the changes. The default is `native`, unless the spec needs Debezium."""
+    host: Annotated[str, AfterValidator(_require_network_host), IS_HOST_NAME] = "localhost"
+    port: Annotated[int, Field(ge=1, le=65535)] = 5432
+    database: Name
+    user: Name
+    password: Secret | None = None
+    """If left out, PGPASSWORD or the password file is used, as in psql."""
+    tls: Tls = Field(default_factory=lambda: Tls(mode="prefer"))
+    """If left out, PGSSLMODE and the other PG* variables decide, as in psql."""
+    tables: Annotated[OneOrMore[Name], Field(min_length=1)]
+    """The tables to capture, as `schema.table`. Globs work."""
+    snapshot: Literal["initial", "never", "only"] = "initial"
+    """Whether the rows that exist are delivered first, not at all, or with nothing after."""
+    slot: PlainName | None = None
+    """A replication slot that exists. Rowtailor reads from it, and never drops it."""
+    publication: PlainName | None = None
+    """A publication that exists. Rowtailor never alters or drops it."""
+    advanced: Advanced = Field(default={})
+    """Raw Debezium properties. They choose its engine."""
+
+    url_schemes: ClassVar[tuple[str, ...]] = ("postgresql",)
+    url_parameters: ClassVar[Mapping[str, str]] = {"schema": "schema", "currentschema": "schema"}
+    can_resnapshot: ClassVar[bool] = True
+
+    @classmethod
+    def _join(cls, written: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
+        """A URL's `schema` is that of the `tables` that name none."""
+        schema, tables = parts.pop("schema", None), written.get("tables")
+        if schema and re.search(r'[,.*?"]', schema):
+            raise ValueError("The `schema` of `url` is not one schema's name.", "Take it out.")
+        if schema and tables:
+            patterns = [
+                f"{schema}.{each}" if isinstance(each, str) and "." not in each else each
+                for each in (tables if isinstance(tables, list) else [tables])
+            ]
+            written = written | {"tables": patterns}
+        return super()._join(written, parts)
+
+    @property
+    def written_tls(self) -> Tls | None:
+        """None if the spec leaves TLS to libpq's environment."""
+        return self.tls if "tls" in self.model_fields_set else None
+
+    def runs_debezium(self, pipeline: Pipeline) -> bool:
+        is_needed = bool(self.advanced or pipeline.engine_steps)
+        return self.engine == "debezium" or (self.engine is None and is_needed)
+
+    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        from rowtailor.connectors.postgres.reselect.source import ReselectingSource
+
+        if errors := self._check_engines_tls(pipeline):
+            raise SpecError(errors)
+        return ReselectingSource(self, pipeline, preflight, until_caught_up)
+
+    @property
+    def table_patterns(self) -> list[str]:
+        return self.tables
+
+    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
+        from rowtailor.connectors.postgres.discovery import discover
+
+        return discover(self, pipeline)
+
+    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
+        from rowtailor.connectors.postgres.discovery import inspect
+
+        tables, problems = inspect(self, pipeline)
+        return tables, [*problems, *self._check_engines_tls(pipeline)]
+
+    def _check_engines_tls(self, pipeline: Pipeline) -> list[Diagnostic]:
+        from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
+
+        return check_jdbc_tls(self.written_tls) if self.runs_debezium(pipeline) else []
+
+    def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
+        if self.snapshot == "only":  # No delete ever comes, so none lacks a column.
+            tables = list(map(with_full_identity, tables))
+        return list(tables if values.decimals == "bytes" else map(with_text_decimals, tables))
+
+    def status(self, pipeline: Pipeline) -> dict[str, object]:
+        from rowtailor.connectors.postgres.upkeep import read_status
+
+        return read_status(self, pipeline)
+
+    def created(self, pipeline: Pipeline) -> list[str]:
+        from rowtailor.connectors.postgres.upkeep import list_created
+
+        return list_created(self, pipeline)
+
+    def drop_created(self, pipeline: Pipeline) -> None:
+        from rowtailor.connectors.postgres.upkeep import drop_created
+
+        drop_created(self, pipeline)

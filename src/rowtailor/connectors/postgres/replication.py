@@ -1,0 +1,144 @@
+"""Slots, publications and positions on the server."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from psycopg import sql
+from psycopg.rows import class_row
+
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
+
+POSTGRES_18 = 180000
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    database: str | None
+    plugin: str | None
+    reader_pid: int | None
+    is_lost: bool
+    is_two_phase: bool
+    confirmed_lsn: int | None
+    restart_lsn: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    tables: list[str]
+    skipped_operations: list[str]
+    is_via_root: bool
+
+
+def read_slot(connection: Connection, name: str) -> Slot | None:
+    query = """
+        SELECT database, plugin, active_pid AS reader_pid,
+               wal_status IS NOT DISTINCT FROM 'lost' AS is_lost, two_phase AS is_two_phase,
+               (confirmed_flush_lsn - '0/0')::bigint AS confirmed_lsn,
+               (restart_lsn - '0/0')::bigint AS restart_lsn
+        FROM pg_replication_slots WHERE slot_name = %s
+    """
+    with connection.cursor(row_factory=class_row(Slot)) as cursor:
+        return cursor.execute(query, [name]).fetchone()
+
+
+def wait_for_slot(
+    connection: Connection, name: str, is_ready: Callable[[Slot], bool], timeout_s: float
+) -> Slot | None:
+    """The slot as it is once it is ready, gone, or the time is up."""
+    deadline = time.monotonic() + timeout_s
+    while (slot := read_slot(connection, name)) and not is_ready(slot):
+        if time.monotonic() > deadline:
+            break
+        time.sleep(0.02)
+    return slot
+
+
+def read_released_slot(connection: Connection, name: str) -> Slot | None:
+    # The server takes a moment to notice that a killed reader is gone.
+    return wait_for_slot(connection, name, lambda slot: slot.reader_pid is None, timeout_s=5)
+
+
+def create_slot(connection: Connection, name: str) -> int:
+    query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, 'pgoutput')"
+    return int(fetch_value(connection, query, name))
+
+
+def read_publication(connection: Connection, name: str) -> Publication | None:
+    query = """
+        SELECT ARRAY(
+                   SELECT schemaname || '.' || tablename FROM pg_publication_tables t
+                   WHERE t.pubname = p.pubname
+               ) AS tables,
+               array_remove(ARRAY[
+                   CASE WHEN NOT pubinsert THEN 'insert' END,
+                   CASE WHEN NOT pubupdate THEN 'update' END,
+                   CASE WHEN NOT pubdelete THEN 'delete' END,
+                   CASE WHEN NOT pubtruncate THEN 'truncate' END
+               ], NULL) AS skipped_operations,
+               pubviaroot AS is_via_root
+        FROM pg_publication p WHERE pubname = %s
+    """
+    with connection.cursor(row_factory=class_row(Publication)) as cursor:
+        return cursor.execute(query, [name]).fetchone()
+
+
+def publication_sql(connection: Connection, name: str, tables: Sequence[Table]) -> sql.Composed:
+    """The statement that makes a publication of these tables."""
+    listed = _listed((table.schema, table.relation) for table in tables)
+    settings = sql.SQL("publish_via_partition_root = true")
+    if connection.info.server_version >= POSTGRES_18:
+        # Without it, PostgreSQL 18 fails UPDATEs where the replica identity has such a column.
+        settings = sql.SQL("publish_via_partition_root = true, publish_generated_columns = stored")
+    statement = sql.SQL("CREATE PUBLICATION {} FOR TABLE {} WITH ({})")
+    return statement.format(sql.Identifier(name), listed, settings)
+
+
+def republishing_sql(connection: Connection, name: str, tables: Sequence[Table]) -> sql.Composed:
+    """The statements that make a publication cover exactly these tables.
+
+    SET TABLE would do that too, but it would discard the row filters and column lists.
+    """
+    query = """
+        SELECT n.nspname::text, c.relname::text
+        FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+        JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE p.pubname = %s
+    """
+    listed = set(connection.execute(query, [name]))
+    wanted = {(table.schema, table.relation) for table in tables}
+    return sql.SQL("; ").join(
+        sql.SQL("ALTER PUBLICATION {} {} TABLE {}").format(
+            sql.Identifier(name), verb, _listed(sorted(names))
+        )
+        for verb, names in ((sql.SQL("DROP"), listed - wanted), (sql.SQL("ADD"), wanted - listed))
+        if names
+    )
+
+
+def _listed(tables: Iterable[tuple[str, str]]) -> sql.Composed:
+    return sql.SQL(", ").join(sql.SQL("ONLY {}").format(sql.Identifier(*name)) for name in tables)
+
+
+def current_lsn(connection: Connection) -> int:
+    return int(fetch_value(connection, "SELECT pg_current_wal_lsn() - '0/0'"))
+
+
+def replayed_lsn(connection: Connection) -> int:
+    """The same on a server that may be a standby."""
+    query = """
+        SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                    ELSE pg_current_wal_lsn() END - '0/0'
+    """
+    return int(fetch_value(connection, query))
+
+
+def emit_marker(connection: Connection) -> int:
+    """Commit a message of our own. Its commit reaches us whether or not any table changes."""
+    with connection.transaction():
+        # Flushed here, so that it is decoded at once, but not held up by a standby.
+        connection.execute("SET LOCAL synchronous_commit = local")
+        query = "SELECT pg_logical_emit_message(true, %s::text, ''::text) - '0/0'"
+        return int(fetch_value(connection, query, OWN_MESSAGE_PREFIX))

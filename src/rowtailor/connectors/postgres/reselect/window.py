@@ -1,0 +1,215 @@
+"""The batches that wait for large values, in order."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import attrgetter
+
+from msgspec.structs import astuple
+
+from rowtailor.connectors.postgres import replication
+from rowtailor.connectors.postgres.connection import Connection
+from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.reselect.rows import read_rows, running_among
+from rowtailor.connectors.postgres.reselect.tracker import Markers, TrackedRow, Tracker, Update
+from rowtailor.events.bundles import Cells, copy_bundle, each_row
+from rowtailor.events.event import INSERT, UPDATE, Batch, Event
+from rowtailor.events.passed_over import PassedOver
+from rowtailor.events.superseded import SupersededEvent
+from rowtailor.events.table import TableSchema
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_EVENTS = 100_000
+"""Past this, the oldest updates go on without their values."""
+MOST_BYTES = 16 * 2**20
+"""Of the large values in one query, and in one batch."""
+_MOST_KEYS = 5_000
+
+_table_of = attrgetter("table")
+
+
+@dataclass(slots=True)
+class _Held:
+    batch: Batch
+    updates: dict[int, Update]
+    """By the `id` of their events."""
+
+
+class Window:
+    def __init__(
+        self, connection: Connection, markers_of: Callable[[TableSchema], Markers]
+    ) -> None:
+        self._connection = connection
+        self._markers_of = markers_of
+        self._tracker = Tracker(markers_of)
+        self._held: deque[_Held] = deque()
+        self._held_events = 0
+        self._first_reading_lsn: int | None = None
+        self._is_between_transactions = True
+        self._lsn = 0
+        self._has_warned = False
+        self.is_past_first_reading = False
+        """Whether all that was committed before the first wait for the stream has been released."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._held
+
+    def needs_values(self, batch: Batch) -> bool:
+        markers_of = self._markers_of
+        if not any(map(markers_of, set(map(_table_of, batch.events)))):
+            return False
+        for event in batch.events:
+            if event.op == UPDATE or (event.headers and event.op == INSERT):
+                for name, markers in markers_of(event.table).items():
+                    cell = (event.value or {})["after"][name]
+                    cells = cell.values if type(cell) is Cells else (cell,)
+                    if any(marker in cells for marker in markers):
+                        return True
+        return False
+
+    def add(self, batch: Batch) -> Iterator[Batch]:
+        """Gives the batches that are ready, or an empty one, so that the caller can stop."""
+        if batch.events or batch.position is not None:
+            self._hold(_unbundled(batch))
+            batch = Batch([])
+        if self._is_between_transactions:
+            self._settle_read_rows()
+        if (count := self._count_ready()) is None:
+            yield batch
+        while count is not None:
+            yield self._release(count)
+            count = self._count_ready()
+
+    def release_all(self) -> Iterator[Batch]:
+        while (count := self._count_ready(may_wait=False)) is not None:
+            yield self._release(count)
+
+    def _hold(self, batch: Batch) -> None:
+        updates = self._tracker.follow(batch.events)
+        if self._tracker.has_merged:
+            # A restart between an update and the change that took over its values would lose them.
+            for held in self._held:
+                held.batch = replace(held.batch, position=None, checkpoints=())
+            batch = replace(batch, checkpoints=())
+        self._held.append(_Held(batch, {id(update.event): update for update in updates}))
+        self._held_events += len(batch.events)
+        self._is_between_transactions = batch.position is not None
+        if isinstance(batch.position, Position):
+            self._lsn = batch.position.lsn or 0
+
+    def _settle_read_rows(self) -> None:
+        """A reading is right once the stream has shown every change that came before it."""
+        for row in self._tracker.waiting_rows:
+            if row.read_before_lsn is not None:
+                is_latest = row.reading is not None and row.reading.xid == row.xid
+                if is_latest or self._lsn >= row.read_before_lsn:
+                    row.settle(row.reading.values if row.reading else {})
+
+    def _count_ready(self, *, may_wait: bool = True) -> int | None:
+        """How many events of the first batch can go on, or None. Reads the values they need."""
+        if not self._held:
+            return None
+        first, size = self._held[0], 0
+        is_full = self._held_events > MOST_HELD_EVENTS
+        may_wait &= not is_full
+        # Most readings prove nothing until their transaction has ended.
+        may_read = self._is_between_transactions or not may_wait
+        for count, event in enumerate(first.batch.events):
+            if size >= MOST_BYTES:
+                return count
+            if (update := first.updates.get(id(event))) and update.missing:
+                if may_read and update.row.read_before_lsn is None:
+                    may_read = self._read(update.row)
+                if update.missing and may_wait:
+                    return None
+                if update.missing and is_full:
+                    self._warn_of_limit(event.table)
+            size += self._size_of(event)
+        return len(first.batch.events)
+
+    def _size_of(self, event: Event) -> int:
+        names = self._markers_of(event.table)
+        after = names and event.value and event.value["after"]
+        return sum(len(str(after[name])) for name in names) if after else 0
+
+    def _read(self, first: TrackedRow) -> bool:
+        """Read this row and the next ones of its table. False if queries cannot see it yet."""
+        others = [
+            row
+            for row in self._tracker.waiting_rows
+            if row.schema is first.schema and row.read_before_lsn is None and row is not first
+        ]
+        rows = [first, *others[:_MOST_KEYS]]
+        running = running_among(self._connection, {row.xid for row in rows})
+        if first.xid in running:
+            return False
+        rows = [row for row in rows if row.xid not in running]
+        names = sorted({name for row in rows for name in row.lacking})
+        keys = [row.key for row in rows]
+        readings = read_rows(self._connection, first.schema, names, keys, MOST_BYTES)
+        if readings is None:
+            for row in rows:
+                row.settle({})
+            return True
+        lsn = None
+        for row, reading in zip(rows, readings, strict=False):
+            if (
+                reading is not None
+                and reading.xid == row.xid
+                and (self._is_between_transactions or reading.is_from_first_command)
+            ):
+                row.settle(reading.values)
+            else:
+                lsn = lsn or replication.emit_marker(self._connection)
+                row.reading, row.read_before_lsn = reading, lsn
+        self._first_reading_lsn = self._first_reading_lsn or lsn
+        return True
+
+    def _warn_of_limit(self, table: TableSchema) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "An update of %s goes on without a large value: over %s later events would have to"
+                " be held to learn whether the value has changed since.",
+                *(table.name, f"{MOST_HELD_EVENTS:,}"),
+            )
+
+    def _release(self, count: int) -> Batch:
+        held = self._held[0]
+        if count < len(held.batch.events):
+            batch, held.batch = _split(held.batch, count)
+        else:
+            batch = self._held.popleft().batch
+        self._held_events -= count
+        if not self._held:
+            self._tracker = Tracker(self._markers_of)
+        if isinstance(batch.position, Position) and self._first_reading_lsn:
+            self.is_past_first_reading = (batch.position.lsn or 0) >= self._first_reading_lsn
+        events, passed_over = list(batch.events), PassedOver(batch.passed_over)
+        for place, event in enumerate(events):
+            if update := held.updates.pop(id(event), None):
+                update.missing.clear()  # The steps are about to change its event.
+                if update.is_superseded:
+                    events[place] = SupersededEvent(*astuple(event), passed_over=passed_over)
+        return replace(batch, events=events, passed_over=passed_over)
+
+
+def _unbundled(batch: Batch) -> Batch:
+    """Its events are copies. The reader still has the batch, and would keep every value alive."""
+    rows_before = [0, *accumulate(event.count for event in batch.events)]
+    checkpoints = [(rows_before[count], position) for count, position in batch.checkpoints]
+    events = list(each_row(map(copy_bundle, batch.events)))
+    return replace(batch, events=events, checkpoints=checkpoints)
+
+
+def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:
+    """The first `count` events of a batch from the stream, and the rest."""
+    reached = [each for each in batch.checkpoints if each[0] <= count]
+    later = [(max(at - count, 0), position) for at, position in batch.checkpoints]
+    position = reached[-1][1] if reached and reached[-1][0] == count else None
+    head = Batch(batch.events[:count], position, reached)
+    return head, replace(batch, events=batch.events[count:], checkpoints=later)

@@ -1,0 +1,82 @@
+"""What every sink's options have in common, and what a sink is told about its pipeline."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Protocol, runtime_checkable
+
+from rowtailor.compiler.event_filter import EventFilter
+from rowtailor.compiler.step import Transform
+from rowtailor.diagnostics import Diagnostic
+from rowtailor.events.event import Sink
+from rowtailor.events.source_identity import SourceInfo
+from rowtailor.events.table import TableSchema
+from rowtailor.options import Options
+from rowtailor.steps.columns import Columns
+
+
+@dataclass(frozen=True, slots=True)
+class SinkContext:
+    pipeline: str
+    environment: str | None
+    folder: Path
+    """The spec's folder."""
+    is_in_order: bool = True
+    """False where a table's events come from several partitions."""
+    source: SourceInfo | None = None
+    columns: Columns = field(default_factory=Columns)
+    transforms: Sequence[Transform] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What a sink will get from one table."""
+
+    table: TableSchema
+    """The shaped schema."""
+    event_filter: EventFilter
+    """The kinds of event that get through every step."""
+    can_snapshot: bool = False
+    """Whether the source can send the table's rows again, and the steps would let them through."""
+    trace_unhidden: Callable[[], Mapping[str, frozenset[str]]] = dict
+    """The fields that there would be if the spec hid nothing, and the columns behind each."""
+
+
+@runtime_checkable
+class StoringSink(Sink, Protocol):
+    """A sink that keeps rows, and so has to look at what it holds before a run."""
+
+    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
+        """Refuse what it may not write, and hide in its rows what the spec now hides.
+
+        It is called before the source changes anything, and again whenever the source reads its
+        tables anew. Gives the tables that need a new snapshot, until one of them has ended.
+        `delivered` has the destinations of earlier runs, whose rows the source will not send again
+        by itself.
+        """
+
+
+class SinkOptions(Options):
+    schemas: bool = False
+    """Wrap key and value as `{"schema", "payload"}`, with the schema of the shaped event."""
+
+    reads_envelopes: ClassVar[bool] = False
+    """Whether its sink needs all of `Event.envelope`, beyond the metadata that steps read."""
+    takes_bundles: ClassVar[bool] = False
+    """Whether its sink can write an event that stands for many rows, and refuses none."""
+
+    @abstractmethod
+    def open(self, context: SinkContext) -> Sink: ...
+
+    def with_defaults(self, step: Transform) -> Transform:
+        """The step with this sink's defaults for the options that the spec leaves out."""
+        return step
+
+    def check(self, deliveries: Sequence[Delivery]) -> Iterable[Diagnostic]:
+        """What the sink cannot do with these events. It reads no secret and connects to nothing."""
+        return ()
+
+    def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        """What only a connection shows to be wrong. Nothing is changed or created."""
+        return []

@@ -1,0 +1,140 @@
+"""Roles, and the decorator that gives each action its rule and its line in the audit log."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import wraps
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
+
+from sqlalchemy import ColumnElement, select
+
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.errors import Denied, NotLoggedIn
+from rowtailor.console.core.tables import audit, credentials, now, users
+from rowtailor.diagnostics import RowtailorError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Outcome = Literal["done", "denied", "failed"]
+
+# Only arguments of these names reach the audit log, so that no password or spec does.
+_AUDITED = {
+    *("name", "pipeline", "environment", "version", "template", "role", "label", "token_id"),
+    *("hosts", "policy", "needs_approval", "table", "ids"),
+}
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    EDITOR = "editor"
+    EXPERT = "expert"
+    ADMIN = "admin"
+
+    def includes(self, other: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(other)
+
+
+@dataclass(frozen=True, slots=True)
+class Actor:
+    """Who is acting, and on which console."""
+
+    console: Console = field(repr=False)
+    name: str
+    role: Role
+    credential: str | None
+    """The id of the session or token. None for whoever runs a command on the host."""
+
+    def may(self, action: Callable[..., Any]) -> bool:
+        """For hiding a button. The action checks again when it is called."""
+        return self.role.includes(RULES[action])
+
+
+@dataclass(frozen=True, slots=True)
+class _Holder:
+    id: str
+    name: str
+    role: Role
+
+
+RULES: dict[Callable[..., Any], Role] = {}
+"""The least role for each action."""
+
+Action = Callable[Concatenate[Actor, Arguments], Result]
+
+
+def host_admin(console: Console) -> Actor:
+    """Whoever can read the console's folder has every right already."""
+    return Actor(console, "(command line)", Role.ADMIN, None)
+
+
+def find_actor(console: Console, which: ColumnElement[bool]) -> Actor:
+    is_current = credentials.c.expires_at.is_(None) | (credentials.c.expires_at > now())
+    query = select(credentials.c.id, users.c.name, users.c.role).join(users)
+    for holder in console.store.all(_Holder, query.where(which, is_current)):
+        return Actor(console, holder.name, holder.role, holder.id)
+    raise NotLoggedIn("You are not logged in.", "Log in, or send a token that is not revoked.")
+
+
+def action(
+    role: Role, *, changes: bool = False
+) -> Callable[[Action[Arguments, Result]], Action[Arguments, Result]]:
+    """Let `role` and those above call the function. One that `changes` things is audited."""
+
+    def guard(function: Action[Arguments, Result]) -> Action[Arguments, Result]:
+        signature = inspect.signature(function)
+
+        @wraps(function)
+        def guarded(actor: Actor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            given = signature.bind(actor, *args, **kwargs).arguments
+            # A page keeps its actor for as long as it is open, through a logout or a demotion.
+            if actor.credential is not None:
+                actor = find_actor(actor.console, credentials.c.id == actor.credential)
+            require_storable(given)
+            outcome: Outcome = "failed"
+            try:
+                if not actor.role.includes(role):
+                    cause = f"This needs the role {role}, and yours is {actor.role}."
+                    raise Denied(cause, "Ask an admin.")
+                result = function(actor, *args, **kwargs)
+                outcome = "done"
+                return result
+            except Denied:
+                outcome = "denied"
+                raise
+            finally:
+                if changes or outcome == "denied":
+                    details = {name: value for name, value in given.items() if name in _AUDITED}
+                    record(actor.console, actor.name, function.__name__, outcome, details)
+
+        RULES[guarded] = role
+        return cast("Action[Arguments, Result]", guarded)
+
+    return guard
+
+
+def record(
+    console: Console, user: str, action: str, outcome: Outcome, details: Mapping[str, Any]
+) -> None:
+    console.store.add(audit, user=user, action=action, outcome=outcome, details=details)
+
+
+def require_storable(arguments: Mapping[str, Any]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, dict | list):
+            for part in [*value, *value.values()] if isinstance(value, dict) else value:
+                require_storable({name: part})
+        if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+            raise RowtailorError(f"`{name}` holds a character that is not text.", "Take it out.")
+        if isinstance(value, int) and not 0 <= value < 2**31:
+            raise RowtailorError(f"`{name}` is out of range.", "Check the number.")
+
+
+def require_name(name: str) -> None:
+    """Names end up in URLs and folders."""
+    if not re.fullmatch(r"\w[\w.-]{0,49}", name, flags=re.ASCII):
+        fix = "Use up to 50 letters, digits, dots, dashes and underscores."
+        raise RowtailorError(f'"{name[:60]}" cannot be a name.', fix)

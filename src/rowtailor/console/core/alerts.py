@@ -1,0 +1,140 @@
+"""Alerts are raised once, go to the webhook once, and clear when their cause has gone."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+import httpx
+from pydantic_core import to_jsonable_python
+from sqlalchemy import exists, select
+
+from rowtailor.console.core import secrets, tables
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.history import is_at
+from rowtailor.console.core.tables import alerts, now
+from rowtailor.console.core.texts import Problem
+from rowtailor.diagnostics import RowtailorError
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["transform", "stopped", "lagging", "wal_growing", "dead_letters"]
+TITLES: dict[Kind, str] = {
+    "transform": "Transform needs attention",
+    "stopped": "Pipeline stopped",
+    "lagging": "Pipeline is lagging",
+    "wal_growing": "WAL is growing",
+    "dead_letters": "Events were set aside",
+}
+# Its URL often holds a token, so it is kept as a secret, under a name that no spec can use.
+_WEBHOOK = "webhook"
+_MOST_LISTED = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    message: str
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    id: int
+    pipeline: str
+    environment: str
+    kind: Kind
+    message: str
+    problems: list[Problem]
+    """For `transform`: each `path` is a step to fix."""
+    raised_at: datetime
+    cleared_at: datetime | None
+    sent_at: datetime | None
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.kind]
+
+
+@dataclass(frozen=True, slots=True)
+class Webhook:
+    host: str | None
+    """None where there is no webhook. The rest of its URL is never shown."""
+
+
+@action(Role.VIEWER)
+def list_alerts(actor: Actor, with_cleared: bool = False) -> list[Alert]:
+    """The open alerts, and with `with_cleared` any others among the newest 200."""
+    if not with_cleared:
+        return load_open_alerts(actor.console)
+    newest = select(alerts.c.id).order_by(alerts.c.id.desc()).limit(_MOST_LISTED)
+    query = alerts.select().where(alerts.c.cleared_at.is_(None) | alerts.c.id.in_(newest))
+    return actor.console.store.all(Alert, query.order_by(alerts.c.id.desc()))
+
+
+@action(Role.ADMIN)
+def get_webhook(actor: Actor) -> Webhook:
+    """Where alerts are sent."""
+    url = secrets.reveal(actor.console, _WEBHOOK)
+    return Webhook(url and httpx.URL(url).host)
+
+
+@action(Role.ADMIN, changes=True)
+def set_webhook(actor: Actor, url: str | None = None) -> Webhook:
+    """Have each alert posted to this URL as JSON. Without one, stop that."""
+    if not url:
+        actor.console.store.execute(tables.secrets.delete().filter_by(name=_WEBHOOK))
+    elif _is_web_address(url):
+        secrets.keep(actor.console, actor.name, _WEBHOOK, url)
+    else:
+        raise RowtailorError("This is not a web address.", "Start it with https:// and a host.")
+    return get_webhook(actor)
+
+
+def load_open_alerts(console: Console) -> list[Alert]:
+    query = alerts.select().filter_by(cleared_at=None).order_by(alerts.c.id.desc())
+    return console.store.all(Alert, query)
+
+
+def settle(console: Console, site: Site, causes: Mapping[Kind, Cause | None]) -> None:
+    """Raise the alerts that have a cause, and clear those that have None. Others stay."""
+    with console.store.transaction() as transaction:
+        # It may have been undeployed during the poll, and then nothing would clear them.
+        if not transaction.scalar(select(exists().where(is_at(tables.deployments, site)))):
+            return
+        for kind, cause in causes.items():
+            is_open = is_at(alerts, site) & (alerts.c.kind == kind) & alerts.c.cleared_at.is_(None)
+            change = alerts.update().where(is_open)
+            if cause is None:
+                transaction.execute(change.values(cleared_at=now()))
+                continue
+            said = {"message": cause.message, "problems": cause.problems}
+            if not transaction.execute(change.values(said)).rowcount:
+                place = {"pipeline": site.pipeline, "environment": site.environment}
+                transaction.execute(alerts.insert().values(**place, **said, kind=kind))
+
+
+def send_new_alerts(console: Console) -> None:
+    """One that the webhook does not take is tried again at the next poll, while it is open."""
+    url = secrets.reveal(console, _WEBHOOK)
+    for alert in reversed(load_open_alerts(console)):
+        if url is None or alert.sent_at is not None:
+            continue
+        text = f"{alert.title}: {alert.pipeline} in {alert.environment}. {alert.message}"
+        body = {"title": alert.title, "text": text, **to_jsonable_python(alert)}
+        try:
+            httpx.post(url, json=body, timeout=10).raise_for_status()
+        except httpx.HTTPError as error:
+            # Its text holds the URL.
+            log.warning("The webhook did not take an alert: %s.", type(error).__name__)
+            return
+        console.store.execute(alerts.update().filter_by(id=alert.id).values(sent_at=now()))
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        return False
+    return parsed.scheme in ("http", "https") and bool(parsed.host)

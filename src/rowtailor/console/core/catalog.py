@@ -1,0 +1,156 @@
+"""What the wizard asks while a spec is being edited. No row is read, and nothing is saved."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from rowtailor.analysis.check import check_schemas
+from rowtailor.analysis.preview import Preview, preview_table
+from rowtailor.analysis.sample_events import Operation
+from rowtailor.analysis.schemas import captured_by, discover_schemas
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
+from rowtailor.console.core.console import Catalog, Console, Site
+from rowtailor.console.core.drafts import get_draft
+from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.source_kinds import has_catalog, is_opaque
+from rowtailor.console.core.texts import Problem, rewrite, to_data, to_problems
+from rowtailor.console.core.unfinished import fields_by_step
+from rowtailor.diagnostics import (
+    Code,
+    Diagnostic,
+    RowtailorError,
+    SpecError,
+    SpecPath,
+    did_you_mean,
+)
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.preflight import check_tables
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+
+_CATALOG_LIFE_S = 60
+_MOST_CATALOGS = 32
+UNSEEN_TABLES = Diagnostic(
+    Code.UNSEEN_TABLES,
+    ("source", "tables"),
+    "This database cannot be asked ahead, so neither the connection nor a step is checked.",
+    "Deploy it with care, and look at its Events.",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TableInfo:
+    name: str
+    columns: dict[str, str]
+    """Each column's type, as the database calls it."""
+    key: list[str]
+    can_be_captured: bool
+    """False where it has neither a primary key nor another replica identity."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionTest:
+    tables: list[TableInfo]
+    problems: list[Problem]
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    tables: list[TableInfo]
+    """Those that the spec captures."""
+    problems: list[Problem]
+    fields: list[list[str]]
+    """For each of `transforms`, the row's fields as they reach it."""
+
+
+@action(Role.EDITOR)
+def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
+    """Connect as the spec's `source` says, and list all tables. The rest of it is not read."""
+    get_draft(actor, pipeline)
+    try:
+        site, spec = read_spec(actor.console, pipeline, _with_every_table(text))
+        unlocked = admit(actor.console, site, spec).unlocked()
+        source, settings = pipeline_of(unlocked, actor.console.state(site))
+        tables, found = source.inspect(settings)
+    except RowtailorError as error:
+        return ConnectionTest([], to_problems(to_diagnostics(error)))
+    actor.console.catalogs.clear()
+    # What is wrong with a table matters only once it is chosen.
+    about_server = [each for each in found if each.code is Code.SERVER_SETTING]
+    if is_opaque(getattr(source, "type", None)):
+        about_server.append(UNSEEN_TABLES)
+    return ConnectionTest([*map(_describe, tables)], to_problems(about_server))
+
+
+@action(Role.EDITOR)
+def check_text(actor: Actor, pipeline: str, text: str) -> Checked:
+    """All that is wrong with a spec and its steps, quickly, from a catalog of the last minute."""
+    get_draft(actor, pipeline)
+    found: list[Diagnostic] = []
+    try:
+        site, spec = read_spec(actor.console, pipeline, text)
+        found += find_trespasses(actor.console, site, spec, actor.role)
+        if is_opaque(getattr(spec.source, "type", None)):
+            return Checked([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
+        discovered = _read_catalog(actor.console, site, spec)
+    except RowtailorError as error:
+        return Checked([], to_problems([*found, *to_diagnostics(error)]), [])
+    tables = captured_by(spec, discovered)
+    problems = to_problems([*found, *check_schemas(spec, discovered)])
+    return Checked([*map(_describe, tables)], problems, fields_by_step(spec, tables))
+
+
+@action(Role.EDITOR)
+def preview_text(
+    actor: Actor,
+    pipeline: str,
+    text: str,
+    table: str,
+    op: Operation = "insert",
+    values: dict[str, str] | None = None,
+) -> Preview:
+    """A sample event after every step. `values` replace those of the sample row."""
+    get_draft(actor, pipeline)
+    site, spec = read_spec(actor.console, pipeline, text)
+    discovered = _read_catalog(actor.console, site, spec)
+    for schema in captured_by(spec, [each for each in discovered if each.name == table]):
+        return preview_table(spec, schema, op, values)
+    fix = did_you_mean(table, (each.name for each in discovered), "Choose one that it does.")
+    raise NotFound(f'The spec captures no table "{table}".', fix)
+
+
+def to_diagnostics(error: RowtailorError) -> list[Diagnostic]:
+    if isinstance(error, SpecError):
+        return list(error.diagnostics)
+    return [Diagnostic(Code.UNREADABLE_SOURCE, ("source",), error.message, error.fix)]
+
+
+def _with_every_table(text: str) -> str:
+    data = to_data(text)
+    changes: dict[SpecPath, Any] = {
+        (key,): None for key in data.keys() - {"name", "environment", "source"}
+    }
+    if isinstance(data.get("source"), dict) and has_catalog(data["source"].get("type")):
+        changes["source", "tables"] = ["*"]
+    return rewrite(text, changes)
+
+
+def _read_catalog(console: Console, site: Site, spec: Spec) -> list[TableSchema]:
+    source_only = Spec(name=spec.name, environment=spec.environment, source=spec.source)
+    source_only._places = spec.places
+    admitted = admit(console, site, source_only)
+    key = f"{site} {spec.source!r}"
+    known = console.catalogs.get(key)
+    if known is None or time.monotonic() - known.read_at_s > _CATALOG_LIFE_S:
+        if len(console.catalogs) >= _MOST_CATALOGS:
+            console.catalogs.clear()
+        known = Catalog(discover_schemas(admitted.unlocked()), time.monotonic())
+        console.catalogs[key] = known
+    return known.tables
+
+
+def _describe(table: TableSchema) -> TableInfo:
+    columns = table.database_types or {name: t.wire for name, t in table.row.fields.items()}
+    key = list(table.key.fields if table.key else ())
+    return TableInfo(table.name, dict(columns), key, table.identity != frozenset())

@@ -1,0 +1,115 @@
+"""Finds what a deploy would share with another deployment: its sink, or its dead letters."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rowtailor.analysis.schemas import captured_by
+from rowtailor.connectors.file.sink import FileSinkOptions
+from rowtailor.connectors.http import HttpSinkOptions
+from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.mirror.naming import Misfit, Naming
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.redis import RedisSinkOptions
+from rowtailor.console.core.confinement import read_spec
+from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.history import load_deployments, load_schemas_of, load_version
+from rowtailor.console.core.reach import addresses_of
+from rowtailor.diagnostics import Code, Diagnostic, SpecError
+from rowtailor.events.table import TableSchema
+from rowtailor.runtime.dead_letters import list_dead_letters
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+
+_FIXES: dict[type, str] = {
+    FileSinkOptions: "Give this deployment another `path`.",
+    TableSinkOptions: "Give this deployment another database or `schema`, or other `names`.",
+    KafkaSinkOptions: "Give this deployment other brokers, or another `topic`.",
+    RedisSinkOptions: "Give this deployment another `database` or `stream`.",
+    HttpSinkOptions: "Give this deployment another `url`.",
+}
+
+
+def find_clashes(
+    console: Console, site: Site, spec: Spec, tables: Sequence[TableSchema]
+) -> Iterator[Diagnostic]:
+    """Other deployments, paused ones too, that write where this spec would write `tables`.
+
+    It compares what the specs say. One server under two names passes here, and for a mirror is
+    caught by the owner that the mirror records.
+    """
+    places = _places_of(spec)
+    for other in load_deployments(console) if places else ():
+        if other.site == site:
+            continue
+        version = load_version(console, other.pipeline, other.version)
+        try:
+            _, theirs = read_spec(console, other.pipeline, version.proposal.text)
+        except SpecError:
+            continue  # A spec that is now refused does not run.
+        if type(theirs.sink) is not type(spec.sink) or not places & _places_of(theirs):
+            continue
+        if shared := _names_of(spec, tables) & _names_of(theirs, load_schemas_of(console, version)):
+            writer = f'"{other.pipeline}" in {other.environment}'
+            message = f"{writer} already writes {min(shared)} there."
+            fix = f"{_FIXES[type(spec.sink)]} Or have an admin undeploy the other."
+            yield spec.locate(Diagnostic(Code.SINK_NOT_OWNED, ("sink",), message, fix))
+
+
+def find_foreign_letters(console: Console, site: Site, spec: Spec) -> Iterator[Diagnostic]:
+    """For a first deploy. A topic of dead letters can outlive the deployment that filled it."""
+    if isinstance(spec.source, KafkaSourceOptions):
+        _, pipeline = pipeline_of(spec, console.state(site))
+        if list(list_dead_letters(spec, pipeline.state.path)):
+            topic = spec.source.connect(pipeline).letters
+            message = f"The topic {topic} holds the dead letters of another deployment."
+            fix = "Delete that topic, or name another in `dead_letter_topic`."
+            path = ("source", "dead_letter_topic")
+            yield spec.locate(Diagnostic(Code.INVALID_VALUE, path, message, fix))
+
+
+def _places_of(spec: Spec) -> set[object]:
+    """The file, database or address that the sink writes, or each of its brokers."""
+    servers = {each.replace("localhost:", "127.0.0.1:") for each in addresses_of(spec.sink)}
+    match sink := spec.sink:
+        case FileSinkOptions():
+            return {sink.path.resolve()}
+        case TableSinkOptions(path=Path() as file):
+            return {(file.resolve(), (sink.schema_name or "main").lower())}
+        case TableSinkOptions(dialect="mysql"):
+            return {(server, sink.schema_name or sink.database) for server in servers}
+        case TableSinkOptions():
+            return {(server, sink.database, sink.schema_name or "public") for server in servers}
+        case RedisSinkOptions():
+            return {(server, sink.database) for server in servers}
+        case HttpSinkOptions():
+            return {sink.url}
+        case KafkaSinkOptions():
+            return {*servers}
+    return set()
+
+
+def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
+    """The tables, topics or streams that the sink writes in its place."""
+    tables = captured_by(spec, discovered)
+    # Where the tables are not known ahead, only the same pipeline is sure to have the same ones.
+    unknown = f"{spec.name}.*"
+    match sink := spec.sink:
+        case FileSinkOptions():
+            return {sink.path.resolve().name}
+        case RedisSinkOptions(stream=str(stream)):
+            return {stream}
+        case KafkaSinkOptions():
+            topics = {sink.topic_of(table.destination, table) for table in tables}
+            return topics or {sink.topic.format(destination=unknown, table=unknown)}
+        case TableSinkOptions():
+            return set(_mirror_tables(sink, tables)) or {unknown}
+    return {table.destination for table in tables} or {unknown}
+
+
+def _mirror_tables(sink: TableSinkOptions, tables: Sequence[TableSchema]) -> Iterator[str]:
+    naming = Naming(sink.dialect, sink.names, sink.schema_name)
+    for table in tables:
+        with suppress(Misfit):
+            yield naming.fold(naming.table_name(table))

@@ -1,0 +1,153 @@
+"""One console: its folder, its database and the key to its secrets."""
+
+import os
+import shutil
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from cryptography.fernet import Fernet, InvalidToken
+from filelock import FileLock
+
+from rowtailor.console.core.store import Store
+from rowtailor.diagnostics import RowtailorError
+from rowtailor.disk import replace_file
+from rowtailor.events.table import TableSchema
+
+State = Literal["starting", "running", "waiting", "stopping", "paused", "failed", "finished"]
+"""One that is waiting has lost its source or its sink. One that has failed is started again."""
+
+# Left alone, libpq logs in with whatever password, certificate or ticket the host's user has.
+_NO_FILE = f"{os.devnull}/none"
+SEALED_LIBPQ = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
+# These log nobody in. They only ask for more safety, which no pipeline may do without.
+KEPT_LIBPQ = (
+    *("PGSSLMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR", "PGSSLMINPROTOCOLVERSION"),
+    *("PGCHANNELBINDING", "PGREQUIREAUTH", "PGREQUIRESSL"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A pipeline in one environment."""
+
+    pipeline: str
+    environment: str
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    at: datetime
+    events_per_s: float
+    # Each source tells those of these that it can.
+    lag_bytes: int | None
+    lag_offsets: int | None
+    lag_seconds: int | None
+    retained_wal_bytes: int | None
+
+
+@dataclass(slots=True)
+class Health:
+    """What the supervisor knows about a site's process."""
+
+    state: State = "starting"
+    version: int | None = None
+    last_error: str | None = None
+    failures: int = 0
+    """How often in a row it has ended by itself."""
+    is_barred: bool = False
+    """Whether the policy or the secrets have changed so that it may no longer run."""
+    latest: Measurement | None = None
+    source_error: str | None = None
+    """Why the source could not be asked, at the last poll."""
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    tables: list[TableSchema] = field(repr=False)
+    read_at_s: float
+
+
+class Console:
+    def __init__(self, folder: Path, database_url: str | None = None) -> None:
+        self.folder = folder.resolve()
+        self.variables = dict(os.environ)
+        """The environment as it was, for the variables that an admin lets specs read."""
+        _seal_libpq()
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(self.folder / "setup.lock"):
+                self._cipher = Fernet(self._read_key())
+                self.store = Store(database_url or self._own_database())
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", "its secret.key is damaged")
+            fix = "Choose a --data-dir that this user can write to, or restore it from a backup."
+            raise RowtailorError(f"Cannot use {self.folder}: {cause}.", fix) from error
+        self.health: dict[Site, Health] = {}
+        self.catalogs: dict[str, Catalog] = {}
+
+    def close(self) -> None:
+        self.store.engine.dispose()
+
+    def home(self, site: Site) -> Path:
+        """Holds the site's `state`, `log` and reports, none of which a spec can reach."""
+        return self.folder / "pipelines" / site.pipeline / site.environment
+
+    def files(self, site: Site) -> Path:
+        """Where the site's relative paths start."""
+        return self.home(site) / "files"
+
+    def state(self, site: Site) -> Path:
+        return self.home(site) / "state"
+
+    def report_file(self, site: Site, version: int) -> Path:
+        return self.home(site) / f"report-{version}.json"
+
+    def remove_other_reports(self, site: Site, version: int) -> None:
+        """The sample of an earlier version may show a value that this one hides."""
+        for file in self.home(site).glob("report-*"):
+            if file.stem != self.report_file(site, version).stem:
+                file.unlink(missing_ok=True)
+
+    def clear(self, site: Site) -> None:
+        """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
+        try:
+            for each in set(self.home(site).glob("*")) - {self.files(site)}:
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
+        except OSError as error:
+            cause = f"Cannot remove {error.filename}: {error.strerror}."
+            raise RowtailorError(cause, "Remove it on the console's host.") from error
+        self.health.pop(site, None)
+
+    def encrypt(self, text: str) -> bytes:
+        return self._cipher.encrypt(text.encode())
+
+    def decrypt(self, encrypted: bytes) -> str:
+        try:
+            return self._cipher.decrypt(encrypted).decode()
+        except InvalidToken:
+            raise RowtailorError(
+                "A secret was stored with another key than the console's secret.key.",
+                "Restore that file from a backup, or store the secret again.",
+            ) from None
+
+    def _read_key(self) -> bytes:
+        file = self.folder / "secret.key"
+        if not file.exists():
+            # `replace_file` writes here first, and keeps the mode.
+            file.with_name("secret.key.new").touch(mode=0o600)
+            replace_file(file, Fernet.generate_key())
+        return file.read_bytes()
+
+    def _own_database(self) -> str:
+        file = self.folder / "console.db"
+        if not file.exists():
+            file.touch(mode=0o600)
+        return f"sqlite:///{file}"
+
+
+def _seal_libpq() -> None:
+    for name in [name for name in os.environ if name.startswith("PG") and name not in KEPT_LIBPQ]:
+        del os.environ[name]
+    os.environ.update(SEALED_LIBPQ)

@@ -1,0 +1,186 @@
+"""What is deployed where: its state and metrics, pausing it and taking it away."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from sqlalchemy import select
+
+from rowtailor.capture.state import StateDirectory
+from rowtailor.console.core import tables
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.alerts import Alert, load_open_alerts
+from rowtailor.console.core.confinement import admit, read_spec
+from rowtailor.console.core.connections import Connection, connection_in, without_adopt
+from rowtailor.console.core.console import Console, Health, Measurement, Site, State
+from rowtailor.console.core.drafts import Draft, get_draft
+from rowtailor.console.core.errors import Conflict
+from rowtailor.console.core.history import (
+    Deployment,
+    is_at,
+    load_deployment,
+    load_deployments,
+    load_version,
+    load_versions,
+)
+from rowtailor.console.core.tables import metrics, now, pipelines
+from rowtailor.runtime.dead_letters import DeadLetter, discard_dead_letters, list_dead_letters
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+
+METRICS_LIFE = timedelta(hours=6)
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    deployment: Deployment
+    state: State
+    last_error: str | None
+    latest: Measurement | None
+    alerts: list[Alert]
+    """Those that have not cleared."""
+
+
+@dataclass(frozen=True, slots=True)
+class PipelineSummary:
+    name: str
+    author: str
+    updated_at: datetime
+    overviews: list[Overview]
+    """One for each environment that it is deployed in."""
+    pending_approvals: int
+
+
+@action(Role.VIEWER)
+def list_pipelines(actor: Actor) -> list[PipelineSummary]:
+    """Every pipeline, and how it is doing in each environment."""
+    console = actor.console
+    overviews = defaultdict(list)
+    for overview in _overviews(console, load_deployments(console)):
+        overviews[overview.deployment.pipeline].append(overview)
+    waiting = load_versions(console, tables.versions.c.status == "pending")
+    pending = Counter(version.pipeline for version in waiting)
+    return [
+        PipelineSummary(d.name, d.author, d.updated_at, overviews[d.name], pending[d.name])
+        for d in console.store.all(Draft, pipelines.select().order_by(pipelines.c.name))
+    ]
+
+
+@action(Role.VIEWER)
+def list_overviews(actor: Actor, pipeline: str) -> list[Overview]:
+    """How a pipeline is doing in each environment that it is deployed in."""
+    get_draft(actor, pipeline)
+    its_own = load_deployments(actor.console, tables.deployments.c.pipeline == pipeline)
+    return _overviews(actor.console, its_own)
+
+
+@action(Role.VIEWER)
+def read_metrics(
+    actor: Actor, pipeline: str, environment: str, minutes: int = 60
+) -> list[Measurement]:
+    """Throughput, lag and retained WAL, oldest first. Six hours are kept."""
+    site = load_deployment(actor.console, Site(pipeline, environment)).site
+    since = now() - min(timedelta(minutes=minutes), METRICS_LIFE)
+    query = metrics.select().where(is_at(metrics, site), metrics.c.at > since)
+    return actor.console.store.all(Measurement, query.order_by(metrics.c.at))
+
+
+@action(Role.VIEWER)
+def get_connection(actor: Actor, pipeline: str, environment: str) -> Connection:
+    """The connection that a pipeline has in an environment, and that a promotion keeps."""
+    live = load_deployment(actor.console, Site(pipeline, environment))
+    text = load_version(actor.console, pipeline, live.version).proposal.text
+    return connection_in(without_adopt(text))
+
+
+@action(Role.EDITOR, changes=True)
+def pause(actor: Actor, pipeline: str, environment: str) -> None:
+    """Stop after the current batch. The slot keeps every change, and so retains WAL."""
+    _set_paused(actor.console, Site(pipeline, environment), True)
+
+
+@action(Role.EDITOR, changes=True)
+def resume(actor: Actor, pipeline: str, environment: str) -> None:
+    """Start again, from where it stopped."""
+    _set_paused(actor.console, Site(pipeline, environment), False)
+
+
+@action(Role.ADMIN, changes=True)
+def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = False) -> None:
+    """Take a paused pipeline out of an environment, with its slot and publication.
+
+    Its position and its dead letters go too. `keep_slot` leaves the source alone, for one that
+    cannot be reached any more.
+    """
+    console = actor.console
+    live = load_deployment(console, Site(pipeline, environment))
+    if _state_of(console, live) != "paused":
+        raise Conflict(f'"{pipeline}" is not paused in {environment}.', "Pause it first.")
+    state = StateDirectory(console.state(live.site))
+    with state.locked():
+        if not keep_slot:
+            spec = load_live_spec(console, live.site)
+            # Those of a Kafka source are in a topic, which clearing the folder does not reach.
+            own = [each.id for each in own_dead_letters(spec, state.path)]
+            discard_dead_letters(spec, state.path, own)
+            source, settings = pipeline_of(spec, state.path)
+            source.drop_created(settings)
+        state.clear()
+        with console.store.transaction() as transaction:
+            for table in (tables.deployments, tables.alerts, metrics):
+                transaction.execute(table.delete().where(is_at(table, live.site)))
+        console.clear(live.site)
+
+
+@action(Role.EDITOR, changes=True)
+def delete_pipeline(actor: Actor, pipeline: str) -> None:
+    """Delete a pipeline that is deployed nowhere, with its versions. Its files stay."""
+    store = actor.console.store
+    if place := store.scalar(select(tables.deployments.c.environment).filter_by(pipeline=pipeline)):
+        raise Conflict(f'"{pipeline}" is deployed in {place}.', "Have an admin undeploy it first.")
+    store.remove(pipelines, pipeline)
+
+
+def load_live_spec(console: Console, site: Site) -> Spec:
+    """What runs there, with its secrets, if the policy still allows it."""
+    version = load_version(console, site.pipeline, load_deployment(console, site).version)
+    return admit(console, *read_spec(console, site.pipeline, version.proposal.text)).unlocked()
+
+
+def own_dead_letters(spec: Spec, state_dir: Path) -> Iterator[DeadLetter]:
+    """Oldest first. Two deployments may name one Kafka topic for theirs."""
+    for letter in list_dead_letters(spec, state_dir):
+        owner = letter.owner
+        if owner is None or (owner.pipeline, owner.environment) == (spec.name, spec.environment):
+            yield letter
+
+
+def _set_paused(console: Console, site: Site, is_paused: bool) -> None:
+    load_deployment(console, site)
+    change = tables.deployments.update().where(is_at(tables.deployments, site))
+    console.store.execute(change.values(is_paused=is_paused))
+
+
+def _overviews(console: Console, deployments: list[Deployment]) -> list[Overview]:
+    alerts = defaultdict(list)
+    for alert in load_open_alerts(console):
+        alerts[Site(alert.pipeline, alert.environment)].append(alert)
+    overviews = []
+    for each in deployments:
+        health = console.health.get(each.site, Health())
+        error = health.source_error or health.last_error
+        state = _state_of(console, each)
+        overviews.append(Overview(each, state, error, health.latest, alerts[each.site]))
+    return overviews
+
+
+def _state_of(console: Console, deployment: Deployment) -> State:
+    """The supervisor follows a change within a second. Until then, say where it is heading."""
+    health = console.health.get(deployment.site)
+    if deployment.is_paused:
+        return "paused" if health is None or health.state == "paused" else "stopping"
+    if health is None or health.state == "paused" or health.version != deployment.version:
+        return "starting"
+    return health.state

@@ -1,0 +1,112 @@
+"""Versions as they are stored, and which of them is live where."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import ColumnElement, Table, select
+
+from rowtailor.analysis.changes import Change
+from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.tables import deployments, versions
+from rowtailor.console.core.texts import Problem
+from rowtailor.events.table import TableSchema
+from rowtailor.formats.schema_file import parse_schema_file
+
+Origin = Literal["draft", "promotion", "rollback"]
+Status = Literal["pending", "rejected", "deployed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """What a deploy would do."""
+
+    environment: str
+    origin: Origin
+    from_version: int | None
+    """The version that is promoted or rolled back to."""
+    replaces: int | None
+    """The version that is live there, which `diff` and `changes` compare with."""
+    text: str
+    diff: str
+    problems: list[Problem]
+    """Preflight. An error blocks the deploy."""
+    changes: list[Change]
+    """Review: what consumers will notice."""
+    needs_approval: bool
+    fingerprint: str
+    """Give it to `deploy` as `seen`, to say that exactly this was looked at."""
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    pipeline: str
+    number: int
+    environment: str
+    author: str
+    created_at: datetime
+    note: str
+    proposal: Proposal
+    status: Status
+    reviewer: str | None
+    comment: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    pipeline: str
+    environment: str
+    version: int
+    previous_version: int | None
+    """The one to roll back to."""
+    is_paused: bool
+    deployed_at: datetime
+
+    @property
+    def site(self) -> Site:
+        return Site(self.pipeline, self.environment)
+
+
+def is_at(table: Table, site: Site) -> ColumnElement[bool]:
+    return (table.c.pipeline == site.pipeline) & (table.c.environment == site.environment)
+
+
+def load_versions(console: Console, *which: ColumnElement[bool]) -> list[Version]:
+    columns = [column for column in versions.c if column.name != "schemas"]
+    query = select(*columns).where(*which).order_by(versions.c.pipeline, versions.c.number.desc())
+    return console.store.all(Version, query)
+
+
+def load_version(console: Console, pipeline: str, number: int) -> Version:
+    for version in load_versions(
+        console, versions.c.pipeline == pipeline, versions.c.number == number
+    ):
+        return version
+    raise NotFound(f'"{pipeline}" has no version {number}.', "List its versions.")
+
+
+def load_schemas_of(console: Console, version: Version) -> list[TableSchema]:
+    """The tables as they were discovered when the version was made."""
+    query = select(versions.c.schemas).filter_by(pipeline=version.pipeline, number=version.number)
+    return parse_schema_file(console.store.scalar(query), version.pipeline)
+
+
+def load_deployments(console: Console, *which: ColumnElement[bool]) -> list[Deployment]:
+    query = deployments.select().where(*which).order_by(*deployments.primary_key)
+    return console.store.all(Deployment, query)
+
+
+def load_deployment(console: Console, site: Site) -> Deployment:
+    for deployment in load_deployments(console, is_at(deployments, site)):
+        return deployment
+    raise NotFound(f'"{site.pipeline}" is not deployed in {site.environment}.', "Deploy it first.")
+
+
+def find_live_version(console: Console, site: Site) -> Version | None:
+    number = console.store.scalar(select(deployments.c.version).where(is_at(deployments, site)))
+    return None if number is None else load_version(console, site.pipeline, number)

@@ -1,0 +1,146 @@
+"""Polls each deployment's source for lag, retained WAL and schema changes, and settles alerts."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from rich.filesize import decimal
+
+from rowtailor.analysis.schemas import captured_by, discover_schemas
+from rowtailor.console.core.access import Role
+from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, settle
+from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
+from rowtailor.console.core.console import Console, Health, Measurement, Site
+from rowtailor.console.core.deployments import METRICS_LIFE, own_dead_letters
+from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.history import (
+    Deployment,
+    Version,
+    load_deployment,
+    load_deployments,
+    load_schemas_of,
+    load_version,
+)
+from rowtailor.console.core.policy import Policy, load_policy
+from rowtailor.console.core.source_kinds import has_catalog
+from rowtailor.console.core.tables import metrics, now
+from rowtailor.console.core.texts import to_problems
+from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
+from rowtailor.plan.drift import find_drift
+from rowtailor.runtime.report import read_report
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+
+# So that one server that does not answer does not hold up the others.
+_PARALLEL_POLLS = 8
+# Hundreds of polls at once would hold the interpreter's lock, and the pages would stall.
+_GAP_S = 0.2
+_SIZES = ("lag_bytes", "lag_offsets", "lag_seconds", "retained_wal_bytes")
+
+
+class Monitor:
+    def __init__(self, console: Console, is_over: Event | None = None) -> None:
+        self._console, self._is_over = console, is_over or Event()
+        self._counts: dict[tuple[Site, int], tuple[float, int]] = {}
+        """When each version's events were last counted, and how many there were."""
+
+    def poll(self) -> None:
+        console = self._console
+        polls: list[Future[None]] = []
+        with ThreadPoolExecutor(_PARALLEL_POLLS) as pool:
+            for deployment in load_deployments(console):
+                if polls and self._is_over.wait(_GAP_S):
+                    break
+                polls.append(pool.submit(self._poll_one, deployment.site))
+        console.store.execute(metrics.delete().where(metrics.c.at < now() - METRICS_LIFE))
+        send_new_alerts(console)
+        for poll in polls:
+            poll.result()
+
+    def _poll_one(self, site: Site) -> None:
+        console = self._console
+        try:
+            deployment = load_deployment(console, site)
+        except NotFound:
+            return  # It was undeployed since this round began.
+        health = console.health.get(site, Health())
+        causes = _judge_process(health)
+        facts: dict[str, Any] = {}
+        try:
+            version = load_version(console, site.pipeline, deployment.version)
+            _, spec = read_spec(console, site.pipeline, version.proposal.text)
+            health.is_barred = bool(find_trespasses(console, site, spec, Role.EXPERT))
+            spec = admit(console, site, spec).unlocked()
+            source, settings = pipeline_of(spec, console.state(site))
+            facts = source.status(settings)
+            causes |= _judge_sizes(facts, load_policy(console), deployment.is_paused)
+            if has_catalog(getattr(source, "type", None)):
+                causes["transform"] = _judge_tables(console, version, spec)
+            causes["dead_letters"] = _judge_letters(spec, console.state(site))
+            health.source_error = None
+        except RowtailorError as error:
+            health.source_error = str(error)
+            # A process that is running waits for its source, and delivers nothing meanwhile.
+            if health.state == "running":
+                causes["stopped"] = Cause(error.message)
+        sizes = {name: facts.get(name) for name in _SIZES}
+        health.latest = Measurement(now(), self._measure_rate(deployment), **sizes)
+        console.store.add(metrics, **asdict(site), **asdict(health.latest))
+        settle(console, site, causes)
+
+    def _measure_rate(self, deployment: Deployment) -> float:
+        key = deployment.site, deployment.version
+        at_s, count = time.monotonic(), read_report(self._console.report_file(*key)).delivered
+        then_s, earlier = self._counts.get(key, (0, count))
+        self._counts[key] = at_s, count
+        return max(count - earlier, 0) / (at_s - then_s)
+
+
+def _judge_process(health: Health) -> dict[Kind, Cause | None]:
+    """One that fails at each start keeps its one alert, also while it is starting."""
+    if health.failures or health.state == "waiting":
+        return {"stopped": Cause((health.last_error or "").partition("\n")[0])}
+    return {} if health.state == "starting" else {"stopped": None}
+
+
+def _judge_sizes(
+    facts: dict[str, Any], policy: Policy, is_paused: bool
+) -> dict[Kind, Cause | None]:
+    size, offsets, seconds, wal = (facts.get(name) or 0 for name in _SIZES)
+    lags = {
+        decimal(size): size > policy.lag_alert_bytes,
+        f"{offsets:,} records": offsets > policy.lag_alert_offsets,
+        f"{seconds:,} seconds": seconds > policy.lag_alert_seconds,
+    }
+    lag = next((words for words, is_too_much in lags.items() if is_too_much), None)
+    growing = Cause(f"Its slot retains {decimal(wal)} of WAL, which fills the database's disk.")
+    return {
+        "lagging": Cause(f"It is {lag} behind its source.") if lag and not is_paused else None,
+        "wal_growing": growing if wal > policy.wal_alert_bytes else None,
+    }
+
+
+def _judge_letters(spec: Spec, state_dir: Path) -> Cause | None:
+    if spec.on_error == "dead_letter":
+        for oldest in own_dead_letters(spec, state_dir):
+            return Cause(f"They wait to be replayed or discarded. The oldest: {oldest.reason}")
+    return None
+
+
+def _judge_tables(console: Console, version: Version, spec: Spec) -> Cause | None:
+    worked = {each.name: each for each in captured_by(spec, load_schemas_of(console, version))}
+    broken: list[Diagnostic] = []
+    try:
+        for table in captured_by(spec, discover_schemas(spec)):
+            if (old := worked.get(table.name)) and old.row.fields != table.row.fields:
+                broken += find_drift(spec, old, table)
+    except SpecError as error:
+        broken += error.diagnostics
+    if not broken:
+        return None
+    # Whoever comes to fix it must see the columns as they are now.
+    console.catalogs.clear()
+    return Cause(f"{broken[0].message} {broken[0].fix}", to_problems(broken))

@@ -1,0 +1,120 @@
+"""Getting events back: dead letters, and a table's snapshot anew.
+
+These actions only leave requests. The pipeline's own process does the shaping and delivering.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rowtailor.analysis.schemas import captured_by
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.console import Site
+from rowtailor.console.core.deployments import load_live_spec, own_dead_letters
+from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.history import load_deployment, load_schemas_of, load_version
+from rowtailor.runtime import dead_letters
+from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, State
+from rowtailor.runtime.resnapshot import request_resnapshot
+from rowtailor.spec import Spec
+
+MOST_LISTED = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    """Why an event was set aside. It holds no value of the row."""
+
+    id: str
+    at: datetime
+    state: State
+    cause: Cause
+    table: str
+    reason: str
+    fix: str
+    can_be_replayed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OpenedLetter:
+    letter: Letter
+    event: dict[str, Any] | None
+    """As the source sent it, with masks and exclusions applied."""
+    record: str | None
+    """What could not be read as an event, unless it may hold a hidden column."""
+
+
+@action(Role.VIEWER)
+def list_dead_letters(actor: Actor, pipeline: str, environment: str, skip: int = 0) -> list[Letter]:
+    """Up to 200 dead letters, oldest first."""
+    letters = own_dead_letters(*_live(actor, pipeline, environment))
+    return [*map(_describe, islice(letters, skip, skip + MOST_LISTED))]
+
+
+@action(Role.EDITOR)
+def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str) -> OpenedLetter:
+    """A dead letter with its event, which still has the fields that steps would remove."""
+    live = _live(actor, pipeline, environment)
+    if letter not in {each.id for each in own_dead_letters(*live)}:
+        raise NotFound("There is no such dead letter.", "It may have been delivered or discarded.")
+    # Unlike the list, this hides what the live version hides and the letter's own did not.
+    found = dead_letters.find_dead_letter(*live, letter)
+    parts = ("destination", "key", "value")
+    event = {name: getattr(found.event, name) for name in parts} if found.event else None
+    record = found.record.decode(errors="replace") if found.record else None
+    return OpenedLetter(_describe(found), event, record)
+
+
+@action(Role.EDITOR, changes=True)
+def replay_dead_letters(
+    actor: Actor, pipeline: str, environment: str, ids: list[str] | None = None
+) -> list[str]:
+    """Queue these dead letters, or all, for the live version. Gives the ids that were queued.
+
+    One that is delivered leaves the list, and one that fails again waits with its new reason.
+    """
+    live = _live(actor, pipeline, environment)
+    chosen = [each.id for each in own_dead_letters(*live)] if ids is None else ids
+    queued = dead_letters.request_replay(*live, chosen)
+    return [letter.id for letter in queued]
+
+
+@action(Role.EDITOR, changes=True)
+def discard_dead_letters(actor: Actor, pipeline: str, environment: str, ids: list[str]) -> int:
+    """Remove these dead letters for good. Gives their count."""
+    return dead_letters.discard_dead_letters(*_live(actor, pipeline, environment), ids)
+
+
+@action(Role.EDITOR)
+def list_captured_tables(actor: Actor, pipeline: str, environment: str) -> list[str]:
+    """The tables that the live version captured when it was made."""
+    console, site = actor.console, Site(pipeline, environment)
+    version = load_version(console, pipeline, load_deployment(console, site).version)
+    tables = captured_by(load_live_spec(console, site), load_schemas_of(console, version))
+    return [table.name for table in tables]
+
+
+@action(Role.EDITOR, changes=True)
+def resnapshot(actor: Actor, pipeline: str, environment: str, table: str) -> list[str]:
+    """Have every row of a table sent again. Globs work. Gives the tables' names."""
+    return request_resnapshot(*_live(actor, pipeline, environment), table)
+
+
+def _live(actor: Actor, pipeline: str, environment: str) -> tuple[Spec, Path]:
+    site = Site(pipeline, environment)
+    return load_live_spec(actor.console, site), actor.console.state(site)
+
+
+def _describe(letter: DeadLetter) -> Letter:
+    return Letter(
+        id=letter.id,
+        at=letter.at,
+        state=letter.state,
+        cause=letter.cause,
+        table=letter.table,
+        reason=letter.reason,
+        fix=letter.fix,
+        can_be_replayed=letter.event is not None and letter.state == "waiting",
+    )

@@ -1,0 +1,114 @@
+"""Recent real events, each compared with what the preview promised when it was deployed."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from rowtailor.analysis.schemas import captured_by
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.confinement import read_spec
+from rowtailor.console.core.console import Site
+from rowtailor.console.core.history import load_deployment, load_schemas_of, load_version
+from rowtailor.events.event import SNAPSHOT, TRUNCATE
+from rowtailor.events.types import FieldType
+from rowtailor.plan import Plan, compile_plan
+from rowtailor.runtime.report import SampledEvent, read_report
+
+Verdict = Literal["match", "unknown", "missing", "unexpected", "different"]
+
+_JSON_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("int8", "int16", "int32", "int64"), (int,)),
+    # NaN and the infinities travel as text.
+    **dict.fromkeys(("float", "double", "float32", "float64"), (int, float, Decimal, str)),
+    "boolean": (bool,),
+    "string": (str,),
+    "bytes": (str,),
+    "array": (list,),
+    "map": (dict, list),
+    "struct": (dict,),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class FieldMatch:
+    path: tuple[str, ...]
+    """From `destination`, `key` or `value` down."""
+    verdict: Verdict
+    expected: str | None
+    """The previewed type, or the previewed destination."""
+
+
+@dataclass(frozen=True, slots=True)
+class RealEvent(SampledEvent):
+    """As it was delivered, but with long texts and lists cut short."""
+
+    verdict: Literal["match", "unknown", "different"]
+    fields: list[FieldMatch]
+
+
+@action(Role.VIEWER)
+def list_events(actor: Actor, pipeline: str, environment: str) -> list[RealEvent]:
+    """The last 50 events that the live version delivered, newest first."""
+    console = actor.console
+    live = load_deployment(console, Site(pipeline, environment))
+    sample = read_report(console.report_file(live.site, live.version)).sample
+    version = load_version(console, pipeline, live.version)
+    _, spec = read_spec(console, pipeline, version.proposal.text)
+    kinds = {(event.table, event.op == SNAPSHOT) for event in sample}
+    plans = {
+        (table.name, is_snapshot): compile_plan(
+            spec, table if is_snapshot else table.as_streamed(), is_preview=True
+        )
+        for table in captured_by(spec, load_schemas_of(console, version))
+        for is_snapshot in (True, False)
+        if (table.name, is_snapshot) in kinds
+    }
+    return [_judge(each, plans.get((each.table, each.op == SNAPSHOT))) for each in reversed(sample)]
+
+
+def _judge(event: SampledEvent, plan: Plan | None) -> RealEvent:
+    fields = list(_compare_event(event, plan))
+    verdicts = {field.verdict for field in fields}
+    verdict: Literal["match", "unknown", "different"] = (
+        "different"
+        if verdicts - {"match", "unknown"}
+        else "unknown"
+        if "unknown" in verdicts
+        else "match"
+    )
+    return RealEvent(**asdict(event), verdict=verdict, fields=fields)
+
+
+def _compare_event(event: SampledEvent, plan: Plan | None) -> Iterator[FieldMatch]:
+    if plan is None:
+        yield FieldMatch(("destination",), "unknown", None)
+        return
+    promised = plan.output
+    is_there = event.destination == promised.destination
+    yield FieldMatch(("destination",), "match" if is_there else "different", promised.destination)
+    if event.op == TRUNCATE:
+        return
+    if promised.key is not None or event.key is not None:
+        yield from _compare(("key",), event.key, promised.key)
+    if event.value is not None:
+        yield from _compare(("value",), event.value, promised.value)
+
+
+def _compare(path: tuple[str, ...], cell: Any, type_: FieldType | None) -> Iterator[FieldMatch]:
+    if type_ is None:
+        yield FieldMatch(path, "unexpected", None)
+    elif type_.wire == "struct" and isinstance(cell, dict):
+        for name, part in cell.items():
+            if name not in type_.fields and type_.is_open:
+                yield FieldMatch((*path, name), "unknown", None)
+            else:
+                yield from _compare((*path, name), part, type_.fields.get(name))
+        for name, absent in type_.fields.items():
+            if name not in cell:
+                yield FieldMatch((*path, name), "missing", absent.wire)
+    elif type_.wire not in _JSON_TYPES:
+        yield FieldMatch(path, "unknown", type_.wire)
+    else:
+        fits = type_.optional if cell is None else type(cell) in _JSON_TYPES[type_.wire]
+        yield FieldMatch(path, "match" if fits else "different", type_.wire)

@@ -1,0 +1,87 @@
+"""Stored secrets. A spec names one as `{env: SECRET_NAME}`, and no action gives its value."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import select
+
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.errors import Denied
+from rowtailor.console.core.policy import allow_hosts, load_policy, to_exact_hosts
+from rowtailor.console.core.tables import now, secrets
+from rowtailor.diagnostics import RowtailorError
+
+# A secret reaches its process as a variable of this name, so it must not be PATH or the like.
+PREFIX = "SECRET_"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredSecret:
+    name: str
+    hosts: list[str]
+    """Each `host:port` that it may be sent to. One with none, such as a salt, is sent nowhere."""
+    author: str
+    updated_at: datetime
+
+
+def to_secret_name(*words: str) -> str:
+    """A name for a secret, such as SECRET_SHOP_PRODUCTION_PASSWORD."""
+    return PREFIX + re.sub(r"[^A-Z0-9]", "_", "_".join(words).upper())
+
+
+def load_secrets(console: Console) -> dict[str, StoredSecret]:
+    query = secrets.select().where(secrets.c.name.startswith(PREFIX)).order_by(secrets.c.name)
+    return {secret.name: secret for secret in console.store.all(StoredSecret, query)}
+
+
+def reveal(console: Console, name: str) -> str | None:
+    encrypted = console.store.scalar(select(secrets.c.encrypted).where(secrets.c.name == name))
+    return None if encrypted is None else console.decrypt(encrypted)
+
+
+def keep(console: Console, author: str, name: str, value: str, hosts: Sequence[str] = ()) -> None:
+    row = {"encrypted": console.encrypt(value), "hosts": hosts, "author": author}
+    console.store.put(secrets, name=name, updated_at=now(), **row)
+
+
+@action(Role.EDITOR)
+def list_secrets(actor: Actor) -> list[StoredSecret]:
+    """The secrets' names, and where each may be sent."""
+    return list(load_secrets(actor.console).values())
+
+
+@action(Role.EDITOR, changes=True)
+def put_secret(actor: Actor, name: str, value: str, hosts: Sequence[str] = ()) -> StoredSecret:
+    """Store or replace a secret, for each `host:port` that it may be sent to.
+
+    The policy must list these hosts. Those that an admin names here are added to it.
+    """
+    if not re.fullmatch(PREFIX + "[A-Z0-9_]{1,120}", name):
+        fix = f"Start with {PREFIX}, and use capitals, digits and underscores."
+        raise RowtailorError("This cannot be a secret's name.", fix)
+    if not 0 < len(value) <= 16_384:
+        raise RowtailorError("A secret has 1 to 16,384 characters.", "Check what was pasted.")
+    hosts = to_exact_hosts(hosts)
+    _require_ownership(actor, name)
+    if new := load_policy(actor.console).unlisted_hosts(hosts):
+        if not actor.may(allow_hosts):
+            raise Denied(f"The policy does not list {new[0]}.", "Ask an admin to allow this host.")
+        allow_hosts(actor, new)
+    keep(actor.console, actor.name, name, value, hosts)
+    return actor.console.store.named(StoredSecret, secrets, name)
+
+
+@action(Role.ADMIN, changes=True)
+def delete_secret(actor: Actor, name: str) -> None:
+    """Delete a secret. Pipelines that use it are stopped."""
+    actor.console.store.remove(secrets, name)
+
+
+def _require_ownership(actor: Actor, name: str) -> None:
+    stored = load_secrets(actor.console).get(name)
+    if stored and stored.author != actor.name and actor.role is not Role.ADMIN:
+        cause = f"{stored.author} stored {name}, and only they or an admin may replace it."
+        raise Denied(cause, "Choose another name.")

@@ -1,0 +1,55 @@
+"""The supervisor and the monitor, each on a thread of its own."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.monitor import Monitor
+from rowtailor.console.core.supervisor import Supervisor
+from rowtailor.diagnostics import RowtailorError
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL_S = 10.0
+_RECONCILE_INTERVAL_S = 0.5
+
+
+@contextmanager
+def supervising(console: Console, poll_interval_s: float = POLL_INTERVAL_S) -> Iterator[None]:
+    """Run the deployed pipelines. At the end each finishes its batch and stops."""
+    lock = FileLock(console.folder / "serve.lock", blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        cause = f"Another console is running on {console.folder}."
+        raise RowtailorError(cause, "Stop it first, or use another --data-dir.") from None
+    supervisor, is_over = Supervisor(console), threading.Event()
+    monitor = Monitor(console, is_over)
+    jobs = {supervisor.reconcile: _RECONCILE_INTERVAL_S, monitor.poll: poll_interval_s}
+    threads = [threading.Thread(target=_repeat, args=(*job, is_over)) for job in jobs.items()]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        for thread in threads:
+            thread.join()
+        supervisor.stop_all()
+        lock.release()
+
+
+def _repeat(job: Callable[[], None], interval_s: float, is_over: threading.Event) -> None:
+    while not is_over.is_set():
+        try:
+            job()
+        except Exception as error:
+            # The next round may well work, as when the console's database was away.
+            cause = error if isinstance(error, RowtailorError) else type(error).__name__
+            is_debug = log.isEnabledFor(logging.DEBUG)
+            log.error("%s failed: %s", job.__qualname__, cause, exc_info=is_debug)
+        is_over.wait(interval_s)

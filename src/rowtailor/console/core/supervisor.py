@@ -1,0 +1,192 @@
+"""Keeps one `rowtailor run` process going for each deployment that is not paused.
+
+A process's command line says what it runs. So a console that was killed finds its processes
+again, and has no record that could be out of date.
+"""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic, sleep, time
+
+import psutil
+
+from rowtailor.console.core.confinement import admit, read_spec
+from rowtailor.console.core.console import KEPT_LIBPQ, SEALED_LIBPQ, Console, Health, Site
+from rowtailor.console.core.history import Deployment, load_deployments, load_version
+from rowtailor.diagnostics import RowtailorError
+from rowtailor.disk import replace_file
+from rowtailor.runtime.report import read_report
+
+log = logging.getLogger(__name__)
+
+_LONGEST_BACKOFF_S = 60
+_STEADY_S = 30
+"""A process that has run this long has got over whatever ended the one before it."""
+_GRACE_S = 30
+_INHERITED = (
+    *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "JAVA_HOME"),
+    *("ROWTAILOR_CACHE_DIR", "XDG_CACHE_HOME", "SSL_CERT_FILE"),
+    *KEPT_LIBPQ,
+)
+
+
+@dataclass(slots=True)
+class _Run:
+    process: psutil.Process
+    version: int
+    child: subprocess.Popen[bytes] | None = None
+    """None for one that an earlier console started."""
+    kill_at_s: float | None = None
+
+    def has_ended(self) -> bool:
+        if self.child is not None:
+            return self.child.poll() is not None
+        try:
+            return not self.process.is_running() or self.process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    def stop(self) -> None:
+        """Ask once, since a second SIGTERM cuts the batch short. Even a kill loses no event."""
+        with suppress(psutil.NoSuchProcess):
+            if self.kill_at_s is None:
+                self.kill_at_s = monotonic() + _GRACE_S
+                self.process.terminate()
+            elif monotonic() > self.kill_at_s:
+                self.process.kill()
+
+
+class Supervisor:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._runs = _find_runs(console)
+        self._retry_at_s: dict[Site, float] = {}
+
+    def reconcile(self) -> None:
+        """Take one step towards what is deployed. It never waits."""
+        wanted = {each.site: each for each in load_deployments(self._console)}
+        for site in {*wanted, *self._runs, *self._console.health}:
+            if site in self._runs:
+                self._watch(site, wanted.get(site))
+            elif site in wanted:
+                self._start_if_due(wanted[site])
+            else:
+                self._console.health.pop(site, None)
+
+    def stop_all(self) -> None:
+        while running := [run for run in self._runs.values() if not run.has_ended()]:
+            for run in running:
+                run.stop()
+            sleep(0.05)
+        for each in load_deployments(self._console):
+            self._console.remove_other_reports(each.site, each.version)
+
+    def _watch(self, site: Site, wanted: Deployment | None) -> None:
+        run = self._runs[site]
+        health = self._console.health.setdefault(site, Health(version=run.version))
+        has_ended = run.has_ended()
+        if has_ended:
+            del self._runs[site]
+        is_wanted = wanted is not None and not wanted.is_paused and wanted.version == run.version
+        if run.kill_at_s or health.is_barred or not is_wanted:
+            health.state = "starting" if has_ended else "stopping"
+            run.stop()
+            return
+        report = read_report(self._console.report_file(site, run.version))
+        is_its_own = report.pid == run.process.pid
+        if not has_ended:
+            if is_its_own and report.outage:
+                health.state, health.last_error = "waiting", report.outage
+            elif is_its_own and report.is_reading:
+                health.state = "running"
+                is_steady = time() - run.process.create_time() > _STEADY_S
+                if is_steady or report.has_advanced:
+                    health.failures = 0
+        elif is_its_own and report.is_finished:
+            health.state, health.failures = "finished", 0
+        else:
+            silent = "The process ended without a word, as when it is killed or out of memory."
+            self._fail(site, (is_its_own and report.error) or silent)
+
+    def _start_if_due(self, wanted: Deployment) -> None:
+        site = wanted.site
+        health = self._console.health.get(site)
+        if health is None or health.version != wanted.version:
+            # The deploy removed them too, but the old process wrote one more as it stopped.
+            self._console.remove_other_reports(site, wanted.version)
+            health = self._console.health[site] = Health(version=wanted.version)
+        if wanted.is_paused:
+            health.state, health.failures = "paused", 0
+            return
+        is_waiting = health.state == "failed" and monotonic() < self._retry_at_s[site]
+        if is_waiting or health.state == "finished":
+            return
+        try:
+            self._runs[site] = _start(self._console, wanted)
+            health.state, health.is_barred = "starting", False
+        except RowtailorError as error:
+            self._fail(site, str(error))
+        except OSError as error:
+            self._fail(site, f"Cannot start its process: {error.strerror}.")
+
+    def _fail(self, site: Site, error: str) -> None:
+        health = self._console.health[site]
+        delay_s = min(2**health.failures, _LONGEST_BACKOFF_S)
+        self._retry_at_s[site] = monotonic() + delay_s
+        health.state, health.last_error, health.failures = "failed", error, health.failures + 1
+        log.warning("%s stopped in %s. Retrying in %d s.", site.pipeline, site.environment, delay_s)
+
+
+def _start(console: Console, deployment: Deployment) -> _Run:
+    site, number = deployment.site, deployment.version
+    text = load_version(console, site.pipeline, number).proposal.text
+    variables = {name: console.variables[name] for name in _INHERITED if name in console.variables}
+    variables |= SEALED_LIBPQ | admit(console, *read_spec(console, site.pipeline, text)).variables
+
+    folder, log_file = console.files(site), console.home(site) / "log"
+    folder.mkdir(parents=True, exist_ok=True)
+    spec_file = folder / ".pipeline.yaml"
+    replace_file(spec_file, text.encode())
+    if log_file.exists():
+        log_file.replace(log_file.with_suffix(".previous"))
+    report_file = console.report_file(site, number)
+    options = ["--state-dir", console.state(site), "--report", report_file]
+    with log_file.open("wb") as stderr:
+        child = subprocess.Popen(
+            # -P, or else a file that a sink wrote could stand in for a module.
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "rowtailor.cli",
+                "run",
+                spec_file.name,
+                *map(str, options),
+            ],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            start_new_session=True,
+        )
+    return _Run(psutil.Process(child.pid), number, child)
+
+
+def _find_runs(console: Console) -> dict[Site, _Run]:
+    runs = {}
+    for process in psutil.process_iter(["cmdline", "uids"]):
+        match process.info["cmdline"]:
+            case [*_, "--report", str(file)] if process.info["uids"].real == os.getuid():
+                report = Path(file)
+                site = Site(report.parent.parent.name, report.parent.name)
+                number = re.fullmatch(r"report-(\d+)", report.stem)
+                if number and report == console.report_file(site, int(number[1])):
+                    runs[site] = _Run(process, int(number[1]))
+    return runs

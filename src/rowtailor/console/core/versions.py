@@ -1,0 +1,174 @@
+"""Deploying, promoting and rolling back. Each makes a version, which never changes."""
+
+from sqlalchemy import Connection as Transaction
+from sqlalchemy import func, select
+
+from rowtailor.console.core import tables
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.connections import Connection
+from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.drafts import get_draft
+from rowtailor.console.core.errors import Conflict, Denied
+from rowtailor.console.core.history import (
+    Proposal,
+    Status,
+    Version,
+    is_at,
+    load_version,
+    load_versions,
+)
+from rowtailor.console.core.proposals import Candidate, choose, propose, to_diff
+from rowtailor.console.core.tables import deployments, now
+from rowtailor.console.core.texts import to_error
+from rowtailor.formats.schema_file import to_schema_file
+
+
+@action(Role.EDITOR)
+def preflight(
+    actor: Actor,
+    pipeline: str,
+    version: int | None = None,
+    environment: str | None = None,
+    connection: Connection | None = None,
+) -> Proposal:
+    """What `deploy` would do with the same arguments. Nothing is changed."""
+    candidate = choose(actor.console, pipeline, version, environment, connection)
+    return propose(actor.console, candidate, actor.role)[0]
+
+
+@action(Role.EDITOR, changes=True)
+def deploy(
+    actor: Actor,
+    pipeline: str,
+    version: int | None = None,
+    environment: str | None = None,
+    connection: Connection | None = None,
+    seen: str | None = None,
+    note: str = "",
+) -> Version:
+    """Deploy the draft, roll back to `version`, or promote `version` to `environment`.
+
+    The first promotion to an environment needs its `connection`: the source and the sink that it
+    has there. Where preflight has warnings, `seen` must be its fingerprint. The new version is
+    pending where it needs approval.
+    """
+    candidate = choose(actor.console, pipeline, version, environment, connection)
+    proposal, schemas = propose(actor.console, candidate, actor.role)
+    if proposal.is_blocked:
+        raise to_error(proposal.problems)
+    if seen is None and proposal.problems:
+        raise Conflict("Preflight has warnings.", "Read them, and give its fingerprint as `seen`.")
+    if seen not in (None, proposal.fingerprint):
+        raise Conflict("Something has changed since that preflight.", "Look at it again.")
+
+    newest = select(func.max(tables.versions.c.number)).filter_by(pipeline=pipeline)
+    with actor.console.store.transaction() as transaction:
+        number = (transaction.scalar(newest) or 0) + 1
+        row = tables.versions.insert().values(
+            pipeline=pipeline,
+            number=number,
+            environment=proposal.environment,
+            author=actor.name,
+            note=note,
+            proposal=proposal,
+            schemas=to_schema_file(schemas),
+            status="pending" if proposal.needs_approval else "deployed",
+        )
+        transaction.execute(row)
+        if not proposal.needs_approval:
+            _go_live(actor.console, transaction, candidate.site, number, proposal.replaces)
+    return load_version(actor.console, pipeline, number)
+
+
+@action(Role.EDITOR, changes=True)
+def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
+    """Deploy someone else's pending version, if it would still do exactly what it says."""
+    pending = load_version(actor.console, pipeline, version)
+    if pending.author == actor.name:
+        raise Denied("You are this version's author.", "Ask someone else to approve it.")
+    asked, site = pending.proposal, Site(pipeline, pending.environment)
+    candidate = Candidate(site, asked.text, asked.origin, asked.from_version)
+    # Custom code needed its author to be an expert. It does not need that of who approves it.
+    current, _ = propose(actor.console, candidate, Role.EXPERT)
+    with actor.console.store.transaction() as transaction:
+        _decide(transaction, actor, pending, "deployed", comment)
+        _require_live(transaction, site, asked.replaces)
+        if current.is_blocked:
+            raise to_error(current.problems)
+        if (current.problems, current.changes) != (asked.problems, asked.changes):
+            cause = "The tables have changed, and this request no longer says what would happen."
+            raise Conflict(cause, "Reject it, and have it deployed anew.")
+        _go_live(actor.console, transaction, site, version, asked.replaces)
+    return load_version(actor.console, pipeline, version)
+
+
+@action(Role.EDITOR, changes=True)
+def reject(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
+    """Turn a pending version down, or withdraw one's own."""
+    pending = load_version(actor.console, pipeline, version)
+    with actor.console.store.transaction() as transaction:
+        _decide(transaction, actor, pending, "rejected", comment)
+    return load_version(actor.console, pipeline, version)
+
+
+@action(Role.VIEWER)
+def list_versions(actor: Actor, pipeline: str) -> list[Version]:
+    """A pipeline's versions in all environments, newest first."""
+    get_draft(actor, pipeline)
+    return load_versions(actor.console, tables.versions.c.pipeline == pipeline)
+
+
+@action(Role.VIEWER)
+def list_approvals(actor: Actor) -> list[Version]:
+    """The versions that wait for approval."""
+    return load_versions(actor.console, tables.versions.c.status == "pending")
+
+
+@action(Role.VIEWER)
+def get_version(actor: Actor, pipeline: str, version: int) -> Version:
+    """One version, with its YAML, diff, preflight and review."""
+    return load_version(actor.console, pipeline, version)
+
+
+@action(Role.VIEWER)
+def diff_versions(actor: Actor, pipeline: str, version: int, since: int) -> str:
+    """A unified diff between any two versions."""
+    old, new = (load_version(actor.console, pipeline, each) for each in (since, version))
+    return to_diff(old.proposal.text, new.proposal.text)
+
+
+def _decide(
+    transaction: Transaction, actor: Actor, version: Version, status: Status, comment: str
+) -> None:
+    which = {"pipeline": version.pipeline, "number": version.number, "status": "pending"}
+    decision = {"status": status, "reviewer": actor.name, "comment": comment}
+    if not transaction.execute(
+        tables.versions.update().filter_by(**which).values(decision)
+    ).rowcount:
+        raise Conflict(f"Version {version.number} waits for no approval.", "Look at it again.")
+
+
+def _require_live(transaction: Transaction, site: Site, replaces: int | None) -> None:
+    """A version replaces only the one that it was compared with."""
+    here = is_at(deployments, site)
+    live = transaction.scalar(select(deployments.c.version).where(here).with_for_update())
+    if live != replaces:
+        cause = f"Another version went live in {site.environment} since this one was reviewed."
+        raise Conflict(cause, "Deploy it anew.")
+
+
+def _go_live(
+    console: Console, transaction: Transaction, site: Site, number: int, replaces: int | None
+) -> None:
+    """A pause outlasts it."""
+    _require_live(transaction, site, replaces)
+    row = {"version": number, "previous_version": replaces, "deployed_at": now()}
+    if replaces is None:
+        place = {"pipeline": site.pipeline, "environment": site.environment}
+        transaction.execute(deployments.insert().values(**place, **row, is_paused=False))
+        # An undeploy that was cut short, or one by 0.1.0, removed the position and left the rest.
+        if not (console.state(site) / "state.json").exists():
+            console.clear(site)
+    else:
+        transaction.execute(deployments.update().where(is_at(deployments, site)).values(row))
+        console.remove_other_reports(site, number)

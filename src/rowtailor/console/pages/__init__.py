@@ -1,0 +1,40 @@
+"""The console's pages. They call `control`, and hold no rules of their own."""
+
+from fastapi import FastAPI
+from nicegui import app as pages
+from nicegui import ui
+
+# Each adds its pages to `router`.
+from rowtailor.console.pages import (  # noqa: F401
+    admin,
+    alerts,
+    events,
+    history,
+    letters,
+    overview,
+    pipelines,
+    policy,
+    promotion,
+    settings,
+    wizard,
+)
+from rowtailor.console.pages.frame import answer_not_found, router
+
+__all__ = ["mount_pages"]
+
+
+def mount_pages(app: FastAPI) -> None:
+    """Mount the pages at `/`. Only a user who is logged in reaches them: see `gate.actor_of`."""
+    pages.include_router(router)
+    pages.add_exception_handler(404, answer_not_found)
+    ui.run_with(
+        app,
+        title="Rowtailor",
+        favicon="✂️",
+        dark=None,
+        language="en-US",
+        tailwind=False,
+        binding_refresh_interval=None,
+        reconnect_timeout=30,
+        show_welcome_message=False,
+    )

@@ -1,0 +1,143 @@
+"""Users, environments, secrets and the audit log."""
+
+import json
+from functools import partial
+
+from nicegui import ui
+
+from rowtailor.console.core import accounts, audit, environments, secrets
+from rowtailor.console.core.access import Actor, Role
+from rowtailor.console.pages.frame import page
+from rowtailor.console.pages.loading import paged
+from rowtailor.console.pages.settings import settings_head
+from rowtailor.console.pages.widgets import (
+    FIELD,
+    box,
+    button,
+    choice,
+    dialog,
+    empty_card,
+    entry,
+    pill,
+    record,
+    records,
+    reloading,
+    remover,
+    status_pill,
+    symbol,
+    text,
+)
+from rowtailor.console.pages.wording import to_age, to_time, to_words
+
+_ROLES = {
+    Role.VIEWER: "Viewer: sees pipelines and events",
+    Role.EDITOR: "Editor: also edits, deploys and approves",
+    Role.EXPERT: "Expert: also deploys custom code",
+    Role.ADMIN: "Admin: also manages these settings",
+}
+
+
+@page("/settings/users", "Users")
+def users_page(actor: Actor) -> None:
+    with settings_head(actor, "Users", "A change of role counts at once, on open pages too."):
+        button("Add user", partial(_ask_for_user, actor), "main", "add")
+    with records(name="2fr", role="1fr", added="1fr", actions="auto"):
+        for user in accounts.list_users(actor):
+            with record():
+                text(user.name, "strong")
+                pill(user.role.title(), "info" if user.role is Role.ADMIN else "plain")
+                text(to_age(user.created_at), "small muted")
+                with box("line single"):
+                    symbol("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
+                    remove = partial(accounts.remove_user, actor, user.name)
+                    remover("Remove", user.name, remove, "Their sessions and tokens end too.")
+
+
+def _ask_for_user(actor: Actor) -> None:
+    add = reloading(lambda: accounts.add_user(actor, name.value, password.value, role.value))
+    with dialog("Add user", "Add", add):
+        name = entry("Name").props("autofocus")
+        password = entry("Password", is_secret=True)
+        role = choice("Role", _ROLES, Role.VIEWER)
+
+
+def _ask_to_change(actor: Actor, user: accounts.User) -> None:
+    def change() -> None:
+        if password.value:
+            accounts.reset_password(actor, user.name, password.value)
+        if role.value != user.role:
+            accounts.set_role(actor, user.name, role.value)
+
+    with dialog(f"Change {user.name}", "Save", reloading(change)):
+        role = choice("Role", _ROLES, user.role)
+        password = entry("New password (empty to keep it)", is_secret=True)
+
+
+@page("/settings/environments", "Environments")
+def environments_page(actor: Actor) -> None:
+    def ask(name: str = "", needs_approval: bool = False) -> None:
+        put = reloading(lambda: environments.put_environment(actor, typed.value, approval.value))
+        with dialog(f"Change {name}" if name else "Add environment", "Save", put):
+            typed = entry("Name", name).props("readonly" if name else "autofocus")
+            approval = ui.switch("Someone other than the author must approve", value=needs_approval)
+
+    about = "In each, a pipeline has its own connection, slot and state."
+    with settings_head(actor, "Environments", about):
+        button("Add environment", ask, "main", "add")
+    with records(name="1fr", deploys="1fr", actions="auto"):
+        for each in environments.list_environments(actor):
+            with record():
+                text(each.name, "strong")
+                pill("Need approval", "warn") if each.needs_approval else pill("Go live at once")
+                with box("line single"):
+                    symbol(
+                        "edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval)
+                    )
+                    delete = partial(environments.delete_environment, actor, each.name)
+                    remover("Delete", each.name, delete, "Nothing may be deployed in it.")
+
+
+@page("/settings/secrets", "Secrets")
+def secrets_page(actor: Actor) -> None:
+    def ask(name: str = secrets.PREFIX, hosts: list[str] | None = None) -> None:
+        put = reloading(lambda: secrets.put_secret(actor, typed.value, value.value, [*sent.value]))
+        with dialog("Store a secret", "Store", put, "A spec names it as {env: ITS_NAME}."):
+            typed = entry("Name", name).props("autofocus")
+            value = entry("Value", is_secret=True)
+            sent = ui.input_chips("May be sent to (host:port)", value=hosts).props(FIELD)
+
+    with settings_head(actor, "Secrets", "Encrypted at rest. No page shows a secret's value."):
+        button("Store a secret", ask, "main", "add")
+    if not (found := secrets.list_secrets(actor)):
+        empty_card("key", "No secrets", "A password that is typed in the wizard is stored here.")
+        return
+    with records(name="2fr", may_be_sent_to="2fr", stored="1fr", actions="auto"):
+        for each in found:
+            with record():
+                text(each.name, "mono")
+                text(", ".join(each.hosts) or "No host")
+                text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
+                with box("line single"):
+                    symbol("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
+                    if actor.may(secrets.delete_secret):
+                        delete = partial(secrets.delete_secret, actor, each.name)
+                        remover("Delete", each.name, delete, "Pipelines that use it cannot start.")
+
+
+@page("/settings/audit", "Audit log")
+def audit_page(actor: Actor, before: int | None = None) -> None:
+    def row(line: audit.AuditEntry) -> None:
+        with record():
+            text(to_time(line.at), "small muted")
+            text(line.user, "strong")
+            text(to_words(line.action))
+            status_pill(line.outcome)
+            details = (f"{name}: {json.dumps(value)}" for name, value in line.details.items())
+            text(", ".join(details), "mono muted")
+
+    with settings_head(actor, "Audit", "Every change, login and refusal, newest first."):
+        found = audit.read_audit_log(actor, before)
+        if found and found[-1].id > 1:
+            button("Older", f"?before={found[-1].id}")
+    widths = dict.fromkeys(("time", "user", "action", "outcome"), "auto")
+    paged(found, partial(records, **widths, details="1fr"), row)

@@ -1,0 +1,162 @@
+"""The control for each kind of single value in a form. Each writes to the spec as it is used."""
+
+from functools import partial
+from typing import Any
+
+from nicegui import ui
+
+from rowtailor.console.core import secrets
+from rowtailor.console.pages.schemas import PICKS, Schema, is_path, is_secret
+from rowtailor.console.pages.sheet import Sheet
+from rowtailor.console.pages.widgets import FIELD, box, button, choice, entry, symbol, text
+from rowtailor.console.pages.wording import to_words
+from rowtailor.diagnostics import SpecPath
+
+
+def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+    editor = sheet.editor
+    written = editor.get(path)
+    value = schema.get("default") if written is None else written
+    if is_secret(schema):
+        _secret(sheet, label, path)
+    elif is_path(schema):
+        _path(sheet, label, schema[PICKS], path)
+    elif schema.get("type") == "array":
+        _several(sheet, label, schema, path)
+    elif schema.get("type") == "boolean":
+        ui.switch(label, value=value is True, on_change=lambda e: editor.set(path, e.value)).props(
+            "dense"
+        )
+    elif "enum" in schema and path[-1] == "on_leave":
+        _choice_or_default(sheet, label, schema, path)
+    elif "enum" in schema:
+        options = {each: to_words(each, str(path[-1])) for each in schema["enum"]}
+        select = choice(label, options, value if value in schema["enum"] else None)
+        select.props("clearable" if schema.get("default", "") is None else "")
+        select.on_value_change(lambda event: editor.set(path, event.value))
+    elif PICKS in schema:
+        picker = sheet.picker(label, schema[PICKS], path, str(value) if value else None)
+        picker.on_value_change(lambda event: editor.set(path, event.value or ""))
+    else:
+        _typed(sheet, label, schema, path, "" if value is None else str(value))
+
+
+def _choice_or_default(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+    """For an option whose default depends on the sink, which is chosen on a later page."""
+    written = sheet.editor.get(path) or "default"
+    options = {each: to_words(each, str(path[-1])) for each in ("default", *schema["enum"])}
+    select = choice(label, options, written if written in [*options] else None)
+    select.on_value_change(
+        lambda event: sheet.editor.set(path, None if event.value == "default" else event.value)
+    )
+
+
+def _typed(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str) -> None:
+    def write(typed: str) -> None:
+        is_number = schema.get("type") == "integer" and typed.isdecimal() and len(typed) < 20
+        is_left_out = not typed and "default" in schema
+        sheet.editor.set(path, int(typed) if is_number else None if is_left_out else typed)
+
+    field = entry(label, value).on_value_change(lambda event: write(event.value))
+    for example in schema.get("examples", ()):
+        button(to_words(example), partial(field.set_value, example), "quiet")
+
+
+def _several(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+    chosen = [str(each) for each in sheet.editor.get_list(path)]
+    known = schema["items"].get("enum")
+    element: ui.select | ui.input_chips
+    if PICKS in schema:
+        element = sheet.picker(label, schema[PICKS], path, chosen)
+    elif options := known or schema.get("examples", [None])[0]:
+        element = ui.select(
+            list(dict.fromkeys([*options, *chosen])),
+            label=label,
+            value=chosen,
+            multiple=True,
+            new_value_mode=None if known else "add-unique",
+        ).props(f"{FIELD} options-dense use-chips")
+    else:
+        element = ui.input_chips(label, value=chosen, new_value_mode="add-unique").props(FIELD)
+    element.on_value_change(lambda event: sheet.editor.set(path, list(event.value) or None))
+
+
+def _path(sheet: Sheet, label: str, kind: str, path: SpecPath) -> None:
+    """A field of the row, and then any names inside it."""
+    segments = [str(each) for each in sheet.editor.get_list(path)] or [""]
+
+    def write(index: int, name: str | None) -> None:
+        segments[index] = name or ""
+        sheet.editor.set(path, [*filter(None, segments)] or [""])
+
+    def draw(index: int) -> ui.element:
+        with names:
+            field = (
+                sheet.picker(label, kind, path, segments[0] or None)
+                if kind == "field_path" and index == 0
+                else entry("Inside it" if index else label, segments[index])
+            )
+        return field.classes("grow").on_value_change(lambda event: write(index, event.value))
+
+    def nest() -> None:
+        segments.append("")
+        draw(len(segments) - 1).props("autofocus")
+
+    with box("line top single"):
+        names = box("line grow")
+        symbol("subdirectory_arrow_right", "Name a field inside it", nest)
+    for index in range(len(segments)):
+        draw(index)
+
+
+def _secret(sheet: Sheet, label: str, path: SpecPath) -> None:
+    def use(name: str | None) -> None:
+        field.value = sheet.typed_secrets[path] = ""
+        sheet.editor.set(path, name and {"env": name})
+        describe()
+
+    def describe() -> None:
+        place = next(iter(sheet.editor.get_mapping(path).values()), None)
+        if sheet.typed_secrets.get(path):
+            about.text = "What you typed is stored when you leave this step."
+        elif place:
+            about.text = f"Uses {place}. Type to replace it."
+        else:
+            about.text = "Stored encrypted, and never shown again."
+
+    field = entry(label, is_secret=True)
+    field.on_value_change(lambda event: sheet.type_secret(path, event.value))
+    with field.add_slot("append"), symbol("key", "Use a stored secret"), ui.menu():
+        for stored in secrets.list_secrets(sheet.actor):
+            ui.menu_item(stored.name, partial(use, stored.name))
+        ui.menu_item("None", partial(use, None))
+    about = text("", "small muted")
+    describe()
+
+
+def rule(sheet: Sheet, schema: Schema, path: SpecPath) -> None:
+    """A column, one operator and its value, on one line."""
+    editor, options = sheet.editor, schema["properties"]
+    operators = {name: to_words(name).lower() for name in options if name != "column"}
+
+    def switch(operator: str) -> None:
+        old = next((v for k, v in editor.get_mapping(path).items() if k in operators), None)
+        kind = options[operator].get("type")
+        kept = old if isinstance(old, list) == (kind == "array") and old is not True else None
+        operand: Any = True if kind == "boolean" else kept
+        editor.set(path, {"column": editor.get((*path, "column")) or "", operator: operand})
+        draw_value(operator)
+
+    def draw_value(operator: str) -> None:
+        with value.clear():
+            if options[operator].get("type") != "boolean":
+                operand = {k: v for k, v in options[operator].items() if k != "default"}
+                control(sheet, "Value", operand, (*path, operator))
+
+    chosen = next((name for name in editor.get_mapping(path) if name in operators), "is")
+    with box("line top rule"):
+        with box("grow"):
+            control(sheet, "Column", options["column"], (*path, "column"))
+        choice("Test", operators, chosen).classes("grow").on_value_change(lambda e: switch(e.value))
+        value = box("grow")
+    draw_value(chosen)

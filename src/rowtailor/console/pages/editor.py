@@ -1,0 +1,56 @@
+"""The spec that is being edited. Its YAML is the one truth, and forms change it place by place."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rowtailor.console.core.texts import rewrite, to_data
+from rowtailor.diagnostics import SpecPath
+
+
+class Editor:
+    def __init__(self, text: str, on_change: Callable[[], object] = lambda: None) -> None:
+        self.text, self._data, self._on_change = text, to_data(text), on_change
+
+    def replace(self, text: str) -> None:
+        """Raises SpecError, and changes nothing, where the text is not YAML."""
+        self.text, self._data = text, to_data(text)
+        self._on_change()
+
+    def get(self, path: SpecPath) -> Any:
+        """What is written there, or None."""
+        value: Any = self._data
+        for part in path:
+            if isinstance(value, dict):
+                value = value.get(part)
+            elif isinstance(value, list) and isinstance(part, int) and part < len(value):
+                value = value[part]
+            else:
+                return None
+        return value
+
+    def get_list(self, path: SpecPath) -> list[Any]:
+        """In a spec, one value may stand for a list."""
+        value = self.get(path)
+        return value if isinstance(value, list) else [] if value is None else [value]
+
+    def get_mapping(self, path: SpecPath) -> dict[str, Any]:
+        value = self.get(path)
+        return value if isinstance(value, dict) else {}
+
+    def set(self, path: SpecPath, value: Any) -> None:
+        """None removes. A list or a section that would be left empty goes too."""
+        parent = self.get(path[:-1])
+        if value is None and len(path) > 1:
+            is_last_item = isinstance(parent, list) and len(parent) == 1
+            is_last_key = len(path) == 2 and isinstance(parent, dict) and [*parent] == [path[1]]
+            path = path[:-1] if is_last_item or is_last_key else path
+        self.replace(rewrite(self.text, {path: value}))
+
+    def insert(self, path: SpecPath, index: int, item: Any) -> None:
+        if (listed := self.get(path)) and isinstance(listed, list):
+            self.set(path, lambda items: items.insert(index, item))
+        else:
+            self.set(path, [*self.get_list(path), item])
+
+    def move(self, path: SpecPath, index: int, new_index: int) -> None:
+        self.set(path, lambda items: items.insert(new_index, items.pop(index)))

@@ -1,0 +1,250 @@
+"""Forms made from options models, so that a new source, step or sink needs no code here."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from nicegui import ui
+from pydantic import BaseModel
+
+from rowtailor.console.pages import controls
+from rowtailor.console.pages.schemas import (
+    CONNECTION_OPTIONS,
+    PICKS,
+    Schema,
+    blank,
+    is_list_of_values,
+    is_path,
+    is_prominent,
+    is_secret,
+    schema_of,
+)
+from rowtailor.console.pages.sheet import Sheet, focus
+from rowtailor.console.pages.widgets import box, button, choice, entry, folded, symbol, text
+from rowtailor.console.pages.wording import to_summary, to_words
+from rowtailor.diagnostics import SpecPath
+
+Redraw = Callable[[], None]
+
+
+def model_form(
+    sheet: Sheet, model: type[BaseModel], path: SpecPath, without: Collection[str] = ()
+) -> None:
+    sheet.models[path] = model
+    _options(sheet, schema_of(model), path, without)
+
+
+def redrawable(draw: Callable[[Redraw], object], classes: str = "stack") -> None:
+    """Draw now, and again whenever the function that `draw` is given is called."""
+    place = box(classes)
+
+    def redraw() -> None:
+        with place.clear():
+            draw(redraw)
+
+    redraw()
+
+
+def option(
+    sheet: Sheet, name: str, schema: Schema, path: SpecPath, *, is_titled: bool = True
+) -> ui.element:
+    """The controls for one option, with its explanation and its problems."""
+    is_group = _group_for(schema) is not None
+    is_wide = is_group or schema.get("type") == "boolean" or is_list_of_values(schema)
+    is_wide = (is_wide and not is_path(schema)) or name in ("url", "call")
+    with sheet.place(path, "stack tight" + " wide" * is_wide) as place:
+        about = to_summary(schema.get("description", ""))
+        if is_group and is_titled:
+            text(to_words(name), "strong")
+        if about and is_group:
+            text(about, "small muted")
+        _value(sheet, to_words(name, schema.get(PICKS, "")), schema, path)
+        # The label of a step's `tables` says it all.
+        if about and not is_group and not is_secret(schema) and schema.get(PICKS) != "table":
+            text(about, "small muted")
+    return place
+
+
+def _options(sheet: Sheet, model: Schema, path: SpecPath, without: Collection[str] = ()) -> None:
+    written = sheet.editor.get_mapping(path)
+    options = _with_url_or_its_parts(model["properties"], written)
+    names = [n for n in options if n not in without and not _is_fixed(n, options[n])]
+    names.sort(key=lambda name: options[name].get(PICKS) == "table")
+    first = [name for name in names if name in written or is_prominent(name, model)]
+
+    def grid(listed: list[str]) -> None:
+        with box("grid"):
+            places = {name: option(sheet, name, options[name], (*path, name)) for name in listed}
+        if "dialect" in places:
+            _follow_dialect(sheet, path, places)
+
+    grid(first)
+    if rest := [name for name in names if name not in first]:
+        with folded("More options"):
+            grid(rest)
+
+
+def _with_url_or_its_parts(
+    options: dict[str, Schema], written: Collection[str]
+) -> dict[str, Schema]:
+    """A form asks for a connection's parts, and keeps a URL that came with the YAML."""
+    if not is_secret(options.get("url", {})):
+        return options
+    hidden = {*CONNECTION_OPTIONS} - {*written} if "url" in written else {"url"}
+    shown = options | {"url": {"type": "string", "default": None}}
+    if "dialect" in options:
+        shown["dialect"] = options["dialect"] | {"description": ""}  # It speaks of the URL.
+    return {name: each for name, each in shown.items() if name not in hidden}
+
+
+def _follow_dialect(sheet: Sheet, path: SpecPath, places: dict[str, ui.element]) -> None:
+    """A database is a file or a server. What is written stays in sight, to be taken out."""
+
+    def follow() -> None:
+        written = sheet.editor.get_mapping(path)
+        for name in places.keys() & {*CONNECTION_OPTIONS, "password"} - {"dialect"}:
+            is_for_it = (name == "path") == (written.get("dialect") in ("sqlite", "duckdb"))
+            places[name].visible = name in written or (is_for_it and "dialect" in written)
+
+    for select in places["dialect"].descendants():
+        if isinstance(select, ui.select):
+            select.on_value_change(follow)
+    follow()
+
+
+def _is_fixed(name: str, schema: Schema) -> bool:
+    return name == "type" or schema.get("enum") == [schema.get("default")]
+
+
+def _value(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+    if group := _group_for(schema):
+        redrawable(partial(group, sheet, label, schema, path), "stack tight")
+    else:
+        controls.control(sheet, label, schema, path)
+
+
+def _group_for(schema: Schema) -> Callable[[Sheet, str, Schema, SpecPath, Redraw], None] | None:
+    if schema.get("type") == "array":
+        return None if is_list_of_values(schema) else _entries
+    if schema.get("type") == "object" and not is_secret(schema):
+        return _section if "properties" in schema else _mapping
+    return None
+
+
+def _changing(redraw: Redraw, then_at: SpecPath, change: Callable[..., None], *args: Any) -> Redraw:
+    def handle() -> None:
+        change(*args)
+        focus(then_at)
+        redraw()
+
+    return handle
+
+
+def _section(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+    """A model of its own, which may be left out."""
+    setting = partial(_changing, redraw, path, sheet.editor.set, path)
+    if sheet.editor.get(path) is None:
+        button(f"Set {label}", setting({}), "quiet", "add")
+        return
+    with box("inset line top single"):
+        with box("stack grow"):
+            _options(sheet, schema, path)
+        symbol("close", f"Remove {label}", setting(None))
+
+
+def _entries(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+    """A list of models, or of lists."""
+    editor, kinds = sheet.editor, schema["items"].get("oneOf", [schema["items"]])
+    items = editor.get_list(path)
+    if items and not isinstance(editor.get(path), list):
+        editor.set(path, items)
+    for index in range(len(items)):
+        at, keys = (*path, index), editor.get_mapping((*path, index))
+        kind = next((k for k in kinds if any(n in keys for n in k.get("required", ()))), kinds[0])
+        with sheet.place(at), box("line top single"):
+            with box("stack tight grow"):
+                if kind.get("model") == "Rule":
+                    controls.rule(sheet, kind, at)
+                elif "properties" in kind:
+                    _options(sheet, kind, at)
+                else:
+                    _value(sheet, "Field" if is_path(kind) else label, kind, at)
+            symbol(
+                "close", f"Remove entry {index + 1}", _changing(redraw, path, editor.set, at, None)
+            )
+    with box("line"):
+        for kind in kinds:
+            item = dict.fromkeys(kind["required"][:1], "") if "required" in kind else blank(kind)
+            add = _changing(redraw, (*path, len(items)), editor.insert, path, len(items), item)
+            noun = to_words(kind.get("model", "field" if is_path(kind) else "entry"))
+            button(f"Add {noun.lower()}", add, "quiet", "add")
+
+
+def _mapping(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+    """Names, which are picked where the model says what they name, each with a value."""
+    editor, kind, values = sheet.editor, schema.get(PICKS), schema["values"]
+    entries, role = editor.get_mapping(path), "choice" if "enum" in values else "becomes"
+
+    def rename(old: str | None, new: str | None) -> None:
+        current = editor.get_mapping(path)
+        if new and new not in current:
+            renamed = {new if name == old else name: value for name, value in current.items()}
+            editor.set(path, renamed if old else renamed | {new: blank(values)})
+            focus((*path, new), ".value input")
+        redraw()
+
+    def name_picker(words: str, name: str | None) -> None:
+        select = sheet.picker(words, str(kind), path, name).classes("grow")
+        select.on_value_change(lambda event: rename(name, event.value))
+
+    for name in entries:
+        at = (*path, name)
+        with sheet.place(at), box("line top single"):
+            with box("line top grow"):
+                if kind:
+                    name_picker(to_words(kind), name)
+                else:
+                    entry("Name", name).props("readonly").classes("grow")
+                with box("grow value"):
+                    _value(sheet, to_words(role, kind or ""), values, at)
+            symbol("close", f"Remove {name}", _changing(redraw, path, editor.set, at, None))
+    with box("line single"):
+        if kind:
+            name_picker(f"Pick {'another' if entries else 'a'} {kind}", None)
+        else:
+            typed = entry("New name").classes("grow")
+            button("Add", lambda: rename(None, typed.value), "quiet", "add")
+
+
+def typed_form(
+    sheet: Sheet,
+    models: dict[str, type[BaseModel]],
+    path: SpecPath,
+    default: str,
+    without: Collection[str] = (),
+) -> None:
+    """A source or a sink: its type, and then the form of that type."""
+
+    def draw(redraw: Redraw) -> None:
+        def switch(new: str) -> None:
+            earlier[tag] = sheet.editor.get_mapping(path)
+            sheet.editor.set(path, earlier.get(new, {"type": new}))
+            sheet.forget_secrets(path)
+            focus((*path, "type"))
+            redraw()
+
+        tag = str(sheet.editor.get((*path, "type")) or default)
+        with sheet.place((*path, "type")):
+            types = {each: to_words(each, "type") for each in models}
+            select = choice("Type", types, tag if tag in models else None)
+            select.on_value_change(lambda event: switch(event.value))
+            if tag in models:
+                text(to_summary(models[tag].__doc__ or ""), "small muted")
+        if tag in models:
+            model_form(sheet, models[tag], path, without)
+
+    earlier: dict[str, dict[str, Any]] = {}  # For whoever switches back to a type.
+    if sheet.editor.get(path) is None:
+        sheet.editor.set(path, {"type": default})
+    with sheet.place(path):
+        redrawable(draw)

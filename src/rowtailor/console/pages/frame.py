@@ -1,0 +1,102 @@
+"""What every page has around it: the theme, the navigation, and its error state."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fastapi import Request, Response
+from nicegui import APIRouter, Client, html, ui
+
+from rowtailor.console.core import accounts, alerts, versions
+from rowtailor.console.core.access import RULES, Actor
+from rowtailor.console.core.errors import Denied, NotFound
+from rowtailor.console.pages.widgets import box, button, empty_card, pill, text
+from rowtailor.console.web.gate import actor_of, is_page, to_response
+from rowtailor.diagnostics import RowtailorError
+
+View = Callable[..., None]
+
+router = APIRouter()
+_THEME = Path(__file__).with_name("theme.css").read_text("utf-8")
+
+
+def page(path: str, title: str) -> Callable[[View], View]:
+    """Serve a view, which takes the acting user and then the address's parameters."""
+
+    def register(view: View) -> View:
+        def draw(**parameters: Any) -> None:
+            actor = actor_of(ui.context.client.request)
+            with _frame(actor, path) as body:
+                try:
+                    view(actor, **parameters)
+                except RowtailorError as error:
+                    with body.clear():
+                        _refusal(error)
+
+        signature = inspect.signature(view)
+        own = list(signature.parameters.values())[1:]
+        draw.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        router.page(path, title=f"{title} · Rowtailor")(draw)
+        return view
+
+    return register
+
+
+async def answer_not_found(request: Request, _: Exception) -> Response:
+    error = NotFound("There is nothing at this address.", "Check the address.")
+    if not is_page(request):
+        return to_response(error)
+    client = Client(ui.page("", title="Rowtailor"), request=request)
+    with client, _frame(actor_of(request), request.url.path):
+        _refusal(error)
+    return client.build_response(request, 404)
+
+
+def require(actor: Actor, action: Callable[..., Any]) -> None:
+    """Spare a user a page whose action would refuse them."""
+    if not actor.may(action):
+        raise Denied(f"This page needs the role {RULES[action]}.", "Ask an admin.")
+
+
+def tabs(links: Mapping[str, str], current: str, counts: Mapping[str, int] | None = None) -> None:
+    with box("tabs", "nav"):
+        for label, address in links.items():
+            with ui.link(target=address).props("aria-current=page" if label == current else ""):
+                html.span(label)
+                if number := (counts or {}).get(label):
+                    pill(str(number), "warn")
+
+
+def _frame(actor: Actor, path: str) -> ui.element:
+    ui.add_head_html(f"<style>{_THEME}</style>")
+    _bar(actor, path)
+    return box("page")
+
+
+def _bar(actor: Actor, path: str) -> None:
+    def log_out() -> None:
+        accounts.log_out(actor)
+        ui.navigate.to("/login")
+
+    section = path.split("/")[1].title() or "Pipelines"
+    links = {"Pipelines": "/", "Approvals": "/approvals", "Alerts": "/alerts"}
+    links |= {"Templates": "/templates", "Settings": "/settings/tokens"}
+    counts = {
+        "Approvals": len(versions.list_approvals(actor)),
+        "Alerts": len(alerts.list_alerts(actor)),
+    }
+    with box("bar", "header"):
+        with box("brand"):
+            ui.icon("content_cut")
+            text("Rowtailor")
+        tabs(links, section, counts)
+        with box("line single"):
+            text(f"{actor.name} · {actor.role}", "small muted")
+            button("Log out", log_out, "quiet")
+
+
+def _refusal(error: RowtailorError) -> None:
+    icon = {Denied: "lock", NotFound: "search_off"}.get(type(error), "error_outline")
+    with empty_card(icon, error.message, error.fix):
+        button("All pipelines", "/")

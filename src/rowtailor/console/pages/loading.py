@@ -1,0 +1,91 @@
+"""Content that is slow to come, that changes by itself, or that is too long for one page."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from nicegui import background_tasks, ui
+
+from rowtailor.console.pages.widgets import box, button, loading, show_error
+from rowtailor.diagnostics import RowtailorError
+
+Item = TypeVar("Item")
+
+_PAGE_SIZE = 25
+_INTERVAL_S = 2
+
+
+def load_into(
+    place: ui.element, what: str, fetch: Callable[[], Any], show: Callable[[Any], object]
+) -> Callable[..., Awaitable[None]]:
+    """Fetch something slow off the event loop, with its loading and error states."""
+
+    async def load(*, is_quiet: bool = False) -> None:
+        if not is_quiet:
+            with place.clear():
+                loading(what)
+        try:
+            result = await asyncio.to_thread(fetch)
+        except RowtailorError as error:
+            result = error
+        if not place.is_deleted:
+            with place.clear():
+                if isinstance(result, RowtailorError):
+                    show_error(result)
+                    with box("line"):
+                        button("Try again", load, icon="refresh")
+                else:
+                    show(result)
+
+    background_tasks.create(load())
+    return load
+
+
+def live(
+    fetch: Callable[[], Item],
+    show: Callable[[Item], object],
+    key: Callable[[Item], object] = lambda found: found,
+    is_on: Callable[[], bool] = lambda: True,
+) -> Callable[[], None]:
+    """Draw now, and again whenever `key` of what is fetched has changed. Gives the refresh."""
+    place = box("stack")
+    drawn: list[object] = []
+
+    def refresh() -> None:
+        try:
+            found = fetch()
+        except RowtailorError as error:
+            drawn.clear()
+            with place.clear():
+                show_error(error)
+            return
+        if drawn != [key(found)]:
+            drawn[:] = [key(found)]
+            with place.clear():
+                show(found)
+
+    refresh()
+    ui.timer(_INTERVAL_S, lambda: refresh() if is_on() else None, immediate=False)
+    return refresh
+
+
+def paged(
+    items: Sequence[Item],
+    holder: Callable[[], ui.element],
+    show: Callable[[Item], object],
+    position: dict[str, int] | None = None,
+) -> None:
+    """`position` keeps the page from one drawing of a live list to the next."""
+    kept, count = position or {"page": 1}, -(-len(items) // _PAGE_SIZE)
+
+    def turn(number: int) -> None:
+        kept["page"] = number
+        with place.clear(), holder():
+            for item in items[(number - 1) * _PAGE_SIZE : number * _PAGE_SIZE]:
+                show(item)
+
+    place = box("stack")
+    turn(kept["page"] if kept["page"] <= count else 1)
+    if count > 1:
+        pages = ui.pagination(1, count, value=kept["page"], direction_links=True)
+        pages.props("max-pages=6 flat").on_value_change(lambda event: turn(event.value or 1))

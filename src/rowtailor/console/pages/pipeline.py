@@ -1,0 +1,74 @@
+"""The head of a pipeline's pages: its name, its actions and its tabs."""
+
+from functools import partial
+
+from nicegui import html, ui
+
+from rowtailor.console.core import deployments, drafts, templates
+from rowtailor.console.core.access import Actor
+from rowtailor.console.pages.frame import tabs
+from rowtailor.console.pages.widgets import (
+    box,
+    button,
+    confirm,
+    dialog,
+    empty_card,
+    entry,
+    heading,
+    symbol,
+)
+
+
+def pipeline_head(actor: Actor, pipeline: str, tab: str, environment: str = "") -> None:
+    def export() -> None:
+        ui.download.content(drafts.get_draft(actor, pipeline).text, f"{pipeline}.yaml")
+
+    def delete() -> None:
+        deployments.delete_pipeline(actor, pipeline)
+        ui.navigate.to("/")
+
+    drafts.get_draft(actor, pipeline)
+    base, query = f"/pipelines/{pipeline}", f"?environment={environment}" if environment else ""
+    with heading(pipeline, level=html.h1):
+        if may_edit := actor.may(drafts.save_draft):
+            button("Edit", f"{base}/edit", icon="edit")
+        with symbol("more_horiz", "More actions"), ui.menu().props("role=menu"):
+            ui.menu_item("Export YAML", export)
+            if may_edit:
+                ui.menu_item("Save as template", partial(_ask_for_template, actor, pipeline))
+                about = "Its draft and all its versions are deleted."
+                ui.menu_item(
+                    "Delete", partial(confirm, f"Delete {pipeline}?", "Delete", delete, about)
+                )
+    links = {"Overview": base + query, "Events": f"{base}/events{query}"}
+    links |= {"Dead letters": f"{base}/dead-letters{query}", "Versions": f"{base}/versions"}
+    tabs(links, tab)
+
+
+def open_site(actor: Actor, pipeline: str, tab: str, wanted: str) -> str | None:
+    """Draw the head and the choice of environment. Gives the chosen one, if any is deployed."""
+    names = [each.deployment.environment for each in deployments.list_overviews(actor, pipeline)]
+    chosen = wanted if wanted in names else next(iter(names), None)
+    pipeline_head(actor, pipeline, tab, chosen or "")
+    if chosen is None:
+        about = "Finish the wizard and deploy it. A version that awaits approval is under Versions."
+        with empty_card("rocket_launch", "Not deployed yet", about):
+            if actor.may(drafts.save_draft):
+                button("Open the wizard", f"/pipelines/{pipeline}/edit", "main")
+    elif len(names) > 1:
+        with box("steps", "nav").props("aria-label=Environments"):
+            for name in names:
+                link = button(name, f"?environment={name}", "quiet")
+                link.props("aria-current=page" if name == chosen else "")
+    return chosen
+
+
+def _ask_for_template(actor: Actor, pipeline: str) -> None:
+    def save() -> None:
+        templates.save_template(actor, name.value, pipeline, description.value)
+        ui.navigate.to("/templates")
+
+    about = "The draft is kept, without its connection and its sink."
+    with dialog("Save as template", "Save", save, about):
+        name = entry("Name", pipeline).props("autofocus")
+        description = entry("Description")

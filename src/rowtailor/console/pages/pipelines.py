@@ -1,0 +1,142 @@
+"""The list of pipelines, the ways to start one, and the templates."""
+
+from functools import partial
+
+from nicegui import events, html, ui
+
+from rowtailor.console.core import deployments, drafts, templates
+from rowtailor.console.core.access import Actor
+from rowtailor.console.core.deployments import PipelineSummary
+from rowtailor.console.pages.code import show_text
+from rowtailor.console.pages.frame import page
+from rowtailor.console.pages.loading import live, paged
+from rowtailor.console.pages.widgets import (
+    box,
+    button,
+    choice,
+    dialog,
+    empty_card,
+    entry,
+    folded,
+    heading,
+    pill,
+    record,
+    records,
+    remover,
+    text,
+    tone_of,
+)
+from rowtailor.console.pages.wording import to_age
+from rowtailor.diagnostics import to_count
+from rowtailor.spec.document import MAX_SPEC_BYTES
+
+
+@page("/", "Pipelines")
+def list_page(actor: Actor) -> None:
+    def show(found: list[PipelineSummary]) -> None:
+        if found:
+            widths = {
+                "name": "2fr",
+                "environments": "3fr",
+                "needs_attention": "3fr",
+                "edited": "2fr",
+            }
+            paged(found, partial(records, **widths), _row, position)
+        elif search.value:
+            empty_card("search_off", "Nothing found", "No pipeline has this in its name.")
+        else:
+            about = "Connect a database, shape its events while you watch the preview, and deploy."
+            empty_card("account_tree", "No pipelines yet", about)
+
+    def fetch() -> list[PipelineSummary]:
+        query = (search.value or "").lower()
+        return [each for each in deployments.list_pipelines(actor) if query in each.name.lower()]
+
+    position = {"page": 1}
+    with heading("Pipelines", level=html.h1):
+        search = entry("Search").props("type=search")
+        if actor.may(drafts.create_pipeline):
+            button("Import YAML", partial(_ask_for_yaml, actor), icon="upload")
+            button("New pipeline", partial(_ask_for_name, actor), "main", "add")
+    search.on_value_change(live(fetch, show, key=lambda found: [*map(_looks, found)]))
+
+
+def _looks(summary: PipelineSummary) -> object:
+    states = [(each.deployment, each.state, each.alerts) for each in summary.overviews]
+    return summary.name, to_age(summary.updated_at), summary.pending_approvals, states
+
+
+def _row(summary: PipelineSummary) -> None:
+    with record():
+        ui.link(summary.name, f"/pipelines/{summary.name}")
+        with box("line"):
+            for each in summary.overviews:
+                pill(f"{each.deployment.environment}: {each.state}", tone_of(each.state))
+            if not summary.overviews:
+                pill("Draft")
+        with box("line"):
+            for title in dict.fromkeys(a.title for each in summary.overviews for a in each.alerts):
+                pill(title, "bad")
+            if summary.pending_approvals:
+                pill(f"{to_count(summary.pending_approvals, 'approval')} waiting", "warn")
+        text(f"{to_age(summary.updated_at)} by {summary.author}", "small muted")
+
+
+def _ask_for_name(actor: Actor, template: str = "") -> None:
+    def create() -> None:
+        if start.value:
+            templates.start_from_template(actor, start.value, name.value)
+        else:
+            drafts.create_pipeline(actor, name.value)
+        ui.navigate.to(f"/pipelines/{name.value}/edit")
+
+    with dialog("New pipeline", "Create", create, "Its name starts each of its destinations."):
+        name = entry("Name").props("autofocus")
+        known = {each.name: each.name for each in templates.list_templates(actor)}
+        start = choice("Start from", {"": "Nothing", **known}, template)
+        start.set_visibility(bool(known))
+
+
+def _ask_for_yaml(actor: Actor) -> None:
+    def create() -> None:
+        drafts.create_pipeline(actor, name.value, spec.value)
+        ui.navigate.to(f"/pipelines/{name.value}/edit")
+
+    async def read(upload: events.UploadEventArguments) -> None:
+        try:
+            spec.value = (await upload.file.read()).decode("utf-8-sig")
+        except UnicodeError:
+            ui.notify("This file is not UTF-8. Save it as UTF-8.", type="negative")
+            return
+        name.value = name.value or upload.file.name.rpartition(".")[0]
+
+    with dialog("Import YAML", "Import", create, "Paste a spec, or choose its file."):
+        name = entry("Name").props("autofocus")
+        spec = ui.textarea("Spec").props("outlined rows=10 input-class=mono")
+        picker = ui.upload(on_upload=read, auto_upload=True, max_file_size=MAX_SPEC_BYTES)
+        picker.on_rejected(lambda: ui.notify("This file is too large for a spec.", type="negative"))
+        picker.classes("hidden")
+        choose = button("Choose a file", look="quiet", icon="attach_file")
+        choose.on("click", js_handler=f"() => runMethod({picker.id}, 'pickFiles', [])")
+
+
+@page("/templates", "Templates")
+def templates_page(actor: Actor) -> None:
+    heading("Templates", "Pipelines to start from, without their connections and sinks.", html.h1)
+    found = templates.list_templates(actor)
+    for each in found:
+        with box("card"):
+            with heading(each.name, each.description):
+                text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
+                if actor.may(templates.start_from_template):
+                    button("Use", partial(_ask_for_name, actor, each.name))
+                    delete = partial(templates.delete_template, actor, each.name)
+                    remover(
+                        "Delete", each.name, delete, "Pipelines started from it stay as they are."
+                    )
+            with folded("YAML"):
+                show_text(each.text)
+    if not found:
+        empty_card(
+            "content_copy", "No templates yet", "Open a pipeline, and choose Save as template."
+        )

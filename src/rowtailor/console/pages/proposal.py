@@ -1,0 +1,94 @@
+"""What a deploy would do, and the button that does it. Promotions and rollbacks look the same."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nicegui import ui
+
+from rowtailor.analysis.changes import NO_CHANGES, Change
+from rowtailor.console.core import versions
+from rowtailor.console.core.access import Actor
+from rowtailor.console.core.history import Proposal
+from rowtailor.console.core.texts import Problem
+from rowtailor.console.pages.code import show_diff, show_text
+from rowtailor.console.pages.loading import load_into, paged
+from rowtailor.console.pages.widgets import (
+    box,
+    button,
+    card,
+    entry,
+    folded,
+    notice,
+    show_problem,
+    status_pill,
+    text,
+)
+
+Locate = Callable[[Problem], None]
+_VERBS = {"draft": "Deploy", "promotion": "Promote", "rollback": "Roll back"}
+
+
+def show_proposal(proposal: Proposal, locate: Locate | None = None) -> None:
+    with card("Preflight", "Every step, checked against the tables."):
+        for problem in proposal.problems:
+            with show_problem(problem):
+                if locate:
+                    locate(problem)
+        if not proposal.problems:
+            notice("good", "No problems found.")
+    if not proposal.is_blocked:
+        with card("What changes for consumers"):
+            if proposal.changes:
+                paged(proposal.changes, lambda: box("changes"), _show_change)
+            else:
+                text(NO_CHANGES, "muted")
+    since = f"Since version {proposal.replaces}." if proposal.replaces else ""
+    with card("Spec", since or f"The first version in {proposal.environment}."):
+        if proposal.replaces:
+            show_diff(proposal.diff) if proposal.diff else text("Nothing differs.", "muted")
+        with folded("The whole spec", is_open=not proposal.replaces):
+            show_text(proposal.text)
+
+
+def _show_change(change: Change) -> None:
+    status_pill(change.kind)
+    with box(""):
+        text(change.message)
+        text(change.table or "The whole pipeline", "mono muted")
+
+
+def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **which: Any) -> None:
+    """`which` are the arguments that `preflight` and `deploy` share."""
+
+    def show(proposal: Proposal) -> None:
+        async def deploy() -> None:
+            seen = {"seen": proposal.fingerprint, "note": note.value}
+            version = await asyncio.to_thread(versions.deploy, actor, pipeline, **which, **seen)
+            is_live = version.status == "deployed"
+            rest = (
+                f"?environment={version.environment}" if is_live else f"/versions/{version.number}"
+            )
+            ui.navigate.to(f"/pipelines/{pipeline}{rest}")
+
+        show_proposal(proposal, locate)
+        verb = "Request approval" if proposal.needs_approval else _VERBS[proposal.origin]
+        about = "Someone else must approve this exact version." if proposal.needs_approval else ""
+        with card(f"{_VERBS[proposal.origin]}: {proposal.environment}", about):
+            if proposal.is_blocked:
+                notice("bad", "Blocked by preflight.", "Fix the errors above, then check again.")
+            note = entry("Note for the history")
+            has_read = ui.checkbox("I have read the warnings", value=not proposal.problems)
+            has_read.props("dense").set_visibility(
+                bool(proposal.problems) and not proposal.is_blocked
+            )
+            errors = box("stack tight")
+            with box("line"):
+                go = button(verb, deploy, "main", "rocket_launch", errors)
+                go.set_enabled(has_read.value)
+                has_read.on_value_change(lambda event: go.set_enabled(event.value))
+                button("Check again", reload, icon="refresh")
+
+    fetch = partial(versions.preflight, actor, pipeline, **which)
+    reload = load_into(box("stack"), "Running preflight", fetch, show)

@@ -1,0 +1,98 @@
+"""One's own account and tokens, and what all the settings' pages share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from nicegui import html, ui
+
+from rowtailor.console.core import accounts, audit, environments, policy, secrets
+from rowtailor.console.core.access import Actor
+from rowtailor.console.pages.code import show_text
+from rowtailor.console.pages.frame import page, require, tabs
+from rowtailor.console.pages.widgets import (
+    FIELD,
+    box,
+    button,
+    dialog,
+    empty_card,
+    entry,
+    heading,
+    notice,
+    record,
+    records,
+    remover,
+    text,
+)
+from rowtailor.console.pages.wording import to_age, to_time
+
+_TABS: dict[str, Callable[..., object]] = {
+    "Tokens": accounts.list_tokens,
+    "Secrets": secrets.list_secrets,
+    "Users": accounts.list_users,
+    "Environments": environments.put_environment,
+    "Policy": policy.set_policy,
+    "Audit": audit.read_audit_log,
+}
+
+
+@contextmanager
+def settings_head(actor: Actor, tab: str, about: str) -> Iterator[None]:
+    """What is made inside stands at the right."""
+    require(actor, _TABS[tab])
+    with heading("Settings", level=html.h1):
+        button("Change my password", partial(_ask_for_password, actor), "quiet")
+    tabs({name: f"/settings/{name.lower()}" for name in _TABS if actor.may(_TABS[name])}, tab)
+    with box("line"):
+        text(about, "muted grow")
+        yield
+
+
+def _ask_for_password(actor: Actor) -> None:
+    def change() -> None:
+        accounts.change_password(actor, old.value, new.value)
+        ui.notify("Your password is changed.", type="positive")
+
+    with dialog("Change my password", "Change", change, "Your other sessions end."):
+        old = entry("Current password", is_secret=True).props("autofocus")
+        new = entry("New password", is_secret=True)
+
+
+@page("/settings/tokens", "Tokens")
+def tokens_page(actor: Actor) -> None:
+    def ask() -> None:
+        def create() -> None:
+            life = None if days.value is None else int(days.value)
+            new = accounts.create_token(actor, label.value, life)
+            with fresh.clear():
+                notice("good", "Copy this token now.", "It is not shown again.")
+                show_text(new.token)
+            show()
+
+        with dialog("New token", "Create", create, "It can do all that you can."):
+            label = entry("What it is for").props("autofocus")
+            days = ui.number("Days until it ends (empty for never)", value=90).props(FIELD)
+
+    def show() -> None:
+        with listed.clear():
+            if found := accounts.list_tokens(actor):
+                with records(label="2fr", user="1fr", made="1fr", ends="2fr", actions="auto"):
+                    for token in found:
+                        _row(actor, token)
+            else:
+                empty_card("vpn_key", "No tokens", "A script needs one to call the API.")
+
+    with settings_head(actor, "Tokens", "For the API, which /api/v1/openapi.json describes."):
+        button("New token", ask, "main", "add")
+    fresh, listed = box("stack tight"), box("stack")
+    show()
+
+
+def _row(actor: Actor, token: accounts.Token) -> None:
+    with record():
+        text(token.label, "strong")
+        text(token.user)
+        text(to_age(token.created_at), "small muted")
+        text(to_time(token.expires_at) if token.expires_at else "Never", "small muted")
+        revoke = partial(accounts.revoke_token, actor, token.id)
+        remover("Revoke", token.label, revoke, "Whatever uses it is refused from now on.")

@@ -1,0 +1,166 @@
+"""What the forms on one screen share: the spec, what can be picked, and where problems go."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from nicegui import ui
+from pydantic import BaseModel
+
+from rowtailor.console.core import policy, secrets
+from rowtailor.console.core.access import Actor
+from rowtailor.console.core.catalog import Checked
+from rowtailor.console.core.reach import SERVER_OPTIONS, addresses_of
+from rowtailor.console.core.source_kinds import has_catalog
+from rowtailor.console.core.texts import Problem
+from rowtailor.console.pages.editor import Editor
+from rowtailor.console.pages.widgets import FIELD, box, button, show_problem, text
+from rowtailor.diagnostics import SpecPath, to_path_text
+from rowtailor.events.table import is_table_match
+
+_MOST_CHOICES = 5000
+_FOCUS = """setTimeout(() => {
+    if (document.activeElement.matches("input")) return;
+    const place = [...document.querySelectorAll("[data-path]")].find(e => e.dataset.path === %s);
+    place?.scrollIntoView({block: %s});
+    (place?.querySelector(%s) ?? place?.querySelector("button"))?.focus();
+}, 50)"""
+
+
+class Sheet:
+    def __init__(
+        self, actor: Actor, editor: Editor, on_secret: Callable[[], object] = lambda: None
+    ) -> None:
+        """`on_secret` hears of a typed secret, which the editor does not."""
+        self.actor, self.editor, self._on_secret = actor, editor, on_secret
+        self.models: dict[SpecPath, type[BaseModel]] = {}
+        self.typed_secrets: dict[SpecPath, str] = {}
+        """They never enter the spec. `store_secrets` puts their names there."""
+        self.checked = Checked([], [], [])
+        self._own_secrets: dict[SpecPath, str] = {}
+        self._slots: dict[SpecPath, tuple[ui.element, list[Problem]]] = {}
+        self._pickers: list[tuple[ui.select, str, SpecPath]] = []
+
+    @contextmanager
+    def place(self, path: SpecPath, classes: str = "stack tight") -> Iterator[ui.element]:
+        """Holds the controls for one place in the spec, and below them its problems."""
+        with box(classes) as element:
+            element.props["data-path"] = to_path_text(path)
+            yield element
+            self._slots[path] = box("stack tight"), []
+
+    def picker(self, label: str, kind: str, path: SpecPath, value: Any) -> ui.select:
+        """A list of values makes it pick several. What no catalog lists in full may be typed."""
+        is_listed = kind.startswith("field") and has_catalog(self.editor.get(("source", "type")))
+        select = ui.select(
+            self._choices(kind, path, value),
+            label=label,
+            value=value,
+            multiple=isinstance(value, list),
+            with_input=True,
+            new_value_mode=None if is_listed else "add-unique",
+        ).props(f"{FIELD} options-dense")
+        self._pickers.append((select, kind, path))
+        return select.props("use-chips" if select.multiple else "")
+
+    def offer(self, checked: Checked) -> None:
+        self.checked = checked
+        self._pickers = [each for each in self._pickers if not each[0].is_deleted]
+        for select, kind, path in self._pickers:
+            if (choices := self._choices(kind, path, select.value)) != select.options:
+                select.set_options(choices)
+
+    def show(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Put each problem at the innermost place that holds it, and give those that have none."""
+        self._slots = {path: slot for path, slot in self._slots.items() if not slot[0].is_deleted}
+        placed = defaultdict(list)
+        for problem in problems:
+            holders = (problem.path[:end] for end in range(len(problem.path), -1, -1))
+            placed[next((path for path in holders if path in self._slots), None)].append(problem)
+        for path, (slot, shown) in self._slots.items():
+            if shown != placed[path]:
+                shown[:] = placed[path]
+                with slot.clear():
+                    for problem in shown:
+                        self._show_at(path, problem)
+        return placed[None]
+
+    def explain(self, problem: Problem) -> None:
+        """Show a problem. If it is a server that the policy lacks, let an admin add it here."""
+
+        def allow() -> None:
+            policy.allow_hosts(self.actor, hosts)
+            shown.set_visibility(False)
+            self.editor.replace(self.editor.text)
+
+        is_about_host = problem.code == "not-allowed" and {*problem.path[-1:]} & {*SERVER_OPTIONS}
+        hosts = self._hosts_for(problem.path) if is_about_host else []
+        with show_problem(problem) as shown:
+            if hosts and self.actor.may(policy.allow_hosts):
+                button("Allow it", allow)
+
+    def _show_at(self, path: SpecPath, problem: Problem) -> None:
+        # What has not been filled in yet is no mistake.
+        is_empty = problem.code == "missing-key" or problem.message == "This is empty."
+        if is_empty and problem.path == path:
+            text("Required", "small muted")
+        else:
+            self.explain(problem)
+
+    def type_secret(self, path: SpecPath, value: str) -> None:
+        self.typed_secrets[path] = value
+        self._on_secret()
+
+    def store_secrets(self) -> None:
+        """Each is stored for the server that it was typed for, and replaces no one else's."""
+        for path, value in list(self.typed_secrets.items()):
+            # An entry may have been removed since its secret was typed.
+            if value and path in self._slots and not self._slots[path][0].is_deleted:
+                name = self._own_secrets.get(path) or self._unused_name(path)
+                secrets.put_secret(self.actor, name, value, self._hosts_for(path))
+                self._own_secrets[path] = name
+                self.editor.set(path, {"env": name})
+            del self.typed_secrets[path]
+
+    def forget_secrets(self, path: SpecPath) -> None:
+        """Those that were typed inside this place, and are not stored yet."""
+        typed = self.typed_secrets.items()
+        self.typed_secrets = {at: value for at, value in typed if at[: len(path)] != path}
+
+    def _unused_name(self, path: SpecPath) -> str:
+        site = (self.editor.get((key,)) for key in ("name", "environment"))
+        words = (*site, "sink" if path[0] == "sink" else None, path[-1])
+        first = secrets.to_secret_name(*map(str, filter(None, words)))
+        taken = {each.name for each in secrets.list_secrets(self.actor)}
+        names = (f"{first}_{number}" if number > 1 else first for number in count(1))
+        return next(name for name in names if name not in taken)
+
+    def _hosts_for(self, path: SpecPath) -> list[str]:
+        model, written = self.models.get(path[:1]), self.editor.get_mapping(path[:1])
+        return [*addresses_of(model.model_construct(**written))] if model else []
+
+    def _choices(self, kind: str, path: SpecPath, value: Any) -> list[str]:
+        tables, fields = self.checked.tables, self.checked.fields
+        names: Iterable[str] = ()
+        match kind, path:
+            case "table", _:
+                names = (table.name for table in tables)
+            case "column", _:
+                names = (f"{table.name}.{name}" for table in tables for name in table.columns)
+            case _, ("keys", str(pattern), *_):
+                names = (n for t in tables if is_table_match(t.name, pattern) for n in t.columns)
+            case _, ("transforms", int(index), *_) if index < len(fields):
+                names = fields[index]
+        chosen = value if isinstance(value, list) else [value] if value else []
+        return list(dict.fromkeys([*[*names][:_MOST_CHOICES], *chosen]))
+
+
+def focus(path: SpecPath, selector: str = "input", block: str = "nearest") -> None:
+    """Carry the keyboard's focus over to controls that have just been drawn.
+
+    It stays in a field that the user has reached first, or what they type there would be lost.
+    """
+    ui.run_javascript(_FOCUS % tuple(map(json.dumps, (to_path_text(path), block, selector))))

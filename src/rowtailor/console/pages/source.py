@@ -1,0 +1,121 @@
+"""The wizard's Source and Tables steps."""
+
+import asyncio
+from functools import partial
+
+from nicegui import ui
+
+from rowtailor.connectors.registry import SOURCES
+from rowtailor.console.core.catalog import ConnectionTest, TableInfo, test_connection
+from rowtailor.console.core.source_kinds import has_catalog, is_opaque
+from rowtailor.console.pages.forms import option, typed_form
+from rowtailor.console.pages.loading import load_into, paged
+from rowtailor.console.pages.schemas import by_type
+from rowtailor.console.pages.sheet import Sheet
+from rowtailor.console.pages.widgets import (
+    FIELD,
+    box,
+    button,
+    card,
+    empty,
+    entry,
+    notice,
+    pill,
+    show_problem,
+    text,
+)
+from rowtailor.diagnostics import to_count
+from rowtailor.events.table import is_glob, is_table_match
+
+_TABLES = ("source", "tables")
+
+
+def source_step(sheet: Sheet, pipeline: str) -> None:
+    async def test() -> None:
+        sheet.store_secrets()
+        found = await asyncio.to_thread(test_connection, sheet.actor, pipeline, sheet.editor.text)
+        with result:
+            for problem in found.problems:
+                sheet.explain(problem)
+            if not found.problems:
+                notice("good", "Connected.", f"It has {to_count(len(found.tables), 'table')}.")
+
+    with card("Source", "Where the changes come from."):
+        typed_form(sheet, by_type(SOURCES), ("source",), "postgres", without=("tables",))
+        result = box("stack tight")
+        with box("line"):
+            button("Test connection", test, icon="cable", errors=result)
+
+
+def tables_step(sheet: Sheet, pipeline: str) -> None:
+    def show(found: ConnectionTest) -> None:
+        for problem in found.problems:
+            show_problem(problem)
+        if found.tables:
+            _TablePicker(sheet, found.tables)
+        elif not found.problems:
+            empty("table_rows", "No tables", "This user sees no table in this database.")
+
+    source_type = sheet.editor.get(("source", "type"))
+    with card("Tables", "The tables to capture."):
+        if is_opaque(source_type):
+            option(sheet, "tables", {"type": "array", "items": {}}, _TABLES)
+        elif has_catalog(source_type):
+            fetch = partial(test_connection, sheet.actor, pipeline, sheet.editor.text)
+            load_into(box("stack"), "Reading the tables", fetch, show)
+        elif source_type:
+            notice("info", "These events name their own tables, so there are none to choose.")
+        else:
+            notice("info", "Connect a source first.")
+
+
+class _TablePicker:
+    def __init__(self, sheet: Sheet, tables: list[TableInfo]) -> None:
+        self._editor, self._tables = sheet.editor, tables
+        self._boxes: dict[str, ui.checkbox] = {}
+        with sheet.place(_TABLES):
+            chosen = [str(each) for each in self._editor.get_list(_TABLES)]
+            self._chosen = ui.input_chips("Captured", value=chosen, new_value_mode="add-unique")
+            self._chosen.props(FIELD).on_value_change(self._write)
+            text("A pattern such as public.* also takes tables that are made later.", "small muted")
+        search = entry(f"Search {to_count(len(tables), 'table')}").props("type=search")
+        search.on_value_change(lambda event: self._list(event.value or ""))
+        self._listed = box("stack")
+        self._list("")
+
+    def _list(self, query: str) -> None:
+        found = [table for table in self._tables if query.lower() in table.name.lower()]
+        with self._listed.clear():
+            if found:
+                paged(found, lambda: box("picks"), self._row)
+            else:
+                text("No table has this in its name.", "muted")
+
+    def _row(self, table: TableInfo) -> None:
+        with box("line"):
+            tick = self._boxes[table.name] = ui.checkbox(table.name).props("dense").classes("grow")
+            self._mirror(table.name)
+            tick.on_value_change(lambda event: self._tick(table.name, event.value))
+            if not table.can_be_captured:
+                pill("Needs a replica identity", "warn")
+            key = f"key {', '.join(table.key)}" if table.key else "no primary key"
+            text(f"{to_count(len(table.columns), 'column')} · {key}", "small muted")
+
+    def _patterns_for(self, name: str) -> list[str]:
+        return [pattern for pattern in self._chosen.value if is_table_match(name, pattern)]
+
+    def _mirror(self, name: str) -> None:
+        patterns = self._patterns_for(name)
+        self._boxes[name].value = bool(patterns)
+        self._boxes[name].set_enabled(not any(map(is_glob, patterns)))
+
+    def _tick(self, name: str, is_ticked: bool) -> None:
+        if is_ticked != bool(patterns := self._patterns_for(name)):
+            others = [each for each in self._chosen.value if each not in patterns]
+            self._chosen.value = [*others, name] if is_ticked else others
+
+    def _write(self) -> None:
+        self._editor.set(_TABLES, list(self._chosen.value) or None)
+        self._boxes = {name: tick for name, tick in self._boxes.items() if not tick.is_deleted}
+        for name in self._boxes:
+            self._mirror(name)

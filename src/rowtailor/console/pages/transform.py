@@ -1,0 +1,184 @@
+"""The wizard's Transform step: the stages by goal, as far as the source supports them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from nicegui import html, ui
+
+from rowtailor.capture.limits import LIMITS, Limits
+from rowtailor.compiler.step import Stage, Transform
+from rowtailor.console.core.access import Role
+from rowtailor.console.core.policy import get_policy
+from rowtailor.console.core.reach import runs_code
+from rowtailor.console.pages.forms import Redraw, model_form, option, redrawable
+from rowtailor.console.pages.schemas import PICKS, schema_of
+from rowtailor.console.pages.sheet import Sheet, focus
+from rowtailor.console.pages.widgets import box, button, card, folded, heading, notice, symbol, text
+from rowtailor.console.pages.wording import to_summary, to_words
+from rowtailor.steps import TRANSFORMS
+from rowtailor.steps.columns import Columns
+from rowtailor.steps.keep import Keep
+from rowtailor.steps.shape import Shape
+from rowtailor.steps.values import Values
+
+_STEPS = ("transforms",)
+_MODELS = {model.type_name(): model for model in TRANSFORMS}
+_FIELD_STAGES = (Stage.ENGINE, Stage.FIELDS)
+_FOR_ROWS = ("rules", "when", "match", "on_leave", "on_unknown")
+_KEYS = {"type": "object", PICKS: "table", "values": {"type": "array", "items": {}, PICKS: "field"}}
+
+
+class Stages:
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet, self._editor = sheet, sheet.editor
+        # Saved events have no connector of their own, so nothing limits them.
+        self._limits: Limits = LIMITS.get(
+            str(sheet.editor.get(("source", "type"))), LIMITS["postgres"]
+        )
+        with card("Value formats", "How decimals, times and bytes are written."):
+            self._formats()
+        # Steps are addressed by their place in one list, so a change to it draws all of them anew.
+        with sheet.place(_STEPS):
+            redrawable(self._transforms)
+        with card("Message key", "Each table's primary key, unless you choose other columns."):
+            if self._limits.can_choose_keys or self._editor.get(("keys",)):
+                option(sheet, "keys", _KEYS, ("keys",), is_titled=False)
+            else:
+                notice("info", f"{self._limits.title} does not let the message key be chosen.")
+
+    def _formats(self) -> None:
+        with self._sheet.place(("values",)), box("grid narrow"):
+            for name, schema in schema_of(Values)["properties"].items():
+                choices = self._limits.formats[name]
+                offered = {"enum": list(choices), "default": choices[0]}
+                if len(choices) < len(schema["enum"]):
+                    listed = " or ".join(to_words(each, name) for each in choices)
+                    offered["description"] = f"{self._limits.title} has only: {listed}."
+                option(self._sheet, name, offered, ("values", name))
+        has_columns = bool(self._editor.get(("columns",)))
+        with (
+            folded("Exclude or mask columns", is_open=has_columns),
+            self._sheet.place(("columns",)),
+        ):
+            model_form(self._sheet, Columns, ("columns",))
+
+    def _transforms(self, redraw: Redraw) -> None:
+        self._redraw = redraw
+        with card("Keep events", "Only some operations, or only the rows that match rules."):
+            self._keep()
+        with card("Event shape", "What each event's value holds."):
+            self._shape()
+        with card("Field changes", "They run from top to bottom. The key keeps its column names."):
+            self._field_changes()
+
+    def _keep(self) -> None:
+        without = () if self._limits.can_filter_rows else _FOR_ROWS
+        for index, model in (steps := self._steps(Stage.KEEP)):
+            with self._step(index, model):
+                model_form(self._sheet, model, (*_STEPS, index), without)
+        if without:
+            notice("info", f"{self._limits.title} can be filtered by operation only.")
+        elif steps:
+            text(
+                "A delete is judged on the row before, of which PostgreSQL sends only the key"
+                " unless the table has REPLICA IDENTITY FULL. Dropped events are gone for this"
+                " pipeline: only a new snapshot brings their rows back.",
+                "small muted",
+            )
+        button("Add a filter", partial(self._add, Keep), "quiet", "add")
+
+    def _shape(self) -> None:
+        def switch(shape: str) -> None:
+            for index, _ in reversed(steps):
+                self._editor.set((*_STEPS, index), None)
+            if shape == "row":
+                self._insert(Shape, {"as": "row"})
+            focus(("shape",), "[aria-checked=true]")
+            self._redraw()
+
+        steps = self._steps(Stage.SHAPE)
+        shapes = {each: to_words(each, "as") for each in ("envelope", "row")}
+        with self._sheet.place(("shape",)):
+            radio = ui.radio(shapes, value="row" if self._has_rows() else "envelope")
+            radio.props("inline dense").on_value_change(lambda event: switch(event.value))
+        for index, model in steps:
+            with self._step(index, model):
+                model_form(self._sheet, model, (*_STEPS, index), ("as",) if len(steps) == 1 else ())
+
+    def _field_changes(self) -> None:
+        steps = self._steps(*_FIELD_STAGES)
+        indexes = [index for index, _ in steps]
+        for before, (index, model), after in zip(
+            [None, *indexes], steps, [*indexes[1:], None], strict=False
+        ):
+            with self._step(index, model, {"up": before, "down": after}):
+                model_form(self._sheet, model, (*_STEPS, index))
+        if not self._has_rows():
+            notice("info", "Field changes need the row shape. Choose it under Event shape.")
+        with button("Add a field change", look="quiet", icon="add"), ui.menu():
+            for model in TRANSFORMS:
+                if model.stage in _FIELD_STAGES:
+                    self._offer(model)
+
+    def _offer(self, model: type[Transform]) -> None:
+        actor, why_not = self._sheet.actor, ""
+        if runs_code(model) and not get_policy(actor).allows_custom_steps:
+            why_not = "The policy allows no custom code."
+        elif runs_code(model) and not actor.role.includes(Role.EXPERT):
+            why_not = "Custom code needs the role expert."
+        elif model.stage is Stage.FIELDS and not self._has_rows():
+            why_not = "It needs the row shape."
+        item = ui.menu_item(on_click=partial(self._add, model)).props("role=menuitem")
+        item.set_enabled(not why_not)
+        with item, ui.item_section().classes("offer"):
+            text(to_words(model.type_name()), "strong")
+            text(why_not or to_summary(model.__doc__ or ""), "small muted")
+
+    @contextmanager
+    def _step(
+        self, index: int, model: type[Transform], neighbours: dict[str, int | None] | None = None
+    ) -> Iterator[None]:
+        title = to_words(model.type_name())
+        with self._sheet.place((*_STEPS, index), "inset stack"):
+            with heading(title, level=html.h3):
+                for way, other in (neighbours or {}).items():
+                    mover = symbol(
+                        f"arrow_{way}ward",
+                        f"Move {title} {way}",
+                        partial(self._move, index, other or 0, way),
+                    )
+                    mover.classes(way).set_enabled(other is not None)
+                symbol("delete_outline", f"Remove {title}", partial(self._remove, index))
+            yield
+
+    def _steps(self, *stages: Stage) -> list[tuple[int, type[Transform]]]:
+        count = len(self._editor.get_list(_STEPS))
+        models = (_MODELS.get(str(self._editor.get((*_STEPS, n, "type")))) for n in range(count))
+        return [(n, model) for n, model in enumerate(models) if model and model.stage in stages]
+
+    def _has_rows(self) -> bool:
+        shapes = (self._editor.get((*_STEPS, n, "as")) for n, _ in self._steps(Stage.SHAPE))
+        return any(shape != "envelope" for shape in shapes)
+
+    def _insert(self, model: type[Transform], options: dict[str, Any]) -> int:
+        """Steps are listed in the order in which they run."""
+        earlier = self._steps(*(stage for stage in Stage if stage <= model.stage))
+        index = earlier[-1][0] + 1 if earlier else 0
+        self._editor.insert(_STEPS, index, {"type": model.type_name(), **options})
+        return index
+
+    def _add(self, model: type[Transform]) -> None:
+        focus((*_STEPS, self._insert(model, {})), ".grid :is(input, button)")
+        self._redraw()
+
+    def _move(self, index: int, new_index: int, way: str) -> None:
+        self._editor.move(_STEPS, index, new_index)
+        focus((*_STEPS, new_index), f".{way}:enabled")
+        self._redraw()
+
+    def _remove(self, index: int) -> None:
+        self._editor.set((*_STEPS, index), None)
+        focus(_STEPS, "button")
+        self._redraw()

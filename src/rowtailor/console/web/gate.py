@@ -1,0 +1,132 @@
+"""What every request and websocket passes first: login, origin and size."""
+
+from urllib.parse import quote
+
+from pydantic_core import to_jsonable_python
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from rowtailor.console.core import accounts
+from rowtailor.console.core.access import Actor
+from rowtailor.console.core.console import Console
+from rowtailor.console.core.errors import Conflict, Denied, NotFound, NotLoggedIn, TooSoon
+from rowtailor.console.core.texts import to_problems
+from rowtailor.diagnostics import RowtailorError, SpecError
+
+COOKIE = "rowtailor_session"
+MAX_REQUEST_BYTES = 2 * 2**20
+PUBLIC_PATHS = ("/healthz", "/login")
+
+_STATUSES = {NotLoggedIn: 401, Denied: 403, NotFound: 404, Conflict: 409, TooSoon: 429}
+_HEADERS = {
+    # Vue compiles its templates in the browser, and NiceGUI's scripts are inline.
+    "Content-Security-Policy": (
+        "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:;"
+        " frame-ancestors 'none'; form-action 'self'; base-uri 'self'; object-src 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def actor_of(request: HTTPConnection) -> Actor:
+    """The user behind a request. A page gets its own with `actor_of(ui.context.client.request)`."""
+    actor: Actor = request.state.actor
+    return actor
+
+
+def is_page(request: HTTPConnection) -> bool:
+    scope = request.scope
+    return scope["method"] == "GET" and not scope["path"].startswith(("/api/", "/_nicegui"))
+
+
+def status_of(error: RowtailorError) -> int:
+    return _STATUSES.get(type(error), 422)
+
+
+def to_response(error: RowtailorError) -> Response:
+    problems = to_problems(error.diagnostics) if isinstance(error, SpecError) else []
+    body = {"message": error.message, "fix": error.fix, "problems": to_jsonable_python(problems)}
+    challenge = {"WWW-Authenticate": "Bearer"} if isinstance(error, NotLoggedIn) else None
+    return JSONResponse(body, status_of(error), challenge)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, console: Console, public_url: str | None) -> None:
+        self._app, self._console, self._public_url = app, console, public_url
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        request = HTTPConnection(scope)
+        answer = self._app
+        try:
+            if scope["path"] not in PUBLIC_PATHS:
+                token = _bearer_of(request) or request.cookies.get(COOKIE, "")
+                actor = await run_in_threadpool(accounts.authenticate, self._console, token)
+                request.state.actor = actor
+            self._require_own_origin(request)
+        except RowtailorError as error:
+            answer = _refusal(request, error)
+        await answer(scope, _limited(receive), _with_headers(send))
+
+    def _require_own_origin(self, request: HTTPConnection) -> None:
+        """A browser names the page that made a request, and no other site can forge that."""
+        if (origin := request.headers.get("origin")) is None:
+            # Only a cookie is sent without its owner's knowledge.
+            is_own = request.scope.get("method") in ("GET", "HEAD") or bool(_bearer_of(request))
+        elif self._public_url:
+            is_own = origin == self._public_url
+        else:
+            is_own = origin.partition("://")[2] == request.headers.get("host")
+        if not is_own:
+            fix = "Open the console at its own address. Behind a proxy, set --public-url."
+            raise Denied("This request does not come from the console's own pages.", fix)
+
+
+def _bearer_of(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _refusal(request: HTTPConnection, error: RowtailorError) -> ASGIApp:
+    if request.scope["type"] == "websocket":
+        return WebSocketClose(1008)
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    if is_page(request) and isinstance(error, NotLoggedIn):
+        wanted = quote(f"{path}?{query}" if query else path, safe="")
+        return RedirectResponse("/login" if path == "/" else f"/login?next={wanted}", 303)
+    return to_response(error)
+
+
+def _limited(receive: Receive) -> Receive:
+    """Counts what arrives, since a body in chunks states no length."""
+    size = 0
+
+    async def receive_within_limit() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_REQUEST_BYTES:
+            raise HTTPException(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MiB.")
+        return message
+
+    return receive_within_limit
+
+
+def _with_headers(send: Send) -> Send:
+    async def send_with_headers(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            for name, value in _HEADERS.items():
+                headers.setdefault(name, value)
+        await send(message)
+
+    return send_with_headers

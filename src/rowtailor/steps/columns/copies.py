@@ -1,0 +1,121 @@
+"""Copies of a hidden value outside the row: in keys, headers and the envelope's metadata."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from rowtailor.compiler.flow import Flow
+from rowtailor.diagnostics import EventError
+from rowtailor.events.documents import parse_document
+from rowtailor.events.event import NEW_KEY_HEADER, OLD_KEY_HEADER, Json, Row
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.steps.columns.nested_fields import NestedHider
+from rowtailor.steps.columns.rules import Rules, deciding_rule, treatment_by
+
+IsHidden = Callable[[str], bool]
+
+_TELLING_LENGTH = 4
+"""A shorter header may well equal a hidden value by chance."""
+
+
+class BareKey(EventError):
+    """This stops a run. Were the event set aside, its tombstone would still show the key."""
+
+
+def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> None:
+    """Write this before the row is changed, since some copies are known only by their values.
+
+    `remover` takes out every hidden field, masked ones too.
+    """
+    code, table = flow.code, flow.table
+
+    @lru_cache(maxsize=4096)
+    def is_hidden(name: str) -> bool:
+        # An allow-list hides every column that it lacks, but a header's name may be no column's.
+        is_column = name in table.row.fields or name in table.omitted
+        is_named = deciding_rule(rules, name) is not None
+        return (is_column or is_named) and treatment_by(rules, name) is not None
+
+    with code.block("if headers"):
+        code.line(f"headers = {code.bind(_header_filter(is_hidden))}(headers, before, after)")
+    if table.key is None or table.key.wire != "struct":
+        if table.is_partial and not flow.context.key_columns:
+            with code.block("if key is not None and not isinstance(key, dict)"):
+                code.line(f"{code.bind(_refuse_first_tombstone)}()")
+        with code.block("if key is not None"):
+            code.line(f"{code.bind(_key_check(is_hidden))}(key, before, after)")
+    if table.connector in ("mysql", "mariadb"):
+        # With `include.query`, the statement comes along with all of its literals.
+        with code.block("if value and (value.get('source') or {}).get('query')"):
+            code.line("value['source']['query'] = None")
+    if table.connector == "mongodb" or "updateDescription" in table.value.fields:
+        with code.block("if value"):
+            code.line(f"{code.bind(_update_filter(remover))}(value)")
+
+
+def _hidden_texts(is_hidden: IsHidden, *images: Row | None) -> dict[str, str]:
+    """The hidden columns by the text of their values."""
+    return {
+        str(cell): name
+        for image in filter(None, images)
+        for name, cell in image.items()
+        if isinstance(cell, str | int) and cell != "" and is_hidden(name)
+    }
+
+
+def _header_filter(is_hidden: IsHidden) -> Callable[..., Row | None]:
+    def filter_headers(headers: Row, before: Row | None, after: Row | None) -> Row | None:
+        texts = _hidden_texts(is_hidden, before, after)
+
+        def is_copy(name: str, cell: Json) -> bool:
+            if name in (NEW_KEY_HEADER, OLD_KEY_HEADER):
+                # An object is masked as the key is. Anything else cannot be looked into.
+                return not isinstance(cell, dict)
+            if isinstance(cell, dict):
+                return any(is_copy(*member) for member in cell.items())
+            if is_hidden(name) or is_hidden(name.lstrip("_")):
+                return True
+            return len(str(cell)) >= _TELLING_LENGTH and str(cell) in texts
+
+        return {name: cell for name, cell in headers.items() if not is_copy(name, cell)} or None
+
+    return filter_headers
+
+
+def _key_check(is_hidden: IsHidden) -> Callable[..., None]:
+    def check_key(key: Json, before: Row | None, after: Row | None) -> None:
+        """A key that is a bare value does not say which column it is."""
+        texts = _hidden_texts(is_hidden, before, after)
+        shown = _hidden_texts(lambda name: not is_hidden(name), before, after)
+        if (name := texts.get(str(key))) and str(key) not in shown:
+            raise BareKey(
+                f'its key is the bare value of "{name}", which is hidden.',
+                "Have the connector write keys as objects, so that they can be masked.",
+            )
+
+    return check_key
+
+
+def _refuse_first_tombstone() -> None:
+    raise BareKey(
+        "its key is a bare value, and no row has come yet to show whether that is hidden.",
+        "Have the connector write keys as objects, or name the key's columns under `keys`.",
+    )
+
+
+def _update_filter(remover: NestedHider) -> Callable[[Row], None]:
+    def filter_update(envelope: Row) -> None:
+        """MongoDB tells what an update did, by paths, and a hidden field would show there."""
+        for name in ("patch", "filter"):  # Debezium 1 has the command itself in these.
+            if envelope.get(name):
+                envelope[name] = None
+        update = envelope.get("updateDescription") or {}
+        if paths := update.get("removedFields"):
+            update["removedFields"] = list(filter(remover.shows, paths))
+        if arrays := update.get("truncatedArrays"):
+            update["truncatedArrays"] = [each for each in arrays if remover.shows(each["field"])]
+        if sent := update.get("updatedFields"):
+            fields = parse_document(sent) if isinstance(sent, str) else sent
+            remover.hide(fields)
+            update["updatedFields"] = fields if fields is sent else ENCODER.encode(fields).decode()
+
+    return filter_update

@@ -1,0 +1,53 @@
+"""What `hash` and `redact` make of a value."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from hashlib import sha256
+
+from rowtailor.compiler.flow import Change
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.event import Json
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.types import TEXT, FieldType
+from rowtailor.events.unavailable import MARKER, markers_for
+
+
+def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
+    """SHA-256 of the salt and the text, as Debezium's column.mask.hash.v2 has it."""
+    markers = markers_for(type_)
+    codec = codec_for(type_)
+
+    def hash_value(encoded: Json) -> Json:
+        if encoded in markers:
+            return MARKER
+        if codec.kind == "decimal":
+            # By its digits, so that equal amounts join across tables with different scales.
+            whole, _, fraction = f"{codec.decode(encoded):f}".partition(".")
+            encoded = f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+        data = encoded.encode() if isinstance(encoded, str) else ENCODER.encode(encoded)
+        return sha256(salt + data).hexdigest()
+
+    return hash_value
+
+
+def redactor(type_: FieldType) -> Change:
+    """Blank a value as Connect's MaskField does, and the types that MaskField refuses too."""
+    markers = markers_for(type_)
+    is_decimal = codec_for(type_).kind == "decimal"
+
+    def redact(encoded: Json) -> Json:
+        if encoded in markers:
+            return encoded
+        if is_decimal:
+            return codec_for(type_).encode(Decimal(0))
+        if type_.wire == "struct":
+            return None
+        if type_.wire in ("float", "double"):
+            return 0.0
+        return type(encoded)()
+
+    # The empty text is no UUID, JSON or timestamp, so the column becomes plain text.
+    if type_.wire == "string" and not is_decimal:
+        return replace(TEXT, optional=type_.optional), redact
+    return replace(type_, default=None, optional=type_.optional or type_.wire == "struct"), redact

@@ -1,0 +1,286 @@
+"""Keep: deliver only some operations, or only rows that match rules."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Discriminator, Field, Tag
+
+from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
+from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter, TemplateCondition
+from rowtailor.compiler.event_filter import Condition as RowCondition
+from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.options import Sees, reads_metadata
+from rowtailor.diagnostics import Code
+from rowtailor.events.bundles import select_rows
+from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, TRUNCATE, UPDATE
+from rowtailor.events.table import TableSchema
+from rowtailor.events.unavailable import can_be_unavailable
+from rowtailor.options import OneOrMore, Options
+from rowtailor.steps.keep.checks import Check, Checks
+from rowtailor.steps.keep.images import KeyOnly
+from rowtailor.steps.keep.implication import to_clauses
+from rowtailor.steps.keep.outcomes import KEYLESS_DELETE, NO_DOCUMENT, Undecided, to_delete
+from rowtailor.steps.keep.rules import Rule
+
+Operation = Literal["insert", "update", "delete", "snapshot", "truncate"]
+Condition = Annotated[str, AfterValidator(Sees(is_condition=True).check)]
+
+
+class When(Options):
+    """A rule that is a template."""
+
+    when: Condition
+    """What must hold."""
+
+
+def _kind_of_rule(rule: object) -> str:
+    is_template = isinstance(rule, When) or (isinstance(rule, dict) and "when" in rule)
+    return "When" if is_template else "Rule"
+
+
+AnyRule = Annotated[
+    Annotated[Rule, Tag("Rule")] | Annotated[When, Tag("When")], Discriminator(_kind_of_rule)
+]
+
+
+class Keep(Transform):
+    """Delivers only some operations, or only the rows that match rules.
+
+    A delete is judged on the row before, and its tombstone shares its fate. One that lacks the
+    values for that is kept, with only its key. Rules leave a truncate alone.
+    """
+
+    stage: ClassVar[Stage] = Stage.KEEP
+    caption: ClassVar[str] = "Filter"
+    examples: ClassVar[tuple[Example, ...]] = (
+        Example(
+            {"rules": [{"column": "status", "is_one_of": ["paid", "shipped"]}]},
+            row={"id": 7, "status": "draft"},
+            result=None,
+        ),
+        Example(
+            {"when": "{{ record.paid < record.total }}"},
+            row={"paid": 5, "total": 20},
+            result={"paid": 5, "total": 20},
+        ),
+    )
+
+    type: Literal["Keep"]
+    operations: Annotated[OneOrMore[Operation], Field(min_length=1)] | None = None
+    """The operations to keep. The default is all."""
+    rules: OneOrMore[AnyRule] = Field(default=[])
+    """What a row must match."""
+    when: Condition | None = None
+    """A template that counts as one more rule."""
+    match: Literal["all", "any"] = "all"
+    """Whether every rule must hold, or one is enough."""
+    on_leave: Literal["drop", "delete"] = "drop"
+    """What becomes of an update after which the row no longer matches. For a mirror, the default
+    is `delete`."""
+    on_unknown: Literal["fail", "drop", "keep"] = "fail"
+    """What becomes of an event that the rules cannot judge, as when it lacks their column."""
+
+    def reads_rows(self, table: TableSchema) -> bool:
+        return bool(self.rules or self.when)
+
+    def lets_through(self, columns: Mapping[str, Column], context: Context) -> EventFilter:
+        from rowtailor.compiler.templates.normal_form import meaning_of
+
+        kinds = set(self.operations or OPERATIONS)
+        kinds |= {TOMBSTONES} if "delete" in kinds else set()
+        kinds |= {LEAVING} if self.on_leave == "delete" or not (self.rules or self.when) else set()
+        parts: list[list[tuple[RowCondition, ...]]] = []
+        for rule in (*self.rules, *([When(when=self.when)] if self.when else ())):
+            if isinstance(rule, When):
+                meaning = meaning_of(rule.when, columns, context)
+                parts.append([(TemplateCondition(meaning, rule.when),)])
+            elif rule.column in columns:
+                parts.append(to_clauses(rule, columns[rule.column].type, self.match == "all"))
+            else:
+                parts.append([])
+        clauses = [clause for part in parts for clause in part]
+        if self.match == "any" and clauses:
+            clauses = [sum(clauses, ())] if all(parts) else []
+        return EventFilter(frozenset(kinds), tuple(clauses))
+
+    def to_debezium(self, context: Context) -> Equivalent:
+        """`operations` are the connector's business, since it has no transform for them."""
+        if self.rules or self.when:
+            raise NoEquivalent("rules on a row's values")
+        return Equivalent()
+
+    def takes_bundles(self, flow: Flow) -> bool:
+        templates = [self.when, *(rule.when for rule in self.rules if isinstance(rule, When))]
+        return self.on_leave == "drop" and not any(map(reads_metadata, templates))
+
+    def compile(self, flow: Flow) -> None:
+        if self.operations is not None:
+            kept = sorted({OPERATIONS[name] for name in self.operations})
+            kept += [TOMBSTONE] if DELETE in kept else []
+            with flow.code.block(f"if op not in {tuple(kept)!r}"):
+                flow.drop(repr("its operation is not in `operations`"))
+        if self.rules or self.when:
+            self._compile_rules(flow, self._checks(flow))
+
+    def _checks(self, flow: Flow) -> list[Check]:
+        make = Checks(flow, self.tables, self.operations)
+        checks = [
+            make.of_template(rule.when, ("rules", index, "when"))
+            if isinstance(rule, When)
+            else make.of_rule(rule, ("rules", index))
+            for index, rule in enumerate(self.rules)
+        ]
+        return [*checks, make.of_template(self.when, ("when",))] if self.when else checks
+
+    def _compile_rules(self, flow: Flow, checks: list[Check]) -> None:
+        code = flow.code
+        # The key of a delete that was just dropped, until its tombstone has come.
+        dropped = code.bind([], "dropped")
+        code.line("failed = doubt = None")
+        branch = "if"
+        if self.takes_bundles(flow) and not flow.has_taps:
+            branch = "elif"
+            with code.block("if count > 1"):
+                self._select_rows(flow, checks)
+        with code.block(f"{branch} after is not None"):
+            self._judge(flow, checks, "after", "failed", "doubt")
+        with code.block(f"elif op == {DELETE!r} and value is not None"):
+            with code.block("if before is None"):
+                self._judge_without_row(flow, checks)
+            with code.block("else"):
+                self._judge_delete(flow, checks)
+            is_dropped = "failed or doubt" if self.on_unknown == "drop" else "failed"
+            code.line(f"{dropped}[:] = [key] if {is_dropped} else []")
+        with code.block(f"elif op != {TRUNCATE!r} and value is not None"):
+            # MongoDB may send an update with only the fields that it changed.
+            self._judge_without_row(flow, checks)
+            if any(check.reads_columns for check in checks):
+                code.line(f"doubt = None if failed else {code.bind(NO_DOCUMENT, 'no_document')}")
+        with code.block(f"elif value is None and {dropped}"):
+            code.line(f"failed = 'its delete was dropped' if {dropped}.pop() == key else None")
+
+        if self.on_unknown != "keep":
+            with code.block("if doubt"):
+                if self.on_unknown == "fail":
+                    undecided = Undecided(flow.subject, flow.full_identity_fix)
+                    code.line(f"{code.bind(undecided.fail_or_skip)}(event, doubt)")
+                flow.drop("doubt.cause.rstrip('.')")
+        if self.on_leave == "drop":
+            with code.block("if failed"):
+                flow.drop("failed")
+        else:
+            self._compile_leaving(flow, checks)
+
+    def _select_rows(self, flow: Flow, checks: list[Check]) -> None:
+        code, select = flow.code, flow.code.bind(select_rows)
+        code.line("kept = []")
+        with flow.each_bundled_row("after", (name for check in checks for name in check.fields)):
+            code.line("verdict = unsure = None")
+            self._judge(flow, checks, "after", "verdict", "unsure")
+            if self.on_unknown == "fail":
+                with code.block("if unsure"):  # The rows then go one by one, which names the cause.
+                    flow.fail("a row cannot be judged.", "")
+            is_dropped = "(verdict or unsure)" if self.on_unknown == "drop" else "verdict"
+            code.line(f"kept.append(not {is_dropped})")
+        with code.block("if not any(kept)"):
+            code.line("continue")
+        with code.block("if not all(kept)"):
+            code.line(f"key, value, count = {select}(key, kept), {select}(value, kept), sum(kept)")
+            flow.read_images()
+
+    def _judge_without_row(self, flow: Flow, checks: list[Check]) -> None:
+        """Run the checks that need no column, if they alone can rule an event out."""
+        usable = [check for check in checks if not check.reads_columns]
+        flow.code.line("failed = None")
+        if self.match == "all" or usable == checks:
+            self._judge(flow, usable, "before", "failed", "doubt")
+
+    def _judge_delete(self, flow: Flow, checks: list[Check]) -> None:
+        """A delete that may be of a delivered row must go out. It then shows only the key."""
+        code, key_only = flow.code, KeyOnly(flow)
+        if flow.identity is not None:
+            self._judge(flow, checks, "before", "failed", "doubt")
+            if not any(check.is_blind for check in checks):
+                return
+        else:
+            # Debezium may have invented values here, so a mismatch need not mean a row outside.
+            self._judge_without_row(flow, checks)
+            with code.block("if not failed"):
+                code.line("outside = None")
+                self._judge(flow, checks, "before", "outside", "doubt")
+                if flow.table.is_typed and not key_only.has_key:
+                    # No key can stand for the row, but the schema tells which values are real.
+                    read = {name for check in checks for name in check.fields}
+                    names = code.literal(frozenset(read & flow.columns.keys()))
+                    with code.block(
+                        f"if outside and {code.bind(key_only.are_real)}(before, {names})"
+                    ):
+                        code.line("failed, outside = outside, None")
+                code.line(f"doubt = (doubt or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}")
+        with code.block("if doubt"):
+            if key_only.has_key:
+                blank = f"{code.bind(key_only.of)}(before)"
+                code.line(f"before = value['before'] = {blank}", "doubt = None")
+                key_only.allow_in(flow)
+            else:
+                with code.block(f"if not {code.bind(key_only.has_more_than_a_key)}(before)"):
+                    code.line("doubt = None")
+
+    def _compile_leaving(self, flow: Flow, checks: list[Check]) -> None:
+        code = flow.code
+        about_rows = [check for check in checks if not check.reads_event]
+        can_look_back = self.match == "all" or about_rows == checks
+        with code.block("if failed"):
+            code.line("was_outside = unsure = None")
+            if can_look_back:
+                with code.block(f"if op == {UPDATE!r} and before is not None"):
+                    self._judge(flow, about_rows, "before", "was_outside", "unsure")
+            with code.block(f"if op != {UPDATE!r} or was_outside"):
+                flow.drop("failed")
+        key_only = KeyOnly(flow)
+        was_inside = "before is not None and not unsure" if can_look_back else "False"
+        leaving = (
+            f"{code.bind(to_delete)}(key, value, headers, {code.bind(key_only)}, {was_inside})"
+        )
+        flow.split(f"({leaving} if failed else [(op, key, value, headers)])")
+
+        if flow.identity is None or not can_look_back:
+            key_only.allow_in(flow)
+        unsent = [
+            name
+            for name, column in flow.columns.items()
+            if can_be_unavailable(column.type) and not flow.is_in_deletes(column)
+        ]
+        if unsent and flow.identity is not None:
+            flow.report(
+                Code.RETURNS_WITHOUT_TOAST,
+                f"A row of {flow.subject} that matches again comes back as an update, in which"
+                f" unchanged large values ({', '.join(unsent)}) are unavailable.",
+                flow.full_identity_fix,
+                "on_leave",
+            )
+
+    def _judge(self, flow: Flow, checks: list[Check], image: str, failed: str, doubt: str) -> None:
+        """Set the variable `failed` to the reason why an image fails, or `doubt` to why the
+        checks cannot tell. Both must be None before, and stay so if the image matches."""
+        code = flow.code
+        if self.match == "all":
+            for check in checks:
+                with code.block(f"if not {failed}"):
+                    holds = check.write(image)
+                    with code.block(f"if {holds} is False"):
+                        code.line(f"{failed}, {doubt} = {code.literal(check.reason)}, None")
+                    with code.block(f"elif {holds} is not True"):
+                        code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
+            return
+        code.line(f"{failed} = 'none of the rules holds'")
+        for check in checks:
+            with code.block(f"if {failed}"):
+                holds = check.write(image)
+                with code.block(f"if {holds} is True"):
+                    code.line(f"{failed} = {doubt} = None")
+                with code.block(f"elif {holds} is not False"):
+                    code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
+        with code.block(f"if {doubt}"):
+            code.line(f"{failed} = None")

@@ -1,0 +1,191 @@
+"""Keep's rules and templates as tests of a row image. A test may also find that it cannot tell."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from rowtailor.compiler.flow import Column, Flow
+from rowtailor.compiler.templates.options import evaluation
+from rowtailor.diagnostics import Code, SpecPath
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.event import UPDATE
+from rowtailor.events.table import is_glob
+from rowtailor.events.types import ANY, DECIMAL_TEXT, FieldType
+from rowtailor.events.unavailable import UNAVAILABLE
+from rowtailor.steps.keep.rules import Rule
+
+_HASH = re.compile("[0-9a-f]{64}")
+_GUARDS = ("defined", "undefined", "default", "d")
+_UNSTREAMED = ("unsent", "snapshot_only")
+
+
+class Doubt(NamedTuple):
+    """Why a check cannot tell whether a row matches."""
+
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    write: Callable[[str], str]
+    """Writes the test of an image. Gives a variable that is True, False or UNAVAILABLE."""
+    reason: str
+    doubt: Doubt
+    """What UNAVAILABLE means."""
+    fields: Sequence[str] = ()
+    reads_columns: bool = True
+    reads_event: bool = False
+    """Whether it asks about the change itself, and so says nothing of the row before it."""
+    is_blind: bool = False
+    """Whether a before image may lack a value that it needs."""
+
+
+class Checks:
+    """Makes the checks of one Keep step for one table."""
+
+    def __init__(self, flow: Flow, tables: Sequence[str], operations: Sequence[str] | None) -> None:
+        self._flow = flow
+        self._names_table = any(flow.table.matches(each) for each in tables if not is_glob(each))
+        self._sees_deletes = operations is None or "delete" in operations
+        self._sees_changes = operations is None or bool({"insert", "update"} & {*operations})
+
+    def of_rule(self, rule: Rule, at: SpecPath) -> Check:
+        flow, name, subject = self._flow, rule.column, f'the rule "{rule}"'
+        column = flow.find_to_read(name, *at)
+        if column is None:
+            return self._constant(self._doubt_if_missed(name, subject))
+        test, problem = rule.test_for(column.type)
+        if problem:
+            fix = f"Give a value and an operator that fit {flow.subject}.{name}."
+            flow.report(Code.RULE_NEVER_MATCHES, problem, fix, *at)
+            if flow.context.lets_drift_pass:
+                return self._constant(None)
+            # A column of numbers that was text for a while still spells numbers.
+            was_number = flow.context.has_drifted and codec_for(column.type).kind == "text"
+            column = replace(column, type=FieldType("string", DECIMAL_TEXT))
+            test, misfit = rule.test_for(column.type)
+            if misfit or not was_number:
+                return self._constant(Doubt(f'column "{name}": {problem}', fix))
+        if column.is_masked and not _fits_a_mask(rule):
+            cause = f'{subject} cannot be judged, since "{name}" is masked before any step.'
+            return self._constant(Doubt(cause, "Use another column, or unmask it."))
+        is_blind = self._note_read(name, column, at)
+        if_large = self._verdict_if_large(rule, column)
+        if if_large is None:
+            flow.origins_judged |= column.origins
+
+        def write(image: str) -> str:
+            code, value = flow.code, flow.true_value(image, name, column)
+            with flow.about(name):
+                code.line(f"holds = {code.bind(test)}({value})")
+            if if_large is not None and image == "after":
+                # Headers come with the insert that is the second half of a change of key.
+                is_update = f"(op == {UPDATE!r} or headers) and {code.literal(name)} in after"
+                with code.block(f"if holds is {code.bind(UNAVAILABLE)} and {is_update}"):
+                    code.line(f"holds = {if_large}")
+            return "holds"
+
+        doubt = self._unsent_doubt(subject, [name])
+        return Check(write, f"{subject} does not hold", doubt, [name], is_blind=is_blind)
+
+    def of_template(self, source: str, at: SpecPath) -> Check:
+        from jinja2 import nodes  # A spec without templates starts sooner without Jinja.
+
+        flow, subject = self._flow, f"the condition {source}"
+        templates = {
+            image: evaluation(flow, source, *at, image=image) for image in ("before", "after")
+        }
+        template = templates["before"]
+        parts = template.template.tree.find_all((nodes.Test, nodes.Filter))
+        expects_gaps = any(getattr(part, "name", None) in _GUARDS for part in parts)
+        if expects_gaps:
+            own = (*flow.path, *at)
+            flow.diagnostics[:] = (
+                replace(each, is_needed=False) if each.path == own else each
+                for each in list(flow.diagnostics)
+            )
+        if not flow.is_open and (flow.context.has_drifted or not expects_gaps):
+            for name in template.fields:
+                if name not in flow.columns and (doubt := self._doubt_if_missed(name, subject)):
+                    return self._constant(doubt)
+        names = sorted(template.origins)
+        blind = [self._note_read(name, Column(ANY, frozenset({name})), at) for name in names]
+        flow.origins_judged |= template.origins
+        return Check(
+            lambda image: templates[image].write_truth(),
+            f"{subject} does not hold",
+            self._unsent_doubt(subject, names),
+            template.fields,
+            reads_columns=template.reads("record") or template.reads("before"),
+            reads_event=any(map(template.reads, ("before", "op", "source"))),
+            is_blind=any(blind),
+        )
+
+    def _constant(self, doubt: Doubt | None) -> Check:
+        """A check that holds for every row, or else can judge none."""
+        code = self._flow.code
+
+        def write(image: str) -> str:
+            code.line(f"holds = {code.bind(UNAVAILABLE, 'UNAVAILABLE') if doubt else True}")
+            return "holds"
+
+        return Check(write, "", doubt or Doubt("", ""), is_blind=doubt is not None)
+
+    def _doubt_if_missed(self, name: str, subject: str) -> Doubt | None:
+        """None where the step is for many tables, and this one just has no such column.
+
+        The same where the column has gone, and the spec says `on_drift: warn`.
+        """
+        flow = self._flow
+        cause = f'{subject} cannot be judged, since the event has no column "{name}".'
+        if name in flow.gone or name in flow.table.omitted:
+            return Doubt(cause, "Steps do not see an excluded column. Use another, or deliver it.")
+        if flow.context.lets_drift_pass:
+            return None
+        is_misspelt = name.casefold() in map(str.casefold, flow.columns)
+        # Rows that name no table cannot be taken for those of another table.
+        is_meant = self._names_table or not flow.table.name
+        if is_meant or flow.context.has_drifted or is_misspelt:
+            return Doubt(cause, "Correct the name, or the step's `tables`.")
+        return None
+
+    def _note_read(self, name: str, column: Column, at: SpecPath) -> bool:
+        """Report which events will lack a column. Gives whether before images may."""
+        flow = self._flow
+        if self._sees_changes and flow.table.caveats.get(name) in _UNSTREAMED:
+            message = f'PostgreSQL does not stream "{name}" of {flow.subject}, so no change has it.'
+            fix = "Filter by the columns that it is made from, or publish it."
+            flow.report(Code.UNSUPPORTED, message, fix, *at)
+        is_blind = not flow.is_in_deletes(column)
+        if is_blind and self._sees_deletes and flow.identity is not None:
+            message = f'A delete from {flow.subject} does not carry "{name}", so all are kept.'
+            flow.report(Code.RULE_BLIND_ON_DELETE, message, flow.full_identity_fix, *at)
+        return is_blind
+
+    def _verdict_if_large(self, rule: Rule, column: Column) -> bool | None:
+        """PostgreSQL leaves a value out of an update only if it is stored out of line."""
+        table = self._flow.table
+        is_postgres = table.connector == "postgresql" and not table.is_transformed
+        return rule.verdict_if_large(codec_for(column.type).kind) if is_postgres else None
+
+    def _unsent_doubt(self, subject: str, names: Sequence[str]) -> Doubt:
+        flow, listed = self._flow, " or ".join(f'"{name}"' for name in names) or "a column"
+        cause = f"{subject} needs a value of {listed} that was not sent with this event."
+        if flow.table.connector == "mongodb":
+            fix = "For a field that only some documents have, use a `when` template."
+            return Doubt(f"{subject} needs {listed}, which this document lacks.", fix)
+        if flow.table.connector != "postgresql":
+            return Doubt(cause, "Have the source send whole rows, or filter by another column.")
+        fix = f"{flow.full_identity_fix} Later changes then carry it."
+        if flow.identity is None:
+            fix += " If every table has that already, say `replica_identity: full` on the source."
+        return Doubt(cause, fix)
+
+
+def _fits_a_mask(rule: Rule) -> bool:
+    """A mask keeps nulls, and a hash can be compared with another."""
+    return rule.is_equality and all(
+        each is None or _HASH.fullmatch(str(each)) for each in rule.operands
+    )

@@ -1,0 +1,72 @@
+"""What Keep's generated code calls for an event that leaves the filter, or cannot be judged."""
+
+import logging
+
+from rowtailor.diagnostics import EventError
+from rowtailor.events.event import DELETE, TOMBSTONE, Event, Json, Row
+from rowtailor.events.superseded import SupersededEvent
+from rowtailor.steps.keep.checks import Doubt
+from rowtailor.steps.keep.images import KeyOnly
+
+log = logging.getLogger(__name__)
+
+_WAYS_OUT = (
+    "To get past such events, write `on_unknown: drop` or `on_unknown: keep` in this step,"
+    " or set them aside with `on_error: dead_letter`."
+)
+_NO_KEY_FIX = "Save the events with their keys, or name the key's columns under `keys`."
+KEYLESS_DELETE = Doubt(
+    "this delete may be of a row outside the filter, and has no key to stand for it.",
+    f"{_NO_KEY_FIX} If every table has REPLICA IDENTITY FULL, say `replica_identity: full`.",
+)
+NO_DOCUMENT = Doubt(
+    "this update comes without its document.",
+    "Give the connector a `capture.mode` that sends whole documents. If it has one, the document"
+    " was deleted before it was looked up, and its delete follows.",
+)
+_DELETE_MARKS = {"__deleted": "true", "__op": DELETE}
+_UPDATE_DETAILS = ("updateDescription", "patch", "filter")
+
+
+class Undecided:
+    """Fails each event that the rules cannot judge, unless a later event makes up for it."""
+
+    def __init__(self, subject: str, fix: str) -> None:
+        self._subject, self._fix = subject, fix
+        self._count = 0
+
+    def fail_or_skip(self, event: Event, doubt: Doubt) -> None:
+        if not isinstance(event, SupersededEvent):
+            raise EventError(doubt.cause, f"{doubt.fix} {_WAYS_OUT}")
+        event.passed_over["superseded_update"] += 1
+        self._count += 1
+        if str(self._count).rstrip("0") == "1":  # The first, the tenth, the hundredth.
+            log.warning(
+                "Keep left out an update of %s (%s so far) that it could not judge: a large value"
+                " was not sent, and has been changed or deleted since. That later change is judged"
+                " in its place. %s Updates then carry the value.",
+                *(self._subject, f"{self._count:,}", self._fix),
+            )
+
+
+def to_delete(
+    key: Json, update: Row, headers: Row | None, key_only: KeyOnly, was_inside: bool
+) -> list[tuple[str, Json, Row | None, Row | None]]:
+    """The delete and tombstone for a row that left. No value from outside the filter is in them."""
+    if was_inside:
+        before = update["before"]
+    elif key_only.has_key:
+        image = update.get("before") or update.get("after")
+        before = image and key_only.of(image)
+    else:
+        raise EventError(
+            "this row has left the filter, and has no key for its delete.", _NO_KEY_FIX
+        )
+    if before:  # An unwrapped row tells its own operation.
+        before = before | {name: mark for name, mark in _DELETE_MARKS.items() if name in before}
+    delete = update | {"before": before, "after": None, "op": DELETE}
+    # MongoDB's account of the update, and MySQL's statement, hold the new values too.
+    delete |= {name: None for name in _UPDATE_DETAILS if name in update}
+    if (update.get("source") or {}).get("query"):
+        delete["source"] = update["source"] | {"query": None}
+    return [(DELETE, key, delete, headers), (TOMBSTONE, key, None, headers)]
