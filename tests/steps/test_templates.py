@@ -12,7 +12,7 @@ from rowtailor.events.codecs import codec_for, decoder_for, to_json
 from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import MARKER
 from rowtailor.plan import StepFailure
-from tests.codegen.grammar import FORMS, OWN_FORMS, expressions
+from tests.compiler.grammar import FORMS, OWN_FORMS, expressions
 from tests.steps.orders import COLUMNS, KEY_ONLY, ORDER, add, codes, plan_for, remove, run, table
 
 DOMAIN = "{{ record.email.split('@')[1] }}"

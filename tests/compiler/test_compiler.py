@@ -15,7 +15,7 @@ from rowtailor.compiler.templates.template import parse_template
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import EventError
 from rowtailor.transformations import AddedFieldDefinition, AddFields, TransformationError
-from tests.codegen.grammar import FORMS, OWN_FORMS, expressions, filled
+from tests.compiler.grammar import FORMS, OWN_FORMS, expressions, filled
 
 # Python remarks on nonsense such as `none[1:]`, which random templates are full of.
 pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning")
