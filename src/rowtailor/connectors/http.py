@@ -25,8 +25,9 @@ from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, Spec
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event, Refusal, Sink
 from rowtailor.formats.lines import to_lines
 from rowtailor.options import (
+    Credential,
     Duration,
-    Secret,
+    OptionKind,
     Tls,
     check_without_libpq,
     is_loopback,
@@ -81,13 +82,13 @@ class HttpSinkOptions(SinkOptions):
     reads_envelopes: ClassVar[bool] = True
 
     type: Literal["http"]
-    url: Annotated[str, AfterValidator(_require_web_address), Field(repr=False)]
+    url: Annotated[str, AfterValidator(_require_web_address), Field(repr=False), OptionKind.URL]
     """Where to post. Redirects are not followed."""
-    headers: dict[HeaderName, str] = Field(default={})
+    headers: Annotated[dict[HeaderName, str], OptionKind.CONNECTION] = Field(default={})
     """Sent with every request."""
-    secret_headers: dict[HeaderName, Secret] = Field(default={})
+    secret_headers: dict[HeaderName, Credential] = Field(default={})
     """The same, for values that are secrets, such as that of `Authorization`."""
-    signing_secret: Secret | None = None
+    signing_secret: Credential | None = None
     """Signs each request with HMAC-SHA256, as Standard Webhooks lays down."""
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_EVENTS)] = 500
     """The most events in one request."""

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,12 @@ from rowtailor.compiler.custom import describe_exception, import_custom
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.event import MESSAGE, Event, Refusal, Sink
-from rowtailor.options import Name, Secret, YamlValue
+from rowtailor.options import (
+    Name,
+    OptionKind,
+    Secret,
+    YamlValue,
+)
 
 if TYPE_CHECKING:
     from rowtailor.models import DebeziumEventModel
@@ -34,7 +39,7 @@ class PythonSinkOptions(SinkOptions):
     reads_envelopes: ClassVar[bool] = True
 
     type: Literal["python"]
-    call: Name
+    call: Annotated[Name, OptionKind.CODE]
     """`module:name` of a function, or of a class with a `write` method."""
     options: dict[str, YamlValue] = Field(default={})
     """Keywords for the class, or for each call of the function."""

@@ -15,9 +15,13 @@ from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
 from rowtailor.events.event import Event, Sink
 from rowtailor.formats.lines import to_lines
 from rowtailor.options import (
+    ConnectionName,
+    Credential,
+    DataName,
     Duration,
     Name,
-    Secret,
+    OptionKind,
+    Port,
     Tls,
     UrlOptions,
     is_loopback,
@@ -65,13 +69,13 @@ class RedisSinkOptions(SinkOptions, UrlOptions):
     url_parameters: ClassVar[Mapping[str, str]] = {"db": "database"}
 
     type: Literal["redis"]
-    host: Name = "localhost"
-    port: Annotated[int, Field(ge=1, le=65535)] = 6379
-    database: Annotated[int, Field(ge=0)] = 0
-    user: Name | None = None
-    password: Secret | None = None
+    host: Annotated[Name, OptionKind.HOST] = "localhost"
+    port: Port = 6379
+    database: Annotated[int, Field(ge=0), OptionKind.CONNECTION] = 0
+    user: ConnectionName | None = None
+    password: Credential | None = None
     tls: Tls | None = None
-    stream: Name | None = None
+    stream: DataName | None = None
     """One stream for all events. By default each destination is a stream."""
     max_length: Annotated[int, Field(ge=1)] | None = None
     """Trim each stream to about this many entries, whether or not they have been read."""

@@ -2,11 +2,16 @@
 
 from rowtailor.options.base import (
     IS_HOST_NAME,
+    ConnectionName,
+    Credential,
+    DataName,
     Duration,
+    JdbcName,
     LocalPath,
     Name,
     OneOrMore,
     Options,
+    Port,
     PropertyText,
     Secret,
     Unquoted,
@@ -16,16 +21,23 @@ from rowtailor.options.base import (
     to_yaml_value,
     type_names,
 )
+from rowtailor.options.kinds import OptionKind
 from rowtailor.options.tls import Tls, check_without_libpq, is_loopback, plain_text_error
 from rowtailor.options.urls import UrlOptions
 
 __all__ = [
     "IS_HOST_NAME",
+    "ConnectionName",
+    "Credential",
+    "DataName",
     "Duration",
+    "JdbcName",
     "LocalPath",
     "Name",
     "OneOrMore",
+    "OptionKind",
     "Options",
+    "Port",
     "PropertyText",
     "Secret",
     "Tls",

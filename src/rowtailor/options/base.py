@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
+from rowtailor.options.kinds import OptionKind
 
 Item = TypeVar("Item")
 
@@ -98,6 +99,10 @@ YamlValue = Annotated[Any, AfterValidator(to_yaml_value)]
 OneOrMore = Annotated[list[Item], BeforeValidator(_to_list)]
 LocalPath = Annotated[Path, AfterValidator(_from_spec_folder)]
 Name = Annotated[str, Field(min_length=1)]
+DataName = Annotated[Name, OptionKind.DATA]
+ConnectionName = Annotated[Name, OptionKind.CONNECTION]
+JdbcName = Annotated[Name, OptionKind.JDBC_NAME]
+Port = Annotated[int, Field(ge=1, le=65535), OptionKind.CONNECTION]
 IS_HOST_NAME = AfterValidator(_require_host_name)
 
 
@@ -110,11 +115,11 @@ def picks(kind: Literal["table", "column", "field", "field_path", "new_path"]) -
 class Secret(Options):
     """Where a secret is kept. It is read only when it is needed."""
 
-    env: Name | None = None
+    env: DataName | None = None
     """An environment variable."""
     file: LocalPath | None = None
     """A file that holds nothing else."""
-    text: SecretStr | None = None
+    text: Annotated[SecretStr, OptionKind.DATA] | None = None
     """The secret itself. A bare value means the same."""
 
     @model_validator(mode="before")
@@ -143,3 +148,7 @@ class Secret(Options):
             cause = f"Cannot read {self.file}: {getattr(error, 'strerror', 'it is not UTF-8')}."
             fix = "Point `file` at a readable text file."
         raise SpecError([Diagnostic(Code.SECRET_UNREADABLE, path, cause, fix)])
+
+
+Credential = Annotated[Secret, OptionKind.CONNECTION]
+"""A secret that is only sent to the server that the options beside it name."""

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import ValidationError, model_validator
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.options.base import Options, Secret
+from rowtailor.options.kinds import OptionKind
 from rowtailor.options.tls import check_without_libpq
 from rowtailor.options.url_query import parse_query
 
@@ -27,7 +28,7 @@ _DRIVERS = {
 class UrlOptions(Options):
     """Options whose `host`, `port`, `database`, `user`, `password` and `tls` may be one URL."""
 
-    url: Secret | None = None
+    url: Annotated[Secret, OptionKind.URL] | None = None
     """The connection as a URL, in place of its parts. It may be {env: NAME} or {file: path}."""
 
     url_schemes: ClassVar[tuple[str, ...]] = ()

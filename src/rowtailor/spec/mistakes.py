@@ -1,13 +1,13 @@
 """Pydantic's validation errors, said in the user's terms."""
 
-from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, closest, did_you_mean
 from rowtailor.options import type_names
+from rowtailor.options.kinds import models_in
 
 MOST_MISTAKES = 200
 
@@ -106,16 +106,9 @@ def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[st
         if tagged := [each for each in models if part in type_names(each) and len(models) > 1]:
             models = tagged
         elif annotations := [annotation for name, annotation in fields if name == part]:
-            models = list(_models_in(annotations[0]))
+            models = models_in(annotations[0])
     return [name for each in models for name in _fields_of(each)]
 
 
 def _fields_of(model: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)

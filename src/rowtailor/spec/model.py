@@ -15,7 +15,14 @@ from rowtailor.connectors.sink import SinkOptions
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_table_match
-from rowtailor.options import Name, OneOrMore, Options, YamlValue
+from rowtailor.options import (
+    DataName,
+    Name,
+    OneOrMore,
+    OptionKind,
+    Options,
+    YamlValue,
+)
 from rowtailor.spec.document import Places
 from rowtailor.spec.examples import SpecTest
 from rowtailor.steps import TRANSFORMS
@@ -55,7 +62,7 @@ def _require_label(label: str) -> str:
     return label
 
 
-Label = Annotated[str, AfterValidator(_require_label)]
+Label = Annotated[str, AfterValidator(_require_label), OptionKind.DATA]
 
 
 class Spec(Options):
@@ -70,9 +77,9 @@ class Spec(Options):
     source: AnySource | None = None
     columns: Columns = Field(default_factory=Columns)
     values: Values = Field(default_factory=Values)
-    keys: dict[Name, Annotated[OneOrMore[Name], Field(min_length=1)]] = Field(default={})
+    keys: dict[DataName, Annotated[OneOrMore[Name], Field(min_length=1)]] = Field(default={})
     """The message key's columns, by table. Globs work, and the first entry that fits counts."""
-    config: dict[str, YamlValue] = Field(default={})
+    config: Annotated[dict[str, YamlValue], OptionKind.DATA] = Field(default={})
     """Values for templates."""
     transforms: list[AnyTransform] = Field(default=[])
     on_drift: Literal["stop", "warn"] = "stop"

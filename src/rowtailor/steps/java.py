@@ -13,7 +13,14 @@ from rowtailor.compiler.step import Example, Stage, Step, Transform
 from rowtailor.diagnostics import Code, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.event import OPERATIONS, TOMBSTONE
 from rowtailor.events.table import TableSchema
-from rowtailor.options import LocalPath, OneOrMore, Options, PropertyText, Secret
+from rowtailor.options import (
+    LocalPath,
+    OneOrMore,
+    OptionKind,
+    Options,
+    PropertyText,
+    Secret,
+)
 from rowtailor.steps.keep import Keep
 
 
@@ -60,7 +67,7 @@ _SCRIPT_JARS = (
     "org.apache.groovy:groovy-jsr223:4.0.28",
 )
 
-ClassName = Annotated[str, Field(pattern=r"^[\w$]+(\.[\w$]+)*$")]
+ClassName = Annotated[str, Field(pattern=r"^[\w$]+(\.[\w$]+)*$"), OptionKind.CODE]
 Coordinates = Annotated[str, Field(pattern=r"^\w[\w.-]*:\w[\w.-]*:\d[\w.-]*$")]
 JavaOptions = dict[str, Annotated[PropertyText | Secret, Field(union_mode="left_to_right")]]
 

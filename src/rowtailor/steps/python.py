@@ -16,7 +16,13 @@ from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.codecs import decoder_for, encoder_for, in_field, to_json
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.options import LocalPath, Name, OneOrMore, YamlValue
+from rowtailor.options import (
+    LocalPath,
+    Name,
+    OneOrMore,
+    OptionKind,
+    YamlValue,
+)
 
 OutputType = Literal[
     "string", "integer", "number", "boolean", "decimal", "date", "timestamp", "any"
@@ -40,7 +46,7 @@ class Python(Transform):
     )
 
     type: Literal["Python"]
-    call: Annotated[str, Field(pattern=r"^\w+(\.\w+)*[.:]\w+(\.\w+)*$")]
+    call: Annotated[str, Field(pattern=r"^\w+(\.\w+)*[.:]\w+(\.\w+)*$"), OptionKind.CODE]
     """`module:name`. The module is installed, or lies in `folder`."""
     options: dict[str, YamlValue] = Field(default={})
     """Keyword arguments for the class, or for each call of the function."""

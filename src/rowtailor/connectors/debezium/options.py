@@ -18,29 +18,40 @@ from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.event import Source
 from rowtailor.events.patterns import to_table_regex
 from rowtailor.events.table import TableSchema, is_table_match
-from rowtailor.options import IS_HOST_NAME, Name, OneOrMore, Secret, Tls, UrlOptions
+from rowtailor.options import (
+    IS_HOST_NAME,
+    ConnectionName,
+    Credential,
+    DataName,
+    JdbcName,
+    OneOrMore,
+    OptionKind,
+    Port,
+    Secret,
+    Tls,
+    UrlOptions,
+)
 from rowtailor.steps.values import Values
 
 if TYPE_CHECKING:
     from rowtailor.connectors.debezium.capture import Capture
 
 SNAPSHOT_MODES = {"initial": "initial", "never": "no_data", "only": "initial_only"}
-Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class DatabaseOptions(UrlOptions, SourceOptions):
     type: str
-    host: Annotated[str, Field(pattern=r"^[\w.:%-]+$"), IS_HOST_NAME] = "localhost"
+    host: Annotated[str, Field(pattern=r"^[\w.:%-]+$"), IS_HOST_NAME, OptionKind.HOST] = "localhost"
     port: Port | None = None
-    database: Name | None = None
-    user: Name | None = None
-    password: Secret | None = None
+    database: JdbcName | None = None
+    user: ConnectionName | None = None
+    password: Credential | None = None
     tls: Tls | None = None
-    tables: Annotated[OneOrMore[Name], Field(min_length=1)] = Field(default=["*"])
+    tables: Annotated[OneOrMore[DataName], Field(min_length=1)] = Field(default=["*"])
     """The tables or collections to capture. Globs work."""
     snapshot: Literal["initial", "never", "only"] = "initial"
     """Whether the rows that exist are delivered first, not at all, or with nothing after."""
-    advanced: Advanced = Field(default={})
+    advanced: Annotated[Advanced, OptionKind.RAW_PROPERTIES] = Field(default={})
     """Raw Debezium properties."""
 
     connector_class: ClassVar[str]
@@ -143,7 +154,7 @@ class DatabaseOptions(UrlOptions, SourceOptions):
 class SurveyedOptions(DatabaseOptions):
     """A database that Rowtailor has a driver for, to ask for its tables and where its log ends."""
 
-    database: Name | None = None
+    database: JdbcName | None = None
     """The database of those `tables` that name none."""
 
     can_resnapshot: ClassVar[bool] = True

@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 from pydantic import Field
@@ -28,7 +28,7 @@ from rowtailor.formats.saved import (
     read_saved,
 )
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.options import LocalPath, OneOrMore
+from rowtailor.options import LocalPath, OneOrMore, OptionKind
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class FileSourceOptions(SourceOptions):
     """The files or folders, in order."""
     format: Format = "auto"
     """Settles a layout that is ambiguous."""
-    schemas: LocalPath | None = None
+    schemas: Annotated[LocalPath, OptionKind.DATA] | None = None
     """What `discover` printed: the types for events that were saved without a schema."""
 
     def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:

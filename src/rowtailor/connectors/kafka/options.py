@@ -9,11 +9,12 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.diagnostics import missing_extra
 from rowtailor.options import (
+    ConnectionName,
+    Credential,
     Duration,
-    Name,
     OneOrMore,
+    OptionKind,
     Options,
-    Secret,
     Tls,
     check_without_libpq,
     plain_text_error,
@@ -60,12 +61,16 @@ def lasting(shortest_s: int, longest_s: int) -> AfterValidator:
 
 
 class BrokerOptions(Options):
-    brokers: Annotated[OneOrMore[str], Field(min_length=1), AfterValidator(_split_addresses)]
+    brokers: Annotated[
+        OneOrMore[str], Field(min_length=1), AfterValidator(_split_addresses), OptionKind.BROKERS
+    ]
     """Some of the cluster's brokers, as `host:port`."""
-    user: Name | None = None
+    user: ConnectionName | None = None
     """With a user, the login is by SASL."""
-    password: Secret | None = None
-    sasl: Literal["plain", "scram-sha-256", "scram-sha-512"] = "plain"
+    password: Credential | None = None
+    sasl: Annotated[Literal["plain", "scram-sha-256", "scram-sha-512"], OptionKind.CONNECTION] = (
+        "plain"
+    )
     """The SASL mechanism."""
     tls: Annotated[Tls | None, AfterValidator(check_without_libpq)] = None
     timeout: Annotated[Duration, lasting(2, 900)] = timedelta(seconds=30)

@@ -14,7 +14,18 @@ from rowtailor.connectors.mirror.naming import Dialect, Naming
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
 from rowtailor.events.event import Sink
-from rowtailor.options import IS_HOST_NAME, LocalPath, Name, Secret, Tls, UrlOptions
+from rowtailor.options import (
+    IS_HOST_NAME,
+    ConnectionName,
+    Credential,
+    DataName,
+    LocalPath,
+    Name,
+    OptionKind,
+    Port,
+    Tls,
+    UrlOptions,
+)
 from rowtailor.steps.keep import Keep, When
 
 _FILES = ("sqlite", "duckdb")
@@ -36,18 +47,18 @@ class TableSinkOptions(UrlOptions, SinkOptions):
     """The kind of database. A `url` says it, and all that follows up to `tls`."""
     path: LocalPath | None = None
     """SQLite's or DuckDB's file."""
-    host: Annotated[Name, IS_HOST_NAME] | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    database: Name | None = None
-    user: Name | None = None
-    password: Secret | None = None
+    host: Annotated[Name, IS_HOST_NAME, OptionKind.HOST] | None = None
+    port: Port | None = None
+    database: ConnectionName | None = None
+    user: ConnectionName | None = None
+    password: Credential | None = None
     tls: Tls | None = None
     """The default is to encrypt where the server can, unless PGSSLMODE asks for more."""
-    schema_name: Name | None = Field(default=None, alias="schema")
+    schema_name: ConnectionName | None = Field(default=None, alias="schema")
     """The schema for the mirror's tables, which is created if missing. In MySQL, a database."""
     adopt: bool = False
     """Take over tables that hold rows or have another owner. Their rows are overwritten."""
-    names: dict[Name, Name] = Field(default={}, examples=[{"archive.notes": "old_notes"}])
+    names: dict[Name, DataName] = Field(default={}, examples=[{"archive.notes": "old_notes"}])
     """The mirror's name for a table or a destination. The default is the table's own."""
 
     @classmethod

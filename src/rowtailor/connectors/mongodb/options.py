@@ -6,11 +6,15 @@ from urllib.parse import urlencode
 
 from rowtailor.capture.source import Pipeline
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import Port, SurveyedOptions
+from rowtailor.connectors.debezium.options import SurveyedOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import missing_extra
 from rowtailor.events.table import is_glob
-from rowtailor.options import Name, Tls
+from rowtailor.options import (
+    ConnectionName,
+    Port,
+    Tls,
+)
 
 if TYPE_CHECKING:
     from rowtailor.connectors.debezium.capture import Capture
@@ -23,9 +27,9 @@ class MongoDbOptions(SurveyedOptions):
 
     type: Literal["mongodb"]
     port: Port = 27017
-    auth_source: Name = "admin"
+    auth_source: ConnectionName = "admin"
     """The database in which `user` is defined."""
-    replica_set: Name | None = None
+    replica_set: ConnectionName | None = None
     """Follow this replica set's primary. Without it, only `host` is read from."""
     tls: Tls | None = None
     """The server's certificate is always checked, so the mode is `verify_full` or `verify_ca`."""

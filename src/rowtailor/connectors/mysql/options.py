@@ -7,11 +7,11 @@ from pydantic import Field
 
 from rowtailor.capture.source import Pipeline
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import Port, SurveyedOptions
+from rowtailor.connectors.debezium.options import SurveyedOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import missing_extra
 from rowtailor.events.patterns import to_regex
-from rowtailor.options import Tls
+from rowtailor.options import Port, Tls
 
 if TYPE_CHECKING:
     from rowtailor.connectors.debezium.capture import Capture

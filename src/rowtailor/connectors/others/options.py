@@ -7,7 +7,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from rowtailor.capture.source import Pipeline, Preflight
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import DatabaseOptions, Port, in_database
+from rowtailor.connectors.debezium.options import DatabaseOptions, in_database
 from rowtailor.connectors.debezium.tls_properties import (
     KeyStores,
     take_libpq_tls,
@@ -17,7 +17,16 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.event import Source
 from rowtailor.events.patterns import to_regex
 from rowtailor.events.table import TableSchema
-from rowtailor.options import LocalPath, Name, Secret, Tls
+from rowtailor.options import (
+    ConnectionName,
+    Credential,
+    JdbcName,
+    LocalPath,
+    Name,
+    Port,
+    Secret,
+    Tls,
+)
 
 _LOGIN = {
     "host": "database.hostname",
@@ -63,9 +72,9 @@ class OracleOptions(OtherDatabaseOptions):
 
     type: Literal["oracle"]
     port: Port = 1521
-    database: Name | None = None
+    database: JdbcName | None = None
     """The service name. In a container database, that of the root."""
-    pdb: Name | None = None
+    pdb: JdbcName | None = None
     """The pluggable database that holds the tables."""
 
     connector_class: ClassVar[str] = "io.debezium.connector.oracle.OracleConnector"
@@ -105,7 +114,7 @@ class SqlServerOptions(OtherDatabaseOptions):
 
     type: Literal["sqlserver"]
     port: Port = 1433
-    instance: Name | None = None
+    instance: JdbcName | None = None
     """The name of the instance, where it is not the default one."""
     tls: Tls | None = None
     """If left out, the connection is encrypted and the server's certificate is checked."""
@@ -180,9 +189,9 @@ class VitessOptions(OtherDatabaseOptions):
     type: Literal["vitess"]
     port: Port = 15991
     """The gRPC port of vtgate."""
-    database: Name | None = None
+    database: JdbcName | None = None
     """The keyspace."""
-    shard: Name | None = None
+    shard: ConnectionName | None = None
     """The shards to read, with commas between them. The default is all."""
     tablet_type: Literal["MASTER", "REPLICA", "RDONLY"] = "MASTER"
     snapshot: Literal["initial", "never"] = "initial"
@@ -217,9 +226,9 @@ class SpannerOptions(OtherDatabaseOptions):
     type: Literal["spanner"]
     port: Port | None = None
     """With `host`, an emulator to use in place of Google's service."""
-    project: Name | None = None
-    instance: Name | None = None
-    change_stream: Name | None = None
+    project: ConnectionName | None = None
+    instance: JdbcName | None = None
+    change_stream: ConnectionName | None = None
     credentials: LocalPath | None = None
     """A service account's key file. The default is Google's application default."""
     sync_brokers: Name | None = None
@@ -227,8 +236,8 @@ class SpannerOptions(OtherDatabaseOptions):
     snapshot: Literal["never"] = "never"
     """The connector takes none."""
     # Spanner has no such things, so forms do not offer them.
-    user: SkipJsonSchema[Name | None] = None
-    password: SkipJsonSchema[Secret | None] = None
+    user: SkipJsonSchema[ConnectionName | None] = None
+    password: SkipJsonSchema[Credential | None] = None
     tls: SkipJsonSchema[None] = None
 
     connector_class: ClassVar[str] = "io.debezium.connector.spanner.SpannerConnector"

@@ -17,7 +17,18 @@ from rowtailor.connectors.debezium.advanced import Advanced
 from rowtailor.diagnostics import Diagnostic, SpecError
 from rowtailor.events.event import Source
 from rowtailor.events.table import TableSchema
-from rowtailor.options import IS_HOST_NAME, Name, OneOrMore, Secret, Tls, UrlOptions
+from rowtailor.options import (
+    IS_HOST_NAME,
+    ConnectionName,
+    Credential,
+    DataName,
+    JdbcName,
+    OneOrMore,
+    OptionKind,
+    Port,
+    Tls,
+    UrlOptions,
+)
 from rowtailor.steps.values import Values
 
 
@@ -49,23 +60,25 @@ class PostgresOptions(UrlOptions, SourceOptions):
     type: Literal["postgres"]
     engine: Literal["native", "debezium"] | None = None
     """What reads the changes. The default is `native`, unless the spec needs Debezium."""
-    host: Annotated[str, AfterValidator(_require_network_host), IS_HOST_NAME] = "localhost"
-    port: Annotated[int, Field(ge=1, le=65535)] = 5432
-    database: Name
-    user: Name
-    password: Secret | None = None
+    host: Annotated[str, AfterValidator(_require_network_host), IS_HOST_NAME, OptionKind.HOST] = (
+        "localhost"
+    )
+    port: Port = 5432
+    database: JdbcName
+    user: ConnectionName
+    password: Credential | None = None
     """If left out, PGPASSWORD or the password file is used, as in psql."""
     tls: Tls = Field(default_factory=lambda: Tls(mode="prefer"))
     """If left out, PGSSLMODE and the other PG* variables decide, as in psql."""
-    tables: Annotated[OneOrMore[Name], Field(min_length=1)]
+    tables: Annotated[OneOrMore[DataName], Field(min_length=1)]
     """The tables to capture, as `schema.table`. Globs work."""
     snapshot: Literal["initial", "never", "only"] = "initial"
     """Whether the rows that exist are delivered first, not at all, or with nothing after."""
-    slot: PlainName | None = None
+    slot: Annotated[PlainName, OptionKind.EXCLUSIVE] | None = None
     """A replication slot that exists. Rowtailor reads from it, and never drops it."""
-    publication: PlainName | None = None
+    publication: Annotated[PlainName, OptionKind.CONNECTION] | None = None
     """A publication that exists. Rowtailor never alters or drops it."""
-    advanced: Advanced = Field(default={})
+    advanced: Annotated[Advanced, OptionKind.RAW_PROPERTIES] = Field(default={})
     """Raw Debezium properties. They choose its engine."""
 
     url_schemes: ClassVar[tuple[str, ...]] = ("postgresql",)

@@ -9,7 +9,7 @@ from rowtailor.analysis.preview import Preview, preview_table
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
+from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Catalog, Console, Site
 from rowtailor.console.core.drafts import get_draft
 from rowtailor.console.core.errors import NotFound
@@ -90,7 +90,7 @@ def check_text(actor: Actor, pipeline: str, text: str) -> Checked:
     found: list[Diagnostic] = []
     try:
         site, spec = read_spec(actor.console, pipeline, text)
-        found += find_trespasses(actor.console, site, spec, actor.role)
+        found += find_violations(actor.console, site, spec, actor.role)
         if is_opaque(getattr(spec.source, "type", None)):
             return Checked([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
         discovered = _read_catalog(actor.console, site, spec)

@@ -12,10 +12,10 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.mirror.naming import Misfit, Naming
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
-from rowtailor.console.core.confinement import read_spec
+from rowtailor.console.core.admission import read_spec
 from rowtailor.console.core.console import Console, Site
 from rowtailor.console.core.history import load_deployments, load_schemas_of, load_version
-from rowtailor.console.core.reach import addresses_of
+from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.runtime.dead_letters import list_dead_letters

@@ -1,24 +1,20 @@
-"""The part of a spec that belongs to its deployment, and does not travel with it."""
+"""The options that belong to one deployment, and are left behind when a spec is promoted."""
 
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from rowtailor.console.core.reach import CLAIMED_OPTIONS, PASTED_OPTIONS
+from rowtailor.connectors.registry import SINKS, SOURCES
+from rowtailor.console.core.spec_options import connection_keys
 from rowtailor.console.core.texts import rewrite, to_data
 from rowtailor.diagnostics import SpecPath
 
-SOURCE_KEYS = (
-    *("url", "host", "port", "brokers", "user", "password", "sasl", "tls", "paths"),
-    *("auth_source", "replica_set", "publication", "shard", "changefeed_sink"),
-    *("project", "change_stream", "credentials", "sync_brokers", *CLAIMED_OPTIONS, *PASTED_OPTIONS),
-)
-_SINK_FORMAT_KEYS = (
-    *("type", "dialect", "call", "schemas", "names", "topic", "stream", "rotate", "max_length"),
-    *("batch_size", "batch_bytes", "timeout", "compression", "partitions", "replicas"),
-)
-"""They say how events are written. Any other key of a sink may say where, so it stays behind."""
+SOURCE_KEYS = {key for model in SOURCES for key in connection_keys(model)}
+_SINK_FORMAT_KEYS = {
+    field.alias or name for model in SINKS for name, field in model.model_fields.items()
+} - {key for model in SINKS for key in connection_keys(model)}
+"""These say how events are written, not where. Any other key of a sink is left behind."""
 _FILE_URL = re.compile(r"(?:sqlite|duckdb)[^:]*:///(.*)")
 
 
@@ -27,7 +23,7 @@ class Connection:
     source: dict[str, Any]
     """The source's options that say where it is and how to log in, such as `host` and `slot`."""
     sink: dict[str, Any] | None = None
-    """The sink there. A first promotion needs it, unless the version's sink is a relative path."""
+    """A first promotion needs this, unless the version's sink is a relative path."""
 
 
 def connection_in(text: str) -> Connection:
@@ -48,7 +44,7 @@ def with_connection(text: str, connection: Connection) -> str:
 
 
 def moved(text: str, environment: str | None, connection: Connection) -> str:
-    """The spec for another deployment, with nothing left of where it read and wrote."""
+    """The spec for another deployment, without the old source connection and sink address."""
     changes: dict[SpecPath, Any] = {("environment",): environment}
     sink = to_data(text).get("sink")
     if isinstance(sink, dict) and not is_private(sink):
@@ -57,14 +53,14 @@ def moved(text: str, environment: str | None, connection: Connection) -> str:
 
 
 def without_adopt(text: str) -> str:
-    """`adopt` is consent to take over the tables that one deploy found, so it is never reused."""
+    """`adopt` consents to overwriting the tables of one deploy, so later ones must not reuse it."""
     sink = to_data(text).get("sink")
     has_adopt = isinstance(sink, dict) and "adopt" in sink
     return rewrite(text, {("sink", "adopt"): None}) if has_adopt else text
 
 
 def is_private(sink: Any) -> bool:
-    """Whether each deployment has its own: standard output, or a file in its own folder."""
+    """Whether no other deployment can share this sink: standard output, or a relative path."""
     if not isinstance(sink, dict) or sink.get("type") == "stdout":
         return True
     in_url = _FILE_URL.fullmatch(str(sink.get("url")))

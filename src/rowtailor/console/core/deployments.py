@@ -11,8 +11,8 @@ from sqlalchemy import select
 from rowtailor.capture.state import StateDirectory
 from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.admission import admit, read_spec
 from rowtailor.console.core.alerts import Alert, load_open_alerts
-from rowtailor.console.core.confinement import admit, read_spec
 from rowtailor.console.core.connections import Connection, connection_in, without_adopt
 from rowtailor.console.core.console import Console, Health, Measurement, Site, State
 from rowtailor.console.core.drafts import Draft, get_draft

@@ -11,8 +11,8 @@ from rich.filesize import decimal
 
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.console.core.access import Role
+from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, settle
-from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
 from rowtailor.console.core.console import Console, Health, Measurement, Site
 from rowtailor.console.core.deployments import METRICS_LIFE, own_dead_letters
 from rowtailor.console.core.errors import NotFound
@@ -72,7 +72,7 @@ class Monitor:
         try:
             version = load_version(console, site.pipeline, deployment.version)
             _, spec = read_spec(console, site.pipeline, version.proposal.text)
-            health.is_barred = bool(find_trespasses(console, site, spec, Role.EXPERT))
+            health.is_barred = bool(find_violations(console, site, spec, Role.EXPERT))
             spec = admit(console, site, spec).unlocked()
             source, settings = pipeline_of(spec, console.state(site))
             facts = source.status(settings)

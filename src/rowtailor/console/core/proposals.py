@@ -10,9 +10,9 @@ from rowtailor.analysis.review import review
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.console.core.access import Role
+from rowtailor.console.core.admission import admit, read_spec
 from rowtailor.console.core.catalog import UNSEEN_TABLES, to_diagnostics
 from rowtailor.console.core.clashes import find_clashes, find_foreign_letters
-from rowtailor.console.core.confinement import admit, read_spec
 from rowtailor.console.core.connections import (
     Connection,
     connection_in,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.confinement import read_spec
+from rowtailor.console.core.admission import read_spec
 from rowtailor.console.core.console import Site
 from rowtailor.console.core.history import load_deployment, load_schemas_of, load_version
 from rowtailor.events.event import SNAPSHOT, TRUNCATE

@@ -16,7 +16,7 @@ from time import monotonic, sleep, time
 
 import psutil
 
-from rowtailor.console.core.confinement import admit, read_spec
+from rowtailor.console.core.admission import admit, read_spec
 from rowtailor.console.core.console import KEPT_LIBPQ, SEALED_LIBPQ, Console, Health, Site
 from rowtailor.console.core.history import Deployment, load_deployments, load_version
 from rowtailor.diagnostics import RowtailorError

@@ -13,13 +13,14 @@ from pydantic import BaseModel
 from rowtailor.console.core import policy, secrets
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.catalog import Checked
-from rowtailor.console.core.reach import SERVER_OPTIONS, addresses_of
 from rowtailor.console.core.source_kinds import has_catalog
+from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_of
 from rowtailor.console.core.texts import Problem
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.widgets import FIELD, box, button, show_problem, text
 from rowtailor.diagnostics import SpecPath, to_path_text
 from rowtailor.events.table import is_table_match
+from rowtailor.options.kinds import options_of_kind
 
 _MOST_CHOICES = 5000
 _FOCUS = """setTimeout(() => {
@@ -96,7 +97,9 @@ class Sheet:
             shown.set_visibility(False)
             self.editor.replace(self.editor.text)
 
-        is_about_host = problem.code == "not-allowed" and {*problem.path[-1:]} & {*SERVER_OPTIONS}
+        model = self.models.get(problem.path[:1])
+        server_options = options_of_kind(model, *SERVER_KINDS) if model else []
+        is_about_host = problem.code == "not-allowed" and {*problem.path[-1:]} & {*server_options}
         hosts = self._hosts_for(problem.path) if is_about_host else []
         with show_problem(problem) as shown:
             if hosts and self.actor.may(policy.allow_hosts):

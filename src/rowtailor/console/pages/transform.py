@@ -11,7 +11,7 @@ from rowtailor.capture.limits import LIMITS, Limits
 from rowtailor.compiler.step import Stage, Transform
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.policy import get_policy
-from rowtailor.console.core.reach import runs_code
+from rowtailor.console.core.spec_options import runs_code
 from rowtailor.console.pages.forms import Redraw, model_form, option, redrawable
 from rowtailor.console.pages.schemas import PICKS, schema_of
 from rowtailor.console.pages.sheet import Sheet, focus

@@ -12,6 +12,7 @@ from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.event import Sink
 from rowtailor.events.table import TableSchema, to_destination
+from rowtailor.options import OptionKind
 
 _PLACEHOLDER = re.compile(r"\{(destination|table)\}")
 
@@ -36,7 +37,7 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
     """Writes to Kafka topics, as Debezium does with Kafka Connect's JsonConverter."""
 
     type: Literal["kafka"]
-    topic: Annotated[str, AfterValidator(_require_pattern)] = "{destination}"
+    topic: Annotated[str, AfterValidator(_require_pattern), OptionKind.DATA] = "{destination}"
     """Each event's topic. `{destination}` and `{table}` (with its schema) are filled in."""
     partitions: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """For the topics that it creates. The default is the brokers'."""

@@ -10,7 +10,12 @@ from rowtailor.connectors.kafka.options import BrokerOptions, lasting, require_t
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import Source
 from rowtailor.events.table import TableSchema, is_glob_match
-from rowtailor.options import Duration, Name, OneOrMore
+from rowtailor.options import (
+    Duration,
+    Name,
+    OneOrMore,
+    OptionKind,
+)
 
 if TYPE_CHECKING:
     from rowtailor.connectors.kafka.source.topics import Topics
@@ -30,12 +35,16 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
 
     type: Literal["kafka"]
     topics: Annotated[
-        OneOrMore[Annotated[str, AfterValidator(_require_pattern)]], Field(min_length=1)
+        OneOrMore[Annotated[str, AfterValidator(_require_pattern)]],
+        Field(min_length=1),
+        OptionKind.DATA,
     ]
     """Globs work, and find topics that are created later too."""
-    group: Name | None = None
+    group: Annotated[Name, OptionKind.EXCLUSIVE] | None = None
     """The consumer group. The default is `rowtailor_<name>`, with `_<environment>` if any."""
-    dead_letter_topic: Annotated[str, AfterValidator(require_topic)] | None = None
+    dead_letter_topic: (
+        Annotated[str, AfterValidator(require_topic), OptionKind.EXCLUSIVE] | None
+    ) = None
     """The default is `rowtailor_<name>.dead-letters`, with the environment as in the group."""
     headers: Literal["keep", "drop"] = "keep"
     """Headers that are kept must be text."""

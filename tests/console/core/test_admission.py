@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 import pytest
 from pydantic import BaseModel
@@ -11,12 +11,12 @@ from pydantic import BaseModel
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import catalog, drafts, secrets, versions
 from rowtailor.console.core.access import Role
-from rowtailor.console.core.confinement import admit, find_trespasses, read_spec
+from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Site
 from rowtailor.console.core.policy import Policy, set_policy
-from rowtailor.console.core.reach import runs_code, unknown_options
+from rowtailor.console.core.spec_options import runs_code, undeclared_options
 from rowtailor.diagnostics import SpecError, to_path_text
-from rowtailor.options import Options, Secret
+from rowtailor.options import Credential, OptionKind, Options, Secret
 from rowtailor.spec import Spec
 from tests.support.console import staffed_console
 
@@ -35,7 +35,7 @@ def text_of(source=None, **spec):
 
 def refused(team, role=Role.EDITOR, **spec):
     site, spec = read_spec(team.console, "shop", text_of(**spec))
-    return [to_path_text(each.path) for each in find_trespasses(team.console, site, spec, role)]
+    return [to_path_text(each.path) for each in find_violations(team.console, site, spec, role)]
 
 
 def allow(team, **policy):
@@ -154,7 +154,7 @@ def test_kafka_needs_every_broker_listed_and_leaves_other_pipelines_groups_alone
         source = {"type": "kafka", "brokers": "a.invalid", "topics": "t", "user": "u"}
         source |= {"password": {"env": "SECRET_KAFKA"}, "tls": {}} | options
         site, spec = read_spec(team.console, "shop", json.dumps({"name": "shop", "source": source}))
-        return [each.path[1] for each in find_trespasses(team.console, site, spec, Role.ADMIN)]
+        return [each.path[1] for each in find_violations(team.console, site, spec, Role.ADMIN)]
 
     allow(team, hosts=["*.invalid:9092"])
     secrets.put_secret(team.editor, "SECRET_KAFKA", "hunter2", ["a.invalid:9092"])
@@ -165,33 +165,35 @@ def test_kafka_needs_every_broker_listed_and_leaves_other_pipelines_groups_alone
     assert refused_with(group="rowtailor_other_production") == ["group"]
 
 
-def test_a_new_sink_is_covered_with_no_code_for_it_and_its_unknown_text_is_refused(team):
+def test_a_new_sink_is_covered_with_no_code_for_it_and_its_undeclared_text_is_refused(team):
     class Web(Options):
-        url: str
-        headers: dict[str, Secret]
+        endpoint: Annotated[str, OptionKind.URL]
+        headers: dict[str, Credential]
         spool: list[Path]
-        advanced: dict[str, str]
-        proxy: str
+        advanced: Annotated[dict[str, str], OptionKind.RAW_PROPERTIES]
+        host: str
+        password: Secret
         retries: int
         mode: Literal["fast", "safe"]
 
     secrets.put_secret(team.admin, "SECRET_DB", "hunter2", ["db.invalid:5432"])
     web = Web(
-        url="https://hook.invalid/x",
+        endpoint="https://hook.invalid/x",
         headers={"Authorization": {"env": "SECRET_DB"}},
         spool=["/outside"],
         advanced={"a": "b"},
-        proxy="other.invalid:80",
+        host="other.invalid",
+        password={"file": team.console.files(Site("shop", "development")) / "password"},
         retries=3,
         mode="fast",
     )
     spec = Spec(name="shop").model_copy(update={"sink": web})
 
-    found = find_trespasses(team.console, Site("shop", "development"), spec, Role.ADMIN)
+    found = find_violations(team.console, Site("shop", "development"), spec, Role.ADMIN)
 
     places = {to_path_text(each.path) for each in found}
-    judged = {"sink.url", "sink.headers.Authorization", "sink.spool[0]", "sink.advanced.a"}
-    assert places == {*judged, "sink.proxy"}
+    judged = {"sink.endpoint", "sink.headers.Authorization", "sink.spool[0]", "sink.advanced.a"}
+    assert places == {*judged, "sink.host", "sink.password"}
 
 
 def test_the_guard_knows_every_option_but_two_that_name_further_servers():
@@ -206,7 +208,9 @@ def test_the_guard_knows_every_option_but_two_that_name_further_servers():
 
     models = {Spec, *(each for model in (*SOURCES, *SINKS) for each in models_in(model))}
 
-    unknown = {name for model in models if not runs_code(model) for name in unknown_options(model)}
+    unknown = {
+        name for model in models if not runs_code(model) for name in undeclared_options(model)
+    }
     assert unknown == {"changefeed_sink", "sync_brokers"}
 
 
