@@ -23,7 +23,7 @@ def record_events(bench: Bench, events: int) -> Path:
     path = bench.directory / f"{events}-events.jsonl"
     with empty_shop(bench) as shop:
         engine = Engine(shop)
-        engine.create_slot("recording")
+        shop.create_slot("recording")
         shop.load(events - updates - deletes)
         shop.execute(f"UPDATE orders SET status = 'shipped' WHERE id <= {updates}")
         shop.execute(f"DELETE FROM orders WHERE id <= {deletes}")

@@ -1,10 +1,10 @@
-"""Debezium's embedded engine in plain Java, reading the orders table."""
+"""Debezium's embedded engine in plain Java, reading a shop's tables."""
 
 from pathlib import Path
 
 from benchmarks.harness import Usage, timed
-from benchmarks.orders import NAME, TABLE, Shop
-from benchmarks.peers import JavaPeer
+from benchmarks.orders import NAME, PUBLICATION, TABLE, Shop
+from benchmarks.peers import JavaPeer, write_properties
 
 CONNECT_JARS = [
     *("connect-api", "connect-json", "connect-transforms", "kafka-clients", "slf4j-api"),
@@ -24,9 +24,7 @@ _PROPERTIES = {
     "plugin.name": "pgoutput",
     "database.dbname": "postgres",
     "topic.prefix": NAME,
-    "table.include.list": TABLE,
-    "publication.name": "peer",
-    "offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore",
+    "publication.name": PUBLICATION,
     "poll.interval.ms": 10,
     "max.batch.size": 4096,
     "max.queue.size": 16384,
@@ -36,18 +34,26 @@ _PROPERTIES = {
 }
 
 
+def connector_properties(shop: Shop, slot: str, snapshot_mode: str) -> dict[str, object]:
+    return _PROPERTIES | {
+        "database.hostname": shop.server.host,
+        "database.port": shop.server.port,
+        "database.user": shop.server.user,
+        "database.password": shop.server.password,
+        "table.include.list": ",".join(shop.tables),
+        "slot.name": slot,
+        "snapshot.mode": snapshot_mode,
+    }
+
+
 class Engine:
     def __init__(self, shop: Shop) -> None:
         self._shop = shop
         self._java = JavaPeer("Engine", _JARS, _FLAGS, shop.directory)
-        shop.execute(f"CREATE PUBLICATION peer FOR TABLE {TABLE}")
-
-    def create_slot(self, slot: str) -> None:
-        self._shop.execute(f"SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')")
 
     def rehearse(self) -> None:
         """Call this while the table is empty and has no slot. It is left empty."""
-        self.create_slot("rehearsal")
+        self._shop.create_slot("rehearsal")
         self._shop.load(1)
         self._java.rehearse(self.write_properties("rehearsal", "no_data"), "1")
         self._shop.execute(f"TRUNCATE {TABLE}")
@@ -62,14 +68,6 @@ class Engine:
         return timed(self._java.command(self.write_properties(slot, "initial"), str(records)))
 
     def write_properties(self, slot: str, snapshot_mode: str) -> Path:
-        server, path = self._shop.server, self._shop.directory / "engine.properties"
-        properties = _PROPERTIES | {
-            "database.hostname": server.host,
-            "database.port": server.port,
-            "database.user": server.user,
-            "database.password": server.password,
-            "slot.name": slot,
-            "snapshot.mode": snapshot_mode,
-        }
-        path.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        return path
+        offsets = {"offset.storage": "org.apache.kafka.connect.storage.MemoryOffsetBackingStore"}
+        properties = connector_properties(self._shop, slot, snapshot_mode) | offsets
+        return write_properties(self._shop.directory / "engine.properties", properties)

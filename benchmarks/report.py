@@ -9,6 +9,8 @@ from rich.table import Table
 
 from benchmarks.harness import Usage
 
+_MOST_MIB = 150
+
 
 @dataclass(frozen=True)
 class Row:
@@ -20,11 +22,17 @@ class Row:
     is_met: bool
 
 
-def speed_row(work: str, ours: Usage, peer_name: str, peer: Usage, at_least: float) -> Row:
-    """How many times as fast as the peer we are."""
+def speed_row(work: str, ours: Usage, peer_name: str, peer: Usage, at_least: float = 0) -> Row:
+    """How many times as fast as the peer we are. Without `at_least`, it has no target."""
     ratio = peer.seconds / ours.seconds
-    cells = (str(ours), f"{peer_name}: {peer}", f"{ratio:.2f}x", f">= {at_least:g}x")
-    return Row(work, *cells, ratio >= at_least)
+    cells = (str(ours), f"{peer_name}: {peer}", f"{ratio:.2f}x")
+    return Row(work, *cells, f">= {at_least:g}x" if at_least else "", ratio >= at_least)
+
+
+def peak_row(work: str, ours: Usage) -> Row:
+    """Our peak memory, against the limit for every run of the native engine."""
+    cells = (f"{ours.peak_mib:.0f} MiB", "", "", f"< {_MOST_MIB} MiB")
+    return Row(f"peak memory, {work}", *cells, ours.peak_mib < _MOST_MIB)
 
 
 def memory_row(work: str, ours: Usage, peer_name: str, peer: Usage, at_most: float) -> Row:

@@ -34,11 +34,14 @@ def _from_json(bench: Bench) -> Row:
         command = [str(python), str(_PROGRAMS / "from_json.py"), package, str(source), str(events)]
         return Usage(*json.loads(subprocess.check_output(command)))
 
-    ours, peer = bench.race(
+    laps = bench.laps(
         rowtailor=lambda _: convert(sys.executable, "rowtailor"),
         pydebeziumai=lambda _: convert(peer_python, "pydebeziumai"),
     )
-    return speed_row(f"from_json_record, {events:,} events", ours, "pydebeziumai", peer, at_least=3)
+    # The target holds for every run, so the row shows the lap with the lowest ratio.
+    ours, peer = min(zip(*laps, strict=True), key=lambda lap: lap[1].seconds / lap[0].seconds)
+    work = f"from_json_record, {events:,} events, the worst run"
+    return speed_row(work, ours, "pydebeziumai", peer, at_least=4)
 
 
 def _from_live_stream(bench: Bench) -> Row:
@@ -60,7 +63,7 @@ def _from_live_stream(bench: Bench) -> Row:
         # Every slot is made before the load, so that all laps read the same log.
         for lap in range(bench.repeats):
             stream(lap, rows=0)
-            engine.create_slot(f"typed{lap}")
+            shop.create_slot(f"typed{lap}")
         shop.load(rows)
         ours, peer = bench.race(rowtailor=lambda lap: stream(lap, rows), pydbzengine=peer_stream)
     work = f"rowtailor.stream, {rows:,} rows"
