@@ -7,20 +7,20 @@ import subprocess
 from importlib.metadata import version
 
 import pytest
-from typer.main import get_command
 from typer.testing import CliRunner
 
-from rowtailor.cli import app
+from rowtailor.cli import COMMANDS as SUMMARIES
+from rowtailor.cli import app, load_command
 from tests.support.pipeline import ROWTAILOR, rowtailor
 
 
 def _commands(command, *words):
+    yield " ".join(words), command
     for name, each in getattr(command, "commands", {}).items():
-        yield " ".join((*words, name)), each
         yield from _commands(each, *words, name)
 
 
-COMMANDS = dict(_commands(get_command(app)))
+COMMANDS = dict(each for name in SUMMARIES for each in _commands(load_command(name), name))
 
 
 @pytest.mark.parametrize("words", COMMANDS)
@@ -32,6 +32,13 @@ def test_each_help_has_an_example_with_options_that_exist(words):
         known = {name for each in COMMANDS[words].params for name in each.opts}
         used = shlex.split(example.partition("\n")[0].partition("|")[0])
         assert {word for word in used if word.startswith("--")} <= known
+
+
+def test_the_list_of_commands_imports_none_of_them():
+    result = rowtailor("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert all(f"\n  {name} " in result.stdout for name in SUMMARIES)
+    assert "rowtailor.cli.output" in result.stderr
+    assert "pydantic" not in result.stderr
 
 
 def test_version_is_the_packages():

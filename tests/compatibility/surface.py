@@ -13,7 +13,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 from typer.main import get_command
 
-from rowtailor.cli import app
+from rowtailor.cli import COMMANDS, app, load_command
 from rowtailor.console.web.api import PREFIX
 from rowtailor.console.web.app import create_app
 from rowtailor.diagnostics import Code
@@ -31,9 +31,11 @@ _SHARED_OPTIONS = {"Secret": "<secret>", "Tls": "<tls>"}
 
 def current_facts():
     spec = Spec.model_json_schema()
+    command = get_command(app)
+    command.commands = {name: load_command(name) for name in COMMANDS}
     facts = [
         *_python_facts(),
-        *_command_facts("command rowtailor", get_command(app)),
+        *_command_facts("command rowtailor", command),
         *schema_facts("spec ", spec, spec),
         *_route_facts(create_app(console=None).openapi()),
         *(f"diagnostic {code.label}" for code in Code),

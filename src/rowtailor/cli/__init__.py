@@ -1,55 +1,68 @@
-"""The `rowtailor` command. Each subcommand imports what it needs, so that `--help` is quick."""
+"""The `rowtailor` command. A subcommand's module is imported only when that command is used."""
 
+import gc
 import os
-import re
 import sys
-from typing import Annotated
+from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_command
 
-from rowtailor.cli import (
-    apply,
-    check,
-    conversion,
-    dead_letters,
-    demo,
-    discover,
-    init,
-    models,
-    preview,
-    reset,
-    resnapshot,
-    review,
-    run,
-    schema,
-    serve,
-    status,
-    test,
-    users,
-)
 from rowtailor.cli.output import show_failure, start_logging
 
-COMMANDS = (
-    demo.demo,
-    init.init,
-    run.run,
-    apply.apply,
-    discover.discover,
-    models.models,
-    preview.preview,
-    check.check,
-    review.review,
-    test.test,
-    schema.schema,
-    conversion.export,
-    conversion.import_,
-    status.status,
-    resnapshot.resnapshot,
-    reset.reset,
-    serve.serve,
-)
+COMMANDS = {
+    "demo": "Run a pipeline on a throwaway PostgreSQL, and show the result.",
+    "init": "Write a first spec for a database, and check it.",
+    "run": "Capture, shape and deliver, from where it last stopped.",
+    "apply": "Shape saved events, and print them.",
+    "discover": "Print the tables' schemas, from the catalog alone.",
+    "models": "Print a Python module with a typed class for each table's rows.",
+    "preview": "Show a sample event after every step.",
+    "check": "Find what would break, without reading a row or changing anything.",
+    "review": "Show what a change to the spec, or a migration of its tables, does to consumers.",
+    "test": "Run the examples under the spec's `tests`.",
+    "schema": "Print JSON Schema for a pipeline's events, or for specs.",
+    "export": "Print the spec as a Debezium configuration.",
+    "import": "Print a Debezium configuration as a spec.",
+    "status": "Show a pipeline's position, its lag, and what the source retains for it.",
+    "resnapshot": "Have every row of a table sent again, by a running pipeline or by its next run.",
+    "reset": "Drop the slot, publication or consumer group of a pipeline, and forget its position.",
+    "serve": "Run the console: its pages, its API and the pipelines that it has deployed.",
+    "dead-letters": "List, show, replay and discard the events that were set aside.",
+    "users": "Manage the console's accounts.",
+}
+"""What `--help` lists. Each command is a function or a Typer group, in a module of its name."""
+_MODULES = {"export": "interop", "import": "interop"}
+
+
+def load_command(name: str) -> Any:
+    identifier = "import_" if name == "import" else name.replace("-", "_")
+    command = getattr(import_module(f"rowtailor.cli.{_MODULES.get(name, identifier)}"), identifier)
+    if isinstance(command, typer.Typer):
+        return get_command(command)
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name)(command)
+    return get_command(single)
+
+
+class _LazyGroup(TyperGroup):
+    """Lists placeholders for the commands, and swaps the real one in when it is called."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name, short_help=s) for name, s in COMMANDS.items()}
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.commands[args[0]] = load_command(args[0])
+        return super().resolve_command(ctx, args)
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
     help="Capture a database's changes, shape them as a spec says, and deliver them.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -57,22 +70,8 @@ app = typer.Typer(
 )
 
 
-def _to_summary(help_text: str | None) -> str:
-    """Left to itself, Typer cuts a summary off at the line's end."""
-    return re.split(r"(?<=\.)\s", help_text or "")[0]
-
-
-for command in COMMANDS:
-    name = command.__name__.removesuffix("_")
-    app.command(name, short_help=_to_summary(command.__doc__))(command)
-for group in (dead_letters.dead_letters, users.users):
-    app.add_typer(group, short_help=_to_summary(group.info.help))
-
-
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
-
         typer.echo(f"rowtailor {version('rowtailor')}")
         raise typer.Exit
 
@@ -87,17 +86,28 @@ def _options(
     pass
 
 
+def _preload(name: str) -> None:
+    """Import a command quickly: with no garbage collection, and no descriptions of options."""
+    gc.disable()
+    import_module("rowtailor.options.base").skip_descriptions()
+    load_command(name)
+    gc.freeze()
+    gc.enable()
+
+
 def main() -> None:
-    # Taken out here, so that it may stand before or after the subcommand.
+    # --debug is removed here, so that it works both before and after the subcommand.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     is_debug = "--debug" in sys.argv[1:]
     start_logging(is_debug)
     try:
+        if arguments[:1] in (["run"], ["apply"]):
+            _preload(arguments[0])
         app(arguments, prog_name="rowtailor")
     except Exception as error:
         if is_debug:
             raise
         show_failure(error)
-        # Output that could not be written would fail once more as Python exits.
+        # If standard output is broken, Python would fail again when it flushes it at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

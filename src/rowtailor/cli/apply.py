@@ -1,6 +1,5 @@
 """`rowtailor apply`."""
 
-import gc
 import os
 import sys
 from contextlib import suppress
@@ -12,8 +11,12 @@ import typer
 
 from rowtailor.cli.arguments import SpecFile
 from rowtailor.cli.progress import log_passed_over
+from rowtailor.connectors.stdout import StdoutSink
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.formats.saved import list_files, open_saved
+from rowtailor.runtime.apply import apply_spec
+from rowtailor.spec import load_spec
 
 
 def apply(
@@ -47,19 +50,7 @@ def apply(
             f"{spec_file} looks like saved events. Give a spec first: a YAML file that says only"
             " `name: shop` prints them unchanged."
         )
-    gc.disable()  # What is loaded now stays to the end, so collecting among it only costs time.
-    from rowtailor.options import skip_descriptions
-
-    skip_descriptions()
-    from rowtailor.connectors.stdout import StdoutSink
-    from rowtailor.formats.saved import list_files, open_saved
-    from rowtailor.runtime.apply import apply_spec
-    from rowtailor.spec import load_spec
-
     spec = load_spec(spec_file)
-    gc.freeze()
-    gc.enable()
-
     passed_over = PassedOver()
     paths = list_files(files or [Path("-")], passed_over)
     if own := next(filter(_is_standard_output, paths), None):

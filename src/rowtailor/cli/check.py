@@ -6,6 +6,7 @@ from collections import Counter
 
 import typer
 
+from rowtailor.analysis.check import check_file, to_report
 from rowtailor.cli.arguments import AsJson, SchemasFile, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 
@@ -20,9 +21,7 @@ def check(
 
     Example: rowtailor check shop.yaml --schemas schemas.json
     """
-    from rowtailor.analysis.check import check_file, to_report
-
-    gc.disable()  # Every plan is kept to the end, so collecting among them only costs time.
+    gc.disable()  # Every plan is kept until the end, so there is nothing to collect.
     diagnostics = check_file(spec_file, schemas_file, state_dir)
     counts = Counter(diagnostic.code.severity for diagnostic in diagnostics)
     if as_json:

@@ -1,19 +1,27 @@
 """`rowtailor dead-letters`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import msgspec
 import typer
 
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
-
-if TYPE_CHECKING:
-    from rowtailor.runtime.dead_letters import DeadLetter
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.runtime.dead_letters import (
+    DeadLetter,
+    discard_dead_letters,
+    find_dead_letter,
+    list_dead_letters,
+    replay_dead_letters,
+)
+from rowtailor.spec import load_spec
 
 dead_letters = typer.Typer(
     name="dead-letters",
     help="List, show, replay and discard the events that were set aside."
     "\n\nExample: rowtailor dead-letters list shop.yaml",
+    add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -29,9 +37,6 @@ def list_(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fal
 
     Example: rowtailor dead-letters list shop.yaml
     """
-    from rowtailor.runtime.dead_letters import list_dead_letters
-    from rowtailor.spec import load_spec
-
     letters = list_dead_letters(load_spec(spec_file), state_dir)
     if as_json:
         _print_json({"dead_letters": [_summary_of(letter) for letter in letters]})
@@ -54,9 +59,6 @@ def show(
 
     Example: rowtailor dead-letters show shop.yaml 3f9c2a71d04be815
     """
-    from rowtailor.runtime.dead_letters import find_dead_letter
-    from rowtailor.spec import load_spec
-
     letter = find_dead_letter(load_spec(spec_file), state_dir, letter_id)
     parts = ("destination", "op", "key", "value", "headers")
     event = letter.event and {name: getattr(letter.event, name) for name in parts}
@@ -77,9 +79,6 @@ def replay(
 
     Example: rowtailor dead-letters replay shop.yaml
     """
-    from rowtailor.runtime.dead_letters import replay_dead_letters
-    from rowtailor.spec import load_spec
-
     outcome = replay_dead_letters(load_spec(spec_file), state_dir, ids or None, wait_s=wait)
     lines = [f"{each.id} still fails: {each.reason}" for each in outcome.failed]
     lines.append(f"Replayed {_counted(len(outcome.delivered))}.")
@@ -114,9 +113,6 @@ def discard(
     if bool(ids) + every + superseded != 1:
         raise typer.BadParameter("give ids, --superseded or --all")
 
-    from rowtailor.runtime.dead_letters import discard_dead_letters, list_dead_letters
-    from rowtailor.spec import load_spec
-
     spec = load_spec(spec_file)
     if superseded:
         ids = [each.id for each in list_dead_letters(spec, state_dir) if each.state == "superseded"]
@@ -124,7 +120,7 @@ def discard(
     typer.echo(f"Discarded {_counted(discarded)}.", err=True)
 
 
-def _summary_of(letter: "DeadLetter") -> dict[str, Any]:
+def _summary_of(letter: DeadLetter) -> dict[str, Any]:
     return {name: getattr(letter, name) for name in _SUMMARY}
 
 
@@ -133,8 +129,5 @@ def _counted(letters: int) -> str:
 
 
 def _print_json(content: object) -> None:
-    import msgspec
-
-    from rowtailor.events.jsontext import ENCODER
 
     typer.echo(msgspec.json.format(ENCODER.encode(content)))

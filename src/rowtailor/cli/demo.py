@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from rowtailor.demo.tour import run_demo
 from rowtailor.diagnostics import missing_extra
 
 
@@ -28,20 +29,13 @@ def demo(
 
     Example: rowtailor demo --console
     """
-    if console:
-        _serve_demo(port)
+    if not console:
+        run_demo()
         return
-
-    from rowtailor.demo.tour import run_demo
-
-    run_demo()
-
-
-def _serve_demo(port: int) -> None:
     try:
         from rowtailor.console.web import server
         from rowtailor.demo.console import POLL_INTERVAL_S, demo_console
     except ModuleNotFoundError as error:
         raise missing_extra("web", "The console") from error
-    with demo_console() as console:
-        server.serve(console, port=port, poll_interval_s=POLL_INTERVAL_S)
+    with demo_console() as running:
+        server.serve(running, port=port, poll_interval_s=POLL_INTERVAL_S)

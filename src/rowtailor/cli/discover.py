@@ -2,7 +2,10 @@
 
 import sys
 
+from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.cli.arguments import SpecFile
+from rowtailor.formats.schema_file import to_schema_file
+from rowtailor.spec import load_spec
 
 
 def discover(spec_file: SpecFile) -> None:
@@ -10,8 +13,4 @@ def discover(spec_file: SpecFile) -> None:
 
     Example: rowtailor discover shop.yaml > schemas.json
     """
-    from rowtailor.analysis.schemas import discover_schemas
-    from rowtailor.formats.schema_file import to_schema_file
-    from rowtailor.spec import load_spec
-
     sys.stdout.buffer.write(to_schema_file(discover_schemas(load_spec(spec_file))))

@@ -7,15 +7,17 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from rowtailor.analysis.check import check_file
+from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.diagnostics import Code, RowtailorError, SpecError, did_you_mean
-
-if TYPE_CHECKING:
-    from rowtailor.events.table import TableSchema
-    from rowtailor.spec import Spec
+from rowtailor.events.table import TableSchema
+from rowtailor.options import UrlOptions
+from rowtailor.spec import Spec, validate_spec
+from rowtailor.spec.starter import needed_sql, source_type_for, to_pipeline_name, to_starter
 
 _say = partial(typer.echo, err=True)
 _ask = partial(typer.prompt, err=True)
@@ -50,9 +52,6 @@ def init(
 
     Example: rowtailor init --url postgres://cdc@localhost/shop --table public.orders
     """
-    from rowtailor.options import UrlOptions
-    from rowtailor.spec.starter import to_pipeline_name, to_starter
-
     connection = _ask_connection() if url is None else _to_source(url)
     source = _to_spec("init", connection).source
     assert isinstance(source, UrlOptions)
@@ -73,7 +72,7 @@ def init(
 
     found = _list_tables(_to_spec(name, connection), None if has_password else variable)
     chosen = _choose(found, tables, may_ask=url is None or sys.stdin.isatty())
-    # Where the URL names a schema, the pattern for all tables has become <schema>.*.
+    # If the URL names a schema, the first pattern is <schema>.*, and bare names get that schema.
     prefix = source.table_patterns[0].removesuffix("*")
     chosen = [pattern if "." in pattern else prefix + pattern for pattern in chosen]
     _write(spec_file, to_starter(name, source, chosen, variable if has_password else None))
@@ -83,14 +82,10 @@ def init(
 
 
 def _to_source(url: str) -> dict[str, Any]:
-    from rowtailor.spec.starter import source_type_for
-
     return {"type": source_type_for(url), "url": url}
 
 
-def _to_spec(name: str, connection: dict[str, Any]) -> "Spec":
-    from rowtailor.spec import validate_spec
-
+def _to_spec(name: str, connection: dict[str, Any]) -> Spec:
     return validate_spec({"name": name, "source": connection | {"tables": "*"}})
 
 
@@ -104,9 +99,8 @@ def _ask_connection() -> dict[str, Any]:
     return {"type": "postgres"} | parts
 
 
-def _list_tables(spec: "Spec", unset_variable: str | None) -> list["TableSchema"]:
-    """A failure speaks of the answers that were given, since there is no spec yet to point at."""
-    from rowtailor.analysis.schemas import discover_schemas
+def _list_tables(spec: Spec, unset_variable: str | None) -> list[TableSchema]:
+    """Errors are reworded to refer to the user's answers, because there is no spec file yet."""
 
     try:
         return discover_schemas(spec)
@@ -127,7 +121,7 @@ def _ask_password() -> str:
     return str(_ask(question, "", show_default=False, hide_input=sys.stdin.isatty()))
 
 
-def _choose(found: Sequence["TableSchema"], given: list[str] | None, *, may_ask: bool) -> list[str]:
+def _choose(found: Sequence[TableSchema], given: list[str] | None, *, may_ask: bool) -> list[str]:
     ready = [table.name for table in found if table.identity != frozenset()]
     for number, table in enumerate(found, 1):
         note = "" if table.identity != frozenset() else "  (no primary key or replica identity)"
@@ -143,7 +137,7 @@ def _choose(found: Sequence["TableSchema"], given: list[str] | None, *, may_ask:
     return _to_patterns(given, found) if given else ready or [table.name for table in found]
 
 
-def _to_patterns(answers: list[str], found: Sequence["TableSchema"]) -> list[str]:
+def _to_patterns(answers: list[str], found: Sequence[TableSchema]) -> list[str]:
     names = {str(number): table.name for number, table in enumerate(found, 1)}
     patterns = [names.get(answer, answer) for answer in answers if answer]
     for pattern in patterns or [""]:
@@ -163,9 +157,6 @@ def _write(spec_file: Path, text: str) -> None:
 
 
 def _check(spec_file: Path) -> None:
-    from rowtailor.analysis.check import check_file
-    from rowtailor.spec.starter import needed_sql
-
     diagnostics = check_file(spec_file)
     for diagnostic in diagnostics:
         _say(str(diagnostic))

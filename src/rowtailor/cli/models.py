@@ -2,7 +2,12 @@
 
 import sys
 
+from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import SchemasFile, SpecFile
+from rowtailor.diagnostics import SpecError
+from rowtailor.models.generate import to_module_source
+from rowtailor.plan import compile_plan
+from rowtailor.spec import load_spec
 
 
 def models(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
@@ -10,12 +15,6 @@ def models(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
 
     Example: rowtailor models shop.yaml > rows.py
     """
-    from rowtailor.analysis.schemas import load_schemas
-    from rowtailor.diagnostics import SpecError
-    from rowtailor.models.generate import to_module_source
-    from rowtailor.plan import compile_plan
-    from rowtailor.spec import load_spec
-
     spec = load_spec(spec_file)
     tables = load_schemas(spec, schemas_file)
     plans = [compile_plan(spec, table, is_preview=True) for table in tables]

@@ -11,7 +11,7 @@ log = logging.getLogger("rowtailor")
 
 
 class _CurrentStderr(logging.Handler):
-    """Looks standard error up for each record, since a progress display stands in for it."""
+    """Looks up `sys.stderr` for each record, because the progress display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=sys.stderr, flush=True)
@@ -54,5 +54,5 @@ def show_failure(error: Exception) -> None:
 def to_failure_text(error: Exception) -> str:
     if isinstance(error, RowtailorError):
         return str(error)
-    # Its own text is not ours, and may hold a row's values.
+    # Another library's error text may hold row values, so only the type is shown.
     return f"Unexpected {type(error).__name__}.\n  fix: Run again with --debug."

@@ -3,15 +3,22 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from rowtailor.analysis.check import to_report
+from rowtailor.analysis.preview import generated_code, preview_table
+from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import AsJson, SchemasFile, SpecFile
+from rowtailor.cli.preview_text import print_previews
 from rowtailor.diagnostics import RowtailorError, did_you_mean
-
-if TYPE_CHECKING:
-    from rowtailor.events.table import TableSchema
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.hiding.watch import read_ahead
+from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
+from rowtailor.spec import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 
 
 def preview(
@@ -45,16 +52,6 @@ def preview(
     if old_values and op != "update":
         raise typer.BadParameter("--before goes with --op update")
 
-    from rowtailor.analysis.check import to_report
-    from rowtailor.analysis.preview import generated_code, preview_table
-    from rowtailor.analysis.schemas import load_schemas
-    from rowtailor.cli.preview_text import print_previews
-    from rowtailor.events.jsontext import ENCODER
-    from rowtailor.plan.hiding.watch import read_ahead
-    from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
-    from rowtailor.spec import load_spec
-    from rowtailor.spec.pipeline import pipeline_of
-
     spec = load_spec(spec_file)
     tables = load_schemas(spec, schemas_file)
     chosen = _choose(tables, table, [*values, *old_values])
@@ -87,10 +84,8 @@ def _to_values(settings: list[str] | None) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in settings or ())
 
 
-def _choose(
-    tables: Sequence["TableSchema"], pattern: str, columns: list[str]
-) -> list["TableSchema"]:
-    """The tables that match. Of those, the ones with all the columns that were set, if any has."""
+def _choose(tables: Sequence[TableSchema], pattern: str, columns: list[str]) -> list[TableSchema]:
+    """The matching tables, narrowed to those that have every given column if there are any."""
     matching = [table for table in tables if table.matches(pattern)]
     if not matching:
         fix = did_you_mean(pattern, [table.name for table in tables], "Check `source.tables`.")

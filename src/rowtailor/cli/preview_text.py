@@ -58,7 +58,7 @@ def _event_lines(event: SeenEvent, changes: dict[Path, str]) -> Iterator[Text]:
 
 
 def _field_lines(cell: Json, path: Path, changes: dict[Path, str]) -> Iterator[Text]:
-    """The value and its row images take a line for each field. All else takes one line."""
+    """The value and its row images get one line per field. Anything else gets a single line."""
     inside = {changed: kind for changed, kind in changes.items() if changed[: len(path)] == path}
     if not (isinstance(cell, dict) and cell and (path == ("value",) or path in _IMAGES)):
         kind = inside.get(path, "changed") if inside else None

@@ -32,6 +32,7 @@ class Progress:
         self._passed_over_due_at = self._shown_at + _LOG_INTERVAL_S
         self._live = None
         if is_live:
+            # Rich takes long to import, and only a terminal needs it.
             from rich.console import Console
             from rich.live import Live
             from rich.spinner import Spinner
@@ -39,7 +40,7 @@ class Progress:
             self._spinner = Spinner("dots", "Starting")
             self._live = Live(
                 self._spinner,
-                # Log lines stay whole, so that the SQL in them can be copied.
+                # Log lines are not wrapped, so that the SQL in them can be copied.
                 console=Console(stderr=True, soft_wrap=True),
                 transient=True,
                 # What a Python sink or step prints into a file must reach that file.

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.spec import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 
 
 def reset(
@@ -17,14 +19,11 @@ def reset(
 
     Example: rowtailor reset shop.yaml
     """
-    from rowtailor.spec import load_spec
-    from rowtailor.spec.pipeline import pipeline_of
-
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
     with nullcontext() if source.is_shared else pipeline.state.locked():
         stored = [] if source.is_shared else [f"the position in {pipeline.state.path}"]
-        doomed = [*source.created(pipeline), *stored]
-        typer.echo("This drops:\n" + "".join(f"  {thing}\n" for thing in doomed), err=True)
+        dropped = [*source.created(pipeline), *stored]
+        typer.echo("This drops:\n" + "".join(f"  {thing}\n" for thing in dropped), err=True)
         if not yes:
             question = "Changes that are not yet delivered go with them. Go on (or pass --yes)?"
             typer.confirm(question, abort=True, err=True)

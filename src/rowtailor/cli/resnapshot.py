@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.runtime.resnapshot import request_resnapshot
+from rowtailor.spec import load_spec
 
 
 def resnapshot(
@@ -16,9 +18,6 @@ def resnapshot(
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    from rowtailor.runtime.resnapshot import request_resnapshot
-    from rowtailor.spec import load_spec
-
     names = ", ".join(request_resnapshot(load_spec(spec_file), state_dir, table))
     when = "A running pipeline takes it now, and a stopped one at its next run."
     typer.echo(f"Asked for a snapshot of {names}. {when}", err=True)

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from rowtailor.analysis.changes import Kind, reaches, to_markdown, to_report, to_text
+from rowtailor.analysis.review import review_specs
 from rowtailor.cli.arguments import AsJson, SchemasFile
+from rowtailor.spec import load_spec
 
 
 def review(
@@ -38,9 +40,6 @@ def review(
         raise typer.BadParameter("Give NEW, or --new-schemas to judge a migration.")
     if as_json and as_markdown:
         raise typer.BadParameter("Choose --json or --markdown.")
-
-    from rowtailor.analysis.review import review_specs
-    from rowtailor.spec import load_spec
 
     old, new = load_spec(old_file), load_spec(new_file or old_file)
     changes = review_specs(old, new, schemas_file, new_schemas or schemas_file)

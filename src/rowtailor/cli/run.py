@@ -8,18 +8,19 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
-
-if TYPE_CHECKING:
-    from rowtailor.events.event import Batch
-    from rowtailor.runtime.run import Watcher
-    from rowtailor.spec import Spec
+from rowtailor.connectors.stdout import StdoutOptions
+from rowtailor.events.bundles import count_rows
+from rowtailor.events.event import Batch
+from rowtailor.runtime.report import Reporter
+from rowtailor.runtime.run import Watcher, run_pipeline
+from rowtailor.spec import Spec, load_spec
 
 
 def run(
@@ -56,12 +57,6 @@ def run(
     if log_format == "json":
         log_as_json()
 
-    from rowtailor.options import skip_descriptions
-
-    skip_descriptions()
-    from rowtailor.runtime.report import Reporter
-    from rowtailor.spec import load_spec
-
     reporter = None if report is None else Reporter(report)
     watchers: list[Watcher] = [reporter] if reporter else []
     try:
@@ -78,8 +73,8 @@ def run(
         reporter.end(is_finished=not stop.is_made)
 
 
-def _serve_metrics(spec: "Spec", host: str, port: int, resources: ExitStack) -> "Watcher":
-    from rowtailor.runtime.monitor import Monitor, serving
+def _serve_metrics(spec: Spec, host: str, port: int, resources: ExitStack) -> Watcher:
+    from rowtailor.runtime.monitor import Monitor, serving  # It needs the metrics extra.
 
     monitor = Monitor(spec.name, spec.environment)
     port = resources.enter_context(serving(monitor, host, port))
@@ -88,23 +83,20 @@ def _serve_metrics(spec: "Spec", host: str, port: int, resources: ExitStack) -> 
 
 
 def _run(
-    spec: "Spec",
+    spec: Spec,
     state_dir: Path | None,
     until_caught_up: bool,
     stop: "_StopRequest",
-    watchers: Sequence["Watcher"],
+    watchers: Sequence[Watcher],
     *,
     may_be_live: bool,
 ) -> None:
-    from rowtailor.events.bundles import count_rows
-    from rowtailor.runtime.run import run_pipeline
-
-    # JPype has Python collect after each of Java's collections. Spare it all that is loaded by now.
+    # JPype runs Python's collector after each of Java's collections. Frozen objects are skipped.
     gc.freeze()
     gc.set_threshold(100_000)
     with Progress(is_live=may_be_live and _has_screen_to_itself(spec)) as progress:
 
-        def count(batch: "Batch") -> None:
+        def count(batch: Batch) -> None:
             progress.count(count_rows(batch.events))
             progress.count_passed_over(batch.passed_over)
 
@@ -118,10 +110,8 @@ def _run(
         )
 
 
-def _has_screen_to_itself(spec: "Spec") -> bool:
-    """Events on the same screen would tear a live line. A pipe, as to jq, often ends there."""
-    from rowtailor.connectors.stdout import StdoutOptions
-
+def _has_screen_to_itself(spec: Spec) -> bool:
+    """Events on the same terminal would garble the live line, even through a pipe such as jq."""
     if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         return False
     return not (isinstance(spec.sink, StdoutOptions) and sys.stdout.isatty())

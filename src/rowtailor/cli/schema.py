@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
+from rowtailor.analysis.json_schema import output_schema, spec_schema
+from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import SchemasFile
+from rowtailor.spec import load_spec
 
 
 def schema(
@@ -21,10 +24,6 @@ def schema(
     """
     if schemas_file and not spec_file:
         raise typer.BadParameter("--schemas needs a SPEC.")
-
-    from rowtailor.analysis.json_schema import output_schema, spec_schema
-    from rowtailor.analysis.schemas import load_schemas
-    from rowtailor.spec import load_spec
 
     spec = load_spec(spec_file) if spec_file else None
     described = output_schema(spec, load_schemas(spec, schemas_file)) if spec else spec_schema()

@@ -9,7 +9,7 @@ from rowtailor.cli.console import DatabaseUrl, DataDir, open_console
 
 
 def _to_origin(url: str | None) -> str | None:
-    """As a browser names it."""
+    """The URL as a browser sends it in the Origin header."""
     if url is None:
         return None
     if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", url):

@@ -3,8 +3,11 @@
 import json
 
 import typer
+from rich.filesize import decimal
 
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.spec import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 
 
 def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = False) -> None:
@@ -12,10 +15,6 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
 
     Example: rowtailor status shop.yaml
     """
-    from rich.filesize import decimal
-
-    from rowtailor.spec import load_spec
-    from rowtailor.spec.pipeline import pipeline_of
 
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
     facts = {"pipeline": pipeline.name, **source.status(pipeline)}

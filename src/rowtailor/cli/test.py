@@ -4,7 +4,10 @@ from textwrap import indent
 
 import typer
 
+from rowtailor.analysis.examples import run_examples
+from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import SchemasFile, SpecFile
+from rowtailor.spec import load_spec
 
 
 def test(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
@@ -12,10 +15,6 @@ def test(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
 
     Example: rowtailor test shop.yaml --schemas schemas.json
     """
-    from rowtailor.analysis.examples import run_examples
-    from rowtailor.analysis.schemas import load_schemas
-    from rowtailor.spec import load_spec
-
     spec = load_spec(spec_file)
     outcomes = run_examples(spec, load_schemas(spec, schemas_file) if schemas_file else None)
     for outcome in outcomes:

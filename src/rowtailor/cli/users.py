@@ -1,6 +1,7 @@
 """`rowtailor users`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 users = typer.Typer(
     name="users",
     help="Manage the console's accounts.\n\nExample: rowtailor users add ines",
+    add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -97,8 +99,6 @@ def token(
     Example: rowtailor users token ines --label ci
     """
     admin = _open(data_dir, database_url)
-
-    from dataclasses import replace
 
     from rowtailor.console.core import accounts
 

@@ -84,7 +84,9 @@ def connection_keys(model: type[BaseModel]) -> list[str]:
     return [
         field.alias or name
         for name, field in model.model_fields.items()
-        if kinds_of(field) - _PORTABLE_KINDS or _holds_path(field.annotation) or name in undeclared
+        if kinds_of(field) - _PORTABLE_KINDS
+        or (not kinds_of(field) and _holds_path(field.annotation))
+        or name in undeclared
     ]
 
 

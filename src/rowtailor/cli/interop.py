@@ -1,14 +1,13 @@
 """`rowtailor export` and `rowtailor import`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from rowtailor.cli.arguments import SpecFile
-
-if TYPE_CHECKING:
-    from rowtailor.interop import Converted
+from rowtailor.interop import Converted, export_spec, import_file
+from rowtailor.spec import load_spec
 
 AllowGaps = Annotated[
     bool,
@@ -32,9 +31,6 @@ def export(
 
     Example: rowtailor export shop.yaml --to connect > connector.json
     """
-    from rowtailor.interop import export_spec
-    from rowtailor.spec import load_spec
-
     _show(export_spec(load_spec(spec_file), target), allow_gaps)
 
 
@@ -49,12 +45,10 @@ def import_(
 
     Example: rowtailor import application.properties > shop.yaml
     """
-    from rowtailor.interop import import_file
-
     _show(import_file(file), allow_gaps)
 
 
-def _show(converted: "Converted", allow_gaps: bool) -> None:
+def _show(converted: Converted, allow_gaps: bool) -> None:
     typer.echo(converted.text, nl=False)
     for diagnostic in converted.diagnostics:
         typer.echo(diagnostic, err=True)
