@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from rowtailor.analysis.review import review
 from rowtailor.diagnostics import RowtailorError, to_path_text
 from rowtailor.events.patterns import to_globs, to_regex
-from rowtailor.interop import export_spec, import_config
-from rowtailor.interop.exporting import BLOCKING_PREFIX
+from rowtailor.interop.exporting import BLOCKING_PREFIX, export_spec
+from rowtailor.interop.importing import import_config
 from rowtailor.spec import parse_spec
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import read_corpus

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.patterns import to_every_glob
 from rowtailor.events.table import is_glob_match
-from rowtailor.interop import export_spec, import_config
+from rowtailor.interop.exporting import export_spec
+from rowtailor.interop.importing import import_config
 from rowtailor.spec import parse_spec
 from tests.interop.test_conversion import CONNECT, CONNECTOR, chain, gaps, imported
 from tests.support.pipeline import ROW, rowtailor

@@ -12,7 +12,7 @@ from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import PRIVATE_PREFIX, FieldType
 from rowtailor.events.unavailable import MARKER, can_be_unavailable
-from rowtailor.options import UrlOptions
+from rowtailor.options.urls import UrlOptions
 from rowtailor.plan import Plan, compile_plan
 from rowtailor.spec import Spec
 

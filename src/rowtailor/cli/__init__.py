@@ -89,7 +89,7 @@ def _options(
 def _preload(name: str) -> None:
     """Import a command quickly: with no garbage collection, and no descriptions of options."""
     gc.disable()
-    import_module("rowtailor.options.base").skip_descriptions()
+    import_module("rowtailor.options").skip_descriptions()
     load_command(name)
     gc.freeze()
     gc.enable()

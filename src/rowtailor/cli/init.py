@@ -15,7 +15,7 @@ from rowtailor.analysis.check import check_file
 from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.diagnostics import Code, RowtailorError, SpecError, did_you_mean
 from rowtailor.events.table import TableSchema
-from rowtailor.options import UrlOptions
+from rowtailor.options.urls import UrlOptions
 from rowtailor.spec import Spec, validate_spec
 from rowtailor.spec.starter import needed_sql, source_type_for, to_pipeline_name, to_starter
 

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from rowtailor.cli.arguments import SpecFile
-from rowtailor.interop import Converted, export_spec, import_file
+from rowtailor.interop.config import Converted
+from rowtailor.interop.exporting import export_spec
+from rowtailor.interop.importing import import_file
 from rowtailor.spec import load_spec
 
 AllowGaps = Annotated[

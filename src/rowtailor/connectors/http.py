@@ -24,15 +24,8 @@ from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event, Refusal, Sink
 from rowtailor.formats.lines import to_lines
-from rowtailor.options import (
-    Credential,
-    Duration,
-    OptionKind,
-    Tls,
-    check_without_libpq,
-    is_loopback,
-    plain_text_error,
-)
+from rowtailor.options import Credential, Duration, OptionKind
+from rowtailor.options.tls import Tls, check_without_libpq, is_loopback, plain_text_error
 
 if TYPE_CHECKING:
     import httpx

@@ -14,19 +14,9 @@ from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
 from rowtailor.events.event import Event, Sink
 from rowtailor.formats.lines import to_lines
-from rowtailor.options import (
-    ConnectionName,
-    Credential,
-    DataName,
-    Duration,
-    Name,
-    OptionKind,
-    Port,
-    Tls,
-    UrlOptions,
-    is_loopback,
-    plain_text_error,
-)
+from rowtailor.options import ConnectionName, Credential, DataName, Duration, Name, OptionKind, Port
+from rowtailor.options.tls import Tls, is_loopback, plain_text_error
+from rowtailor.options.urls import UrlOptions
 
 if TYPE_CHECKING:
     import redis

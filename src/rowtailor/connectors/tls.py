@@ -3,7 +3,7 @@
 import ssl
 
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 
 def to_ssl_context(tls: Tls) -> ssl.SSLContext:

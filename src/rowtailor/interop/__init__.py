@@ -1,7 +1,1 @@
-"""Moving a pipeline to and from Debezium. Steps know their equivalents; this assembles them."""
-
-from rowtailor.interop.config import Converted
-from rowtailor.interop.exporting import export_spec
-from rowtailor.interop.importing import import_config, import_file
-
-__all__ = ["Converted", "export_spec", "import_config", "import_file"]
+"""Converts a spec to and from a Debezium configuration. Each step knows its own equivalent."""

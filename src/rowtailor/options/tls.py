@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from rowtailor.diagnostics import Code
-from rowtailor.options.base import LocalPath, Options
+from rowtailor.options import LocalPath, Options
 
 Mode = Literal["disable", "prefer", "require", "verify_ca", "verify_full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 """From the weakest to the strongest."""
 
-_Demand = Literal["disable", "prefer", "require"]
+_Preference = Literal["disable", "prefer", "require"]
 _Version = Literal["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"]
 _Method = Literal[
     "password", "md5", "gss", "sspi", "scram-sha-256", "oauth", "none",
@@ -28,14 +28,14 @@ def _split_at_commas(value: Any) -> Any:
 class LibpqSettings(Options):
     """Further settings for PostgreSQL, with the names and meanings that libpq gives them."""
 
-    channel_binding: _Demand | None = None
+    channel_binding: _Preference | None = None
     require_auth: Annotated[list[_Method], BeforeValidator(_split_at_commas)] | None = None
     sslcrl: LocalPath | None = None
     sslcrldir: LocalPath | None = None
     sslnegotiation: Literal["postgres", "direct"] | None = None
     ssl_min_protocol_version: _Version | None = None
     ssl_max_protocol_version: _Version | None = None
-    gssencmode: _Demand | None = None
+    gssencmode: _Preference | None = None
     target_session_attrs: Literal["any", "read-write", "primary"] | None = None
 
     def to_texts(self) -> dict[str, str]:
@@ -96,7 +96,7 @@ def check_without_libpq(tls: Tls | None) -> Tls | None:
     if tls and tls.libpq:
         names = ", ".join(f"`{name}`" for name in tls.libpq.to_texts()) or "`libpq`"
         raise ValueError(f"Only a connection to PostgreSQL heeds {names}.", "Take it out.")
-    # libpq needs no such rule: it looks for the user's own root certificate, or else refuses.
+    # libpq needs no such rule, because without `ca` it uses the user's root certificate or fails.
     if tls and tls.mode == "verify_ca" and tls.ca is None:
         raise ValueError(
             "`verify_ca` without `ca` would accept a public certificate for any host.",
@@ -115,7 +115,7 @@ def is_loopback(host: str) -> bool:
 
 
 def plain_text_error(what: str, how_to_encrypt: str) -> ValueError:
-    """For a login that the protocol sends as it is, where the spec says nothing about TLS."""
+    """The error for a spec that would send a password unencrypted and does not mention TLS."""
     return ValueError(
         f"{what} would cross the network in plain text.",
         f"{how_to_encrypt} If the network is safe, allow it with `tls: {{mode: disable}}`.",

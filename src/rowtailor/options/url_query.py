@@ -1,4 +1,4 @@
-"""What follows the ? of a connection's URL. Each parameter is heeded, harmless or refused."""
+"""A connection URL's query string. Each parameter is applied, known to be harmless, or refused."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from rowtailor.diagnostics import Code
 from rowtailor.options.tls import MODES, LibpqSettings
 
 
-def _to_plain(name: str) -> str:
+def _normalize(name: str) -> str:
     """Drivers differ in how they spell one parameter: ssl-mode, ssl_mode, sslMode."""
     return re.sub("[-_]", "", name.lower())
 
@@ -19,7 +19,7 @@ _FILES = {
     **dict.fromkeys(("sslcert", "sslcertfile"), "cert"),
     **dict.fromkeys(("sslkey", "sslkeyfile"), "key"),
 }
-_LIBPQ = {_to_plain(name): name for name in LibpqSettings.model_fields}
+_LIBPQ = {_normalize(name): name for name in LibpqSettings.model_fields}
 _SWITCHES = ("ssl", "tls", "usessl")
 # The weakest mode that satisfies each of these when it is true.
 _AT_LEAST = {
@@ -34,8 +34,8 @@ _MODE_NAMES = {
     "required": "require",
     "verify_identity": "verify_full",
 }
-# Applications put these in the URL that they share with us. None bears on where data goes or how
-# safely, and Rowtailor sets its own.
+# Applications often have these in a URL that they share with Rowtailor. They are ignored, because
+# none affects where data goes or how securely.
 _HARMLESS = {
     *("applicationname", "fallbackapplicationname", "appname", "charset", "connecttimeout"),
     *("connectionlimit", "pooltimeout", "maxpoolsize", "retrywrites", "w"),
@@ -52,7 +52,7 @@ _WELL_KNOWN = {
 
 
 def parse_query(query: str, own: Mapping[str, str]) -> dict[str, Any]:
-    """The options that a query sets. `own` maps further parameters to options, and comes first."""
+    """The options that a query sets. `own` maps a connector's extra parameters to options."""
     options = {"user": "user", "password": "password", **own}
     parts: dict[str, Any] = {}
     tls: dict[str, Any] = {}
@@ -61,7 +61,7 @@ def parse_query(query: str, own: Mapping[str, str]) -> dict[str, Any]:
     # Unlike a form, a connection URL does not write a space as a plus.
     pairs = parse_qsl(query.replace("+", "%2B"), keep_blank_values=True)
     for number, (written, value) in enumerate(pairs, 1):
-        name, word = _to_plain(written), value.lower().replace("-", "_")
+        name, word = _normalize(written), value.lower().replace("-", "_")
         label = f"parameter {number} after the ? of `url`"
         label += f" (`{written}`)" if name in _WELL_KNOWN else ""
         if name in _HARMLESS and not re.search(r"[?;]\w+=", value):
@@ -96,7 +96,7 @@ def _set_once(parts: dict[str, Any], option: str, value: str) -> None:
 
 
 def _to_tls(tls: dict[str, Any], libpq: dict[str, str], at_least: list[str]) -> dict[str, Any]:
-    if tls.get("ca") == "system":  # libpq allows it no weaker mode.
+    if tls.get("ca") == "system":  # libpq requires verify_full with the system's authorities.
         at_least = [*at_least, "verify_full"]
     weakest = max(at_least, key=MODES.index, default="disable")
     if "mode" in tls:

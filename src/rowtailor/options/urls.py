@@ -8,16 +8,16 @@ from urllib.parse import unquote, urlsplit
 from pydantic import ValidationError, model_validator
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
-from rowtailor.options.base import Options, Secret
-from rowtailor.options.kinds import OptionKind
+from rowtailor.options import OptionKind, Options, Secret
 from rowtailor.options.tls import check_without_libpq
 from rowtailor.options.url_query import parse_query
 
 IN_URL = "(in url)"
-"""Stands for a required part of a connection until `with_url_read` has read the URL's secret."""
+"""A placeholder for a required option, until `with_url_read` reads the URL from its secret."""
 
 _URL_SHAPE = "Write scheme://user:password@host:port/database. Percent-encode any of @ : / ? # %."
-# SQLAlchemy's URLs name a driver after a plus. Other words there, such as srv or tls, mean more.
+# SQLAlchemy's URLs name a driver after a plus, which can be ignored. Any other word there, such
+# as srv or tls, changes how to connect and is refused.
 _DRIVERS = {
     *("", "psycopg", "psycopg2", "psycopg2cffi", "asyncpg", "pg8000", "aiopg"),
     *("pymysql", "mysqldb", "mysqlconnector", "mariadbconnector", "aiomysql", "asyncmy", "cymysql"),
@@ -32,13 +32,13 @@ class UrlOptions(Options):
     """The connection as a URL, in place of its parts. It may be {env: NAME} or {file: path}."""
 
     url_schemes: ClassVar[tuple[str, ...]] = ()
-    """The schemes that are taken, beside the `type` itself."""
+    """The accepted schemes, in addition to the `type` itself."""
     url_parameters: ClassVar[Mapping[str, str]] = {}
     """Further query parameters, in lower case without - and _, and the option that each sets."""
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_out_url(cls, data: Any) -> Any:
+    def _expand_url(cls, data: Any) -> Any:
         if not isinstance(data, dict) or data.get("url") is None:
             return data
         if not isinstance(data["url"], str):
@@ -49,7 +49,7 @@ class UrlOptions(Options):
 
     @classmethod
     def _join(cls, written: dict[str, Any], parts: dict[str, Any]) -> dict[str, Any]:
-        """The options that stand beside a URL, with the URL's parts."""
+        """Merge a URL's parts into the options that were written next to it."""
         if twice := [name for name in parts if name in written]:
             raise ValueError(f"`{twice[0]}` is given here and in `url`.", "Keep one of the two.")
         return written | parts
@@ -64,7 +64,7 @@ class UrlOptions(Options):
 
     @classmethod
     def _parse_url(cls, text: str, type_: str) -> dict[str, Any]:
-        """No message quotes the URL: with one character astray, any part may be the password."""
+        """No error quotes the URL, because after a typo any part of it may be the password."""
         try:
             url = urlsplit(text.strip().removeprefix("jdbc:"))
             is_cut_short = "@" in url.path or ("@" in url.query and not url.path) or url.fragment
@@ -94,7 +94,7 @@ class UrlOptions(Options):
         return parts
 
     def with_url_read(self, path: SpecPath) -> Self:
-        """These options with the parts of a URL that is kept as a secret. `path` is their place."""
+        """Read a URL that is kept as a secret, and fill in its parts. `path` is for errors."""
         if self.url is None:
             return self
         fields = type(self).model_fields

@@ -6,8 +6,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, closest, did_you_mean
-from rowtailor.options import type_names
-from rowtailor.options.kinds import models_in
+from rowtailor.options import models_in, type_names
 
 MOST_MISTAKES = 200
 

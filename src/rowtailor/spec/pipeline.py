@@ -10,7 +10,7 @@ from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.source_identity import SourceInfo
-from rowtailor.options import UrlOptions
+from rowtailor.options.urls import UrlOptions
 from rowtailor.spec.model import Spec
 from rowtailor.steps.java import engine_steps
 

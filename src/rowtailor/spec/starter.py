@@ -13,7 +13,8 @@ from rowtailor.connectors.postgres.libpq import to_lasting_tls
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
-from rowtailor.options import UrlOptions, type_names
+from rowtailor.options import type_names
+from rowtailor.options.urls import UrlOptions
 
 _TEXT = """\
 # Check this spec with `rowtailor check`, see its events with `rowtailor preview`,

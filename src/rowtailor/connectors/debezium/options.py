@@ -28,9 +28,9 @@ from rowtailor.options import (
     OptionKind,
     Port,
     Secret,
-    Tls,
-    UrlOptions,
 )
+from rowtailor.options.tls import Tls
+from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.values import Values
 
 if TYPE_CHECKING:

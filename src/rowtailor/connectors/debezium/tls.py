@@ -10,7 +10,7 @@ from typing import Any
 
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 
 def to_ssl_context(tls: Tls) -> ssl.SSLContext:

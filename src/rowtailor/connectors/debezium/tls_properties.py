@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rowtailor.compiler.equivalent import Properties
 from rowtailor.connectors.postgres.libpq import written_settings
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 _FILES = {"ca": "sslrootcert", "cert": "sslcert", "key": "sslkey"}
 # libpq's settings that PostgreSQL's JDBC driver has under another name.

@@ -8,17 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.diagnostics import missing_extra
-from rowtailor.options import (
-    ConnectionName,
-    Credential,
-    Duration,
-    OneOrMore,
-    OptionKind,
-    Options,
-    Tls,
-    check_without_libpq,
-    plain_text_error,
-)
+from rowtailor.options import ConnectionName, Credential, Duration, OneOrMore, OptionKind, Options
+from rowtailor.options.tls import Tls, check_without_libpq, plain_text_error
 
 if TYPE_CHECKING:
     from rowtailor.connectors.kafka.cluster import Cluster

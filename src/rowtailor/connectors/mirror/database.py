@@ -19,7 +19,7 @@ from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import MAX_BATCH_EVENTS
 from rowtailor.events.source_identity import DatabaseId
 from rowtailor.events.types import FieldType
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 Names = Sequence[str]
 

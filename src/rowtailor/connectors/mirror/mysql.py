@@ -16,7 +16,7 @@ from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.source_identity import DatabaseId
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 _CONNECT_S = 10
 _STATEMENT_CHARACTERS = 1 << 20

@@ -23,9 +23,9 @@ from rowtailor.options import (
     Name,
     OptionKind,
     Port,
-    Tls,
-    UrlOptions,
 )
+from rowtailor.options.tls import Tls
+from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.keep import Keep, When
 
 _FILES = ("sqlite", "duckdb")

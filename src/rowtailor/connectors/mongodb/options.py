@@ -10,11 +10,8 @@ from rowtailor.connectors.debezium.options import SurveyedOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import missing_extra
 from rowtailor.events.table import is_glob
-from rowtailor.options import (
-    ConnectionName,
-    Port,
-    Tls,
-)
+from rowtailor.options import ConnectionName, Port
+from rowtailor.options.tls import Tls
 
 if TYPE_CHECKING:
     from rowtailor.connectors.debezium.capture import Capture

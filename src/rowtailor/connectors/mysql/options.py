@@ -11,7 +11,8 @@ from rowtailor.connectors.debezium.options import SurveyedOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import missing_extra
 from rowtailor.events.patterns import to_regex
-from rowtailor.options import Port, Tls
+from rowtailor.options import Port
+from rowtailor.options.tls import Tls
 
 if TYPE_CHECKING:
     from rowtailor.connectors.debezium.capture import Capture

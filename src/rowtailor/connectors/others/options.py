@@ -17,16 +17,8 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.event import Source
 from rowtailor.events.patterns import to_regex
 from rowtailor.events.table import TableSchema
-from rowtailor.options import (
-    ConnectionName,
-    Credential,
-    JdbcName,
-    LocalPath,
-    Name,
-    Port,
-    Secret,
-    Tls,
-)
+from rowtailor.options import ConnectionName, Credential, JdbcName, LocalPath, Name, Port, Secret
+from rowtailor.options.tls import Tls
 
 _LOGIN = {
     "host": "database.hostname",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 TIMEOUTS = (
     *("statement_timeout", "transaction_timeout"),

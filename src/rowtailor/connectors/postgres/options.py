@@ -26,9 +26,9 @@ from rowtailor.options import (
     OneOrMore,
     OptionKind,
     Port,
-    Tls,
-    UrlOptions,
 )
+from rowtailor.options.tls import Tls
+from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.values import Values
 
 

@@ -28,8 +28,7 @@ from rowtailor.console.core.spec_options import (
 )
 from rowtailor.console.core.texts import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
-from rowtailor.options import OptionKind, Secret
-from rowtailor.options.kinds import options_of_kind
+from rowtailor.options import OptionKind, Secret, options_of_kind
 from rowtailor.spec import Spec, validate_spec
 from rowtailor.spec.document import Places
 

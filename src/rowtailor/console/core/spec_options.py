@@ -10,8 +10,14 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 from rowtailor.diagnostics import SpecPath
-from rowtailor.options import OptionKind, Secret
-from rowtailor.options.kinds import annotation_parts, kinds_of, models_in, options_of_kind
+from rowtailor.options import (
+    OptionKind,
+    Secret,
+    annotation_parts,
+    kinds_of,
+    models_in,
+    options_of_kind,
+)
 
 SERVER_KINDS = (OptionKind.HOST, OptionKind.URL, OptionKind.BROKERS)
 _PORTABLE_KINDS = {OptionKind.DATA, OptionKind.RAW_PROPERTIES, OptionKind.CODE}

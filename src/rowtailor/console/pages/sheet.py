@@ -20,7 +20,7 @@ from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.widgets import FIELD, box, button, show_problem, text
 from rowtailor.diagnostics import SpecPath, to_path_text
 from rowtailor.events.table import is_table_match
-from rowtailor.options.kinds import options_of_kind
+from rowtailor.options import options_of_kind
 
 _MOST_CHOICES = 5000
 _FOCUS = """setTimeout(() => {

@@ -9,7 +9,7 @@ from pathlib import Path
 from rowtailor.connectors.debezium.tls_properties import to_jdbc_properties, unheeded_by_jdbc
 from rowtailor.connectors.postgres.libpq import default_settings, tls_settings, user_file
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
-from rowtailor.options import Tls
+from rowtailor.options.tls import Tls
 
 
 def check_jdbc_tls(tls: Tls | None) -> list[Diagnostic]:
