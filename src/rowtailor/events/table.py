@@ -46,6 +46,9 @@ class TableSchema:
     """The names that the table had before, where the source follows it by identity."""
     former_column_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The same for each of its columns that was renamed."""
+    logged_renames: tuple[tuple[str, str, str], ...] | None = None
+    """Each rename of a column that the source's log has shown: its position there, the old name
+    and the new one. None where a column may have been renamed unseen."""
     later_name: str | None = None
     """The table's name today, if it was renamed after these events."""
     later_column_names: Mapping[str, str | None] = field(default_factory=dict)
@@ -69,6 +72,11 @@ class TableSchema:
     @property
     def row(self) -> FieldType:
         return self.value.fields["after"] if self.shape == "envelope" else self.value
+
+    @property
+    def is_document(self) -> bool:
+        """Whether its fields are known only when an event brings them."""
+        return self.row.is_open or self.row.wire != "struct"
 
     def with_columns(self, columns: Mapping[str, FieldType]) -> "TableSchema":
         if self.row.wire != "struct":

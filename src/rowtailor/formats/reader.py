@@ -327,8 +327,15 @@ def _is_named(table: TableSchema, name: str) -> bool:
 
 def _has_columns(table: TableSchema, columns: tuple[str, ...]) -> bool:
     """Code for a typed table counts on each of its columns being there."""
-    known = table.row.fields.keys()
-    return known == set(columns) if table.is_typed else known >= set(columns)
+    known = table.row.fields
+    if tuple(known) == columns:
+        return True
+    if not (known.keys() == set(columns) if table.is_typed else known.keys() >= set(columns)):
+        return False
+    # Debezium writes columns in their table's order, so another order may mean swapped names.
+    # Other rows may come in any order, and count as changed only if two fields traded places.
+    moved = sum(map(str.__ne__, filter(set(columns).__contains__, known), columns))
+    return moved == 0 or (table.shape == "row" and moved > 2)
 
 
 def _with_types(table: TableSchema, supplied: TableSchema) -> TableSchema:

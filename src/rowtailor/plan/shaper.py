@@ -17,7 +17,7 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
-from rowtailor.plan.hiding.watch import HidingWatch, LookAhead, read_ahead
+from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead, read_ahead
 from rowtailor.plan.missing import has_catalog, is_named
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _POSITION_METADATA = {
     f"source.{name}" for name in ("connector", "ts_ms", "snapshot", "lsn", "file", "pos", "row")
 }
+_WOULD_LEAK = "would let through what it should hold back"
 
 
 class Misfit(StepFailure):
@@ -59,6 +60,7 @@ class Shaper:
             spec, state, look_ahead or partial(_read_ahead_in_a_run, spec, state)
         )
         self._watches_hiding = watches_hiding
+        self._event_checks: dict[str, EventCheck | None] = {}
         self._drift = DriftWatch(spec, state)
         self._destinations = Destinations(spec.sink if state else None)
         if isinstance(spec.source, FileSourceOptions):  # It has no catalog to start from.
@@ -75,12 +77,20 @@ class Shaper:
                 for event in run:
                     emit(event)
             elif count == 1:
-                self._plan_of(run[0]).run(run, emit)
+                self._run_checked(self._plan_of(run[0]), run, emit)
             else:
                 for bundle in run:
                     if not self.shape_whole(bundle, emit):
                         with in_bundle(bundle):
                             self.shape(unbundle(bundle), emit)
+
+    def _run_checked(self, plan: Plan, run: list[Event], emit: Callable[[Event], None]) -> None:
+        if check := self._event_checks.get(run[0].table.destination):
+            for index, event in enumerate(run):
+                if event.value and (leaks := check(event.op, event.key, event.value)):
+                    plan.run(run[:index], emit)
+                    raise _misfit(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
+        plan.run(run, emit)
 
     def shape_whole(self, bundle: Event, emit: Callable[[Event], None]) -> bool:
         """If False, nothing was emitted. Its rows must go one by one, which names any failure."""
@@ -161,11 +171,12 @@ class Shaper:
         table, leaks = event.table, list[Diagnostic]()
         if self._watches_hiding:
             table, leaks = self._hiding.admit(table)
+            self._event_checks[table.destination] = self._hiding.event_check(table)
         plan = self._compile(table)
         errors = [*plan.errors, *map(self._spec.locate, self._destinations.clashes_of(plan))]
         if leaks and not any(each.code is Code.UNKNOWN_TABLE for each in errors):
             located = list(map(self._spec.locate, leaks))
-            raise _misfit(event, plan, located, "would let through what it should hold back")
+            raise _misfit(event, plan, located, _WOULD_LEAK)
         if errors:
             raise _misfit(event, plan, errors, "does not fit this event")
         self._log_renames(plan)

@@ -146,6 +146,13 @@ def _to_known_error(message: str) -> RowtailorError | None:
             "For NaN or Infinity in a numeric, set `values: {decimals: text}`."
             " Otherwise list the column under `columns.exclude`.",
         )
+    if match := re.search(r"processing row in (.*), internal schema size", message):
+        return RowtailorError(
+            f"Debezium has misread a change to the columns of {match[1]}. It does so when one"
+            " statement gives a column a name that another gives up later in it.",
+            "Check that the spec hides the right columns by today's names. Then run"
+            " `rowtailor reset` to take a new snapshot.",
+        )
     if match := re.search(r"event for table (.*) whose schema isn't known", message):
         return RowtailorError(
             f"{match[1]} matches `source.tables`, but its columns are not known.",

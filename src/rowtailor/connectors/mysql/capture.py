@@ -5,6 +5,7 @@ import secrets
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -25,7 +26,7 @@ from rowtailor.connectors.debezium.engine import BEGIN, HEARTBEAT, HISTORY, Item
 from rowtailor.connectors.debezium.tls import key_stores
 from rowtailor.connectors.mysql import binlog, catalog, checks
 from rowtailor.connectors.mysql.connection import LIMITS_OFF, Connection, connect
-from rowtailor.connectors.mysql.history import History, HistoryFiles, Record
+from rowtailor.connectors.mysql.history import History, HistoryFiles, Record, Rename
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.codecs import codec_for
@@ -84,7 +85,8 @@ class MySqlCapture(Capture):
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
         tables = catalog.read_schemas(self._connection, self.pipeline.name, names)
         self._discovered = {table.name: table for table in tables}
-        return tables
+        # With a stored position, the stream will show each rename that has happened since.
+        return [replace(t, logged_renames=() if self.state.offset else None) for t in tables]
 
     def check_server(self, names: Sequence[str]) -> Iterator[Diagnostic]:
         return checks.check_server(self._connection, self.options, self.state, names)
@@ -159,10 +161,11 @@ class MySqlCapture(Capture):
             }
 
     def describe(self, schemas: Schemas) -> TableSchema:
-        return self._describe(schemas)
+        renames = self._history.renames_in(schemas.table, self._changes_ahead)
+        return self._describe(schemas, renames)
 
-    def _to_table_schema(self, schemas: Schemas) -> TableSchema:
-        table = to_table_schema(schemas, "mysql")
+    def _to_table_schema(self, schemas: Schemas, renames: tuple[Rename, ...]) -> TableSchema:
+        table = replace(to_table_schema(schemas, "mysql"), logged_renames=renames)
         if (discovered := self._discovered.get(table.name)) is None:
             return table
         # For a Java step the connector may send decimals as text, and its schema does not say so.

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,20 @@ HISTORY_VERSION = 1
 
 Record = dict[str, Any]
 """One entry of Debezium's schema history."""
+Rename = tuple[str, str, str]
+"""A statement's position in the log, and a column's names before and after it."""
 
 _ON_DATABASE = re.compile(
     r"(?:/\*.*?\*/|\s)*(CREATE|ALTER|DROP)\s+(?:DATABASE|SCHEMA)", re.I | re.S
 )
 _MOVES_ROWS = re.compile(
     r"\b(DROP|TRUNCATE|EXCHANGE)\s+PARTITION\b|\b(DISCARD|IMPORT)\s.*TABLESPACE\b", re.I | re.S
+)
+# Comments, the marks around a comment that MySQL executes, and then the tokens that count.
+_TOKEN = re.compile(
+    r"""/\*!\d* | /\*.*?\*/ | \*/ | (?:--\s|\#)[^\n]*
+    | ( `(?:[^`]|``)*` | "(?:[^"\\]|\\.|"")*" | '(?:[^'\\]|\\.)*' | [\w$\x80-\uffff]+ | , )""",
+    re.S | re.X,
 )
 
 
@@ -29,11 +38,14 @@ class History(msgspec.Struct):
     statements: dict[str, list[str]] = {}
     """By database, those that set its character set. The server's own are under ""."""
     tables: dict[str, Record] = {}
+    renames: dict[str, list[Rename]] = {}
+    """By table, those of its columns in the order of the log."""
 
     def apply(self, record: Record) -> set[str]:
         """Take in a change. Gives the tables whose rows it replaced with no event for them."""
         ddl, database = record.get("ddl", ""), record.get("databaseName", "")
         replaced = set()
+        self.renames = _renames_after(self.renames, record)
         for change in record.get("tableChanges", ()):
             name, earlier = _to_name(change["id"]), _to_name(change.get("previousId", change["id"]))
             self.tables.pop(earlier, None)
@@ -49,6 +61,10 @@ class History(msgspec.Struct):
         elif not database and ddl.startswith("SET "):
             self.statements[""] = [ddl]
         return replaced
+
+    def renames_in(self, table: str, ahead: Iterable[Record]) -> tuple[Rename, ...]:
+        """Also those in changes that the engine has read, and that are not applied yet."""
+        return tuple(reduce(_renames_after, ahead, self.renames).get(table, ()))
 
     def keep_databases(self, is_kept: Callable[[str], bool]) -> set[str]:
         """Forget the other databases, and give their tables."""
@@ -112,6 +128,35 @@ class HistoryFiles:
 
     def _path(self, number: int) -> Path:
         return self._folder / f"history-{number}.json"
+
+
+def _renames_after(renames: dict[str, list[Rename]], record: Record) -> dict[str, list[Rename]]:
+    """A table's old name keeps its renames, since events under that name may be yet to come."""
+    for change in record.get("tableChanges", ()):
+        name, earlier = _to_name(change["id"]), _to_name(change.get("previousId", change["id"]))
+        pairs = _renamed_columns(record.get("ddl", "")) if change["type"] == "ALTER" else []
+        own = [("{file}:{pos}".format_map(record["position"]), *pair) for pair in pairs]
+        if known := [*renames.get(name, ()), *renames.get(earlier, ()), *own]:
+            renames = renames | {name: list(dict.fromkeys(known))}
+    return renames
+
+
+def _renamed_columns(ddl: str) -> list[tuple[str, str]]:
+    """The old and new names in an ALTER TABLE. CHANGE and RENAME are reserved words."""
+    tokens = [*filter(None, _TOKEN.findall(ddl))]
+    pairs = []
+    for index in range(len(tokens)):
+        words = [token.upper() for token in tokens[index : index + 2]]
+        if words == ["RENAME", "COLUMN"]:
+            pairs.append(tokens[index + 2 : index + 5 : 2])
+        elif words[0] == "CHANGE":
+            pairs.append(tokens[index + 1 + ("COLUMN" in words) :][:2])
+    names = ([*map(_unquoted, pair)] for pair in pairs if len(pair) == 2)
+    return [(old, new) for old, new in names if old != new]
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in '`"' else name
 
 
 def _to_name(quoted_id: str) -> str:

@@ -26,6 +26,22 @@ class KnownTable(msgspec.Struct):
     """The last few that were accepted, with the newest last."""
     shown_as: dict[str, list[str]] = {}
     """By a column's id: each name under which it has been shown."""
+    last_columns: list[str] = []
+    """Those of the last event without a schema that lacked some, as it does after a drop."""
+    suspects: dict[str, tuple[str, str]] = {}
+    """By a column's name: the table and hidden column that it may be, until the spec settles it."""
+    renames_seen: set[str] = set()
+    """The positions in the source's log of the renames that have been followed."""
+    hidden_names: set[str] = set()
+    """The columns and the patterns' columns that the spec hid when the table was last seen."""
+    given_up: set[str] = set()
+    """The names that the spec has stopped hiding in favour of others. Older events lose them."""
+    fields: set[tuple[str, str]] = set()
+    """Of a collection: each path that its documents have had, with the kind of its value."""
+    is_read_whole: bool = False
+    """Whether `fields` has been kept since a snapshot, so that no document has any other."""
+    later_tables: set[str] = set()
+    """Of a collection: those that were made after it was known, and so may be copies."""
 
 
 class HiddenColumn(msgspec.Struct):
@@ -50,6 +66,18 @@ def layout_of(table: TableSchema) -> Layout:
 
 def name_of(table: TableSchema) -> str:
     return table.name or table.destination
+
+
+def hidden_names(spec: Spec, table: TableSchema) -> set[str]:
+    named = {rule.column for rule in spec.columns.rules_of(table) if rule.action != "include"}
+    return named.union(filter(spec.hiding_in(table), table.row.fields))
+
+
+def given_up(spec: Spec, known: KnownTable, table: TableSchema) -> set[str]:
+    """A spec that hides another column in place of one may have been mended for a rename."""
+    now = hidden_names(spec, table)
+    has_others = now - known.hidden_names and not table.table_id
+    return known.hidden_names - now if has_others else set()
 
 
 class Memory:
@@ -92,6 +120,15 @@ class Memory:
             names = self._stored.restricted.setdefault(table.table_id, [])
             names += {table.later_name or table.name} - set(names)
         known.hiding |= levels
+        known.given_up |= given_up(self._spec, known, table)
+        known.hidden_names = hidden_names(self._spec, table)
+        if table.is_document:  # Its patterns count as matched, so it may be dropped or renamed.
+            known.hiding |= dict.fromkeys(known.hidden_names, Hiding.HIDDEN)
+        # The checks have passed, so the spec settles each suspect that is there under its own name.
+        present = table.row.fields.keys() - table.later_column_names.keys()
+        for name in list(known.suspects):
+            if table.is_document or {name, name.partition(".")[0]} & present:
+                del known.suspects[name]
         for name, (id_, *_) in table.column_ids.items():
             if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
                 known.shown_as[id_].append(name)
@@ -111,7 +148,24 @@ class Memory:
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:
-            self._stored.catalog, self._is_touched = set(map(name_of, tables)), True
+            earlier, names = self.catalog, {name_of(table): table for table in tables}
+            for name in earlier & self.tables.keys() & names.keys():
+                if names[name].is_document:
+                    self.tables[name].later_tables |= names.keys() - earlier
+            self._stored.catalog, self._is_touched = set(names), True
+
+    def note_suspects(self, table: TableSchema, suspects: dict[str, tuple[str, str]]) -> None:
+        self._known(table).suspects |= suspects
+
+    def note_columns(self, table: TableSchema, columns: Iterable[str]) -> None:
+        self._known(table).last_columns = list(columns)
+
+    def note_fields(
+        self, known: KnownTable, fields: Iterable[tuple[str, str]], *, is_read_whole: bool
+    ) -> None:
+        known.fields.update(fields)
+        known.is_read_whole |= is_read_whole
+        self._is_touched = True
 
     def was_hidden(self, table: TableSchema, column: str) -> bool | None:
         """None for a column that has never been seen."""

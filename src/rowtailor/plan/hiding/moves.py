@@ -1,15 +1,21 @@
 """Hidden columns that have got another name or table, under which the spec would show them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 from rowtailor.compiler.step import Hiding
-from rowtailor.diagnostics import Code, Diagnostic, SpecPath
-from rowtailor.events.table import TableSchema, is_table_match
-from rowtailor.plan.hiding.memory import Layout, Memory, layout_of, name_of
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath
+from rowtailor.events.table import TableSchema, is_glob, is_table_match
+from rowtailor.plan.hiding.memory import KnownTable, Layout, Memory, given_up, layout_of, name_of
 from rowtailor.spec import Spec
+from rowtailor.steps.columns.nested_fields import NestedHider
 from rowtailor.steps.columns.rules import Rules, deciding_rule, is_confirmed, treatment_by
+
+Originals = dict[tuple[frozenset[str], frozenset[str]], str]
+"""A table's name, by its columns and the hidden ones among them."""
 
 
 class Move(NamedTuple):
@@ -18,6 +24,8 @@ class Move(NamedTuple):
     diagnostic: Diagnostic
     column: str = ""
     """Its name in the schema at hand, if it was found by its id."""
+    origin: tuple[str, str] | None = None
+    """The table and the hidden column that it may be."""
 
 
 def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
@@ -25,10 +33,56 @@ def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
     known = memory.tables.get(name_of(table))
     is_followed = known is not None and table.table_id is not None and known.id == table.table_id
     layouts = known.layouts if known and not is_followed and not table.omitted else []
-    if layouts and not table.is_partial and list(table.row.fields) not in map(list, layouts):
-        moves += moves_by_place(spec, name_of(table), layouts[-1], table)
+    if known and layouts and not table.is_partial and [*table.row.fields] not in map(list, layouts):
+        left_out = {n for n in layouts[-1] if known.hiding[n] and n not in table.row.fields}
+        moves += moves_by_place(spec, name_of(table), layouts[-1], table, left_out)
+    if known and not table.is_partial:
+        moves += _by_suspicion(spec, known, table)
     firsts = {move.name or move.diagnostic.path: move for move in reversed(moves)}
     return list(reversed(firsts.values()))
+
+
+def _by_suspicion(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[Move]:
+    subject, rules = name_of(table), spec.columns.rules_of(table)
+    for name, old in known.suspects.items():
+        is_present = table.is_document or {name, name.partition(".")[0]} & table.row.fields.keys()
+        if is_present and may_be_shown(spec, table, name):
+            yield _move(spec, old, (subject, name), False, _to_confirm(rules, subject, name))
+    # If the columns look as they did, older events cannot be told from those after a rename.
+    is_unchanged = [list(table.row.fields)] == [*map(list, known.layouts[-1:])]
+    present = {*table.row.fields, *(path for path, _ in known.fields)} if is_unchanged else set()
+    for name in sorted(given_up(spec, known, table) & present):
+        if may_be_shown(spec, table, name):
+            message = f"{subject}.{name} was hidden, and events from before a rename may have it."
+            way = _to_confirm(rules, subject, name)
+            fix = f"Hide {subject}.{name} too. If it may be shown, {way}."
+            yield Move(name, _moved(("columns",), message, fix))
+
+
+def may_be_shown(spec: Spec, table: TableSchema, path: str) -> bool:
+    """Whether the spec neither hides a column or a nested field, nor confirms that it may show."""
+    rules, hiding = spec.columns.rules_of(table), spec.hiding_in(table)
+    parts = path.split(".")
+    outer = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    if any(is_confirmed(rules, each) for each in outer) or hiding(parts[0]) > Hiding.PARTLY:
+        return False
+    with suppress(EventError):  # The plan reports a pattern that misses only by letter case.
+        return NestedHider(rules, {}).shows(path) and hiding(path) <= Hiding.PARTLY
+    return False
+
+
+def follow_logged_renames(spec: Spec, memory: Memory, table: TableSchema) -> None:
+    """Suspect each name that a hidden column has been given. The log may be ahead of the events."""
+    if not table.logged_renames or (known := memory.tables.get(name_of(table))) is None:
+        return
+    # MySQL's statements may spell a column in any letter case.
+    spelt = {name.casefold(): name for name in (*known.hiding, *table.row.fields)}
+    for position, *names in table.logged_renames:
+        old, new = (spelt.get(name.casefold(), name) for name in names)
+        is_hidden = known.hiding.get(old) or hiding_by_name(spec, table, old)
+        if position not in known.renames_seen and (is_hidden or old in known.suspects):
+            memory.note_suspects(table, {new: known.suspects.get(old, (name_of(table), old))})
+    known.renames_seen.update(position for position, _, _ in table.logged_renames)
 
 
 def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
@@ -52,7 +106,7 @@ def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
             # The user cannot stop hiding the old name if another column has it now.
             is_taken = not is_certain or (old[0] == today and old[1] in names_today)
             is_taken |= old[0] != today and old[0] in captured
-            if _hiding_by_name(spec, *old) > hiding(name) and not (is_taken and is_meant):
+            if hiding_by_name(spec, *old) > hiding(name) and not (is_taken and is_meant):
                 way = confirming if is_taken else f"stop hiding {'.'.join(old)}, and {confirming}"
                 yield _move(spec, old, (today, name), is_certain, way)._replace(column=column)
         # A spec that no longer hides it may have been mended for a name that it has lost again.
@@ -64,7 +118,7 @@ def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
             yield Move(name, _moved(("columns",), message, fix), column)
 
 
-def _hiding_by_name(spec: Spec, table: str, column: str) -> Hiding:
+def hiding_by_name(spec: Spec, table: TableSchema | str, column: str) -> Hiding:
     """An allow-list lacks every name that a column once had, so that says nothing of the column."""
     rules = spec.columns.rules_of(table)
     is_unlisted = treatment_by(rules, column) and not deciding_rule(rules, column)
@@ -103,17 +157,24 @@ def _by_other_table_name(spec: Spec, memory: Memory, table: TableSchema) -> Iter
                 yield _move(spec, (parent, name), (today, name), is_certain=True)
 
 
-def moves_by_place(spec: Spec, old_table: str, old: Layout, table: TableSchema) -> Iterator[Move]:
-    """Without ids, any shown column that stands where a hidden one stood may be that one."""
+def moves_by_place(
+    spec: Spec, old_table: str, old: Layout, table: TableSchema, left_out: Collection[str] = ()
+) -> Iterator[Move]:
+    """Without ids, any shown column that stands where a hidden one stood may be that one.
+
+    `left_out` are old columns that were hidden, whether or not the spec names them.
+    """
     new, subject = layout_of(table), name_of(table)
     now, rules = spec.hiding_in(table), spec.columns.rules_of(table)
     was = now if old_table == subject else spec.hiding_in(old_table)
     keeps_order = table.connector == "postgresql" and table.is_typed and not table.table_id
-    for hidden in filter(was, old):
+    for hidden in (name for name in old if was(name) or name in left_out):
+        level = was(hidden) or Hiding.REMOVED
         suspects = _suspects(hidden, old, new, keeps_order=keeps_order)
-        for name in [hidden] if was(hidden) > now(hidden) and hidden in new else suspects:
+        suspects += _moved_away(hidden, old, table) if old_table == subject else ()
+        for name in [hidden] if level > now(hidden) and hidden in new else suspects:
             is_new = name not in old or old_table != subject
-            if now(name) < was(hidden) and not is_confirmed(rules, name, is_new=is_new):
+            if now(name) < level and not is_confirmed(rules, name, is_new=is_new):
                 confirming = _to_confirm(rules, subject, name)
                 yield _move(spec, (old_table, hidden), (subject, name), False, confirming)
 
@@ -122,11 +183,18 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
     """`keeps_order` says that columns never move, and that new ones come last."""
     old_names, new_names = list(old), list(new)
     place = old_names.index(hidden)
+    kept_old, kept_new = [n for n in old if n in new], [n for n in new if n in old]
+    displaced = [name for name, was in zip(kept_new, kept_old, strict=True) if name != was]
     if hidden in new:
+        # Its name may have gone to a column in front, which leaves another name in its place.
+        for name in new_names[place : place + 1] if new_names.index(hidden) < place else ():
+            if name in old_names[:place] or (name not in old and old_names[place - 1] not in new):
+                return [name]
         # Its name may have gone to another column. Then the hidden one stands in front of it.
         was_before, is_before = old_names[:place], new_names[: new_names.index(hidden)]
         has_moved_up = any(name in old_names[place + 1 :] for name in is_before)
-        if len(is_before) <= len(was_before) and not has_moved_up:
+        has_lost_next = any(name not in new for name in old_names[place + 1 : place + 2])
+        if len(is_before) <= len(was_before) and not (has_moved_up or has_lost_next):
             return []
         kept = [index for index, name in enumerate(is_before) if name in was_before]
         arrivals = is_before[max(kept, default=-1) + 1 :]
@@ -137,13 +205,52 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
     followers = [new_names.index(name) for name in old_names[place + 1 :] if name in new]
     if keeps_order and followers:
         added = [name for name in added if new_names.index(name) < followers[0]]
-    return [*added, *retyped]
+    return [*added, *retyped, *displaced]
+
+
+def _moved_away(hidden: str, old: Layout, table: TableSchema) -> list[str]:
+    """A column can move anywhere in MySQL, as a new one takes its name and its place."""
+    new = layout_of(table)
+    added = [name for name in new if name not in old and hidden in new]
+    if table.connector in ("mysql", "mariadb") and table.logged_renames is None:
+        return [name for name in added if new[name] in (old[hidden], "string")]
+    # Rows without an envelope do not tell their database, so only a name such as `ssn_old` counts.
+    return [] if table.connector else [name for name in added if hidden.lower() in name.lower()]
+
+
+def is_alike(original: Collection[str], columns: Collection[str]) -> bool:
+    """Whether a table has all columns of another, and at most half as many more."""
+    return 2 * len(columns) <= 3 * len(original) and all(name in columns for name in original)
+
+
+def is_chosen(spec: Spec, table: TableSchema) -> bool:
+    """Whether the source names this very table or topic, so that it has not come in unseen."""
+    if isinstance(spec.source, KafkaSourceOptions):
+        return table.destination in spec.source.topics
+    patterns = spec.source.table_patterns if spec.source else ()
+    return any(is_table_match(table.name, each) for each in patterns if not is_glob(each))
+
+
+def moves_to_copy(
+    spec: Spec, memory: Memory, originals: Originals, table: TableSchema
+) -> Iterator[Move]:
+    """In files and topics, a table that is renamed or copied turns up as one more table."""
+    subject, rules = name_of(table), spec.columns.rules_of(table)
+    seen: Mapping[str, Hiding] = memory.tables.get(subject, KnownTable()).hiding
+    key = table.key.fields if table.key else {}
+    for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
+        # Bare rows that share only a key and the hidden column are too little to go by.
+        is_telling = table.shape == "envelope" or columns - hidden - key.keys()
+        if name != subject and is_telling and is_alike(columns, table.row.fields):
+            for column in sorted(each for each in hidden if seen.get(each) is not Hiding.NONE):
+                if may_be_shown(spec, table, column):
+                    way = _to_confirm(rules, subject, column)
+                    yield _move(spec, (name, column), (subject, column), False, way)
 
 
 def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema]) -> list[Move]:
     """A new table may be a copy of one with hidden columns, or without ids, that table renamed."""
     earlier, names = set(memory.catalog), set(map(name_of, tables))
-    chosen = spec.source.table_patterns if spec.source else ()
     new = (t for t in tables if name_of(t) not in earlier and not t.former_names)
     moves: list[Move] = []
     for table, name in product(new, earlier & memory.tables.keys()):
@@ -156,8 +263,7 @@ def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema
             moves += (_move(spec, (name, f), (table.name, f), is_certain=False) for f in missed)
             continue
         may_be_renamed = is_gone and 2 * shared >= len(old)
-        is_alike = shared == len(old) and 2 * len(table.row.fields) <= 3 * len(old)
-        may_be_a_copy = is_alike and table.name not in chosen
+        may_be_a_copy = is_alike(old, table.row.fields) and not is_chosen(spec, table)
         if may_be_renamed or may_be_a_copy:
             moves += moves_by_place(spec, name, old, table)
     return moves
@@ -179,7 +285,7 @@ def _move(
         how = "are" if is_certain else "may be"
         message = f"{old_name} is hidden, and its values {how} in {new_name}, which is not."
     fix = f"Hide {new_name} too. If it may be shown, {way_to_show or f'stop hiding {old_name}'}."
-    return Move(new[1], _moved(path, message, fix))
+    return Move(new[1], _moved(path, message, fix), origin=old)
 
 
 def _moved(path: SpecPath, message: str, fix: str) -> Diagnostic:

@@ -65,7 +65,9 @@ class PatternCheck:
         return [p for p in self._unused if p.names_its_table and not self._is_remembered(p)]
 
     def waits_for_a_column_of(self, table: TableSchema) -> bool:
-        return any(table.matches(each.readings[0][0]) for each in self._unused)
+        """Or for a column of another table that this one has too, as it would before a rename."""
+        readings = (each.readings[0] for each in self._unused)
+        return any(table.matches(name) or column in table.row.fields for name, column in readings)
 
     def without_table(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
         """For a catalog, which has every table: the patterns that name none of them."""
@@ -148,7 +150,7 @@ class PatternCheck:
         """The full names of the columns that a pattern seems to mean, and that nothing covers."""
         subject = table.name or table.destination.rpartition(".")[2]
         rules = self._spec.columns.rules_of(table)
-        if _is_document(table):
+        if table.is_document:
             field = pattern.readings[0][1]
             is_said = any(rule.column == field for rule in rules)
             return [] if is_said else [f"{subject}.{field}"]
@@ -218,10 +220,6 @@ def _miss(pattern: Pattern, cause: str, fix: str) -> Diagnostic:
     return Diagnostic(Code.HIDES_NOTHING, pattern.path, cause + effect, fix)
 
 
-def _is_document(table: TableSchema) -> bool:
-    return table.row.is_open or table.row.wire != "struct"
-
-
 def _columns_of(table: TableSchema) -> dict[str, None]:
     key = table.key.fields if table.key else ()
     later = filter(None, table.later_column_names.values())
@@ -241,7 +239,7 @@ def _matches(pattern: Pattern, table: TableSchema) -> bool:
 
 
 def _has_column(table: TableSchema, column: str) -> bool:
-    if _is_document(table) or column in table.row.fields:
+    if table.is_document or column in table.row.fields:
         return True
     if any(is_glob_match(name, column) for name in _columns_of(table)):
         return True

@@ -1,6 +1,7 @@
 """Judges a catalog, and each new schema in a stream, by what the spec is meant to hide."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from rowtailor.capture.state import StateDirectory
@@ -8,12 +9,23 @@ from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Diagnostic
+from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.saved import list_files
-from rowtailor.plan.hiding.memory import Memory, layout_of, name_of
-from rowtailor.plan.hiding.moves import find_moves, moves_by_place, moves_to_new_tables
+from rowtailor.plan.hiding.memory import KnownTable, Memory, given_up, layout_of, name_of
+from rowtailor.plan.hiding.moves import (
+    Move,
+    Originals,
+    find_moves,
+    follow_logged_renames,
+    may_be_shown,
+    moves_by_place,
+    moves_to_copy,
+    moves_to_new_tables,
+)
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
+from rowtailor.plan.hiding.values import RecentRows, ValueWatch
 from rowtailor.plan.missing import has_catalog, is_catalog
 from rowtailor.plan.renames import follow_renames
 from rowtailor.spec import Spec
@@ -22,6 +34,8 @@ from rowtailor.steps.java import is_reshaped
 
 LookAhead = Callable[[], Sequence[TableSchema]]
 """Gives the source's tables as they are now, or as they are further on in saved events."""
+EventCheck = Callable[[str, Json, Row], list[Diagnostic]]
+"""Gives the errors in an event, from its operation, key and value. It may change the value."""
 
 
 def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
@@ -48,6 +62,7 @@ class HidingWatch:
     ) -> None:
         self._spec, self._look_ahead = spec, look_ahead
         self._is_shared = spec.source is not None and spec.source.is_shared
+        self._is_saved = spec.source is None or not has_catalog(spec)
         self._memory = Memory(spec, None if self._is_shared else state)
         self._examine = lru_cache(maxsize=16_384)(self._examined)
         self._patterns = PatternCheck(spec, self._memory)
@@ -55,6 +70,11 @@ class HidingWatch:
         self._has_catalog = False
         self._has_looked = False
         self._seen: Sequence[TableSchema] = ()
+        self._recent = RecentRows()
+        self._originals: Originals = {}
+        for name, known in self._memory.tables.items():
+            for layout in (*known.layouts, known.last_columns):
+                self._note_original(name, layout)
 
     def check(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         """The errors in these tables. A catalog has every table that the pipeline captures."""
@@ -66,8 +86,8 @@ class HidingWatch:
 
     def _errors_in(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         spec, memory = self._spec, self._memory
-        self._patterns.note(tables)
-        moves = [move for table in tables for move in find_moves(spec, memory, table)]
+        self._note(tables)
+        moves = [move for table in tables for move in self._moves_in(table)]
         moves += moves_to_new_tables(spec, memory, tables) if is_catalog and not moves else ()
         misses = [
             miss
@@ -120,6 +140,32 @@ class HidingWatch:
             self._memory.accept(followed)
         return followed, errors
 
+    def event_check(self, table: TableSchema) -> EventCheck | None:
+        """For an admitted table whose schema says too little: it is to be shown each event."""
+        is_described = table.is_typed and table.connector and not table.is_document
+        if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
+            return None
+        watch = ValueWatch(self._spec, self._memory, table, self._recent)
+
+        width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
+
+        @lru_cache(maxsize=64)
+        def note_columns(columns: tuple[str, ...]) -> None:
+            self._memory.note_columns(table, columns)
+            self._note_original(table, columns)
+
+        def check(op: str, key: Json, value: Row) -> list[Diagnostic]:
+            if 0 < len(row := value.get("after") or ()) < width:
+                note_columns(tuple(row))
+            if not (suspects := watch.suspects_in(op, key, value)):
+                return []
+            self._memory.note_suspects(table, suspects)
+            self._memory.save()
+            self._examine.cache_clear()
+            return [move.diagnostic for move in self._moves_in(table)]
+
+        return check if watch.is_needed else None
+
     def unused_patterns(self) -> list[str]:
         return [pattern.text for pattern in self._patterns.unused()]
 
@@ -136,14 +182,31 @@ class HidingWatch:
         self._memory.save()
 
     def _note_stop(self, tables: Sequence[TableSchema]) -> None:
-        moves = [(t, move) for t in tables for move in find_moves(self._spec, self._memory, t)]
+        moves = [(table, move) for table in tables for move in self._moves_in(table)]
         for table, move in moves:
             if move.name is not None:
                 self._memory.note_stop(table, move.name, move.column)
+                if move.origin and not table.table_id:
+                    self._memory.note_suspects(table, {move.name: move.origin})
         self._memory.save()
 
+    def _note(self, tables: Sequence[TableSchema]) -> None:
+        self._patterns.note(tables)
+        for table in (each for each in tables if not each.is_partial):
+            self._note_original(table, table.row.fields)
+
+    def _note_original(self, table: TableSchema | str, columns: Collection[str]) -> None:
+        if self._is_saved and (hidden := frozenset(filter(self._spec.hiding_in(table), columns))):
+            name = table if isinstance(table, str) else name_of(table)
+            self._originals.setdefault((frozenset(columns), hidden), name)
+
+    def _moves_in(self, table: TableSchema) -> list[Move]:
+        moves = find_moves(self._spec, self._memory, table)
+        return moves or [*moves_to_copy(self._spec, self._memory, self._originals, table)]
+
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
-        self._patterns.note([table])
+        self._note([table])
+        follow_logged_renames(self._spec, self._memory, table)
         if self._is_surprising(table):
             tables = self._look()
             if self._has_catalog:
@@ -161,10 +224,11 @@ class HidingWatch:
         # Rows without a schema may just leave out their nulls, so a guess could mix up columns.
         was_hidden = self._memory.was_hidden
         table = follow_renames(self._spec, table, later, was_hidden, may_guess=table.is_typed)
+        table = self._without_given_up(table, later)
         hiding = self._spec.hiding_in(table)
         guessed = {} if table.table_id else table.later_column_names
         settled = {name for name, later in guessed.items() if later is None or hiding(later)}
-        found = find_moves(self._spec, self._memory, table)
+        found = self._moves_in(table)
         if later and not (table.is_typed or table.is_partial):
             found += moves_by_place(self._spec, name_of(table), layout_of(later[-1]), table)
         moves = list(dict.fromkeys(m.diagnostic for m in found if m.name not in settled))
@@ -172,6 +236,16 @@ class HidingWatch:
         if not self._has_catalog:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
+
+    def _without_given_up(self, table: TableSchema, later: Sequence[TableSchema]) -> TableSchema:
+        """Leave a column out of older events, if the spec now hides it by a later name alone."""
+        known = self._memory.tables.get(name_of(table), KnownTable())
+        if not later or list(later[-1].row.fields) == list(table.row.fields):
+            known.given_up.clear()
+            return table
+        names = (known.given_up | given_up(self._spec, known, table)) & table.row.fields.keys()
+        left_out = {name: None for name in names if may_be_shown(self._spec, table, name)}
+        return replace(table, later_column_names={**left_out, **table.later_column_names})
 
     def _schemas_after(self, table: TableSchema) -> list[TableSchema]:
         """As far as they are known, with the latest last."""
@@ -187,7 +261,8 @@ class HidingWatch:
     def _may_be_older(self, table: TableSchema) -> bool:
         """Whether a first event may be from before a rename that the spec has been mended for."""
         if table.is_partial or name_of(table) in self._memory.tables:
-            return False
+            hiding, was_hidden = self._spec.hiding_in(table), self._memory.was_hidden
+            return any(was_hidden(table, name) and not hiding(name) for name in table.row.fields)
         return self._patterns.waits_for_a_column_of(table) or any(lacked_by(self._spec, table))
 
     def _known_columns(self, tables: Sequence[TableSchema] = ()) -> set[str]:
@@ -215,7 +290,7 @@ class HidingWatch:
         tables = self._look_ahead()
         self._has_looked, self._seen = True, tables
         self._latest = {name_of(table): table for table in tables}
-        self._patterns.note(tables)
+        self._note(tables)
         return tables
 
 

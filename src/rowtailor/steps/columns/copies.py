@@ -13,8 +13,8 @@ from rowtailor.steps.columns.rules import Rules, deciding_rule, treatment_by
 
 IsHidden = Callable[[str], bool]
 
-_TELLING_LENGTH = 4
-"""A shorter header may well equal a hidden value by chance."""
+TELLING_LENGTH = 4
+"""A shorter value may well equal a hidden value by chance."""
 
 
 class BareKey(EventError):
@@ -74,7 +74,7 @@ def _header_filter(is_hidden: IsHidden) -> Callable[..., Row | None]:
                 return any(is_copy(*member) for member in cell.items())
             if is_hidden(name) or is_hidden(name.lstrip("_")):
                 return True
-            return len(str(cell)) >= _TELLING_LENGTH and str(cell) in texts
+            return len(str(cell)) >= TELLING_LENGTH and str(cell) in texts
 
         return {name: cell for name, cell in headers.items() if not is_copy(name, cell)} or None
 

@@ -1,0 +1,175 @@
+"""Hidden columns and fields that move in saved events, which have no ids to follow."""
+
+import json
+
+import pytest
+
+from rowtailor.diagnostics import RowtailorError
+from tests.hiding.search import SECRET
+from tests.hiding.test_saved_events import SSN, run, unwrapped  # noqa: F401
+from tests.support.saved import INT, TEXT, Table, apply, rows
+
+MOVED = "hidden-column-moved"
+
+
+def change(row, table="items", **options):
+    types = {name: INT if isinstance(cell, int) else TEXT for name, cell in row.items()}
+    record = Table(**options, **types).update(id=1, **row)
+    envelope = record["value"].get("payload", record["value"])
+    envelope["source"]["table"] = table
+    return record | {"destination": f"shop.public.{table}"}
+
+
+def document(content, op="u", removed=None, collection="users", id_=1, **written):
+    """An update if it has removed or written fields, and otherwise a replace."""
+    update = {"removedFields": removed, "updatedFields": json.dumps(written)}
+    value = {
+        "after": json.dumps({"_id": id_, **content}),
+        "updateDescription": update if removed or written else None,
+        "source": {"connector": "mongodb", "db": "shop", "collection": collection},
+        "op": op,
+    }
+    return {"destination": f"shop.shop.{collection}", "key": {"id": str(id_)}, "value": value}
+
+
+@pytest.fixture
+def runs(request):
+    return request.getfixturevalue("run")
+
+
+def stops(runs, spec, name, *records):
+    """It stops again in the next run, though that has forgotten every value."""
+    for each in (records, ()):
+        with pytest.raises(RowtailorError, match=f"Hide {name} too"):
+            runs(spec, *each)
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+def test_a_new_column_from_mysql_may_be_the_hidden_one(runs, has_schemas):
+    mysql = {"connector": "mysql", "has_schemas": has_schemas}
+    runs(SSN, change({"ssn": SECRET, "note": "a"}, **mysql))
+    stops(runs, SSN, "public.items.old", change({"ssn": "", "note": "b", "old": SECRET}, **mysql))
+    assert runs("columns: {exclude: [items.ssn, items.old]}")[-1] == {"id": 1, "note": "b"}
+
+
+@pytest.mark.parametrize(("connector", "cell"), [("postgresql", "Oslo"), ("mysql", 7)])
+def test_a_new_column_that_cannot_be_the_hidden_one_is_delivered(connector, cell):
+    records = (change(row, connector=connector) for row in ({"ssn": ""}, {"ssn": "", "a": cell}))
+    assert rows(SSN, *records)[-1] == {"id": 1, "a": cell}
+
+
+def test_an_unwrapped_row_stops_at_a_new_column_that_is_named_after_the_hidden_one():
+    first = unwrapped("shop.public.items", ssn="a")
+    assert apply(SSN, first, unwrapped("shop.public.items", ssn="a", town="b"))
+    with pytest.raises(RowtailorError, match=MOVED):
+        apply(SSN, first, unwrapped("shop.public.items", ssn="", ssn_old=SECRET))
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [("ssn note", "note ssn"), ("note ssn", "ssn note"), ("ssn town note", "note town")],
+)
+def test_the_order_of_fields_shows_which_has_the_hidden_values(runs, has_schemas, first, later):
+    runs(SSN, change(dict.fromkeys(first.split(), "a"), has_schemas=has_schemas))
+    moved = dict.fromkeys(later.split(), "b") | {"note": SECRET}
+    stops(runs, SSN, "public.items.note", change(moved, has_schemas=has_schemas))
+
+
+def test_the_values_show_a_swap_where_fields_are_sorted(runs):
+    both = {"note": "a", "ssn": SECRET}, {"note": SECRET, "ssn": "a"}
+    stops(runs, SSN, "public.items.note", *(change(row, has_schemas=False) for row in both))
+    assert runs("columns: {exclude: [items.ssn, items.note]}")[-1] == {"id": 1}
+
+
+def test_a_value_that_a_shown_column_has_had_all_along_stops_nothing():
+    both = {"login": "kim@x", "ssn": "kim@x"}, {"login": "kim@x", "ssn": SECRET}
+    assert len(rows(SSN, *(change(row, has_schemas=False) for row in both))) == 2
+
+
+def test_older_events_lose_a_column_that_the_spec_now_hides_by_its_later_name(runs):
+    old, new = {"ssn": SECRET, "note": "a"}, {"ssn": "open", "note": "a", "old": SECRET}
+    runs(SSN, change(old, connector="mysql"))
+    records = (change(row, connector="mysql") for row in (old, new))
+    later = [{"id": 1, "note": "a"}, {"id": 1, "ssn": "open", "note": "a"}]
+    assert runs("columns: {exclude: '*.*.old'}", *records)[1:] == later
+
+
+@pytest.mark.parametrize("has_schemas", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_renamed_or_copied_table_stops_the_run(runs, has_schemas, order):
+    row = {"ssn": SECRET, "note": "a"}
+    records = [change(row, table, has_schemas=has_schemas) for table in ("items", "archive")]
+    stops(runs, SSN, "public.archive.ssn", *records[::order])
+    assert runs("columns: {exclude: '*.*.ssn'}")[-2:] == [{"id": 1, "note": "a"}] * 2
+
+
+def test_a_like_table_is_shown_once_it_has_been_listed(runs):
+    runs(SSN, change({"ssn": SECRET}), change({"ssn": "a", "b": "", "c": ""}, "other"))
+    stops(runs, SSN, "public.like.ssn", change({"ssn": "a"}, "like"))
+    runs("columns: {exclude: items.ssn, include: [public.like.*, public.like.ssn]}")
+    assert runs(SSN, change({"ssn": "b"}, "like"))[-1] == {"id": 1, "ssn": "b"}
+
+
+USERS = "columns: {exclude: [shop.users.ssn, shop.users.profile.pin, shop.users.vault]}"
+KIM = {"name": "Kim", "ssn": SECRET, "profile": {"pin": SECRET + "2", "town": "Oslo"}}
+NO_SSN = {"name": "Kim", "profile": KIM["profile"]}
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize(
+    ("name", "record"),
+    [
+        ("tax_id", document(NO_SSN | {"tax_id": SECRET}, removed=["ssn"], tax_id=SECRET)),
+        ("name", document(NO_SSN | {"name": SECRET}, removed=["ssn"], name=SECRET)),
+        ("ids.tax", document(NO_SSN | {"ids": {"tax": SECRET}})),
+        ("bio.pin", document({"bio": KIM["profile"]}, removed=["profile"], bio=KIM["profile"])),
+        (
+            "profile.code",
+            document(KIM | {"profile": {"code": SECRET + "2"}}, profile={"code": SECRET + "2"}),
+        ),
+        ("tax_id", document(KIM | {"tax_id": SECRET}, tax_id=SECRET)),
+    ],
+    ids=["renamed", "onto another", "replaced", "parent renamed", "parent set", "copied first"],
+)
+def test_a_field_that_moves_in_a_document_stops_the_run(runs, name, record, is_restarted):
+    first = [document(KIM, "c")]
+    if is_restarted:
+        runs(USERS, first.pop())
+    stops(runs, USERS, f"shop.users.{name}", *first, record)
+    assert len(runs(USERS.replace("]", f", shop.users.{name}]"))) > 1
+
+
+def test_a_rename_stops_the_run_though_no_earlier_event_has_shown_the_field(runs):
+    vault = {"a": SECRET, "b": SECRET}
+    stops(
+        runs, USERS, "shop.users.safe.a", document({"safe": vault}, removed=["vault"], safe=vault)
+    )
+
+
+def test_ordinary_changes_to_documents_stop_nothing(runs):
+    records = [
+        document(KIM, "c"),
+        document({"name": "Lee", "nickname": "L"}, "c", id_=2),
+        document({"name": "Lee", "hobby": "chess"}, id_=2),
+        document(KIM | {"city": "Rome"}, city="Rome"),
+        document(NO_SSN | {"status": "erased"}, removed=["ssn"], status="erased"),
+        document({"ssn": "a", "at": 1, "by": "b"}, "c", collection="audits"),
+        document(KIM, "c", id_=3),
+    ]
+    runs(USERS, *records)
+    erased = NO_SSN | {"erased_at": {"$date": 1}}
+    assert len(runs(USERS, document(erased, id_=3, removed=["ssn"], erased_at={"$date": 1}))) == 8
+
+
+def test_a_field_that_may_be_the_hidden_one_is_shown_once_it_has_been_listed(runs):
+    runs(USERS, document(KIM, "c"))
+    stops(runs, USERS, "shop.users.state", document({"state": "x"}, removed=["ssn"], state="x"))
+    listed = USERS.replace("}", ", include: [shop.users.*, shop.users.state]}")
+    assert runs(listed)[-1] == {"_id": 1, "state": "x"}
+
+
+def test_a_copy_of_a_collection_stops_the_run(runs):
+    runs(USERS, document(KIM, "c"))
+    stops(runs, USERS, "shop.backup.profile.pin", document(KIM, "c", collection="backup"))
+    assert len(runs("columns: {exclude: ['*.*.ssn', '*.*.profile.pin']}")) == 2
