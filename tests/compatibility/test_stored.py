@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.debezium.capture import CaptureState
+from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql.history import HistoryFiles
 from rowtailor.console.core import accounts, deployments, secrets
 from rowtailor.spec import load_spec

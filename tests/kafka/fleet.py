@@ -4,6 +4,7 @@ import json
 import subprocess
 from uuid import uuid4
 
+from rowtailor.connectors.registry import load_connector
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import load_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -56,4 +57,4 @@ class Fleet:
     @property
     def status(self):
         source, pipeline = pipeline_of(self.spec)
-        return source.status(pipeline)
+        return load_connector(source, pipeline).status()

@@ -12,6 +12,7 @@ import pytest
 from rowtailor.connectors.debezium.jars import to_jar_files
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.others.options import OtherDatabaseOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.programs import install
 from rowtailor.spec import load_spec, parse_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -118,7 +119,7 @@ def test_the_loop_that_runs_them_resumes_without_a_gap(tmp_path, request):
     def run_until(last, *, acknowledges_last):
         pipeline, seen = pipeline_of(spec, tmp_path)[1], []
         with pipeline.state.locked():
-            source = options.open(pipeline, lambda tables, found: None, until_caught_up=False)
+            source = load_connector(options, pipeline).open(lambda *_: None, until_caught_up=False)
             with closing(source.batches()) as batches:
                 for batch in batches:
                     seen += [(event.op, event.key["id"]) for event in batch.events]
@@ -135,4 +136,4 @@ def test_the_loop_that_runs_them_resumes_without_a_gap(tmp_path, request):
     key_change = [("d", 1), ("x", 1), ("c", 2)]
     assert run_until(("c", 2), acknowledges_last=False) == key_change
     assert run_until(("c", 2), acknowledges_last=True) == key_change
-    assert options.status(pipeline_of(spec, tmp_path)[1])["snapshot_done"]
+    assert load_connector(options, pipeline_of(spec, tmp_path)[1]).status()["snapshot_done"]

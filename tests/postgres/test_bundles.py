@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from rowtailor.connectors.registry import load_connector
 from rowtailor.plan import StepFailure
 from rowtailor.plan.compile import compile_plan
 from rowtailor.runtime.run import run_pipeline
@@ -117,7 +118,7 @@ def test_bundles_give_the_same_lines_as_single_rows(tmp_path, database, engine, 
 def test_which_plans_take_bundles_and_which_columns_they_spare(pipeline, pets, spec, unread):
     loaded = load_spec(pipeline.write(**spec).file)
     options, facts = pipeline_of(loaded)
-    plan = compile_plan(loaded, *options.discover(facts))
+    plan = compile_plan(loaded, *load_connector(options, facts).discover())
     assert (plan.takes_bundles, plan.unread_columns) == (unread is not None, unread or set())
 
 

@@ -222,7 +222,10 @@ def test_values_are_read_and_delivered_a_few_at_a_time(pipeline, database, monke
     monkeypatch.setattr(window, "read_rows", read_and_count)
     monkeypatch.setattr(window, "MOST_BYTES", 20_000)
     with open_feed(load_spec(pipeline.file), until_caught_up=True) as feed:
-        batches = [[event.value["after"] for event in batch.events] for batch in feed]
+        batches = []
+        for batch in feed:
+            batches.append([event.value["after"] for event in batch.events])
+            feed.acknowledge(batch)
     assert max(counts) <= 16
     assert max(map(len, batches)) == 5
     expected = [(n, "a") for n in range(1, 51)] + [(n, "b") for n in range(26, 51)]

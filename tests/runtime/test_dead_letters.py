@@ -9,7 +9,7 @@ from threading import Event as Flag
 
 import pytest
 
-from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.file.source import FileConnector
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.event import Batch, Refusal, Sink
@@ -263,7 +263,7 @@ class Tap:
 
 def test_a_running_pipeline_replays_and_its_snapshots_supersede(bakery, shelf, monkeypatch):
     tap, stop = Tap(bakery.spec.source), Flag()
-    monkeypatch.setattr(FileSourceOptions, "open", lambda *_, **__: tap)
+    monkeypatch.setattr(FileConnector, "open", lambda *_, **__: tap)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run_pipeline, bakery.spec, should_stop=stop.is_set)
         try:

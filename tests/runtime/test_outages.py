@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.file.source import FileConnector
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Outage
 from rowtailor.events.event import Batch, Sink
@@ -64,7 +64,7 @@ def spec():
 @pytest.fixture
 def stage(spec, monkeypatch):
     stage = Stage(spec)
-    monkeypatch.setattr(FileSourceOptions, "open", lambda *_, **__: stage)
+    monkeypatch.setattr(FileConnector, "open", lambda *_, **__: stage)
     monkeypatch.setattr(StdoutOptions, "open", lambda *_: stage.call("open"))
     monkeypatch.setattr(outages, "FIRST_RETRY_S", 0.001)
     return stage

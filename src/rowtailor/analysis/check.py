@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
+from rowtailor.capture.checks import no_replica_identity
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.postgres.identity import no_replica_identity
 from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import (
     Code,
     Diagnostic,
@@ -51,7 +52,7 @@ def check_spec(
             state = StateDirectory(state_dir) if state_dir else None
             return check_schemas(spec, read_schema_file(schemas_file, spec.name), state)
         source, pipeline = pipeline_of(spec, state_dir)
-        discovered, found = source.inspect(pipeline)
+        discovered, found = load_connector(source, pipeline).inspect()
         tables = captured_by(spec, discovered)
         state = pipeline.state
     except SpecError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
@@ -20,7 +21,7 @@ def discover_schemas(spec: Spec) -> list[TableSchema]:
     """Ask the source. The answer does not depend on the spec's `columns` or `values`."""
     source, pipeline = pipeline_of(spec)
     try:
-        return source.discover(pipeline)
+        return load_connector(source, pipeline).discover()
     except SpecError as error:
         raise SpecError([*map(spec.locate, error.diagnostics)]) from error.__cause__
 

@@ -1,16 +1,17 @@
-"""What every source's options have in common, and what a source is told about its pipeline."""
+"""What every source has: its options, its connector, and what it is told about its pipeline."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
 from rowtailor.compiler.step import Hiding
-from rowtailor.diagnostics import Diagnostic, RowtailorError
+from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import SetAside, Source
+from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
 from rowtailor.formats.reader import RecordReader
@@ -50,9 +51,9 @@ class Pipeline:
 
 
 Preflight = Callable[[Sequence[TableSchema], Sequence[Diagnostic]], set[str] | None]
-"""Shown the tables and the source's own problems before anything is changed. Raises to stop.
+"""Is given the tables and the source's own problems before anything is changed, and raises to stop.
 
-Gives the envelope's metadata that the pipeline needs, such as `source.table`, or None for all.
+It returns the envelope's metadata that the pipeline reads, such as `source.table`, or None for all.
 """
 
 _BY_SNAPSHOT = {
@@ -69,27 +70,14 @@ class SourceOptions(Options):
     """For saved events: their tables have REPLICA IDENTITY FULL, so rules can judge deletes."""
 
     can_resnapshot: ClassVar[bool] = False
-    """Whether its source heeds `StateDirectory.snapshot_requests`."""
+    """Whether the source acts on `StateDirectory.snapshot_requests`."""
     is_shared: ClassVar[bool] = False
-    """Whether any number of processes read it together, with no state directory."""
-
-    @abstractmethod
-    def open(
-        self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool
-    ) -> Source: ...
+    """Whether several processes can read the source together. They use no state directory."""
 
     @property
     def table_patterns(self) -> list[str]:
         """The names and globs of the tables to capture."""
         return ["*"]
-
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        """The tables' schemas, whatever the pipeline's `columns` and `values` say."""
-        raise RowtailorError("This source cannot tell its tables ahead.", "Pass --schemas FILE.")
-
-    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
-        """What `discover` gives, and all that would stop capture. Nothing is changed."""
-        return self.discover(pipeline), []
 
     def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
         """Discovered tables as this source hands them to the first step."""
@@ -105,16 +93,43 @@ class SourceOptions(Options):
             wants_messages=self.messages,
         )
 
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        """Where the pipeline stands. Sizes are named `..._bytes`."""
-        return {}
 
-    def created(self, pipeline: Pipeline) -> list[str]:
+AnyOptions = TypeVar("AnyOptions", bound=SourceOptions)
+
+
+class SourceConnector(ABC, Generic[AnyOptions]):
+    """Talks to a source. It is made by `registry.load_connector`, and connects only when used."""
+
+    def __init__(self, options: AnyOptions, pipeline: Pipeline) -> None:
+        self.options = options
+        self.pipeline = pipeline
+
+    @abstractmethod
+    def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source: ...
+
+    @abstractmethod
+    def identify(self) -> SourceIdentity:
+        """Ask the server who it is. An unreachable one is an `Outage`."""
+
+    @abstractmethod
+    def discover(self) -> list[TableSchema]:
+        """The tables' schemas, whatever the pipeline's `columns` and `values` say."""
+
+    def inspect(self) -> tuple[list[TableSchema], list[Diagnostic]]:
+        """What `discover` gives, and every problem that would stop a run. This changes nothing."""
+        return self.discover(), []
+
+    @abstractmethod
+    def status(self) -> dict[str, object]:
+        """Where the pipeline stands. Sizes are named `..._bytes`."""
+
+    def created(self) -> list[str]:
         """What this pipeline made outside its state directory."""
         return []
 
-    def drop_created(self, pipeline: Pipeline) -> None:
+    def drop_created(self) -> None:
         """Remove all that `created` lists."""
+        return
 
 
 def with_full_identity(table: TableSchema) -> TableSchema:

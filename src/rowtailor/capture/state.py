@@ -41,9 +41,9 @@ class StateDirectory:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the directory. The system lets go of it when the process ends, however it ends."""
+        """Lock the directory. The operating system releases the lock even if the process dies."""
         lock = FileLock(self.path / "lock", blocking=False, thread_local=False)
-        with self._explained():
+        with self._explaining_errors():
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         try:
@@ -61,7 +61,7 @@ class StateDirectory:
     def read_file(self, name: str, type_: type[State], newest_version: int) -> State | None:
         """One of the directory's JSON files, each of which starts with its format's `version`."""
         file = self.path / name
-        with self._explained():
+        with self._explaining_errors():
             if not file.exists():
                 return None
             content = file.read_bytes()
@@ -78,39 +78,39 @@ class StateDirectory:
             ) from error
 
     def write_file(self, name: str, content: bytes) -> None:
-        with self._explained():
+        with self._explaining_errors():
             replace_file(self.path / name, content + b"\n")
 
     def save_schemas(self, content: bytes) -> None:
-        with self._explained():
+        with self._explaining_errors():
             replace_file(self.schemas_file, content)
 
     def request_snapshot(self, table: str) -> None:
-        """Ask for a table's rows to be sent again. It needs no lock: a running source looks."""
-        with self._explained():
+        """Ask for a table's rows to be sent again. This works while the pipeline runs."""
+        with self._explaining_errors():
             self._requests.mkdir(parents=True, exist_ok=True)
             request = SnapshotRequest(STATE_VERSION, uuid4().hex, table)
             replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
-        with self._explained():
+        with self._explaining_errors():
             files = self._requests.glob("*.json")
             return [msgspec.json.decode(f.read_bytes(), type=SnapshotRequest) for f in files]
 
     def forget_requests(self, requests: Iterable[SnapshotRequest]) -> None:
-        """Call it once the saved state says that these tables need a snapshot."""
-        with self._explained():
+        """Call this only after the saved state records that these tables need a snapshot."""
+        with self._explaining_errors():
             for request in requests:
                 (self._requests / f"{request.id}.json").unlink(missing_ok=True)
 
     def clear(self) -> None:
         self.forget_requests(self.snapshot_requests())
-        with self._explained():
+        with self._explaining_errors():
             self._file.unlink(missing_ok=True)
             self.schemas_file.unlink(missing_ok=True)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except Timeout as error:
@@ -123,3 +123,19 @@ class StateDirectory:
                 f"Cannot use the state directory {self.path}: {error.strerror}.",
                 "Make room on its disk, or choose a writable one with --state-dir.",
             ) from error
+
+
+class StoredState(Generic[State]):
+    """A source's part of state.json. `value` is always what the file holds."""
+
+    def __init__(self, directory: StateDirectory, value: State) -> None:
+        self._directory = directory
+        self.value = value
+
+    def save(self, value: State) -> None:
+        if value != self.value:
+            self._directory.save(value)
+            self.value = value
+
+    def update(self, **changes: object) -> None:
+        self.save(msgspec.structs.replace(self.value, **changes))

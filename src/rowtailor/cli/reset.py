@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.connectors.registry import load_connector
 from rowtailor.spec import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -22,11 +23,11 @@ def reset(
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
     with nullcontext() if source.is_shared else pipeline.state.locked():
         stored = [] if source.is_shared else [f"the position in {pipeline.state.path}"]
-        dropped = [*source.created(pipeline), *stored]
+        dropped = [*load_connector(source, pipeline).created(), *stored]
         typer.echo("This drops:\n" + "".join(f"  {thing}\n" for thing in dropped), err=True)
         if not yes:
             question = "Changes that are not yet delivered go with them. Go on (or pass --yes)?"
             typer.confirm(question, abort=True, err=True)
-        source.drop_created(pipeline)
+        load_connector(source, pipeline).drop_created()
         pipeline.state.clear()
     typer.echo("Done. The next run starts afresh.", err=True)

@@ -6,6 +6,7 @@ import typer
 from rich.filesize import decimal
 
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.connectors.registry import load_connector
 from rowtailor.spec import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -17,7 +18,7 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
     """
 
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
-    facts = {"pipeline": pipeline.name, **source.status(pipeline)}
+    facts = {"pipeline": pipeline.name, **load_connector(source, pipeline).status()}
     if as_json:
         typer.echo(json.dumps(facts))
         return

@@ -1,6 +1,9 @@
 """The sources and sinks that a spec can name."""
 
-from rowtailor.capture.source import SourceOptions
+from pkgutil import resolve_name
+from typing import Any
+
+from rowtailor.capture.source import Pipeline, SourceConnector, SourceOptions
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.http import HttpSinkOptions
@@ -12,6 +15,7 @@ from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.others.options import (
     CockroachDbOptions,
     OracleOptions,
+    OtherDatabaseOptions,
     SpannerOptions,
     SqlServerOptions,
     VitessOptions,
@@ -21,6 +25,7 @@ from rowtailor.connectors.python import PythonSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.connectors.stdout import StdoutOptions
+from rowtailor.diagnostics import missing_extra
 
 SOURCES: tuple[type[SourceOptions], ...] = (
     PostgresOptions,
@@ -44,3 +49,25 @@ SINKS: tuple[type[SinkOptions], ...] = (
     RedisSinkOptions,
     PythonSinkOptions,
 )
+
+# Each source's connector, and the extra that installs its driver. A connector is imported on first
+# use, so that reading a spec loads no driver.
+_CONNECTORS: dict[type[SourceOptions], tuple[str, str | None]] = {
+    PostgresOptions: ("postgres.connector:PostgresConnector", None),
+    MySqlOptions: ("mysql.connector:MySqlConnector", "mysql"),
+    MongoDbOptions: ("mongodb.connector:MongoDbConnector", "mongodb"),
+    KafkaSourceOptions: ("kafka.source.connector:KafkaConnector", "kafka"),
+    FileSourceOptions: ("file.source:FileConnector", None),
+    OtherDatabaseOptions: ("others.connector:OtherConnector", None),
+}
+
+
+def load_connector(options: SourceOptions, pipeline: Pipeline) -> SourceConnector[Any]:
+    name, extra = next(entry for kind, entry in _CONNECTORS.items() if isinstance(options, kind))
+    try:
+        connector: type[SourceConnector[Any]] = resolve_name(f"rowtailor.connectors.{name}")
+    except ModuleNotFoundError as error:
+        if extra is None:
+            raise
+        raise missing_extra(extra, f"The {extra} source") from error
+    return connector(options, pipeline)

@@ -88,6 +88,7 @@ class Source(Protocol):
         """Yield batches in order, from the stored position.
 
         An idle source yields an empty batch several times a second, so that its caller can stop.
+        It may wait in that way until its last position is acknowledged.
         After an `Outage`, calling this again repeats whatever was not acknowledged.
         """
 

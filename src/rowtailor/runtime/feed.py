@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event, SetAside, Source
 from rowtailor.events.table import TableSchema
@@ -179,7 +180,7 @@ def open_feed(
         demand_for = partial(shaper.demand_for, may_bundle=takes_bundles)
         pipeline = replace(pipeline, set_aside=set_aside, demand_for=demand_for)
         preflight = _Preflight(shaper, state)
-        source = options.open(pipeline, preflight, until_caught_up=until_caught_up)
+        source = load_connector(options, pipeline).open(preflight, until_caught_up=until_caught_up)
         last_worked = partial(_last_worked, spec, state)
 
         def watch(on_tables: OnTables) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import is_table_match
 from rowtailor.spec import Spec
@@ -19,7 +20,7 @@ def request_resnapshot(spec: Spec, state_dir: Path | None, table: str) -> list[s
             f"A {getattr(source, 'type', '')} source cannot snapshot a table again.",
             "To read everything again, run `rowtailor reset`.",
         )
-    captured = [each.name for each in source.discover(pipeline)]
+    captured = [each.name for each in load_connector(source, pipeline).discover()]
     names = [table] if table in captured else [n for n in captured if is_table_match(n, table)]
     if not names:
         fix = did_you_mean(table, captured, "Name one that `rowtailor discover` lists.")

@@ -89,7 +89,10 @@ class Stream:
         with ExitStack() as resources:
             feed = resources.enter_context(unopened)
             # Start the source now, so that what the caller commits from here on is captured.
-            self._batches = chain(list(islice(feed, 1)), feed)
+            first = list(islice(feed, 1))
+            if first and not first[0].events:
+                feed.acknowledge(first[0])  # It may carry the position that capture starts from.
+            self._batches = chain(first, feed)
             self._feed, self._resources = feed, resources.pop_all()
         return self
 

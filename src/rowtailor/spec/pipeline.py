@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.identify import identify_source
 from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.source_identity import SourceInfo
@@ -40,6 +40,6 @@ def sink_context_of(spec: Spec) -> SinkContext:
     source = None
     if spec.source:
         type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
-        source = SourceInfo(type_, patterns, lambda: identify_source(*pipeline_of(spec)))
+        source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
     place = spec.name, spec.environment, spec.places.folder
     return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms)

@@ -1,21 +1,19 @@
 """What the options of every database on Debezium's engine have in common, PostgreSQL apart."""
 
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
 from rowtailor.capture.limits import LIMITS
-from rowtailor.capture.source import Pipeline, Preflight, SourceOptions, with_text_decimals
+from rowtailor.capture.source import SourceOptions, with_text_decimals
 from rowtailor.compiler.equivalent import Properties
 from rowtailor.connectors.debezium.advanced import Advanced
 from rowtailor.connectors.debezium.tls_properties import KeyStores
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.envelopes import to_enveloped
-from rowtailor.events.event import Source
 from rowtailor.events.patterns import to_table_regex
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.options import (
@@ -32,9 +30,6 @@ from rowtailor.options import (
 from rowtailor.options.tls import Tls
 from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.values import Values
-
-if TYPE_CHECKING:
-    from rowtailor.connectors.debezium.capture import Capture
 
 SNAPSHOT_MODES = {"initial": "initial", "never": "no_data", "only": "initial_only"}
 
@@ -151,8 +146,8 @@ class DatabaseOptions(UrlOptions, SourceOptions):
         return [with_text_decimals(table) if has_text else table for table in tables]
 
 
-class SurveyedOptions(DatabaseOptions):
-    """A database that Rowtailor has a driver for, to ask for its tables and where its log ends."""
+class CatalogOptions(DatabaseOptions):
+    """A database whose catalog Rowtailor reads through a Python driver: MySQL and MongoDB."""
 
     database: JdbcName | None = None
     """The database of those `tables` that name none."""
@@ -170,23 +165,6 @@ class SurveyedOptions(DatabaseOptions):
     def select(self, names: Iterable[str]) -> list[str]:
         patterns = self.full_patterns
         return [name for name in names if any(is_table_match(name, p) for p in patterns)]
-
-    @abstractmethod
-    def capture(self, pipeline: Pipeline) -> "Capture": ...
-
-    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        from rowtailor.connectors.debezium.rounds import CapturingSource
-
-        return CapturingSource(self.capture(pipeline), preflight, until_caught_up)
-
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        return self.capture(pipeline).discover()
-
-    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
-        return self.capture(pipeline).inspect()
-
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        return self.capture(pipeline).status()
 
 
 def to_named_properties(options: SourceOptions, names: Mapping[str, str]) -> Properties:

@@ -12,10 +12,11 @@ from typing import Annotated, Literal
 import msgspec
 from pydantic import Field
 
-from rowtailor.capture.source import Pipeline, Preflight, SourceOptions
+from rowtailor.capture.source import Pipeline, Preflight, SourceConnector, SourceOptions
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.event import Batch, Event, SetAside, Source
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved import (
@@ -51,9 +52,6 @@ class FileSourceOptions(SourceOptions):
     schemas: Annotated[LocalPath, OptionKind.DATA] | None = None
     """What `discover` printed: the types for events that were saved without a schema."""
 
-    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        return FileSource(self, pipeline)
-
     def reads(self, file: Path) -> bool:
         """Whether this file is among the input, now or once it exists."""
         target = Path(os.path.realpath(file))
@@ -72,20 +70,6 @@ class FileSourceOptions(SourceOptions):
             reader.supply(read_schema_file(self.schemas, pipeline_name))
         return reader
 
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        """Each table's last schema."""
-        reader = self.record_reader(pipeline.name)
-        tables: dict[tuple[str, str], TableSchema] = {}
-        for path in list_files(self.paths):
-            for events, _ in self.read(path, reader, Progress(), None):
-                whole = (event.table for event in events if not event.table.is_partial)
-                tables |= {(table.destination, table.name): table for table in whole}
-        return [table for table in tables.values() if table.shape != "message"]
-
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        files = (pipeline.state.load(FileState) or FileState()).files
-        return {"records_read": {name: progress.records for name, progress in files.items()}}
-
     def read(
         self, path: Path, reader: RecordReader, done: Progress, set_aside: SetAside | None
     ) -> Iterator[tuple[list[Event], Progress]]:
@@ -100,6 +84,28 @@ class FileSourceOptions(SourceOptions):
                 log.warning("%s The next run reads on from there.", unfinished.message)
                 return
         yield [], msgspec.structs.replace(done, finished_size=size, finished_stamp=stamp)
+
+
+class FileConnector(SourceConnector[FileSourceOptions]):
+    def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        return FileSource(self.options, self.pipeline)
+
+    def identify(self) -> SourceIdentity:
+        return SourceIdentity("file")
+
+    def discover(self) -> list[TableSchema]:
+        """Each table's last schema."""
+        reader = self.options.record_reader(self.pipeline.name)
+        tables: dict[tuple[str, str], TableSchema] = {}
+        for path in list_files(self.options.paths):
+            for events, _ in self.options.read(path, reader, Progress(), None):
+                whole = (event.table for event in events if not event.table.is_partial)
+                tables |= {(table.destination, table.name): table for table in whole}
+        return [table for table in tables.values() if table.shape != "message"]
+
+    def status(self) -> dict[str, object]:
+        files = (self.pipeline.state.load(FileState) or FileState()).files
+        return {"records_read": {name: progress.records for name, progress in files.items()}}
 
 
 class FileSource:

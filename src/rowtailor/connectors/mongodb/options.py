@@ -1,25 +1,20 @@
-"""The options of the `mongodb` source. Its driver loads on first use."""
+"""The options of the `mongodb` source."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 from urllib.parse import urlencode
 
-from rowtailor.capture.source import Pipeline
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import SurveyedOptions
+from rowtailor.connectors.debezium.options import CatalogOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
-from rowtailor.diagnostics import missing_extra
 from rowtailor.events.table import is_glob
 from rowtailor.options import ConnectionName, Port
 from rowtailor.options.tls import Tls
 
-if TYPE_CHECKING:
-    from rowtailor.connectors.debezium.capture import Capture
-
 _CONNECTION = "mongodb.connection.string"
 
 
-class MongoDbOptions(SurveyedOptions):
+class MongoDbOptions(CatalogOptions):
     """Captures from a MongoDB replica set or sharded cluster, 6.0 or later, by change streams."""
 
     type: Literal["mongodb"]
@@ -84,10 +79,3 @@ class MongoDbOptions(SurveyedOptions):
         if isinstance(url, str):
             url = url.replace("directConnection=true", "").rstrip("/?&")
         return {"url": url, "tls": {"mode": mode} if take_flag("enabled") else None}
-
-    def capture(self, pipeline: Pipeline) -> "Capture":
-        try:
-            from rowtailor.connectors.mongodb.capture import MongoDbCapture
-        except ModuleNotFoundError as error:
-            raise missing_extra("mongodb", "The mongodb source") from error
-        return MongoDbCapture(self, pipeline)

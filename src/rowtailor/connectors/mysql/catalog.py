@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from rowtailor.capture.keys import SAMPLED_ROWS
+from rowtailor.capture.checks import SAMPLED_ROWS
 from rowtailor.connectors.mysql.connection import Connection, quoted, quoted_table
 from rowtailor.connectors.mysql.mapping import CatalogColumn, to_field_type
 from rowtailor.events.envelopes import to_enveloped

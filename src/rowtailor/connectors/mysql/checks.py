@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import pymysql
 from pymysql.constants import ER
 
-from rowtailor.connectors.debezium.capture import CaptureState
+from rowtailor.capture.checks import START_OVER, source_problem
+from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql import binlog
 from rowtailor.connectors.mysql.connection import Connection, quoted, quoted_table
 from rowtailor.connectors.mysql.options import MySqlOptions
@@ -20,7 +21,6 @@ _READ_TOO = (
     "innodb_native_foreign_keys",
     "log_replica_updates",
 )
-_START_OVER = "Run `rowtailor reset`, then run again to take a new snapshot"
 _CASCADES = """
     SELECT DISTINCT CONCAT(CONSTRAINT_SCHEMA, '.', TABLE_NAME)
     FROM information_schema.REFERENTIAL_CONSTRAINTS
@@ -35,26 +35,26 @@ def check_server(
     server: dict[str, str] = dict(connection.query(sql, (*_SETTINGS, *_READ_TOO)))
     if "MariaDB" in server["version"] or int(server["version"].partition(".")[0]) < 8:
         message = f"The server's version is {server['version']}."
-        yield _problem(Code.SERVER_SETTING, message, "Capture needs MySQL 8.0 or later.")
+        yield source_problem(Code.SERVER_SETTING, message, "Capture needs MySQL 8.0 or later.")
         return
     lacking = list(_check_privileges(connection, options, state, names))
     yield from lacking
     if server["log_bin"] != "ON":
         fix = "Take skip-log-bin out of the server's configuration, and restart it."
-        yield _problem(Code.SERVER_SETTING, "The server writes no binary log.", fix)
+        yield source_problem(Code.SERVER_SETTING, "The server writes no binary log.", fix)
         return
     for name, wanted in _SETTINGS.items():
         if server[name] != wanted:
             message = f"{name} is {server[name]}, so the binary log lacks whole rows."
             fix = f"Run: SET PERSIST {name} = '{wanted}'; and have applications reconnect."
-            yield _problem(Code.SERVER_SETTING, message, fix)
+            yield source_problem(Code.SERVER_SETTING, message, fix)
     if not lacking:
         yield from _check_filters(connection, names)
         yield from _check_position(connection, state, server["server_uuid"])
         if server.get("log_replica_updates") == "OFF" and connection.query("SHOW REPLICA STATUS"):
             message = "This is a replica that leaves its source's changes out of its binary log."
             fix = "Turn log_replica_updates on and restart it, or use its source."
-            yield _problem(Code.SERVER_SETTING, message, fix, "host")
+            yield source_problem(Code.SERVER_SETTING, message, fix, "host")
     # Since 9.6 the server does the cascading, unless it is told to leave that to InnoDB.
     if server.get("innodb_native_foreign_keys") != "OFF":
         for name in sorted({name for (name,) in connection.query(_CASCADES)}.intersection(names)):
@@ -62,7 +62,7 @@ def check_server(
                 f"What a foreign key of {name} cascades to is not in this server's binary log."
             )
             fix = "Have the application make these changes itself, or use MySQL 9.6 or later."
-            yield _problem(Code.SOURCE_NOTE, message, fix, "tables")
+            yield source_problem(Code.SOURCE_NOTE, message, fix, "tables")
 
 
 def _check_privileges(
@@ -82,7 +82,7 @@ def _check_privileges(
     missing = ", ".join(each for each in needed if not granted & {each, "ALL PRIVILEGES"})
     if missing:
         fix = f"Run: GRANT {missing} ON *.* TO {grantee};"
-        yield _problem(Code.MISSING_PRIVILEGE, f"{account} lacks {missing}.", fix, "user")
+        yield source_problem(Code.MISSING_PRIVILEGE, f"{account} lacks {missing}.", fix, "user")
     for name in () if granted & {"SELECT", "ALL PRIVILEGES"} else names:
         table = quoted_table(name)
         try:
@@ -91,7 +91,9 @@ def _check_privileges(
             if error.args[0] not in (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR):
                 raise
             fix = f"Run: GRANT SELECT ON {table} TO {grantee};"
-            yield _problem(Code.MISSING_PRIVILEGE, f"{account} cannot read {name}.", fix, "user")
+            yield source_problem(
+                Code.MISSING_PRIVILEGE, f"{account} cannot read {name}.", fix, "user"
+            )
 
 
 def takes_lock(options: MySqlOptions, state: CaptureState) -> bool:
@@ -107,7 +109,7 @@ def _check_filters(connection: Connection, names: Sequence[str]) -> Iterator[Dia
         if database in ignored or (any(only) and database not in only):
             message = f"The binary log leaves out the database {database}."
             fix = "Change binlog-do-db or binlog-ignore-db, and restart the server."
-            yield _problem(Code.SERVER_SETTING, message, fix)
+            yield source_problem(Code.SERVER_SETTING, message, fix)
 
 
 def _check_position(connection: Connection, state: CaptureState, uuid: str) -> Iterator[Diagnostic]:
@@ -115,15 +117,11 @@ def _check_position(connection: Connection, state: CaptureState, uuid: str) -> I
         return
     if state.server != uuid:
         message = f"The stored position is in the binary log of another server ({state.server})."
-        yield _problem(Code.UNREADABLE_SOURCE, message, _START_OVER, "host")
+        yield source_problem(Code.UNREADABLE_SOURCE, message, START_OVER, "host")
     elif binlog.read_lag_bytes(connection, state.offset) is None:
         message = (
             f"The server has purged its binary log at {binlog.to_text(state.offset)},"
             " and with it changes that were not delivered."
         )
-        fix = f"{_START_OVER}. To keep logs longer, raise binlog_expire_logs_seconds."
-        yield _problem(Code.UNREADABLE_SOURCE, message, fix)
-
-
-def _problem(code: Code, message: str, fix: str, *at: str) -> Diagnostic:
-    return Diagnostic(code, ("source", *at), message, fix)
+        fix = f"{START_OVER} To keep logs longer, raise binlog_expire_logs_seconds."
+        yield source_problem(Code.UNREADABLE_SOURCE, message, fix)

@@ -7,6 +7,7 @@ from typing import Any
 import pymysql
 from pymysql.constants import CR, ER
 
+from rowtailor.capture.checks import to_connect_error
 from rowtailor.connectors.debezium.tls import to_ssl_context
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Outage, RowtailorError
@@ -50,14 +51,10 @@ def connect(options: MySqlOptions, *, may_be_away: bool = False) -> Iterator[Con
     try:
         driver = _log_in(options)
     except (pymysql.Error, OSError) as error:
-        message = f"Cannot connect to {server}: {_cause(error)}."
         # A server that stops during the handshake gives an SSL error too.
         disagrees = "SSL:" in str(error) and "EOF" not in str(error)
         fix = _TLS if disagrees else _FINAL_REFUSALS.get(error.args[0])
-        if fix is None and may_be_away:
-            raise Outage(message) from error
-        fix = fix or "Check `source.host` and `source.port`, and that the server is running."
-        raise RowtailorError(message, fix) from error
+        raise to_connect_error(server, _cause(error), fix, may_be_away=may_be_away) from error
 
     with closing(driver):
         try:

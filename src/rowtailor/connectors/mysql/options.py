@@ -1,21 +1,16 @@
-"""The options of the `mysql` source. Its driver loads on first use."""
+"""The options of the `mysql` source."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from rowtailor.capture.source import Pipeline
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import SurveyedOptions
+from rowtailor.connectors.debezium.options import CatalogOptions
 from rowtailor.connectors.debezium.tls_properties import KeyStores
-from rowtailor.diagnostics import missing_extra
 from rowtailor.events.patterns import to_regex
 from rowtailor.options import Port
 from rowtailor.options.tls import Tls
-
-if TYPE_CHECKING:
-    from rowtailor.connectors.debezium.capture import Capture
 
 _SSL_MODES = {
     "disable": "disabled",
@@ -26,7 +21,7 @@ _SSL_MODES = {
 }
 
 
-class MySqlOptions(SurveyedOptions):
+class MySqlOptions(CatalogOptions):
     """Captures from MySQL 8.0 or later, by its binary log."""
 
     type: Literal["mysql"]
@@ -67,10 +62,3 @@ class MySqlOptions(SurveyedOptions):
         modes = {theirs: ours for ours, theirs in _SSL_MODES.items() if ours != "prefer"}
         mode = modes.get(str(properties.pop("database.ssl.mode", "")).strip().lower())
         return {"tls": mode and {"mode": mode}}
-
-    def capture(self, pipeline: Pipeline) -> "Capture":
-        try:
-            from rowtailor.connectors.mysql.capture import MySqlCapture
-        except ModuleNotFoundError as error:
-            raise missing_extra("mysql", "The mysql source") from error
-        return MySqlCapture(self, pipeline)

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal
 
 from pydantic.json_schema import SkipJsonSchema
 
-from rowtailor.capture.source import Pipeline, Preflight
 from rowtailor.compiler.equivalent import Properties
 from rowtailor.connectors.debezium.options import DatabaseOptions, in_database
 from rowtailor.connectors.debezium.tls_properties import (
@@ -13,10 +12,7 @@ from rowtailor.connectors.debezium.tls_properties import (
     take_libpq_tls,
     to_libpq_properties,
 )
-from rowtailor.diagnostics import Code, Diagnostic, SpecError
-from rowtailor.events.event import Source
 from rowtailor.events.patterns import to_regex
-from rowtailor.events.table import TableSchema
 from rowtailor.options import ConnectionName, Credential, JdbcName, LocalPath, Name, Port, Secret
 from rowtailor.options.tls import Tls
 
@@ -34,29 +30,6 @@ class OtherDatabaseOptions(DatabaseOptions):
     fetched_jars: ClassVar[tuple[str, ...]] = ()
     """Maven's coordinates of the rest, which come with all that they depend on."""
     reserved: ClassVar[tuple[str, ...]] = ("heartbeat.interval.ms", "tasks.*")
-
-    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        from rowtailor.connectors.others.capture import ConnectorSource
-
-        return ConnectorSource(self, pipeline, preflight, until_caught_up)
-
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        message = f"Rowtailor cannot ask {self.title} for its tables."
-        fix = "Pass --schemas FILE. `discover` makes one from events saved with `schemas: true`."
-        raise SpecError([Diagnostic(Code.UNSUPPORTED, ("source", "type"), message, fix)])
-
-    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
-        self.require_connection()
-        if not pipeline.engine_steps:
-            return [], []
-        message = f"A Java step needs the tables ahead, and {self.title} does not tell them."
-        fix = "Use Rowtailor's own steps, or `export` the spec."
-        return [], [Diagnostic(Code.UNSUPPORTED, pipeline.engine_steps[0].path, message, fix)]
-
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        from rowtailor.connectors.others.capture import read_status
-
-        return read_status(self, pipeline)
 
 
 class OracleOptions(OtherDatabaseOptions):

@@ -7,7 +7,7 @@ from pathlib import Path
 from psycopg import sql
 from psycopg.rows import class_row
 
-from rowtailor.capture.keys import SAMPLED_ROWS
+from rowtailor.capture.checks import SAMPLED_ROWS
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.events.table import is_table_match
 
@@ -34,7 +34,7 @@ class Table:
     without_identity: list[str]
     """The table, or its partitions, where they have no replica identity."""
     is_partitioned: bool
-    has_heirs: bool
+    has_children: bool
     unlogged: list[str]
     """The table, or its partitions, where their changes are not in the WAL."""
     is_owned: bool
@@ -47,6 +47,9 @@ class Table:
         return f"{self.schema}.{self.relation}"
 
 
+TableNames = list[tuple[int, str, list[int]]]
+"""Each table's OID, its name, and the OIDs of the tables that it is a partition of."""
+
 _NAMES = """
     SELECT c.oid, n.nspname || '.' || c.relname,
            ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)
@@ -58,14 +61,11 @@ _NAMES = """
 _TABLES = Path(__file__).with_name("tables.sql").read_bytes()
 
 
-def read_table_names(connection: Connection) -> list[tuple[int, str, list[int]]]:
-    """Each table's id, its name, and the ids of the tables that it is a partition of."""
+def read_table_names(connection: Connection) -> TableNames:
     return connection.execute(_NAMES).fetchall()
 
 
-def select_tables(
-    known: Iterable[tuple[int, str, list[int]]], patterns: Sequence[str]
-) -> dict[str, int]:
+def select_tables(known: TableNames, patterns: Sequence[str]) -> dict[str, int]:
     """The ids of the matching tables, by name. A partition counts as part of its parent."""
     exact = set(patterns)
     loose = [pattern for pattern in patterns if "." not in pattern or set(pattern) & set("*?[")]
@@ -77,6 +77,11 @@ def select_tables(
     return {
         name: oid for oid, (name, ancestors) in matching.items() if not matching.keys() & ancestors
     }
+
+
+def partitions_of(known: TableNames, tables: Iterable[Table]) -> set[int]:
+    captured = {table.oid for table in tables}
+    return {oid for oid, _, ancestors in known if captured.intersection(ancestors)}
 
 
 def read_tables(connection: Connection, oids: Iterable[int]) -> list[Table]:

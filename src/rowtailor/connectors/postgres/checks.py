@@ -7,12 +7,17 @@ from functools import partial
 
 from psycopg.rows import namedtuple_row
 
-from rowtailor.capture.keys import check_chosen_key, chosen_key
+from rowtailor.capture.checks import (
+    START_OVER,
+    check_chosen_key,
+    chosen_key,
+    no_replica_identity,
+    source_problem,
+)
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, replication
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
-from rowtailor.connectors.postgres.identity import no_replica_identity
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.published import read_restrictions
 from rowtailor.connectors.postgres.replication import POSTGRES_18, Publication, Slot
@@ -23,7 +28,6 @@ OVERRIDES = "snapshot.select.statement.overrides"
 
 _OLDEST_SERVER = 140000
 _MAX_NAME_LENGTH = 63
-_START_OVER = "Run `rowtailor reset`, then run again to take a new snapshot."
 
 _SERVER = """
     SELECT current_setting('wal_level') AS wal_level,
@@ -51,35 +55,38 @@ _SERVER = """
 
 
 @dataclass
-class Survey:
+class ServerCheck:
     """The server as it stands, and what is wrong with it."""
 
     tables: list[Table] = field(default_factory=list)
     slot: Slot | None = None
     publication: Publication | None = None
+    partitions: set[int] = field(default_factory=set)
+    """The OIDs of the tables' partitions."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
-def survey(
+def check_server(
     connection: Connection,
     options: PostgresOptions,
     pipeline: Pipeline,
     state: PostgresState,
     *,
-    to_run: bool = True,
-) -> Survey:
+    to_run: bool,
+) -> ServerCheck:
     """Look the server over. Unless it is `to_run`, a slot that is being read is no problem."""
     if connection.info.server_version < _OLDEST_SERVER:
         cause = f"The server is PostgreSQL {connection.info.server_version // 10000}."
-        problem = _problem(Code.SERVER_SETTING, cause, "Upgrade it to 14 or later.", "host")
-        return Survey(diagnostics=[problem])
+        problem = source_problem(Code.SERVER_SETTING, cause, "Upgrade it to 14 or later.", "host")
+        return ServerCheck(diagnostics=[problem])
     known = catalog.read_table_names(connection)
     read_slot = replication.read_released_slot if to_run else replication.read_slot
-    found = Survey(
+    found = ServerCheck(
         catalog.read_tables(connection, catalog.select_tables(known, options.tables).values()),
         read_slot(connection, state.slot),
         replication.read_publication(connection, state.publication),
     )
+    found.partitions = catalog.partitions_of(known, found.tables)
     checker = _Checker(connection, options, state, found)
     found.diagnostics += unmatched_patterns(options, known)
     if options.runs_debezium(pipeline):
@@ -87,7 +94,7 @@ def survey(
     found.diagnostics += checker.check_snapshot()
     found.diagnostics += _shared_keys(connection, found.tables, pipeline)
     if options.snapshot != "only":
-        found.diagnostics += checker.check_server()
+        found.diagnostics += checker.check_settings()
         found.diagnostics += checker.check_tables()
         found.diagnostics += checker.check_publication()
         found.diagnostics += checker.check_slot(to_run)
@@ -96,19 +103,13 @@ def survey(
     return found
 
 
-def _problem(code: Code, message: str, fix: str, *at: str | int) -> Diagnostic:
-    return Diagnostic(code, ("source", *at), message, fix)
-
-
-def unmatched_patterns(
-    options: PostgresOptions, known: list[tuple[int, str, list[int]]]
-) -> Iterator[Diagnostic]:
+def unmatched_patterns(options: PostgresOptions, known: catalog.TableNames) -> Iterator[Diagnostic]:
     names = {name for _, name, _ in known}
     for index, pattern in enumerate(options.tables):
         if pattern not in names and not catalog.select_tables(known, [pattern]):
             message = f'"{pattern}" matches no table in the database {options.database}.'
             fix = did_you_mean(pattern, names, "Write schema.table. Views cannot be captured.")
-            yield _problem(Code.NO_SUCH_TABLE, message, fix, "tables", index)
+            yield source_problem(Code.NO_SUCH_TABLE, message, fix, "tables", index)
 
 
 def _shared_keys(
@@ -119,7 +120,7 @@ def _shared_keys(
         yield from check_chosen_key(pipeline, table.name, table.unique_keys, has_repeats)
         if table.key_flaw and chosen_key(pipeline, table.name) is None:
             key = ", ".join((table.unique_keys or [table.key])[0])
-            yield _problem(
+            yield source_problem(
                 Code.SINK_MISFIT if pipeline.needs_unique_keys else Code.SOURCE_NOTE,
                 f"The key of {table.name} ({', '.join(table.key)}) {table.key_flaw}, so two rows"
                 " can share it, and a mirror or a compacted topic then loses one of them.",
@@ -131,7 +132,11 @@ def _shared_keys(
 
 class _Checker:
     def __init__(
-        self, connection: Connection, options: PostgresOptions, state: PostgresState, found: Survey
+        self,
+        connection: Connection,
+        options: PostgresOptions,
+        state: PostgresState,
+        found: ServerCheck,
     ) -> None:
         self.connection = connection
         self.options = options
@@ -148,7 +153,7 @@ class _Checker:
             fix = (
                 "Use the native engine, or put an enum with labels in its place and drop the type."
             )
-            yield _problem(Code.NOT_CAPTURABLE, message, fix, "database")
+            yield source_problem(Code.NOT_CAPTURABLE, message, fix, "database")
         restrictions = read_restrictions(self.connection, self.state.publication)
         has_overrides = any(OVERRIDES in name for name in self.options.advanced)
         for table in (each for each in self.found.tables if each.oid in restrictions):
@@ -156,18 +161,18 @@ class _Checker:
                 message = f"Debezium's snapshot of {table.name} would not follow the publication."
                 cause = f"Take {OVERRIDES} out" if has_overrides else "Rename the table"
                 fix = f"{cause}, or use the native engine."
-                yield _problem(Code.NOT_CAPTURABLE, message, fix, "publication")
+                yield source_problem(Code.NOT_CAPTURABLE, message, fix, "publication")
         has_cents = catalog.read_money_digits(self.connection) == 2
         for table in self.found.tables:
             for name in () if has_cents else table.money_columns:
                 if not pipeline.columns.excludes(table.name, name):
                     message = f"Debezium reads two decimals in {table.name}.{name}, which is wrong."
                     fix = "Use the native engine, or list the column under `columns.exclude`."
-                    yield _problem(Code.NOT_CAPTURABLE, message, fix, "tables")
+                    yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
             if len({name.lower() for name in table.columns}) < len(table.columns):
                 message = f"Two columns of {table.name} differ only in case, which stops Debezium."
                 fix = "Use the native engine, or rename one of them."
-                yield _problem(Code.NOT_CAPTURABLE, message, fix, "tables")
+                yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
 
     def _needs_snapshot(self, table: Table) -> bool:
         done = self.state.snapshotted.get(table.name)
@@ -179,7 +184,7 @@ class _Checker:
                 continue
             if not table.is_readable:
                 schema = table.sql_name.rpartition(".")[0]
-                yield _problem(
+                yield source_problem(
                     Code.MISSING_PRIVILEGE,
                     f"{self.role} lacks the privilege to read {table.name} for the snapshot.",
                     f"Run: GRANT USAGE ON SCHEMA {schema} TO {self.role};"
@@ -187,43 +192,49 @@ class _Checker:
                     "user",
                 )
             elif table.hides_rows:
-                yield _problem(
+                yield source_problem(
                     Code.MISSING_PRIVILEGE,
                     f"Row security would keep rows of {table.name} out of the snapshot.",
                     f"Run: ALTER ROLE {self.role} BYPASSRLS;",
                     "user",
                 )
 
-    def check_server(self) -> Iterator[Diagnostic]:
+    def check_settings(self) -> Iterator[Diagnostic]:
         server, restart = self.server, "and restart the server."
         if server["is_standby"]:
-            yield _problem(Code.SERVER_SETTING, "This is a standby.", "Use the primary.", "host")
+            yield source_problem(
+                Code.SERVER_SETTING, "This is a standby.", "Use the primary.", "host"
+            )
         if server["wal_level"] != "logical":
             message = f"wal_level is {server['wal_level']}, and capture needs logical."
             fix = f"Run: ALTER SYSTEM SET wal_level = logical; {restart}"
-            yield _problem(Code.SERVER_SETTING, message, fix, "host")
+            yield source_problem(Code.SERVER_SETTING, message, fix, "host")
         needs_slot = self.found.slot is None or any(map(self._needs_snapshot, self.found.tables))
         if needs_slot and server["free_slots"] < 1:
             why = ", and a snapshot borrows one for a moment" if self.found.slot else ""
             fix = f"Drop a slot that is not used, or raise max_replication_slots {restart}"
-            yield _problem(Code.SERVER_SETTING, f"No replication slot is free{why}.", fix, "host")
+            yield source_problem(
+                Code.SERVER_SETTING, f"No replication slot is free{why}.", fix, "host"
+            )
         if server["free_senders"] < 1 and not (self.found.slot and self.found.slot.reader_pid):
             fix = f"Raise max_wal_senders {restart}"
-            yield _problem(Code.SERVER_SETTING, "No WAL sender is free.", fix, "host")
+            yield source_problem(Code.SERVER_SETTING, "No WAL sender is free.", fix, "host")
         if "*" in server["standby_names"]:
             message = (
                 "synchronous_standby_names has *, so the pipeline may be taken for a synchronous"
                 " standby, and the application's commits then wait for its sink."
             )
-            yield _problem(Code.SERVER_SETTING, message, "List the standbys by name there.", "host")
+            yield source_problem(
+                Code.SERVER_SETTING, message, "List the standbys by name there.", "host"
+            )
         if not server["may_replicate"]:
             message = f"{self.role} lacks the REPLICATION privilege."
             fix = f"Run: ALTER ROLE {self.role} REPLICATION;"
-            yield _problem(Code.MISSING_PRIVILEGE, message, fix, "user")
+            yield source_problem(Code.MISSING_PRIVILEGE, message, fix, "user")
         if not server["may_emit"]:
             message = f"{self.role} may not call pg_logical_emit_message, which moves an idle slot."
             fix = f"Grant {self.role} EXECUTE on both forms of that function."
-            yield _problem(Code.MISSING_PRIVILEGE, message, fix, "user")
+            yield source_problem(Code.MISSING_PRIVILEGE, message, fix, "user")
 
     def check_tables(self) -> Iterator[Diagnostic]:
         is_18 = self.connection.info.server_version >= POSTGRES_18
@@ -233,12 +244,12 @@ class _Checker:
                 message = f"{subject} is unlogged, so its changes are not in the WAL."
                 lacking = table.unlogged if table.is_partitioned else [table.sql_name]
                 fix = "Run:" + "".join(f" ALTER TABLE {name} SET LOGGED;" for name in lacking)
-                yield _problem(Code.NOT_CAPTURABLE, message, fix, "tables")
+                yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
             elif table.without_identity:
                 lacking = table.without_identity if table.is_partitioned else [table.sql_name]
                 yield no_replica_identity(table.name, lacking)
             elif is_18 and table.identity is None and table.virtual_columns:
-                yield _problem(
+                yield source_problem(
                     Code.NO_REPLICA_IDENTITY,
                     f"The replica identity of {table.name} has a virtual column. Once it is"
                     " published, the application's UPDATEs and DELETEs on it fail.",
@@ -258,13 +269,15 @@ class _Checker:
         create = replication.publication_sql(self.connection, name, tables).as_string()
         if publication is None and self.state.lsn is not None:
             message = f'The publication "{name}" was dropped, so changes may have been missed.'
-            yield _problem(Code.PUBLICATION, message, _START_OVER, "publication")
+            yield source_problem(Code.PUBLICATION, message, START_OVER, "publication")
         elif publication is None and self.options.publication:
             message = f'There is no publication "{name}".'
-            yield _problem(Code.PUBLICATION, message, f"Run: {create};", "publication")
+            yield source_problem(Code.PUBLICATION, message, f"Run: {create};", "publication")
         elif publication is None and self.options.slot and self.options.snapshot == "never":
             message = "What the slot holds can be read only through a publication older than it."
-            yield _problem(Code.PUBLICATION, message, "Name that one as `publication`.", "slot")
+            yield source_problem(
+                Code.PUBLICATION, message, "Name that one as `publication`.", "slot"
+            )
         elif publication is None or self.state.owns_publication:
             yield from self._check_may_publish(create)
         else:
@@ -287,7 +300,9 @@ class _Checker:
         if publication is not None:
             alter = replication.republishing_sql(self.connection, name, tables)
             fix = f"Have a superuser run: {alter.as_string()};"
-        yield _problem(Code.MISSING_PRIVILEGE, f"{self.role} cannot publish: {cause}.", fix, "user")
+        yield source_problem(
+            Code.MISSING_PRIVILEGE, f"{self.role} cannot publish: {cause}.", fix, "user"
+        )
 
     def _check_foreign_publication(self, publication: Publication) -> Iterator[Diagnostic]:
         name, published = self.state.publication, set(publication.tables)
@@ -296,19 +311,19 @@ class _Checker:
             if table.is_partitioned and not publication.is_via_root:
                 message = f'"{name}" publishes {table.name} under the names of its partitions.'
                 fix = f"{alter} SET (publish_via_partition_root = true);"
-                yield _problem(Code.PUBLICATION, message, fix, "publication")
+                yield source_problem(Code.PUBLICATION, message, fix, "publication")
             elif table.name not in published:
                 message = f'The publication "{name}" does not cover {table.name}.'
                 fix = f"{alter} ADD TABLE {table.sql_name};"
-                yield _problem(Code.PUBLICATION, message, fix, "publication")
+                yield source_problem(Code.PUBLICATION, message, fix, "publication")
         if skipped := publication.skipped_operations:
             message = f'The publication "{name}" leaves out every {" and ".join(skipped)}.'
             fix = f"{alter} SET (publish = 'insert, update, delete, truncate');"
-            yield _problem(Code.PUBLICATION_SKIPS, message, fix, "publication")
+            yield source_problem(Code.PUBLICATION_SKIPS, message, fix, "publication")
 
     def check_slot(self, to_run: bool) -> Iterator[Diagnostic]:
         if problem := self._slot_problem(to_run):
-            yield _problem(
+            yield source_problem(
                 Code.SLOT, f'The slot "{self.state.slot}" {problem[0]}', problem[1], "slot"
             )
 
@@ -318,7 +333,7 @@ class _Checker:
             return "has too long a name.", "Shorten `name` or `environment`."
         if slot is None:
             if position is not None:
-                return "was dropped, and the changes since the last run with it.", _START_OVER
+                return "was dropped, and the changes since the last run with it.", START_OVER
             create = f"Run: SELECT pg_create_logical_replication_slot('{name}', 'pgoutput');"
             return ("does not exist.", create) if self.options.slot else None
         if not (self.options.slot or self.state.owns_slot):
@@ -333,7 +348,7 @@ class _Checker:
         if slot.is_two_phase:
             return "sends transactions before they commit.", "Name one made without two_phase."
         if slot.is_lost:
-            return "fell too far behind, and the server has removed its WAL.", _START_OVER
+            return "fell too far behind, and the server has removed its WAL.", START_OVER
         if to_run and slot.reader_pid is not None:
             cause = f"is being read by the server's process {slot.reader_pid}."
             return cause, "Stop that reader: a slot serves one at a time."
@@ -341,7 +356,7 @@ class _Checker:
             return None
         if (slot.confirmed_lsn or 0) > position:
             cause = f"was moved past our position {to_lsn_text(position)}, so changes were missed."
-            return cause, _START_OVER
+            return cause, START_OVER
         if position > replication.current_lsn(self.connection):
-            return "is on a server that has not reached our position: a restore?", _START_OVER
+            return "is on a server that has not reached our position: a restore?", START_OVER
         return None

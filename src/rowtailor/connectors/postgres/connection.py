@@ -6,6 +6,7 @@ from typing import Any
 
 import psycopg
 
+from rowtailor.capture.checks import to_connect_error
 from rowtailor.connectors.postgres.libpq import (
     TIMEOUTS,
     explain_refusal,
@@ -54,11 +55,7 @@ def connect(
         )
     except psycopg.OperationalError as error:
         cause, fix = explain_refusal(error, "source")
-        message = f"Cannot connect to {server}: {cause}."
-        if fix is None and may_be_away:
-            raise Outage(message) from error
-        fix = fix or "Check `source.host` and `source.port`, and that the server is running."
-        raise RowtailorError(message, fix) from error
+        raise to_connect_error(server, cause, fix, may_be_away=may_be_away) from error
 
     try:
         connection.execute(to_set_query(SETTINGS))

@@ -9,9 +9,9 @@ from pathlib import Path
 from psycopg.rows import class_row
 
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres import catalog, checks
+from rowtailor.connectors.postgres import catalog
 from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.connection import Connection, connect, fetch_value
+from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.mapping import (
     TRUTHFUL_DEFAULTS,
@@ -20,36 +20,14 @@ from rowtailor.connectors.postgres.mapping import (
     to_field_type,
 )
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.postgres.provision import load_state
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction, read_restrictions
 from rowtailor.connectors.postgres.replication import POSTGRES_18, replayed_lsn
 from rowtailor.connectors.postgres.state import new_state
-from rowtailor.diagnostics import Diagnostic, SpecError
 from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.table import Caveat, TableSchema, to_destination
 from rowtailor.events.types import FieldType
 
 _COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
-
-
-def discover(options: PostgresOptions, pipeline: Pipeline) -> list[TableSchema]:
-    with connect(options) as connection:
-        known = catalog.read_table_names(connection)
-        if unmatched := list(checks.unmatched_patterns(options, known)):
-            raise SpecError(unmatched)
-        oids = catalog.select_tables(known, options.tables).values()
-        tables, history = catalog.read_tables(connection, oids), History(connection, pipeline.state)
-        return read_schemas(connection, options, pipeline, tables, history)
-
-
-def inspect(
-    options: PostgresOptions, pipeline: Pipeline
-) -> tuple[list[TableSchema], list[Diagnostic]]:
-    with connect(options) as connection:
-        state = load_state(options, pipeline)
-        found = checks.survey(connection, options, pipeline, state, to_run=False)
-        history = History(connection, pipeline.state)
-        return read_schemas(connection, options, pipeline, found.tables, history), found.diagnostics
 
 
 def read_schemas(

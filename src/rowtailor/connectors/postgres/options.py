@@ -1,4 +1,4 @@
-"""The options of the `postgres` source. Its driver loads on first use."""
+"""The options of the `postgres` source."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,14 +8,11 @@ from pydantic import AfterValidator, Field
 
 from rowtailor.capture.source import (
     Pipeline,
-    Preflight,
     SourceOptions,
     with_full_identity,
     with_text_decimals,
 )
 from rowtailor.connectors.debezium.advanced import Advanced
-from rowtailor.diagnostics import Diagnostic, SpecError
-from rowtailor.events.event import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.options import (
     IS_HOST_NAME,
@@ -108,49 +105,11 @@ class PostgresOptions(UrlOptions, SourceOptions):
         is_needed = bool(self.advanced or pipeline.engine_steps)
         return self.engine == "debezium" or (self.engine is None and is_needed)
 
-    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        from rowtailor.connectors.postgres.reselect.source import ReselectingSource
-
-        if errors := self._check_engines_tls(pipeline):
-            raise SpecError(errors)
-        return ReselectingSource(self, pipeline, preflight, until_caught_up)
-
     @property
     def table_patterns(self) -> list[str]:
         return self.tables
-
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        from rowtailor.connectors.postgres.discovery import discover
-
-        return discover(self, pipeline)
-
-    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
-        from rowtailor.connectors.postgres.discovery import inspect
-
-        tables, problems = inspect(self, pipeline)
-        return tables, [*problems, *self._check_engines_tls(pipeline)]
-
-    def _check_engines_tls(self, pipeline: Pipeline) -> list[Diagnostic]:
-        from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
-
-        return check_jdbc_tls(self.written_tls) if self.runs_debezium(pipeline) else []
 
     def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
         if self.snapshot == "only":  # No delete ever comes, so none lacks a column.
             tables = list(map(with_full_identity, tables))
         return list(tables if values.decimals == "bytes" else map(with_text_decimals, tables))
-
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        from rowtailor.connectors.postgres.upkeep import read_status
-
-        return read_status(self, pipeline)
-
-    def created(self, pipeline: Pipeline) -> list[str]:
-        from rowtailor.connectors.postgres.upkeep import list_created
-
-        return list_created(self, pipeline)
-
-    def drop_created(self, pipeline: Pipeline) -> None:
-        from rowtailor.connectors.postgres.upkeep import drop_created
-
-        drop_created(self, pipeline)

@@ -9,6 +9,7 @@ from psycopg.rows import class_row
 
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 
 POSTGRES_18 = 180000
@@ -23,6 +24,10 @@ class Slot:
     is_two_phase: bool
     confirmed_lsn: int | None
     restart_lsn: int | None
+
+    @property
+    def condition(self) -> str:
+        return "lost" if self.is_lost else "idle" if self.reader_pid is None else "being read"
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,19 @@ def read_released_slot(connection: Connection, name: str) -> Slot | None:
 def create_slot(connection: Connection, name: str) -> int:
     query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, 'pgoutput')"
     return int(fetch_value(connection, query, name))
+
+
+def drop_slot(connection: Connection, name: str) -> None:
+    if (slot := read_released_slot(connection, name)) is None:
+        return
+    if slot.reader_pid is not None:
+        message = f"The server's process {slot.reader_pid} is reading the slot {name}."
+        raise RowtailorError(message, "Stop that reader first.")
+    connection.execute("SELECT pg_drop_replication_slot(%s)", [name])
+
+
+def drop_publication(connection: Connection, name: str) -> None:
+    connection.execute(sql.SQL("DROP PUBLICATION IF EXISTS {}").format(sql.Identifier(name)))
 
 
 def read_publication(connection: Connection, name: str) -> Publication | None:

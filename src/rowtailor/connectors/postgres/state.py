@@ -1,13 +1,12 @@
 """What a PostgreSQL pipeline keeps between runs. Nothing in it depends on the engine."""
 
 import re
-from dataclasses import dataclass
 
 import msgspec
 
 from rowtailor.capture.source import Pipeline
-from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.diagnostics import RowtailorError
 
 REQUESTED = 0
 """In place of a table's id in `snapshotted`: the user has asked for its rows again."""
@@ -17,31 +16,19 @@ class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
     database: str
     slot: str
     publication: str
-    # Set before each is made, so that a crash in between does not disown it.
+    # Saved before the slot or publication is created, so that it is still ours after a crash.
     owns_slot: bool = False
     owns_publication: bool = False
     lsn: int | None = None
     """Every transaction that committed before this is delivered."""
     snapshotted: dict[str, int] = {}
-    """The ids of the tables that need no snapshot, by name. A table made anew has another id."""
+    """The ids of the tables that need no snapshot, by name. A recreated table has a new id."""
     identities: dict[str, list[str] | None] = {}
     """Each table's replica identity, as last seen."""
     identity_changed_by: dict[str, int] = {}
     """Events before this LSN may have been written under another replica identity."""
     keys: dict[int, list[str]] = {}
-    """Each table's key as last seen, by id. The catalog forgets a table before the stream does."""
-
-
-@dataclass(slots=True)
-class KeptState:
-    """The state, as its directory has it."""
-
-    directory: StateDirectory
-    state: PostgresState
-
-    def change(self, **changes: object) -> None:
-        self.state = msgspec.structs.replace(self.state, **changes)
-        self.directory.save(self.state)
+    """Each table's key as last seen, by id. A dropped table's last events still need it."""
 
 
 def new_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
@@ -49,6 +36,25 @@ def new_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
     own_name = re.sub(r"[^a-z0-9]", "_", "_".join(parts).lower())
     return PostgresState(
         options.database, options.slot or own_name, options.publication or own_name
+    )
+
+
+def load_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
+    fresh = new_state(options, pipeline)
+    stored = pipeline.state.load(PostgresState) or fresh
+    for part in ("database", "slot", "publication"):
+        if getattr(stored, part) != getattr(fresh, part):
+            raise RowtailorError(
+                f'The state in {pipeline.state.path} is for the {part} "{getattr(stored, part)}",'
+                f' and the spec now means "{getattr(fresh, part)}".',
+                "Give each deployment its own --state-dir, or run `rowtailor reset` with the"
+                " spec as it was.",
+            )
+    # A slot or publication that the spec names belongs to the user, even if we once created it.
+    return msgspec.structs.replace(
+        stored,
+        owns_slot=stored.owns_slot and not options.slot,
+        owns_publication=stored.owns_publication and not options.publication,
     )
 
 

@@ -8,7 +8,7 @@ SELECT c.oid, n.nspname AS schema, c.relname AS relation,
        coalesce(indexes.key, '[]') AS key, indexes.key_flaw,
        coalesce(indexes.unique_keys, '[]') AS unique_keys,
        c.relkind = 'p' AS is_partitioned,
-       c.relkind = 'r' AND c.relhassubclass AS has_heirs,
+       c.relkind = 'r' AND c.relhassubclass AS has_children,
        ARRAY(
            SELECT u.oid::regclass::text FROM pg_class u
            WHERE u.relpersistence <> 'p'

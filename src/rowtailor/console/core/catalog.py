@@ -8,6 +8,7 @@ from rowtailor.analysis.check import check_schemas
 from rowtailor.analysis.preview import Preview, preview_table
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.analysis.schemas import captured_by, discover_schemas
+from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Catalog, Console, Site
@@ -72,7 +73,7 @@ def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
         site, spec = read_spec(actor.console, pipeline, _with_every_table(text))
         unlocked = admit(actor.console, site, spec).unlocked()
         source, settings = pipeline_of(unlocked, actor.console.state(site))
-        tables, found = source.inspect(settings)
+        tables, found = load_connector(source, settings).inspect()
     except RowtailorError as error:
         return ConnectionTest([], to_problems(to_diagnostics(error)))
     actor.console.catalogs.clear()

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from rowtailor.capture.state import StateDirectory
+from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import admit, read_spec
@@ -126,7 +127,7 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
             own = [each.id for each in own_dead_letters(spec, state.path)]
             discard_dead_letters(spec, state.path, own)
             source, settings = pipeline_of(spec, state.path)
-            source.drop_created(settings)
+            load_connector(source, settings).drop_created()
         state.clear()
         with console.store.transaction() as transaction:
             for table in (tables.deployments, tables.alerts, metrics):

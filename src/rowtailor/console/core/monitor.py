@@ -10,6 +10,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from rowtailor.analysis.schemas import captured_by, discover_schemas
+from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, settle
@@ -75,7 +76,7 @@ class Monitor:
             health.is_barred = bool(find_violations(console, site, spec, Role.EXPERT))
             spec = admit(console, site, spec).unlocked()
             source, settings = pipeline_of(spec, console.state(site))
-            facts = source.status(settings)
+            facts = load_connector(source, settings).status()
             causes |= _judge_sizes(facts, load_policy(console), deployment.is_paused)
             if has_catalog(getattr(source, "type", None)):
                 causes["transform"] = _judge_tables(console, version, spec)

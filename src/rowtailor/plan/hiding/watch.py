@@ -8,6 +8,7 @@ from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
@@ -52,7 +53,7 @@ def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema
         topics = source.connect(pipeline)
         tables = [*topics.oldest(), *topics.inspect()[0]]
     else:
-        tables = source.inspect(pipeline)[0]
+        tables = load_connector(source, pipeline).inspect()[0]
     return source.as_sent(tables, spec.values)
 
 

@@ -30,7 +30,7 @@ public final class Chain {
 
     public record Plugin(String name, Map<String, String> options) {}
 
-    /** As chain.py writes it. Operations are a table's codes, such as "cu". */
+    /** As properties.py writes it. Operations are a table's codes, such as "cu". */
     public record Link(
             String title, List<String> jars, Plugin transform, Plugin predicate, boolean negate,
             boolean hasSecrets, Map<String, String> operations) {}

@@ -5,11 +5,9 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from rowtailor.capture.source import Pipeline, Preflight, SourceOptions
+from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.connectors.kafka.options import BrokerOptions, lasting, require_topic
-from rowtailor.diagnostics import Diagnostic
-from rowtailor.events.event import Source
-from rowtailor.events.table import TableSchema, is_glob_match
+from rowtailor.events.table import is_glob_match
 from rowtailor.options import (
     Duration,
     Name,
@@ -51,12 +49,6 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
     session_timeout: Annotated[Duration, lasting(1, 3600)] = timedelta(seconds=20)
     """How long a worker may be silent before the others take its partitions."""
 
-    def open(self, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        topics = self.connect(pipeline)
-        from rowtailor.connectors.kafka.source.source import KafkaSource
-
-        return KafkaSource(topics, pipeline, preflight, until_caught_up=until_caught_up)
-
     def connect(self, pipeline: Pipeline) -> "Topics":
         cluster = self.cluster("source")
         from rowtailor.connectors.kafka.source.topics import Topics
@@ -71,19 +63,3 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
         if is_aside or topic == self.dead_letter_topic:
             return topic in self.topics
         return any(is_glob_match(topic, pattern) for pattern in self.topics)
-
-    def discover(self, pipeline: Pipeline) -> list[TableSchema]:
-        return self.connect(pipeline).discover()
-
-    def inspect(self, pipeline: Pipeline) -> tuple[list[TableSchema], list[Diagnostic]]:
-        return self.connect(pipeline).inspect()
-
-    def status(self, pipeline: Pipeline) -> dict[str, object]:
-        return self.connect(pipeline).status()
-
-    def created(self, pipeline: Pipeline) -> list[str]:
-        return [f"the consumer group {self.connect(pipeline).group}"]
-
-    def drop_created(self, pipeline: Pipeline) -> None:
-        topics = self.connect(pipeline)
-        topics.cluster.delete_group(topics.group)

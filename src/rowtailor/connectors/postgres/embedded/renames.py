@@ -7,9 +7,9 @@ before. If one has been dropped, the values after it shift, and a hidden one get
 from collections.abc import Generator
 from contextlib import closing
 
-from rowtailor.connectors.postgres import moment, replication
+from rowtailor.connectors.postgres import replication, snapshot_point
 from rowtailor.connectors.postgres.native import pgoutput
-from rowtailor.connectors.postgres.reader import Assignment
+from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.event import Batch
 
@@ -21,12 +21,12 @@ _OUTLINES = """
 
 
 class RenameGuard:
-    def __init__(self, job: Assignment) -> None:
-        self._job = job
+    def __init__(self, context: ReaderContext) -> None:
+        self._context = context
         self._oids = [
             table.oid
-            for table in job.tables
-            if any(map(job.pipeline.hiding_in(table.name), table.columns))
+            for table in context.tables
+            if any(map(context.pipeline.hiding_in(table.name), table.columns))
         ]
         self._outlines = self._read_outlines()
 
@@ -37,12 +37,14 @@ class RenameGuard:
 
     def check_backlog(self) -> Generator[Batch, None, None]:
         """Look through the slot for a table that lost a column while it had another name."""
-        job = self._job
-        if not self._oids or not job.history.has_drop_since(job.state.lsn or 0):
+        context = self._context
+        if not self._oids or not context.history.has_drop_since(context.state.lsn or 0):
             return
-        listed, columns = {table.name for table in job.tables}, {}
-        end = replication.emit_marker(job.connection)
-        with closing(moment.messages_before(job.options, job.state, end)) as messages:
+        listed, columns = {table.name for table in context.tables}, {}
+        end = replication.emit_marker(context.connection)
+        with closing(
+            snapshot_point.messages_before(context.options, context.state, end)
+        ) as messages:
             for message in messages:
                 if isinstance(message, Batch):
                     yield message
@@ -57,7 +59,7 @@ class RenameGuard:
                             " Debezium would mix up its values.",
                             "Write `engine: native` for one run, or run `rowtailor reset`.",
                         )
-        replication.read_released_slot(job.connection, job.state.slot)
+        replication.read_released_slot(context.connection, context.state.slot)
 
     def _read_outlines(self) -> list[tuple[object, ...]]:
-        return self._job.connection.execute(_OUTLINES, [self._oids]).fetchall()
+        return self._context.connection.execute(_OUTLINES, [self._oids]).fetchall()

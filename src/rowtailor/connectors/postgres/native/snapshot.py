@@ -9,7 +9,7 @@ from itertools import pairwise
 import psycopg
 from psycopg import sql
 
-from rowtailor.connectors.postgres import moment
+from rowtailor.connectors.postgres import snapshot_point
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native.columns import ROWS_AT_ONCE, Column, WithNulls
@@ -59,12 +59,12 @@ class Snapshot:
                 position = Position(position.lsn, position.snapshotted | {table.name: table.oid})
                 yield replace(last, position=position, snapshots_ended=[layout.table])
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
-            raise Outage(moment.TABLE_CHANGED) from error
+            raise Outage(snapshot_point.TABLE_CHANGED) from error
 
     def _lock(self, tables: Sequence[Table]) -> Iterator[Batch]:
         names = ", ".join(map(from_name, tables))
         yield from run_command(self._connection, f"LOCK TABLE {names} IN ACCESS SHARE MODE")
-        moment.require_unchanged(self._connection, tables)
+        snapshot_point.require_unchanged(self._connection, tables)
 
     def _rows_of(self, table: Table) -> str:
         return self._layouts.restriction_of(table).rows_of(table)

@@ -1,26 +1,50 @@
-"""A spec's Java steps, as the properties that Chain.java reads."""
+"""The properties that configure Debezium's engine and our Java code around it."""
 
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.debezium.jars import to_jar_file
 from rowtailor.diagnostics import SpecPath, to_path_text
+from rowtailor.events.patterns import to_regex
 from rowtailor.events.table import TableSchema
 from rowtailor.options import Secret
 from rowtailor.steps.java import EngineStep
 from rowtailor.steps.keys import key_columns_property
 
 
-def chain_properties(pipeline: Pipeline, tables: Sequence[TableSchema]) -> dict[str, str]:
-    """Fetches the steps' jars, and reads their secrets."""
+def bridge_properties(
+    pipeline: Pipeline, tables: Sequence[TableSchema], metadata: Collection[str] | None
+) -> dict[str, str]:
+    properties = {"name": pipeline.name, "topic.prefix": pipeline.name}
+    if metadata is not None:
+        properties["rowtailor.metadata"] = ",".join(metadata)
+    if any(pipeline.demand_for(table).takes_bundles for table in tables):
+        properties["rowtailor.bundles"] = "true"
+    return properties | _chain_properties(pipeline, tables)
+
+
+def to_exact_regex(name: str) -> str:
+    """Matches only this name. Debezium would split a pattern at commas, and ignore case."""
+    escaped = re.sub(r"\W", lambda match: f"\\x{{{ord(match[0]):x}}}", name, flags=re.ASCII)
+    return f"(?-i:{escaped})"
+
+
+def to_include_list(patterns: Sequence[str], without: Collection[str] = ()) -> str:
+    but_not = "".join(rf"(?!{to_exact_regex(name)}\z)" for name in without)
+    return ",".join(rf"\A{but_not}(?-i:{to_regex(pattern)})\z" for pattern in patterns)
+
+
+def _chain_properties(pipeline: Pipeline, tables: Sequence[TableSchema]) -> dict[str, str]:
+    """The spec's Java steps, for Chain.java. This fetches their jars and reads their secrets."""
     steps = pipeline.engine_steps
     if not steps:
         return {}
     properties = {"rowtailor.chain": json.dumps([_to_link(step, tables) for step in steps])}
     if any(each.step.sees_rows for each in steps):
-        # A transform sees what it would in Debezium, where the connector does these.
+        # The connector applies `values` and `keys`, so a transform sees what it would in Debezium.
         properties |= pipeline.values.to_properties() | key_columns_property(pipeline.keys)
     return properties
 

@@ -1,8 +1,8 @@
-"""What capture does differently for MongoDB."""
+"""MongoDB for the capture loop."""
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,23 +14,19 @@ import bson
 from msgspec.structs import replace as changed
 from pymongo.errors import OperationFailure
 
+from rowtailor.capture.checks import START_OVER, source_problem
+from rowtailor.capture.loop import Batches
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.debezium.batcher import to_table_schema
-from rowtailor.connectors.debezium.capture import (
-    Capture,
-    CaptureState,
-    Offset,
-    revealed,
-    to_exact_regex,
-    to_include_list,
-)
-from rowtailor.connectors.debezium.engine import OFFSETS, Item, Schemas
-from rowtailor.connectors.debezium.tls import key_stores
+from rowtailor.connectors.debezium.connector import Offset
+from rowtailor.connectors.debezium.database import CaptureState, CatalogConnector
+from rowtailor.connectors.debezium.engine import OFFSETS, Schemas
 from rowtailor.connectors.mongodb.connection import UNAUTHORIZED, Client, connect
 from rowtailor.connectors.mongodb.documents import parse_event, to_collection_schema
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage
 from rowtailor.events.event import UPDATE, Batch, Event
+from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema, is_glob_match
 
 Time = tuple[int, int]
@@ -42,17 +38,11 @@ _CANNOT_RESUME = (280, 286)
 # A token's time, version and kind, its place in a transaction, and then `fromInvalidate: true`.
 _INVALIDATION = re.compile("82.{16}2B0[24]2C0100296F")
 _MONGODB_7 = 21  # As a version of the wire protocol.
-_START_OVER = "Run `rowtailor reset`, then run again to take a new snapshot"
 # A spec's `advanced` may change these.
 _DEFAULTS = {"cursor.max.await.time.ms": "200", "mongodb.server.selection.timeout.ms": "5000"}
-_FIXED = {
-    # Every change has a token of its own, and the end of a transaction is told only much later.
-    "provide.transaction.metadata": "false",
-}
 
 
-class MongoDbCapture(Capture):
-    options: MongoDbOptions
+class MongoDbConnector(CatalogConnector[MongoDbOptions]):
     _client: Client
 
     def __init__(self, options: MongoDbOptions, pipeline: Pipeline) -> None:
@@ -70,6 +60,12 @@ class MongoDbCapture(Capture):
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
         with connect(self.options, may_be_away=may_be_away) as self._client:
             yield
+
+    def identify(self) -> SourceIdentity:
+        with connect(self.options, may_be_away=True) as client:
+            # Reading the replica set's id takes more privileges than capture does, so use its name.
+            name = client.admin.command("hello").get("setName", "sharded")
+        return SourceIdentity(f"mongodb {name}")
 
     def read_table_ids(self) -> dict[str, str]:
         only = self.options.only_database
@@ -101,7 +97,7 @@ class MongoDbCapture(Capture):
         if "setName" not in hello and hello.get("msg") != "isdbgrid":
             message = "The server is in no replica set, so it has no change streams."
             fix = "Start mongod with --replSet rs0, and run rs.initiate() once. One member will do."
-            yield Diagnostic(Code.SERVER_SETTING, ("source",), message, fix)
+            yield source_problem(Code.SERVER_SETTING, message, fix)
             return
         if self.options.snapshot == "only":
             return
@@ -115,7 +111,7 @@ class MongoDbCapture(Capture):
                 " document as it is when it is read, and none if it has been deleted by then."
             )
             fix = "Run on each: collMod, with changeStreamPreAndPostImages: {enabled: true}."
-            yield Diagnostic(Code.SOURCE_NOTE, ("source", "tables"), message, fix)
+            yield source_problem(Code.SOURCE_NOTE, message, fix, "tables")
 
     def _check_stream(self) -> Iterator[Diagnostic]:
         offset, only = self.state.offset, self.options.only_database
@@ -125,15 +121,15 @@ class MongoDbCapture(Capture):
             if error.code == UNAUTHORIZED:
                 role = f"`read` on {only}" if only else "`readAnyDatabase`"
                 message = f"{self.options.user} may not open a change stream."
-                path, fix = ("source", "user"), f"Grant it the role {role}."
-                yield Diagnostic(Code.MISSING_PRIVILEGE, path, message, fix)
+                fix = f"Grant it the role {role}."
+                yield source_problem(Code.MISSING_PRIVILEGE, message, fix, "user")
             elif error.code in _CANNOT_RESUME:
                 message = (
                     "The server's oplog no longer has the stored position, so changes that were"
                     " not delivered are gone."
                 )
-                fix = f"{_START_OVER}. To keep the oplog longer, raise oplogMinRetentionHours."
-                yield Diagnostic(Code.UNREADABLE_SOURCE, ("source",), message, fix)
+                fix = f"{START_OVER} To keep the oplog longer, raise oplogMinRetentionHours."
+                yield source_problem(Code.UNREADABLE_SOURCE, message, fix)
             else:
                 raise
 
@@ -146,7 +142,7 @@ class MongoDbCapture(Capture):
             if not (offset and "resume_token" in offset and "split" in str(error).lower()):
                 raise
             # Only a stream that splits the event alike resumes there, and a lookup may not.
-            self._try_stream(_to_moment(offset))
+            self._try_stream(_without_token(offset))
             self._is_at_fragment = True
 
     def _watch(self, offset: Offset | None) -> Any:
@@ -160,85 +156,73 @@ class MongoDbCapture(Capture):
             start["start_at_operation_time"] = bson.Timestamp(*_to_time(offset))
         return watched.watch(bare, batch_size=0, max_await_time_ms=1, **start)
 
-    def read_standing(self) -> dict[str, object]:
+    def position_text(self) -> str | None:
         if self.state.offset is None:
-            return {"position": None, "lag_seconds": None}
+            return None
         second, count = _to_time(self.state.offset)
-        moment = datetime.fromtimestamp(second, UTC)
-        lag = max(self.read_end()[0] - second, 0)
-        return {"position": f"{moment:%Y-%m-%dT%H:%M:%SZ}#{count}", "lag_seconds": lag}
+        return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%SZ}#{count}"
 
-    def read_end(self) -> Time:
+    def read_lag(self) -> dict[str, object]:
+        offset = self.state.offset
+        return {"lag_seconds": offset and max(self.read_log_end()[0] - _to_time(offset)[0], 0)}
+
+    def read_log_end(self) -> Time:
         # A member that has just started leaves it out, until it has the keys to sign times with.
         if (latest := self._client.admin.command("ping").get("operationTime")) is None:
             raise Outage("MongoDB is starting, and does not tell its time yet.")
         return latest.time, latest.inc
 
-    def has_reached(self, offset: Offset, end: Time) -> bool:
-        # A transaction's changes share one time. Debezium's `sec` is -1 once none is left.
-        return _to_time(offset) > end or (_to_time(offset) == end and offset["sec"] == -1)
+    def has_reached(self, position: CaptureState | None, point: Time) -> bool:
+        offset = (position or self.state).offset or {}
+        # A transaction's changes share one time. Debezium's `sec` is -1 once all have been sent.
+        return _to_time(offset) > point or (_to_time(offset) == point and offset["sec"] == -1)
 
-    def prepare(self) -> None:
+    def prepare(self, metadata: set[str] | None) -> CaptureState | None:
+        super().prepare(metadata)
         if self.state.offset is None and self.options.snapshot != "only":
-            # Taken before the snapshot, which reads no single moment and so needs the overlap.
+            # The stream starts before the snapshot, so it has every change made during it.
             with self._watch(None) as stream:
                 token = b64encode(bson.encode(stream.resume_token)).decode()
-            self.store(changed(self.state, offset={"sec": 0, "ord": 0, "resume_token": token}))
-        elif self.state.offset and self._is_at_fragment:
-            self.store(changed(self.state, offset=_to_moment(self.state.offset)))
+            return changed(self.state, offset={"sec": 0, "ord": 0, "resume_token": token})
+        if self.state.offset and self._is_at_fragment:
+            return changed(self.state, offset=_without_token(self.state.offset))
+        return None
 
-    @contextmanager
-    def snapshot_properties(self, names: Sequence[str]) -> Iterator[dict[str, str]]:
-        with self._properties(()) as properties:
-            yield properties | {
-                "snapshot.mode": "initial_only",
-                "snapshot.include.collection.list": ",".join(map(to_exact_regex, names)),
-            }
-
-    @contextmanager
-    def stream_properties(self, without: Collection[str]) -> Iterator[dict[str, str]]:
-        self._is_invalidated = False
-        with self._properties(without) as properties:
-            yield properties | {
-                "snapshot.mode": "no_data",
-                "rowtailor.notes": "offsets",
-                "heartbeat.interval.ms": "100",
-                "capture.mode": "change_streams_update_full",
-                "capture.mode.full.update.type": "lookup" if self._looks_up else "post_image",
-                # An update and its document together may be larger than any one reply.
-                "cursor.oversize.handling.mode": "split" if self._can_split else "fail",
-                # Done above, where a failure is told apart from a position that is gone.
-                "internal.log.position.check.enable": "false",
-            }
-
-    @contextmanager
-    def _properties(self, without: Collection[str]) -> Iterator[dict[str, str]]:
+    def connector_properties(self, *, is_snapshot: bool) -> dict[str, str]:
         options = self.options
-        # The connector insists on the replica set's name, even where it reads from one member.
+        # The connector requires the replica set's name, even where it reads from one member.
         address = options.connection_string
         if self._set_name and not options.replica_set:
             address += "&" + urlencode({"replicaSet": self._set_name})
-        with key_stores(options.tls, options.key_stores) as files:
-            yield {
-                **_DEFAULTS,
-                **options.advanced,
-                **_FIXED,
-                **revealed(options),
-                **files,
-                "mongodb.connection.string": address,
-                "connector.class": options.connector_class,
-                options.tables_property: to_include_list(self.followed_patterns, without),
-            }
+        properties = {
+            **{name: options.advanced.get(name, text) for name, text in _DEFAULTS.items()},
+            "mongodb.connection.string": address,
+            # Each change has its own resume token, and a transaction's end is reported much later.
+            "provide.transaction.metadata": "false",
+        }
+        if is_snapshot:
+            return properties
+        return properties | {
+            "rowtailor.notes": "offsets",
+            "heartbeat.interval.ms": "100",
+            "capture.mode": "change_streams_update_full",
+            "capture.mode.full.update.type": "lookup" if self._looks_up else "post_image",
+            # An update and its document together may be larger than any one reply.
+            "cursor.oversize.handling.mode": "split" if self._can_split else "fail",
+            # `_check_stream` does this, and tells a failed check from a position that is gone.
+            "internal.log.position.check.enable": "false",
+        }
+
+    def stream(self, snapshot_point: Any = None) -> Batches:
+        self._is_invalidated = False
+        return super().stream(snapshot_point)
 
     def describe(self, schemas: Schemas) -> TableSchema:
         if schemas.is_transformed:
             return replace(to_table_schema(schemas, "mongodb"), identity=None)
         return self._schema_of(schemas.table)
 
-    def anchored(self, notes: Sequence[Item], unknown: Collection[str]) -> CaptureState:
-        return self.state
-
-    def follow(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
+    def state_after(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
         if kind != OFFSETS or not note:
             return None
         if self._is_invalidated:
@@ -247,10 +231,10 @@ class MongoDbCapture(Capture):
         offset = {name: full[name] for name in ("sec", "ord", "resume_token") if name in full}
         if "resume_token" in offset and _INVALIDATION.match(_to_token(offset)["_data"]):
             # Debezium would idle on the ended stream, and nothing resumes after this token.
-            offset, self._is_invalidated = _to_moment(offset, later_by=1), True
+            offset, self._is_invalidated = _without_token(offset, later_by=1), True
         return None if offset == state.offset else changed(state, offset=offset)
 
-    def finished(self, batch: Batch) -> Batch:
+    def finish_batch(self, batch: Batch) -> Batch:
         for event in batch.events:
             if not event.table.is_transformed:
                 parse_event(event)
@@ -274,7 +258,7 @@ def _to_token(offset: Offset) -> dict[str, Any]:
     return bson.decode(b64decode(offset["resume_token"]))
 
 
-def _to_moment(offset: Offset, later_by: int = 0) -> Offset:
+def _without_token(offset: Offset, later_by: int = 0) -> Offset:
     """An offset without a token, from which all changes of that time come."""
     second, count = _to_time(offset)
     return {"sec": second, "ord": count + later_by}

@@ -8,14 +8,14 @@ from functools import partial
 from psycopg import sql
 
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.debezium.capture import to_exact_regex
+from rowtailor.connectors.debezium.properties import to_exact_regex
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.checks import OVERRIDES
 from rowtailor.connectors.postgres.connection import SETTINGS, Connection
 from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction
-from rowtailor.connectors.postgres.reader import Assignment
+from rowtailor.connectors.postgres.reader import ReaderContext
 
 
 def sends_decimals_as_text(pipeline: Pipeline) -> bool:
@@ -23,13 +23,13 @@ def sends_decimals_as_text(pipeline: Pipeline) -> bool:
     return pipeline.values.decimals != "bytes"
 
 
-def omitted_columns(job: Assignment, table: Table, restriction: Restriction) -> list[str]:
+def omitted_columns(context: ReaderContext, table: Table, restriction: Restriction) -> list[str]:
     """The columns that Debezium need not convert. It needs the key's, to give right keys.
 
     It goes by name, so a name that another column has had is left to the plan.
     """
-    had = Counter(name for _, names in job.history.column_names(table.oid) for name in names)
-    is_excluded = partial(job.pipeline.columns.excludes, table.name)
+    had = Counter(name for _, names in context.history.column_names(table.oid) for name in names)
+    is_excluded = partial(context.pipeline.columns.excludes, table.name)
     return [
         column
         for column in table.columns
@@ -38,15 +38,15 @@ def omitted_columns(job: Assignment, table: Table, restriction: Restriction) -> 
     ]
 
 
-def _exclusions(job: Assignment, table: Table, restriction: Restriction) -> Iterator[str]:
+def _exclusions(context: ReaderContext, table: Table, restriction: Restriction) -> Iterator[str]:
     yield from (
-        to_exact_regex(f"{table.name}.{c}") for c in omitted_columns(job, table, restriction)
+        to_exact_regex(f"{table.name}.{c}") for c in omitted_columns(context, table, restriction)
     )
-    is_excluded = partial(job.pipeline.columns.excludes, table.name)
-    if any(each.step.sees_rows for each in job.pipeline.engine_steps):
+    is_excluded = partial(context.pipeline.columns.excludes, table.name)
+    if any(each.step.sees_rows for each in context.pipeline.engine_steps):
         # Java steps come before the plan. An older event may have a hidden column by any name,
         # so they get only the names that no other than a shown column has had.
-        columns = job.history.column_names(table.oid)
+        columns = context.history.column_names(table.oid)
         hidden = {n for now, names in columns for n in names if is_excluded(now or n)}
         if hidden:
             shown = {n for _, names in columns for n in names} - hidden | set(table.key)
@@ -61,19 +61,24 @@ def _snapshot_query(table: Table, restriction: Restriction) -> str:
 
 @contextmanager
 def connector_properties(
-    job: Assignment, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
+    context: ReaderContext, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
 ) -> Iterator[dict[str, str]]:
-    connection, options, pipeline, state = job.connection, job.options, job.pipeline, job.state
+    connection, options, pipeline, state = (
+        context.connection,
+        context.options,
+        context.pipeline,
+        context.state,
+    )
     omitted = [
         regex
         for table in tables
-        for regex in _exclusions(job, table, restrictions.get(table.oid, UNRESTRICTED))
+        for regex in _exclusions(context, table, restrictions.get(table.oid, UNRESTRICTED))
     ]
     # A plain SELECT would pass by the publication, and give the rows of child tables too.
     queries = {
         table.name: _snapshot_query(table, restrictions.get(table.oid, UNRESTRICTED))
         for table in tables
-        if table.has_heirs or table.oid in restrictions
+        if table.has_children or table.oid in restrictions
     }
     properties = {
         **TRUTHFUL_DEFAULTS,

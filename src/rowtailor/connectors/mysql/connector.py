@@ -1,6 +1,7 @@
-"""What capture does differently for MySQL."""
+"""MySQL for the capture loop."""
 
 import json
+import re
 import secrets
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -11,29 +12,24 @@ from typing import Any
 
 from msgspec.structs import replace as changed
 
-from rowtailor.capture.keys import check_chosen_key, chosen_key
+from rowtailor.capture.checks import check_chosen_key, chosen_key
+from rowtailor.capture.loop import Batches
 from rowtailor.capture.source import Pipeline, with_text_decimals
 from rowtailor.connectors.debezium.batcher import to_table_schema
-from rowtailor.connectors.debezium.capture import (
-    Capture,
-    CaptureState,
-    Offset,
-    revealed,
-    to_exact_regex,
-    to_include_list,
-)
+from rowtailor.connectors.debezium.connector import Offset
+from rowtailor.connectors.debezium.database import CaptureState, CatalogConnector
 from rowtailor.connectors.debezium.engine import BEGIN, HEARTBEAT, HISTORY, Item, Schemas
-from rowtailor.connectors.debezium.tls import key_stores
 from rowtailor.connectors.mysql import binlog, catalog, checks
 from rowtailor.connectors.mysql.connection import LIMITS_OFF, Connection, connect
 from rowtailor.connectors.mysql.history import History, HistoryFiles, Record, Rename
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.codecs import codec_for
+from rowtailor.events.source_identity import DatabaseId, SourceIdentity
 from rowtailor.events.table import TableSchema, is_glob_match
 
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DAY_S = "86400"
-_WITHOUT_LOCK = {"snapshot.locking.mode": "none"}
 _PROPERTIES = {
     "connector.class": "rowtailor.ExactMySqlConnector",
     "schema.history.internal": "rowtailor.GivenHistory",
@@ -59,8 +55,7 @@ _PROPERTIES = {
 }
 
 
-class MySqlCapture(Capture):
-    options: MySqlOptions
+class MySqlConnector(CatalogConnector[MySqlOptions]):
     _connection: Connection
     _history: History
     """At the latest position that the engine has reached."""
@@ -77,6 +72,17 @@ class MySqlCapture(Capture):
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
         with connect(self.options, may_be_away=may_be_away) as self._connection:
             yield
+
+    def identify(self) -> SourceIdentity:
+        with connect(self.options, may_be_away=True) as connection:
+            ((server, version),) = connection.query("SELECT @@server_uuid, @@version")
+            is_renamed = [int(part) for part in re.findall(r"\d+", version)[:3]] >= [8, 0, 22]
+            status = connection.query(f"SHOW {'REPLICA' if is_renamed else 'SLAVE'} STATUS")
+        # A replica also shows what is written to the servers that it follows.
+        cells = (cell for row in status for cell in row)
+        upstream = [cell for cell in cells if isinstance(cell, str) and _UUID.fullmatch(cell)]
+        databases = [DatabaseId(each) for each in (server, *upstream)]
+        return SourceIdentity(f"mysql {server}", databases, self.options.full_patterns)
 
     def read_table_ids(self) -> dict[str, str]:
         # MySQL shows no id. The log tells when a table is made anew.
@@ -99,66 +105,50 @@ class MySqlCapture(Capture):
             has_repeats = partial(catalog.has_repeats, self._connection, table)
             yield from check_chosen_key(self.pipeline, table.name, unique, has_repeats)
 
-    def read_standing(self) -> dict[str, object]:
-        offset = self.state.offset
-        return {
-            "position": offset and binlog.to_text(offset),
-            "lag_bytes": offset and binlog.read_lag_bytes(self._connection, offset),
-        }
+    def position_text(self) -> str | None:
+        return binlog.to_text(self.state.offset) if self.state.offset else None
 
-    def read_end(self) -> binlog.Place:
+    def read_lag(self) -> dict[str, object]:
+        offset = self.state.offset
+        return {"lag_bytes": offset and binlog.read_lag_bytes(self._connection, offset)}
+
+    def read_log_end(self) -> binlog.Place:
         return binlog.to_place(binlog.read_status(self._connection))
 
-    def has_reached(self, offset: Offset, end: binlog.Place) -> bool:
-        return binlog.to_place(offset) >= end
+    def has_reached(self, position: CaptureState | None, point: binlog.Place) -> bool:
+        return binlog.to_place((position or self.state).offset or {}) >= point
 
-    def prepare(self) -> None:
+    def prepare(self, metadata: set[str] | None) -> CaptureState | None:
+        super().prepare(metadata)
         self._history = self._files.load(self.state.history)
         known = len(self._history.statements)
         # The stream passes over the DDL of a database that has left the spec.
         patterns = self.options.database_patterns
         self._history.keep_databases(lambda name: any(is_glob_match(name, p) for p in patterns))
-        if len(self._history.statements) < known:
-            self.store(self._with_history(self.state))
+        return self._with_history(self.state) if len(self._history.statements) < known else None
 
-    def unknown_tables(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name not in self._history.tables]
+    def undefined_tables(self) -> set[str]:
+        return self.table_ids.keys() - self._history.tables.keys()
 
-    @contextmanager
-    def snapshot_properties(self, names: Sequence[str]) -> Iterator[dict[str, str]]:
-        with self._properties(()) as properties:
-            yield properties | {
-                "snapshot.mode": "initial_only" if names else "no_data",
-                "snapshot.include.collection.list": ",".join(map(to_exact_regex, names)),
-                **({} if checks.takes_lock(self.options, self.state) else _WITHOUT_LOCK),
-            }
+    def connector_properties(self, *, is_snapshot: bool) -> dict[str, str]:
+        # The server disconnects the older of two replicas that have the same id.
+        random_id = str(2**30 + secrets.randbelow(2**30))
+        server_id = self.options.advanced.get("database.server.id", random_id)
+        properties = _PROPERTIES | {"database.server.id": server_id}
+        if is_snapshot:
+            takes_lock = checks.takes_lock(self.options, self.state)
+            return properties | ({} if takes_lock else {"snapshot.locking.mode": "none"})
+        ((mode,),) = self._connection.query("SELECT @@global.sql_mode")
+        return properties | {
+            "schema.history.internal.given": self._history.to_given(self.pipeline.name, mode),
+            "rowtailor.notes": "marks",
+            "heartbeat.interval.ms": "20",
+        }
 
-    @contextmanager
-    def stream_properties(self, without: Collection[str]) -> Iterator[dict[str, str]]:
+    def stream(self, snapshot_point: Any = None) -> Batches:
         self._changes_ahead.clear()
         self._last_heartbeat = None
-        ((mode,),) = self._connection.query("SELECT @@global.sql_mode")
-        with self._properties(without) as properties:
-            yield properties | {
-                "snapshot.mode": "no_data",
-                "schema.history.internal.given": self._history.to_given(self.pipeline.name, mode),
-                "rowtailor.notes": "marks",
-                "heartbeat.interval.ms": "20",
-            }
-
-    @contextmanager
-    def _properties(self, without: Collection[str]) -> Iterator[dict[str, str]]:
-        options = self.options
-        with key_stores(options.tls, options.key_stores) as files:
-            yield {
-                # The server ends the older of two replicas that have one id.
-                "database.server.id": str(2**30 + secrets.randbelow(2**30)),
-                **options.advanced,
-                **_PROPERTIES,
-                **revealed(options),
-                **files,
-                options.tables_property: to_include_list(self.followed_patterns, without),
-            }
+        return super().stream(snapshot_point)
 
     def describe(self, schemas: Schemas) -> TableSchema:
         renames = self._history.renames_in(schemas.table, self._changes_ahead)
@@ -179,19 +169,19 @@ class MySqlCapture(Capture):
         }
         return table.with_columns({**table.row.fields, **decimals}) if decimals else table
 
-    def anchored(self, notes: Sequence[Item], unknown: Collection[str]) -> CaptureState:
+    def state_at_snapshot(self, notes: Sequence[Item], undefined: Collection[str]) -> CaptureState:
         records = [json.loads(text) for kind, _, text, _ in notes if kind == HISTORY]
         now = History()
         for record in records:
             now.apply(record)
-        self._history.complete_from(now, unknown)
+        self._history.complete_from(now, undefined)
         state = self._with_history(self.state)
         if state.offset is not None:
             return state
         ((server,),) = self._connection.query("SELECT @@server_uuid")
         return changed(state, server=server, offset=_to_offset(records[-1]["position"]))
 
-    def follow(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
+    def state_after(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
         if kind == HISTORY:
             self._changes_ahead.append(json.loads(note))
         if kind not in (BEGIN, HEARTBEAT):
@@ -221,11 +211,11 @@ class MySqlCapture(Capture):
         self._files.save(state.history + 1, self._history)
         return changed(state, history=state.history + 1)
 
-    def store(self, state: CaptureState) -> None:
-        has_new_history = state.history != self.state.history
-        super().store(state)
+    def store(self, position: CaptureState) -> None:
+        has_new_history = position.history != self.state.history
+        super().store(position)
         if has_new_history:
-            self._files.forget_before(state.history)
+            self._files.forget_before(position.history)
 
 
 def _to_offset(full: Offset) -> Offset:

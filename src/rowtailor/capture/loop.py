@@ -1,0 +1,209 @@
+"""The capture loop, and the interface that each database implements for it.
+
+The loop checks the database, takes a snapshot of the tables that need one, and then streams. It
+starts over when the set of tables changes or a snapshot is requested. After an `Outage`, the feed
+waits and calls `batches` again, which reconnects.
+"""
+
+import logging
+import time
+from abc import abstractmethod
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, closing
+from typing import Any
+
+from rowtailor.capture.source import AnyOptions, Preflight, SourceConnector
+from rowtailor.diagnostics import Diagnostic, to_count
+from rowtailor.events.event import Batch, Source
+from rowtailor.events.table import TableSchema
+
+log = logging.getLogger(__name__)
+
+Batches = Generator[Batch, None, None]
+
+POLL_INTERVAL_S = 5
+_ACKNOWLEDGEMENT_WAIT_S = 0.01
+
+
+class Database(SourceConnector[AnyOptions]):
+    """What the loop needs from a database. The methods are listed in the order of their calls.
+
+    A *position* is what a batch carries and `store` saves. A *point* is a place in the database's
+    log. The loop looks into neither. Each snapshot and stream starts from the stored position,
+    because the loop first waits until all earlier batches are acknowledged.
+    """
+
+    has_snapshot_points = False
+    """Whether a snapshot shows the tables exactly as of the point that `begin_snapshot` gives."""
+    is_between_transactions = True
+    """Whether the stream can stop now without having delivered only a part of a transaction."""
+
+    def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        return CaptureLoop(self, preflight, until_caught_up=until_caught_up)
+
+    def inspect(self) -> tuple[list[TableSchema], list[Diagnostic]]:
+        with self.connected():
+            return self.check(to_run=False)
+
+    @abstractmethod
+    def connected(self, *, may_be_away: bool = False) -> AbstractContextManager[None]:
+        """Hold a connection for the methods below. See `to_connect_error` for `may_be_away`."""
+
+    def request_snapshots(self, tables: Sequence[str]) -> None:
+        """Record durably that these tables must be read again."""
+
+    @abstractmethod
+    def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
+        """Read the captured tables' schemas, and find every problem. This changes nothing."""
+
+    @abstractmethod
+    def prepare(self, metadata: set[str] | None) -> object | None:
+        """Set up capture of the tables just checked. `metadata` is what the preflight gave.
+
+        Gives the position to start from, if that is not the stored one.
+        """
+
+    @abstractmethod
+    def tables_to_snapshot(self) -> list[str] | None:
+        """None if no snapshot is needed. An empty list asks for one that reads only definitions."""
+
+    def begin_snapshot(self) -> Generator[Batch, None, Any]:
+        """Give the point that the stream must reach before the snapshot, or None if there is none.
+
+        It yields idle batches while it waits for the server.
+        """
+        yield from ()
+
+    @abstractmethod
+    def snapshot(self, names: Sequence[str]) -> Batches:
+        """Every row of these tables. The last batch has a position that records them as read."""
+
+    @abstractmethod
+    def stream(self, snapshot_point: Any = None) -> Batches:
+        """The changes after the stored position. It may end by itself at `snapshot_point`."""
+
+    @abstractmethod
+    def position_text(self) -> str | None:
+        """The stored position, as people read it."""
+
+    def read_log_end(self) -> Any:
+        """A point after everything that is committed now, or None if the database cannot tell."""
+
+    def has_reached(self, position: Any, point: Any) -> bool:
+        """Whether a position covers all changes before a point. None means the stored position."""
+        return False
+
+    def keep_alive(self) -> None:
+        """Called every few seconds while streaming."""
+
+    def is_outdated(self) -> bool:
+        """Whether the catalog has changed so that capture must be checked and prepared again."""
+        return False
+
+    @abstractmethod
+    def store(self, position: Any) -> None:
+        """Save an acknowledged position durably, and then tell the server if it needs to know."""
+
+
+class CaptureLoop:
+    """The `Source` of every database."""
+
+    def __init__(self, database: Database[Any], preflight: Preflight, *, until_caught_up: bool):
+        self._database = database
+        self._state = database.pipeline.state
+        self._preflight = preflight
+        self._until_caught_up = until_caught_up
+        self._has_connected = False
+        self._unacknowledged: object | None = None
+        """The last position that was handed out, until it is acknowledged."""
+
+    def batches(self) -> Batches:
+        self._unacknowledged = None
+        # A server that was never reached is probably a mistake in the spec, so it is not awaited.
+        with self._database.connected(may_be_away=self._has_connected):
+            self._has_connected = True
+            with closing(self._capture()) as batches:
+                for batch in batches:
+                    if batch.position is not None:
+                        self._unacknowledged = batch.position
+                    yield batch
+
+    def acknowledge(self, position: object) -> None:
+        self._database.store(position)
+        if position is self._unacknowledged:
+            self._unacknowledged = None
+
+    def _capture(self) -> Batches:
+        database = self._database
+        while True:
+            yield from self._prepare()
+            yield from self._snapshot()
+            if database.options.snapshot == "only":
+                log.info("The snapshot is delivered. `rowtailor reset` makes way for another.")
+                return
+            log.info("Streaming from %s.", database.position_text() or "the start")
+            end = database.read_log_end()
+            is_caught_up = yield from self._stream(end if self._until_caught_up else None)
+            if is_caught_up and not self._must_start_over():
+                return
+
+    def _prepare(self) -> Batches:
+        database = self._database
+        if requests := self._state.snapshot_requests():
+            database.request_snapshots([request.table for request in requests])
+            self._state.forget_requests(requests)
+        tables, problems = database.check(to_run=True)
+        tables = database.options.as_sent(tables, database.pipeline.values)
+        if (start := database.prepare(self._preflight(tables, problems))) is not None:
+            yield Batch([], position=start)
+            yield from self._wait_for_acknowledgement()
+
+    def _snapshot(self) -> Batches:
+        database = self._database
+        if database.tables_to_snapshot() is None:
+            return
+        # Older changes go first. If they came after the rows, they would overwrite newer values.
+        if database.options.snapshot != "only" and (
+            point := (yield from database.begin_snapshot())
+        ):
+            yield from self._stream(point, is_before_snapshot=True)
+            if not database.has_snapshot_points:
+                yield from self._prepare()  # The snapshot reads the tables as they are by now.
+        if (names := database.tables_to_snapshot()) is None:
+            return
+        if names:
+            log.info("Taking a snapshot of %s.", to_count(len(names), "table"))
+        yield from database.snapshot(names)
+        yield from self._wait_for_acknowledgement()
+
+    def _stream(
+        self, end: Any, *, is_before_snapshot: bool = False
+    ) -> Generator[Batch, None, bool]:
+        """Stream up to a point, or with None for ever. Gives False if capture must start over."""
+        database, position, is_current = self._database, None, True
+        next_poll = time.monotonic() + POLL_INTERVAL_S
+        with closing(database.stream(end if is_before_snapshot else None)) as batches:
+            for batch in batches:
+                yield batch
+                position = batch.position or position
+                if end is not None and database.has_reached(position, end):
+                    break
+                if time.monotonic() >= next_poll:
+                    # The query also reveals a server that is gone, which a stream may not notice.
+                    is_stale = self._must_start_over()
+                    if is_stale and database.is_between_transactions and not is_before_snapshot:
+                        is_current = False
+                        break
+                    database.keep_alive()
+                    next_poll = time.monotonic() + POLL_INTERVAL_S
+            # The stream is still open, so that the server hears of the last position too.
+            yield from self._wait_for_acknowledgement()
+        return is_current
+
+    def _must_start_over(self) -> bool:
+        return self._database.is_outdated() or bool(self._state.snapshot_requests())
+
+    def _wait_for_acknowledgement(self) -> Batches:
+        while self._unacknowledged is not None:
+            time.sleep(_ACKNOWLEDGEMENT_WAIT_S)
+            yield Batch([])

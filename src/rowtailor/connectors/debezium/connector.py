@@ -1,0 +1,62 @@
+"""What the databases that always run on Debezium's engine share: their state and the engine."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+
+from rowtailor.capture.loop import Database
+from rowtailor.capture.state import StoredState
+from rowtailor.connectors.debezium.engine import Engine, UnusableJdk
+from rowtailor.connectors.debezium.jvm import start_jvm
+from rowtailor.connectors.debezium.options import DatabaseOptions
+from rowtailor.connectors.debezium.tls import key_stores
+from rowtailor.diagnostics import EventError, RowtailorError
+
+Offset = dict[str, Any]
+
+
+class TypedState(msgspec.Struct, frozen=True):
+    type: str
+    """The `source.type` that wrote it."""
+
+
+State = TypeVar("State", bound=TypedState)
+AnyDatabaseOptions = TypeVar("AnyDatabaseOptions", bound=DatabaseOptions)
+
+
+class DebeziumConnector(Database[AnyDatabaseOptions]):
+    @abstractmethod
+    def _require_server(self) -> None:
+        """Raise if the server cannot be reached, since that explains a failure of the engine."""
+
+    def _load_state(self, type_: type[State]) -> StoredState[State]:
+        directory = self.pipeline.state
+        if (stored := directory.load(TypedState)) and stored.type != self.options.type:
+            message = f"{directory.path} belongs to a `{stored.type}` source."
+            raise RowtailorError(message, "Use another `name`, or another --state-dir.")
+        return StoredState(directory, directory.load(type_) or type_(self.options.type))
+
+    @contextmanager
+    def _engine(
+        self, properties: Mapping[str, str], offset: Offset | None = None
+    ) -> Iterator[Engine]:
+        """Run the connector. These properties are laid over the ones that the spec implies."""
+        options = self.options
+        keys = {name: key for key, name in options.property_names.items()}
+        from_spec = {**options.advanced, "connector.class": options.connector_class} | {
+            name: value if isinstance(value, str) else value.reveal(("source", keys[name]))
+            for name, value in options.to_properties().items()
+        }
+        start_jvm()
+        with key_stores(options.tls, options.key_stores) as files:
+            try:
+                with closing(Engine({**from_spec, **files, **properties}, offset)) as engine:
+                    yield engine
+            except (EventError, UnusableJdk):
+                raise
+            except RowtailorError:
+                self._require_server()
+                raise

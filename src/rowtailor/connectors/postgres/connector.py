@@ -1,0 +1,263 @@
+"""PostgreSQL for the capture loop, on either engine."""
+
+import logging
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+
+from rowtailor.capture.loop import Batches, Database
+from rowtailor.capture.source import Preflight
+from rowtailor.capture.state import StoredState
+from rowtailor.connectors.debezium.jvm import start_jvm
+from rowtailor.connectors.postgres import catalog, checks, discovery, replication, snapshot_point
+from rowtailor.connectors.postgres.connection import connect, fetch_value
+from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
+from rowtailor.connectors.postgres.embedded.reader import EmbeddedReader
+from rowtailor.connectors.postgres.history import History
+from rowtailor.connectors.postgres.identity_watch import IdentityWatch
+from rowtailor.connectors.postgres.native.reader import NativeReader
+from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.reader import ReaderContext
+from rowtailor.connectors.postgres.reselect.stage import Reselect
+from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
+from rowtailor.diagnostics import Diagnostic, SpecError, to_count
+from rowtailor.events.event import Batch, Source
+from rowtailor.events.source_identity import SourceIdentity, read_postgres_id
+from rowtailor.events.table import TableSchema
+
+log = logging.getLogger(__name__)
+
+_IN_DOTTED_SCHEMAS = """
+    SELECT nspname || '.' || relname, relname
+    FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND strpos(nspname, '.') > 0
+"""
+
+
+class PostgresConnector(Database[PostgresOptions]):
+    has_snapshot_points = True
+
+    @cached_property
+    def _stored(self) -> StoredState[PostgresState]:
+        return StoredState(self.pipeline.state, load_state(self.options, self.pipeline))
+
+    @property
+    def _state(self) -> PostgresState:
+        return self._stored.value
+
+    def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
+        if errors := self._check_engines_tls():
+            raise SpecError(errors)
+        return super().open(preflight, until_caught_up=until_caught_up)
+
+    def inspect(self) -> tuple[list[TableSchema], list[Diagnostic]]:
+        tables, problems = super().inspect()
+        return tables, [*problems, *self._check_engines_tls()]
+
+    def _check_engines_tls(self) -> list[Diagnostic]:
+        is_jdbc = self.options.runs_debezium(self.pipeline)
+        return check_jdbc_tls(self.options.written_tls) if is_jdbc else []
+
+    def identify(self) -> SourceIdentity:
+        with connect(self.options, may_be_away=True) as connection:
+            id_ = read_postgres_id(lambda sql: connection.execute(sql).fetchall())
+            # A connection pooler may know the database by another name.
+            name = fetch_value(connection, "SELECT current_database()")
+            bare_names = dict(connection.execute(_IN_DOTTED_SCHEMAS).fetchall())
+        label = f"postgres {id_.server or 'unknown'}/{name}"
+        return SourceIdentity(label, [id_], self.options.tables, bare_names)
+
+    def discover(self) -> list[TableSchema]:
+        with self.connected():
+            known = catalog.read_table_names(self._connection)
+            if unmatched := list(checks.unmatched_patterns(self.options, known)):
+                raise SpecError(unmatched)
+            oids = catalog.select_tables(known, self.options.tables).values()
+            return self._read_schemas(catalog.read_tables(self._connection, oids))
+
+    def status(self) -> dict[str, object]:
+        state = self._state
+        with connect(self.options) as connection:
+            slot = replication.read_slot(connection, state.slot)
+            now = replication.current_lsn(connection) if slot else 0
+        missing = "not made yet" if state.lsn is None else "dropped"
+        return {
+            "slot": state.slot,
+            "slot_state": slot.condition if slot else missing,
+            "snapshot_done": bool(state.snapshotted),
+            "position": self.position_text(),
+            "lag_bytes": max(now - state.lsn, 0) if slot and state.lsn else None,
+            "retained_wal_bytes": now - slot.restart_lsn if slot and slot.restart_lsn else None,
+        }
+
+    def created(self) -> list[str]:
+        owned = {
+            f"the replication slot {self._state.slot}": self._state.owns_slot,
+            f"the publication {self._state.publication}": self._state.owns_publication,
+        }
+        return [thing for thing, is_owned in owned.items() if is_owned]
+
+    def drop_created(self) -> None:
+        if self.created():
+            with connect(self.options) as connection:
+                if self._state.owns_slot:
+                    replication.drop_slot(connection, self._state.slot)
+                if self._state.owns_publication:
+                    replication.drop_publication(connection, self._state.publication)
+
+    @contextmanager
+    def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
+        with (
+            connect(self.options, may_be_away=may_be_away) as self._connection,
+            ExitStack() as self._resources,
+        ):
+            yield
+
+    def request_snapshots(self, tables: Sequence[str]) -> None:
+        self._stored.update(snapshotted=self._state.snapshotted | dict.fromkeys(tables, REQUESTED))
+
+    def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
+        self._found = checks.check_server(
+            self._connection, self.options, self.pipeline, self._state, to_run=to_run
+        )
+        return self._read_schemas(self._found.tables), self._found.diagnostics
+
+    def _read_schemas(self, tables: Sequence[catalog.Table]) -> list[TableSchema]:
+        self._history = History(self._connection, self.pipeline.state)
+        self._schemas = discovery.read_schemas(
+            self._connection, self.options, self.pipeline, tables, self._history
+        )
+        return self._schemas
+
+    def prepare(self, metadata: set[str] | None) -> Position | None:
+        options, pipeline = self.options, self.pipeline
+        if runs_debezium := options.runs_debezium(pipeline):
+            start_jvm()  # First, so that nothing is left on the server if there is no JDK.
+        start_lsn = None
+        if options.snapshot != "only":
+            self._publish()
+            start_lsn = self._find_start() if self._state.lsn is None else None
+        self._history.save()
+        self._identities = IdentityWatch(self._connection, self._stored)
+        self._identities.record(self._found.tables)
+        self._reselect = Reselect(pipeline)
+        sent = options.as_sent(self._schemas, pipeline.values)
+        context = ReaderContext(
+            connection=self._connection,
+            options=options,
+            pipeline=pipeline,
+            stored=self._stored,
+            identities=self._identities,
+            history=self._history,
+            tables=self._found.tables,
+            schemas=self._schemas,
+            metadata=self._reselect.extend_metadata(metadata, sent),
+            resources=self._resources,
+        )
+        self._reader = EmbeddedReader(context) if runs_debezium else NativeReader(context)
+        return None if start_lsn is None else Position(start_lsn, self._state.snapshotted)
+
+    def _publish(self) -> None:
+        """Record which tables need a snapshot, and make our publication match the spec."""
+        options, state, found = self.options, self._state, self._found
+        oids = {table.name: table.oid for table in found.tables}
+        published = set(found.publication.tables if found.publication else ())
+        # A table that was unpublished at any time has missed changes, so it needs a new snapshot.
+        streamed = published if state.lsn is not None else ()
+        self._stored.update(
+            owns_slot=not options.slot,
+            owns_publication=state.owns_publication or found.publication is None,
+            snapshotted={
+                name: REQUESTED if state.snapshotted.get(name) == REQUESTED else oid
+                for name, oid in oids.items()
+                if options.snapshot == "never"
+                or (name in streamed and state.snapshotted.get(name) == oid)
+            },
+        )
+        if self._state.owns_publication and published != oids.keys():
+            to_sql = (
+                replication.republishing_sql if found.publication else replication.publication_sql
+            )
+            self._connection.execute(to_sql(self._connection, state.publication, found.tables))
+            log.info("Publishing %s as %s.", to_count(len(oids), "table"), state.publication)
+
+    def _find_start(self) -> int | None:
+        """The LSN at which a new pipeline starts, or None if its snapshot will create the slot."""
+        if (slot := self._found.slot) is not None:
+            # WAL from before a publication cannot be decoded through it. The snapshot covers that.
+            is_readable = self._found.publication is not None
+            return slot.confirmed_lsn if is_readable else replication.current_lsn(self._connection)
+        if self.options.snapshot == "never":
+            log.info("Creating the slot %s. This waits for open transactions.", self._state.slot)
+            return replication.create_slot(self._connection, self._state.slot)
+        return None
+
+    def tables_to_snapshot(self) -> list[str] | None:
+        done = self._state.snapshotted
+        return [t.name for t in self._found.tables if done.get(t.name) != t.oid] or None
+
+    def begin_snapshot(self) -> Generator[Batch, None, int | None]:
+        if self._state.lsn is None:
+            return None
+        session = self._resources.enter_context(open_session(self.options, to_replicate=False))
+        lsn = yield from snapshot_point.begin_at_new_slot(session, self.options, None)
+        self._snapshot_point = lsn, session
+        # The stream notices that it has passed the point only when a later transaction arrives.
+        replication.emit_marker(self._connection)
+        return lsn
+
+    def snapshot(self, names: Sequence[str]) -> Batches:
+        wanted = set(names)
+        tables = [table for table in self._found.tables if table.name in wanted]
+        if self.options.snapshot == "only":
+            yield from self._reader.snapshot_without_slot(tables)
+        elif self._state.lsn is None:
+            yield from self._reader.snapshot_with_new_slot(tables)
+        else:
+            with self._resources:  # Ends the transaction that `begin_snapshot` opened.
+                yield from self._reader.snapshot_at(*self._snapshot_point, tables)
+
+    def stream(self, snapshot_point: int | None = None) -> Batches:
+        return self._reselect.fill_in(self._read_changes(snapshot_point), self._connection)
+
+    def _read_changes(self, until_lsn: int | None) -> Batches:
+        with closing(self._reader.stream(until_lsn)) as batches:
+            for batch in batches:
+                self.is_between_transactions = self._reader.pending.is_between_transactions
+                yield batch
+                if self._identities.forget_passed(self._reader.lsn):
+                    self._reader.describe_again()
+
+    def position_text(self) -> str | None:
+        return None if self._state.lsn is None else to_lsn_text(self._state.lsn)
+
+    def read_log_end(self) -> int:
+        return replication.emit_marker(self._connection)
+
+    def has_reached(self, position: Position | None, point: int) -> bool:
+        return ((position or self._state).lsn or 0) >= point
+
+    def keep_alive(self) -> None:
+        # Without a commit to confirm, the slot would retain all the WAL that other tables write.
+        if replication.current_lsn(self._connection) > self._reader.lsn:
+            replication.emit_marker(self._connection)
+
+    def is_outdated(self) -> bool:
+        known = catalog.read_table_names(self._connection)
+        captured = {table.name: table.oid for table in self._found.tables}
+        publication = replication.read_publication(self._connection, self._state.publication)
+        return (
+            catalog.select_tables(known, self.options.tables) != captured
+            # A new partition must be seen before it is detached, so that its columns stay hidden.
+            or not catalog.partitions_of(known, self._found.tables) <= self._found.partitions
+            # PostgreSQL silently leaves out the changes of a table that is no longer published.
+            or not captured.keys() <= set(publication.tables if publication else ())
+        )
+
+    def store(self, position: Position) -> None:
+        # Saved before the slot moves. A slot that is ahead of us was then moved by someone else.
+        self._stored.update(lsn=position.lsn, snapshotted=position.snapshotted)
+        if position.lsn is not None:
+            self._reader.confirm(position.lsn)
