@@ -1,4 +1,4 @@
-"""Problems as data, and the few exceptions, sorted by what the caller does next."""
+"""Diagnostics, which describe a spec's problems, and the exceptions that Rowtailor raises."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -101,9 +101,9 @@ class Diagnostic:
     file: str | None = None
     line: int | None = None
     missing: str | None = None
-    """The column that a step names, where the trouble is that the table has none."""
+    """The column's name, if the problem is that a step names a column the table lacks."""
     is_needed: bool = False
-    """Whether the step may fail without that column, and does not just leave the table alone."""
+    """Whether the step may fail without that column, rather than do nothing."""
 
     @property
     def is_error(self) -> bool:
@@ -117,7 +117,7 @@ class Diagnostic:
 
 
 def to_path_text(path: SpecPath) -> str:
-    """Spell a place in the spec, such as `transforms[2].fields`."""
+    """Format a path in the spec, such as `transforms[2].fields`."""
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
     return "".join(parts).removeprefix(".")
 
@@ -138,7 +138,7 @@ def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
 
 
 class RowtailorError(Exception):
-    """Stop. The text names the cause and the fix, and holds no row value or secret."""
+    """An error whose text names the cause and the fix, and holds no row value or secret."""
 
     def __init__(self, message: str, fix: str = "") -> None:
         super().__init__(message, fix)
@@ -150,7 +150,7 @@ class RowtailorError(Exception):
 
 
 class SpecError(RowtailorError):
-    """Fix the spec, or the database that it names."""
+    """The spec, or the database that it names, has to be fixed."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         super().__init__("\n".join(map(str, diagnostics)))
@@ -162,7 +162,7 @@ class EventError(RowtailorError, ValueError):
 
 
 class Outage(RowtailorError):
-    """The other side is away for now. Try again."""
+    """A source or a sink is unavailable for now, so the caller should retry."""
 
     def __init__(self, message: str, fix: str = "", *, retry_after_s: float = 0) -> None:
         super().__init__(message, fix)

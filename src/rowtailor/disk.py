@@ -14,11 +14,11 @@ def sync_folder(folder: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Leave either the old content or the new, whenever the machine stops."""
-    draft = path.with_name(path.name + ".new")
-    with draft.open("wb") as file:
+    """Replace a file atomically: after a crash it has either the old content or the new."""
+    temporary = path.with_name(path.name + ".new")
+    with temporary.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     sync_folder(path.parent)

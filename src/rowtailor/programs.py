@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+from filelock import FileLock
 
 from rowtailor.diagnostics import RowtailorError, missing_extra
 
@@ -61,8 +62,6 @@ def server_identity() -> dict[str, Any]:
 
 def install(name: str, specs: Sequence[str]) -> Path:
     """Install conda-forge's packages in the cache, unless they are there, and return the prefix."""
-    from filelock import FileLock
-
     prefix = cache_dir() / "programs" / name
     receipt, wanted = prefix / ".installed", "\n".join(specs)
     umask = os.umask(0o022)  # The user who runs the programs may be another: see `server_identity`.
@@ -70,8 +69,8 @@ def install(name: str, specs: Sequence[str]) -> Path:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(prefix.parent / f"{name}.lock"):
             if not receipt.exists() or receipt.read_text() != wanted:
-                # Programs hold their prefix, so they cannot be built aside and moved in.
-                # The receipt, written last, is what tells a whole install from a broken one.
+                # Programs have their prefix built in, so they cannot be installed elsewhere and
+                # moved. The receipt is written last, and marks the install as complete.
                 receipt.unlink(missing_ok=True)
                 shutil.rmtree(prefix, ignore_errors=True)
                 _download(specs, prefix)
@@ -121,7 +120,7 @@ def _download(specs: Sequence[str], prefix: Path) -> None:
 
 
 def _directories_on_path(program: str) -> Iterator[Path]:
-    """Where each `program` on PATH really lives, which is beside its siblings."""
+    """The folder of each `program` on PATH. Links are followed, to find the tools beside it."""
     for directory in os.get_exec_path():
         if found := shutil.which(program, path=directory):
             yield Path(found).resolve().parent

@@ -1,1 +1,1 @@
-"""What can be said about a pipeline before it runs. All of it reads plans."""
+"""Checks, previews and reviews a pipeline without running it, by reading its plans."""

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
-    """From the gravest down."""
+    """Ordered from the most to the least severe."""
 
     BREAKING = "breaking"
     KEY_CHANGE = "key_change"
@@ -27,7 +27,7 @@ class Kind(StrEnum):
 class Change:
     kind: Kind
     table: str | None
-    """None where it concerns the whole pipeline."""
+    """None if the change affects the whole pipeline."""
     field: str | None
     message: str
 
@@ -35,8 +35,8 @@ class Change:
 NO_CHANGES = "No changes for consumers."
 
 
-def reaches(changes: Iterable[Change], threshold: Kind) -> bool:
-    """Whether a change is of this kind or a graver one."""
+def any_at_least(changes: Iterable[Change], threshold: Kind) -> bool:
+    """Whether a change is of this kind or a more severe one."""
     return any(change.kind.rank <= threshold.rank for change in changes)
 
 

@@ -1,4 +1,4 @@
-"""Everything that would go wrong with a spec, found without changing anything."""
+"""Finds what would go wrong with a spec, without changing anything."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -14,6 +14,7 @@ from rowtailor.diagnostics import (
     Diagnostic,
     RowtailorError,
     SpecError,
+    SpecPath,
     did_you_mean,
     to_path_text,
 )
@@ -29,7 +30,7 @@ from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 def check_file(
     spec_file: Path, schemas_file: Path | None = None, state_dir: Path | None = None
 ) -> list[Diagnostic]:
-    """Like `check_spec`, and a spec that cannot be read gives its mistakes."""
+    """Like `check_spec`, but the errors of an invalid spec are returned too, not raised."""
     try:
         spec = load_spec(spec_file)
     except SpecError as error:
@@ -55,11 +56,8 @@ def check_spec(
         discovered, found = load_connector(source, pipeline).inspect()
         tables = captured_by(spec, discovered)
         state = pipeline.state
-    except SpecError as error:
-        found = error.diagnostics
     except RowtailorError as error:
-        path = () if schemas_file else ("source",)
-        found = [Diagnostic(Code.UNREADABLE_SOURCE, path, error.message, error.fix or "Try again.")]
+        found = to_diagnostics(error, () if schemas_file else ("source",))
     secrets = () if schemas_file else check_secrets(spec)
     if tables:
         found = [*found, *spec.sink.inspect(sink_context_of(spec), to_deliveries(spec, tables))]
@@ -73,6 +71,12 @@ def check_schemas(
     tables = captured_by(spec, discovered)
     found = [*_unmatched(spec, discovered), *_without_identity(spec, tables)]
     return check_tables(spec, tables, found, state)
+
+
+def to_diagnostics(error: RowtailorError, path: SpecPath = ("source",)) -> list[Diagnostic]:
+    if isinstance(error, SpecError):
+        return list(error.diagnostics)
+    return [Diagnostic(Code.UNREADABLE_SOURCE, path, error.message, error.fix or "Try again.")]
 
 
 def to_report(diagnostics: Sequence[Diagnostic]) -> dict[str, list[dict[str, str]]]:

@@ -52,7 +52,9 @@ def _problem(spec: Spec, test: SpecTest, tables: Sequence[TableSchema] | None) -
         return str(error)
     expected = [each.model_dump(exclude_unset=True) for each in test.expect]
     padded = [*test.expect, *[None] * len(delivered)]
-    actual = [_as_asked(event, asked) for event, asked in zip(delivered, padded, strict=False)]
+    actual = [
+        _parts_to_compare(event, asked) for event, asked in zip(delivered, padded, strict=False)
+    ]
     diff = unified_diff(_lines(expected), _lines(actual), "expected", "delivered", lineterm="", n=9)
     return "\n".join(diff) or None
 
@@ -87,7 +89,7 @@ def _to_row(cells: Mapping[str, Any], table: TableSchema) -> Row:
     values = {name: to_json(to_yaml_value(cell)) for name, cell in cells.items()}
     if not table.is_typed:
         return values
-    # As it was typed, so that 007 can be text and 1.10 keeps its zero.
+    # Parse the text as it was typed, so that 007 can be a string and 1.10 keeps its zero.
     texts = {
         name: str(cell) if isinstance(cell, str) else ENCODER.encode(values[name]).decode()
         for name, cell in cells.items()
@@ -95,7 +97,7 @@ def _to_row(cells: Mapping[str, Any], table: TableSchema) -> Row:
     return parse_row(table, texts)
 
 
-def _as_asked(event: Event, asked: Expected | None) -> Row:
+def _parts_to_compare(event: Event, asked: Expected | None) -> Row:
     """An event, with only the parts that the test names."""
     parts = {name: getattr(event, name) for name in Expected.model_fields}
     if asked is None:
@@ -107,7 +109,7 @@ def _as_asked(event: Event, asked: Expected | None) -> Row:
 
 
 def _lines(events: list[Row]) -> list[str]:
-    """The order of fields means nothing, and 1.50 is 1.5."""
+    """Events as lines of JSON to compare. Fields are sorted, and 1.50 equals 1.5."""
     text = msgspec.json.Encoder(decimal_format="number", order="sorted").encode(
         parse_json(ENCODER.encode(events))
     )

@@ -7,13 +7,13 @@ from urllib.parse import quote
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from rowtailor.analysis.schemas import compile_plans
 from rowtailor.compiler.step import Stage
-from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import PRIVATE_PREFIX, FieldType
 from rowtailor.events.unavailable import MARKER, can_be_unavailable
 from rowtailor.options.urls import UrlOptions
-from rowtailor.plan import Plan, compile_plan
+from rowtailor.plan import Plan
 from rowtailor.spec import Spec
 
 Schema = dict[str, Any]
@@ -34,7 +34,7 @@ _BY_WIRE: dict[str, Schema] = {
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Pydantic describes a value as a validator has rewritten it. Editors see it before that."""
+    """Describes values as users write them. Pydantic describes them after its validators ran."""
 
     def function_before_schema(
         self, schema: core_schema.BeforeValidatorFunctionSchema
@@ -56,7 +56,7 @@ class _AsWritten(GenerateJsonSchema):
         return {"anyOf": [described, _SCALAR]} if takes_text else described
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
-        """`discriminator` is OpenAPI's, and no part of JSON Schema."""
+        """Leaves out `discriminator`, which belongs to OpenAPI and not to JSON Schema."""
         return {"oneOf": super().tagged_union_schema(schema)["oneOf"]}
 
 
@@ -66,9 +66,7 @@ def spec_schema() -> Schema:
 
 def output_schema(spec: Spec, tables: Sequence[TableSchema]) -> Schema:
     """Describes one delivered line. `$defs` has the lines of each table, by its name."""
-    plans = [compile_plan(spec, table, is_preview=True) for table in tables]
-    if errors := [error for plan in plans for error in plan.errors]:
-        raise SpecError(list(dict.fromkeys(errors)))
+    plans = compile_plans(spec, tables)
     lines = {plan.table.name: _line_schema(plan, spec.sink.schemas) for plan in plans}
     choices: list[Schema] = [{"$ref": f"#/$defs/{_to_pointer(name)}"} for name in lines]
     if spec.source and spec.source.messages:

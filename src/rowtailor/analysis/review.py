@@ -43,14 +43,14 @@ _SHAPING_PROPERTIES = (
 def review_specs(
     old: Spec, new: Spec, old_schemas: Path | None = None, new_schemas: Path | None = None
 ) -> list[Change]:
-    """Where a schema file is None, that spec's source is asked."""
+    """Without a schema file, a spec's tables are discovered from its source."""
     return review(old, load_schemas(old, old_schemas), new, load_schemas(new, new_schemas))
 
 
 def review(
     old: Spec, old_tables: Sequence[TableSchema], new: Spec, new_tables: Sequence[TableSchema]
 ) -> list[Change]:
-    """The changes, gravest first. Each spec comes with the tables that it captures."""
+    """The changes, most severe first. Each spec comes with the tables that it captures."""
     before = {table.name: _Output(old, table) for table in old_tables}
     after = {table.name: _Output(new, table) for table in new_tables}
     changes = [Change(kind, None, field, text) for kind, field, text in _compare_settings(old, new)]
@@ -59,17 +59,17 @@ def review(
             found: list[Finding] = [(Kind.BREAKING, None, "Its events are no longer delivered.")]
         elif name not in before:
             delivered = f"Its events are new, at {after[name].plan.output.destination}."
-            found = [*_stops(after[name]), (Kind.ADDITIVE, None, delivered)]
+            found = [*_plan_errors(after[name]), (Kind.ADDITIVE, None, delivered)]
         else:
             found = list(_compare_table(before[name], after[name]))
         changes += (Change(kind, name, field, text) for kind, field, text in found)
     return sorted(dict.fromkeys(changes), key=lambda change: change.kind.rank)
 
 
-class _Unseen(NamedTuple):
+class _OpaqueStep(NamedTuple):
     step: str
     form: object
-    """Something that decides the step's result."""
+    """An input or a setting that determines the step's result."""
 
 
 @dataclass(frozen=True)
@@ -92,22 +92,22 @@ class _Output:
         return {name: replace(each, type=each.type.to_optional()) for name, each in named.items()}
 
     @cached_property
-    def unseen(self) -> list[_Unseen]:
-        """The steps whose result no schema shows."""
+    def opaque(self) -> list[_OpaqueStep]:
+        """The steps whose result cannot be seen in a schema, such as custom code."""
         custom = {each.path for each in self.plan.diagnostics if each.code is Code.CUSTOM_STEP}
-        unseen = []
+        opaque = []
         for earlier, each in pairwise(self.plan.steps):
             step = each.step
             if each.path in custom and (not isinstance(step, Java) or step.sees_rows):
                 given = {n: (c.recipe, to_type_text(c.type)) for n, c in earlier.columns.items()}
-                unseen.append(_Unseen(str(each), given))
+                opaque.append(_OpaqueStep(str(each), given))
             is_blind = each.output.row.is_open and step.stage is Stage.FIELDS
             if isinstance(step, Transform) and (is_blind or each.path in custom):
-                unseen += (_Unseen(str(each), form) for form in self._forms_of(step))
-        return unseen
+                opaque += (_OpaqueStep(str(each), form) for form in self._forms_of(step))
+        return opaque
 
     def _forms_of(self, step: Transform) -> Sequence[object]:
-        """Debezium's terms have fewer ways to say one thing than a spec has."""
+        """The step's Debezium equivalent if it has one, so that two spellings compare equal."""
         try:
             equivalent = step.to_debezium(self.plan.context)
         except NoEquivalent:
@@ -135,18 +135,15 @@ def _presence(events: str, is_delivered: bool) -> Finding:
     return Kind.BREAKING, None, f"{events} are no longer delivered."
 
 
-def _stops(output: _Output) -> Iterator[Finding]:
+def _plan_errors(output: _Output) -> Iterator[Finding]:
     for error in output.plan.errors:
-        yield (
-            Kind.BREAKING,
-            None,
-            f"The pipeline stops: {to_path_text(error.path)}: {error.message}",
-        )
+        message = f"The pipeline stops: {to_path_text(error.path)}: {error.message}"
+        yield Kind.BREAKING, None, message
 
 
 def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     if not old.plan.errors:
-        yield from _stops(new)
+        yield from _plan_errors(new)
     for broken in find_drift(new.spec, old.table, new.table):
         if broken.code is Code.HIDDEN_COLUMN_MOVED or not broken.is_error:
             message = f"{to_path_text(broken.path)} breaks: {broken.message} {broken.fix}"
@@ -170,18 +167,14 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     for finding in compare_fields(*fields, is_new_open=now.row.is_open):
         if finding[0] is not Kind.ADDITIVE or not was.row.is_open:
             yield finding
-    yield from _compare_unseen(old.unseen, new.unseen)
+    yield from _compare_opaque(old.opaque, new.opaque)
 
 
-def _compare_unseen(old: Sequence[_Unseen], new: Sequence[_Unseen]) -> Iterator[Finding]:
+def _compare_opaque(old: Sequence[_OpaqueStep], new: Sequence[_OpaqueStep]) -> Iterator[Finding]:
     for was, now in zip_longest(old, new):
         if not (was and now and was.form == now.form):
-            step = (now or was).step
-            yield (
-                Kind.UNKNOWN,
-                None,
-                f"{step} or its input changes, and no schema shows its result.",
-            )
+            message = f"{(now or was).step} or its input changes, and no schema shows its result."
+            yield Kind.UNKNOWN, None, message
             return
 
 

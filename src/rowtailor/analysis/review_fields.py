@@ -16,7 +16,7 @@ _WORDS = {DECIMAL_TEXT: "decimal text", DECIMAL_NUMBER: "decimal number", HEX_BY
 
 
 def to_type_text(type_: FieldType) -> str:
-    """All of a type that a consumer needs in order to read a value."""
+    """Describe a type in as much detail as a consumer needs to read its values."""
     if type_.items is not None:
         return f"{'map' if type_.keys else 'list'} of {to_type_text(type_.items)}"
     if type_.name is None or (type_.wire == "struct" and can_nest(type_)):
@@ -26,7 +26,7 @@ def to_type_text(type_: FieldType) -> str:
 
 
 def with_origins(column: Column, renames: Mapping[str, str]) -> Column:
-    """The same field, made from the columns that a migration renamed its own to."""
+    """The same field, with the columns that it is made from renamed as a migration did."""
 
     def rename(part: Any) -> Any:
         if not isinstance(part, tuple):
@@ -41,26 +41,23 @@ def with_origins(column: Column, renames: Mapping[str, str]) -> Column:
 def compare_fields(
     old: Mapping[str, Column], new: Mapping[str, Column], *, is_new_open: bool, parent: str = ""
 ) -> Iterator[Finding]:
-    """An open row may have fields that it does not list, so none is known to be gone."""
+    """If the new row is open, it may have unlisted fields, so none is reported as gone."""
     added = {name: column for name, column in new.items() if name not in old}
     for name, column in old.items():
         field = parent + name
         if name in new:
             yield from _compare_field(field, column, new[name])
-        elif heir := _heir_of(column, added):
-            yield Kind.BREAKING, field, f'"{field}" is renamed to "{parent}{heir}".'
-            yield from _compare_field(parent + heir, column, added.pop(heir))
+        elif new_name := _renamed_to(column, added):
+            yield Kind.BREAKING, field, f'"{field}" is renamed to "{parent}{new_name}".'
+            yield from _compare_field(parent + new_name, column, added.pop(new_name))
         elif not is_new_open:
             yield Kind.BREAKING, field, f'"{field}" is gone.'
     for name, column in added.items():
-        yield (
-            Kind.ADDITIVE,
-            parent + name,
-            f'"{parent}{name}" is new ({to_type_text(column.type)}).',
-        )
+        field = parent + name
+        yield Kind.ADDITIVE, field, f'"{field}" is new ({to_type_text(column.type)}).'
 
 
-def _heir_of(column: Column, added: Mapping[str, Column]) -> str | None:
+def _renamed_to(column: Column, added: Mapping[str, Column]) -> str | None:
     return next((name for name in added if column.recipe == added[name].recipe != ()), None)
 
 

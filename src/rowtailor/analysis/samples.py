@@ -1,4 +1,4 @@
-"""Believable values for a table's columns, made from their names and types alone."""
+"""Realistic sample values for a table's columns, made from their names and types alone."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from rowtailor.events.types import ANY, DECIMAL_TEXT, FieldType
 from rowtailor.steps.keep.operands import Mismatch, read_value
 from rowtailor.steps.keep.rules import Rule
 
-# Each pair is a value, and another for an update to have replaced.
+# Each pair is a new value, and the old value that an update replaces.
 _TEXTS_BY_NAME = {
     "e_?mail|contact": ("ines@example.com", "i.holm@example.org"),
     "first_?name": ("Ines", "Agnes"),
@@ -49,7 +49,7 @@ _TEXTS_BY_TYPE = {
     **dict.fromkeys(("int4range", "int8range", "numrange"), ("[1,10)", "[1,5)")),
     **dict.fromkeys(("daterange", "tsrange", "tstzrange"), ("[2025-03-09,)", "[2025-03-08,)")),
 }
-_MOMENT = datetime(2025, 3, 9, 14, 30, 15, tzinfo=UTC)
+_TIMESTAMP = datetime(2025, 3, 9, 14, 30, 15, tzinfo=UTC)
 _BY_KIND: dict[str, Sequence[Any]] = {
     "boolean": (True, False),
     "integer": (42, 41),
@@ -58,14 +58,14 @@ _BY_KIND: dict[str, Sequence[Any]] = {
     "uuid": tuple(UUID(f"0b9f1c3e-5a7d-4e21-9c44-7f6a2d8e1b0{n}") for n in (5, 4)),
     "date": (date(2025, 3, 9), date(2025, 3, 8)),
     "time": (time(14, 30, 15), time(9, 0)),
-    "timestamp": (_MOMENT, _MOMENT - timedelta(days=1)),
+    "timestamp": (_TIMESTAMP, _TIMESTAMP - timedelta(days=1)),
     "duration": (timedelta(minutes=90), timedelta(hours=1)),
     "json": ({"size": "M", "tags": ["gift"]}, {"size": "S", "tags": []}),
     "geometry": tuple(
         {"type": "Point", "coordinates": [x, 59.5], "x": x, "y": 59.5} for x in (10.5, 5.5)
     ),
 }
-_STEPS: dict[str, Any] = {
+_INCREMENTS: dict[str, Any] = {
     "integer": 1,
     "decimal": 1,
     "float": 1,
@@ -100,7 +100,7 @@ def sample_cell(
 def _decimal(type_: FieldType, is_old: bool) -> Decimal:
     scale = int(type_.parameters.get("scale", 2))
     digits = int(type_.parameters.get("connect.decimal.precision", scale + 2))
-    if scale >= 1024:  # How the engine reads PostgreSQL's negative scales.
+    if scale >= 1024:  # Debezium reports a negative PostgreSQL scale as 2048 plus that scale.
         return Decimal(4 - is_old).scaleb(2048 - scale)
     unscaled = ("3925" if is_old else "4275").ljust(scale + 2, "0")[: min(digits, scale + 2)]
     return Decimal(f"{unscaled}E{-scale}")
@@ -124,7 +124,7 @@ def _text(name: str, type_: FieldType, database_type: str, is_old: bool) -> str:
 
 
 def parse_cell(name: str, type_: FieldType, text: str) -> Json:
-    """Read what a user typed, as a rule's value is read. Lists and objects are JSON."""
+    """Parse what a user typed, the way a rule's value is parsed. Lists and objects are JSON."""
     codec = codec_for(type_)
     if text == "null":
         return None
@@ -159,7 +159,7 @@ def _encode(type_: FieldType, value: Any) -> Json:
 
 
 def passing_cell(cell: Json, type_: FieldType, rules: Sequence[Rule]) -> Json:
-    """This value, or one near the rules' own that passes them, so that there is more to see."""
+    """A value that passes the rules if one can be found, so that the sample is not dropped."""
     tests = [test for test, problem in (rule.test_for(type_) for rule in rules) if not problem]
     decode = codec_for(type_).decode
     for candidate in (cell, *_candidates(type_, rules), *([None] if type_.optional else ())):
@@ -178,5 +178,5 @@ def _candidates(type_: FieldType, rules: Sequence[Rule]) -> Iterator[Json]:
                 if kind == "list":
                     yield [parse_cell(rule.column, type_.items or ANY, str(operand))]
                 yield parse_cell(rule.column, type_, str(operand))
-                for sign in (1, -1) if kind in _STEPS else ():
-                    yield _encode(type_, read_value(operand, kind) + sign * _STEPS[kind])
+                for sign in (1, -1) if kind in _INCREMENTS else ():
+                    yield _encode(type_, read_value(operand, kind) + sign * _INCREMENTS[kind])

@@ -7,6 +7,7 @@ from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
+from rowtailor.plan import Plan, compile_plan
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -24,6 +25,14 @@ def discover_schemas(spec: Spec) -> list[TableSchema]:
         return load_connector(source, pipeline).discover()
     except SpecError as error:
         raise SpecError([*map(spec.locate, error.diagnostics)]) from error.__cause__
+
+
+def compile_plans(spec: Spec, tables: Sequence[TableSchema]) -> list[Plan]:
+    """A plan for each table, to read and not to run. Raises SpecError if any has an error."""
+    plans = [compile_plan(spec, table, is_preview=True) for table in tables]
+    if errors := [error for plan in plans for error in plan.errors]:
+        raise SpecError(list(dict.fromkeys(errors)))
+    return plans
 
 
 def captured_by(spec: Spec, discovered: Sequence[TableSchema]) -> list[TableSchema]:

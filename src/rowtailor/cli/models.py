@@ -2,11 +2,9 @@
 
 import sys
 
-from rowtailor.analysis.schemas import load_schemas
+from rowtailor.analysis.schemas import compile_plans, load_schemas
 from rowtailor.cli.arguments import SchemasFile, SpecFile
-from rowtailor.diagnostics import SpecError
 from rowtailor.models.generate import to_module_source
-from rowtailor.plan import compile_plan
 from rowtailor.spec import load_spec
 
 
@@ -16,8 +14,5 @@ def models(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
     Example: rowtailor models shop.yaml > rows.py
     """
     spec = load_spec(spec_file)
-    tables = load_schemas(spec, schemas_file)
-    plans = [compile_plan(spec, table, is_preview=True) for table in tables]
-    if errors := [error for plan in plans for error in plan.errors]:
-        raise SpecError(errors)
+    plans = compile_plans(spec, load_schemas(spec, schemas_file))
     sys.stdout.buffer.write(to_module_source([plan.output for plan in plans]).encode())

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.analysis.changes import Kind, reaches, to_markdown, to_report, to_text
+from rowtailor.analysis.changes import Kind, any_at_least, to_markdown, to_report, to_text
 from rowtailor.analysis.review import review_specs
 from rowtailor.cli.arguments import AsJson, SchemasFile
 from rowtailor.spec import load_spec
@@ -47,5 +47,5 @@ def review(
         typer.echo(json.dumps(to_report(changes), indent=2))
     else:
         typer.echo(to_markdown(changes) if as_markdown else to_text(changes))
-    if fail_on and reaches(changes, fail_on):
+    if fail_on and any_at_least(changes, fail_on):
         raise typer.Exit(1)

@@ -20,7 +20,7 @@ from rowtailor.demo.postgres import Postgres, throwaway_postgres
 
 POLL_INTERVAL_S = 2.0
 _SECRET = secrets.to_secret_name(shop.PASSWORD_VARIABLE)
-# By position, so that the shop goes on selling when a column is renamed.
+# It names no columns, so that it still works after the user renames one.
 _SALE = """INSERT INTO orders
 SELECT id, 'buyer' || id || '@example.com', '4000-' || id, 'paid', round(random()::numeric * 200, 2)
 FROM (SELECT nextval('sales') FROM generate_series(1, %s)) AS new (id)"""

@@ -57,10 +57,10 @@ def run_demo() -> None:
 
 @contextmanager
 def _pipeline(server: Postgres, spec: str) -> Iterator[Callable[[], str]]:
-    """Run the real command, and give a function that waits for its next event."""
+    """Run the real command, and yield a function that waits for its next event."""
     path, log = server.directory / "shop.yaml", server.directory / "pipeline.log"
     path.write_text(spec)
-    # The pipeline ends by a kill, so all its files go where the server's are, and with them.
+    # The pipeline is killed and cannot clean up, so its files go in the server's temporary folder.
     variables = {shop.PASSWORD_VARIABLE: server.password, "TMPDIR": str(server.directory)}
     with (
         log.open("w") as errors,

@@ -1,4 +1,4 @@
-"""A Debezium pipeline, whichever kind of file it is written in."""
+"""What export and import share: Debezium's properties, and notes on what did not convert."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ POSTGRES_PROPERTIES = {
     "user": "database.user",
     "password": "database.password",
 }
-# What a run sets too, so that events come out as ours do.
+# Rowtailor runs Debezium with these, so an export needs them to give the same events.
 AS_WE_RUN = {
     "event.converting.failure.handling.mode": "fail",
     "event.processing.failure.handling.mode": "fail",
@@ -33,7 +33,7 @@ AS_WE_RUN_POSTGRES = {
     "publish.via.partition.root": "true",
     "provide.transaction.metadata": "true",
 }
-# Without one of these, a connector would deliver more.
+# Leaving one of these properties out would make a connector deliver more data.
 _HIDING = (
     *("column.mask.*", "column.truncate.*", "cursor.pipeline", "publication.name"),
     *("transforms", "transforms.*", "predicates", "predicates.*", "snapshot.select.statement.*"),
@@ -61,7 +61,7 @@ class Converted:
     diagnostics: Sequence[Diagnostic]
     """An error names what was left out, and a warning what is left to do."""
     is_blocked: bool = False
-    """Whether it was made unable to run, since it would deliver what the original holds back."""
+    """Whether the result was made unrunnable, because it would deliver data the original hides."""
 
     @property
     def has_gaps(self) -> bool:
@@ -74,12 +74,12 @@ class Notes:
     leaks: list[SpecPath] = field(default_factory=list)
 
     def leak(self, path: SpecPath, message: str, fix: str) -> None:
-        """A gap through which something hidden would be delivered."""
+        """Report a gap that would expose hidden data."""
         self.leaks.append(path)
         self.gap(path, f"{message} What it holds back would be delivered.", fix)
 
     def left_out(self, name: str, message: str, fix: str) -> None:
-        """A property that is not converted."""
+        """Report a property that is not converted, as a leak if that weakens security."""
         if _TLS_PROPERTY.match(name):
             self.leaks.append((name,))
             self.gap((name,), f"{message} Without it, the connection may not be encrypted.", fix)
@@ -93,10 +93,14 @@ class Notes:
         self.diagnostics.append(Diagnostic(Code.CONVERSION_NOTE, path, message, fix))
 
     def as_comments(self) -> str:
-        """The gaps, for the top of the file, so that they outlive the terminal."""
+        """The gaps as comments for the top of the file, where they stay visible."""
         gaps = (each for each in self.diagnostics if each.is_error)
         lines = (f"LEFT OUT {to_path_text(each.path)}: {each.message}" for each in gaps)
         return "".join(f"# {' '.join(line.split())}\n" for line in lines)
+
+
+def with_schema(table: str) -> str:
+    return table if "." in table else f"*.{table}"
 
 
 def to_variable_name(*words: str) -> str:
@@ -104,7 +108,7 @@ def to_variable_name(*words: str) -> str:
 
 
 def without_transaction_records(pipeline: str) -> Smt:
-    """Their ids are wanted in the envelope, and the records themselves are not."""
+    """Drops the transaction topic, which is enabled only for the ids it adds to envelopes."""
     topic = Predicate(BY_TOPIC, {"pattern": to_regex(f"{pipeline}.transaction")})
     return Smt(CONNECT + "Filter", predicate=topic)
 

@@ -1,4 +1,4 @@
-"""A spec's `columns` as Debezium's lists, which never let more through."""
+"""Converts a spec's `columns` to Debezium's lists, without exposing any more columns."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +38,7 @@ def can_mask_field(spec: Spec, pattern: str) -> bool:
 def column_properties(spec: Spec, tables: Sequence[str], notes: Notes) -> Properties:
     for action, pattern, at in spec.columns.entries():
         readings = _readings(pattern, tables)
-        # Columns seldom nest, so a first name is taken for a schema's unless a table has it.
+        # Nested fields are rare, so the first name is read as a schema unless a table has it.
         is_nested = "." in readings[0][1] or any(
             "." in column and table in (each.rpartition(".")[2] for each in tables)
             for table, column in readings[1:]
@@ -70,13 +70,13 @@ def column_properties(spec: Spec, tables: Sequence[str], notes: Notes) -> Proper
 
 
 def _include_list(spec: Spec, tables: Sequence[str]) -> Iterator[str]:
-    """Debezium's list applies to every table, and cannot stand beside a list of exclusions."""
+    """Debezium's include list applies to all tables, and cannot be used with an exclude list."""
     include, exclude = spec.columns.include, spec.columns.exclude
     if not include:
         return
     regexes = list(_to_regexes(include))
     named = dict.fromkeys(split_column_name(pattern)[0] for pattern in include)
-    if not all(any(overlap_of(t, each) == _with_schema(t) for each in named) for t in tables):
+    if not all(any(overlap_of(t, each) == config.with_schema(t) for each in named) for t in tables):
         regexes.append(f"(?!({'|'.join(map(to_table_regex, named))})\\.).*")
     unless_excluded = f"(?!({'|'.join(_to_regexes(exclude))})$)" if exclude else ""
     yield from (unless_excluded + regex for regex in regexes)
@@ -113,7 +113,7 @@ def _field_names(
             notes.leak(at, message, "List each field by its name.")
             return
         # The connector ends a collection's name at its first dot, but its `*` matches one.
-        database, _, name = _with_schema(collection).partition(".")
+        database, _, name = config.with_schema(collection).partition(".")
         yield f"{database}.{name.replace('.', '*')}.{field}"
 
 
@@ -126,7 +126,3 @@ def _readings(pattern: str, tables: Sequence[str]) -> list[tuple[str, str]]:
         for table, column in others
         if table not in schemas and any(may_overlap(table, each) for each in tables)
     ]
-
-
-def _with_schema(table: str) -> str:
-    return table if "." in table else f"*.{table}"

@@ -85,7 +85,7 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
             f"{part}.converter.{NULLS_OPTION}": "false",
         }
     if notes.leaks:
-        # No class has this name, so Debezium refuses the file until someone has seen to it.
+        # No class has this name, so Debezium refuses the file until the user fixes the leaks.
         properties["connector.class"] = f"{BLOCKING_PREFIX}{properties['connector.class']}"
         fix = f"Hide the same by hand, and then delete {BLOCKING_PREFIX} from connector.class."
         notes.note((), "The configuration cannot run as it is.", fix)
@@ -220,7 +220,7 @@ def _chain(spec: Spec, notes: Notes) -> list[tuple[SpecPath, Smt, list[str]]]:
         goes_last = isinstance(step, Java) and all(path > each for each in fixed)
         rank = math.inf if goes_last else step.stage
         if path in fixed:
-            # In Debezium it can follow the steps that it is listed after.
+            # Unlike Rowtailor, Debezium can run a Java step after the steps listed before it.
             rank = max(earlier.stage for place, earlier in steps if place <= path)
         ranked += [(rank, path, smt, step.tables) for smt in equivalent.transforms]
     for pattern in masked(spec, "redact"):
@@ -232,7 +232,7 @@ def _chain(spec: Spec, notes: Notes) -> list[tuple[SpecPath, Smt, list[str]]]:
 
 
 def _may_hide_from(spec: Spec, path: SpecPath) -> bool:
-    """Whether this step holds something back, or a later one that may go by the names it gives."""
+    """Whether dropping this step may expose data, even by breaking a later step that hides it."""
     if path[0] == "columns":
         return True
     step, *later = spec.transforms[int(path[1]) :]

@@ -32,7 +32,7 @@ def _is_secret(name: str, text: str) -> bool:
 
 
 def as_reference(name: str, value: str | Secret) -> str | Secret:
-    """A secret may have been written out among `advanced`, or in a Java step's options."""
+    """Treat a plaintext secret in `advanced` or a Java step's options as a secret."""
     is_bare = isinstance(value, str) and _is_secret(name, value)
     return Secret.model_validate(value) if is_bare else value
 
@@ -156,7 +156,7 @@ def _as_property(name: str) -> str:
 
 
 def _expanded(text: str, entries: Mapping[str, str]) -> str:
-    """Put in what refers to another property of the same file, unless that is a secret."""
+    """Expand references to other properties of the same file, except to secrets."""
 
     def look_up(match: re.Match[str]) -> str:
         return match[0] if _SECRET_NAME.search(match[1]) else entries.get(match[1], match[0])
@@ -190,5 +190,5 @@ def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | S
 
 
 def shown(name: str) -> str:
-    """A property's name, less the salt that a hash has in it."""
+    """A property's name, without the salt that a hash mask has in it."""
     return re.sub(r"\.with\.salt\..*", "", name, flags=re.DOTALL)

@@ -1,4 +1,4 @@
-"""A chain of Kafka Connect transforms as steps: our own where they can be, and otherwise Java."""
+"""Converts Kafka Connect transforms to built-in steps where possible, and else to Java steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +11,13 @@ from pydantic import ValidationError
 from rowtailor.compiler.equivalent import BY_TOPIC, REPLACE_FIELD, UNWRAP, Smt, parse_list_option
 from rowtailor.compiler.step import Stage
 from rowtailor.events.patterns import to_every_glob
-from rowtailor.interop.config import MASK_FIELD, Notes
+from rowtailor.interop.config import MASK_FIELD, Notes, with_schema
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.java import Java
 
 Options = dict[str, Any]
 Tables = list[str] | None
-"""The tables that a transform applies to. None where its predicate goes by something else."""
+"""The tables that a transform applies to. None if its predicate is not about tables."""
 
 # Kafka Connect 4 ignores the old names, and so would remove no field.
 _REPLACE_FIELD_OPTIONS = {"blacklist": "exclude", "whitelist": "include"}
@@ -33,14 +33,14 @@ class Chain:
 
 
 def import_chain(named: Sequence[tuple[str, Smt]], pipeline: str, notes: Notes) -> Chain:
-    """Java steps run before ours, so ours take over for the longest tail that they can."""
+    """Java steps must run first, so only a tail of the chain can become built-in steps."""
     smts = [part for name, smt in named for part in _parts(_modernised(name, smt, notes))]
     links = [
         (smt, _tables_of(smt, pipeline, any(each.is_router for each in smts[:index])))
         for index, smt in enumerate(smts)
     ]
     for start in range(len(links)):
-        if tail := _as_our_steps(links[start:]):
+        if tail := _as_built_in_steps(links[start:]):
             return Chain([*starmap(_as_java, links[:start]), *tail.steps], tail.redacted, start > 0)
     return Chain([*starmap(_as_java, links)], [], bool(links))
 
@@ -61,7 +61,7 @@ def _modernised(name: str, smt: Smt, notes: Notes) -> Smt:
 
 
 def _parts(smt: Smt) -> Iterator[Smt]:
-    """ReplaceField removes, and then renames."""
+    """Split a ReplaceField that both removes and renames into two, in that order."""
     options = smt.texts(REPLACE_FIELD, "exclude", "renames") or {}
     if options.keys() >= {"exclude", "renames"}:
         yield from (replace(smt, options={key: options[key]}) for key in ("exclude", "renames"))
@@ -79,7 +79,7 @@ def _on(tables: list[str], step: Options) -> Options:
     return step if tables == ["*"] else step | {"tables": tables}
 
 
-def _as_our_steps(links: Sequence[tuple[Smt, Tables]]) -> Chain | None:
+def _as_built_in_steps(links: Sequence[tuple[Smt, Tables]]) -> Chain | None:
     chain = Chain([], [])
     unwrapped: list[str] = []
     has_changed_fields = False
@@ -91,10 +91,10 @@ def _as_our_steps(links: Sequence[tuple[Smt, Tables]]) -> Chain | None:
             return None
         is_row = "*" in unwrapped or set(tables) <= set(unwrapped)
         masked = (smt.texts(MASK_FIELD, "fields") or {}).get("fields")
-        stage, step = _as_our_step(smt)
+        stage, step = _as_built_in_step(smt)
         if masked and is_row and not has_changed_fields:
             names = parse_list_option(masked)
-            chain.redacted.extend(f"{_with_schema(t)}.{name}" for t in tables for name in names)
+            chain.redacted.extend(f"{with_schema(t)}.{name}" for t in tables for name in names)
         elif stage is Stage.SHAPE and not {"*", *tables} & set(unwrapped):
             unwrapped += tables
             chain.steps.append(_on(tables, step))
@@ -106,10 +106,6 @@ def _as_our_steps(links: Sequence[tuple[Smt, Tables]]) -> Chain | None:
     return chain
 
 
-def _with_schema(table: str) -> str:
-    return table if "." in table else f"*.{table}"
-
-
 def _fits_anywhere(smt: Smt) -> bool:
     try:
         return Java.model_validate(_as_java(smt, None)).fits_anywhere
@@ -117,7 +113,7 @@ def _fits_anywhere(smt: Smt) -> bool:
         return False  # The spec's own validation says what is wrong.
 
 
-def _as_our_step(smt: Smt) -> tuple[Stage | None, Options]:
+def _as_built_in_step(smt: Smt) -> tuple[Stage | None, Options]:
     for step in TRANSFORMS:
         if (options := step.from_debezium(smt)) is not None:
             return step.stage, {"type": step.type_name(), **options}

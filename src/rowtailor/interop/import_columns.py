@@ -1,4 +1,4 @@
-"""A configuration's lists of tables and columns as globs, which never let more through."""
+"""Converts Debezium's lists of tables and columns to globs, without exposing any more data."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,7 +35,7 @@ def to_hiding_globs(
 
 
 def narrow(tables: Sequence[str], limits: Sequence[str]) -> list[str]:
-    """The tables that are within the limits too, as far as globs can say it."""
+    """The intersection of two lists of globs, as far as globs can express it."""
     narrowed: list[str] = []
     for table in tables:
         overlaps = [found for limit in limits if (found := overlap_of(table, limit))]
@@ -44,7 +44,7 @@ def narrow(tables: Sequence[str], limits: Sequence[str]) -> list[str]:
 
 
 def narrow_to_included(tables: list[str], include: Sequence[str], notes: Notes) -> list[str]:
-    """Debezium hides every column of a table that its list does not name, and a spec hides none."""
+    """Drop tables that the list omits: Debezium hides all their columns, and a spec would not."""
     narrowed = narrow(tables, [split_column_name(pattern)[0] for pattern in include])
     if not narrowed:
         message = "It names no column of the captured tables in a way that a glob can say."

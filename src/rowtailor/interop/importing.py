@@ -14,6 +14,7 @@ from rowtailor.connectors.debezium.advanced import reserved_fix
 from rowtailor.connectors.debezium.options import SNAPSHOT_MODES, DatabaseOptions
 from rowtailor.connectors.debezium.tls_properties import take_libpq_tls
 from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import RowtailorError, SpecError, to_path_text
 from rowtailor.events.event import OPERATIONS
@@ -31,7 +32,7 @@ from rowtailor.interop.import_columns import (
     narrow_to_included,
     to_hiding_globs,
 )
-from rowtailor.options import Secret, type_names
+from rowtailor.options import Secret, models_in, type_names
 from rowtailor.spec import parse_spec
 from rowtailor.spec.document import MAX_SPEC_BYTES
 from rowtailor.steps.keys import KEY_COLUMNS_PROPERTY
@@ -40,7 +41,6 @@ from rowtailor.steps.values import PROPERTIES
 Data = dict[str, Any]
 
 _KINDS = {kind.connector_class: kind for kind in SOURCES if issubclass(kind, DatabaseOptions)}
-_SECRETS = ("password", "changefeed_sink")
 _SNAPSHOTS = {mode: ours for ours, mode in SNAPSHOT_MODES.items()} | {
     "never": "never",
     "schema_only": "never",
@@ -48,21 +48,21 @@ _SNAPSHOTS = {mode: ours for ours, mode in SNAPSHOT_MODES.items()} | {
 # In JSON, bytes are base64 text too. MySQL has its own name for the default times.
 _SYNONYMS = {"binary": {"base64": "base64"}, "timestamps": {"adaptive_time_microseconds": "epoch"}}
 # These say where events go and how the process is run, and not what the events are.
-_OF_THE_DEPLOYMENT = (
+_DEPLOYMENT_PROPERTIES = (
     *("server.*", "name", "tasks.max", "offset.*", "schema.history.*", "database.history.*"),
     *("errors.*", "topic.creation.*", "producer.*", "config.providers*", "notification.*"),
     *("plugin.name", "publication.autocreate.mode", "slot.drop.on.stop", "*flush*", "signal.*"),
     *("database.server.id", "include.schema.changes"),
     *("header.converter*", "event.*.failure.handling.mode", "transforms.*", "predicates.*"),
 )
-_ALREADY_SO = {
+_IMPLIED = {
     **config.AS_WE_RUN,
     **config.AS_WE_RUN_POSTGRES,
     **TRUTHFUL_DEFAULTS,
-    # Its records are a topic that consumers would miss, so it is only this that goes unremarked.
+    # "true" is reported, because consumers would lose the transaction topic.
     "provide.transaction.metadata": "false",
 }
-_DEBEZIUMS_PUBLICATION = "dbz_publication"
+_DEFAULT_PUBLICATION = "dbz_publication"
 _NO_KEY = "A spec has nothing for this property."
 _BY_HAND = "Add it to the spec by hand, or do without."
 _BLOCKING_KEY = "delete_this_once_these_are_hidden"
@@ -93,7 +93,7 @@ def import_config(text: str) -> Converted:
         for each in error.diagnostics:
             notes.gap(each.path, f"The spec is not valid yet. {each.message}", each.fix)
     if notes.leaks:
-        # No spec has this key, so every command refuses the file until someone has seen to it.
+        # No spec has this key, so every command refuses the file until the user fixes the leaks.
         yaml.dump({_BLOCKING_KEY: list(dict.fromkeys(map(to_path_text, notes.leaks)))}, written)
         fix = f"Hide the same in the spec, and then delete its key `{_BLOCKING_KEY}`."
         notes.note((), "The spec cannot run as it is.", fix)
@@ -102,7 +102,7 @@ def import_config(text: str) -> Converted:
 
 
 def _plain(data: Any) -> Any:
-    """Without what is unset, and with each secret as its reference."""
+    """The data without empty values, and with each secret written as its reference."""
     match data:
         case Secret():
             return data.model_dump(mode="json", exclude_none=True)
@@ -115,7 +115,7 @@ def _plain(data: Any) -> Any:
 
 
 class _Importer:
-    """Each property is taken once, and whatever is left at the end is named."""
+    """Removes each property as it converts it, and reports those that are left at the end."""
 
     def __init__(self, properties: Properties, notes: Notes) -> None:
         modernise_lists(properties)
@@ -189,8 +189,10 @@ class _Importer:
         return {"type": type_, **common, **kind.take_options(self._left)}
 
     def _common(self, names: Mapping[str, str], dots: int = 1) -> Data:
+        fields = (self._kind or PostgresOptions).model_fields
+        secrets = [option for option in names if Secret in models_in(fields[option].annotation)]
         options: Data = {
-            option: self._left.pop(name, None) or None if option in _SECRETS else self._take(name)
+            option: self._left.pop(name, None) or None if option in secrets else self._take(name)
             for option, name in names.items()
         }
         if str(options.get("port")).isdecimal():
@@ -238,7 +240,7 @@ class _Importer:
         slot, publication = self._take("slot.name"), self._take("publication.name")
         if self._left.get("publication.autocreate.mode") == "disabled":
             # The user made it, so it may leave out tables, columns or rows.
-            publication = publication or _DEBEZIUMS_PUBLICATION
+            publication = publication or _DEFAULT_PUBLICATION
         is_ours = slot == to_variable_name("rowtailor", self._name).lower()
         if slot and not is_ours:
             message = f"The spec goes on from the slot {slot}, which one reader at a time can use."
@@ -255,7 +257,7 @@ class _Importer:
         }
 
     def _columns(self, redacted: list[str], source: Data) -> Data:
-        """A mask with no equivalent becomes the nearest one, so that nothing is laid bare."""
+        """A mask with no equivalent becomes the nearest one, so that no value is exposed."""
         include = []
         if self._left.get(INCLUDE_PROPERTY):
             include = self._take_globs(INCLUDE_PROPERTY, 2)
@@ -301,7 +303,7 @@ class _Importer:
     def _keys(self) -> Iterator[tuple[str, list[str]]]:
         for entry in filter(None, (self._take(KEY_COLUMNS_PROPERTY) or "").split(";")):
             tables, _, columns = entry.partition(":")
-            # An export keeps each entry off the tables of earlier ones, which a spec does itself.
+            # An export adds a lookahead that skips earlier entries' tables. A spec needs none.
             tables = tables.strip().rpartition("\\.)")[2]
             regexes = parse_list_option(columns)
             names = [n for each in regexes for n in self._to_globs(KEY_COLUMNS_PROPERTY, each, 0)]
@@ -333,11 +335,11 @@ class _Importer:
     def _advanced(self) -> Iterator[tuple[str, str]]:
         unused, kind = [], self._kind
         for name, value in self._left.items():
-            if value in (_ALREADY_SO.get(name), kind and kind.truthful.get(name)):
+            if value in (_IMPLIED.get(name), kind and kind.truthful.get(name)):
                 continue
             if value == "" and config.may_hide(name):
                 continue
-            if any(fnmatchcase(name, pattern) for pattern in _OF_THE_DEPLOYMENT):
+            if any(fnmatchcase(name, pattern) for pattern in _DEPLOYMENT_PROPERTIES):
                 unused.append(name.removeprefix("server."))
             elif (
                 reserved_fix(name) or isinstance(value, Secret) or (kind and kind.is_reserved(name))

@@ -1,4 +1,4 @@
-"""YAML as plain data, with the line that each part stands on."""
+"""Parses YAML into plain data, and records the line number of each part."""
 
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -16,8 +16,8 @@ from rowtailor.options import Unquoted
 MAX_SPEC_BYTES = 2**20
 MAX_DEPTH = 50
 MAX_WRITTEN_VALUES = 50_000
+# These two apply after aliases are expanded.
 MAX_VALUES = 200_000
-"""With every alias written out, as is the next."""
 MAX_CHARACTERS = 8 * 2**20
 
 TOO_MANY_BYTES = Diagnostic(
@@ -37,14 +37,14 @@ _ODD_SPACE = (
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """Where a spec came from."""
+    """A spec's source map: its file, its folder, and the line of each key and item."""
 
     file: str | None = None
     folder: Path = field(default_factory=Path.cwd)
     lines: dict[SpecPath, int] = field(default_factory=dict)
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
-        """Add the file, and the line of the nearest thing that was written."""
+        """Add the file, and the line of the path or else of its nearest parent."""
         path = diagnostic.path
         while path and path not in self.lines:
             path = path[:-1]
@@ -56,7 +56,7 @@ class _TooManyValues(Exception):
 
 
 class _CountingComposer(Composer):
-    """Stops early, since parsing all that fits into a spec's bytes would take long."""
+    """Stops at the limit on values, because even a spec within the size limit can be slow."""
 
     count = 0
 
@@ -71,7 +71,7 @@ class _CountingComposer(Composer):
 class Document:
     def __init__(self, text: str, places: Places) -> None:
         self.diagnostics: list[Diagnostic] = []
-        """Mistakes that leave the rest readable. Others raise SpecError."""
+        """Errors after which the rest can still be read. Any other raises SpecError."""
         self._places = places
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.Composer = _CountingComposer
@@ -178,7 +178,7 @@ def _explain_syntax(error: YAMLError, lines: list[str]) -> tuple[str, str, int |
     line = lines[min(number, len(lines)) - 1]
     if "\t" in line:
         return "YAML does not allow a tab here.", "Use spaces instead of tabs.", number
-    # The parser may notice one only on the line after.
+    # The parser may report an odd space one line late.
     for at in (number, number - 1):
         if 0 < at <= len(lines) and any(space in lines[at - 1] for space in _ODD_SPACES):
             return *_ODD_SPACE, at

@@ -20,7 +20,7 @@ class Given(Options):
     before: Cells | None = None
     """The row before the update."""
     delete: Cells | None = None
-    """The deleted row. Its tombstone follows by itself."""
+    """The deleted row. Its tombstone is added automatically."""
     truncate: bool | None = None
 
     @model_validator(mode="after")
@@ -39,7 +39,7 @@ class Given(Options):
 
 
 class Expected(Options):
-    """One delivered event. What is left out is not compared, here and in an envelope's top."""
+    """One delivered event. Parts that are left out are not compared, nor are an envelope's."""
 
     destination: Name | None = None
     key: YamlValue = None
@@ -58,4 +58,4 @@ class SpecTest(Options):
     """The table's primary key, for use without --schemas."""
     given: Annotated[OneOrMore[Given], Field(min_length=1)]
     expect: OneOrMore[Expected]
-    """In order. `[]` says that nothing is delivered."""
+    """The events, in order. `[]` means that nothing is delivered."""

@@ -1,4 +1,4 @@
-"""From a file, text or dict to a Spec, with all of its mistakes at once."""
+"""Loads a Spec from a file, text or dict, and reports all of its errors at once."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -43,7 +43,7 @@ def validate_spec(
 ) -> Spec:
     places = places or Places()
     if isinstance(data, dict):
-        # A heading with nothing under it, as commenting its lines out leaves it.
+        # Ignore an empty section, which is what remains when its lines are commented out.
         data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
         for key in ("transforms", "tests"):
             _list_a_single_entry(data, key, places)
@@ -80,7 +80,7 @@ def _find_variables(data: Any, path: SpecPath) -> Iterator[Diagnostic]:
 
 
 def _check_row_shape(data: Any) -> Iterator[Diagnostic]:
-    """Goes by what was written, so that it is reported along with any other mistake."""
+    """Works on the raw data, so that this error is reported even if validation fails."""
     listed = data.get("transforms") if isinstance(data, dict) else None
     if not isinstance(listed, list):
         return

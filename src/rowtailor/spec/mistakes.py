@@ -1,4 +1,4 @@
-"""Pydantic's validation errors, said in the user's terms."""
+"""Turns Pydantic's validation errors into diagnostics in the user's terms."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ def explain(failure: ValidationError, model: type[BaseModel], data: Any) -> list
             meant.add((*path[:-1], closest(str(path[-1]), keys) or ""))
         else:
             diagnostics.append(_explain_value(error, path))
-    # A misspelt key is one mistake, and a value that fits no member of a union is one too.
+    # Report a value that fits no member of a union once, and a misspelt key not also as missing.
     by_path = {diagnostic.path: diagnostic for diagnostic in reversed(diagnostics)}
     return [
         diagnostic
@@ -84,7 +84,7 @@ def _not_a_choice(path: SpecPath, given: object, quoted_choices: str) -> Diagnos
 
 
 def _to_path(error: ErrorDetails, data: Any) -> SpecPath:
-    """Keep the parts of Pydantic's location that were written. The rest name union members."""
+    """Pydantic's location, without the parts that name union members and are not in the spec."""
     path: list[str | int] = []
     is_tag_passed = False
     for part in error["loc"]:

@@ -1,4 +1,4 @@
-"""What a spec may say."""
+"""The spec's model."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -117,14 +117,14 @@ class Spec(Options):
         return {"name": self.name, "environment": self.environment}
 
     def steps(self) -> Iterator[tuple[SpecPath, Step]]:
-        """The steps as they are listed, each with its place."""
+        """The steps in the order listed, each with its path in the spec."""
         yield ("columns",), self.columns
         yield ("values",), self.values
         for index, step in enumerate(self.transforms):
             yield ("transforms", index), self.sink.with_defaults(step)
 
     def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
-        """Tells by a column's name how far the spec hides it, in a table or one of this name."""
+        """A function that tells how far the spec hides each column of a table, by its name."""
         steps = [self.columns, *(step for step in self.transforms if _applies(step, table))]
         by_step = [(step.hiding_in(table), step.name_after) for step in steps]
         if not any(step.withholds for step in self.transforms):

@@ -1,4 +1,4 @@
-"""A first spec for a database, with comments that show the way on."""
+"""Writes the first spec for `rowtailor init`, with comments that suggest next steps."""
 
 import io
 import re
@@ -51,8 +51,8 @@ transforms:
 sink:
   type: stdout
 """
-# The SQL in a slot's problem is one way out of several, and drops the slot.
-_MENDED_BY_SQL = (
+# A slot's errors are left out, because their SQL drops the slot and is only one possible fix.
+_FIXED_BY_SQL = (
     *(Code.SERVER_SETTING, Code.MISSING_PRIVILEGE, Code.PUBLICATION),
     *(Code.NO_REPLICA_IDENTITY, Code.NOT_CAPTURABLE),
 )
@@ -107,7 +107,7 @@ def needed_sql(diagnostics: Iterable[Diagnostic]) -> Iterator[str]:
     # Identities first: a table that is published without one refuses UPDATE and DELETE.
     for each in sorted(diagnostics, key=lambda each: each.code is not Code.NO_REPLICA_IDENTITY):
         statements = re.search(r"\b[Rr]un: (.*;)(.*)", each.fix, flags=re.DOTALL)
-        if statements and each.code in _MENDED_BY_SQL:
+        if statements and each.code in _FIXED_BY_SQL:
             yield f"{_to_comment(each.message)}\n{statements[1]}"
             if statements[2].startswith(" and "):
                 yield _to_comment("Then" + statements[2].removeprefix(" and"))

@@ -1,13 +1,5 @@
-"""All that the console does. Pages, API and CLI call these functions, and hold no rules.
+"""The console's rules and storage. The pages, the API and the CLI only call its actions.
 
-An action takes the acting user first, checks that user's role itself, and blocks until it is done.
-It fails with a `RowtailorError`, whose text may be shown.
-
-    accounts       logins, users and API tokens      audit          who did what
-    policy         what a spec may reach             secrets        write-only, encrypted
-    environments   and which need approval           drafts         edit, import, export
-    templates      drafts to start from              catalog        test a connection, preview
-    versions       deploy, promote, roll back        deployments    state, metrics, pause
-    samples        real events beside the preview    alerts         and the webhook
-    recovery       dead letters, and snapshots anew
+An action is a function marked with `access.action`. It takes the acting user first, checks that
+user's role, and blocks until it is done. It fails with a `RowtailorError`, which is safe to show.
 """

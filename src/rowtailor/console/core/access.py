@@ -1,4 +1,4 @@
-"""Roles, and the decorator that gives each action its rule and its line in the audit log."""
+"""Roles, and the decorator that checks an action's role and records it in the audit log."""
 
 import inspect
 import re
@@ -27,7 +27,7 @@ _AUDITED = {
 
 
 class Role(StrEnum):
-    """Each may do all that those before it may."""
+    """Each role includes the rights of those before it."""
 
     VIEWER = "viewer"
     EDITOR = "editor"
@@ -46,43 +46,37 @@ class Actor:
     name: str
     role: Role
     credential: str | None
-    """The id of the session or token. None for whoever runs a command on the host."""
+    """The id of the session or token. None for a command that is run on the host."""
 
     def may(self, action: Callable[..., Any]) -> bool:
         """For hiding a button. The action checks again when it is called."""
         return self.role.includes(RULES[action])
 
 
-@dataclass(frozen=True, slots=True)
-class _Holder:
-    id: str
-    name: str
-    role: Role
-
-
 RULES: dict[Callable[..., Any], Role] = {}
-"""The least role for each action."""
+"""The lowest role that may call each action."""
 
 Action = Callable[Concatenate[Actor, Arguments], Result]
 
 
 def host_admin(console: Console) -> Actor:
-    """Whoever can read the console's folder has every right already."""
+    """The actor for CLI commands. Anyone who can read the console's folder has full access."""
     return Actor(console, "(command line)", Role.ADMIN, None)
 
 
 def find_actor(console: Console, which: ColumnElement[bool]) -> Actor:
     is_current = credentials.c.expires_at.is_(None) | (credentials.c.expires_at > now())
     query = select(credentials.c.id, users.c.name, users.c.role).join(users)
-    for holder in console.store.all(_Holder, query.where(which, is_current)):
-        return Actor(console, holder.name, holder.role, holder.id)
+    with console.store.transaction() as transaction:
+        if found := transaction.execute(query.where(which, is_current)).first():
+            return Actor(console, found.name, Role(found.role), found.id)
     raise NotLoggedIn("You are not logged in.", "Log in, or send a token that is not revoked.")
 
 
 def action(
     role: Role, *, changes: bool = False
 ) -> Callable[[Action[Arguments, Result]], Action[Arguments, Result]]:
-    """Let `role` and those above call the function. One that `changes` things is audited."""
+    """Require `role` or a higher one. Refusals are audited, and with `changes` every call is."""
 
     def guard(function: Action[Arguments, Result]) -> Action[Arguments, Result]:
         signature = inspect.signature(function)
@@ -90,7 +84,7 @@ def action(
         @wraps(function)
         def guarded(actor: Actor, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             given = signature.bind(actor, *args, **kwargs).arguments
-            # A page keeps its actor for as long as it is open, through a logout or a demotion.
+            # An open page keeps its actor after a logout or a change of role, so look it up again.
             if actor.credential is not None:
                 actor = find_actor(actor.console, credentials.c.id == actor.credential)
             require_storable(given)
@@ -123,6 +117,7 @@ def record(
 
 
 def require_storable(arguments: Mapping[str, Any]) -> None:
+    """Refuse text and numbers that the console's database cannot hold."""
     for name, value in arguments.items():
         if isinstance(value, dict | list):
             for part in [*value, *value.values()] if isinstance(value, dict) else value:
@@ -134,7 +129,7 @@ def require_storable(arguments: Mapping[str, Any]) -> None:
 
 
 def require_name(name: str) -> None:
-    """Names end up in URLs and folders."""
+    """Names are used in URLs and as folder names."""
     if not re.fullmatch(r"\w[\w.-]{0,49}", name, flags=re.ASCII):
         fix = "Use up to 50 letters, digits, dots, dashes and underscores."
         raise RowtailorError(f'"{name[:60]}" cannot be a name.', fix)

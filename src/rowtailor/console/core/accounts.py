@@ -26,7 +26,7 @@ _LONGEST_WAIT_S = 300
 _USER_NAME = re.compile(r"\w[\w.@+-]{0,99}", flags=re.ASCII)
 
 _hasher = PasswordHasher()
-# One at a time, so that guesses sent together are counted like any others.
+# Passwords are checked one at a time, so that parallel guesses cannot get around the rate limit.
 _checking_password = threading.Lock()
 
 
@@ -50,7 +50,7 @@ class Token:
 class NewToken:
     id: str
     token: str = field(repr=False)
-    """Shown this once. Only its digest is stored."""
+    """It is shown only once, because only its digest is stored."""
 
 
 def has_accounts(console: Console) -> bool:
@@ -58,7 +58,7 @@ def has_accounts(console: Console) -> bool:
 
 
 def log_in(console: Console, name: str, password: str) -> str:
-    """Give the token of a new session."""
+    """Start a session and return its token."""
     require_storable({"name": name, "password": password})
     _require_password(console, name, password)
     console.store.execute(credentials.delete().where(credentials.c.expires_at < now()))
@@ -112,7 +112,7 @@ def add_user(actor: Actor, name: str, password: str, role: Role) -> User:
 
 @action(Role.ADMIN, changes=True)
 def set_role(actor: Actor, name: str, role: Role) -> None:
-    """Change a user's role. It counts at once, on pages that are open too."""
+    """Change a user's role. It takes effect at once, even on pages that are open."""
     _change_user(actor, name, users.update().values(role=Role(role)))
 
 
@@ -146,8 +146,8 @@ def list_tokens(actor: Actor) -> list[Token]:
 @action(Role.VIEWER, changes=True)
 def revoke_token(actor: Actor, token_id: str) -> None:
     """Revoke one's own token. An admin may revoke anyone's."""
-    doomed = credentials.delete().where(credentials.c.id == token_id, _tokens_of(actor))
-    if not actor.console.store.execute(doomed):
+    deletion = credentials.delete().where(credentials.c.id == token_id, _tokens_of(actor))
+    if not actor.console.store.execute(deletion):
         raise NotFound("You have no token with this id.", "List your tokens.")
 
 
@@ -175,26 +175,26 @@ def _hash(password: str) -> str:
 
 
 @cache
-def _hash_for_strangers() -> str:
-    """Checked in place of a user's, so that the time taken does not tell who has an account."""
+def _dummy_hash() -> str:
+    """Checked for an unknown name, so that response times do not reveal who has an account."""
     return _hash(token_urlsafe())
 
 
 def _require_password(console: Console, name: str, password: str) -> None:
     with _checking_password:
         known = console.store.scalar(select(users.c.password_hash).where(users.c.name == name))
-        # What was typed for a name that nobody has may be a password.
+        # An unknown name may be a password typed in the wrong field, so keep it out of the log.
         name = name if known else f"(unknown {_digest(name)[:4]})"
-        _require_patience(console, name)
+        _throttle_logins(console, name)
         try:
-            _hasher.verify(known or _hash_for_strangers(), password)
+            _hasher.verify(known or _dummy_hash(), password)
         except VerificationError:
             record(console, name, "log_in", "denied", {})
             raise NotLoggedIn("The name or the password is wrong.", "Try again.") from None
         record(console, name, "log_in", "done", {})
 
 
-def _require_patience(console: Console, name: str) -> None:
+def _throttle_logins(console: Console, name: str) -> None:
     """After a few wrong passwords in a row, each further one doubles the wait."""
     is_recent = (audit.c.user == name) & (audit.c.at > now() - timedelta(days=1))
     query = audit.select().where(is_recent, audit.c.action == "log_in").order_by(audit.c.id.desc())

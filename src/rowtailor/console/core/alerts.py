@@ -1,8 +1,8 @@
-"""Alerts are raised once, go to the webhook once, and clear when their cause has gone."""
+"""An alert is raised once, is sent to the webhook once, and clears when its cause has gone."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -13,9 +13,9 @@ from sqlalchemy import exists, select
 from rowtailor.console.core import secrets, tables
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.history import is_at
 from rowtailor.console.core.tables import alerts, now
-from rowtailor.console.core.texts import Problem
 from rowtailor.diagnostics import RowtailorError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ TITLES: dict[Kind, str] = {
     "wal_growing": "WAL is growing",
     "dead_letters": "Events were set aside",
 }
-# Its URL often holds a token, so it is kept as a secret, under a name that no spec can use.
+# A webhook's URL often holds a token, so it is stored as a secret, under a name no spec can use.
 _WEBHOOK = "webhook"
 _MOST_LISTED = 200
 
@@ -47,7 +47,7 @@ class Alert:
     kind: Kind
     message: str
     problems: list[Problem]
-    """For `transform`: each `path` is a step to fix."""
+    """For a `transform` alert, the steps that need fixing."""
     raised_at: datetime
     cleared_at: datetime | None
     sent_at: datetime | None
@@ -82,7 +82,7 @@ def get_webhook(actor: Actor) -> Webhook:
 
 @action(Role.ADMIN, changes=True)
 def set_webhook(actor: Actor, url: str | None = None) -> Webhook:
-    """Have each alert posted to this URL as JSON. Without one, stop that."""
+    """Have each alert posted to this URL as JSON. Without a URL, remove the webhook."""
     if not url:
         actor.console.store.execute(tables.secrets.delete().filter_by(name=_WEBHOOK))
     elif _is_web_address(url):
@@ -98,9 +98,9 @@ def load_open_alerts(console: Console) -> list[Alert]:
 
 
 def settle(console: Console, site: Site, causes: Mapping[Kind, Cause | None]) -> None:
-    """Raise the alerts that have a cause, and clear those that have None. Others stay."""
+    """Raise each alert that has a cause, and clear each whose cause is None."""
     with console.store.transaction() as transaction:
-        # It may have been undeployed during the poll, and then nothing would clear them.
+        # If the pipeline was undeployed during the poll, nothing would ever clear a new alert.
         if not transaction.scalar(select(exists().where(is_at(tables.deployments, site)))):
             return
         for kind, cause in causes.items():
@@ -109,14 +109,13 @@ def settle(console: Console, site: Site, causes: Mapping[Kind, Cause | None]) ->
             if cause is None:
                 transaction.execute(change.values(cleared_at=now()))
                 continue
-            said = {"message": cause.message, "problems": cause.problems}
-            if not transaction.execute(change.values(said)).rowcount:
-                place = {"pipeline": site.pipeline, "environment": site.environment}
-                transaction.execute(alerts.insert().values(**place, **said, kind=kind))
+            values = {"message": cause.message, "problems": cause.problems}
+            if not transaction.execute(change.values(values)).rowcount:
+                transaction.execute(alerts.insert().values(**asdict(site), **values, kind=kind))
 
 
 def send_new_alerts(console: Console) -> None:
-    """One that the webhook does not take is tried again at the next poll, while it is open."""
+    """If the webhook fails, an alert is sent again at each poll for as long as it is open."""
     url = secrets.reveal(console, _WEBHOOK)
     for alert in reversed(load_open_alerts(console)):
         if url is None or alert.sent_at is not None:
@@ -126,7 +125,7 @@ def send_new_alerts(console: Console) -> None:
         try:
             httpx.post(url, json=body, timeout=10).raise_for_status()
         except httpx.HTTPError as error:
-            # Its text holds the URL.
+            # The error's text contains the secret URL, so only its type is logged.
             log.warning("The webhook did not take an alert: %s.", type(error).__name__)
             return
         console.store.execute(alerts.update().filter_by(id=alert.id).values(sent_at=now()))

@@ -1,4 +1,4 @@
-"""Who did what. `access.action` writes the log, and nothing changes or removes a line of it."""
+"""Reads the audit log. `access.action` writes it, and entries are never changed or removed."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,10 +1,13 @@
-"""What the wizard asks while a spec is being edited. No row is read, and nothing is saved."""
+"""Connection tests, checks and previews for the wizard. They read no row and save nothing."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice, pairwise
 from typing import Any
 
-from rowtailor.analysis.check import check_schemas
+from rowtailor.analysis.check import check_schemas, to_diagnostics
 from rowtailor.analysis.preview import Preview, preview_table
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.analysis.schemas import captured_by, discover_schemas
@@ -13,25 +16,19 @@ from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Catalog, Console, Site
 from rowtailor.console.core.drafts import get_draft
-from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.errors import NotFound, Problem, to_problems
 from rowtailor.console.core.source_kinds import has_catalog, is_opaque
-from rowtailor.console.core.texts import Problem, rewrite, to_data, to_problems
-from rowtailor.console.core.unfinished import fields_by_step
-from rowtailor.diagnostics import (
-    Code,
-    Diagnostic,
-    RowtailorError,
-    SpecError,
-    SpecPath,
-    did_you_mean,
-)
+from rowtailor.console.core.texts import rewrite, to_data
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema
+from rowtailor.plan import compile_plan
 from rowtailor.plan.preflight import check_tables
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 _CATALOG_LIFE_S = 60
 _MOST_CATALOGS = 32
+_TABLES_PER_STEP = 50
 UNSEEN_TABLES = Diagnostic(
     Code.UNSEEN_TABLES,
     ("source", "tables"),
@@ -59,7 +56,7 @@ class ConnectionTest:
 @dataclass(frozen=True, slots=True)
 class Checked:
     tables: list[TableInfo]
-    """Those that the spec captures."""
+    """The tables that the spec captures."""
     problems: list[Problem]
     fields: list[list[str]]
     """For each of `transforms`, the row's fields as they reach it."""
@@ -67,7 +64,7 @@ class Checked:
 
 @action(Role.EDITOR)
 def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
-    """Connect as the spec's `source` says, and list all tables. The rest of it is not read."""
+    """Connect as the spec's `source` says, and list all tables. The rest is ignored."""
     get_draft(actor, pipeline)
     try:
         site, spec = read_spec(actor.console, pipeline, _with_every_table(text))
@@ -79,27 +76,27 @@ def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
     actor.console.catalogs.clear()
     # What is wrong with a table matters only once it is chosen.
     about_server = [each for each in found if each.code is Code.SERVER_SETTING]
-    if is_opaque(getattr(source, "type", None)):
+    if is_opaque(source):
         about_server.append(UNSEEN_TABLES)
     return ConnectionTest([*map(_describe, tables)], to_problems(about_server))
 
 
 @action(Role.EDITOR)
 def check_text(actor: Actor, pipeline: str, text: str) -> Checked:
-    """All that is wrong with a spec and its steps, quickly, from a catalog of the last minute."""
+    """Find the problems in a spec and its steps. The catalog is cached for up to a minute."""
     get_draft(actor, pipeline)
     found: list[Diagnostic] = []
     try:
         site, spec = read_spec(actor.console, pipeline, text)
         found += find_violations(actor.console, site, spec, actor.role)
-        if is_opaque(getattr(spec.source, "type", None)):
+        if is_opaque(spec.source):
             return Checked([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
         discovered = _read_catalog(actor.console, site, spec)
     except RowtailorError as error:
         return Checked([], to_problems([*found, *to_diagnostics(error)]), [])
     tables = captured_by(spec, discovered)
     problems = to_problems([*found, *check_schemas(spec, discovered)])
-    return Checked([*map(_describe, tables)], problems, fields_by_step(spec, tables))
+    return Checked([*map(_describe, tables)], problems, _fields_by_step(spec, tables))
 
 
 @action(Role.EDITOR)
@@ -121,10 +118,18 @@ def preview_text(
     raise NotFound(f'The spec captures no table "{table}".', fix)
 
 
-def to_diagnostics(error: RowtailorError) -> list[Diagnostic]:
-    if isinstance(error, SpecError):
-        return list(error.diagnostics)
-    return [Diagnostic(Code.UNREADABLE_SOURCE, ("source",), error.message, error.fix)]
+def _fields_by_step(spec: Spec, tables: Sequence[TableSchema]) -> list[list[str]]:
+    """For each of `transforms`, the fields that reach it in the first tables it applies to."""
+    plan_of = cache(lambda table: compile_plan(spec, table, is_preview=True))
+    by_step = []
+    for index, step in enumerate(spec.transforms):
+        names: dict[str, object] = {}
+        for table in islice(filter(step.applies_to, tables), _TABLES_PER_STEP):
+            for before, planned in pairwise(plan_of(table).steps):
+                if planned.path == ("transforms", index):
+                    names.update(before.columns)
+        by_step.append(list(names))
+    return by_step
 
 
 def _with_every_table(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Finds what a deploy would share with another deployment: its sink, or its dead letters."""
+"""Finds other deployments that use the same sink or the same dead-letter topic."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,19 +36,19 @@ def find_clashes(
 ) -> Iterator[Diagnostic]:
     """Other deployments, paused ones too, that write where this spec would write `tables`.
 
-    It compares what the specs say. One server under two names passes here, and for a mirror is
-    caught by the owner that the mirror records.
+    This compares only what the specs say, so it misses one server under two names. A mirror catches
+    that case itself, because it records which pipeline owns each table.
     """
-    places = _places_of(spec)
-    for other in load_deployments(console) if places else ():
+    targets = _targets_of(spec)
+    for other in load_deployments(console) if targets else ():
         if other.site == site:
             continue
         version = load_version(console, other.pipeline, other.version)
         try:
             _, theirs = read_spec(console, other.pipeline, version.proposal.text)
         except SpecError:
-            continue  # A spec that is now refused does not run.
-        if type(theirs.sink) is not type(spec.sink) or not places & _places_of(theirs):
+            continue  # That spec is no longer valid, so it does not run.
+        if type(theirs.sink) is not type(spec.sink) or not targets & _targets_of(theirs):
             continue
         if shared := _names_of(spec, tables) & _names_of(theirs, load_schemas_of(console, version)):
             writer = f'"{other.pipeline}" in {other.environment}'
@@ -58,7 +58,7 @@ def find_clashes(
 
 
 def find_foreign_letters(console: Console, site: Site, spec: Spec) -> Iterator[Diagnostic]:
-    """For a first deploy. A topic of dead letters can outlive the deployment that filled it."""
+    """Checked on a first deploy, since a dead-letter topic can outlive its deployment."""
     if isinstance(spec.source, KafkaSourceOptions):
         _, pipeline = pipeline_of(spec, console.state(site))
         if list(list_dead_letters(spec, pipeline.state.path)):
@@ -69,7 +69,7 @@ def find_foreign_letters(console: Console, site: Site, spec: Spec) -> Iterator[D
             yield spec.locate(Diagnostic(Code.INVALID_VALUE, path, message, fix))
 
 
-def _places_of(spec: Spec) -> set[object]:
+def _targets_of(spec: Spec) -> set[object]:
     """The file, database or address that the sink writes, or each of its brokers."""
     servers = {each.replace("localhost:", "127.0.0.1:") for each in addresses_of(spec.sink)}
     match sink := spec.sink:
@@ -91,9 +91,9 @@ def _places_of(spec: Spec) -> set[object]:
 
 
 def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
-    """The tables, topics or streams that the sink writes in its place."""
+    """The tables, topics or streams that the sink writes."""
     tables = captured_by(spec, discovered)
-    # Where the tables are not known ahead, only the same pipeline is sure to have the same ones.
+    # If the tables are unknown, only deployments of the same pipeline are certain to conflict.
     unknown = f"{spec.name}.*"
     match sink := spec.sink:
         case FileSinkOptions():

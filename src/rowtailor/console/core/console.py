@@ -16,12 +16,13 @@ from rowtailor.disk import replace_file
 from rowtailor.events.table import TableSchema
 
 State = Literal["starting", "running", "waiting", "stopping", "paused", "failed", "finished"]
-"""One that is waiting has lost its source or its sink. One that has failed is started again."""
+"""A waiting pipeline has lost its source or its sink. A failed one is restarted."""
 
-# Left alone, libpq logs in with whatever password, certificate or ticket the host's user has.
+# By default libpq logs in with the host user's password file, certificate or Kerberos ticket.
+# These settings keep pipelines from borrowing them.
 _NO_FILE = f"{os.devnull}/none"
 SEALED_LIBPQ = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
-# These log nobody in. They only ask for more safety, which no pipeline may do without.
+# These hold no credentials and only make connections stricter, so pipelines inherit them.
 KEPT_LIBPQ = (
     *("PGSSLMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR", "PGSSLMINPROTOCOLVERSION"),
     *("PGCHANNELBINDING", "PGREQUIREAUTH", "PGREQUIRESSL"),
@@ -40,7 +41,7 @@ class Site:
 class Measurement:
     at: datetime
     events_per_s: float
-    # Each source tells those of these that it can.
+    # Each is None if the source does not report it.
     lag_bytes: int | None
     lag_offsets: int | None
     lag_seconds: int | None
@@ -55,12 +56,12 @@ class Health:
     version: int | None = None
     last_error: str | None = None
     failures: int = 0
-    """How often in a row it has ended by itself."""
+    """How many times in a row the process has exited unexpectedly."""
     is_barred: bool = False
     """Whether the policy or the secrets have changed so that it may no longer run."""
     latest: Measurement | None = None
     source_error: str | None = None
-    """Why the source could not be asked, at the last poll."""
+    """Why the last poll of the source failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +74,13 @@ class Console:
     def __init__(self, folder: Path, database_url: str | None = None) -> None:
         self.folder = folder.resolve()
         self.variables = dict(os.environ)
-        """The environment as it was, for the variables that an admin lets specs read."""
-        _seal_libpq()
+        """The original environment, from which specs may read the variables in the policy."""
+        _remove_libpq_credentials()
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self.folder / "setup.lock"):
                 self._cipher = Fernet(self._read_key())
-                self.store = Store(database_url or self._own_database())
+                self.store = Store(database_url or self._sqlite_url())
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", "its secret.key is damaged")
             fix = "Choose a --data-dir that this user can write to, or restore it from a backup."
@@ -105,7 +106,7 @@ class Console:
         return self.home(site) / f"report-{version}.json"
 
     def remove_other_reports(self, site: Site, version: int) -> None:
-        """The sample of an earlier version may show a value that this one hides."""
+        """Events sampled under an earlier version may show a value that this one hides."""
         for file in self.home(site).glob("report-*"):
             if file.stem != self.report_file(site, version).stem:
                 file.unlink(missing_ok=True)
@@ -135,19 +136,19 @@ class Console:
     def _read_key(self) -> bytes:
         file = self.folder / "secret.key"
         if not file.exists():
-            # `replace_file` writes here first, and keeps the mode.
+            # `replace_file` writes to this file first, so the key is never readable by others.
             file.with_name("secret.key.new").touch(mode=0o600)
             replace_file(file, Fernet.generate_key())
         return file.read_bytes()
 
-    def _own_database(self) -> str:
+    def _sqlite_url(self) -> str:
         file = self.folder / "console.db"
         if not file.exists():
             file.touch(mode=0o600)
         return f"sqlite:///{file}"
 
 
-def _seal_libpq() -> None:
+def _remove_libpq_credentials() -> None:
     for name in [name for name in os.environ if name.startswith("PG") and name not in KEPT_LIBPQ]:
         del os.environ[name]
     os.environ.update(SEALED_LIBPQ)

@@ -1,4 +1,4 @@
-"""What is deployed where: its state and metrics, pausing it and taking it away."""
+"""The state and metrics of deployments, and the actions that pause and remove them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from rowtailor.console.core.history import (
     is_at,
     load_deployment,
     load_deployments,
-    load_version,
+    load_live_version,
     load_versions,
 )
 from rowtailor.console.core.tables import metrics, now, pipelines
@@ -41,7 +41,7 @@ class Overview:
     last_error: str | None
     latest: Measurement | None
     alerts: list[Alert]
-    """Those that have not cleared."""
+    """The open alerts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +91,8 @@ def read_metrics(
 @action(Role.VIEWER)
 def get_connection(actor: Actor, pipeline: str, environment: str) -> Connection:
     """The connection that a pipeline has in an environment, and that a promotion keeps."""
-    live = load_deployment(actor.console, Site(pipeline, environment))
-    text = load_version(actor.console, pipeline, live.version).proposal.text
-    return connection_in(without_adopt(text))
+    live = load_live_version(actor.console, Site(pipeline, environment))
+    return connection_in(without_adopt(live.proposal.text))
 
 
 @action(Role.EDITOR, changes=True)
@@ -112,8 +111,8 @@ def resume(actor: Actor, pipeline: str, environment: str) -> None:
 def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = False) -> None:
     """Take a paused pipeline out of an environment, with its slot and publication.
 
-    Its position and its dead letters go too. `keep_slot` leaves the source alone, for one that
-    cannot be reached any more.
+    Its position and its dead letters go too. Use `keep_slot` if the source cannot be reached any
+    more: nothing is then dropped there.
     """
     console = actor.console
     live = load_deployment(console, Site(pipeline, environment))
@@ -123,7 +122,7 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
     with state.locked():
         if not keep_slot:
             spec = load_live_spec(console, live.site)
-            # Those of a Kafka source are in a topic, which clearing the folder does not reach.
+            # A Kafka source keeps its dead letters in a topic, not in the state directory.
             own = [each.id for each in own_dead_letters(spec, state.path)]
             discard_dead_letters(spec, state.path, own)
             source, settings = pipeline_of(spec, state.path)
@@ -145,13 +144,13 @@ def delete_pipeline(actor: Actor, pipeline: str) -> None:
 
 
 def load_live_spec(console: Console, site: Site) -> Spec:
-    """What runs there, with its secrets, if the policy still allows it."""
-    version = load_version(console, site.pipeline, load_deployment(console, site).version)
+    """The live spec with its secrets filled in. Raises if the policy no longer allows it."""
+    version = load_live_version(console, site)
     return admit(console, *read_spec(console, site.pipeline, version.proposal.text)).unlocked()
 
 
 def own_dead_letters(spec: Spec, state_dir: Path) -> Iterator[DeadLetter]:
-    """Oldest first. Two deployments may name one Kafka topic for theirs."""
+    """Oldest first. Skips those of another deployment that shares the dead-letter topic."""
     for letter in list_dead_letters(spec, state_dir):
         owner = letter.owner
         if owner is None or (owner.pipeline, owner.environment) == (spec.name, spec.environment):
@@ -178,7 +177,7 @@ def _overviews(console: Console, deployments: list[Deployment]) -> list[Overview
 
 
 def _state_of(console: Console, deployment: Deployment) -> State:
-    """The supervisor follows a change within a second. Until then, say where it is heading."""
+    """Until the supervisor has acted on a change, report the pipeline as starting or stopping."""
     health = console.health.get(deployment.site)
     if deployment.is_paused:
         return "paused" if health is None or health.state == "paused" else "stopping"

@@ -1,4 +1,4 @@
-"""Each pipeline's one draft. It is YAML, and may be unfinished."""
+"""Each pipeline has one draft: YAML that need not be a valid spec yet."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -42,7 +42,7 @@ def create_pipeline(actor: Actor, name: str, text: str = "") -> Draft:
 
 @action(Role.VIEWER)
 def get_draft(actor: Actor, pipeline: str) -> Draft:
-    """The draft. Its text is the pipeline's export: it names secrets, and holds none."""
+    """The draft. Its text refers to secrets by name, so it is safe to export."""
     return load_draft(actor.console, pipeline)
 
 

@@ -1,23 +1,51 @@
-"""Why an action was refused, sorted by what the caller does next."""
+"""Why an action failed, and a spec's problems in the form that the console stores and sends."""
 
-from rowtailor.diagnostics import RowtailorError
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, Severity, SpecError, SpecPath
 
 
 class NotLoggedIn(RowtailorError):
-    """Log in."""
+    """The request has no valid session or token."""
 
 
 class Denied(RowtailorError):
-    """Ask someone with another role."""
+    """This user may not do this."""
 
 
 class NotFound(RowtailorError):
-    """Use another name."""
+    """Nothing has this name."""
 
 
 class Conflict(RowtailorError):
-    """Someone else came first. Look at what they did, and try again."""
+    """The request does not fit the current state, as when someone else changed it first."""
 
 
 class TooSoon(RowtailorError):
-    """Wait."""
+    """There were too many attempts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    code: str
+    severity: Severity
+    path: SpecPath
+    """Its place in the spec, such as `("transforms", 2, "fields")`."""
+    message: str
+    fix: str
+    line: int | None = None
+
+
+def to_problems(diagnostics: Iterable[Diagnostic]) -> list[Problem]:
+    return [
+        Problem(each.code.label, each.code.severity, each.path, each.message, each.fix, each.line)
+        for each in dict.fromkeys(diagnostics)
+    ]
+
+
+def to_error(problems: Iterable[Problem]) -> SpecError:
+    codes = {code.label: code for code in Code}
+    return SpecError(
+        [Diagnostic(codes[p.code], p.path, p.message, p.fix, line=p.line) for p in problems]
+    )

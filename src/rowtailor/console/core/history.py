@@ -1,4 +1,4 @@
-"""Versions as they are stored, and which of them is live where."""
+"""Loads stored versions, and the deployments that say which version is live where."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,9 +8,8 @@ from sqlalchemy import ColumnElement, Table, select
 
 from rowtailor.analysis.changes import Change
 from rowtailor.console.core.console import Console, Site
-from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.errors import NotFound, Problem
 from rowtailor.console.core.tables import deployments, versions
-from rowtailor.console.core.texts import Problem
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import parse_schema_file
 
@@ -31,12 +30,12 @@ class Proposal:
     text: str
     diff: str
     problems: list[Problem]
-    """Preflight. An error blocks the deploy."""
+    """What preflight found. An error blocks the deploy."""
     changes: list[Change]
-    """Review: what consumers will notice."""
+    """What consumers will notice."""
     needs_approval: bool
     fingerprint: str
-    """Give it to `deploy` as `seen`, to say that exactly this was looked at."""
+    """Pass this to `deploy` as `seen`, to confirm that exactly this proposal was reviewed."""
 
     @property
     def is_blocked(self) -> bool:
@@ -63,7 +62,7 @@ class Deployment:
     environment: str
     version: int
     previous_version: int | None
-    """The one to roll back to."""
+    """The version to roll back to."""
     is_paused: bool
     deployed_at: datetime
 
@@ -83,9 +82,8 @@ def load_versions(console: Console, *which: ColumnElement[bool]) -> list[Version
 
 
 def load_version(console: Console, pipeline: str, number: int) -> Version:
-    for version in load_versions(
-        console, versions.c.pipeline == pipeline, versions.c.number == number
-    ):
+    which = (versions.c.pipeline == pipeline) & (versions.c.number == number)
+    for version in load_versions(console, which):
         return version
     raise NotFound(f'"{pipeline}" has no version {number}.', "List its versions.")
 
@@ -105,6 +103,10 @@ def load_deployment(console: Console, site: Site) -> Deployment:
     for deployment in load_deployments(console, is_at(deployments, site)):
         return deployment
     raise NotFound(f'"{site.pipeline}" is not deployed in {site.environment}.', "Deploy it first.")
+
+
+def load_live_version(console: Console, site: Site) -> Version:
+    return load_version(console, site.pipeline, load_deployment(console, site).version)
 
 
 def find_live_version(console: Console, site: Site) -> Version | None:

@@ -1,4 +1,4 @@
-"""Finds secrets that are written out in a spec, which may be unfinished or misspelt."""
+"""Finds plaintext secrets in a draft. It goes by key names, since the draft may be invalid."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Polls each deployment's source for lag, retained WAL and schema changes, and settles alerts."""
+"""Polls each deployment's source for lag, retained WAL and schema changes, and updates alerts."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +16,7 @@ from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, settle
 from rowtailor.console.core.console import Console, Health, Measurement, Site
 from rowtailor.console.core.deployments import METRICS_LIFE, own_dead_letters
-from rowtailor.console.core.errors import NotFound
+from rowtailor.console.core.errors import NotFound, to_problems
 from rowtailor.console.core.history import (
     Deployment,
     Version,
@@ -28,16 +28,15 @@ from rowtailor.console.core.history import (
 from rowtailor.console.core.policy import Policy, load_policy
 from rowtailor.console.core.source_kinds import has_catalog
 from rowtailor.console.core.tables import metrics, now
-from rowtailor.console.core.texts import to_problems
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.plan.drift import find_drift
 from rowtailor.runtime.report import read_report
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
-# So that one server that does not answer does not hold up the others.
+# Polls run in parallel, so that a server that does not answer does not hold up the others.
 _PARALLEL_POLLS = 8
-# Hundreds of polls at once would hold the interpreter's lock, and the pages would stall.
+# Polls are spaced out, because hundreds at once would hold the GIL and stall the pages.
 _GAP_S = 0.2
 _SIZES = ("lag_bytes", "lag_offsets", "lag_seconds", "retained_wal_bytes")
 
@@ -68,7 +67,7 @@ class Monitor:
         except NotFound:
             return  # It was undeployed since this round began.
         health = console.health.get(site, Health())
-        causes = _judge_process(health)
+        causes = _check_process(health)
         facts: dict[str, Any] = {}
         try:
             version = load_version(console, site.pipeline, deployment.version)
@@ -77,14 +76,14 @@ class Monitor:
             spec = admit(console, site, spec).unlocked()
             source, settings = pipeline_of(spec, console.state(site))
             facts = load_connector(source, settings).status()
-            causes |= _judge_sizes(facts, load_policy(console), deployment.is_paused)
-            if has_catalog(getattr(source, "type", None)):
-                causes["transform"] = _judge_tables(console, version, spec)
-            causes["dead_letters"] = _judge_letters(spec, console.state(site))
+            causes |= _check_sizes(facts, load_policy(console), deployment.is_paused)
+            if has_catalog(source):
+                causes["transform"] = _check_tables(console, version, spec)
+            causes["dead_letters"] = _check_dead_letters(spec, console.state(site))
             health.source_error = None
         except RowtailorError as error:
             health.source_error = str(error)
-            # A process that is running waits for its source, and delivers nothing meanwhile.
+            # The process is alive, but delivers nothing while it waits for its source.
             if health.state == "running":
                 causes["stopped"] = Cause(error.message)
         sizes = {name: facts.get(name) for name in _SIZES}
@@ -100,14 +99,14 @@ class Monitor:
         return max(count - earlier, 0) / (at_s - then_s)
 
 
-def _judge_process(health: Health) -> dict[Kind, Cause | None]:
-    """One that fails at each start keeps its one alert, also while it is starting."""
+def _check_process(health: Health) -> dict[Kind, Cause | None]:
+    """A process that fails at every start keeps the same alert open while it restarts."""
     if health.failures or health.state == "waiting":
         return {"stopped": Cause((health.last_error or "").partition("\n")[0])}
     return {} if health.state == "starting" else {"stopped": None}
 
 
-def _judge_sizes(
+def _check_sizes(
     facts: dict[str, Any], policy: Policy, is_paused: bool
 ) -> dict[Kind, Cause | None]:
     size, offsets, seconds, wal = (facts.get(name) or 0 for name in _SIZES)
@@ -124,14 +123,14 @@ def _judge_sizes(
     }
 
 
-def _judge_letters(spec: Spec, state_dir: Path) -> Cause | None:
+def _check_dead_letters(spec: Spec, state_dir: Path) -> Cause | None:
     if spec.on_error == "dead_letter":
         for oldest in own_dead_letters(spec, state_dir):
             return Cause(f"They wait to be replayed or discarded. The oldest: {oldest.reason}")
     return None
 
 
-def _judge_tables(console: Console, version: Version, spec: Spec) -> Cause | None:
+def _check_tables(console: Console, version: Version, spec: Spec) -> Cause | None:
     worked = {each.name: each for each in captured_by(spec, load_schemas_of(console, version))}
     broken: list[Diagnostic] = []
     try:
@@ -142,6 +141,6 @@ def _judge_tables(console: Console, version: Version, spec: Spec) -> Cause | Non
         broken += error.diagnostics
     if not broken:
         return None
-    # Whoever comes to fix it must see the columns as they are now.
+    # The wizard must show the new columns to the user who comes to fix the step.
     console.catalogs.clear()
     return Cause(f"{broken[0].message} {broken[0].fix}", to_problems(broken))

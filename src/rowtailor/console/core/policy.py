@@ -1,4 +1,4 @@
-"""What an admin lets specs reach, and when alerts fire."""
+"""The admin's policy: what specs may access, and when alerts fire."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,8 @@ from rowtailor.console.core.tables import settings
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.options import Name, Options
 
-# One server. Drivers read a list or a socket's path into a host, and a glob could match those.
+# Exactly one server. Drivers also accept a list or a socket path as a host, which a policy's glob
+# must not match.
 ADDRESS = re.compile(r"([\w.-]+|[0-9a-fA-F:.]+(%\w+)?):\d{1,5}", flags=re.ASCII)
 
 

@@ -1,17 +1,16 @@
 """Works out what a deploy would do: its text, diff, preflight and review."""
 
 from dataclasses import dataclass, replace
-from difflib import unified_diff
 from hashlib import sha256
 
 from rowtailor.analysis.changes import Change, Kind
-from rowtailor.analysis.check import check_spec
+from rowtailor.analysis.check import check_spec, to_diagnostics
 from rowtailor.analysis.review import review
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, read_spec
-from rowtailor.console.core.catalog import UNSEEN_TABLES, to_diagnostics
+from rowtailor.console.core.catalog import UNSEEN_TABLES
 from rowtailor.console.core.clashes import find_clashes, find_foreign_letters
 from rowtailor.console.core.connections import (
     Connection,
@@ -24,7 +23,7 @@ from rowtailor.console.core.connections import (
 from rowtailor.console.core.console import Console, Site
 from rowtailor.console.core.drafts import load_draft
 from rowtailor.console.core.environments import Environment, load_environments
-from rowtailor.console.core.errors import Conflict
+from rowtailor.console.core.errors import Conflict, to_problems
 from rowtailor.console.core.history import (
     Origin,
     Proposal,
@@ -36,7 +35,7 @@ from rowtailor.console.core.history import (
 from rowtailor.console.core.literals import require_no_literals
 from rowtailor.console.core.source_kinds import is_opaque
 from rowtailor.console.core.tables import environments
-from rowtailor.console.core.texts import rewrite, to_data, to_problems
+from rowtailor.console.core.texts import rewrite, to_data, to_diff
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
 from rowtailor.events.table import TableSchema
 from rowtailor.spec import Spec
@@ -65,7 +64,7 @@ def choose(
     environment: str | None,
     connection: Connection | None,
 ) -> Candidate:
-    """The draft, or an earlier version: in its own environment, or moved to another."""
+    """What to deploy: the draft or an earlier version, adapted to the target environment."""
     if version is None:
         text = load_draft(console, pipeline).text
     elif (earlier := load_version(console, pipeline, version)).status == "deployed":
@@ -84,14 +83,14 @@ def choose(
         text = with_connection(text, connection) if connection else text
     if connection:
         require_no_literals(text)
-    is_back: Origin = "rollback" if site.environment == home else "promotion"
-    return Candidate(site, text, "draft" if version is None else is_back, version)
+    origin: Origin = "rollback" if site.environment == home else "promotion"
+    return Candidate(site, text, "draft" if version is None else origin, version)
 
 
 def propose(
     console: Console, candidate: Candidate, role: Role
 ) -> tuple[Proposal, list[TableSchema]]:
-    """The proposal, and the tables that it was judged on."""
+    """The proposal, and the tables that it was checked against."""
     site, text = candidate.site, candidate.text
     environment = console.store.named(Environment, environments, site.environment)
     live = find_live_version(console, site)
@@ -105,7 +104,7 @@ def propose(
         found = check_spec(unlocked, state_dir=console.state(site))
         if isinstance(spec.sink, StdoutOptions):
             found.append(spec.locate(_DISCARDED))
-        if is_opaque(getattr(spec.source, "type", None)):
+        if is_opaque(spec.source):
             found.append(spec.locate(UNSEEN_TABLES))
             changes = [_UNSEEN_CHANGES]
         elif all(each.code is Code.SINK_NOT_OWNED for each in found if each.is_error):
@@ -114,7 +113,7 @@ def propose(
             if live is None:
                 found += find_foreign_letters(console, site, unlocked)
         if clashes := list(find_clashes(console, site, spec, tables)):
-            # They replace a mirror's own refusal, whose advice is to adopt the tables.
+            # Drop the mirror's own error, because its advice to adopt the tables is wrong here.
             found = clashes + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
     except RowtailorError as error:
         found = to_diagnostics(error)
@@ -133,12 +132,8 @@ def propose(
     return replace(proposal, fingerprint=sha256(repr(proposal).encode()).hexdigest()), tables
 
 
-def to_diff(old: str, new: str) -> str:
-    return "\n".join(unified_diff(old.splitlines(), new.splitlines(), "old", "new", lineterm=""))
-
-
 def _connection_at(console: Console, site: Site, text: str, given: Connection | None) -> Connection:
-    """What is given, and for the rest what the pipeline already has in that environment."""
+    """The given connection, completed from the version that is live in that environment."""
     live = find_live_version(console, site)
     known = connection_in(without_adopt(live.proposal.text)) if live else None
     if (chosen := given or known) is None:
@@ -154,7 +149,7 @@ def _connection_at(console: Console, site: Site, text: str, given: Connection | 
 def _review(
     console: Console, live: Version | None, spec: Spec, tables: list[TableSchema]
 ) -> list[Change]:
-    """Consumers know what the live version gave with the tables as they were then."""
+    """Compare with the live version as it was deployed, since that is what consumers expect."""
     if live is None:
         return review(spec, [], spec, captured_by(spec, tables))
     _, old = read_spec(console, live.pipeline, live.proposal.text)

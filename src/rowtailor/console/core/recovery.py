@@ -1,6 +1,6 @@
-"""Getting events back: dead letters, and a table's snapshot anew.
+"""Actions that replay dead letters, or snapshot a table again.
 
-These actions only leave requests. The pipeline's own process does the shaping and delivering.
+They only queue a request. The pipeline's own process shapes and delivers the events.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.console import Site
 from rowtailor.console.core.deployments import load_live_spec, own_dead_letters
 from rowtailor.console.core.errors import NotFound
-from rowtailor.console.core.history import load_deployment, load_schemas_of, load_version
+from rowtailor.console.core.history import load_live_version, load_schemas_of
 from rowtailor.runtime import dead_letters
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, State
 from rowtailor.runtime.resnapshot import request_resnapshot
@@ -43,7 +43,7 @@ class OpenedLetter:
     event: dict[str, Any] | None
     """As the source sent it, with masks and exclusions applied."""
     record: str | None
-    """What could not be read as an event, unless it may hold a hidden column."""
+    """The raw record that could not be parsed. None if it may hold a hidden column."""
 
 
 @action(Role.VIEWER)
@@ -59,7 +59,7 @@ def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str)
     live = _live(actor, pipeline, environment)
     if letter not in {each.id for each in own_dead_letters(*live)}:
         raise NotFound("There is no such dead letter.", "It may have been delivered or discarded.")
-    # Unlike the list, this hides what the live version hides and the letter's own did not.
+    # Unlike the list, this also hides the columns that were hidden after the event failed.
     found = dead_letters.find_dead_letter(*live, letter)
     parts = ("destination", "key", "value")
     event = {name: getattr(found.event, name) for name in parts} if found.event else None
@@ -71,9 +71,9 @@ def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str)
 def replay_dead_letters(
     actor: Actor, pipeline: str, environment: str, ids: list[str] | None = None
 ) -> list[str]:
-    """Queue these dead letters, or all, for the live version. Gives the ids that were queued.
+    """Queue these dead letters, or all, for the live version. Returns the queued ids.
 
-    One that is delivered leaves the list, and one that fails again waits with its new reason.
+    A dead letter that is delivered is removed. One that fails again stays, with its new reason.
     """
     live = _live(actor, pipeline, environment)
     chosen = [each.id for each in own_dead_letters(*live)] if ids is None else ids
@@ -83,7 +83,7 @@ def replay_dead_letters(
 
 @action(Role.EDITOR, changes=True)
 def discard_dead_letters(actor: Actor, pipeline: str, environment: str, ids: list[str]) -> int:
-    """Remove these dead letters for good. Gives their count."""
+    """Remove these dead letters for good. Returns their count."""
     return dead_letters.discard_dead_letters(*_live(actor, pipeline, environment), ids)
 
 
@@ -91,14 +91,14 @@ def discard_dead_letters(actor: Actor, pipeline: str, environment: str, ids: lis
 def list_captured_tables(actor: Actor, pipeline: str, environment: str) -> list[str]:
     """The tables that the live version captured when it was made."""
     console, site = actor.console, Site(pipeline, environment)
-    version = load_version(console, pipeline, load_deployment(console, site).version)
+    version = load_live_version(console, site)
     tables = captured_by(load_live_spec(console, site), load_schemas_of(console, version))
     return [table.name for table in tables]
 
 
 @action(Role.EDITOR, changes=True)
 def resnapshot(actor: Actor, pipeline: str, environment: str, table: str) -> list[str]:
-    """Have every row of a table sent again. Globs work. Gives the tables' names."""
+    """Have every row of a table sent again. Globs work. Returns the tables' names."""
     return request_resnapshot(*_live(actor, pipeline, environment), table)
 
 

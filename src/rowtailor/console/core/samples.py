@@ -1,4 +1,4 @@
-"""Recent real events, each compared with what the preview promised when it was deployed."""
+"""Recent real events, each compared with the preview of the deployed version."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -9,13 +9,14 @@ from rowtailor.analysis.schemas import captured_by
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import read_spec
 from rowtailor.console.core.console import Site
-from rowtailor.console.core.history import load_deployment, load_schemas_of, load_version
+from rowtailor.console.core.history import load_live_version, load_schemas_of
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.types import FieldType
 from rowtailor.plan import Plan, compile_plan
 from rowtailor.runtime.report import SampledEvent, read_report
 
 Verdict = Literal["match", "unknown", "missing", "unexpected", "different"]
+EventVerdict = Literal["match", "unknown", "different"]
 
 _JSON_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("int8", "int16", "int32", "int64"), (int,)),
@@ -33,7 +34,7 @@ _JSON_TYPES: dict[str, tuple[type, ...]] = {
 @dataclass(frozen=True, slots=True)
 class FieldMatch:
     path: tuple[str, ...]
-    """From `destination`, `key` or `value` down."""
+    """It starts with `destination`, `key` or `value`."""
     verdict: Verdict
     expected: str | None
     """The previewed type, or the previewed destination."""
@@ -43,7 +44,7 @@ class FieldMatch:
 class RealEvent(SampledEvent):
     """As it was delivered, but with long texts and lists cut short."""
 
-    verdict: Literal["match", "unknown", "different"]
+    verdict: EventVerdict
     fields: list[FieldMatch]
 
 
@@ -51,9 +52,9 @@ class RealEvent(SampledEvent):
 def list_events(actor: Actor, pipeline: str, environment: str) -> list[RealEvent]:
     """The last 50 events that the live version delivered, newest first."""
     console = actor.console
-    live = load_deployment(console, Site(pipeline, environment))
-    sample = read_report(console.report_file(live.site, live.version)).sample
-    version = load_version(console, pipeline, live.version)
+    site = Site(pipeline, environment)
+    version = load_live_version(console, site)
+    sample = read_report(console.report_file(site, version.number)).sample
     _, spec = read_spec(console, pipeline, version.proposal.text)
     kinds = {(event.table, event.op == SNAPSHOT) for event in sample}
     plans = {
@@ -64,19 +65,18 @@ def list_events(actor: Actor, pipeline: str, environment: str) -> list[RealEvent
         for is_snapshot in (True, False)
         if (table.name, is_snapshot) in kinds
     }
-    return [_judge(each, plans.get((each.table, each.op == SNAPSHOT))) for each in reversed(sample)]
+    return [
+        _with_verdict(each, plans.get((each.table, each.op == SNAPSHOT)))
+        for each in reversed(sample)
+    ]
 
 
-def _judge(event: SampledEvent, plan: Plan | None) -> RealEvent:
+def _with_verdict(event: SampledEvent, plan: Plan | None) -> RealEvent:
     fields = list(_compare_event(event, plan))
     verdicts = {field.verdict for field in fields}
-    verdict: Literal["match", "unknown", "different"] = (
-        "different"
-        if verdicts - {"match", "unknown"}
-        else "unknown"
-        if "unknown" in verdicts
-        else "match"
-    )
+    verdict: EventVerdict = "unknown" if "unknown" in verdicts else "match"
+    if verdicts - {"match", "unknown"}:
+        verdict = "different"
     return RealEvent(**asdict(event), verdict=verdict, fields=fields)
 
 
@@ -84,15 +84,15 @@ def _compare_event(event: SampledEvent, plan: Plan | None) -> Iterator[FieldMatc
     if plan is None:
         yield FieldMatch(("destination",), "unknown", None)
         return
-    promised = plan.output
-    is_there = event.destination == promised.destination
-    yield FieldMatch(("destination",), "match" if is_there else "different", promised.destination)
+    expected = plan.output
+    is_same = event.destination == expected.destination
+    yield FieldMatch(("destination",), "match" if is_same else "different", expected.destination)
     if event.op == TRUNCATE:
         return
-    if promised.key is not None or event.key is not None:
-        yield from _compare(("key",), event.key, promised.key)
+    if expected.key is not None or event.key is not None:
+        yield from _compare(("key",), event.key, expected.key)
     if event.value is not None:
-        yield from _compare(("value",), event.value, promised.value)
+        yield from _compare(("value",), event.value, expected.value)
 
 
 def _compare(path: tuple[str, ...], cell: Any, type_: FieldType | None) -> Iterator[FieldMatch]:

@@ -1,4 +1,4 @@
-"""Stored secrets. A spec names one as `{env: SECRET_NAME}`, and no action gives its value."""
+"""Stored secrets. A spec names one as `{env: SECRET_NAME}`, and no action returns its value."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,8 @@ from rowtailor.console.core.policy import allow_hosts, load_policy, to_exact_hos
 from rowtailor.console.core.tables import now, secrets
 from rowtailor.diagnostics import RowtailorError
 
-# A secret reaches its process as a variable of this name, so it must not be PATH or the like.
+# A secret is passed to its pipeline as an environment variable. The prefix keeps its name from
+# being one that has a meaning, such as PATH.
 PREFIX = "SECRET_"
 
 
@@ -22,7 +23,7 @@ PREFIX = "SECRET_"
 class StoredSecret:
     name: str
     hosts: list[str]
-    """Each `host:port` that it may be sent to. One with none, such as a salt, is sent nowhere."""
+    """Each `host:port` that it may be sent to. With none, as for a salt, it is never sent."""
     author: str
     updated_at: datetime
 
@@ -57,7 +58,7 @@ def list_secrets(actor: Actor) -> list[StoredSecret]:
 def put_secret(actor: Actor, name: str, value: str, hosts: Sequence[str] = ()) -> StoredSecret:
     """Store or replace a secret, for each `host:port` that it may be sent to.
 
-    The policy must list these hosts. Those that an admin names here are added to it.
+    The policy must list these hosts. If the user is an admin, missing ones are added to it.
     """
     if not re.fullmatch(PREFIX + "[A-Z0-9_]{1,120}", name):
         fix = f"Start with {PREFIX}, and use capitals, digits and underscores."

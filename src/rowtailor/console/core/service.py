@@ -1,4 +1,4 @@
-"""The supervisor and the monitor, each on a thread of its own."""
+"""Runs the supervisor and the monitor, each on its own thread."""
 
 import logging
 import threading
@@ -48,7 +48,7 @@ def _repeat(job: Callable[[], None], interval_s: float, is_over: threading.Event
         try:
             job()
         except Exception as error:
-            # The next round may well work, as when the console's database was away.
+            # Keep going: the cause may be temporary, such as an outage of the console's database.
             cause = error if isinstance(error, RowtailorError) else type(error).__name__
             is_debug = log.isEnabledFor(logging.DEBUG)
             log.error("%s failed: %s", job.__qualname__, cause, exc_info=is_debug)

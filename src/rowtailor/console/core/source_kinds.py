@@ -1,25 +1,23 @@
-"""What a source can say of its tables before it runs. Each function takes the source's `type`."""
+"""What a source can tell about its tables before it runs.
 
-from rowtailor.capture.source import SourceOptions
+Each function takes a source's options, or just its `type` from a spec that is being edited.
+"""
+
 from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.options import type_names
 
-
-def has_catalog(source_type: object) -> bool:
-    """Whether it lists tables to choose from. Files and topics bring their own."""
-    model = _model_of(source_type)
-    return model is not None and "tables" in model.model_fields and not is_opaque(source_type)
-
-
-def is_opaque(source_type: object) -> bool:
-    """Whether only its connector can reach it, so that nothing is known until events come."""
-    model = _model_of(source_type)
-    return model is not None and issubclass(model, OtherDatabaseOptions)
+_OPAQUE = [
+    t for each in SOURCES if issubclass(each, OtherDatabaseOptions) for t in type_names(each)
+]
+_WITH_TABLES = [t for each in SOURCES if "tables" in each.model_fields for t in type_names(each)]
 
 
-def _model_of(source_type: object) -> type[SourceOptions] | None:
-    for model in SOURCES:
-        if source_type in type_names(model):
-            return model
-    return None
+def has_catalog(source: object) -> bool:
+    """Whether it can list tables to choose from. In files and topics, events name their table."""
+    return getattr(source, "type", source) in _WITH_TABLES and not is_opaque(source)
+
+
+def is_opaque(source: object) -> bool:
+    """Whether only Debezium can connect to it, so that its tables are unknown until it runs."""
+    return getattr(source, "type", source) in _OPAQUE

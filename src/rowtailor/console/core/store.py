@@ -57,7 +57,7 @@ class Store:
         config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
         try:
             with self.transaction() as connection:
-                if self._is_sqlite:  # Its driver would leave DDL outside the transaction.
+                if self._is_sqlite:  # Otherwise sqlite3 runs DDL outside the transaction.
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
@@ -80,7 +80,7 @@ class Store:
             raise RowtailorError(f"Cannot use the console's database: {cause}", fix) from error
 
     def execute(self, statement: Executable) -> int:
-        """Give the number of rows that were changed."""
+        """Return the number of rows that were changed."""
         with self.transaction() as connection:
             return connection.execute(statement).rowcount
 

@@ -1,7 +1,7 @@
 """Keeps one `rowtailor run` process going for each deployment that is not paused.
 
-A process's command line says what it runs. So a console that was killed finds its processes
-again, and has no record that could be out of date.
+A process's command line says which version it runs. After a crash the console finds its processes
+by that, so it needs no PID files, which could be out of date.
 """
 
 import logging
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF_S = 60
 _STEADY_S = 30
-"""A process that has run this long has got over whatever ended the one before it."""
+"""Once a process has run this long, its count of failures is reset."""
 _GRACE_S = 30
 _INHERITED = (
     *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "JAVA_HOME"),
@@ -41,7 +41,7 @@ class _Run:
     process: psutil.Process
     version: int
     child: subprocess.Popen[bytes] | None = None
-    """None for one that an earlier console started."""
+    """None if an earlier console started the process."""
     kill_at_s: float | None = None
 
     def has_ended(self) -> bool:
@@ -53,7 +53,7 @@ class _Run:
             return True
 
     def stop(self) -> None:
-        """Ask once, since a second SIGTERM cuts the batch short. Even a kill loses no event."""
+        """Send one SIGTERM, as a second would abort the batch. Even a kill loses no event."""
         with suppress(psutil.NoSuchProcess):
             if self.kill_at_s is None:
                 self.kill_at_s = monotonic() + _GRACE_S
@@ -69,7 +69,7 @@ class Supervisor:
         self._retry_at_s: dict[Site, float] = {}
 
     def reconcile(self) -> None:
-        """Take one step towards what is deployed. It never waits."""
+        """Start and stop processes to match the deployments, without waiting for any of them."""
         wanted = {each.site: each for each in load_deployments(self._console)}
         for site in {*wanted, *self._runs, *self._console.health}:
             if site in self._runs:
@@ -99,26 +99,26 @@ class Supervisor:
             run.stop()
             return
         report = read_report(self._console.report_file(site, run.version))
-        is_its_own = report.pid == run.process.pid
+        is_current = report.pid == run.process.pid
         if not has_ended:
-            if is_its_own and report.outage:
+            if is_current and report.outage:
                 health.state, health.last_error = "waiting", report.outage
-            elif is_its_own and report.is_reading:
+            elif is_current and report.is_reading:
                 health.state = "running"
                 is_steady = time() - run.process.create_time() > _STEADY_S
                 if is_steady or report.has_advanced:
                     health.failures = 0
-        elif is_its_own and report.is_finished:
+        elif is_current and report.is_finished:
             health.state, health.failures = "finished", 0
         else:
             silent = "The process ended without a word, as when it is killed or out of memory."
-            self._fail(site, (is_its_own and report.error) or silent)
+            self._fail(site, (is_current and report.error) or silent)
 
     def _start_if_due(self, wanted: Deployment) -> None:
         site = wanted.site
         health = self._console.health.get(site)
         if health is None or health.version != wanted.version:
-            # The deploy removed them too, but the old process wrote one more as it stopped.
+            # The deploy removed the old reports, but the old process wrote another as it stopped.
             self._console.remove_other_reports(site, wanted.version)
             health = self._console.health[site] = Health(version=wanted.version)
         if wanted.is_paused:
@@ -157,18 +157,11 @@ def _start(console: Console, deployment: Deployment) -> _Run:
         log_file.replace(log_file.with_suffix(".previous"))
     report_file = console.report_file(site, number)
     options = ["--state-dir", console.state(site), "--report", report_file]
+    # Without -P, a file that a sink wrote in this folder could be imported as a module.
+    command = [sys.executable, "-P", "-m", "rowtailor.cli", "run", spec_file.name]
     with log_file.open("wb") as stderr:
         child = subprocess.Popen(
-            # -P, or else a file that a sink wrote could stand in for a module.
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "rowtailor.cli",
-                "run",
-                spec_file.name,
-                *map(str, options),
-            ],
+            [*command, *map(str, options)],
             cwd=folder,
             env=variables,
             stdin=subprocess.DEVNULL,

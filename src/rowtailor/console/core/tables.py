@@ -28,7 +28,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """Stored in UTC with no zone, since SQLite has none."""
 
     impl = DateTime
@@ -49,8 +49,8 @@ def _required(name: str, type_: Any = Text) -> Column[Any]:
     return Column(name, type_, nullable=False)
 
 
-def _stamp(name: str) -> Column[Any]:
-    return Column(name, Moment, nullable=False, default=now)
+def _timestamp(name: str) -> Column[Any]:
+    return Column(name, UtcDateTime, nullable=False, default=now)
 
 
 def _belongs_to(owner: str, *, is_key: bool = False) -> Column[Any]:
@@ -64,7 +64,7 @@ users = Table(
     _key("name"),
     _required("role"),
     _required("password_hash"),
-    _stamp("created_at"),
+    _timestamp("created_at"),
 )
 credentials = Table(
     "credentials",
@@ -73,14 +73,14 @@ credentials = Table(
     Column("digest", Text, nullable=False, unique=True),
     _belongs_to("user"),
     Column("label", Text),  # A token has one, and a browser's session does not.
-    _stamp("created_at"),
-    Column("expires_at", Moment),
+    _timestamp("created_at"),
+    Column("expires_at", UtcDateTime),
 )
 audit = Table(
     "audit",
     metadata,
     _key("id", Integer),
-    _stamp("at"),
+    _timestamp("at"),
     _required("user"),
     _required("action"),
     _required("outcome"),
@@ -95,14 +95,14 @@ secrets = Table(
     _required("encrypted", LargeBinary),
     _required("hosts", JSON),
     _required("author"),
-    _stamp("updated_at"),
+    _timestamp("updated_at"),
 )
 environments = Table(
     "environments",
     metadata,
     _key("name"),
     _required("needs_approval", Boolean),
-    _stamp("created_at"),
+    _timestamp("created_at"),
 )
 templates = Table(
     "templates",
@@ -111,7 +111,7 @@ templates = Table(
     _required("description"),
     _required("text"),
     _required("author"),
-    _stamp("updated_at"),
+    _timestamp("updated_at"),
 )
 pipelines = Table(
     "pipelines",
@@ -120,7 +120,7 @@ pipelines = Table(
     _required("text"),
     _required("revision", Integer),
     _required("author"),
-    _stamp("updated_at"),
+    _timestamp("updated_at"),
 )
 versions = Table(
     "versions",
@@ -129,11 +129,11 @@ versions = Table(
     _key("number", Integer),
     _required("environment"),
     _required("author"),
-    _stamp("created_at"),
+    _timestamp("created_at"),
     _required("note"),
     _required("proposal", JSON),
     _required("schemas", LargeBinary),
-    # Only what follows ever changes.
+    # Only the columns below are ever updated.
     _required("status"),
     Column("reviewer", Text),
     Column("comment", Text),
@@ -146,14 +146,14 @@ deployments = Table(
     _required("version", Integer),
     Column("previous_version", Integer),
     _required("is_paused", Boolean),
-    _stamp("deployed_at"),
+    _timestamp("deployed_at"),
 )
 metrics = Table(
     "metrics",
     metadata,
     _belongs_to("pipeline", is_key=True),
     _belongs_to("environment", is_key=True),
-    Column("at", Moment, primary_key=True, default=now),
+    Column("at", UtcDateTime, primary_key=True, default=now),
     _required("events_per_s", Float),
     Column("lag_bytes", BigInteger),
     Column("retained_wal_bytes", BigInteger),
@@ -169,7 +169,7 @@ alerts = Table(
     _required("kind"),
     _required("message"),
     _required("problems", JSON),
-    _stamp("raised_at"),
-    Column("cleared_at", Moment),
-    Column("sent_at", Moment),
+    _timestamp("raised_at"),
+    Column("cleared_at", UtcDateTime),
+    Column("sent_at", UtcDateTime),
 )

@@ -1,4 +1,4 @@
-"""Drafts to start from."""
+"""Templates: saved drafts that new pipelines can start from."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -1,8 +1,8 @@
-"""A spec as text: read as plain data, changed with its comments kept, and its problems."""
+"""Reads a spec's YAML as plain data, and edits it without losing its comments."""
 
 import io
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from difflib import unified_diff
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -11,42 +11,15 @@ from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from rowtailor.console.core.access import require_storable
-from rowtailor.diagnostics import Code, Diagnostic, Severity, SpecError, SpecPath
+from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.options import Unquoted
 from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, Places
 
 _KEPT_AS_TYPED = (":int", ":float", ":bool", ":timestamp", ":value")
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """A diagnostic, in the form that is stored and sent."""
-
-    code: str
-    severity: Severity
-    path: SpecPath
-    """Its place in the spec, such as `("transforms", 2, "fields")`."""
-    message: str
-    fix: str
-    line: int | None = None
-
-
-def to_problems(diagnostics: Iterable[Diagnostic]) -> list[Problem]:
-    return [
-        Problem(each.code.label, each.code.severity, each.path, each.message, each.fix, each.line)
-        for each in dict.fromkeys(diagnostics)
-    ]
-
-
-def to_error(problems: Iterable[Problem]) -> SpecError:
-    codes = {code.label: code for code in Code}
-    return SpecError(
-        [Diagnostic(codes[p.code], p.path, p.message, p.fix, line=p.line) for p in problems]
-    )
-
-
 def read_document(text: str, places: Places) -> dict[str, Any]:
-    """Read YAML that need not be a whole spec yet, and note its lines in `places`."""
+    """Parse YAML that may not be a valid spec yet, and record its line numbers in `places`."""
     if len(text.encode()) > MAX_SPEC_BYTES:
         raise SpecError([TOO_MANY_BYTES])
     document = Document(text, places)
@@ -66,9 +39,9 @@ def to_data(text: str) -> dict[str, Any]:
 
 
 def rewrite(text: str, changes: Mapping[SpecPath, Any]) -> str:
-    """Set each place to its value, or remove it for None. Comments and order are kept.
+    """Set each path to its value, or remove it if that is None. Comments and order are kept.
 
-    A function in place of a value changes the list that is there.
+    If a value is a function, it is called to change the list at that path in place.
     """
     yaml = YAML()
     yaml.Constructor, yaml.Representer = _Reader, _Writer
@@ -86,7 +59,7 @@ def rewrite(text: str, changes: Mapping[SpecPath, Any]) -> str:
 
 
 class _Reader(RoundTripConstructor):
-    """Leaves numbers and dates as they were typed. YAML would round some, and refuse others."""
+    """Keeps numbers and dates as typed, because the parser would round some and reject others."""
 
     def construct_non_recursive_object(self, node: Any, tag: str | None = None) -> Any:
         if isinstance(node, ScalarNode) and str(node.tag).endswith(_KEPT_AS_TYPED):
@@ -100,6 +73,10 @@ class _Writer(RoundTripRepresenter):
             return super().represent_data(data)
         tag = self.dumper.resolver.resolve(ScalarNode, data, (True, False))
         return ScalarNode(tag, str(data))
+
+
+def to_diff(old: str, new: str) -> str:
+    return "\n".join(unified_diff(old.splitlines(), new.splitlines(), "old", "new", lineterm=""))
 
 
 def _set(parent: Any, path: SpecPath, value: Any) -> None:

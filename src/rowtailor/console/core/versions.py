@@ -1,4 +1,6 @@
-"""Deploying, promoting and rolling back. Each makes a version, which never changes."""
+"""Deploying, promoting and rolling back. Each creates an immutable version."""
+
+from dataclasses import asdict
 
 from sqlalchemy import Connection as Transaction
 from sqlalchemy import func, select
@@ -8,7 +10,7 @@ from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.connections import Connection
 from rowtailor.console.core.console import Console, Site
 from rowtailor.console.core.drafts import get_draft
-from rowtailor.console.core.errors import Conflict, Denied
+from rowtailor.console.core.errors import Conflict, Denied, to_error
 from rowtailor.console.core.history import (
     Proposal,
     Status,
@@ -17,9 +19,9 @@ from rowtailor.console.core.history import (
     load_version,
     load_versions,
 )
-from rowtailor.console.core.proposals import Candidate, choose, propose, to_diff
+from rowtailor.console.core.proposals import Candidate, choose, propose
 from rowtailor.console.core.tables import deployments, now
-from rowtailor.console.core.texts import to_error
+from rowtailor.console.core.texts import to_diff
 from rowtailor.formats.schema_file import to_schema_file
 
 
@@ -88,7 +90,7 @@ def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Ver
         raise Denied("You are this version's author.", "Ask someone else to approve it.")
     asked, site = pending.proposal, Site(pipeline, pending.environment)
     candidate = Candidate(site, asked.text, asked.origin, asked.from_version)
-    # Custom code needed its author to be an expert. It does not need that of who approves it.
+    # Custom code needs an expert as its author, but any editor may approve it.
     current, _ = propose(actor.console, candidate, Role.EXPERT)
     with actor.console.store.transaction() as transaction:
         _decide(transaction, actor, pending, "deployed", comment)
@@ -142,14 +144,13 @@ def _decide(
 ) -> None:
     which = {"pipeline": version.pipeline, "number": version.number, "status": "pending"}
     decision = {"status": status, "reviewer": actor.name, "comment": comment}
-    if not transaction.execute(
-        tables.versions.update().filter_by(**which).values(decision)
-    ).rowcount:
+    update = tables.versions.update().filter_by(**which).values(decision)
+    if not transaction.execute(update).rowcount:
         raise Conflict(f"Version {version.number} waits for no approval.", "Look at it again.")
 
 
 def _require_live(transaction: Transaction, site: Site, replaces: int | None) -> None:
-    """A version replaces only the one that it was compared with."""
+    """Fail unless the live version is still the one that the proposal was compared with."""
     here = is_at(deployments, site)
     live = transaction.scalar(select(deployments.c.version).where(here).with_for_update())
     if live != replaces:
@@ -160,13 +161,12 @@ def _require_live(transaction: Transaction, site: Site, replaces: int | None) ->
 def _go_live(
     console: Console, transaction: Transaction, site: Site, number: int, replaces: int | None
 ) -> None:
-    """A pause outlasts it."""
+    """A deployment that is paused stays paused."""
     _require_live(transaction, site, replaces)
     row = {"version": number, "previous_version": replaces, "deployed_at": now()}
     if replaces is None:
-        place = {"pipeline": site.pipeline, "environment": site.environment}
-        transaction.execute(deployments.insert().values(**place, **row, is_paused=False))
-        # An undeploy that was cut short, or one by 0.1.0, removed the position and left the rest.
+        transaction.execute(deployments.insert().values(**asdict(site), **row, is_paused=False))
+        # An interrupted undeploy, or one by 0.1.0, removes the position but leaves other files.
         if not (console.state(site) / "state.json").exists():
             console.clear(site)
     else:

@@ -1,10 +1,10 @@
-"""The console's pages. They call `control`, and hold no rules of their own."""
+"""The console's pages. They call the actions of `console.core`, and hold no rules of their own."""
 
 from fastapi import FastAPI
 from nicegui import app as pages
 from nicegui import ui
 
-# Each adds its pages to `router`.
+# Importing a module adds its pages to `router`.
 from rowtailor.console.pages import (  # noqa: F401
     admin,
     alerts,
@@ -20,11 +20,9 @@ from rowtailor.console.pages import (  # noqa: F401
 )
 from rowtailor.console.pages.frame import answer_not_found, router
 
-__all__ = ["mount_pages"]
-
 
 def mount_pages(app: FastAPI) -> None:
-    """Mount the pages at `/`. Only a user who is logged in reaches them: see `gate.actor_of`."""
+    """Mount the pages at `/`. The middleware lets only logged-in users reach them."""
     pages.include_router(router)
     pages.add_exception_handler(404, answer_not_found)
     ui.run_with(

@@ -7,26 +7,12 @@ from nicegui import ui
 
 from rowtailor.console.core import accounts, audit, environments, secrets
 from rowtailor.console.core.access import Actor, Role
+from rowtailor.console.pages.dialogs import dialog, reloading, remover
 from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.loading import paged
+from rowtailor.console.pages.inputs import FIELD, button, choice, entry, symbol
+from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.settings import settings_head
-from rowtailor.console.pages.widgets import (
-    FIELD,
-    box,
-    button,
-    choice,
-    dialog,
-    empty_card,
-    entry,
-    pill,
-    record,
-    records,
-    reloading,
-    remover,
-    status_pill,
-    symbol,
-    text,
-)
+from rowtailor.console.pages.widgets import box, empty_card, pill, status_pill, text
 from rowtailor.console.pages.wording import to_age, to_time, to_words
 
 _ROLES = {
@@ -41,16 +27,17 @@ _ROLES = {
 def users_page(actor: Actor) -> None:
     with settings_head(actor, "Users", "A change of role counts at once, on open pages too."):
         button("Add user", partial(_ask_for_user, actor), "main", "add")
-    with records(name="2fr", role="1fr", added="1fr", actions="auto"):
-        for user in accounts.list_users(actor):
-            with record():
-                text(user.name, "strong")
-                pill(user.role.title(), "info" if user.role is Role.ADMIN else "plain")
-                text(to_age(user.created_at), "small muted")
-                with box("line single"):
-                    symbol("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
-                    remove = partial(accounts.remove_user, actor, user.name)
-                    remover("Remove", user.name, remove, "Their sessions and tokens end too.")
+
+    def row(user: accounts.User) -> None:
+        text(user.name, "strong")
+        pill(user.role.title(), "info" if user.role is Role.ADMIN else "plain")
+        text(to_age(user.created_at), "small muted")
+        with box("line single"):
+            symbol("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
+            remove = partial(accounts.remove_user, actor, user.name)
+            remover("Remove", user.name, remove, "Their sessions and tokens end too.")
+
+    data_table(accounts.list_users(actor), row, name="2fr", role="1fr", added="1fr", actions="auto")
 
 
 def _ask_for_user(actor: Actor) -> None:
@@ -84,17 +71,18 @@ def environments_page(actor: Actor) -> None:
     about = "In each, a pipeline has its own connection, slot and state."
     with settings_head(actor, "Environments", about):
         button("Add environment", ask, "main", "add")
-    with records(name="1fr", deploys="1fr", actions="auto"):
-        for each in environments.list_environments(actor):
-            with record():
-                text(each.name, "strong")
-                pill("Need approval", "warn") if each.needs_approval else pill("Go live at once")
-                with box("line single"):
-                    symbol(
-                        "edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval)
-                    )
-                    delete = partial(environments.delete_environment, actor, each.name)
-                    remover("Delete", each.name, delete, "Nothing may be deployed in it.")
+
+    def row(each: environments.Environment) -> None:
+        text(each.name, "strong")
+        pill("Need approval", "warn") if each.needs_approval else pill("Go live at once")
+        with box("line single"):
+            symbol("edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval))
+            delete = partial(environments.delete_environment, actor, each.name)
+            remover("Delete", each.name, delete, "Nothing may be deployed in it.")
+
+    data_table(
+        environments.list_environments(actor), row, name="1fr", deploys="1fr", actions="auto"
+    )
 
 
 @page("/settings/secrets", "Secrets")
@@ -111,33 +99,33 @@ def secrets_page(actor: Actor) -> None:
     if not (found := secrets.list_secrets(actor)):
         empty_card("key", "No secrets", "A password that is typed in the wizard is stored here.")
         return
-    with records(name="2fr", may_be_sent_to="2fr", stored="1fr", actions="auto"):
-        for each in found:
-            with record():
-                text(each.name, "mono")
-                text(", ".join(each.hosts) or "No host")
-                text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
-                with box("line single"):
-                    symbol("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
-                    if actor.may(secrets.delete_secret):
-                        delete = partial(secrets.delete_secret, actor, each.name)
-                        remover("Delete", each.name, delete, "Pipelines that use it cannot start.")
+
+    def row(each: secrets.StoredSecret) -> None:
+        text(each.name, "mono")
+        text(", ".join(each.hosts) or "No host")
+        text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
+        with box("line single"):
+            symbol("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
+            if actor.may(secrets.delete_secret):
+                delete = partial(secrets.delete_secret, actor, each.name)
+                remover("Delete", each.name, delete, "Pipelines that use it cannot start.")
+
+    data_table(found, row, name="2fr", may_be_sent_to="2fr", stored="1fr", actions="auto")
 
 
 @page("/settings/audit", "Audit log")
 def audit_page(actor: Actor, before: int | None = None) -> None:
     def row(line: audit.AuditEntry) -> None:
-        with record():
-            text(to_time(line.at), "small muted")
-            text(line.user, "strong")
-            text(to_words(line.action))
-            status_pill(line.outcome)
-            details = (f"{name}: {json.dumps(value)}" for name, value in line.details.items())
-            text(", ".join(details), "mono muted")
+        text(to_time(line.at), "small muted")
+        text(line.user, "strong")
+        text(to_words(line.action))
+        status_pill(line.outcome)
+        details = (f"{name}: {json.dumps(value)}" for name, value in line.details.items())
+        text(", ".join(details), "mono muted")
 
     with settings_head(actor, "Audit", "Every change, login and refusal, newest first."):
         found = audit.read_audit_log(actor, before)
         if found and found[-1].id > 1:
             button("Older", f"?before={found[-1].id}")
     widths = dict.fromkeys(("time", "user", "action", "outcome"), "auto")
-    paged(found, partial(records, **widths, details="1fr"), row)
+    data_table(found, row, **widths, details="1fr")

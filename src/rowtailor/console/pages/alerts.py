@@ -8,18 +8,10 @@ from rowtailor.console.core import alerts, drafts
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.alerts import Alert
 from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.loading import live, paged
-from rowtailor.console.pages.widgets import (
-    Tone,
-    box,
-    button,
-    empty_card,
-    heading,
-    notice,
-    record,
-    records,
-    text,
-)
+from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.lists import data_table
+from rowtailor.console.pages.loading import live
+from rowtailor.console.pages.widgets import Tone, box, empty_card, heading, notice, text
 from rowtailor.console.pages.wording import to_age, to_time
 
 
@@ -36,7 +28,7 @@ def alerts_page(actor: Actor) -> None:
             empty_card("notifications_none", "All is well", "No alert is open.")
         if past := [each for each in found if each.cleared_at]:
             html.h2("Cleared")
-            paged(past, partial(records, pipeline="1fr", alert="3fr", raised="auto"), _row)
+            data_table(past, _row, pipeline="1fr", alert="3fr", raised="auto")
 
     heading("Alerts", "Each clears by itself once its cause has gone.", html.h1)
     live(partial(alerts.list_alerts, actor, with_cleared=True), show)
@@ -59,9 +51,8 @@ def _link(alert: Alert) -> None:
 
 
 def _row(alert: Alert) -> None:
-    with record():
-        _link(alert)
-        with box(""):
-            text(alert.title, "strong")
-            text(alert.message, "small muted")
-        text(to_time(alert.raised_at), "small muted")
+    _link(alert)
+    with box(""):
+        text(alert.title, "strong")
+        text(alert.message, "small muted")
+    text(to_time(alert.raised_at), "small muted")

@@ -1,4 +1,4 @@
-"""Brings the preview, the pickers and the problems up to date after each edit."""
+"""Updates the preview, the pickers and the problems after each edit."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable
 from nicegui import background_tasks, ui
 
 from rowtailor.console.core.catalog import check_text, preview_text
-from rowtailor.console.core.texts import Problem
+from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.unfinished import without_unfinished
+from rowtailor.console.pages.inputs import attempt
 from rowtailor.console.pages.preview import PreviewPane
 from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import attempt
 from rowtailor.diagnostics import RowtailorError, to_path_text
 
 _PAUSE_S = 0.25
 
 
-class _Follower:
-    """Works on one edit at a time, and skips those that a later one has overtaken."""
+class _CoalescingTask:
+    """Runs in the background when woken. Wakes that come during a run cause just one more run."""
 
     def __init__(self, work: Callable[[], Awaitable[None]]) -> None:
         self._work, self._client = work, ui.context.client
@@ -40,16 +40,16 @@ class _Follower:
 
 
 class Checker:
-    """The preview does not wait for the check, which takes longer the more tables there are."""
+    """Previews and checks separately, because a check of many tables is slow."""
 
     def __init__(
         self, sheet: Sheet, pipeline: str, report: Callable[[list[Problem]], None]
     ) -> None:
         self._sheet, self._pipeline, self._report = sheet, pipeline, report
-        self._previews, self._checks = _Follower(self._preview), _Follower(self._check)
+        self._previews, self._checks = _CoalescingTask(self._preview), _CoalescingTask(self._check)
         self.pane: PreviewPane | None = None
         self.may_connect = False
-        """False while the source is being typed, as half a host's name is someone else's host."""
+        """False while the source is being typed: a half-typed host name may be another server."""
 
     def wake(self) -> None:
         self._previews.wake()

@@ -1,4 +1,4 @@
-"""The control for each kind of single value in a form. Each writes to the spec as it is used."""
+"""The input for each kind of value in a form. Each writes to the spec as soon as it changes."""
 
 from functools import partial
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 from nicegui import ui
 
 from rowtailor.console.core import secrets
+from rowtailor.console.pages.inputs import FIELD, button, choice, entry, symbol
 from rowtailor.console.pages.schemas import PICKS, Schema, is_path, is_secret
 from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import FIELD, box, button, choice, entry, symbol, text
+from rowtailor.console.pages.widgets import box, text
 from rowtailor.console.pages.wording import to_words
 from rowtailor.diagnostics import SpecPath
 
@@ -22,11 +23,10 @@ def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
     elif is_path(schema):
         _path(sheet, label, schema[PICKS], path)
     elif schema.get("type") == "array":
-        _several(sheet, label, schema, path)
+        _multi_select(sheet, label, schema, path)
     elif schema.get("type") == "boolean":
-        ui.switch(label, value=value is True, on_change=lambda e: editor.set(path, e.value)).props(
-            "dense"
-        )
+        switch = ui.switch(label, value=value is True).props("dense")
+        switch.on_value_change(lambda event: editor.set(path, event.value))
     elif "enum" in schema and path[-1] == "on_leave":
         _choice_or_default(sheet, label, schema, path)
     elif "enum" in schema:
@@ -38,7 +38,7 @@ def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
         picker = sheet.picker(label, schema[PICKS], path, str(value) if value else None)
         picker.on_value_change(lambda event: editor.set(path, event.value or ""))
     else:
-        _typed(sheet, label, schema, path, "" if value is None else str(value))
+        _text_field(sheet, label, schema, path, "" if value is None else str(value))
 
 
 def _choice_or_default(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
@@ -51,7 +51,7 @@ def _choice_or_default(sheet: Sheet, label: str, schema: Schema, path: SpecPath)
     )
 
 
-def _typed(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str) -> None:
+def _text_field(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str) -> None:
     def write(typed: str) -> None:
         is_number = schema.get("type") == "integer" and typed.isdecimal() and len(typed) < 20
         is_left_out = not typed and "default" in schema
@@ -62,7 +62,7 @@ def _typed(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str)
         button(to_words(example), partial(field.set_value, example), "quiet")
 
 
-def _several(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+def _multi_select(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
     chosen = [str(each) for each in sheet.editor.get_list(path)]
     known = schema["items"].get("enum")
     element: ui.select | ui.input_chips

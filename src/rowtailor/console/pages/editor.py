@@ -1,4 +1,4 @@
-"""The spec that is being edited. Its YAML is the one truth, and forms change it place by place."""
+"""The spec that is being edited. Its YAML text is the only state, which forms edit by path."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +12,12 @@ class Editor:
         self.text, self._data, self._on_change = text, to_data(text), on_change
 
     def replace(self, text: str) -> None:
-        """Raises SpecError, and changes nothing, where the text is not YAML."""
+        """Raises SpecError, and changes nothing, if the text is not valid YAML."""
         self.text, self._data = text, to_data(text)
         self._on_change()
 
     def get(self, path: SpecPath) -> Any:
-        """What is written there, or None."""
+        """The value at this path, or None."""
         value: Any = self._data
         for part in path:
             if isinstance(value, dict):
@@ -38,7 +38,7 @@ class Editor:
         return value if isinstance(value, dict) else {}
 
     def set(self, path: SpecPath, value: Any) -> None:
-        """None removes. A list or a section that would be left empty goes too."""
+        """None removes the value, and its list or section too if that is left empty."""
         parent = self.get(path[:-1])
         if value is None and len(path) > 1:
             is_last_item = isinstance(parent, list) and len(parent) == 1

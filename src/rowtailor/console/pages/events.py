@@ -1,4 +1,4 @@
-"""Recent real events, and whether they are what the preview promised."""
+"""Recent real events, and whether they match the preview."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from rowtailor.console.core.samples import RealEvent, list_events
 from rowtailor.console.pages.code import Code, show_json, to_json
 from rowtailor.console.pages.frame import page
 from rowtailor.console.pages.loading import live
-from rowtailor.console.pages.pipeline import open_site
+from rowtailor.console.pages.pipeline import environment_header
 from rowtailor.console.pages.widgets import (
     box,
     card,
@@ -47,7 +47,7 @@ def events_page(actor: Actor, pipeline: str, environment: str = "") -> None:
 
     chosen: list[RealEvent] = []
     places: dict[str, ui.element] = {}
-    if site := open_site(actor, pipeline, "Events", environment):
+    if site := environment_header(actor, pipeline, "Events", environment):
         follows = ui.switch("Follow new events", value=True).props("dense")
         follows.on_value_change(lambda event: chosen.clear() if event.value else None)
         live(partial(list_events, actor, pipeline, site), show, is_on=lambda: follows.value)

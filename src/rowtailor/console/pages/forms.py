@@ -8,6 +8,7 @@ from nicegui import ui
 from pydantic import BaseModel
 
 from rowtailor.console.pages import controls
+from rowtailor.console.pages.inputs import button, choice, entry, symbol
 from rowtailor.console.pages.schemas import (
     CONNECTION_OPTIONS,
     PICKS,
@@ -20,7 +21,7 @@ from rowtailor.console.pages.schemas import (
     schema_of,
 )
 from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.widgets import box, button, choice, entry, folded, symbol, text
+from rowtailor.console.pages.widgets import box, folded, text
 from rowtailor.console.pages.wording import to_summary, to_words
 from rowtailor.diagnostics import SpecPath
 
@@ -87,18 +88,18 @@ def _options(sheet: Sheet, model: Schema, path: SpecPath, without: Collection[st
 def _with_url_or_its_parts(
     options: dict[str, Schema], written: Collection[str]
 ) -> dict[str, Schema]:
-    """A form asks for a connection's parts, and keeps a URL that came with the YAML."""
+    """Show a connection's separate fields, or its URL if the YAML already has one."""
     if not is_secret(options.get("url", {})):
         return options
     hidden = {*CONNECTION_OPTIONS} - {*written} if "url" in written else {"url"}
     shown = options | {"url": {"type": "string", "default": None}}
     if "dialect" in options:
-        shown["dialect"] = options["dialect"] | {"description": ""}  # It speaks of the URL.
+        shown["dialect"] = options["dialect"] | {"description": ""}  # Its text is about the URL.
     return {name: each for name, each in shown.items() if name not in hidden}
 
 
 def _follow_dialect(sheet: Sheet, path: SpecPath, places: dict[str, ui.element]) -> None:
-    """A database is a file or a server. What is written stays in sight, to be taken out."""
+    """Show the fields for a file or a server. One with a value stays, so it can be cleared."""
 
     def follow() -> None:
         written = sheet.editor.get_mapping(path)
@@ -132,6 +133,8 @@ def _group_for(schema: Schema) -> Callable[[Sheet, str, Schema, SpecPath, Redraw
 
 
 def _changing(redraw: Redraw, then_at: SpecPath, change: Callable[..., None], *args: Any) -> Redraw:
+    """A handler that makes a change, moves the focus to `then_at`, and redraws."""
+
     def handle() -> None:
         change(*args)
         focus(then_at)
@@ -141,7 +144,7 @@ def _changing(redraw: Redraw, then_at: SpecPath, change: Callable[..., None], *a
 
 
 def _section(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
-    """A model of its own, which may be left out."""
+    """An optional nested model."""
     setting = partial(_changing, redraw, path, sheet.editor.set, path)
     if sheet.editor.get(path) is None:
         button(f"Set {label}", setting({}), "quiet", "add")
@@ -181,7 +184,7 @@ def _entries(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: R
 
 
 def _mapping(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
-    """Names, which are picked where the model says what they name, each with a value."""
+    """Names and their values. A name is picked from a list if the option says what it names."""
     editor, kind, values = sheet.editor, schema.get(PICKS), schema["values"]
     entries, role = editor.get_mapping(path), "choice" if "enum" in values else "becomes"
 
@@ -243,7 +246,7 @@ def typed_form(
         if tag in models:
             model_form(sheet, models[tag], path, without)
 
-    earlier: dict[str, dict[str, Any]] = {}  # For whoever switches back to a type.
+    earlier: dict[str, dict[str, Any]] = {}  # Restored if the user switches back to a type.
     if sheet.editor.get(path) is None:
         sheet.editor.set(path, {"type": default})
     with sheet.place(path):

@@ -1,4 +1,4 @@
-"""What every page has around it: the theme, the navigation, and its error state."""
+"""The layout that every page shares: the theme, the navigation and the error page."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -11,7 +11,8 @@ from nicegui import APIRouter, Client, html, ui
 from rowtailor.console.core import accounts, alerts, versions
 from rowtailor.console.core.access import RULES, Actor
 from rowtailor.console.core.errors import Denied, NotFound
-from rowtailor.console.pages.widgets import box, button, empty_card, pill, text
+from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.widgets import box, empty_card, pill, text
 from rowtailor.console.web.gate import actor_of, is_page, to_response
 from rowtailor.diagnostics import RowtailorError
 
@@ -22,17 +23,17 @@ _THEME = Path(__file__).with_name("theme.css").read_text("utf-8")
 
 
 def page(path: str, title: str) -> Callable[[View], View]:
-    """Serve a view, which takes the acting user and then the address's parameters."""
+    """Register a page. Its function takes the acting user, and then the URL's parameters."""
 
     def register(view: View) -> View:
         def draw(**parameters: Any) -> None:
             actor = actor_of(ui.context.client.request)
-            with _frame(actor, path) as body:
+            with _layout(actor, path) as body:
                 try:
                     view(actor, **parameters)
                 except RowtailorError as error:
                     with body.clear():
-                        _refusal(error)
+                        _error_card(error)
 
         signature = inspect.signature(view)
         own = list(signature.parameters.values())[1:]
@@ -48,13 +49,13 @@ async def answer_not_found(request: Request, _: Exception) -> Response:
     if not is_page(request):
         return to_response(error)
     client = Client(ui.page("", title="Rowtailor"), request=request)
-    with client, _frame(actor_of(request), request.url.path):
-        _refusal(error)
+    with client, _layout(actor_of(request), request.url.path):
+        _error_card(error)
     return client.build_response(request, 404)
 
 
 def require(actor: Actor, action: Callable[..., Any]) -> None:
-    """Spare a user a page whose action would refuse them."""
+    """Refuse a page to a user who may not call its action."""
     if not actor.may(action):
         raise Denied(f"This page needs the role {RULES[action]}.", "Ask an admin.")
 
@@ -68,7 +69,7 @@ def tabs(links: Mapping[str, str], current: str, counts: Mapping[str, int] | Non
                     pill(str(number), "warn")
 
 
-def _frame(actor: Actor, path: str) -> ui.element:
+def _layout(actor: Actor, path: str) -> ui.element:
     ui.add_head_html(f"<style>{_THEME}</style>")
     _bar(actor, path)
     return box("page")
@@ -96,7 +97,7 @@ def _bar(actor: Actor, path: str) -> None:
             button("Log out", log_out, "quiet")
 
 
-def _refusal(error: RowtailorError) -> None:
+def _error_card(error: RowtailorError) -> None:
     icon = {Denied: "lock", NotFound: "search_off"}.get(type(error), "error_outline")
     with empty_card(icon, error.message, error.fix):
         button("All pipelines", "/")

@@ -1,4 +1,4 @@
-"""One of a pipeline's measurements: its latest value, above its chart."""
+"""A chart of one of a pipeline's metrics, with its latest value."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ _UNKNOWN = "Not known"
 
 class Gauge:
     def __init__(self, title: str, name: str, to_text: Callable[[Any], str], colour: str) -> None:
-        """`name` is a field of `Measurement`. It shows only for a source that tells it."""
+        """`name` is a field of `Measurement`. The chart is hidden if it has no values."""
         self._name, self._to_text = name, to_text
         with box("card tight", "section") as self._card:
             self._card.props["aria-label"] = title

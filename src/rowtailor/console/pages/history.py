@@ -11,65 +11,57 @@ from rowtailor.console.core.access import Actor
 from rowtailor.console.core.history import Version
 from rowtailor.console.pages.code import show_diff
 from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.loading import paged
-from rowtailor.console.pages.pipeline import pipeline_head
+from rowtailor.console.pages.inputs import button, choice, entry
+from rowtailor.console.pages.lists import data_table
+from rowtailor.console.pages.pipeline import pipeline_header
 from rowtailor.console.pages.proposal import show_proposal
 from rowtailor.console.pages.widgets import (
     box,
-    button,
     card,
-    choice,
     empty_card,
-    entry,
     heading,
     notice,
     pill,
-    record,
-    records,
     status_pill,
     text,
 )
 from rowtailor.console.pages.wording import to_age, to_time
 
-_WIDTHS = {
-    "version": "auto",
-    "environment": "auto",
-    "status": "auto",
-    "change": "1fr",
-    "made": "auto",
-}
+_version_table = partial(
+    data_table, version="auto", environment="auto", status="auto", change="1fr", made="auto"
+)
 
 
 @page("/approvals", "Approvals")
 def approvals_page(actor: Actor) -> None:
     heading("Approvals", "Versions that wait for someone other than their author.", html.h1)
     if waiting := versions.list_approvals(actor):
-        paged(waiting, partial(records, **_WIDTHS), lambda each: _row(each, each.pipeline, set()))
+        _version_table(waiting, lambda each: _row(each, each.pipeline, set()))
     else:
         empty_card("task_alt", "Nothing to approve", "No version is waiting.")
 
 
 @page("/pipelines/{pipeline}/versions", "Versions")
 def versions_page(actor: Actor, pipeline: str) -> None:
-    pipeline_head(actor, pipeline, "Versions")
+    pipeline_header(actor, pipeline, "Versions")
     if found := versions.list_versions(actor, pipeline):
         live = _live_numbers(actor, pipeline)
-        paged(found, partial(records, **_WIDTHS), lambda each: _row(each, "", live))
+        _version_table(found, lambda each: _row(each, "", live))
     else:
         empty_card("history", "No versions yet", "Each deploy makes one, and it never changes.")
 
 
 @page("/pipelines/{pipeline}/versions/{number}", "Version")
 def version_page(actor: Actor, pipeline: str, number: int) -> None:
-    pipeline_head(actor, pipeline, "Versions")
+    pipeline_header(actor, pipeline, "Versions")
     version, live = versions.get_version(actor, pipeline, number), _live_numbers(actor, pipeline)
     with box("stack readable"):
         with box("card"):
             about = f"For {version.environment}, by {version.author}, {to_time(version.created_at)}"
             with heading(f"Version {number}", about):
                 _show_status(version, live)
-            if story := _story(version):
-                text(story)
+            if summary := _summary(version):
+                text(summary)
             if version.reviewer:
                 verb = "Rejected" if version.status == "rejected" else "Approved"
                 notice("plain", f"{verb} by {version.reviewer}.", version.comment or "")
@@ -84,7 +76,7 @@ def _live_numbers(actor: Actor, pipeline: str) -> set[int]:
     return {each.deployment.version for each in deployments.list_overviews(actor, pipeline)}
 
 
-def _story(version: Version) -> str:
+def _summary(version: Version) -> str:
     source = version.proposal.from_version
     origins = {
         "promotion": f"Promoted from version {source}.",
@@ -101,19 +93,16 @@ def _show_status(version: Version, live: set[int]) -> None:
 
 
 def _row(version: Version, pipeline: str, live: set[int]) -> None:
-    with record():
-        address = f"/pipelines/{version.pipeline}/versions/{version.number}"
-        ui.link(
-            f"{pipeline}, version {version.number}" if pipeline else f"Version {version.number}",
-            address,
-        )
-        text(version.environment)
-        _show_status(version, live)
-        with box("line"):
-            for kind in dict.fromkeys(change.kind for change in version.proposal.changes):
-                status_pill(kind)
-            text(_story(version), "muted")
-        text(f"{to_age(version.created_at)} by {version.author}", "small muted")
+    address = f"/pipelines/{version.pipeline}/versions/{version.number}"
+    label = f"{pipeline}, version" if pipeline else "Version"
+    ui.link(f"{label} {version.number}", address)
+    text(version.environment)
+    _show_status(version, live)
+    with box("line"):
+        for kind in dict.fromkeys(change.kind for change in version.proposal.changes):
+            status_pill(kind)
+        text(_summary(version), "muted")
+    text(f"{to_age(version.created_at)} by {version.author}", "small muted")
 
 
 def _show_actions(actor: Actor, version: Version, live: set[int]) -> None:
@@ -126,11 +115,8 @@ def _show_actions(actor: Actor, version: Version, live: set[int]) -> None:
                 if name != version.environment:
                     button(f"Promote to {name}", f"{deploy}&environment={name}", icon="trending_up")
         file = f"{version.pipeline}-{version.number}.yaml"
-        button(
-            "Export YAML",
-            partial(ui.download.content, version.proposal.text, file),
-            icon="download",
-        )
+        download = partial(ui.download.content, version.proposal.text, file)
+        button("Export YAML", download, icon="download")
 
 
 def _ask_for_decision(actor: Actor, version: Version) -> None:
@@ -146,9 +132,8 @@ def _ask_for_decision(actor: Actor, version: Version) -> None:
         with box("line"):
             if not is_own:
                 button("Approve", partial(decide, versions.approve), "main", "check", errors)
-            button(
-                "Withdraw" if is_own else "Reject", partial(decide, versions.reject), errors=errors
-            )
+            verb = "Withdraw" if is_own else "Reject"
+            button(verb, partial(decide, versions.reject), errors=errors)
 
 
 def _offer_comparison(actor: Actor, version: Version) -> None:

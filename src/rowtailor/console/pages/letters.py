@@ -1,4 +1,4 @@
-"""The events that were set aside: why, what they hold, and sending them again."""
+"""The page that lists, shows, replays and discards dead letters."""
 
 import asyncio
 from functools import partial
@@ -9,22 +9,13 @@ from rowtailor.console.core import recovery
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.recovery import MOST_LISTED, Letter
 from rowtailor.console.pages.code import show_json, show_text
+from rowtailor.console.pages.dialogs import confirm, dialog
 from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.loading import load_into, paged
-from rowtailor.console.pages.pipeline import open_site
-from rowtailor.console.pages.widgets import (
-    box,
-    button,
-    confirm,
-    dialog,
-    empty_card,
-    pill,
-    record,
-    records,
-    symbol,
-    text,
-    tone_of,
-)
+from rowtailor.console.pages.inputs import button, symbol
+from rowtailor.console.pages.lists import data_table
+from rowtailor.console.pages.loading import load_into
+from rowtailor.console.pages.pipeline import environment_header
+from rowtailor.console.pages.widgets import box, empty_card, pill, text, tone_of
 from rowtailor.console.pages.wording import to_age, to_words
 from rowtailor.diagnostics import to_count
 
@@ -33,12 +24,12 @@ _WIDTHS = {"set_aside": "auto", "state": "auto", "cause": "1fr", "actions": "aut
 
 
 @page("/pipelines/{pipeline}/dead-letters", "Dead letters")
-def letters_page(actor: Actor, pipeline: str, environment: str = "") -> None:
-    if chosen := open_site(actor, pipeline, "Dead letters", environment):
-        _Letters(actor, pipeline, chosen)
+def dead_letters_page(actor: Actor, pipeline: str, environment: str = "") -> None:
+    if chosen := environment_header(actor, pipeline, "Dead letters", environment):
+        _DeadLetterList(actor, pipeline, chosen)
 
 
-class _Letters:
+class _DeadLetterList:
     def __init__(self, actor: Actor, pipeline: str, environment: str) -> None:
         self._site = actor, pipeline, environment
         self._may_act = actor.may(recovery.replay_dead_letters)
@@ -67,21 +58,20 @@ class _Letters:
             if self._may_act:
                 button(f"Discard {count}", partial(self._ask_to_discard, letters))
                 button("Replay all", partial(self._replay, None), "main", "replay")
-        paged(letters, partial(records, **_WIDTHS), self._row, self._position)
+        data_table(letters, self._row, self._position, **_WIDTHS)
 
     def _row(self, letter: Letter) -> None:
-        with record():
-            text(to_age(letter.at), "small muted")
-            pill(to_words(letter.state, "letter"), tone_of(letter.state))
-            with box(""):
-                text(letter.reason)
-                text(letter.fix, "small muted")
-            with box("line single"):
-                if self._may_act:
-                    symbol("visibility", "Show", partial(self._open, letter))
-                    replay = symbol("replay", "Replay", partial(self._replay, [letter.id]))
-                    replay.set_enabled(letter.can_be_replayed)
-                    symbol("delete_outline", "Discard", partial(self._ask_to_discard, [letter]))
+        text(to_age(letter.at), "small muted")
+        pill(to_words(letter.state, "letter"), tone_of(letter.state))
+        with box(""):
+            text(letter.reason)
+            text(letter.fix, "small muted")
+        with box("line single"):
+            if self._may_act:
+                symbol("visibility", "Show", partial(self._open, letter))
+                replay = symbol("replay", "Replay", partial(self._replay, [letter.id]))
+                replay.set_enabled(letter.can_be_replayed)
+                symbol("delete_outline", "Discard", partial(self._ask_to_discard, [letter]))
 
     async def _open(self, letter: Letter) -> None:
         opened = await asyncio.to_thread(recovery.show_dead_letter, *self._site, letter.id)

@@ -1,17 +1,17 @@
-"""Content that is slow to come, that changes by itself, or that is too long for one page."""
+"""Content that is slow to load, or that refreshes itself."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from nicegui import background_tasks, ui
 
-from rowtailor.console.pages.widgets import box, button, loading, show_error
+from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.widgets import box, loading, show_error
 from rowtailor.diagnostics import RowtailorError
 
 Item = TypeVar("Item")
 
-_PAGE_SIZE = 25
 _INTERVAL_S = 2
 
 
@@ -47,7 +47,7 @@ def live(
     key: Callable[[Item], object] = lambda found: found,
     is_on: Callable[[], bool] = lambda: True,
 ) -> Callable[[], None]:
-    """Draw now, and again whenever `key` of what is fetched has changed. Gives the refresh."""
+    """Draw now, and again whenever `key` of what is fetched has changed. Returns the refresh."""
     place = box("stack")
     drawn: list[object] = []
 
@@ -67,25 +67,3 @@ def live(
     refresh()
     ui.timer(_INTERVAL_S, lambda: refresh() if is_on() else None, immediate=False)
     return refresh
-
-
-def paged(
-    items: Sequence[Item],
-    holder: Callable[[], ui.element],
-    show: Callable[[Item], object],
-    position: dict[str, int] | None = None,
-) -> None:
-    """`position` keeps the page from one drawing of a live list to the next."""
-    kept, count = position or {"page": 1}, -(-len(items) // _PAGE_SIZE)
-
-    def turn(number: int) -> None:
-        kept["page"] = number
-        with place.clear(), holder():
-            for item in items[(number - 1) * _PAGE_SIZE : number * _PAGE_SIZE]:
-                show(item)
-
-    place = box("stack")
-    turn(kept["page"] if kept["page"] <= count else 1)
-    if count > 1:
-        pages = ui.pagination(1, count, value=kept["page"], direction_links=True)
-        pages.props("max-pages=6 flat").on_value_change(lambda event: turn(event.value or 1))

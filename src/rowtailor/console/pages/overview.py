@@ -13,11 +13,13 @@ from rowtailor.console.core.deployments import Overview
 from rowtailor.console.core.history import Deployment
 from rowtailor.console.pages.alerts import show_alert
 from rowtailor.console.pages.code import show_text
+from rowtailor.console.pages.dialogs import dialog
 from rowtailor.console.pages.frame import page
 from rowtailor.console.pages.gauge import Gauge
+from rowtailor.console.pages.inputs import FIELD, button
 from rowtailor.console.pages.loading import live
-from rowtailor.console.pages.pipeline import open_site
-from rowtailor.console.pages.widgets import FIELD, box, button, card, dialog, status_pill, text
+from rowtailor.console.pages.pipeline import environment_header
+from rowtailor.console.pages.widgets import box, card, status_pill, text
 from rowtailor.console.pages.wording import to_age
 from rowtailor.diagnostics import to_count
 
@@ -34,11 +36,11 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
 
     def measure() -> None:
         metrics = deployments.read_metrics(actor, pipeline, str(chosen))
-        for gauge in gauges:
-            gauge.show(metrics)
+        for chart in charts:
+            chart.show(metrics)
         about.text = "The last hour, in UTC." if metrics else "Nothing has been measured yet."
 
-    if (chosen := open_site(actor, pipeline, "Overview", environment)) is None:
+    if (chosen := environment_header(actor, pipeline, "Overview", environment)) is None:
         return
     refresh = live(
         fetch,
@@ -46,7 +48,7 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
         key=lambda found: [(o.deployment, o.state, o.last_error, o.alerts) for o in found],
     )
     with box("charts"):
-        gauges = [
+        charts = [
             Gauge("Throughput", "events_per_s", "{:,.1f} events/s".format, "#6366f1"),
             Gauge("Lag", "lag_bytes", decimal, "#d98a1f"),
             Gauge("Lag", "lag_offsets", "{:,} records".format, "#d98a1f"),

@@ -1,4 +1,4 @@
-"""The head of a pipeline's pages: its name, its actions and its tabs."""
+"""The header of a pipeline's pages: its name, its actions and its tabs."""
 
 from functools import partial
 
@@ -6,20 +6,13 @@ from nicegui import html, ui
 
 from rowtailor.console.core import deployments, drafts, templates
 from rowtailor.console.core.access import Actor
+from rowtailor.console.pages.dialogs import confirm, dialog
 from rowtailor.console.pages.frame import tabs
-from rowtailor.console.pages.widgets import (
-    box,
-    button,
-    confirm,
-    dialog,
-    empty_card,
-    entry,
-    heading,
-    symbol,
-)
+from rowtailor.console.pages.inputs import button, entry, symbol
+from rowtailor.console.pages.widgets import box, empty_card, heading
 
 
-def pipeline_head(actor: Actor, pipeline: str, tab: str, environment: str = "") -> None:
+def pipeline_header(actor: Actor, pipeline: str, tab: str, environment: str = "") -> None:
     def export() -> None:
         ui.download.content(drafts.get_draft(actor, pipeline).text, f"{pipeline}.yaml")
 
@@ -45,11 +38,11 @@ def pipeline_head(actor: Actor, pipeline: str, tab: str, environment: str = "") 
     tabs(links, tab)
 
 
-def open_site(actor: Actor, pipeline: str, tab: str, wanted: str) -> str | None:
-    """Draw the head and the choice of environment. Gives the chosen one, if any is deployed."""
+def environment_header(actor: Actor, pipeline: str, tab: str, wanted: str) -> str | None:
+    """Draw the header and the environment tabs. Returns the chosen one, if any is deployed."""
     names = [each.deployment.environment for each in deployments.list_overviews(actor, pipeline)]
     chosen = wanted if wanted in names else next(iter(names), None)
-    pipeline_head(actor, pipeline, tab, chosen or "")
+    pipeline_header(actor, pipeline, tab, chosen or "")
     if chosen is None:
         about = "Finish the wizard and deploy it. A version that awaits approval is under Versions."
         with empty_card("rocket_launch", "Not deployed yet", about):

@@ -8,40 +8,24 @@ from rowtailor.console.core import deployments, drafts, templates
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.deployments import PipelineSummary
 from rowtailor.console.pages.code import show_text
+from rowtailor.console.pages.dialogs import dialog, remover
 from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.loading import live, paged
-from rowtailor.console.pages.widgets import (
-    box,
-    button,
-    choice,
-    dialog,
-    empty_card,
-    entry,
-    folded,
-    heading,
-    pill,
-    record,
-    records,
-    remover,
-    text,
-    tone_of,
-)
+from rowtailor.console.pages.inputs import button, choice, entry
+from rowtailor.console.pages.lists import data_table
+from rowtailor.console.pages.loading import live
+from rowtailor.console.pages.widgets import box, empty_card, folded, heading, pill, text, tone_of
 from rowtailor.console.pages.wording import to_age
 from rowtailor.diagnostics import to_count
 from rowtailor.spec.document import MAX_SPEC_BYTES
+
+_WIDTHS = {"name": "2fr", "environments": "3fr", "needs_attention": "3fr", "edited": "2fr"}
 
 
 @page("/", "Pipelines")
 def list_page(actor: Actor) -> None:
     def show(found: list[PipelineSummary]) -> None:
         if found:
-            widths = {
-                "name": "2fr",
-                "environments": "3fr",
-                "needs_attention": "3fr",
-                "edited": "2fr",
-            }
-            paged(found, partial(records, **widths), _row, position)
+            data_table(found, _row, position, **_WIDTHS)
         elif search.value:
             empty_card("search_off", "Nothing found", "No pipeline has this in its name.")
         else:
@@ -58,28 +42,27 @@ def list_page(actor: Actor) -> None:
         if actor.may(drafts.create_pipeline):
             button("Import YAML", partial(_ask_for_yaml, actor), icon="upload")
             button("New pipeline", partial(_ask_for_name, actor), "main", "add")
-    search.on_value_change(live(fetch, show, key=lambda found: [*map(_looks, found)]))
+    search.on_value_change(live(fetch, show, key=lambda found: [*map(_visible_state, found)]))
 
 
-def _looks(summary: PipelineSummary) -> object:
+def _visible_state(summary: PipelineSummary) -> object:
     states = [(each.deployment, each.state, each.alerts) for each in summary.overviews]
     return summary.name, to_age(summary.updated_at), summary.pending_approvals, states
 
 
 def _row(summary: PipelineSummary) -> None:
-    with record():
-        ui.link(summary.name, f"/pipelines/{summary.name}")
-        with box("line"):
-            for each in summary.overviews:
-                pill(f"{each.deployment.environment}: {each.state}", tone_of(each.state))
-            if not summary.overviews:
-                pill("Draft")
-        with box("line"):
-            for title in dict.fromkeys(a.title for each in summary.overviews for a in each.alerts):
-                pill(title, "bad")
-            if summary.pending_approvals:
-                pill(f"{to_count(summary.pending_approvals, 'approval')} waiting", "warn")
-        text(f"{to_age(summary.updated_at)} by {summary.author}", "small muted")
+    ui.link(summary.name, f"/pipelines/{summary.name}")
+    with box("line"):
+        for each in summary.overviews:
+            pill(f"{each.deployment.environment}: {each.state}", tone_of(each.state))
+        if not summary.overviews:
+            pill("Draft")
+    with box("line"):
+        for title in dict.fromkeys(a.title for each in summary.overviews for a in each.alerts):
+            pill(title, "bad")
+        if summary.pending_approvals:
+            pill(f"{to_count(summary.pending_approvals, 'approval')} waiting", "warn")
+    text(f"{to_age(summary.updated_at)} by {summary.author}", "small muted")
 
 
 def _ask_for_name(actor: Actor, template: str = "") -> None:

@@ -1,4 +1,4 @@
-"""What specs may reach, and where alerts go."""
+"""The page for the policy and the alert webhook."""
 
 from dataclasses import replace
 
@@ -7,14 +7,17 @@ from pydantic import ValidationError
 
 from rowtailor.console.core import alerts
 from rowtailor.console.core.access import Actor
+from rowtailor.console.core.errors import to_problems
 from rowtailor.console.core.policy import Policy, get_policy, set_policy
-from rowtailor.console.core.texts import rewrite, to_problems
+from rowtailor.console.core.texts import rewrite
+from rowtailor.console.pages.dialogs import reloading
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.forms import model_form
 from rowtailor.console.pages.frame import page
+from rowtailor.console.pages.inputs import button, entry
 from rowtailor.console.pages.settings import settings_head
 from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import box, button, card, entry, reloading
+from rowtailor.console.pages.widgets import box, card
 from rowtailor.spec.mistakes import explain
 
 

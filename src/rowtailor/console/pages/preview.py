@@ -9,18 +9,8 @@ from rowtailor.analysis.preview import Change, Preview, SeenEvent, StepPreview
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.console.core.catalog import TableInfo
 from rowtailor.console.pages.code import Marks, show_json, to_json
-from rowtailor.console.pages.widgets import (
-    FIELD,
-    box,
-    card,
-    choice,
-    entry,
-    folded,
-    loading,
-    notice,
-    pill,
-    text,
-)
+from rowtailor.console.pages.inputs import FIELD, choice, entry
+from rowtailor.console.pages.widgets import box, card, folded, loading, notice, pill, text
 from rowtailor.console.pages.wording import to_words
 from rowtailor.diagnostics import to_count
 
@@ -50,7 +40,7 @@ class PreviewPane:
 
     @property
     def values(self) -> dict[str, str]:
-        """What replaces the sample row's own."""
+        """The user's overrides for the sample row."""
         column, value = self._column.value, self._value.value
         return (
             {column: value} if value and column in self._columns.get(self.table.value, ()) else {}
@@ -69,7 +59,7 @@ class PreviewPane:
             notice("plain", why, fix)
 
     def show(self, preview: Preview, unfinished: Collection[str]) -> None:
-        """`unfinished` are the places of the steps that were left out."""
+        """`unfinished` holds the paths of the incomplete steps, which are not shown."""
         with self._body.clear():
             with box("trail"):
                 for step in preview.steps:
@@ -82,7 +72,7 @@ class PreviewPane:
                 _show_outcome(preview)
 
     def _step(self, step: StepPreview) -> None:
-        """Only an open step holds its events, which may be hundreds of lines each."""
+        """A step's events are drawn only while it is expanded, because they can be long."""
 
         def toggle() -> None:
             self._open ^= {step.path}

@@ -10,17 +10,18 @@ from rowtailor.console.core.history import Version
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.forms import model_form, typed_form
 from rowtailor.console.pages.frame import page, require
-from rowtailor.console.pages.pipeline import pipeline_head
+from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.pipeline import pipeline_header
 from rowtailor.console.pages.proposal import deploy_panel
 from rowtailor.console.pages.schemas import by_type, schema_of
 from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import box, button, card, folded
+from rowtailor.console.pages.widgets import box, card, folded
 
 
 @page("/pipelines/{pipeline}/deploy", "Deploy")
 def deploy_page(actor: Actor, pipeline: str, version: int, environment: str = "") -> None:
     require(actor, versions.deploy)
-    pipeline_head(actor, pipeline, "Versions")
+    pipeline_header(actor, pipeline, "Versions")
     chosen = versions.get_version(actor, pipeline, version)
     with box("stack readable"):
         if environment in ("", chosen.environment):

@@ -1,4 +1,4 @@
-"""What a deploy would do, and the button that does it. Promotions and rollbacks look the same."""
+"""Shows what a deploy, promotion or rollback would do, with the button that starts it."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from nicegui import ui
 from rowtailor.analysis.changes import NO_CHANGES, Change
 from rowtailor.console.core import versions
 from rowtailor.console.core.access import Actor
+from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.history import Proposal
-from rowtailor.console.core.texts import Problem
 from rowtailor.console.pages.code import show_diff, show_text
-from rowtailor.console.pages.loading import load_into, paged
+from rowtailor.console.pages.inputs import button, entry
+from rowtailor.console.pages.lists import paged
+from rowtailor.console.pages.loading import load_into
 from rowtailor.console.pages.widgets import (
     box,
-    button,
     card,
-    entry,
     folded,
     notice,
     show_problem,

@@ -1,4 +1,4 @@
-"""Keeps the wizard's draft saved, and lets its editor decide when someone else saved first."""
+"""Saves the wizard's draft automatically, and asks the user to resolve a conflicting save."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,11 @@ from nicegui import ui
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.drafts import Draft, get_draft, save_draft
 from rowtailor.console.core.errors import Conflict
-from rowtailor.console.core.proposals import to_diff
+from rowtailor.console.core.texts import to_diff
 from rowtailor.console.pages.code import show_diff
 from rowtailor.console.pages.editor import Editor
-from rowtailor.console.pages.widgets import box, button, notice, show_error, text
+from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.widgets import box, notice, show_error, text
 from rowtailor.diagnostics import RowtailorError
 
 _INTERVAL_S = 3
@@ -22,21 +23,21 @@ class Saver:
         actor: Actor,
         draft: Draft,
         editor: Editor,
-        say: Callable[[str], None],
+        set_status: Callable[[str], None],
         redraw: Callable[[], None],
     ) -> None:
         self._actor, self._draft, self._editor = actor, draft, editor
-        self._say, self._redraw = say, redraw
+        self._set_status, self._redraw = set_status, redraw
         self._refused: str | None = None
-        self._trouble = box("stack")
+        self._errors = box("stack")
         ui.timer(_INTERVAL_S, self.save, immediate=False)
 
     def save(self) -> bool:
-        """Whether the draft is now what is on the screen."""
+        """Returns whether the stored draft now matches the screen."""
         edited = self._editor.text
         if edited == self._refused:
             return False
-        self._trouble.clear()
+        self._errors.clear()
         try:
             if edited != self._draft.text:
                 self._draft = save_draft(
@@ -44,18 +45,18 @@ class Saver:
                 )
         except RowtailorError as error:
             self._refused = edited
-            self._say("Not saved")
-            with self._trouble:
+            self._set_status("Not saved")
+            with self._errors:
                 self._offer_choice(error) if isinstance(error, Conflict) else show_error(error)
             return False
         self._refused = None
-        self._say("Draft saved")
+        self._set_status("Draft saved")
         return True
 
     def _offer_choice(self, conflict: Conflict) -> None:
         theirs = get_draft(self._actor, self._draft.name)
 
-        def settle(kept: str) -> None:
+        def resolve(kept: str) -> None:
             self._draft, self._refused = theirs, None
             self._editor.replace(kept)
             self._redraw()
@@ -68,5 +69,5 @@ class Saver:
             text("From their draft to yours:", "small muted")
             show_diff(to_diff(theirs.text, self._editor.text))
             with box("line"):
-                button("Load theirs", lambda: settle(theirs.text), "main")
-                button("Save mine over theirs", lambda: settle(self._editor.text))
+                button("Load theirs", lambda: resolve(theirs.text), "main")
+                button("Save mine over theirs", lambda: resolve(self._editor.text))

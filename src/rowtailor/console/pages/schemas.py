@@ -12,9 +12,9 @@ from rowtailor.options import type_names
 Schema = dict[str, Any]
 
 PICKS = "x-picks"
-"""What `options.picks` says."""
+"""The key under which `options.picks` records what an option names."""
 CONNECTION_OPTIONS = ("dialect", "path", "host", "port", "database", "user")
-"""What a connection's URL stands for."""
+"""The options that a connection's URL can replace."""
 _IS_CONNECTOR = "x-connector"
 
 
@@ -68,7 +68,7 @@ def is_prominent(name: str, model: Schema) -> bool:
 
 
 def _simplified(given: Any, definitions: Schema, picks: str | None = None) -> Schema:
-    """With references written out, and each union cut down to its first member."""
+    """The schema with its references inlined, and each union reduced to its first member."""
     schema: Schema = dict(given) if isinstance(given, dict) else {}
     picks = schema.get(PICKS, picks)
     if reference := schema.pop("$ref", None):

@@ -1,4 +1,4 @@
-"""One's own account and tokens, and what all the settings' pages share."""
+"""The user's own password and tokens, and the header of every settings page."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,23 +9,14 @@ from nicegui import html, ui
 from rowtailor.console.core import accounts, audit, environments, policy, secrets
 from rowtailor.console.core.access import Actor
 from rowtailor.console.pages.code import show_text
+from rowtailor.console.pages.dialogs import dialog, remover
 from rowtailor.console.pages.frame import page, require, tabs
-from rowtailor.console.pages.widgets import (
-    FIELD,
-    box,
-    button,
-    dialog,
-    empty_card,
-    entry,
-    heading,
-    notice,
-    record,
-    records,
-    remover,
-    text,
-)
+from rowtailor.console.pages.inputs import FIELD, button, entry
+from rowtailor.console.pages.lists import data_table
+from rowtailor.console.pages.widgets import box, empty_card, heading, notice, text
 from rowtailor.console.pages.wording import to_age, to_time
 
+_WIDTHS = {"label": "2fr", "user": "1fr", "made": "1fr", "ends": "2fr", "actions": "auto"}
 _TABS: dict[str, Callable[..., object]] = {
     "Tokens": accounts.list_tokens,
     "Secrets": secrets.list_secrets,
@@ -38,7 +29,7 @@ _TABS: dict[str, Callable[..., object]] = {
 
 @contextmanager
 def settings_head(actor: Actor, tab: str, about: str) -> Iterator[None]:
-    """What is made inside stands at the right."""
+    """Elements that are created inside it appear on its right."""
     require(actor, _TABS[tab])
     with heading("Settings", level=html.h1):
         button("Change my password", partial(_ask_for_password, actor), "quiet")
@@ -76,9 +67,7 @@ def tokens_page(actor: Actor) -> None:
     def show() -> None:
         with listed.clear():
             if found := accounts.list_tokens(actor):
-                with records(label="2fr", user="1fr", made="1fr", ends="2fr", actions="auto"):
-                    for token in found:
-                        _row(actor, token)
+                data_table(found, partial(_row, actor), **_WIDTHS)
             else:
                 empty_card("vpn_key", "No tokens", "A script needs one to call the API.")
 
@@ -89,10 +78,9 @@ def tokens_page(actor: Actor) -> None:
 
 
 def _row(actor: Actor, token: accounts.Token) -> None:
-    with record():
-        text(token.label, "strong")
-        text(token.user)
-        text(to_age(token.created_at), "small muted")
-        text(to_time(token.expires_at) if token.expires_at else "Never", "small muted")
-        revoke = partial(accounts.revoke_token, actor, token.id)
-        remover("Revoke", token.label, revoke, "Whatever uses it is refused from now on.")
+    text(token.label, "strong")
+    text(token.user)
+    text(to_age(token.created_at), "small muted")
+    text(to_time(token.expires_at) if token.expires_at else "Never", "small muted")
+    revoke = partial(accounts.revoke_token, actor, token.id)
+    remover("Revoke", token.label, revoke, "Whatever uses it is refused from now on.")

@@ -1,4 +1,4 @@
-"""What the forms on one screen share: the spec, what can be picked, and where problems go."""
+"""The state that the forms on one screen share: the spec, the pickers' choices and the problems."""
 
 import json
 from collections import defaultdict
@@ -13,11 +13,12 @@ from pydantic import BaseModel
 from rowtailor.console.core import policy, secrets
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.catalog import Checked
+from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.source_kinds import has_catalog
 from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_of
-from rowtailor.console.core.texts import Problem
 from rowtailor.console.pages.editor import Editor
-from rowtailor.console.pages.widgets import FIELD, box, button, show_problem, text
+from rowtailor.console.pages.inputs import FIELD, button
+from rowtailor.console.pages.widgets import box, show_problem, text
 from rowtailor.diagnostics import SpecPath, to_path_text
 from rowtailor.events.table import is_table_match
 from rowtailor.options import options_of_kind
@@ -35,11 +36,11 @@ class Sheet:
     def __init__(
         self, actor: Actor, editor: Editor, on_secret: Callable[[], object] = lambda: None
     ) -> None:
-        """`on_secret` hears of a typed secret, which the editor does not."""
+        """`on_secret` is called when a secret is typed, since that does not change the spec."""
         self.actor, self.editor, self._on_secret = actor, editor, on_secret
         self.models: dict[SpecPath, type[BaseModel]] = {}
         self.typed_secrets: dict[SpecPath, str] = {}
-        """They never enter the spec. `store_secrets` puts their names there."""
+        """These never enter the spec. `store_secrets` stores them and writes their names there."""
         self.checked = Checked([], [], [])
         self._own_secrets: dict[SpecPath, str] = {}
         self._slots: dict[SpecPath, tuple[ui.element, list[Problem]]] = {}
@@ -47,14 +48,14 @@ class Sheet:
 
     @contextmanager
     def place(self, path: SpecPath, classes: str = "stack tight") -> Iterator[ui.element]:
-        """Holds the controls for one place in the spec, and below them its problems."""
+        """A container for the controls of one path in the spec, with its problems below them."""
         with box(classes) as element:
             element.props["data-path"] = to_path_text(path)
             yield element
             self._slots[path] = box("stack tight"), []
 
     def picker(self, label: str, kind: str, path: SpecPath, value: Any) -> ui.select:
-        """A list of values makes it pick several. What no catalog lists in full may be typed."""
+        """A list as `value` makes it a multi-select. Typing is allowed if choices may be missing."""
         is_listed = kind.startswith("field") and has_catalog(self.editor.get(("source", "type")))
         select = ui.select(
             self._choices(kind, path, value),
@@ -75,7 +76,7 @@ class Sheet:
                 select.set_options(choices)
 
     def show(self, problems: Iterable[Problem]) -> list[Problem]:
-        """Put each problem at the innermost place that holds it, and give those that have none."""
+        """Show each problem in the innermost container for its path. Returns those with none."""
         self._slots = {path: slot for path, slot in self._slots.items() if not slot[0].is_deleted}
         placed = defaultdict(list)
         for problem in problems:
@@ -106,7 +107,7 @@ class Sheet:
                 button("Allow it", allow)
 
     def _show_at(self, path: SpecPath, problem: Problem) -> None:
-        # What has not been filled in yet is no mistake.
+        # A field that is not filled in yet gets a hint instead of an error.
         is_empty = problem.code == "missing-key" or problem.message == "This is empty."
         if is_empty and problem.path == path:
             text("Required", "small muted")
@@ -118,7 +119,7 @@ class Sheet:
         self._on_secret()
 
     def store_secrets(self) -> None:
-        """Each is stored for the server that it was typed for, and replaces no one else's."""
+        """Store each typed secret under a new name, restricted to the form's server."""
         for path, value in list(self.typed_secrets.items()):
             # An entry may have been removed since its secret was typed.
             if value and path in self._slots and not self._slots[path][0].is_deleted:
@@ -129,7 +130,7 @@ class Sheet:
             del self.typed_secrets[path]
 
     def forget_secrets(self, path: SpecPath) -> None:
-        """Those that were typed inside this place, and are not stored yet."""
+        """Discard the secrets that were typed under this path and are not stored yet."""
         typed = self.typed_secrets.items()
         self.typed_secrets = {at: value for at, value in typed if at[: len(path)] != path}
 
@@ -162,8 +163,8 @@ class Sheet:
 
 
 def focus(path: SpecPath, selector: str = "input", block: str = "nearest") -> None:
-    """Carry the keyboard's focus over to controls that have just been drawn.
+    """Move the keyboard's focus to controls that have just been drawn.
 
-    It stays in a field that the user has reached first, or what they type there would be lost.
+    If the user is already in a field, the focus stays there, so that no typing is lost.
     """
     ui.run_javascript(_FOCUS % tuple(map(json.dumps, (to_path_text(path), block, selector))))

@@ -1,31 +1,24 @@
-"""The wizard's Source and Tables steps."""
+"""The wizard's Source, Tables and Sink steps."""
 
 import asyncio
 from functools import partial
+from typing import get_args
 
 from nicegui import ui
 
-from rowtailor.connectors.registry import SOURCES
+from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core.catalog import ConnectionTest, TableInfo, test_connection
 from rowtailor.console.core.source_kinds import has_catalog, is_opaque
 from rowtailor.console.pages.forms import option, typed_form
-from rowtailor.console.pages.loading import load_into, paged
+from rowtailor.console.pages.inputs import FIELD, button, entry
+from rowtailor.console.pages.lists import paged
+from rowtailor.console.pages.loading import load_into
 from rowtailor.console.pages.schemas import by_type
 from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import (
-    FIELD,
-    box,
-    button,
-    card,
-    empty,
-    entry,
-    notice,
-    pill,
-    show_problem,
-    text,
-)
+from rowtailor.console.pages.widgets import box, card, empty, notice, pill, show_problem, text
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import is_glob, is_table_match
+from rowtailor.spec import Spec
 
 _TABLES = ("source", "tables")
 
@@ -69,6 +62,16 @@ def tables_step(sheet: Sheet, pipeline: str) -> None:
             notice("info", "Connect a source first.")
 
 
+def sink_step(sheet: Sheet) -> None:
+    with card("Sink", "Where the events are delivered."):
+        typed_form(sheet, by_type(SINKS), ("sink",), "file")
+    with card("When something goes wrong", "Whichever you choose, no event is lost."), box("grid"):
+        for name in ("on_error", "on_drift"):
+            field = Spec.model_fields[name]
+            schema = {"enum": get_args(field.annotation), "default": field.default}
+            option(sheet, name, schema | {"description": field.description or ""}, (name,))
+
+
 class _TablePicker:
     def __init__(self, sheet: Sheet, tables: list[TableInfo]) -> None:
         self._editor, self._tables = sheet.editor, tables
@@ -94,7 +97,7 @@ class _TablePicker:
     def _row(self, table: TableInfo) -> None:
         with box("line"):
             tick = self._boxes[table.name] = ui.checkbox(table.name).props("dense").classes("grow")
-            self._mirror(table.name)
+            self._sync_checkbox(table.name)
             tick.on_value_change(lambda event: self._tick(table.name, event.value))
             if not table.can_be_captured:
                 pill("Needs a replica identity", "warn")
@@ -104,7 +107,7 @@ class _TablePicker:
     def _patterns_for(self, name: str) -> list[str]:
         return [pattern for pattern in self._chosen.value if is_table_match(name, pattern)]
 
-    def _mirror(self, name: str) -> None:
+    def _sync_checkbox(self, name: str) -> None:
         patterns = self._patterns_for(name)
         self._boxes[name].value = bool(patterns)
         self._boxes[name].set_enabled(not any(map(is_glob, patterns)))
@@ -118,4 +121,4 @@ class _TablePicker:
         self._editor.set(_TABLES, list(self._chosen.value) or None)
         self._boxes = {name: tick for name, tick in self._boxes.items() if not tick.is_deleted}
         for name in self._boxes:
-            self._mirror(name)
+            self._sync_checkbox(name)

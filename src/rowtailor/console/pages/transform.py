@@ -1,4 +1,4 @@
-"""The wizard's Transform step: the stages by goal, as far as the source supports them."""
+"""The wizard's Transform step: a card for each stage that the source supports."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,15 +7,16 @@ from typing import Any
 
 from nicegui import html, ui
 
-from rowtailor.capture.limits import LIMITS, Limits
+from rowtailor.capture.limits import LIMITS
 from rowtailor.compiler.step import Stage, Transform
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.policy import get_policy
 from rowtailor.console.core.spec_options import runs_code
 from rowtailor.console.pages.forms import Redraw, model_form, option, redrawable
+from rowtailor.console.pages.inputs import button, symbol
 from rowtailor.console.pages.schemas import PICKS, schema_of
 from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.widgets import box, button, card, folded, heading, notice, symbol, text
+from rowtailor.console.pages.widgets import box, card, folded, heading, notice, text
 from rowtailor.console.pages.wording import to_summary, to_words
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
@@ -34,12 +35,10 @@ class Stages:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet, self._editor = sheet, sheet.editor
         # Saved events have no connector of their own, so nothing limits them.
-        self._limits: Limits = LIMITS.get(
-            str(sheet.editor.get(("source", "type"))), LIMITS["postgres"]
-        )
+        self._limits = LIMITS.get(str(sheet.editor.get(("source", "type"))), LIMITS["postgres"])
         with card("Value formats", "How decimals, times and bytes are written."):
             self._formats()
-        # Steps are addressed by their place in one list, so a change to it draws all of them anew.
+        # Steps are addressed by their index, so a change to the list redraws all of them.
         with sheet.place(_STEPS):
             redrawable(self._transforms)
         with card("Message key", "Each table's primary key, unless you choose other columns."):
@@ -144,11 +143,8 @@ class Stages:
         with self._sheet.place((*_STEPS, index), "inset stack"):
             with heading(title, level=html.h3):
                 for way, other in (neighbours or {}).items():
-                    mover = symbol(
-                        f"arrow_{way}ward",
-                        f"Move {title} {way}",
-                        partial(self._move, index, other or 0, way),
-                    )
+                    move = partial(self._move, index, other or 0, way)
+                    mover = symbol(f"arrow_{way}ward", f"Move {title} {way}", move)
                     mover.classes(way).set_enabled(other is not None)
                 symbol("delete_outline", f"Remove {title}", partial(self._remove, index))
             yield
@@ -163,7 +159,7 @@ class Stages:
         return any(shape != "envelope" for shape in shapes)
 
     def _insert(self, model: type[Transform], options: dict[str, Any]) -> int:
-        """Steps are listed in the order in which they run."""
+        """Insert a step after the last one of its stage, to keep them in running order."""
         earlier = self._steps(*(stage for stage in Stage if stage <= model.stage))
         index = earlier[-1][0] + 1 if earlier else 0
         self._editor.insert(_STEPS, index, {"type": model.type_name(), **options})

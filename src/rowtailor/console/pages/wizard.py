@@ -8,29 +8,20 @@ from rowtailor.console.core import alerts, deployments, versions
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.drafts import get_draft, save_draft
 from rowtailor.console.core.environments import list_environments
-from rowtailor.console.core.texts import Problem, to_data, to_problems
+from rowtailor.console.core.errors import Problem, to_problems
+from rowtailor.console.core.texts import to_data
 from rowtailor.console.pages.checking import Checker
+from rowtailor.console.pages.dialogs import confirm
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.frame import page, require
+from rowtailor.console.pages.inputs import attempt, button, choice
 from rowtailor.console.pages.preview import PreviewPane
 from rowtailor.console.pages.proposal import deploy_panel
 from rowtailor.console.pages.saving import Saver
 from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.sink import sink_step
-from rowtailor.console.pages.source import source_step, tables_step
+from rowtailor.console.pages.source import sink_step, source_step, tables_step
 from rowtailor.console.pages.transform import Stages
-from rowtailor.console.pages.widgets import (
-    attempt,
-    box,
-    button,
-    card,
-    choice,
-    confirm,
-    heading,
-    notice,
-    show_problem,
-    text,
-)
+from rowtailor.console.pages.widgets import box, card, heading, notice, show_problem, text
 from rowtailor.diagnostics import RowtailorError, SpecError, SpecPath, to_path_text
 
 _ICONS = {
@@ -45,7 +36,7 @@ _STEPS = list(_ICONS)
 
 @page("/pipelines/{pipeline}/edit", "Edit")
 def wizard_page(actor: Actor, pipeline: str, step: str = "source", fix: int = 0) -> None:
-    """`fix` is an alert, whose first problem says where to open."""
+    """`fix` is the id of an alert. The wizard then opens at that alert's first problem."""
     require(actor, save_draft)
     wizard = Wizard(actor, pipeline)
     alert = next(
@@ -87,8 +78,8 @@ class Wizard:
                 if self._buttons:
                     ui.icon("chevron_right")
                 self._buttons[step] = button(step.title(), partial(self.go, step), "quiet", icon)
-        self._advice = box("stack")
-        self._saver = Saver(actor, draft, self._editor, self._say, self._draw)
+        self._alert_box = box("stack")
+        self._saver = Saver(actor, draft, self._editor, self._set_status, self._draw)
         self._body = box("stack")
 
     def go(self, step: str) -> None:
@@ -99,19 +90,19 @@ class Wizard:
 
     def open_at(self, alert: alerts.Alert) -> None:
         path = alert.problems[0].path
-        self._advise(alert)
+        self._show_alert(alert)
         self.go(step_of(path))
         for element in self._body.descendants():
             if element.props.get("data-path") == to_path_text(path[:2]):
                 element.classes("targeted")
         focus(path[:2], ".grid input", block="center")
 
-    def _advise(self, alert: alerts.Alert) -> None:
-        """The alert is about the version that runs, which the draft may have moved on from."""
+    def _show_alert(self, alert: alerts.Alert) -> None:
+        """Show the alert, and offer to start from the live version if the draft differs."""
 
         def start_from_live() -> None:
             self._editor.replace(live.proposal.text)
-            self._advice.clear()
+            self._alert_box.clear()
             self.open_at(alert)
 
         overviews = deployments.list_overviews(self._actor, self._pipeline)
@@ -122,7 +113,7 @@ class Wizard:
         drafted = {"environment": list_environments(self._actor)[0].name} | to_data(
             self._editor.text
         )
-        with self._advice:
+        with self._alert_box:
             notice("warn", f"{alert.title} in {alert.environment}", alert.message)
             if drafted != to_data(live.proposal.text):
                 about = f"The draft is replaced by version {number}, with its connection."
@@ -197,7 +188,7 @@ class Wizard:
                 self._editor.replace(typed)
             except SpecError as error:
                 self._syntax = to_problems(error.diagnostics)
-                self._say("Not saved")
+                self._set_status("Not saved")
                 self._report([])
 
         with card(
@@ -228,13 +219,13 @@ class Wizard:
 
         button("Fix", open_step)
 
-    def _say(self, status: str) -> None:
-        """YAML that cannot be read never reaches the editor, whose text is what gets saved."""
+    def _set_status(self, status: str) -> None:
+        """Invalid YAML never reaches the editor, so it is unsaved even if the editor's text is."""
         self._status.text = "Not saved" if self._syntax else status
 
     def _edited(self) -> None:
         self._syntax = []
-        self._say("Saving…")
+        self._set_status("Saving…")
         self._checker.wake()
 
     def _report(self, problems: list[Problem]) -> None:

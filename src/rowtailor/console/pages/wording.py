@@ -1,4 +1,4 @@
-"""Plain words for the spec's names, and for times and sizes. What is not listed is spelt out."""
+"""Labels for the spec's names, and for times. A name that is not listed is split into words."""
 
 import re
 from datetime import UTC, datetime
@@ -74,7 +74,7 @@ _WORDS = {
 
 
 def to_words(name: str, within: str = "") -> str:
-    """Spell an option, a step or a state, or one of the choices `within` an option."""
+    """The label of an option, a step or a state, or of a choice `within` an option."""
     spelt = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
     return _WORDS.get(f"{within}.{name}") or _WORDS.get(name, spelt)
 

@@ -1,1 +1,1 @@
-"""The console over HTTP: the API and the pages. Both only call `control`."""
+"""The console's HTTP server: the API, the login and the middleware in front of them."""

@@ -1,4 +1,4 @@
-"""The API. Each route is one action of `control`, and takes that action's parameters."""
+"""The API. Each route is one action of `console.core`, and takes that action's parameters."""
 
 import inspect
 from collections.abc import Callable
@@ -111,18 +111,18 @@ def api_routes() -> APIRouter:
     return router
 
 
-def describe_answers(app: FastAPI) -> None:
-    """Add to the OpenAPI document what FastAPI cannot see: the answers, and the login."""
+def describe_responses(app: FastAPI) -> None:
+    """Add to the OpenAPI document what FastAPI cannot infer: responses and authentication."""
     document = app.openapi()
-    answers, components = msgspec.json.schema_components(
+    responses, components = msgspec.json.schema_components(
         [inspect.signature(action).return_annotation for action in ROUTES.values()],
         schema_hook=lambda model: TypeAdapter(model).json_schema(),
         ref_template="#/components/schemas/{name}",
     )
-    for route, answer in zip(ROUTES, answers, strict=True):
+    for route, response in zip(ROUTES, responses, strict=True):
         method, path = route.split()
         document["paths"][PREFIX + path][method.lower()]["responses"] = {
-            "200": {"description": "Done.", "content": {"application/json": {"schema": answer}}},
+            "200": {"description": "Done.", "content": {"application/json": {"schema": response}}},
             "4XX": {"description": "Refused, with a `message`, a `fix` and the spec's `problems`."},
         }
     document["components"]["schemas"] = components | document["components"]["schemas"]
@@ -131,11 +131,11 @@ def describe_answers(app: FastAPI) -> None:
 
 
 def _to_endpoint(action: Action, method: str, path: str) -> Callable[..., Response]:
-    """What is not in the path is in the query of a GET or a DELETE, and else in a JSON body."""
+    """Parameters outside the path come from the query for GET and DELETE, else from JSON."""
 
     def endpoint(request: Request, body: Any = None, **arguments: Any) -> Response:
-        answer = action(actor_of(request), **arguments, **dict(body or {}))
-        return Response(_ENCODER.encode(answer), media_type="application/json")
+        response = action(actor_of(request), **arguments, **dict(body or {}))
+        return Response(_ENCODER.encode(response), media_type="application/json")
 
     actor, *others = inspect.signature(action).parameters.values()
     in_url = [each for each in others if method in ("GET", "DELETE") or f"{{{each.name}}}" in path]
@@ -147,7 +147,7 @@ def _to_endpoint(action: Action, method: str, path: str) -> Callable[..., Respon
 
 
 def _to_body(name: str, parameters: list[Parameter]) -> Parameter:
-    """A misspelt key is refused: without its `version`, a rollback would deploy the draft."""
+    """Unknown keys are refused: a rollback with `version` misspelt would deploy the draft."""
     fields: dict[str, Any] = {
         each.name: (each.annotation, ... if each.default is each.empty else each.default)
         for each in parameters
@@ -162,5 +162,5 @@ def _to_plain(value: BaseModel | Unquoted) -> Any:
     return value.model_dump() if isinstance(value, BaseModel) else str(value)
 
 
-# Rows keep their exact numbers, which Pydantic would write as text.
+# Pydantic would write a row's decimals as strings, so msgspec encodes the responses.
 _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_to_plain)

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 
 from rowtailor.console.core.console import Console
-from rowtailor.console.web.api import PREFIX, api_routes, describe_answers
+from rowtailor.console.web.api import PREFIX, api_routes, describe_responses
 from rowtailor.console.web.gate import Gate, to_response
 from rowtailor.console.web.login import login_routes
 from rowtailor.diagnostics import RowtailorError, to_path_text
@@ -40,5 +40,5 @@ def create_app(console: Console, public_url: str | None = None) -> FastAPI:
         causes = (f"{to_path_text(each['loc'])}: {each['msg']}." for each in error.errors())
         return to_response(RowtailorError(" ".join(causes), f"See {PREFIX}/openapi.json."))
 
-    describe_answers(app)
+    describe_responses(app)
     return app

@@ -1,4 +1,4 @@
-"""What every request and websocket passes first: login, origin and size."""
+"""Checks the login, the origin and the size of every request and websocket."""
 
 from urllib.parse import quote
 
@@ -14,8 +14,14 @@ from starlette.websockets import WebSocketClose
 from rowtailor.console.core import accounts
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.console import Console
-from rowtailor.console.core.errors import Conflict, Denied, NotFound, NotLoggedIn, TooSoon
-from rowtailor.console.core.texts import to_problems
+from rowtailor.console.core.errors import (
+    Conflict,
+    Denied,
+    NotFound,
+    NotLoggedIn,
+    TooSoon,
+    to_problems,
+)
 from rowtailor.diagnostics import RowtailorError, SpecError
 
 COOKIE = "rowtailor_session"
@@ -36,7 +42,7 @@ _HEADERS = {
 
 
 def actor_of(request: HTTPConnection) -> Actor:
-    """The user behind a request. A page gets its own with `actor_of(ui.context.client.request)`."""
+    """The user who made a request. A page passes `ui.context.client.request`."""
     actor: Actor = request.state.actor
     return actor
 
@@ -78,9 +84,9 @@ class Gate:
         await answer(scope, _limited(receive), _with_headers(send))
 
     def _require_own_origin(self, request: HTTPConnection) -> None:
-        """A browser names the page that made a request, and no other site can forge that."""
+        """Protects against CSRF, by the Origin header that browsers send and pages cannot forge."""
         if (origin := request.headers.get("origin")) is None:
-            # Only a cookie is sent without its owner's knowledge.
+            # Browsers attach cookies by themselves, but never a bearer token.
             is_own = request.scope.get("method") in ("GET", "HEAD") or bool(_bearer_of(request))
         elif self._public_url:
             is_own = origin == self._public_url
@@ -107,7 +113,7 @@ def _refusal(request: HTTPConnection, error: RowtailorError) -> ASGIApp:
 
 
 def _limited(receive: Receive) -> Receive:
-    """Counts what arrives, since a body in chunks states no length."""
+    """Counts the bytes as they arrive, because a chunked body has no Content-Length."""
     size = 0
 
     async def receive_within_limit() -> Message:
