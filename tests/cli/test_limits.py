@@ -17,7 +17,7 @@ from rowtailor.spec.document import (
     MAX_VALUES,
     MAX_WRITTEN_VALUES,
 )
-from rowtailor.spec.mistakes import MOST_MISTAKES
+from rowtailor.spec.validation_errors import MAX_ERRORS
 from tests.support.pipeline import rowtailor
 
 MIB = 2**20
@@ -81,7 +81,7 @@ def test_a_spec_past_a_limit_is_refused(apply, name):
 
 def test_a_flood_of_mistakes_is_cut_short(apply):
     result = apply("".join(f"key{number}: 1\n" for number in range(5000)))
-    assert result.stderr.count("error[unknown-key]") == MOST_MISTAKES
+    assert result.stderr.count("error[unknown-key]") == MAX_ERRORS
 
 
 def text_of(size):
@@ -128,7 +128,7 @@ def test_what_is_just_within_the_limits_passes(apply):
 def test_the_manual_states_each_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     sizes = (MAX_SPEC_BYTES, MAX_CHARACTERS, MAX_EVENT_BYTES)
-    counts = (MAX_DEPTH, MAX_VALUES, MAX_WRITTEN_VALUES, MOST_MISTAKES, MAX_EVENT_DEPTH)
+    counts = (MAX_DEPTH, MAX_VALUES, MAX_WRITTEN_VALUES, MAX_ERRORS, MAX_EVENT_DEPTH)
     stated = [f"{size // MIB} MiB" for size in sizes]
     stated += [f"{count:,}" for count in (*counts, MAX_EXPANSION, MAX_PADDING, MAX_SEGMENTS)]
     assert [each for each in stated if f" {each} " not in page] == []

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rowtailor.console.pages.schemas import by_type, schema_of
+from rowtailor.console.pages.form_schema import by_type, schema_of
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.steps import TRANSFORMS

@@ -12,9 +12,9 @@ from rowtailor.console.core import accounts, deployments, drafts, samples, secre
 from rowtailor.console.core.access import Actor, Role
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.monitor import Monitor
+from rowtailor.console.core.spec_text import rewrite
 from rowtailor.console.core.supervisor import Supervisor
 from rowtailor.console.core.tables import users
-from rowtailor.console.core.texts import rewrite
 from tests.support.pipeline import wait_until
 
 PASSWORD = "a long enough password"

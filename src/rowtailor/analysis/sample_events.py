@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-from rowtailor.analysis.samples import parse_cell, passing_cell, sample_cell
+from rowtailor.analysis.sample_values import parse_cell, passing_cell, sample_cell
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import (

@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
 from rowtailor.cli.output import show_failure, start_logging
+from rowtailor.diagnostics import missing_extra
 
 COMMANDS = {
     "demo": "Run a pipeline on a throwaway PostgreSQL, and show the result.",
@@ -40,7 +41,13 @@ _MODULES = {"export": "interop", "import": "interop"}
 
 def load_command(name: str) -> Any:
     identifier = "import_" if name == "import" else name.replace("-", "_")
-    command = getattr(import_module(f"rowtailor.cli.{_MODULES.get(name, identifier)}"), identifier)
+    try:
+        module = import_module(f"rowtailor.cli.{_MODULES.get(name, identifier)}")
+    except ModuleNotFoundError as error:
+        if name in ("serve", "users"):
+            raise missing_extra("web", "The console") from error
+        raise
+    command = getattr(module, identifier)
     if isinstance(command, typer.Typer):
         return get_command(command)
     single = typer.Typer(add_completion=False, rich_markup_mode=None)

@@ -1,14 +1,12 @@
 """What `serve` and `users` share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from platformdirs import user_data_path
 
-from rowtailor.diagnostics import missing_extra
-
-if TYPE_CHECKING:
-    from rowtailor.console.core.console import Console
+from rowtailor.console.core.console import Console
 
 DataDir = Annotated[
     Path | None,
@@ -29,11 +27,5 @@ DatabaseUrl = Annotated[
 ]
 
 
-def open_console(data_dir: Path | None, database_url: str | None) -> "Console":
-    from platformdirs import user_data_path
-
-    try:
-        from rowtailor.console.core.console import Console
-    except ModuleNotFoundError as error:
-        raise missing_extra("web", "The console") from error
+def open_console(data_dir: Path | None, database_url: str | None) -> Console:
     return Console(data_dir or user_data_path("rowtailor"), database_url)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from rowtailor.cli.console import DatabaseUrl, DataDir, open_console
+from rowtailor.console.web import server
 
 
 def _to_origin(url: str | None) -> str | None:
@@ -34,8 +35,4 @@ def serve(
 
     Example: rowtailor serve --port 8080
     """
-    console = open_console(data_dir, database_url)
-
-    from rowtailor.console.web import server
-
-    server.serve(console, host, port, public_url, poll_seconds)
+    server.serve(open_console(data_dir, database_url), host, port, public_url, poll_seconds)

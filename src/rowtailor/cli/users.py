@@ -2,15 +2,13 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from rowtailor.cli.console import DatabaseUrl, DataDir, open_console
-
-if TYPE_CHECKING:
-    from rowtailor.console.core.access import Actor
+from rowtailor.console.core import accounts
+from rowtailor.console.core.access import Role, host_admin
 
 users = typer.Typer(
     name="users",
@@ -37,11 +35,7 @@ def add(
 
     Example: rowtailor users add ines --role editor
     """
-    admin = _open(data_dir, database_url)
-
-    from rowtailor.console.core import accounts
-    from rowtailor.console.core.access import Role
-
+    admin = host_admin(open_console(data_dir, database_url))
     chosen = Role(role or ("viewer" if accounts.has_accounts(admin.console) else "admin"))
     accounts.add_user(admin, name, _read_password(), chosen)
     typer.echo(f"Added {name}, with the role {chosen}.", err=True)
@@ -53,10 +47,7 @@ def list_(data_dir: DataDir = None, database_url: DatabaseUrl = None) -> None:
 
     Example: rowtailor users list
     """
-    admin = _open(data_dir, database_url)
-
-    from rowtailor.console.core import accounts
-
+    admin = host_admin(open_console(data_dir, database_url))
     for user in accounts.list_users(admin):
         typer.echo(f"{user.name}\t{user.role}")
 
@@ -67,10 +58,7 @@ def password(name: UserName, data_dir: DataDir = None, database_url: DatabaseUrl
 
     Example: rowtailor users password ines
     """
-    admin = _open(data_dir, database_url)
-
-    from rowtailor.console.core import accounts
-
+    admin = host_admin(open_console(data_dir, database_url))
     accounts.reset_password(admin, name, _read_password())
 
 
@@ -80,10 +68,7 @@ def remove(name: UserName, data_dir: DataDir = None, database_url: DatabaseUrl =
 
     Example: rowtailor users remove ines
     """
-    admin = _open(data_dir, database_url)
-
-    from rowtailor.console.core import accounts
-
+    admin = host_admin(open_console(data_dir, database_url))
     accounts.remove_user(admin, name)
 
 
@@ -98,20 +83,10 @@ def token(
 
     Example: rowtailor users token ines --label ci
     """
-    admin = _open(data_dir, database_url)
-
-    from rowtailor.console.core import accounts
-
-    user = accounts.get_me(replace(admin, name=name))
-    typer.echo(accounts.create_token(replace(admin, name=user.name), label).token)
-
-
-def _open(data_dir: Path | None, database_url: str | None) -> "Actor":
-    console = open_console(data_dir, database_url)
-
-    from rowtailor.console.core.access import host_admin
-
-    return host_admin(console)
+    admin = host_admin(open_console(data_dir, database_url))
+    user = replace(admin, name=name)
+    accounts.get_me(user)  # Fails with a clear message if there is no such user.
+    typer.echo(accounts.create_token(user, label).token)
 
 
 def _read_password() -> str:

@@ -14,7 +14,7 @@ import psycopg
 from rowtailor.console.core import accounts, drafts, secrets, versions
 from rowtailor.console.core.access import Role, host_admin
 from rowtailor.console.core.console import Console
-from rowtailor.console.core.texts import rewrite
+from rowtailor.console.core.spec_text import rewrite
 from rowtailor.demo import shop
 from rowtailor.demo.postgres import Postgres, throwaway_postgres
 
@@ -47,12 +47,12 @@ def demo_console() -> Iterator[Console]:
         password = randomness.token_urlsafe(12)
         _deploy_shop(console, server, password)
         print(_WELCOME.format(password=password, server=server, secret=_SECRET), file=sys.stderr)
-        is_over = threading.Event()
-        threading.Thread(target=_sell, args=(server, is_over), daemon=True).start()
+        stopping = threading.Event()
+        threading.Thread(target=_sell, args=(server, stopping), daemon=True).start()
         try:
             yield console
         finally:
-            is_over.set()
+            stopping.set()
 
 
 def _open_shops(server: Postgres) -> None:
@@ -75,8 +75,8 @@ def _deploy_shop(console: Console, server: Postgres, password: str) -> None:
     versions.deploy(admin, "shop", seen=versions.preflight(admin, "shop").fingerprint)
 
 
-def _sell(server: Postgres, is_over: threading.Event) -> None:
-    while not is_over.wait(1):
+def _sell(server: Postgres, stopping: threading.Event) -> None:
+    while not stopping.wait(1):
         # Whoever tries the demo may change the table so that a sale no longer fits.
         with suppress(psycopg.Error), server.connect() as connection:
             connection.execute(_SALE, [random.randint(1, 4)])

@@ -23,12 +23,12 @@ POSTGRES_PROPERTIES = {
     "password": "database.password",
 }
 # Rowtailor runs Debezium with these, so an export needs them to give the same events.
-AS_WE_RUN = {
+RUN_PROPERTIES = {
     "event.converting.failure.handling.mode": "fail",
     "event.processing.failure.handling.mode": "fail",
     "extended.headers.enabled": "false",
 }
-AS_WE_RUN_POSTGRES = {
+POSTGRES_RUN_PROPERTIES = {
     "plugin.name": "pgoutput",
     "publish.via.partition.root": "true",
     "provide.transaction.metadata": "true",

@@ -74,7 +74,7 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
         **hiding_properties(spec, source.tables, notes),
         **_values(spec, notes),
         **key_columns_property(spec.keys),
-        **config.AS_WE_RUN,
+        **config.RUN_PROPERTIES,
         **source.advanced,
         **config.chain_to_properties(list(_transforms(spec, source, notes))),
     }
@@ -143,7 +143,7 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         # A publication of all tables makes UPDATE fail on any table without a key.
         "publication.autocreate.mode": "disabled" if source.publication else "filtered",
         "message.prefix.exclude.list": OWN_MESSAGE_PREFIX if source.messages else ".*",
-        **config.AS_WE_RUN_POSTGRES,
+        **config.POSTGRES_RUN_PROPERTIES,
         **TRUTHFUL_DEFAULTS,
     }
 

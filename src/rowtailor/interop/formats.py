@@ -27,7 +27,7 @@ _CONVERTERS = ("key.converter", "value.converter")
 
 def _is_secret(name: str, text: str) -> bool:
     # A transform's alias and a salt are part of the name, and say nothing of the value.
-    option = re.sub(r"^(transforms|predicates)\.[^.]*", "", shown(name))
+    option = re.sub(r"^(transforms|predicates)\.[^.]*", "", without_salt(name))
     return bool(text and (_SECRET_NAME.search(option) or _SECRET_TEXT.search(text)))
 
 
@@ -145,7 +145,9 @@ def _with_connect_names(entries: Mapping[str, str], notes: Notes) -> dict[str, s
             renamed[name.removeprefix("debezium.").removeprefix("source.")] = value
         elif (found := _IN_PROFILE.fullmatch(spelt := _as_property(name))) and may_hide(found[1]):
             message = "It is set for one profile, or written as a variable's name."
-            notes.leak((shown(spelt),), message, "Write it as a plain property, and import again.")
+            notes.leak(
+                (without_salt(spelt),), message, "Write it as a plain property, and import again."
+            )
         else:
             renamed[f"server.{name}"] = ""
     return renamed
@@ -172,23 +174,27 @@ def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | S
                 env=re.sub(r"\W", "_", variable[1]).upper() if "." in variable[1] else variable[1]
             )
         message = f"A spec has no variables, so it gets the default of {variable[1]}."
-        (notes.leak if may_hide(name) else notes.note)((shown(name),), message, "Check the value.")
+        (notes.leak if may_hide(name) else notes.note)(
+            (without_salt(name),), message, "Check the value."
+        )
         return variable[2]
     if reference := re.fullmatch(r"\\?\$\{env:(\w+)\}", text):
         return Secret(env=reference[1])
     if reference := re.fullmatch(r"\\?\$\{dir(?:ectory)?:([^{}]+):([^{}]+)\}", text):
         return Secret(file=Path(reference[1], reference[2]))
     if is_secret or re.fullmatch(r"\$\{\w+:[^{}]+\}", text):
-        variable_name = to_variable_name(shown(name))
+        variable_name = to_variable_name(without_salt(name))
         fix = f"Put it in the variable {variable_name}."
-        notes.note((shown(name),), "The value is not copied.", fix)
+        notes.note((without_salt(name),), "The value is not copied.", fix)
         return Secret(env=variable_name)
     if "${" in text:
-        notes.left_out(shown(name), "A spec cannot hold `${`.", "Write the value without it.")
+        notes.left_out(
+            without_salt(name), "A spec cannot hold `${`.", "Write the value without it."
+        )
         return None
     return text.replace(r"\$", "$") if is_server else text
 
 
-def shown(name: str) -> str:
+def without_salt(name: str) -> str:
     """A property's name, without the salt that a hash mask has in it."""
     return re.sub(r"\.with\.salt\..*", "", name, flags=re.DOTALL)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from rowtailor.compiler.equivalent import Properties
 from rowtailor.events.patterns import may_overlap, overlap_of, to_every_glob
 from rowtailor.interop.config import Notes
-from rowtailor.interop.formats import shown
+from rowtailor.interop.formats import without_salt
 from rowtailor.steps.columns import split_column_name
 
 INCLUDE_PROPERTY = "column.include.list"
@@ -26,7 +26,9 @@ def to_hiding_globs(
     for regex in regexes:
         if not (globs := to_every_glob(regex, dots=2)):
             message = f"No glob says what {regex} says."
-            notes.leak((shown(name),), message, "List the columns that it matches in `columns`.")
+            notes.leak(
+                (without_salt(name),), message, "List the columns that it matches in `columns`."
+            )
             continue
         captured = [
             g for g in globs if any(may_overlap(split_column_name(g)[0], t) for t in tables)

@@ -23,7 +23,7 @@ from rowtailor.events.table import is_glob
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes, to_variable_name
-from rowtailor.interop.formats import read_config, shown
+from rowtailor.interop.formats import read_config, without_salt
 from rowtailor.interop.import_chain import import_chain
 from rowtailor.interop.import_columns import (
     INCLUDE_PROPERTY,
@@ -56,8 +56,8 @@ _DEPLOYMENT_PROPERTIES = (
     *("header.converter*", "event.*.failure.handling.mode", "transforms.*", "predicates.*"),
 )
 _IMPLIED = {
-    **config.AS_WE_RUN,
-    **config.AS_WE_RUN_POSTGRES,
+    **config.RUN_PROPERTIES,
+    **config.POSTGRES_RUN_PROPERTIES,
     **TRUTHFUL_DEFAULTS,
     # "true" is reported, because consumers would lose the transaction topic.
     "provide.transaction.metadata": "false",
@@ -152,7 +152,7 @@ class _Importer:
         value = self._left.pop(name, None)
         if isinstance(value, Secret):
             message = "It is a variable, and in a spec only a secret can be one."
-            self._notes.left_out(shown(name), message, "Write the value into the spec.")
+            self._notes.left_out(without_salt(name), message, "Write the value into the spec.")
             return None
         return value and value.strip()
 
@@ -171,7 +171,7 @@ class _Importer:
         globs = to_globs(regex, dots)
         if globs is None:
             message = f"No glob says what {regex} says."
-            self._notes.gap((shown(name),), message, "List the names that it matches.")
+            self._notes.gap((without_salt(name),), message, "List the names that it matches.")
         return globs or []
 
     def _source(self) -> Data:
@@ -279,7 +279,7 @@ class _Importer:
                 self._notes.gap((name,), message, fix)
             elif name != config.BLANK_PROPERTY and not name.startswith(config.HASH_PREFIX):
                 message = f"Rowtailor has only `{method}`, which gives other values."
-                self._notes.gap((shown(name),), message, "Tell the consumers.")
+                self._notes.gap((without_salt(name),), message, "Tell the consumers.")
         exclude = take_hidden("column.exclude.list")
         exclude += parse_list_option(self._take("field.exclude.list") or "")
         salt = self._salt(salts) if salts else None
@@ -344,7 +344,7 @@ class _Importer:
             elif (
                 reserved_fix(name) or isinstance(value, Secret) or (kind and kind.is_reserved(name))
             ):
-                self._notes.left_out(shown(name), _NO_KEY, _BY_HAND)
+                self._notes.left_out(without_salt(name), _NO_KEY, _BY_HAND)
             elif name.endswith(("clude.list", "whitelist", "blacklist")) and config.may_hide(name):
                 # PostgreSQL's connector reads one database, and ignores a list of them.
                 is_ignored = kind is None and name.startswith("database.")

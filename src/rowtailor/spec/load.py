@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, closest
 from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, Places
-from rowtailor.spec.mistakes import explain
 from rowtailor.spec.model import Spec
+from rowtailor.spec.validation_errors import explain
 from rowtailor.steps import TRANSFORMS
 
 _SECTIONS = ("columns", "values", "keys", "config", "transforms", "sink", "tests")

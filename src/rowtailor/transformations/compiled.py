@@ -14,7 +14,7 @@ from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import SpecError, SpecPath
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
-from rowtailor.spec.mistakes import explain
+from rowtailor.spec.validation_errors import explain
 
 _RECORDS = TableSchema("", "the record", None, OPEN_STRUCT, shape="row", is_typed=False)
 

@@ -12,7 +12,7 @@ from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import catalog, drafts, secrets, versions
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, read_spec
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.policy import Policy, set_policy
 from rowtailor.console.core.spec_options import runs_code, undeclared_options
 from rowtailor.diagnostics import SpecError, to_path_text
@@ -34,8 +34,8 @@ def text_of(source=None, **spec):
 
 
 def refused(team, role=Role.EDITOR, **spec):
-    site, spec = read_spec(team.console, "shop", text_of(**spec))
-    return [to_path_text(each.path) for each in find_violations(team.console, site, spec, role)]
+    instance, spec = read_spec(team.console, "shop", text_of(**spec))
+    return [to_path_text(each.path) for each in find_violations(team.console, instance, spec, role)]
 
 
 def allow(team, **policy):
@@ -102,7 +102,7 @@ def test_what_an_admin_allowed_passes(team, tmp_path):
 
     admitted = admit(team.console, *read_spec(team.console, "shop", text))
 
-    assert admitted.unlocked().source.password.reveal(()) == os.environ["HOME"]
+    assert admitted.with_secrets().source.password.reveal(()) == os.environ["HOME"]
     assert refused(team, sink=sink(team.console.folder / "secret.key")) == ["sink.path"]
     assert refused(team, sink=sink(tmp_path)) == ["sink.path"]
     for allowed in (
@@ -153,8 +153,10 @@ def test_kafka_needs_every_broker_listed_and_leaves_other_pipelines_groups_alone
     def refused_with(**options):
         source = {"type": "kafka", "brokers": "a.invalid", "topics": "t", "user": "u"}
         source |= {"password": {"env": "SECRET_KAFKA"}, "tls": {}} | options
-        site, spec = read_spec(team.console, "shop", json.dumps({"name": "shop", "source": source}))
-        return [each.path[1] for each in find_violations(team.console, site, spec, Role.ADMIN)]
+        instance, spec = read_spec(
+            team.console, "shop", json.dumps({"name": "shop", "source": source})
+        )
+        return [each.path[1] for each in find_violations(team.console, instance, spec, Role.ADMIN)]
 
     allow(team, hosts=["*.invalid:9092"])
     secrets.put_secret(team.editor, "SECRET_KAFKA", "hunter2", ["a.invalid:9092"])
@@ -183,13 +185,13 @@ def test_a_new_sink_is_covered_with_no_code_for_it_and_its_undeclared_text_is_re
         spool=["/outside"],
         advanced={"a": "b"},
         host="other.invalid",
-        password={"file": team.console.files(Site("shop", "development")) / "password"},
+        password={"file": team.console.files(Instance("shop", "development")) / "password"},
         retries=3,
         mode="fast",
     )
     spec = Spec(name="shop").model_copy(update={"sink": web})
 
-    found = find_violations(team.console, Site("shop", "development"), spec, Role.ADMIN)
+    found = find_violations(team.console, Instance("shop", "development"), spec, Role.ADMIN)
 
     places = {to_path_text(each.path) for each in found}
     judged = {"sink.endpoint", "sink.headers.Authorization", "sink.spool[0]", "sink.advanced.a"}

@@ -10,8 +10,8 @@ from sqlalchemy import text as sql
 from rowtailor.console.core import deployments, drafts, environments, secrets, templates
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.errors import Conflict, Denied
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.console.core.tables import metadata
-from rowtailor.console.core.texts import rewrite, to_data
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
 
 TYPED = """\

@@ -13,7 +13,7 @@ from rowtailor.console.core import accounts, audit
 from rowtailor.console.core.tables import audit as audit_table
 from rowtailor.console.core.tables import credentials, now
 from rowtailor.console.web.app import create_app
-from rowtailor.console.web.gate import MAX_REQUEST_BYTES, actor_of
+from rowtailor.console.web.middleware import MAX_REQUEST_BYTES, actor_of
 from tests.support.console import PASSWORD, empty_console
 from tests.support.pipeline import rowtailor
 

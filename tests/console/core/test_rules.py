@@ -9,11 +9,11 @@ import pytest
 
 import rowtailor.console.core
 from rowtailor.console.core import accounts, audit
-from rowtailor.console.core.access import RULES, Actor, Role
+from rowtailor.console.core.access import REQUIRED_ROLES, Actor, Role
 from rowtailor.console.core.errors import Denied, NotLoggedIn
 from rowtailor.console.web.api import PREFIX, ROUTES
 from rowtailor.console.web.app import create_app
-from rowtailor.console.web.gate import PUBLIC_PATHS
+from rowtailor.console.web.middleware import PUBLIC_PATHS
 from rowtailor.diagnostics import RowtailorError
 from tests.support.console import PASSWORD
 
@@ -72,8 +72,8 @@ def test_every_function_that_takes_an_actor_has_a_rule_and_a_route():
         )
     }
 
-    assert taking_an_actor == set(RULES) == set(ROUTES.values())
-    assert {action.__name__: role for action, role in RULES.items()} == LEAST_ROLE
+    assert taking_an_actor == set(REQUIRED_ROLES) == set(ROUTES.values())
+    assert {action.__name__: role for action, role in REQUIRED_ROLES.items()} == LEAST_ROLE
 
 
 def test_the_api_has_no_route_beyond_the_table_and_only_two_paths_are_public(team):
@@ -95,7 +95,7 @@ def test_each_route_serves_its_roles_and_refuses_the_others(team, client, role):
 
 @pytest.mark.parametrize("role", [Role.VIEWER, Role.EDITOR, Role.EXPERT])
 def test_each_action_refuses_a_lesser_role_itself_and_that_is_audited(team, role):
-    beyond = [action for action in RULES if not role.includes(LEAST_ROLE[action.__name__])]
+    beyond = [action for action in REQUIRED_ROLES if not role.includes(LEAST_ROLE[action.__name__])]
     for action in beyond:
         assert not getattr(team, role).may(action)
         with pytest.raises(Denied):
@@ -120,7 +120,7 @@ def test_an_actor_that_a_page_kept_loses_its_rights_with_its_role_or_its_session
         ROUTES["POST /pipelines"](team.editor, "shop")
 
     accounts.log_out(team.editor)
-    for action in RULES:
+    for action in REQUIRED_ROLES:
         with pytest.raises(NotLoggedIn):
             action(team.editor, **arguments_for(action))
 

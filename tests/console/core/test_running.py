@@ -14,7 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from rowtailor.console.core import alerts, deployments, drafts, recovery, secrets, versions
-from rowtailor.console.core.console import Health, Site
+from rowtailor.console.core.console import Health, Instance
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.policy import allow_hosts, get_policy, set_policy
 from rowtailor.demo.postgres import free_port
@@ -22,7 +22,7 @@ from rowtailor.runtime.report import LONGEST_TEXT, SAMPLE_SIZE
 from tests.support.console import HERE, ORDERS, STEPS
 from tests.support.pipeline import ROWTAILOR, rowtailor, wait_until
 
-SITE = Site("shop", "development")
+INSTANCE = Instance("shop", "development")
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def insert(shop, first, last=None):
 
 
 def delivered_ids(team):
-    file = team.console.files(SITE) / "out.jsonl"
+    file = team.console.files(INSTANCE) / "out.jsonl"
     lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
     return [key["id"] for line in lines if (key := json.loads(line)["key"])]
 
@@ -153,7 +153,7 @@ def test_a_pipeline_that_cannot_start_is_retried_ever_later_under_one_alert(
 def test_a_source_that_is_away_fires_an_alert_and_keeps_the_others(team, shop, turned):
     team.create(shop)
     versions.deploy(team.editor, "shop")
-    team.console.health[SITE] = Health("running", version=1)
+    team.console.health[INSTANCE] = Health("running", version=1)
     shop.execute("DROP TABLE orders")
     assert turned.poll().keys() == {"transform"}
 
@@ -216,7 +216,7 @@ def test_a_sink_that_is_away_fires_an_alert_until_it_is_back(team, shop, turned,
 
 
 def test_a_pipeline_of_files_finishes_and_is_not_started_again(team, turned):
-    folder = team.console.files(SITE)
+    folder = team.console.files(INSTANCE)
     folder.mkdir(parents=True)
     saved = {"op": "c", "after": {"id": 1}, "source": {"schema": "public", "table": "orders"}}
     (folder / "in.jsonl").write_text(json.dumps({"key": {"id": 1}, "value": saved}) + "\n")
@@ -305,6 +305,6 @@ def test_nothing_is_lost_when_the_console_or_its_pipeline_is_killed(team, shop, 
         second.send_signal(signal.SIGTERM)
         assert second.wait(60) == 0
         assert not restarted.is_running()
-    logs = [file.read_text() for file in team.console.home(SITE).glob("log*")]
+    logs = [file.read_text() for file in team.console.home(INSTANCE).glob("log*")]
     assert "Delivered" in "".join(logs)
     assert shop.server.password not in "".join(logs)

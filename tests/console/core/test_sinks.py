@@ -16,9 +16,9 @@ from rowtailor.console.core import (
     versions,
 )
 from rowtailor.console.core.connections import Connection
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.policy import Policy, set_policy
-from rowtailor.console.core.texts import to_data
+from rowtailor.console.core.spec_text import to_data
 from rowtailor.diagnostics import RowtailorError, SpecError
 
 SOURCE = {"paths": ["in.jsonl"]}
@@ -39,7 +39,7 @@ def shared(team, tmp_path):
 def create(team, name, sink, table="orders"):
     record = {"op": "c", "after": {"id": 1}, "source": {"schema": "public", "table": table}}
     for environment in ("development", "production"):
-        (folder := team.console.files(Site(name, environment))).mkdir(parents=True)
+        (folder := team.console.files(Instance(name, environment))).mkdir(parents=True)
         (folder / "in.jsonl").write_text(json.dumps({"key": {"id": 1}, "value": record}) + "\n")
     spec = {"source": {"type": "file", **SOURCE}, "sink": sink}
     drafts.create_pipeline(team.editor, name, json.dumps(spec))

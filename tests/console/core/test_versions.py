@@ -6,7 +6,7 @@ from rowtailor.console.core import audit, catalog, deployments, drafts, environm
 from rowtailor.console.core.connections import Connection
 from rowtailor.console.core.errors import Conflict, Denied, NotFound
 from rowtailor.console.core.policy import Policy, set_policy
-from rowtailor.console.core.texts import to_data
+from rowtailor.console.core.spec_text import to_data
 from rowtailor.diagnostics import RowtailorError, SpecError
 from tests.support.console import ORDERS
 from tests.support.database import fresh_database

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from rowtailor.console.core import drafts, environments, versions
-from rowtailor.console.core.texts import to_data
+from rowtailor.console.core.spec_text import to_data
 from tests.support.console import ORDERS
 from tests.support.database import fresh_database
 from tests.support.pipeline import wait_until

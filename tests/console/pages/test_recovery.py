@@ -5,14 +5,14 @@ import sqlite3
 from contextlib import closing
 
 from rowtailor.console.core import versions
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.console import Instance
 from tests.support.console import ORDERS, STEPS
 from tests.support.pipeline import wait_until
 
 
 def test_events_that_were_set_aside_or_discarded_reach_the_mirror_after_all(database, team, log_in):
     def mirrored():
-        file = team.console.files(Site("shop", "development")) / "mirror.db"
+        file = team.console.files(Instance("shop", "development")) / "mirror.db"
         with closing(sqlite3.connect(file)) as mirror:
             return {id_ for (id_,) in mirror.execute("SELECT id FROM orders")}
 

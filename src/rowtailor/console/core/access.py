@@ -50,10 +50,10 @@ class Actor:
 
     def may(self, action: Callable[..., Any]) -> bool:
         """For hiding a button. The action checks again when it is called."""
-        return self.role.includes(RULES[action])
+        return self.role.includes(REQUIRED_ROLES[action])
 
 
-RULES: dict[Callable[..., Any], Role] = {}
+REQUIRED_ROLES: dict[Callable[..., Any], Role] = {}
 """The lowest role that may call each action."""
 
 Action = Callable[Concatenate[Actor, Arguments], Result]
@@ -104,7 +104,7 @@ def action(
                     details = {name: value for name, value in given.items() if name in _AUDITED}
                     record(actor.console, actor.name, function.__name__, outcome, details)
 
-        RULES[guarded] = role
+        REQUIRED_ROLES[guarded] = role
         return cast("Action[Arguments, Result]", guarded)
 
     return guard

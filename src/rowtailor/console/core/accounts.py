@@ -15,14 +15,14 @@ from sqlalchemy import ColumnElement, Delete, Update, func, select, true
 from rowtailor.console.core.access import Actor, Role, action, find_actor, record, require_storable
 from rowtailor.console.core.audit import AuditEntry
 from rowtailor.console.core.console import Console
-from rowtailor.console.core.errors import Denied, NotFound, NotLoggedIn, TooSoon
+from rowtailor.console.core.errors import Denied, NotFound, NotLoggedIn, RateLimited
 from rowtailor.console.core.tables import audit, credentials, now, users
 from rowtailor.diagnostics import RowtailorError
 
-SESSION_LIFE = timedelta(hours=12)
-_SHORTEST_PASSWORD = 10
+SESSION_LIFETIME = timedelta(hours=12)
+_MIN_PASSWORD_LENGTH = 10
 _FREE_ATTEMPTS = 5
-_LONGEST_WAIT_S = 300
+_MAX_WAIT_S = 300
 _USER_NAME = re.compile(r"\w[\w.@+-]{0,99}", flags=re.ASCII)
 
 _hasher = PasswordHasher()
@@ -62,7 +62,7 @@ def log_in(console: Console, name: str, password: str) -> str:
     require_storable({"name": name, "password": password})
     _require_password(console, name, password)
     console.store.execute(credentials.delete().where(credentials.c.expires_at < now()))
-    return _issue(console, name, None, SESSION_LIFE).token
+    return _issue(console, name, None, SESSION_LIFETIME).token
 
 
 def authenticate(console: Console, token: str) -> Actor:
@@ -168,8 +168,8 @@ def _digest(token: str) -> str:
 
 
 def _hash(password: str) -> str:
-    if len(password) < _SHORTEST_PASSWORD:
-        fix = f"Use at least {_SHORTEST_PASSWORD} characters."
+    if len(password) < _MIN_PASSWORD_LENGTH:
+        fix = f"Use at least {_MIN_PASSWORD_LENGTH} characters."
         raise RowtailorError("This password is too short.", fix)
     return _hasher.hash(password)
 
@@ -201,9 +201,11 @@ def _throttle_logins(console: Console, name: str) -> None:
     attempts = console.store.all(AuditEntry, query.limit(20))
     misses = [*(attempt.outcome for attempt in attempts), "done"].index("done")
     if misses >= _FREE_ATTEMPTS:
-        wait_s = min(5 * 2 ** (misses - _FREE_ATTEMPTS), _LONGEST_WAIT_S)
+        wait_s = min(5 * 2 ** (misses - _FREE_ATTEMPTS), _MAX_WAIT_S)
         if (left_s := wait_s - (now() - attempts[0].at).total_seconds()) > 0:
-            raise TooSoon("There were too many wrong passwords.", f"Wait {left_s + 1:.0f} seconds.")
+            raise RateLimited(
+                "There were too many wrong passwords.", f"Wait {left_s + 1:.0f} seconds."
+            )
 
 
 def _set_password(actor: Actor, name: str, password: str, ended: ColumnElement[bool]) -> None:

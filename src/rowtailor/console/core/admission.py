@@ -6,7 +6,7 @@ spec. A text option that declares nothing is treated as custom code.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from pydantic import BaseModel, SecretStr
 
 from rowtailor.console.core import secrets
 from rowtailor.console.core.access import Role
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.environments import load_environments
-from rowtailor.console.core.literals import literal_at
+from rowtailor.console.core.history import Version
+from rowtailor.console.core.plaintext_secrets import plaintext_secret_at
 from rowtailor.console.core.policy import is_listed, load_policy
 from rowtailor.console.core.spec_options import (
     SERVER_KINDS,
@@ -26,7 +27,7 @@ from rowtailor.console.core.spec_options import (
     undeclared_options,
     walk,
 )
-from rowtailor.console.core.texts import read_document
+from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.options import OptionKind, Secret, options_of_kind
 from rowtailor.spec import Spec, validate_spec
@@ -42,48 +43,47 @@ _ASK = "or ask an admin to allow it in the policy."
 class Admitted:
     """A spec that the policy allows."""
 
-    site: Site
     spec: Spec
-    variables: dict[str, str]
+    variables: dict[str, str] = field(repr=False)
     """The values of the secrets that it names as `{env: NAME}`."""
 
-    def __repr__(self) -> str:
-        # The default would show the secrets.
-        return f"Admitted({self.site})"
-
-    def unlocked(self) -> Spec:
+    def with_secrets(self) -> Spec:
         """The spec with its secrets filled in, for use in this process."""
 
-        def unlock(secret: Secret) -> Secret:
+        def fill_in(secret: Secret) -> Secret:
             return Secret(text=SecretStr(self.variables[secret.env])) if secret.env else secret
 
-        spec: Spec = _map_secrets(self.spec, unlock)
+        spec: Spec = _map_secrets(self.spec, fill_in)
         return spec
 
 
-def read_spec(console: Console, pipeline: str, text: str) -> tuple[Site, Spec]:
+def read_spec(console: Console, pipeline: str, text: str) -> tuple[Instance, Spec]:
     """Parse a spec, opening nothing. Relative paths start in its deployment's folder."""
     lines = Places()
     data = read_document(text, lines)
     known = [each.name for each in load_environments(console)]
-    site = Site(pipeline, str(data.get("environment") or known[0]))
+    instance = Instance(pipeline, str(data.get("environment") or known[0]))
     found = []
-    if site.environment not in known:
-        fix = did_you_mean(site.environment, known, f"Use one of: {', '.join(known)}.")
-        message = f'There is no environment "{site.environment}".'
+    if instance.environment not in known:
+        fix = did_you_mean(instance.environment, known, f"Use one of: {', '.join(known)}.")
+        message = f'There is no environment "{instance.environment}".'
         found.append(Diagnostic(Code.INVALID_VALUE, ("environment",), message, fix))
     if data.get("name", pipeline) != pipeline:
         message = f'This pipeline is named "{pipeline}", and so are its slots and destinations.'
         found.append(
             Diagnostic(Code.INVALID_VALUE, ("name",), message, f"Write `name: {pipeline}`.")
         )
-    places = Places(None, console.files(site), lines.lines)
-    return site, validate_spec(data | {"environment": site.environment}, places, found)
+    places = Places(None, console.files(instance), lines.lines)
+    return instance, validate_spec(data | {"environment": instance.environment}, places, found)
 
 
-def admit(console: Console, site: Site, spec: Spec, role: Role = Role.EXPERT) -> Admitted:
+def spec_of(console: Console, version: Version) -> Spec:
+    return read_spec(console, version.pipeline, version.proposal.text)[1]
+
+
+def admit(console: Console, instance: Instance, spec: Spec, role: Role = Role.EXPERT) -> Admitted:
     """Call this before connecting with a spec or running it. Raises SpecError on a violation."""
-    if found := find_violations(console, site, spec, role):
+    if found := find_violations(console, instance, spec, role):
         raise SpecError(found)
     names = {value.env for _, value, *_ in walk(spec) if isinstance(value, Secret) and value.env}
     variables = {
@@ -91,18 +91,20 @@ def admit(console: Console, site: Site, spec: Spec, role: Role = Role.EXPERT) ->
         or console.variables[name]
         for name in names
     }
-    return Admitted(site, spec, variables)
+    return Admitted(spec, variables)
 
 
-def find_violations(console: Console, site: Site, spec: Spec, role: Role) -> list[Diagnostic]:
-    checker = _PolicyChecker(console, site, role)
+def find_violations(
+    console: Console, instance: Instance, spec: Spec, role: Role
+) -> list[Diagnostic]:
+    checker = _PolicyChecker(console, instance, role)
     return [spec.locate(each) for option in walk(spec) for each in checker.check(option)]
 
 
 class _PolicyChecker:
-    def __init__(self, console: Console, site: Site, role: Role) -> None:
+    def __init__(self, console: Console, instance: Instance, role: Role) -> None:
         self._console, self._role = console, role
-        self._own_folder = console.files(site)
+        self._own_folder = console.files(instance)
         self._policy = load_policy(console)
         self._stored = secrets.load_secrets(console)
 
@@ -113,7 +115,7 @@ class _PolicyChecker:
                 fix = "Write the URL without its password, and give `password` beside it."
                 yield _violation(path, "The console must see which server a URL names.", fix)
             case Secret(text=SecretStr()):
-                yield literal_at(path)
+                yield plaintext_secret_at(path)
             case Secret(env=str(name)):
                 yield from self._check_variable(path, name, addresses)
             case Path() if not self._allows_file(value):

@@ -12,9 +12,9 @@ from sqlalchemy import exists, select
 
 from rowtailor.console.core import secrets, tables
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.errors import Problem
-from rowtailor.console.core.history import is_at
+from rowtailor.console.core.history import belongs_to
 from rowtailor.console.core.tables import alerts, now
 from rowtailor.diagnostics import RowtailorError
 
@@ -30,7 +30,7 @@ TITLES: dict[Kind, str] = {
 }
 # A webhook's URL often holds a token, so it is stored as a secret, under a name no spec can use.
 _WEBHOOK = "webhook"
-_MOST_LISTED = 200
+_MAX_LISTED = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ def list_alerts(actor: Actor, with_cleared: bool = False) -> list[Alert]:
     """The open alerts, and with `with_cleared` any others among the newest 200."""
     if not with_cleared:
         return load_open_alerts(actor.console)
-    newest = select(alerts.c.id).order_by(alerts.c.id.desc()).limit(_MOST_LISTED)
+    newest = select(alerts.c.id).order_by(alerts.c.id.desc()).limit(_MAX_LISTED)
     query = alerts.select().where(alerts.c.cleared_at.is_(None) | alerts.c.id.in_(newest))
     return actor.console.store.all(Alert, query.order_by(alerts.c.id.desc()))
 
@@ -86,7 +86,7 @@ def set_webhook(actor: Actor, url: str | None = None) -> Webhook:
     if not url:
         actor.console.store.execute(tables.secrets.delete().filter_by(name=_WEBHOOK))
     elif _is_web_address(url):
-        secrets.keep(actor.console, actor.name, _WEBHOOK, url)
+        secrets.store_secret(actor.console, actor.name, _WEBHOOK, url)
     else:
         raise RowtailorError("This is not a web address.", "Start it with https:// and a host.")
     return get_webhook(actor)
@@ -97,21 +97,22 @@ def load_open_alerts(console: Console) -> list[Alert]:
     return console.store.all(Alert, query)
 
 
-def settle(console: Console, site: Site, causes: Mapping[Kind, Cause | None]) -> None:
+def update_alerts(
+    console: Console, instance: Instance, causes: Mapping[Kind, Cause | None]
+) -> None:
     """Raise each alert that has a cause, and clear each whose cause is None."""
     with console.store.transaction() as transaction:
         # If the pipeline was undeployed during the poll, nothing would ever clear a new alert.
-        if not transaction.scalar(select(exists().where(is_at(tables.deployments, site)))):
+        if not transaction.scalar(select(exists().where(belongs_to(tables.deployments, instance)))):
             return
         for kind, cause in causes.items():
-            is_open = is_at(alerts, site) & (alerts.c.kind == kind) & alerts.c.cleared_at.is_(None)
-            change = alerts.update().where(is_open)
+            change = alerts.update().filter_by(**asdict(instance), kind=kind, cleared_at=None)
             if cause is None:
                 transaction.execute(change.values(cleared_at=now()))
                 continue
             values = {"message": cause.message, "problems": cause.problems}
             if not transaction.execute(change.values(values)).rowcount:
-                transaction.execute(alerts.insert().values(**asdict(site), **values, kind=kind))
+                transaction.execute(alerts.insert().values(**asdict(instance), **values, kind=kind))
 
 
 def send_new_alerts(console: Console) -> None:

@@ -14,11 +14,11 @@ from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import admit, find_violations, read_spec
-from rowtailor.console.core.console import Catalog, Console, Site
+from rowtailor.console.core.console import Catalog, Console, Instance
 from rowtailor.console.core.drafts import get_draft
 from rowtailor.console.core.errors import NotFound, Problem, to_problems
-from rowtailor.console.core.source_kinds import has_catalog, is_opaque
-from rowtailor.console.core.texts import rewrite, to_data
+from rowtailor.console.core.source_types import has_catalog, lacks_discovery
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import compile_plan
@@ -26,8 +26,8 @@ from rowtailor.plan.preflight import check_tables
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
-_CATALOG_LIFE_S = 60
-_MOST_CATALOGS = 32
+_CATALOG_TTL_S = 60
+_MAX_CATALOGS = 32
 _TABLES_PER_STEP = 50
 UNSEEN_TABLES = Diagnostic(
     Code.UNSEEN_TABLES,
@@ -54,7 +54,7 @@ class ConnectionTest:
 
 
 @dataclass(frozen=True, slots=True)
-class Checked:
+class CheckResult:
     tables: list[TableInfo]
     """The tables that the spec captures."""
     problems: list[Problem]
@@ -67,36 +67,36 @@ def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
     """Connect as the spec's `source` says, and list all tables. The rest is ignored."""
     get_draft(actor, pipeline)
     try:
-        site, spec = read_spec(actor.console, pipeline, _with_every_table(text))
-        unlocked = admit(actor.console, site, spec).unlocked()
-        source, settings = pipeline_of(unlocked, actor.console.state(site))
+        instance, spec = read_spec(actor.console, pipeline, _with_every_table(text))
+        spec = admit(actor.console, instance, spec).with_secrets()
+        source, settings = pipeline_of(spec, actor.console.state(instance))
         tables, found = load_connector(source, settings).inspect()
     except RowtailorError as error:
         return ConnectionTest([], to_problems(to_diagnostics(error)))
     actor.console.catalogs.clear()
     # What is wrong with a table matters only once it is chosen.
     about_server = [each for each in found if each.code is Code.SERVER_SETTING]
-    if is_opaque(source):
+    if lacks_discovery(source):
         about_server.append(UNSEEN_TABLES)
     return ConnectionTest([*map(_describe, tables)], to_problems(about_server))
 
 
 @action(Role.EDITOR)
-def check_text(actor: Actor, pipeline: str, text: str) -> Checked:
+def check_text(actor: Actor, pipeline: str, text: str) -> CheckResult:
     """Find the problems in a spec and its steps. The catalog is cached for up to a minute."""
     get_draft(actor, pipeline)
     found: list[Diagnostic] = []
     try:
-        site, spec = read_spec(actor.console, pipeline, text)
-        found += find_violations(actor.console, site, spec, actor.role)
-        if is_opaque(spec.source):
-            return Checked([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
-        discovered = _read_catalog(actor.console, site, spec)
+        instance, spec = read_spec(actor.console, pipeline, text)
+        found += find_violations(actor.console, instance, spec, actor.role)
+        if lacks_discovery(spec.source):
+            return CheckResult([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
+        discovered = _read_catalog(actor.console, instance, spec)
     except RowtailorError as error:
-        return Checked([], to_problems([*found, *to_diagnostics(error)]), [])
+        return CheckResult([], to_problems([*found, *to_diagnostics(error)]), [])
     tables = captured_by(spec, discovered)
     problems = to_problems([*found, *check_schemas(spec, discovered)])
-    return Checked([*map(_describe, tables)], problems, _fields_by_step(spec, tables))
+    return CheckResult([*map(_describe, tables)], problems, _fields_by_step(spec, tables))
 
 
 @action(Role.EDITOR)
@@ -110,8 +110,8 @@ def preview_text(
 ) -> Preview:
     """A sample event after every step. `values` replace those of the sample row."""
     get_draft(actor, pipeline)
-    site, spec = read_spec(actor.console, pipeline, text)
-    discovered = _read_catalog(actor.console, site, spec)
+    instance, spec = read_spec(actor.console, pipeline, text)
+    discovered = _read_catalog(actor.console, instance, spec)
     for schema in captured_by(spec, [each for each in discovered if each.name == table]):
         return preview_table(spec, schema, op, values)
     fix = did_you_mean(table, (each.name for each in discovered), "Choose one that it does.")
@@ -142,16 +142,16 @@ def _with_every_table(text: str) -> str:
     return rewrite(text, changes)
 
 
-def _read_catalog(console: Console, site: Site, spec: Spec) -> list[TableSchema]:
+def _read_catalog(console: Console, instance: Instance, spec: Spec) -> list[TableSchema]:
     source_only = Spec(name=spec.name, environment=spec.environment, source=spec.source)
     source_only._places = spec.places
-    admitted = admit(console, site, source_only)
-    key = f"{site} {spec.source!r}"
+    admitted = admit(console, instance, source_only)
+    key = f"{instance} {spec.source!r}"
     known = console.catalogs.get(key)
-    if known is None or time.monotonic() - known.read_at_s > _CATALOG_LIFE_S:
-        if len(console.catalogs) >= _MOST_CATALOGS:
+    if known is None or time.monotonic() - known.read_at_s > _CATALOG_TTL_S:
+        if len(console.catalogs) >= _MAX_CATALOGS:
             console.catalogs.clear()
-        known = Catalog(discover_schemas(admitted.unlocked()), time.monotonic())
+        known = Catalog(discover_schemas(admitted.with_secrets()), time.monotonic())
         console.catalogs[key] = known
     return known.tables
 

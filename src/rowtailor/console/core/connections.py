@@ -7,7 +7,7 @@ from typing import Any
 
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core.spec_options import connection_keys
-from rowtailor.console.core.texts import rewrite, to_data
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import SpecPath
 
 SOURCE_KEYS = {key for model in SOURCES for key in connection_keys(model)}
@@ -43,7 +43,7 @@ def with_connection(text: str, connection: Connection) -> str:
     return rewrite(text, changes)
 
 
-def moved(text: str, environment: str | None, connection: Connection) -> str:
+def for_environment(text: str, environment: str | None, connection: Connection) -> str:
     """The spec for another deployment, without the old source connection and sink address."""
     changes: dict[SpecPath, Any] = {("environment",): environment}
     sink = to_data(text).get("sink")

@@ -21,16 +21,16 @@ State = Literal["starting", "running", "waiting", "stopping", "paused", "failed"
 # By default libpq logs in with the host user's password file, certificate or Kerberos ticket.
 # These settings keep pipelines from borrowing them.
 _NO_FILE = f"{os.devnull}/none"
-SEALED_LIBPQ = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
+LIBPQ_NO_CREDENTIALS = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
 # These hold no credentials and only make connections stricter, so pipelines inherit them.
-KEPT_LIBPQ = (
+INHERITED_LIBPQ = (
     *("PGSSLMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR", "PGSSLMINPROTOCOLVERSION"),
     *("PGCHANNELBINDING", "PGREQUIREAUTH", "PGREQUIRESSL"),
 )
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class Instance:
     """A pipeline in one environment."""
 
     pipeline: str
@@ -50,14 +50,14 @@ class Measurement:
 
 @dataclass(slots=True)
 class Health:
-    """What the supervisor knows about a site's process."""
+    """What the supervisor knows about an instance's process."""
 
     state: State = "starting"
     version: int | None = None
     last_error: str | None = None
     failures: int = 0
     """How many times in a row the process has exited unexpectedly."""
-    is_barred: bool = False
+    violates_policy: bool = False
     """Whether the policy or the secrets have changed so that it may no longer run."""
     latest: Measurement | None = None
     source_error: str | None = None
@@ -85,41 +85,41 @@ class Console:
             cause = getattr(error, "strerror", "its secret.key is damaged")
             fix = "Choose a --data-dir that this user can write to, or restore it from a backup."
             raise RowtailorError(f"Cannot use {self.folder}: {cause}.", fix) from error
-        self.health: dict[Site, Health] = {}
+        self.health: dict[Instance, Health] = {}
         self.catalogs: dict[str, Catalog] = {}
 
     def close(self) -> None:
         self.store.engine.dispose()
 
-    def home(self, site: Site) -> Path:
-        """Holds the site's `state`, `log` and reports, none of which a spec can reach."""
-        return self.folder / "pipelines" / site.pipeline / site.environment
+    def home(self, instance: Instance) -> Path:
+        """Holds the instance's `state`, `log` and reports, none of which a spec can reach."""
+        return self.folder / "pipelines" / instance.pipeline / instance.environment
 
-    def files(self, site: Site) -> Path:
-        """Where the site's relative paths start."""
-        return self.home(site) / "files"
+    def files(self, instance: Instance) -> Path:
+        """Where the instance's relative paths start."""
+        return self.home(instance) / "files"
 
-    def state(self, site: Site) -> Path:
-        return self.home(site) / "state"
+    def state(self, instance: Instance) -> Path:
+        return self.home(instance) / "state"
 
-    def report_file(self, site: Site, version: int) -> Path:
-        return self.home(site) / f"report-{version}.json"
+    def report_file(self, instance: Instance, version: int) -> Path:
+        return self.home(instance) / f"report-{version}.json"
 
-    def remove_other_reports(self, site: Site, version: int) -> None:
+    def remove_other_reports(self, instance: Instance, version: int) -> None:
         """Events sampled under an earlier version may show a value that this one hides."""
-        for file in self.home(site).glob("report-*"):
-            if file.stem != self.report_file(site, version).stem:
+        for file in self.home(instance).glob("report-*"):
+            if file.stem != self.report_file(instance, version).stem:
                 file.unlink(missing_ok=True)
 
-    def clear(self, site: Site) -> None:
+    def clear(self, instance: Instance) -> None:
         """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
         try:
-            for each in set(self.home(site).glob("*")) - {self.files(site)}:
+            for each in set(self.home(instance).glob("*")) - {self.files(instance)}:
                 shutil.rmtree(each) if each.is_dir() else each.unlink()
         except OSError as error:
             cause = f"Cannot remove {error.filename}: {error.strerror}."
             raise RowtailorError(cause, "Remove it on the console's host.") from error
-        self.health.pop(site, None)
+        self.health.pop(instance, None)
 
     def encrypt(self, text: str) -> bytes:
         return self._cipher.encrypt(text.encode())
@@ -149,6 +149,8 @@ class Console:
 
 
 def _remove_libpq_credentials() -> None:
-    for name in [name for name in os.environ if name.startswith("PG") and name not in KEPT_LIBPQ]:
+    for name in [
+        name for name in os.environ if name.startswith("PG") and name not in INHERITED_LIBPQ
+    ]:
         del os.environ[name]
-    os.environ.update(SEALED_LIBPQ)
+    os.environ.update(LIBPQ_NO_CREDENTIALS)

@@ -12,15 +12,15 @@ from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.admission import admit, read_spec
+from rowtailor.console.core.admission import admit, spec_of
 from rowtailor.console.core.alerts import Alert, load_open_alerts
 from rowtailor.console.core.connections import Connection, connection_in, without_adopt
-from rowtailor.console.core.console import Console, Health, Measurement, Site, State
+from rowtailor.console.core.console import Console, Health, Instance, Measurement, State
 from rowtailor.console.core.drafts import Draft, get_draft
 from rowtailor.console.core.errors import Conflict
 from rowtailor.console.core.history import (
     Deployment,
-    is_at,
+    belongs_to,
     load_deployment,
     load_deployments,
     load_live_version,
@@ -31,7 +31,7 @@ from rowtailor.runtime.dead_letters import DeadLetter, discard_dead_letters, lis
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
-METRICS_LIFE = timedelta(hours=6)
+METRICS_RETENTION = timedelta(hours=6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,29 +82,29 @@ def read_metrics(
     actor: Actor, pipeline: str, environment: str, minutes: int = 60
 ) -> list[Measurement]:
     """Throughput, lag and retained WAL, oldest first. Six hours are kept."""
-    site = load_deployment(actor.console, Site(pipeline, environment)).site
-    since = now() - min(timedelta(minutes=minutes), METRICS_LIFE)
-    query = metrics.select().where(is_at(metrics, site), metrics.c.at > since)
+    instance = load_deployment(actor.console, Instance(pipeline, environment)).instance
+    since = now() - min(timedelta(minutes=minutes), METRICS_RETENTION)
+    query = metrics.select().where(belongs_to(metrics, instance), metrics.c.at > since)
     return actor.console.store.all(Measurement, query.order_by(metrics.c.at))
 
 
 @action(Role.VIEWER)
 def get_connection(actor: Actor, pipeline: str, environment: str) -> Connection:
     """The connection that a pipeline has in an environment, and that a promotion keeps."""
-    live = load_live_version(actor.console, Site(pipeline, environment))
+    live = load_live_version(actor.console, Instance(pipeline, environment))
     return connection_in(without_adopt(live.proposal.text))
 
 
 @action(Role.EDITOR, changes=True)
 def pause(actor: Actor, pipeline: str, environment: str) -> None:
     """Stop after the current batch. The slot keeps every change, and so retains WAL."""
-    _set_paused(actor.console, Site(pipeline, environment), True)
+    _set_paused(actor.console, Instance(pipeline, environment), True)
 
 
 @action(Role.EDITOR, changes=True)
 def resume(actor: Actor, pipeline: str, environment: str) -> None:
     """Start again, from where it stopped."""
-    _set_paused(actor.console, Site(pipeline, environment), False)
+    _set_paused(actor.console, Instance(pipeline, environment), False)
 
 
 @action(Role.ADMIN, changes=True)
@@ -115,13 +115,13 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
     more: nothing is then dropped there.
     """
     console = actor.console
-    live = load_deployment(console, Site(pipeline, environment))
+    live = load_deployment(console, Instance(pipeline, environment))
     if _state_of(console, live) != "paused":
         raise Conflict(f'"{pipeline}" is not paused in {environment}.', "Pause it first.")
-    state = StateDirectory(console.state(live.site))
+    state = StateDirectory(console.state(live.instance))
     with state.locked():
         if not keep_slot:
-            spec = load_live_spec(console, live.site)
+            spec = load_live_spec(console, live.instance)
             # A Kafka source keeps its dead letters in a topic, not in the state directory.
             own = [each.id for each in own_dead_letters(spec, state.path)]
             discard_dead_letters(spec, state.path, own)
@@ -130,8 +130,8 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
         state.clear()
         with console.store.transaction() as transaction:
             for table in (tables.deployments, tables.alerts, metrics):
-                transaction.execute(table.delete().where(is_at(table, live.site)))
-        console.clear(live.site)
+                transaction.execute(table.delete().where(belongs_to(table, live.instance)))
+        console.clear(live.instance)
 
 
 @action(Role.EDITOR, changes=True)
@@ -143,10 +143,10 @@ def delete_pipeline(actor: Actor, pipeline: str) -> None:
     store.remove(pipelines, pipeline)
 
 
-def load_live_spec(console: Console, site: Site) -> Spec:
+def load_live_spec(console: Console, instance: Instance) -> Spec:
     """The live spec with its secrets filled in. Raises if the policy no longer allows it."""
-    version = load_live_version(console, site)
-    return admit(console, *read_spec(console, site.pipeline, version.proposal.text)).unlocked()
+    version = load_live_version(console, instance)
+    return admit(console, instance, spec_of(console, version)).with_secrets()
 
 
 def own_dead_letters(spec: Spec, state_dir: Path) -> Iterator[DeadLetter]:
@@ -157,28 +157,28 @@ def own_dead_letters(spec: Spec, state_dir: Path) -> Iterator[DeadLetter]:
             yield letter
 
 
-def _set_paused(console: Console, site: Site, is_paused: bool) -> None:
-    load_deployment(console, site)
-    change = tables.deployments.update().where(is_at(tables.deployments, site))
+def _set_paused(console: Console, instance: Instance, is_paused: bool) -> None:
+    load_deployment(console, instance)
+    change = tables.deployments.update().where(belongs_to(tables.deployments, instance))
     console.store.execute(change.values(is_paused=is_paused))
 
 
 def _overviews(console: Console, deployments: list[Deployment]) -> list[Overview]:
     alerts = defaultdict(list)
     for alert in load_open_alerts(console):
-        alerts[Site(alert.pipeline, alert.environment)].append(alert)
+        alerts[Instance(alert.pipeline, alert.environment)].append(alert)
     overviews = []
     for each in deployments:
-        health = console.health.get(each.site, Health())
+        health = console.health.get(each.instance, Health())
         error = health.source_error or health.last_error
         state = _state_of(console, each)
-        overviews.append(Overview(each, state, error, health.latest, alerts[each.site]))
+        overviews.append(Overview(each, state, error, health.latest, alerts[each.instance]))
     return overviews
 
 
 def _state_of(console: Console, deployment: Deployment) -> State:
     """Until the supervisor has acted on a change, report the pipeline as starting or stopping."""
-    health = console.health.get(deployment.site)
+    health = console.health.get(deployment.instance)
     if deployment.is_paused:
         return "paused" if health is None or health.state == "paused" else "stopping"
     if health is None or health.state == "paused" or health.version != deployment.version:

@@ -7,9 +7,9 @@ from rowtailor.console.core.access import Actor, Role, action, require_name
 from rowtailor.console.core.connections import without_adopt
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.errors import Conflict
-from rowtailor.console.core.literals import require_no_literals
+from rowtailor.console.core.plaintext_secrets import refuse_plaintext_secrets
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.console.core.tables import now, pipelines
-from rowtailor.console.core.texts import rewrite, to_data
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ def create_pipeline(actor: Actor, name: str, text: str = "") -> Draft:
         text = without_adopt(text)
     if old_name != name:
         text = rewrite(text, {("name",): name})
-    require_no_literals(text)
+    refuse_plaintext_secrets(text)
     actor.console.store.add_named(pipelines, name, text=text, revision=1, author=actor.name)
     return get_draft(actor, name)
 
@@ -49,7 +49,7 @@ def get_draft(actor: Actor, pipeline: str) -> Draft:
 @action(Role.EDITOR, changes=True)
 def save_draft(actor: Actor, pipeline: str, text: str, revision: int) -> Draft:
     """Replace the draft, unless someone has saved since the `revision` that was edited."""
-    require_no_literals(text)
+    refuse_plaintext_secrets(text)
     saved = Draft(pipeline, text, revision + 1, actor.name, now())
     change = pipelines.update().filter_by(name=pipeline, revision=revision)
     values = {"text": text, "revision": saved.revision, "author": saved.author}

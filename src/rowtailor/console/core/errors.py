@@ -22,7 +22,7 @@ class Conflict(RowtailorError):
     """The request does not fit the current state, as when someone else changed it first."""
 
 
-class TooSoon(RowtailorError):
+class RateLimited(RowtailorError):
     """There were too many attempts."""
 
 

@@ -1,5 +1,6 @@
 """Loads stored versions, and the deployments that say which version is live where."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Table, select
 
 from rowtailor.analysis.changes import Change
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.errors import NotFound, Problem
 from rowtailor.console.core.tables import deployments, versions
 from rowtailor.events.table import TableSchema
@@ -55,6 +56,10 @@ class Version:
     reviewer: str | None
     comment: str | None
 
+    @property
+    def instance(self) -> Instance:
+        return Instance(self.pipeline, self.environment)
+
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
@@ -67,12 +72,12 @@ class Deployment:
     deployed_at: datetime
 
     @property
-    def site(self) -> Site:
-        return Site(self.pipeline, self.environment)
+    def instance(self) -> Instance:
+        return Instance(self.pipeline, self.environment)
 
 
-def is_at(table: Table, site: Site) -> ColumnElement[bool]:
-    return (table.c.pipeline == site.pipeline) & (table.c.environment == site.environment)
+def belongs_to(table: Table, instance: Instance) -> ColumnElement[bool]:
+    return (table.c.pipeline == instance.pipeline) & (table.c.environment == instance.environment)
 
 
 def load_versions(console: Console, *which: ColumnElement[bool]) -> list[Version]:
@@ -99,16 +104,18 @@ def load_deployments(console: Console, *which: ColumnElement[bool]) -> list[Depl
     return console.store.all(Deployment, query)
 
 
-def load_deployment(console: Console, site: Site) -> Deployment:
-    for deployment in load_deployments(console, is_at(deployments, site)):
+def load_deployment(console: Console, instance: Instance) -> Deployment:
+    for deployment in load_deployments(console, belongs_to(deployments, instance)):
         return deployment
-    raise NotFound(f'"{site.pipeline}" is not deployed in {site.environment}.', "Deploy it first.")
+    cause = f'"{instance.pipeline}" is not deployed in {instance.environment}.'
+    raise NotFound(cause, "Deploy it first.")
 
 
-def load_live_version(console: Console, site: Site) -> Version:
-    return load_version(console, site.pipeline, load_deployment(console, site).version)
+def load_live_version(console: Console, instance: Instance) -> Version:
+    return load_version(console, instance.pipeline, load_deployment(console, instance).version)
 
 
-def find_live_version(console: Console, site: Site) -> Version | None:
-    number = console.store.scalar(select(deployments.c.version).where(is_at(deployments, site)))
-    return None if number is None else load_version(console, site.pipeline, number)
+def find_live_version(console: Console, instance: Instance) -> Version | None:
+    with suppress(NotFound):
+        return load_live_version(console, instance)
+    return None

@@ -12,10 +12,10 @@ from rich.filesize import decimal
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Role
-from rowtailor.console.core.admission import admit, find_violations, read_spec
-from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, settle
-from rowtailor.console.core.console import Console, Health, Measurement, Site
-from rowtailor.console.core.deployments import METRICS_LIFE, own_dead_letters
+from rowtailor.console.core.admission import admit, find_violations, spec_of
+from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, update_alerts
+from rowtailor.console.core.console import Console, Health, Instance, Measurement
+from rowtailor.console.core.deployments import METRICS_RETENTION, own_dead_letters
 from rowtailor.console.core.errors import NotFound, to_problems
 from rowtailor.console.core.history import (
     Deployment,
@@ -26,7 +26,7 @@ from rowtailor.console.core.history import (
     load_version,
 )
 from rowtailor.console.core.policy import Policy, load_policy
-from rowtailor.console.core.source_kinds import has_catalog
+from rowtailor.console.core.source_types import has_catalog
 from rowtailor.console.core.tables import metrics, now
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.plan.drift import find_drift
@@ -42,9 +42,9 @@ _SIZES = ("lag_bytes", "lag_offsets", "lag_seconds", "retained_wal_bytes")
 
 
 class Monitor:
-    def __init__(self, console: Console, is_over: Event | None = None) -> None:
-        self._console, self._is_over = console, is_over or Event()
-        self._counts: dict[tuple[Site, int], tuple[float, int]] = {}
+    def __init__(self, console: Console, stopping: Event | None = None) -> None:
+        self._console, self._stopping = console, stopping or Event()
+        self._counts: dict[tuple[Instance, int], tuple[float, int]] = {}
         """When each version's events were last counted, and how many there were."""
 
     def poll(self) -> None:
@@ -52,34 +52,34 @@ class Monitor:
         polls: list[Future[None]] = []
         with ThreadPoolExecutor(_PARALLEL_POLLS) as pool:
             for deployment in load_deployments(console):
-                if polls and self._is_over.wait(_GAP_S):
+                if polls and self._stopping.wait(_GAP_S):
                     break
-                polls.append(pool.submit(self._poll_one, deployment.site))
-        console.store.execute(metrics.delete().where(metrics.c.at < now() - METRICS_LIFE))
+                polls.append(pool.submit(self._poll_one, deployment.instance))
+        console.store.execute(metrics.delete().where(metrics.c.at < now() - METRICS_RETENTION))
         send_new_alerts(console)
         for poll in polls:
             poll.result()
 
-    def _poll_one(self, site: Site) -> None:
+    def _poll_one(self, instance: Instance) -> None:
         console = self._console
         try:
-            deployment = load_deployment(console, site)
+            deployment = load_deployment(console, instance)
         except NotFound:
             return  # It was undeployed since this round began.
-        health = console.health.get(site, Health())
+        health = console.health.get(instance, Health())
         causes = _check_process(health)
         facts: dict[str, Any] = {}
         try:
-            version = load_version(console, site.pipeline, deployment.version)
-            _, spec = read_spec(console, site.pipeline, version.proposal.text)
-            health.is_barred = bool(find_violations(console, site, spec, Role.EXPERT))
-            spec = admit(console, site, spec).unlocked()
-            source, settings = pipeline_of(spec, console.state(site))
+            version = load_version(console, instance.pipeline, deployment.version)
+            spec = spec_of(console, version)
+            health.violates_policy = bool(find_violations(console, instance, spec, Role.EXPERT))
+            spec = admit(console, instance, spec).with_secrets()
+            source, settings = pipeline_of(spec, console.state(instance))
             facts = load_connector(source, settings).status()
             causes |= _check_sizes(facts, load_policy(console), deployment.is_paused)
             if has_catalog(source):
                 causes["transform"] = _check_tables(console, version, spec)
-            causes["dead_letters"] = _check_dead_letters(spec, console.state(site))
+            causes["dead_letters"] = _check_dead_letters(spec, console.state(instance))
             health.source_error = None
         except RowtailorError as error:
             health.source_error = str(error)
@@ -88,11 +88,11 @@ class Monitor:
                 causes["stopped"] = Cause(error.message)
         sizes = {name: facts.get(name) for name in _SIZES}
         health.latest = Measurement(now(), self._measure_rate(deployment), **sizes)
-        console.store.add(metrics, **asdict(site), **asdict(health.latest))
-        settle(console, site, causes)
+        console.store.add(metrics, **asdict(instance), **asdict(health.latest))
+        update_alerts(console, instance, causes)
 
     def _measure_rate(self, deployment: Deployment) -> float:
-        key = deployment.site, deployment.version
+        key = deployment.instance, deployment.version
         at_s, count = time.monotonic(), read_report(self._console.report_file(*key)).delivered
         then_s, earlier = self._counts.get(key, (0, count))
         self._counts[key] = at_s, count

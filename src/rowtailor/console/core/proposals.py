@@ -9,18 +9,17 @@ from rowtailor.analysis.review import review
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.console.core.access import Role
-from rowtailor.console.core.admission import admit, read_spec
+from rowtailor.console.core.admission import admit, read_spec, spec_of
 from rowtailor.console.core.catalog import UNSEEN_TABLES
-from rowtailor.console.core.clashes import find_clashes, find_foreign_letters
 from rowtailor.console.core.connections import (
     Connection,
     connection_in,
+    for_environment,
     is_private,
-    moved,
     with_connection,
     without_adopt,
 )
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.drafts import load_draft
 from rowtailor.console.core.environments import Environment, load_environments
 from rowtailor.console.core.errors import Conflict, to_problems
@@ -32,10 +31,11 @@ from rowtailor.console.core.history import (
     load_schemas_of,
     load_version,
 )
-from rowtailor.console.core.literals import require_no_literals
-from rowtailor.console.core.source_kinds import is_opaque
+from rowtailor.console.core.plaintext_secrets import refuse_plaintext_secrets
+from rowtailor.console.core.sink_conflicts import find_foreign_dead_letters, find_sink_conflicts
+from rowtailor.console.core.source_types import lacks_discovery
+from rowtailor.console.core.spec_text import rewrite, to_data, to_diff
 from rowtailor.console.core.tables import environments
-from rowtailor.console.core.texts import rewrite, to_data, to_diff
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
 from rowtailor.events.table import TableSchema
 from rowtailor.spec import Spec
@@ -51,13 +51,13 @@ _UNSEEN_CHANGES = Change(Kind.UNKNOWN, None, None, "Without the tables, nothing 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    site: Site
+    instance: Instance
     text: str
     origin: Origin
     from_version: int | None
 
 
-def choose(
+def choose_candidate(
     console: Console,
     pipeline: str,
     version: int | None,
@@ -75,50 +75,51 @@ def choose(
 
     written = to_data(text).get("environment")
     home = str(written or load_environments(console)[0].name)
-    site = Site(pipeline, environment or home)
-    if site.environment != home:
-        text = moved(text, site.environment, _connection_at(console, site, text, connection))
+    instance = Instance(pipeline, environment or home)
+    if instance.environment != home:
+        connection_there = _connection_at(console, instance, text, connection)
+        text = for_environment(text, instance.environment, connection_there)
     else:
         text = text if written else rewrite(text, {("environment",): home})
         text = with_connection(text, connection) if connection else text
     if connection:
-        require_no_literals(text)
-    origin: Origin = "rollback" if site.environment == home else "promotion"
-    return Candidate(site, text, "draft" if version is None else origin, version)
+        refuse_plaintext_secrets(text)
+    origin: Origin = "rollback" if instance.environment == home else "promotion"
+    return Candidate(instance, text, "draft" if version is None else origin, version)
 
 
 def propose(
     console: Console, candidate: Candidate, role: Role
 ) -> tuple[Proposal, list[TableSchema]]:
     """The proposal, and the tables that it was checked against."""
-    site, text = candidate.site, candidate.text
-    environment = console.store.named(Environment, environments, site.environment)
-    live = find_live_version(console, site)
+    instance, text = candidate.instance, candidate.text
+    environment = console.store.named(Environment, environments, instance.environment)
+    live = find_live_version(console, instance)
     tables: list[TableSchema] = []
     changes: list[Change] = []
     found: list[Diagnostic]
     try:
-        _, spec = read_spec(console, site.pipeline, text)
+        _, spec = read_spec(console, instance.pipeline, text)
         # The check connects to the source and to a mirror, so the policy comes first.
-        unlocked = admit(console, site, spec, role).unlocked()
-        found = check_spec(unlocked, state_dir=console.state(site))
+        admitted = admit(console, instance, spec, role).with_secrets()
+        found = check_spec(admitted, state_dir=console.state(instance))
         if isinstance(spec.sink, StdoutOptions):
             found.append(spec.locate(_DISCARDED))
-        if is_opaque(spec.source):
+        if lacks_discovery(spec.source):
             found.append(spec.locate(UNSEEN_TABLES))
             changes = [_UNSEEN_CHANGES]
         elif all(each.code is Code.SINK_NOT_OWNED for each in found if each.is_error):
-            tables = discover_schemas(unlocked)
+            tables = discover_schemas(admitted)
             changes = _review(console, live, spec, tables)
             if live is None:
-                found += find_foreign_letters(console, site, unlocked)
-        if clashes := list(find_clashes(console, site, spec, tables)):
+                found += find_foreign_dead_letters(console, instance, admitted)
+        if conflicts := list(find_sink_conflicts(console, instance, spec, tables)):
             # Drop the mirror's own error, because its advice to adopt the tables is wrong here.
-            found = clashes + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
+            found = conflicts + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
     except RowtailorError as error:
         found = to_diagnostics(error)
     proposal = Proposal(
-        environment=site.environment,
+        environment=instance.environment,
         origin=candidate.origin,
         from_version=candidate.from_version,
         replaces=live.number if live else None,
@@ -132,16 +133,19 @@ def propose(
     return replace(proposal, fingerprint=sha256(repr(proposal).encode()).hexdigest()), tables
 
 
-def _connection_at(console: Console, site: Site, text: str, given: Connection | None) -> Connection:
+def _connection_at(
+    console: Console, instance: Instance, text: str, given: Connection | None
+) -> Connection:
     """The given connection, completed from the version that is live in that environment."""
-    live = find_live_version(console, site)
+    pipeline, environment = instance.pipeline, instance.environment
+    live = find_live_version(console, instance)
     known = connection_in(without_adopt(live.proposal.text)) if live else None
     if (chosen := given or known) is None:
-        cause = f'"{site.pipeline}" has no connection in {site.environment} yet.'
+        cause = f'"{pipeline}" has no connection in {environment} yet.'
         raise RowtailorError(cause, "Give the connection that it has there.")
     sink = chosen.sink or (known.sink if known else None)
     if not sink and not is_private(to_data(text).get("sink")):
-        cause = f'"{site.pipeline}" has no sink in {site.environment} yet, and may not share one.'
+        cause = f'"{pipeline}" has no sink in {environment} yet, and may not share one.'
         raise RowtailorError(cause, "Give the `sink` that it has there, in `connection`.")
     return Connection(chosen.source, sink)
 
@@ -152,6 +156,6 @@ def _review(
     """Compare with the live version as it was deployed, since that is what consumers expect."""
     if live is None:
         return review(spec, [], spec, captured_by(spec, tables))
-    _, old = read_spec(console, live.pipeline, live.proposal.text)
+    old = spec_of(console, live)
     old_tables = captured_by(old, load_schemas_of(console, live))
     return review(old, old_tables, spec, captured_by(spec, tables))

@@ -11,7 +11,7 @@ from typing import Any
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.deployments import load_live_spec, own_dead_letters
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.history import load_live_version, load_schemas_of
@@ -20,11 +20,11 @@ from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, State
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec import Spec
 
-MOST_LISTED = 200
+MAX_LISTED = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Letter:
+class DeadLetterSummary:
     """Why an event was set aside. It holds no value of the row."""
 
     id: str
@@ -38,8 +38,8 @@ class Letter:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenedLetter:
-    letter: Letter
+class DeadLetterDetail:
+    letter: DeadLetterSummary
     event: dict[str, Any] | None
     """As the source sent it, with masks and exclusions applied."""
     record: str | None
@@ -47,16 +47,20 @@ class OpenedLetter:
 
 
 @action(Role.VIEWER)
-def list_dead_letters(actor: Actor, pipeline: str, environment: str, skip: int = 0) -> list[Letter]:
+def list_dead_letters(
+    actor: Actor, pipeline: str, environment: str, skip: int = 0
+) -> list[DeadLetterSummary]:
     """Up to 200 dead letters, oldest first."""
-    letters = own_dead_letters(*_live(actor, pipeline, environment))
-    return [*map(_describe, islice(letters, skip, skip + MOST_LISTED))]
+    letters = own_dead_letters(*_spec_and_state(actor, pipeline, environment))
+    return [*map(_describe, islice(letters, skip, skip + MAX_LISTED))]
 
 
 @action(Role.EDITOR)
-def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str) -> OpenedLetter:
+def show_dead_letter(
+    actor: Actor, pipeline: str, environment: str, letter: str
+) -> DeadLetterDetail:
     """A dead letter with its event, which still has the fields that steps would remove."""
-    live = _live(actor, pipeline, environment)
+    live = _spec_and_state(actor, pipeline, environment)
     if letter not in {each.id for each in own_dead_letters(*live)}:
         raise NotFound("There is no such dead letter.", "It may have been delivered or discarded.")
     # Unlike the list, this also hides the columns that were hidden after the event failed.
@@ -64,7 +68,7 @@ def show_dead_letter(actor: Actor, pipeline: str, environment: str, letter: str)
     parts = ("destination", "key", "value")
     event = {name: getattr(found.event, name) for name in parts} if found.event else None
     record = found.record.decode(errors="replace") if found.record else None
-    return OpenedLetter(_describe(found), event, record)
+    return DeadLetterDetail(_describe(found), event, record)
 
 
 @action(Role.EDITOR, changes=True)
@@ -75,7 +79,7 @@ def replay_dead_letters(
 
     A dead letter that is delivered is removed. One that fails again stays, with its new reason.
     """
-    live = _live(actor, pipeline, environment)
+    live = _spec_and_state(actor, pipeline, environment)
     chosen = [each.id for each in own_dead_letters(*live)] if ids is None else ids
     queued = dead_letters.request_replay(*live, chosen)
     return [letter.id for letter in queued]
@@ -84,31 +88,31 @@ def replay_dead_letters(
 @action(Role.EDITOR, changes=True)
 def discard_dead_letters(actor: Actor, pipeline: str, environment: str, ids: list[str]) -> int:
     """Remove these dead letters for good. Returns their count."""
-    return dead_letters.discard_dead_letters(*_live(actor, pipeline, environment), ids)
+    return dead_letters.discard_dead_letters(*_spec_and_state(actor, pipeline, environment), ids)
 
 
 @action(Role.EDITOR)
 def list_captured_tables(actor: Actor, pipeline: str, environment: str) -> list[str]:
     """The tables that the live version captured when it was made."""
-    console, site = actor.console, Site(pipeline, environment)
-    version = load_live_version(console, site)
-    tables = captured_by(load_live_spec(console, site), load_schemas_of(console, version))
+    console, instance = actor.console, Instance(pipeline, environment)
+    version = load_live_version(console, instance)
+    tables = captured_by(load_live_spec(console, instance), load_schemas_of(console, version))
     return [table.name for table in tables]
 
 
 @action(Role.EDITOR, changes=True)
 def resnapshot(actor: Actor, pipeline: str, environment: str, table: str) -> list[str]:
     """Have every row of a table sent again. Globs work. Returns the tables' names."""
-    return request_resnapshot(*_live(actor, pipeline, environment), table)
+    return request_resnapshot(*_spec_and_state(actor, pipeline, environment), table)
 
 
-def _live(actor: Actor, pipeline: str, environment: str) -> tuple[Spec, Path]:
-    site = Site(pipeline, environment)
-    return load_live_spec(actor.console, site), actor.console.state(site)
+def _spec_and_state(actor: Actor, pipeline: str, environment: str) -> tuple[Spec, Path]:
+    instance = Instance(pipeline, environment)
+    return load_live_spec(actor.console, instance), actor.console.state(instance)
 
 
-def _describe(letter: DeadLetter) -> Letter:
-    return Letter(
+def _describe(letter: DeadLetter) -> DeadLetterSummary:
+    return DeadLetterSummary(
         id=letter.id,
         at=letter.at,
         state=letter.state,

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.console.core.access import Actor, Role, action
-from rowtailor.console.core.admission import read_spec
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.admission import spec_of
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.history import load_live_version, load_schemas_of
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.types import FieldType
@@ -41,7 +41,7 @@ class FieldMatch:
 
 
 @dataclass(frozen=True, slots=True)
-class RealEvent(SampledEvent):
+class ComparedEvent(SampledEvent):
     """As it was delivered, but with long texts and lists cut short."""
 
     verdict: EventVerdict
@@ -49,13 +49,13 @@ class RealEvent(SampledEvent):
 
 
 @action(Role.VIEWER)
-def list_events(actor: Actor, pipeline: str, environment: str) -> list[RealEvent]:
+def list_events(actor: Actor, pipeline: str, environment: str) -> list[ComparedEvent]:
     """The last 50 events that the live version delivered, newest first."""
     console = actor.console
-    site = Site(pipeline, environment)
-    version = load_live_version(console, site)
-    sample = read_report(console.report_file(site, version.number)).sample
-    _, spec = read_spec(console, pipeline, version.proposal.text)
+    instance = Instance(pipeline, environment)
+    version = load_live_version(console, instance)
+    sample = read_report(console.report_file(instance, version.number)).sample
+    spec = spec_of(console, version)
     kinds = {(event.table, event.op == SNAPSHOT) for event in sample}
     plans = {
         (table.name, is_snapshot): compile_plan(
@@ -71,13 +71,13 @@ def list_events(actor: Actor, pipeline: str, environment: str) -> list[RealEvent
     ]
 
 
-def _with_verdict(event: SampledEvent, plan: Plan | None) -> RealEvent:
+def _with_verdict(event: SampledEvent, plan: Plan | None) -> ComparedEvent:
     fields = list(_compare_event(event, plan))
     verdicts = {field.verdict for field in fields}
     verdict: EventVerdict = "unknown" if "unknown" in verdicts else "match"
     if verdicts - {"match", "unknown"}:
         verdict = "different"
-    return RealEvent(**asdict(event), verdict=verdict, fields=fields)
+    return ComparedEvent(**asdict(event), verdict=verdict, fields=fields)
 
 
 def _compare_event(event: SampledEvent, plan: Plan | None) -> Iterator[FieldMatch]:

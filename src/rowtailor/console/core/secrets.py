@@ -43,7 +43,9 @@ def reveal(console: Console, name: str) -> str | None:
     return None if encrypted is None else console.decrypt(encrypted)
 
 
-def keep(console: Console, author: str, name: str, value: str, hosts: Sequence[str] = ()) -> None:
+def store_secret(
+    console: Console, author: str, name: str, value: str, hosts: Sequence[str] = ()
+) -> None:
     row = {"encrypted": console.encrypt(value), "hosts": hosts, "author": author}
     console.store.put(secrets, name=name, updated_at=now(), **row)
 
@@ -71,7 +73,7 @@ def put_secret(actor: Actor, name: str, value: str, hosts: Sequence[str] = ()) -
         if not actor.may(allow_hosts):
             raise Denied(f"The policy does not list {new[0]}.", "Ask an admin to allow this host.")
         allow_hosts(actor, new)
-    keep(actor.console, actor.name, name, value, hosts)
+    store_secret(actor.console, actor.name, name, value, hosts)
     return actor.console.store.named(StoredSecret, secrets, name)
 
 

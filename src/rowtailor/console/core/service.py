@@ -27,24 +27,24 @@ def supervising(console: Console, poll_interval_s: float = POLL_INTERVAL_S) -> I
     except Timeout:
         cause = f"Another console is running on {console.folder}."
         raise RowtailorError(cause, "Stop it first, or use another --data-dir.") from None
-    supervisor, is_over = Supervisor(console), threading.Event()
-    monitor = Monitor(console, is_over)
+    supervisor, stopping = Supervisor(console), threading.Event()
+    monitor = Monitor(console, stopping)
     jobs = {supervisor.reconcile: _RECONCILE_INTERVAL_S, monitor.poll: poll_interval_s}
-    threads = [threading.Thread(target=_repeat, args=(*job, is_over)) for job in jobs.items()]
+    threads = [threading.Thread(target=_repeat, args=(*job, stopping)) for job in jobs.items()]
     for thread in threads:
         thread.start()
     try:
         yield
     finally:
-        is_over.set()
+        stopping.set()
         for thread in threads:
             thread.join()
         supervisor.stop_all()
         lock.release()
 
 
-def _repeat(job: Callable[[], None], interval_s: float, is_over: threading.Event) -> None:
-    while not is_over.is_set():
+def _repeat(job: Callable[[], None], interval_s: float, stopping: threading.Event) -> None:
+    while not stopping.is_set():
         try:
             job()
         except Exception as error:
@@ -52,4 +52,4 @@ def _repeat(job: Callable[[], None], interval_s: float, is_over: threading.Event
             cause = error if isinstance(error, RowtailorError) else type(error).__name__
             is_debug = log.isEnabledFor(logging.DEBUG)
             log.error("%s failed: %s", job.__qualname__, cause, exc_info=is_debug)
-        is_over.wait(interval_s)
+        stopping.wait(interval_s)

@@ -16,8 +16,14 @@ from time import monotonic, sleep, time
 
 import psutil
 
-from rowtailor.console.core.admission import admit, read_spec
-from rowtailor.console.core.console import KEPT_LIBPQ, SEALED_LIBPQ, Console, Health, Site
+from rowtailor.console.core.admission import admit, spec_of
+from rowtailor.console.core.console import (
+    INHERITED_LIBPQ,
+    LIBPQ_NO_CREDENTIALS,
+    Console,
+    Health,
+    Instance,
+)
 from rowtailor.console.core.history import Deployment, load_deployments, load_version
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import replace_file
@@ -25,14 +31,14 @@ from rowtailor.runtime.report import read_report
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF_S = 60
+_MAX_BACKOFF_S = 60
 _STEADY_S = 30
 """Once a process has run this long, its count of failures is reset."""
 _GRACE_S = 30
 _INHERITED = (
     *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "JAVA_HOME"),
     *("ROWTAILOR_CACHE_DIR", "XDG_CACHE_HOME", "SSL_CERT_FILE"),
-    *KEPT_LIBPQ,
+    *INHERITED_LIBPQ,
 )
 
 
@@ -66,18 +72,18 @@ class Supervisor:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._runs = _find_runs(console)
-        self._retry_at_s: dict[Site, float] = {}
+        self._retry_at_s: dict[Instance, float] = {}
 
     def reconcile(self) -> None:
         """Start and stop processes to match the deployments, without waiting for any of them."""
-        wanted = {each.site: each for each in load_deployments(self._console)}
-        for site in {*wanted, *self._runs, *self._console.health}:
-            if site in self._runs:
-                self._watch(site, wanted.get(site))
-            elif site in wanted:
-                self._start_if_due(wanted[site])
+        wanted = {each.instance: each for each in load_deployments(self._console)}
+        for instance in {*wanted, *self._runs, *self._console.health}:
+            if instance in self._runs:
+                self._watch(instance, wanted.get(instance))
+            elif instance in wanted:
+                self._start_if_due(wanted[instance])
             else:
-                self._console.health.pop(site, None)
+                self._console.health.pop(instance, None)
 
     def stop_all(self) -> None:
         while running := [run for run in self._runs.values() if not run.has_ended()]:
@@ -85,20 +91,20 @@ class Supervisor:
                 run.stop()
             sleep(0.05)
         for each in load_deployments(self._console):
-            self._console.remove_other_reports(each.site, each.version)
+            self._console.remove_other_reports(each.instance, each.version)
 
-    def _watch(self, site: Site, wanted: Deployment | None) -> None:
-        run = self._runs[site]
-        health = self._console.health.setdefault(site, Health(version=run.version))
+    def _watch(self, instance: Instance, wanted: Deployment | None) -> None:
+        run = self._runs[instance]
+        health = self._console.health.setdefault(instance, Health(version=run.version))
         has_ended = run.has_ended()
         if has_ended:
-            del self._runs[site]
+            del self._runs[instance]
         is_wanted = wanted is not None and not wanted.is_paused and wanted.version == run.version
-        if run.kill_at_s or health.is_barred or not is_wanted:
+        if run.kill_at_s or health.violates_policy or not is_wanted:
             health.state = "starting" if has_ended else "stopping"
             run.stop()
             return
-        report = read_report(self._console.report_file(site, run.version))
+        report = read_report(self._console.report_file(instance, run.version))
         is_current = report.pid == run.process.pid
         if not has_ended:
             if is_current and report.outage:
@@ -112,51 +118,54 @@ class Supervisor:
             health.state, health.failures = "finished", 0
         else:
             silent = "The process ended without a word, as when it is killed or out of memory."
-            self._fail(site, (is_current and report.error) or silent)
+            self._fail(instance, (is_current and report.error) or silent)
 
     def _start_if_due(self, wanted: Deployment) -> None:
-        site = wanted.site
-        health = self._console.health.get(site)
+        instance = wanted.instance
+        health = self._console.health.get(instance)
         if health is None or health.version != wanted.version:
             # The deploy removed the old reports, but the old process wrote another as it stopped.
-            self._console.remove_other_reports(site, wanted.version)
-            health = self._console.health[site] = Health(version=wanted.version)
+            self._console.remove_other_reports(instance, wanted.version)
+            health = self._console.health[instance] = Health(version=wanted.version)
         if wanted.is_paused:
             health.state, health.failures = "paused", 0
             return
-        is_waiting = health.state == "failed" and monotonic() < self._retry_at_s[site]
+        is_waiting = health.state == "failed" and monotonic() < self._retry_at_s[instance]
         if is_waiting or health.state == "finished":
             return
         try:
-            self._runs[site] = _start(self._console, wanted)
-            health.state, health.is_barred = "starting", False
+            self._runs[instance] = _start(self._console, wanted)
+            health.state, health.violates_policy = "starting", False
         except RowtailorError as error:
-            self._fail(site, str(error))
+            self._fail(instance, str(error))
         except OSError as error:
-            self._fail(site, f"Cannot start its process: {error.strerror}.")
+            self._fail(instance, f"Cannot start its process: {error.strerror}.")
 
-    def _fail(self, site: Site, error: str) -> None:
-        health = self._console.health[site]
-        delay_s = min(2**health.failures, _LONGEST_BACKOFF_S)
-        self._retry_at_s[site] = monotonic() + delay_s
+    def _fail(self, instance: Instance, error: str) -> None:
+        health = self._console.health[instance]
+        delay_s = min(2**health.failures, _MAX_BACKOFF_S)
+        self._retry_at_s[instance] = monotonic() + delay_s
         health.state, health.last_error, health.failures = "failed", error, health.failures + 1
-        log.warning("%s stopped in %s. Retrying in %d s.", site.pipeline, site.environment, delay_s)
+        log.warning(
+            "%s stopped in %s. Retrying in %d s.", instance.pipeline, instance.environment, delay_s
+        )
 
 
 def _start(console: Console, deployment: Deployment) -> _Run:
-    site, number = deployment.site, deployment.version
-    text = load_version(console, site.pipeline, number).proposal.text
+    instance, number = deployment.instance, deployment.version
+    version = load_version(console, instance.pipeline, number)
     variables = {name: console.variables[name] for name in _INHERITED if name in console.variables}
-    variables |= SEALED_LIBPQ | admit(console, *read_spec(console, site.pipeline, text)).variables
+    variables |= LIBPQ_NO_CREDENTIALS
+    variables |= admit(console, instance, spec_of(console, version)).variables
 
-    folder, log_file = console.files(site), console.home(site) / "log"
+    folder, log_file = console.files(instance), console.home(instance) / "log"
     folder.mkdir(parents=True, exist_ok=True)
     spec_file = folder / ".pipeline.yaml"
-    replace_file(spec_file, text.encode())
+    replace_file(spec_file, version.proposal.text.encode())
     if log_file.exists():
         log_file.replace(log_file.with_suffix(".previous"))
-    report_file = console.report_file(site, number)
-    options = ["--state-dir", console.state(site), "--report", report_file]
+    report_file = console.report_file(instance, number)
+    options = ["--state-dir", console.state(instance), "--report", report_file]
     # Without -P, a file that a sink wrote in this folder could be imported as a module.
     command = [sys.executable, "-P", "-m", "rowtailor.cli", "run", spec_file.name]
     with log_file.open("wb") as stderr:
@@ -172,14 +181,14 @@ def _start(console: Console, deployment: Deployment) -> _Run:
     return _Run(psutil.Process(child.pid), number, child)
 
 
-def _find_runs(console: Console) -> dict[Site, _Run]:
+def _find_runs(console: Console) -> dict[Instance, _Run]:
     runs = {}
     for process in psutil.process_iter(["cmdline", "uids"]):
         match process.info["cmdline"]:
             case [*_, "--report", str(file)] if process.info["uids"].real == os.getuid():
                 report = Path(file)
-                site = Site(report.parent.parent.name, report.parent.name)
+                instance = Instance(report.parent.parent.name, report.parent.name)
                 number = re.fullmatch(r"report-(\d+)", report.stem)
-                if number and report == console.report_file(site, int(number[1])):
-                    runs[site] = _Run(process, int(number[1]))
+                if number and report == console.report_file(instance, int(number[1])):
+                    runs[instance] = _Run(process, int(number[1]))
     return runs

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from rowtailor.console.core.access import Actor, Role, action, require_name
-from rowtailor.console.core.connections import Connection, moved
+from rowtailor.console.core.connections import Connection, for_environment
 from rowtailor.console.core.drafts import Draft, create_pipeline, get_draft
 from rowtailor.console.core.tables import templates
 
@@ -28,7 +28,7 @@ def list_templates(actor: Actor) -> list[Template]:
 def save_template(actor: Actor, name: str, pipeline: str, description: str = "") -> Template:
     """Keep a pipeline's draft as a template, without its environment, connection and sink."""
     require_name(name)
-    text = moved(get_draft(actor, pipeline).text, None, Connection({}))
+    text = for_environment(get_draft(actor, pipeline).text, None, Connection({}))
     store = actor.console.store
     store.add_named(templates, name, description=description, text=text, author=actor.name)
     return store.named(Template, templates, name)
@@ -39,7 +39,7 @@ def start_from_template(actor: Actor, template: str, name: str) -> Draft:
     """Start a pipeline from a template."""
     text = actor.console.store.named(Template, templates, template).text
     # A template that 0.1.0 stored still has its sink.
-    return create_pipeline(actor, name, moved(text, None, Connection({})))
+    return create_pipeline(actor, name, for_environment(text, None, Connection({})))
 
 
 @action(Role.EDITOR, changes=True)

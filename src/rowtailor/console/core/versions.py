@@ -8,20 +8,20 @@ from sqlalchemy import func, select
 from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.connections import Connection
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.drafts import get_draft
 from rowtailor.console.core.errors import Conflict, Denied, to_error
 from rowtailor.console.core.history import (
     Proposal,
     Status,
     Version,
-    is_at,
+    belongs_to,
     load_version,
     load_versions,
 )
-from rowtailor.console.core.proposals import Candidate, choose, propose
+from rowtailor.console.core.proposals import Candidate, choose_candidate, propose
+from rowtailor.console.core.spec_text import to_diff
 from rowtailor.console.core.tables import deployments, now
-from rowtailor.console.core.texts import to_diff
 from rowtailor.formats.schema_file import to_schema_file
 
 
@@ -34,7 +34,7 @@ def preflight(
     connection: Connection | None = None,
 ) -> Proposal:
     """What `deploy` would do with the same arguments. Nothing is changed."""
-    candidate = choose(actor.console, pipeline, version, environment, connection)
+    candidate = choose_candidate(actor.console, pipeline, version, environment, connection)
     return propose(actor.console, candidate, actor.role)[0]
 
 
@@ -54,7 +54,7 @@ def deploy(
     has there. Where preflight has warnings, `seen` must be its fingerprint. The new version is
     pending where it needs approval.
     """
-    candidate = choose(actor.console, pipeline, version, environment, connection)
+    candidate = choose_candidate(actor.console, pipeline, version, environment, connection)
     proposal, schemas = propose(actor.console, candidate, actor.role)
     if proposal.is_blocked:
         raise to_error(proposal.problems)
@@ -78,7 +78,7 @@ def deploy(
         )
         transaction.execute(row)
         if not proposal.needs_approval:
-            _go_live(actor.console, transaction, candidate.site, number, proposal.replaces)
+            _go_live(actor.console, transaction, candidate.instance, number, proposal.replaces)
     return load_version(actor.console, pipeline, number)
 
 
@@ -88,19 +88,19 @@ def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Ver
     pending = load_version(actor.console, pipeline, version)
     if pending.author == actor.name:
         raise Denied("You are this version's author.", "Ask someone else to approve it.")
-    asked, site = pending.proposal, Site(pipeline, pending.environment)
-    candidate = Candidate(site, asked.text, asked.origin, asked.from_version)
+    asked, instance = pending.proposal, pending.instance
+    candidate = Candidate(instance, asked.text, asked.origin, asked.from_version)
     # Custom code needs an expert as its author, but any editor may approve it.
     current, _ = propose(actor.console, candidate, Role.EXPERT)
     with actor.console.store.transaction() as transaction:
         _decide(transaction, actor, pending, "deployed", comment)
-        _require_live(transaction, site, asked.replaces)
+        _require_live(transaction, instance, asked.replaces)
         if current.is_blocked:
             raise to_error(current.problems)
         if (current.problems, current.changes) != (asked.problems, asked.changes):
             cause = "The tables have changed, and this request no longer says what would happen."
             raise Conflict(cause, "Reject it, and have it deployed anew.")
-        _go_live(actor.console, transaction, site, version, asked.replaces)
+        _go_live(actor.console, transaction, instance, version, asked.replaces)
     return load_version(actor.console, pipeline, version)
 
 
@@ -149,26 +149,32 @@ def _decide(
         raise Conflict(f"Version {version.number} waits for no approval.", "Look at it again.")
 
 
-def _require_live(transaction: Transaction, site: Site, replaces: int | None) -> None:
+def _require_live(transaction: Transaction, instance: Instance, replaces: int | None) -> None:
     """Fail unless the live version is still the one that the proposal was compared with."""
-    here = is_at(deployments, site)
+    here = belongs_to(deployments, instance)
     live = transaction.scalar(select(deployments.c.version).where(here).with_for_update())
     if live != replaces:
-        cause = f"Another version went live in {site.environment} since this one was reviewed."
+        cause = f"Another version went live in {instance.environment} since this one was reviewed."
         raise Conflict(cause, "Deploy it anew.")
 
 
 def _go_live(
-    console: Console, transaction: Transaction, site: Site, number: int, replaces: int | None
+    console: Console,
+    transaction: Transaction,
+    instance: Instance,
+    number: int,
+    replaces: int | None,
 ) -> None:
     """A deployment that is paused stays paused."""
-    _require_live(transaction, site, replaces)
+    _require_live(transaction, instance, replaces)
     row = {"version": number, "previous_version": replaces, "deployed_at": now()}
     if replaces is None:
-        transaction.execute(deployments.insert().values(**asdict(site), **row, is_paused=False))
+        transaction.execute(deployments.insert().values(**asdict(instance), **row, is_paused=False))
         # An interrupted undeploy, or one by 0.1.0, removes the position but leaves other files.
-        if not (console.state(site) / "state.json").exists():
-            console.clear(site)
+        if not (console.state(instance) / "state.json").exists():
+            console.clear(instance)
     else:
-        transaction.execute(deployments.update().where(is_at(deployments, site)).values(row))
-        console.remove_other_reports(site, number)
+        transaction.execute(
+            deployments.update().where(belongs_to(deployments, instance)).values(row)
+        )
+        console.remove_other_reports(instance, number)

@@ -8,9 +8,9 @@ from nicegui import ui
 from rowtailor.console.pages import (  # noqa: F401
     admin,
     alerts,
+    dead_letters,
     events,
     history,
-    letters,
     overview,
     pipelines,
     policy,
@@ -18,13 +18,13 @@ from rowtailor.console.pages import (  # noqa: F401
     settings,
     wizard,
 )
-from rowtailor.console.pages.frame import answer_not_found, router
+from rowtailor.console.pages.layout import handle_not_found, router
 
 
 def mount_pages(app: FastAPI) -> None:
     """Mount the pages at `/`. The middleware lets only logged-in users reach them."""
     pages.include_router(router)
-    pages.add_exception_handler(404, answer_not_found)
+    pages.add_exception_handler(404, handle_not_found)
     ui.run_with(
         app,
         title="Rowtailor",

@@ -7,13 +7,13 @@ from nicegui import ui
 
 from rowtailor.console.core import accounts, audit, environments, secrets
 from rowtailor.console.core.access import Actor, Role
-from rowtailor.console.pages.dialogs import dialog, reloading, remover
-from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.inputs import FIELD, button, choice, entry, symbol
+from rowtailor.console.pages.dialogs import dialog, reloading, remove_button
+from rowtailor.console.pages.inputs import FIELD, button, dropdown, icon_button, text_input
+from rowtailor.console.pages.labels import to_age, to_time, to_words
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
-from rowtailor.console.pages.settings import settings_head
+from rowtailor.console.pages.settings import settings_header
 from rowtailor.console.pages.widgets import box, empty_card, pill, status_pill, text
-from rowtailor.console.pages.wording import to_age, to_time, to_words
 
 _ROLES = {
     Role.VIEWER: "Viewer: sees pipelines and events",
@@ -25,7 +25,7 @@ _ROLES = {
 
 @page("/settings/users", "Users")
 def users_page(actor: Actor) -> None:
-    with settings_head(actor, "Users", "A change of role counts at once, on open pages too."):
+    with settings_header(actor, "Users", "A change of role counts at once, on open pages too."):
         button("Add user", partial(_ask_for_user, actor), "main", "add")
 
     def row(user: accounts.User) -> None:
@@ -33,9 +33,9 @@ def users_page(actor: Actor) -> None:
         pill(user.role.title(), "info" if user.role is Role.ADMIN else "plain")
         text(to_age(user.created_at), "small muted")
         with box("line single"):
-            symbol("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
+            icon_button("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
             remove = partial(accounts.remove_user, actor, user.name)
-            remover("Remove", user.name, remove, "Their sessions and tokens end too.")
+            remove_button("Remove", user.name, remove, "Their sessions and tokens end too.")
 
     data_table(accounts.list_users(actor), row, name="2fr", role="1fr", added="1fr", actions="auto")
 
@@ -43,9 +43,9 @@ def users_page(actor: Actor) -> None:
 def _ask_for_user(actor: Actor) -> None:
     add = reloading(lambda: accounts.add_user(actor, name.value, password.value, role.value))
     with dialog("Add user", "Add", add):
-        name = entry("Name").props("autofocus")
-        password = entry("Password", is_secret=True)
-        role = choice("Role", _ROLES, Role.VIEWER)
+        name = text_input("Name").props("autofocus")
+        password = text_input("Password", is_secret=True)
+        role = dropdown("Role", _ROLES, Role.VIEWER)
 
 
 def _ask_to_change(actor: Actor, user: accounts.User) -> None:
@@ -56,8 +56,8 @@ def _ask_to_change(actor: Actor, user: accounts.User) -> None:
             accounts.set_role(actor, user.name, role.value)
 
     with dialog(f"Change {user.name}", "Save", reloading(change)):
-        role = choice("Role", _ROLES, user.role)
-        password = entry("New password (empty to keep it)", is_secret=True)
+        role = dropdown("Role", _ROLES, user.role)
+        password = text_input("New password (empty to keep it)", is_secret=True)
 
 
 @page("/settings/environments", "Environments")
@@ -65,20 +65,20 @@ def environments_page(actor: Actor) -> None:
     def ask(name: str = "", needs_approval: bool = False) -> None:
         put = reloading(lambda: environments.put_environment(actor, typed.value, approval.value))
         with dialog(f"Change {name}" if name else "Add environment", "Save", put):
-            typed = entry("Name", name).props("readonly" if name else "autofocus")
+            typed = text_input("Name", name).props("readonly" if name else "autofocus")
             approval = ui.switch("Someone other than the author must approve", value=needs_approval)
 
     about = "In each, a pipeline has its own connection, slot and state."
-    with settings_head(actor, "Environments", about):
+    with settings_header(actor, "Environments", about):
         button("Add environment", ask, "main", "add")
 
     def row(each: environments.Environment) -> None:
         text(each.name, "strong")
         pill("Need approval", "warn") if each.needs_approval else pill("Go live at once")
         with box("line single"):
-            symbol("edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval))
+            icon_button("edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval))
             delete = partial(environments.delete_environment, actor, each.name)
-            remover("Delete", each.name, delete, "Nothing may be deployed in it.")
+            remove_button("Delete", each.name, delete, "Nothing may be deployed in it.")
 
     data_table(
         environments.list_environments(actor), row, name="1fr", deploys="1fr", actions="auto"
@@ -90,11 +90,11 @@ def secrets_page(actor: Actor) -> None:
     def ask(name: str = secrets.PREFIX, hosts: list[str] | None = None) -> None:
         put = reloading(lambda: secrets.put_secret(actor, typed.value, value.value, [*sent.value]))
         with dialog("Store a secret", "Store", put, "A spec names it as {env: ITS_NAME}."):
-            typed = entry("Name", name).props("autofocus")
-            value = entry("Value", is_secret=True)
+            typed = text_input("Name", name).props("autofocus")
+            value = text_input("Value", is_secret=True)
             sent = ui.input_chips("May be sent to (host:port)", value=hosts).props(FIELD)
 
-    with settings_head(actor, "Secrets", "Encrypted at rest. No page shows a secret's value."):
+    with settings_header(actor, "Secrets", "Encrypted at rest. No page shows a secret's value."):
         button("Store a secret", ask, "main", "add")
     if not (found := secrets.list_secrets(actor)):
         empty_card("key", "No secrets", "A password that is typed in the wizard is stored here.")
@@ -105,10 +105,10 @@ def secrets_page(actor: Actor) -> None:
         text(", ".join(each.hosts) or "No host")
         text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
         with box("line single"):
-            symbol("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
+            icon_button("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
             if actor.may(secrets.delete_secret):
                 delete = partial(secrets.delete_secret, actor, each.name)
-                remover("Delete", each.name, delete, "Pipelines that use it cannot start.")
+                remove_button("Delete", each.name, delete, "Pipelines that use it cannot start.")
 
     data_table(found, row, name="2fr", may_be_sent_to="2fr", stored="1fr", actions="auto")
 
@@ -123,7 +123,7 @@ def audit_page(actor: Actor, before: int | None = None) -> None:
         details = (f"{name}: {json.dumps(value)}" for name, value in line.details.items())
         text(", ".join(details), "mono muted")
 
-    with settings_head(actor, "Audit", "Every change, login and refusal, newest first."):
+    with settings_header(actor, "Audit", "Every change, login and refusal, newest first."):
         found = audit.read_audit_log(actor, before)
         if found and found[-1].id > 1:
             button("Older", f"?before={found[-1].id}")

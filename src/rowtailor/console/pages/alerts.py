@@ -7,12 +7,12 @@ from nicegui import html, ui
 from rowtailor.console.core import alerts, drafts
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.alerts import Alert
-from rowtailor.console.pages.frame import page
 from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.labels import to_age, to_time
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import live
 from rowtailor.console.pages.widgets import Tone, box, empty_card, heading, notice, text
-from rowtailor.console.pages.wording import to_age, to_time
 
 
 @page("/alerts", "Alerts")

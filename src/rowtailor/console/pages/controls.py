@@ -6,68 +6,68 @@ from typing import Any
 from nicegui import ui
 
 from rowtailor.console.core import secrets
-from rowtailor.console.pages.inputs import FIELD, button, choice, entry, symbol
-from rowtailor.console.pages.schemas import PICKS, Schema, is_path, is_secret
-from rowtailor.console.pages.sheet import Sheet
+from rowtailor.console.pages.form_schema import PICKS, Schema, is_path, is_secret
+from rowtailor.console.pages.form_state import FormState
+from rowtailor.console.pages.inputs import FIELD, button, dropdown, icon_button, text_input
+from rowtailor.console.pages.labels import to_words
 from rowtailor.console.pages.widgets import box, text
-from rowtailor.console.pages.wording import to_words
 from rowtailor.diagnostics import SpecPath
 
 
-def control(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
-    editor = sheet.editor
+def control(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
+    editor = form.editor
     written = editor.get(path)
     value = schema.get("default") if written is None else written
     if is_secret(schema):
-        _secret(sheet, label, path)
+        _secret(form, label, path)
     elif is_path(schema):
-        _path(sheet, label, schema[PICKS], path)
+        _path(form, label, schema[PICKS], path)
     elif schema.get("type") == "array":
-        _multi_select(sheet, label, schema, path)
+        _multi_select(form, label, schema, path)
     elif schema.get("type") == "boolean":
         switch = ui.switch(label, value=value is True).props("dense")
         switch.on_value_change(lambda event: editor.set(path, event.value))
     elif "enum" in schema and path[-1] == "on_leave":
-        _choice_or_default(sheet, label, schema, path)
+        _choice_or_default(form, label, schema, path)
     elif "enum" in schema:
         options = {each: to_words(each, str(path[-1])) for each in schema["enum"]}
-        select = choice(label, options, value if value in schema["enum"] else None)
+        select = dropdown(label, options, value if value in schema["enum"] else None)
         select.props("clearable" if schema.get("default", "") is None else "")
         select.on_value_change(lambda event: editor.set(path, event.value))
     elif PICKS in schema:
-        picker = sheet.picker(label, schema[PICKS], path, str(value) if value else None)
+        picker = form.picker(label, schema[PICKS], path, str(value) if value else None)
         picker.on_value_change(lambda event: editor.set(path, event.value or ""))
     else:
-        _text_field(sheet, label, schema, path, "" if value is None else str(value))
+        _text_field(form, label, schema, path, "" if value is None else str(value))
 
 
-def _choice_or_default(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+def _choice_or_default(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
     """For an option whose default depends on the sink, which is chosen on a later page."""
-    written = sheet.editor.get(path) or "default"
+    written = form.editor.get(path) or "default"
     options = {each: to_words(each, str(path[-1])) for each in ("default", *schema["enum"])}
-    select = choice(label, options, written if written in [*options] else None)
+    select = dropdown(label, options, written if written in [*options] else None)
     select.on_value_change(
-        lambda event: sheet.editor.set(path, None if event.value == "default" else event.value)
+        lambda event: form.editor.set(path, None if event.value == "default" else event.value)
     )
 
 
-def _text_field(sheet: Sheet, label: str, schema: Schema, path: SpecPath, value: str) -> None:
+def _text_field(form: FormState, label: str, schema: Schema, path: SpecPath, value: str) -> None:
     def write(typed: str) -> None:
         is_number = schema.get("type") == "integer" and typed.isdecimal() and len(typed) < 20
         is_left_out = not typed and "default" in schema
-        sheet.editor.set(path, int(typed) if is_number else None if is_left_out else typed)
+        form.editor.set(path, int(typed) if is_number else None if is_left_out else typed)
 
-    field = entry(label, value).on_value_change(lambda event: write(event.value))
+    field = text_input(label, value).on_value_change(lambda event: write(event.value))
     for example in schema.get("examples", ()):
         button(to_words(example), partial(field.set_value, example), "quiet")
 
 
-def _multi_select(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
-    chosen = [str(each) for each in sheet.editor.get_list(path)]
+def _multi_select(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
+    chosen = [str(each) for each in form.editor.get_list(path)]
     known = schema["items"].get("enum")
     element: ui.select | ui.input_chips
     if PICKS in schema:
-        element = sheet.picker(label, schema[PICKS], path, chosen)
+        element = form.picker(label, schema[PICKS], path, chosen)
     elif options := known or schema.get("examples", [None])[0]:
         element = ui.select(
             list(dict.fromkeys([*options, *chosen])),
@@ -78,23 +78,23 @@ def _multi_select(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> N
         ).props(f"{FIELD} options-dense use-chips")
     else:
         element = ui.input_chips(label, value=chosen, new_value_mode="add-unique").props(FIELD)
-    element.on_value_change(lambda event: sheet.editor.set(path, list(event.value) or None))
+    element.on_value_change(lambda event: form.editor.set(path, list(event.value) or None))
 
 
-def _path(sheet: Sheet, label: str, kind: str, path: SpecPath) -> None:
+def _path(form: FormState, label: str, kind: str, path: SpecPath) -> None:
     """A field of the row, and then any names inside it."""
-    segments = [str(each) for each in sheet.editor.get_list(path)] or [""]
+    segments = [str(each) for each in form.editor.get_list(path)] or [""]
 
     def write(index: int, name: str | None) -> None:
         segments[index] = name or ""
-        sheet.editor.set(path, [*filter(None, segments)] or [""])
+        form.editor.set(path, [*filter(None, segments)] or [""])
 
     def draw(index: int) -> ui.element:
         with names:
             field = (
-                sheet.picker(label, kind, path, segments[0] or None)
+                form.picker(label, kind, path, segments[0] or None)
                 if kind == "field_path" and index == 0
-                else entry("Inside it" if index else label, segments[index])
+                else text_input("Inside it" if index else label, segments[index])
             )
         return field.classes("grow").on_value_change(lambda event: write(index, event.value))
 
@@ -104,39 +104,39 @@ def _path(sheet: Sheet, label: str, kind: str, path: SpecPath) -> None:
 
     with box("line top single"):
         names = box("line grow")
-        symbol("subdirectory_arrow_right", "Name a field inside it", nest)
+        icon_button("subdirectory_arrow_right", "Name a field inside it", nest)
     for index in range(len(segments)):
         draw(index)
 
 
-def _secret(sheet: Sheet, label: str, path: SpecPath) -> None:
+def _secret(form: FormState, label: str, path: SpecPath) -> None:
     def use(name: str | None) -> None:
-        field.value = sheet.typed_secrets[path] = ""
-        sheet.editor.set(path, name and {"env": name})
+        field.value = form.typed_secrets[path] = ""
+        form.editor.set(path, name and {"env": name})
         describe()
 
     def describe() -> None:
-        place = next(iter(sheet.editor.get_mapping(path).values()), None)
-        if sheet.typed_secrets.get(path):
+        place = next(iter(form.editor.get_mapping(path).values()), None)
+        if form.typed_secrets.get(path):
             about.text = "What you typed is stored when you leave this step."
         elif place:
             about.text = f"Uses {place}. Type to replace it."
         else:
             about.text = "Stored encrypted, and never shown again."
 
-    field = entry(label, is_secret=True)
-    field.on_value_change(lambda event: sheet.type_secret(path, event.value))
-    with field.add_slot("append"), symbol("key", "Use a stored secret"), ui.menu():
-        for stored in secrets.list_secrets(sheet.actor):
+    field = text_input(label, is_secret=True)
+    field.on_value_change(lambda event: form.type_secret(path, event.value))
+    with field.add_slot("append"), icon_button("key", "Use a stored secret"), ui.menu():
+        for stored in secrets.list_secrets(form.actor):
             ui.menu_item(stored.name, partial(use, stored.name))
         ui.menu_item("None", partial(use, None))
     about = text("", "small muted")
     describe()
 
 
-def rule(sheet: Sheet, schema: Schema, path: SpecPath) -> None:
+def rule(form: FormState, schema: Schema, path: SpecPath) -> None:
     """A column, one operator and its value, on one line."""
-    editor, options = sheet.editor, schema["properties"]
+    editor, options = form.editor, schema["properties"]
     operators = {name: to_words(name).lower() for name in options if name != "column"}
 
     def switch(operator: str) -> None:
@@ -151,12 +151,14 @@ def rule(sheet: Sheet, schema: Schema, path: SpecPath) -> None:
         with value.clear():
             if options[operator].get("type") != "boolean":
                 operand = {k: v for k, v in options[operator].items() if k != "default"}
-                control(sheet, "Value", operand, (*path, operator))
+                control(form, "Value", operand, (*path, operator))
 
     chosen = next((name for name in editor.get_mapping(path) if name in operators), "is")
     with box("line top rule"):
         with box("grow"):
-            control(sheet, "Column", options["column"], (*path, "column"))
-        choice("Test", operators, chosen).classes("grow").on_value_change(lambda e: switch(e.value))
+            control(form, "Column", options["column"], (*path, "column"))
+        dropdown("Test", operators, chosen).classes("grow").on_value_change(
+            lambda e: switch(e.value)
+        )
         value = box("grow")
     draw_value(chosen)

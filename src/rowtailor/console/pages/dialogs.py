@@ -6,7 +6,7 @@ from functools import partial
 
 from nicegui import ui
 
-from rowtailor.console.pages.inputs import Handler, attempt, button, symbol
+from rowtailor.console.pages.inputs import Handler, attempt, button, icon_button
 from rowtailor.console.pages.widgets import box, heading
 
 
@@ -44,6 +44,6 @@ def reloading(change: Handler) -> Handler:
     return handle
 
 
-def remover(verb: str, name: str, remove: Handler, consequence: str) -> None:
+def remove_button(verb: str, name: str, remove: Handler, consequence: str) -> None:
     ask = partial(confirm, f"{verb} {name}?", verb, reloading(remove), consequence)
-    symbol("delete_outline", f"{verb} {name}", ask)
+    icon_button("delete_outline", f"{verb} {name}", ask)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from rowtailor.console.core.texts import rewrite, to_data
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import SpecPath
 
 

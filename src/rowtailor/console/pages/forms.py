@@ -8,8 +8,7 @@ from nicegui import ui
 from pydantic import BaseModel
 
 from rowtailor.console.pages import controls
-from rowtailor.console.pages.inputs import button, choice, entry, symbol
-from rowtailor.console.pages.schemas import (
+from rowtailor.console.pages.form_schema import (
     CONNECTION_OPTIONS,
     PICKS,
     Schema,
@@ -20,19 +19,20 @@ from rowtailor.console.pages.schemas import (
     is_secret,
     schema_of,
 )
-from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.widgets import box, folded, text
-from rowtailor.console.pages.wording import to_summary, to_words
+from rowtailor.console.pages.form_state import FormState, focus
+from rowtailor.console.pages.inputs import button, dropdown, icon_button, text_input
+from rowtailor.console.pages.labels import to_summary, to_words
+from rowtailor.console.pages.widgets import box, collapsible, text
 from rowtailor.diagnostics import SpecPath
 
 Redraw = Callable[[], None]
 
 
 def model_form(
-    sheet: Sheet, model: type[BaseModel], path: SpecPath, without: Collection[str] = ()
+    form: FormState, model: type[BaseModel], path: SpecPath, without: Collection[str] = ()
 ) -> None:
-    sheet.models[path] = model
-    _options(sheet, schema_of(model), path, without)
+    form.models[path] = model
+    _options(form, schema_of(model), path, without)
 
 
 def redrawable(draw: Callable[[Redraw], object], classes: str = "stack") -> None:
@@ -47,27 +47,27 @@ def redrawable(draw: Callable[[Redraw], object], classes: str = "stack") -> None
 
 
 def option(
-    sheet: Sheet, name: str, schema: Schema, path: SpecPath, *, is_titled: bool = True
+    form: FormState, name: str, schema: Schema, path: SpecPath, *, is_titled: bool = True
 ) -> ui.element:
     """The controls for one option, with its explanation and its problems."""
     is_group = _group_for(schema) is not None
     is_wide = is_group or schema.get("type") == "boolean" or is_list_of_values(schema)
     is_wide = (is_wide and not is_path(schema)) or name in ("url", "call")
-    with sheet.place(path, "stack tight" + " wide" * is_wide) as place:
+    with form.place(path, "stack tight" + " wide" * is_wide) as place:
         about = to_summary(schema.get("description", ""))
         if is_group and is_titled:
             text(to_words(name), "strong")
         if about and is_group:
             text(about, "small muted")
-        _value(sheet, to_words(name, schema.get(PICKS, "")), schema, path)
+        _value(form, to_words(name, schema.get(PICKS, "")), schema, path)
         # The label of a step's `tables` says it all.
         if about and not is_group and not is_secret(schema) and schema.get(PICKS) != "table":
             text(about, "small muted")
     return place
 
 
-def _options(sheet: Sheet, model: Schema, path: SpecPath, without: Collection[str] = ()) -> None:
-    written = sheet.editor.get_mapping(path)
+def _options(form: FormState, model: Schema, path: SpecPath, without: Collection[str] = ()) -> None:
+    written = form.editor.get_mapping(path)
     options = _with_url_or_its_parts(model["properties"], written)
     names = [n for n in options if n not in without and not _is_fixed(n, options[n])]
     names.sort(key=lambda name: options[name].get(PICKS) == "table")
@@ -75,13 +75,13 @@ def _options(sheet: Sheet, model: Schema, path: SpecPath, without: Collection[st
 
     def grid(listed: list[str]) -> None:
         with box("grid"):
-            places = {name: option(sheet, name, options[name], (*path, name)) for name in listed}
+            places = {name: option(form, name, options[name], (*path, name)) for name in listed}
         if "dialect" in places:
-            _follow_dialect(sheet, path, places)
+            _follow_dialect(form, path, places)
 
     grid(first)
     if rest := [name for name in names if name not in first]:
-        with folded("More options"):
+        with collapsible("More options"):
             grid(rest)
 
 
@@ -98,11 +98,11 @@ def _with_url_or_its_parts(
     return {name: each for name, each in shown.items() if name not in hidden}
 
 
-def _follow_dialect(sheet: Sheet, path: SpecPath, places: dict[str, ui.element]) -> None:
+def _follow_dialect(form: FormState, path: SpecPath, places: dict[str, ui.element]) -> None:
     """Show the fields for a file or a server. One with a value stays, so it can be cleared."""
 
     def follow() -> None:
-        written = sheet.editor.get_mapping(path)
+        written = form.editor.get_mapping(path)
         for name in places.keys() & {*CONNECTION_OPTIONS, "password"} - {"dialect"}:
             is_for_it = (name == "path") == (written.get("dialect") in ("sqlite", "duckdb"))
             places[name].visible = name in written or (is_for_it and "dialect" in written)
@@ -117,14 +117,14 @@ def _is_fixed(name: str, schema: Schema) -> bool:
     return name == "type" or schema.get("enum") == [schema.get("default")]
 
 
-def _value(sheet: Sheet, label: str, schema: Schema, path: SpecPath) -> None:
+def _value(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
     if group := _group_for(schema):
-        redrawable(partial(group, sheet, label, schema, path), "stack tight")
+        redrawable(partial(group, form, label, schema, path), "stack tight")
     else:
-        controls.control(sheet, label, schema, path)
+        controls.control(form, label, schema, path)
 
 
-def _group_for(schema: Schema) -> Callable[[Sheet, str, Schema, SpecPath, Redraw], None] | None:
+def _group_for(schema: Schema) -> Callable[[FormState, str, Schema, SpecPath, Redraw], None] | None:
     if schema.get("type") == "array":
         return None if is_list_of_values(schema) else _entries
     if schema.get("type") == "object" and not is_secret(schema):
@@ -143,36 +143,36 @@ def _changing(redraw: Redraw, then_at: SpecPath, change: Callable[..., None], *a
     return handle
 
 
-def _section(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+def _section(form: FormState, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
     """An optional nested model."""
-    setting = partial(_changing, redraw, path, sheet.editor.set, path)
-    if sheet.editor.get(path) is None:
+    setting = partial(_changing, redraw, path, form.editor.set, path)
+    if form.editor.get(path) is None:
         button(f"Set {label}", setting({}), "quiet", "add")
         return
     with box("inset line top single"):
         with box("stack grow"):
-            _options(sheet, schema, path)
-        symbol("close", f"Remove {label}", setting(None))
+            _options(form, schema, path)
+        icon_button("close", f"Remove {label}", setting(None))
 
 
-def _entries(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+def _entries(form: FormState, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
     """A list of models, or of lists."""
-    editor, kinds = sheet.editor, schema["items"].get("oneOf", [schema["items"]])
+    editor, kinds = form.editor, schema["items"].get("oneOf", [schema["items"]])
     items = editor.get_list(path)
     if items and not isinstance(editor.get(path), list):
         editor.set(path, items)
     for index in range(len(items)):
         at, keys = (*path, index), editor.get_mapping((*path, index))
         kind = next((k for k in kinds if any(n in keys for n in k.get("required", ()))), kinds[0])
-        with sheet.place(at), box("line top single"):
+        with form.place(at), box("line top single"):
             with box("stack tight grow"):
                 if kind.get("model") == "Rule":
-                    controls.rule(sheet, kind, at)
+                    controls.rule(form, kind, at)
                 elif "properties" in kind:
-                    _options(sheet, kind, at)
+                    _options(form, kind, at)
                 else:
-                    _value(sheet, "Field" if is_path(kind) else label, kind, at)
-            symbol(
+                    _value(form, "Field" if is_path(kind) else label, kind, at)
+            icon_button(
                 "close", f"Remove entry {index + 1}", _changing(redraw, path, editor.set, at, None)
             )
     with box("line"):
@@ -183,9 +183,9 @@ def _entries(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: R
             button(f"Add {noun.lower()}", add, "quiet", "add")
 
 
-def _mapping(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
+def _mapping(form: FormState, label: str, schema: Schema, path: SpecPath, redraw: Redraw) -> None:
     """Names and their values. A name is picked from a list if the option says what it names."""
-    editor, kind, values = sheet.editor, schema.get(PICKS), schema["values"]
+    editor, kind, values = form.editor, schema.get(PICKS), schema["values"]
     entries, role = editor.get_mapping(path), "choice" if "enum" in values else "becomes"
 
     def rename(old: str | None, new: str | None) -> None:
@@ -197,30 +197,30 @@ def _mapping(sheet: Sheet, label: str, schema: Schema, path: SpecPath, redraw: R
         redraw()
 
     def name_picker(words: str, name: str | None) -> None:
-        select = sheet.picker(words, str(kind), path, name).classes("grow")
+        select = form.picker(words, str(kind), path, name).classes("grow")
         select.on_value_change(lambda event: rename(name, event.value))
 
     for name in entries:
         at = (*path, name)
-        with sheet.place(at), box("line top single"):
+        with form.place(at), box("line top single"):
             with box("line top grow"):
                 if kind:
                     name_picker(to_words(kind), name)
                 else:
-                    entry("Name", name).props("readonly").classes("grow")
+                    text_input("Name", name).props("readonly").classes("grow")
                 with box("grow value"):
-                    _value(sheet, to_words(role, kind or ""), values, at)
-            symbol("close", f"Remove {name}", _changing(redraw, path, editor.set, at, None))
+                    _value(form, to_words(role, kind or ""), values, at)
+            icon_button("close", f"Remove {name}", _changing(redraw, path, editor.set, at, None))
     with box("line single"):
         if kind:
             name_picker(f"Pick {'another' if entries else 'a'} {kind}", None)
         else:
-            typed = entry("New name").classes("grow")
+            typed = text_input("New name").classes("grow")
             button("Add", lambda: rename(None, typed.value), "quiet", "add")
 
 
 def typed_form(
-    sheet: Sheet,
+    form: FormState,
     models: dict[str, type[BaseModel]],
     path: SpecPath,
     default: str,
@@ -230,24 +230,24 @@ def typed_form(
 
     def draw(redraw: Redraw) -> None:
         def switch(new: str) -> None:
-            earlier[tag] = sheet.editor.get_mapping(path)
-            sheet.editor.set(path, earlier.get(new, {"type": new}))
-            sheet.forget_secrets(path)
+            earlier[tag] = form.editor.get_mapping(path)
+            form.editor.set(path, earlier.get(new, {"type": new}))
+            form.forget_secrets(path)
             focus((*path, "type"))
             redraw()
 
-        tag = str(sheet.editor.get((*path, "type")) or default)
-        with sheet.place((*path, "type")):
+        tag = str(form.editor.get((*path, "type")) or default)
+        with form.place((*path, "type")):
             types = {each: to_words(each, "type") for each in models}
-            select = choice("Type", types, tag if tag in models else None)
+            select = dropdown("Type", types, tag if tag in models else None)
             select.on_value_change(lambda event: switch(event.value))
             if tag in models:
                 text(to_summary(models[tag].__doc__ or ""), "small muted")
         if tag in models:
-            model_form(sheet, models[tag], path, without)
+            model_form(form, models[tag], path, without)
 
     earlier: dict[str, dict[str, Any]] = {}  # Restored if the user switches back to a type.
-    if sheet.editor.get(path) is None:
-        sheet.editor.set(path, {"type": default})
-    with sheet.place(path):
+    if form.editor.get(path) is None:
+        form.editor.set(path, {"type": default})
+    with form.place(path):
         redrawable(draw)

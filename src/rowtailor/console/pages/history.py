@@ -10,10 +10,11 @@ from rowtailor.console.core import deployments, environments, versions
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.history import Version
 from rowtailor.console.pages.code import show_diff
-from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.inputs import button, choice, entry
+from rowtailor.console.pages.inputs import button, dropdown, text_input
+from rowtailor.console.pages.labels import to_age, to_time
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
-from rowtailor.console.pages.pipeline import pipeline_header
+from rowtailor.console.pages.pipeline_header import pipeline_header
 from rowtailor.console.pages.proposal import show_proposal
 from rowtailor.console.pages.widgets import (
     box,
@@ -25,7 +26,6 @@ from rowtailor.console.pages.widgets import (
     status_pill,
     text,
 )
-from rowtailor.console.pages.wording import to_age, to_time
 
 _version_table = partial(
     data_table, version="auto", environment="auto", status="auto", change="1fr", made="auto"
@@ -127,7 +127,7 @@ def _ask_for_decision(actor: Actor, version: Version) -> None:
     is_own = version.author == actor.name
     about = "Someone else must approve it." if is_own else "Approving deploys exactly this version."
     with card("Approval", about):
-        comment = entry("Comment")
+        comment = text_input("Comment")
         errors = box("stack tight")
         with box("line"):
             if not is_own:
@@ -145,5 +145,5 @@ def _offer_comparison(actor: Actor, version: Version) -> None:
     found = versions.list_versions(actor, version.pipeline)
     if others := {v.number: f"Version {v.number}, {v.environment}" for v in found if v != version}:
         with card("Compare"):
-            choice("With", others).on_value_change(lambda event: compare(event.value))
+            dropdown("With", others).on_value_change(lambda event: compare(event.value))
             place = box("stack")

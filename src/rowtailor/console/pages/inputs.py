@@ -61,18 +61,18 @@ def button(
     return element
 
 
-def symbol(icon: str, label: str, handler: Handler | None = None) -> ui.button:
+def icon_button(icon: str, label: str, handler: Handler | None = None) -> ui.button:
     """A button that shows only its icon."""
     element = button("", handler, "quiet", icon).classes("symbol")
     element.props.update({"aria-label": label, "title": label})
     return element
 
 
-def entry(label: str, value: str = "", *, is_secret: bool = False) -> ui.input:
+def text_input(label: str, value: str = "", *, is_secret: bool = False) -> ui.input:
     element = ui.input(label, value=value, password=is_secret).props(FIELD)
     return element.props("autocomplete=new-password" if is_secret else "autocomplete=off")
 
 
-def choice(label: str, options: Mapping[Any, str] | list[str], value: Any = None) -> ui.select:
+def dropdown(label: str, options: Mapping[Any, str] | list[str], value: Any = None) -> ui.select:
     listed = dict(options) if isinstance(options, Mapping) else options
     return ui.select(listed, label=label, value=value).props(f"{FIELD} options-dense")

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from nicegui import ui
 
+from rowtailor.console.pages.labels import to_words
 from rowtailor.console.pages.widgets import box, text
-from rowtailor.console.pages.wording import to_words
 
 Item = TypeVar("Item")
 

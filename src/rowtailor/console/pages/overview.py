@@ -12,15 +12,15 @@ from rowtailor.console.core.access import Actor
 from rowtailor.console.core.deployments import Overview
 from rowtailor.console.core.history import Deployment
 from rowtailor.console.pages.alerts import show_alert
+from rowtailor.console.pages.charts import MetricChart
 from rowtailor.console.pages.code import show_text
 from rowtailor.console.pages.dialogs import dialog
-from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.gauge import Gauge
 from rowtailor.console.pages.inputs import FIELD, button
+from rowtailor.console.pages.labels import to_age
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.loading import live
-from rowtailor.console.pages.pipeline import environment_header
+from rowtailor.console.pages.pipeline_header import environment_header
 from rowtailor.console.pages.widgets import box, card, status_pill, text
-from rowtailor.console.pages.wording import to_age
 from rowtailor.diagnostics import to_count
 
 
@@ -49,11 +49,11 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
     )
     with box("charts"):
         charts = [
-            Gauge("Throughput", "events_per_s", "{:,.1f} events/s".format, "#6366f1"),
-            Gauge("Lag", "lag_bytes", decimal, "#d98a1f"),
-            Gauge("Lag", "lag_offsets", "{:,} records".format, "#d98a1f"),
-            Gauge("Lag", "lag_seconds", "{:,} s".format, "#d98a1f"),
-            Gauge("Retained WAL", "retained_wal_bytes", decimal, "#14a38b"),
+            MetricChart("Throughput", "events_per_s", "{:,.1f} events/s".format, "#6366f1"),
+            MetricChart("Lag", "lag_bytes", decimal, "#d98a1f"),
+            MetricChart("Lag", "lag_offsets", "{:,} records".format, "#d98a1f"),
+            MetricChart("Lag", "lag_seconds", "{:,} s".format, "#d98a1f"),
+            MetricChart("Retained WAL", "retained_wal_bytes", decimal, "#14a38b"),
         ]
     about = text("", "small muted")
     live(lambda: [each.latest for each in fetch()], lambda found: measure() if found else None)
@@ -102,11 +102,11 @@ def _show_actions(actor: Actor, overview: Overview, refresh: Callable[[], None])
 
 def _ask_for_snapshot(actor: Actor, deployment: Deployment) -> None:
     async def request() -> None:
-        names = await asyncio.to_thread(partial(recovery.resnapshot, *site), table.value or "")
+        names = await asyncio.to_thread(partial(recovery.resnapshot, *instance), table.value or "")
         ui.notify(f"Asked for a snapshot of {to_count(len(names), 'table')}.", type="positive")
 
-    site = (actor, deployment.pipeline, deployment.environment)
-    tables = {name: name for name in recovery.list_captured_tables(*site)}
+    instance = (actor, deployment.pipeline, deployment.environment)
+    tables = {name: name for name in recovery.list_captured_tables(*instance)}
     about = "Every row is sent again, as the live version shapes it."
     with dialog("Snapshot again", "Snapshot", request, about):
         table = ui.select(tables | {"*": "All tables"}, label="Table", with_input=True).props(FIELD)
@@ -115,8 +115,8 @@ def _ask_for_snapshot(actor: Actor, deployment: Deployment) -> None:
 
 def _ask_to_undeploy(actor: Actor, deployment: Deployment) -> None:
     async def undeploy() -> None:
-        site = (actor, deployment.pipeline, deployment.environment)
-        await asyncio.to_thread(partial(deployments.undeploy, *site, keep_slot=keep_slot.value))
+        instance = (actor, deployment.pipeline, deployment.environment)
+        await asyncio.to_thread(partial(deployments.undeploy, *instance, keep_slot=keep_slot.value))
         ui.navigate.reload()
 
     about = "Its position and dead letters are deleted, and its slot and publication dropped."

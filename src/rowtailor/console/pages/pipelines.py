@@ -8,13 +8,21 @@ from rowtailor.console.core import deployments, drafts, templates
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.deployments import PipelineSummary
 from rowtailor.console.pages.code import show_text
-from rowtailor.console.pages.dialogs import dialog, remover
-from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.inputs import button, choice, entry
+from rowtailor.console.pages.dialogs import dialog, remove_button
+from rowtailor.console.pages.inputs import button, dropdown, text_input
+from rowtailor.console.pages.labels import to_age
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import live
-from rowtailor.console.pages.widgets import box, empty_card, folded, heading, pill, text, tone_of
-from rowtailor.console.pages.wording import to_age
+from rowtailor.console.pages.widgets import (
+    box,
+    collapsible,
+    empty_card,
+    heading,
+    pill,
+    text,
+    tone_of,
+)
 from rowtailor.diagnostics import to_count
 from rowtailor.spec.document import MAX_SPEC_BYTES
 
@@ -38,7 +46,7 @@ def list_page(actor: Actor) -> None:
 
     position = {"page": 1}
     with heading("Pipelines", level=html.h1):
-        search = entry("Search").props("type=search")
+        search = text_input("Search").props("type=search")
         if actor.may(drafts.create_pipeline):
             button("Import YAML", partial(_ask_for_yaml, actor), icon="upload")
             button("New pipeline", partial(_ask_for_name, actor), "main", "add")
@@ -74,9 +82,9 @@ def _ask_for_name(actor: Actor, template: str = "") -> None:
         ui.navigate.to(f"/pipelines/{name.value}/edit")
 
     with dialog("New pipeline", "Create", create, "Its name starts each of its destinations."):
-        name = entry("Name").props("autofocus")
+        name = text_input("Name").props("autofocus")
         known = {each.name: each.name for each in templates.list_templates(actor)}
-        start = choice("Start from", {"": "Nothing", **known}, template)
+        start = dropdown("Start from", {"": "Nothing", **known}, template)
         start.set_visibility(bool(known))
 
 
@@ -94,7 +102,7 @@ def _ask_for_yaml(actor: Actor) -> None:
         name.value = name.value or upload.file.name.rpartition(".")[0]
 
     with dialog("Import YAML", "Import", create, "Paste a spec, or choose its file."):
-        name = entry("Name").props("autofocus")
+        name = text_input("Name").props("autofocus")
         spec = ui.textarea("Spec").props("outlined rows=10 input-class=mono")
         picker = ui.upload(on_upload=read, auto_upload=True, max_file_size=MAX_SPEC_BYTES)
         picker.on_rejected(lambda: ui.notify("This file is too large for a spec.", type="negative"))
@@ -114,10 +122,10 @@ def templates_page(actor: Actor) -> None:
                 if actor.may(templates.start_from_template):
                     button("Use", partial(_ask_for_name, actor, each.name))
                     delete = partial(templates.delete_template, actor, each.name)
-                    remover(
+                    remove_button(
                         "Delete", each.name, delete, "Pipelines started from it stay as they are."
                     )
-            with folded("YAML"):
+            with collapsible("YAML"):
                 show_text(each.text)
     if not found:
         empty_card(

@@ -9,12 +9,12 @@ from rowtailor.analysis.preview import Change, Preview, SeenEvent, StepPreview
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.console.core.catalog import TableInfo
 from rowtailor.console.pages.code import Marks, show_json, to_json
-from rowtailor.console.pages.inputs import FIELD, choice, entry
-from rowtailor.console.pages.widgets import box, card, folded, loading, notice, pill, text
-from rowtailor.console.pages.wording import to_words
+from rowtailor.console.pages.inputs import FIELD, dropdown, text_input
+from rowtailor.console.pages.labels import to_words
+from rowtailor.console.pages.widgets import box, card, collapsible, loading, notice, pill, text
 from rowtailor.diagnostics import to_count
 
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
 class PreviewPane:
@@ -32,9 +32,9 @@ class PreviewPane:
                 self.op.props("unelevated no-caps dense toggle-color=none toggle-text-color=none")
             with box("stack") as self._body:
                 loading("Reading the tables")
-            with folded("Try a value of your own"), box("line"):
-                self._column = choice("In the column", []).props("clearable").classes("grow")
-                self._value = entry("Sample value").classes("grow")
+            with collapsible("Try a value of your own"), box("line"):
+                self._column = dropdown("In the column", []).props("clearable").classes("grow")
+                self._value = text_input("Sample value").classes("grow")
         for control in (self._column, self._value):
             control.on_value_change(on_change)
 
@@ -58,14 +58,14 @@ class PreviewPane:
         with self._body.clear():
             notice("plain", why, fix)
 
-    def show(self, preview: Preview, unfinished: Collection[str]) -> None:
-        """`unfinished` holds the paths of the incomplete steps, which are not shown."""
+    def show(self, preview: Preview, incomplete: Collection[str]) -> None:
+        """`incomplete` holds the paths of the incomplete steps, which are not shown."""
         with self._body.clear():
             with box("trail"):
                 for step in preview.steps:
-                    if step.path not in unfinished:
+                    if step.path not in incomplete:
                         self._step(step)
-            if unfinished:
+            if incomplete:
                 text("Steps that are not filled in yet are left out.", "small muted")
             with box("stack tight").props("data-delivered"):
                 text("Delivered", "strong")
@@ -133,7 +133,7 @@ def _to_marks(changes: Sequence[Change]) -> Marks:
 
 
 def _summarise(changes: Sequence[Change]) -> str:
-    if len(changes) > _MOST_NAMED:
+    if len(changes) > _MAX_NAMED:
         return to_count(len(changes), "change")
     signs = {"added": "+", "removed": "-", "changed": "~"}
     return "  ".join(signs[each.kind] + each.path[-1] for each in changes)

@@ -5,17 +5,22 @@ from nicegui import html
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import deployments, versions
 from rowtailor.console.core.access import Actor
-from rowtailor.console.core.connections import SOURCE_KEYS, Connection, connection_in, moved
+from rowtailor.console.core.connections import (
+    SOURCE_KEYS,
+    Connection,
+    connection_in,
+    for_environment,
+)
 from rowtailor.console.core.history import Version
 from rowtailor.console.pages.editor import Editor
+from rowtailor.console.pages.form_schema import by_type, schema_of
+from rowtailor.console.pages.form_state import FormState
 from rowtailor.console.pages.forms import model_form, typed_form
-from rowtailor.console.pages.frame import page, require
 from rowtailor.console.pages.inputs import button
-from rowtailor.console.pages.pipeline import pipeline_header
+from rowtailor.console.pages.layout import page, require
+from rowtailor.console.pages.pipeline_header import pipeline_header
 from rowtailor.console.pages.proposal import deploy_panel
-from rowtailor.console.pages.schemas import by_type, schema_of
-from rowtailor.console.pages.sheet import Sheet
-from rowtailor.console.pages.widgets import box, card, folded
+from rowtailor.console.pages.widgets import box, card, collapsible
 
 
 @page("/pipelines/{pipeline}/deploy", "Deploy")
@@ -34,32 +39,34 @@ def deploy_page(actor: Actor, pipeline: str, version: int, environment: str = ""
 
 def _promote(actor: Actor, version: Version, environment: str) -> None:
     def review() -> None:
-        sheet.store_secrets()
+        form.store_secrets()
         with panel.clear():
             which = {"version": version.number, "environment": environment}
             deploy_panel(actor, pipeline, None, **which, connection=connection_in(editor.text))
 
     pipeline = version.pipeline
-    sites = [each.deployment.environment for each in deployments.list_overviews(actor, pipeline)]
-    is_known = environment in sites
+    instances = [
+        each.deployment.environment for each in deployments.list_overviews(actor, pipeline)
+    ]
+    is_known = environment in instances
     known = deployments.get_connection(actor, pipeline, environment) if is_known else Connection({})
     panel = box("stack")
     # After an edit, what was reviewed is no longer what the form says.
-    editor = Editor(moved(version.proposal.text, environment, known), panel.clear)
-    sheet = Sheet(actor, editor, panel.clear)
+    editor = Editor(for_environment(version.proposal.text, environment, known), panel.clear)
+    form = FormState(actor, editor, panel.clear)
     with card(
         f"Connection in {environment}", "Each environment has its own source, sink and state."
-    ) as form:
+    ) as connection_card:
         model = by_type(SOURCES)[editor.get(("source", "type"))]
-        with folded("Source", is_open=not is_known):
+        with collapsible("Source", is_open=not is_known):
             model_form(
-                sheet, model, ("source",), schema_of(model)["properties"].keys() - SOURCE_KEYS
+                form, model, ("source",), schema_of(model)["properties"].keys() - SOURCE_KEYS
             )
-        with folded("Sink", is_open=not is_known):
-            typed_form(sheet, by_type(SINKS), ("sink",), "stdout")
+        with collapsible("Sink", is_open=not is_known):
+            typed_form(form, by_type(SINKS), ("sink",), "stdout")
         errors = box("stack tight")
         with box("line"):
             button("Review", review, "plain" if is_known else "main", errors=errors)
-    form.move(target_index=1)
+    connection_card.move(target_index=1)
     if is_known:
         review()

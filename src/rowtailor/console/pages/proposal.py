@@ -13,13 +13,13 @@ from rowtailor.console.core.access import Actor
 from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.history import Proposal
 from rowtailor.console.pages.code import show_diff, show_text
-from rowtailor.console.pages.inputs import button, entry
+from rowtailor.console.pages.inputs import button, text_input
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import load_into
 from rowtailor.console.pages.widgets import (
     box,
     card,
-    folded,
+    collapsible,
     notice,
     show_problem,
     status_pill,
@@ -48,7 +48,7 @@ def show_proposal(proposal: Proposal, locate: Locate | None = None) -> None:
     with card("Spec", since or f"The first version in {proposal.environment}."):
         if proposal.replaces:
             show_diff(proposal.diff) if proposal.diff else text("Nothing differs.", "muted")
-        with folded("The whole spec", is_open=not proposal.replaces):
+        with collapsible("The whole spec", is_open=not proposal.replaces):
             show_text(proposal.text)
 
 
@@ -78,7 +78,7 @@ def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **wh
         with card(f"{_VERBS[proposal.origin]}: {proposal.environment}", about):
             if proposal.is_blocked:
                 notice("bad", "Blocked by preflight.", "Fix the errors above, then check again.")
-            note = entry("Note for the history")
+            note = text_input("Note for the history")
             has_read = ui.checkbox("I have read the warnings", value=not proposal.problems)
             has_read.props("dense").set_visibility(
                 bool(proposal.problems) and not proposal.is_blocked

@@ -9,12 +9,12 @@ from nicegui import html, ui
 from rowtailor.console.core import accounts, audit, environments, policy, secrets
 from rowtailor.console.core.access import Actor
 from rowtailor.console.pages.code import show_text
-from rowtailor.console.pages.dialogs import dialog, remover
-from rowtailor.console.pages.frame import page, require, tabs
-from rowtailor.console.pages.inputs import FIELD, button, entry
+from rowtailor.console.pages.dialogs import dialog, remove_button
+from rowtailor.console.pages.inputs import FIELD, button, text_input
+from rowtailor.console.pages.labels import to_age, to_time
+from rowtailor.console.pages.layout import page, require, tabs
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.widgets import box, empty_card, heading, notice, text
-from rowtailor.console.pages.wording import to_age, to_time
 
 _WIDTHS = {"label": "2fr", "user": "1fr", "made": "1fr", "ends": "2fr", "actions": "auto"}
 _TABS: dict[str, Callable[..., object]] = {
@@ -28,7 +28,7 @@ _TABS: dict[str, Callable[..., object]] = {
 
 
 @contextmanager
-def settings_head(actor: Actor, tab: str, about: str) -> Iterator[None]:
+def settings_header(actor: Actor, tab: str, about: str) -> Iterator[None]:
     """Elements that are created inside it appear on its right."""
     require(actor, _TABS[tab])
     with heading("Settings", level=html.h1):
@@ -45,8 +45,8 @@ def _ask_for_password(actor: Actor) -> None:
         ui.notify("Your password is changed.", type="positive")
 
     with dialog("Change my password", "Change", change, "Your other sessions end."):
-        old = entry("Current password", is_secret=True).props("autofocus")
-        new = entry("New password", is_secret=True)
+        old = text_input("Current password", is_secret=True).props("autofocus")
+        new = text_input("New password", is_secret=True)
 
 
 @page("/settings/tokens", "Tokens")
@@ -61,7 +61,7 @@ def tokens_page(actor: Actor) -> None:
             show()
 
         with dialog("New token", "Create", create, "It can do all that you can."):
-            label = entry("What it is for").props("autofocus")
+            label = text_input("What it is for").props("autofocus")
             days = ui.number("Days until it ends (empty for never)", value=90).props(FIELD)
 
     def show() -> None:
@@ -71,7 +71,7 @@ def tokens_page(actor: Actor) -> None:
             else:
                 empty_card("vpn_key", "No tokens", "A script needs one to call the API.")
 
-    with settings_head(actor, "Tokens", "For the API, which /api/v1/openapi.json describes."):
+    with settings_header(actor, "Tokens", "For the API, which /api/v1/openapi.json describes."):
         button("New token", ask, "main", "add")
     fresh, listed = box("stack tight"), box("stack")
     show()
@@ -83,4 +83,4 @@ def _row(actor: Actor, token: accounts.Token) -> None:
     text(to_age(token.created_at), "small muted")
     text(to_time(token.expires_at) if token.expires_at else "Never", "small muted")
     revoke = partial(accounts.revoke_token, actor, token.id)
-    remover("Revoke", token.label, revoke, "Whatever uses it is refused from now on.")
+    remove_button("Revoke", token.label, revoke, "Whatever uses it is refused from now on.")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from nicegui import html, ui
 
 from rowtailor.console.core.errors import Problem, to_problems
-from rowtailor.console.pages.wording import to_words
+from rowtailor.console.pages.labels import to_words
 from rowtailor.diagnostics import RowtailorError, SpecError
 
 Tone = Literal["good", "warn", "bad", "info", "plain"]
@@ -61,7 +61,7 @@ def card(title: str, about: str = "") -> ui.element:
     return section
 
 
-def folded(summary: str, *, is_open: bool = False) -> ui.element:
+def collapsible(summary: str, *, is_open: bool = False) -> ui.element:
     with box("wide", "details").props("open" if is_open else ""):
         html.summary(summary)
         return box("stack")

@@ -9,18 +9,18 @@ from rowtailor.console.core.access import Actor
 from rowtailor.console.core.drafts import get_draft, save_draft
 from rowtailor.console.core.environments import list_environments
 from rowtailor.console.core.errors import Problem, to_problems
-from rowtailor.console.core.texts import to_data
-from rowtailor.console.pages.checking import Checker
+from rowtailor.console.core.spec_text import to_data
+from rowtailor.console.pages.autosave import Autosaver
+from rowtailor.console.pages.connector_steps import sink_step, source_step, tables_step
 from rowtailor.console.pages.dialogs import confirm
 from rowtailor.console.pages.editor import Editor
-from rowtailor.console.pages.frame import page, require
-from rowtailor.console.pages.inputs import attempt, button, choice
+from rowtailor.console.pages.form_state import FormState, focus
+from rowtailor.console.pages.inputs import attempt, button, dropdown
+from rowtailor.console.pages.layout import page, require
 from rowtailor.console.pages.preview import PreviewPane
 from rowtailor.console.pages.proposal import deploy_panel
-from rowtailor.console.pages.saving import Saver
-from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.source import sink_step, source_step, tables_step
-from rowtailor.console.pages.transform import Stages
+from rowtailor.console.pages.transform_step import TransformStep
+from rowtailor.console.pages.validation import LiveValidator
 from rowtailor.console.pages.widgets import box, card, heading, notice, show_problem, text
 from rowtailor.diagnostics import RowtailorError, SpecError, SpecPath, to_path_text
 
@@ -64,8 +64,8 @@ class Wizard:
         draft = get_draft(actor, pipeline)
         self._actor, self._pipeline = actor, pipeline
         self._editor = Editor(draft.text, self._edited)
-        self._sheet = Sheet(actor, self._editor)
-        self._checker = Checker(self._sheet, pipeline, self._report)
+        self._form = FormState(actor, self._editor)
+        self._validator = LiveValidator(self._form, pipeline, self._report)
         self._step = _STEPS[0]
         self._syntax: list[Problem] = []
         with heading(pipeline, level=html.h1):
@@ -79,7 +79,7 @@ class Wizard:
                     ui.icon("chevron_right")
                 self._buttons[step] = button(step.title(), partial(self.go, step), "quiet", icon)
         self._alert_box = box("stack")
-        self._saver = Saver(actor, draft, self._editor, self._set_status, self._draw)
+        self._saver = Autosaver(actor, draft, self._editor, self._set_status, self._draw)
         self._body = box("stack")
 
     def go(self, step: str) -> None:
@@ -124,7 +124,7 @@ class Wizard:
     def _leave(self) -> None:
         if self._syntax:
             raise RowtailorError("The YAML cannot be read yet.", self._syntax[0].message)
-        self._sheet.store_secrets()
+        self._form.store_secrets()
         self._saver.save()
 
     def _close(self) -> None:
@@ -134,7 +134,7 @@ class Wizard:
 
     async def _switch_view(self) -> None:
         if not self._syntax:
-            await attempt(self._sheet.store_secrets)
+            await attempt(self._form.store_secrets)
             self._draw()
         elif not self._as_yaml.value:
             self._as_yaml.value = True
@@ -144,7 +144,7 @@ class Wizard:
         for step, each in self._buttons.items():
             each.props["aria-current"] = "step" if step == self._step else None
         is_yaml = self._as_yaml.value and self._step != "review"
-        self._checker.pane, self._checker.may_connect = None, is_yaml or self._step != "source"
+        self._validator.pane, self._validator.may_connect = None, is_yaml or self._step != "source"
         with self._body.clear():
             has_preview = is_yaml or self._step == "transform"
             with box("halves" if has_preview else "readable"):
@@ -153,21 +153,21 @@ class Wizard:
                     self._draw_yaml() if is_yaml else self._draw_step()
                     self._draw_footer()
                 if has_preview:
-                    self._checker.pane = PreviewPane(self._checker.wake)
-                    self._checker.pane.offer(self._sheet.checked.tables)
-        self._checker.wake()
+                    self._validator.pane = PreviewPane(self._validator.wake)
+                    self._validator.pane.offer(self._form.checked.tables)
+        self._validator.wake()
 
     def _draw_step(self) -> None:
         match self._step:
             case "source":
                 self._draw_environment()
-                source_step(self._sheet, self._pipeline)
+                source_step(self._form, self._pipeline)
             case "tables":
-                tables_step(self._sheet, self._pipeline)
+                tables_step(self._form, self._pipeline)
             case "transform":
-                Stages(self._sheet)
+                TransformStep(self._form)
             case "sink":
-                sink_step(self._sheet)
+                sink_step(self._form)
             case _ if self._saver.save():
                 deploy_panel(self._actor, self._pipeline, locate=self._link_to)
             case _:
@@ -179,7 +179,7 @@ class Wizard:
         with card(
             "Environment", "Where this draft is deployed. Versions are promoted to the others."
         ):
-            select = choice("Environment", names, written if written in names else None)
+            select = dropdown("Environment", names, written if written in names else None)
             select.on_value_change(lambda event: self._editor.set(("environment",), event.value))
 
     def _draw_yaml(self) -> None:
@@ -226,11 +226,11 @@ class Wizard:
     def _edited(self) -> None:
         self._syntax = []
         self._set_status("Saving…")
-        self._checker.wake()
+        self._validator.wake()
 
     def _report(self, problems: list[Problem]) -> None:
         own = [each for each in problems if step_of(each.path) == self._step]
-        unplaced = self._sheet.show(own)
+        unplaced = self._form.show(own)
         with self._general.clear():
             if self._as_yaml.value and self._step != "review":
                 for problem in self._syntax or problems:

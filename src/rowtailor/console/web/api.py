@@ -24,14 +24,14 @@ from rowtailor.console.core import (
     templates,
     versions,
 )
-from rowtailor.console.core.access import RULES
-from rowtailor.console.web.gate import actor_of
+from rowtailor.console.core.access import REQUIRED_ROLES
+from rowtailor.console.web.middleware import actor_of
 from rowtailor.options import Unquoted
 
 PREFIX = "/api/v1"
 _PIPELINE = "/pipelines/{pipeline}"
 _VERSION = _PIPELINE + "/versions/{version}"
-_SITE = _PIPELINE + "/environments/{environment}"
+_INSTANCE = _PIPELINE + "/environments/{environment}"
 
 Action = Callable[..., Any]
 ROUTES: dict[str, Action] = {
@@ -52,18 +52,18 @@ ROUTES: dict[str, Action] = {
     f"POST {_VERSION}/reject": versions.reject,
     "GET /approvals": versions.list_approvals,
     f"GET {_PIPELINE}/environments": deployments.list_overviews,
-    f"GET {_SITE}/connection": deployments.get_connection,
-    f"GET {_SITE}/metrics": deployments.read_metrics,
-    f"GET {_SITE}/events": samples.list_events,
-    f"POST {_SITE}/pause": deployments.pause,
-    f"POST {_SITE}/resume": deployments.resume,
-    f"GET {_SITE}/dead-letters": recovery.list_dead_letters,
-    f"GET {_SITE}/dead-letters/{{letter}}": recovery.show_dead_letter,
-    f"POST {_SITE}/dead-letters/replay": recovery.replay_dead_letters,
-    f"POST {_SITE}/dead-letters/discard": recovery.discard_dead_letters,
-    f"GET {_SITE}/tables": recovery.list_captured_tables,
-    f"POST {_SITE}/resnapshot": recovery.resnapshot,
-    f"DELETE {_SITE}": deployments.undeploy,
+    f"GET {_INSTANCE}/connection": deployments.get_connection,
+    f"GET {_INSTANCE}/metrics": deployments.read_metrics,
+    f"GET {_INSTANCE}/events": samples.list_events,
+    f"POST {_INSTANCE}/pause": deployments.pause,
+    f"POST {_INSTANCE}/resume": deployments.resume,
+    f"GET {_INSTANCE}/dead-letters": recovery.list_dead_letters,
+    f"GET {_INSTANCE}/dead-letters/{{letter}}": recovery.show_dead_letter,
+    f"POST {_INSTANCE}/dead-letters/replay": recovery.replay_dead_letters,
+    f"POST {_INSTANCE}/dead-letters/discard": recovery.discard_dead_letters,
+    f"GET {_INSTANCE}/tables": recovery.list_captured_tables,
+    f"POST {_INSTANCE}/resnapshot": recovery.resnapshot,
+    f"DELETE {_INSTANCE}": deployments.undeploy,
     "GET /templates": templates.list_templates,
     "POST /templates": templates.save_template,
     "POST /templates/{template}/pipelines": templates.start_from_template,
@@ -106,7 +106,7 @@ def api_routes() -> APIRouter:
             name=action.__name__,
             operation_id=action.__name__,
             tags=[action.__module__.rpartition(".")[2]],
-            description=f"{inspect.getdoc(action)}\n\nNeeds the role {RULES[action]}.",
+            description=f"{inspect.getdoc(action)}\n\nNeeds the role {REQUIRED_ROLES[action]}.",
         )
     return router
 

@@ -7,8 +7,8 @@ from fastapi.exceptions import RequestValidationError
 
 from rowtailor.console.core.console import Console
 from rowtailor.console.web.api import PREFIX, api_routes, describe_responses
-from rowtailor.console.web.gate import Gate, to_response
 from rowtailor.console.web.login import login_routes
+from rowtailor.console.web.middleware import AccessMiddleware, to_response
 from rowtailor.diagnostics import RowtailorError, to_path_text
 
 
@@ -22,7 +22,7 @@ def create_app(console: Console, public_url: str | None = None) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.add_middleware(Gate, console=console, public_url=public_url)
+    app.add_middleware(AccessMiddleware, console=console, public_url=public_url)
     app.include_router(api_routes())
     app.include_router(login_routes(console, is_https=(public_url or "").startswith("https:")))
 

@@ -10,7 +10,7 @@ from jinja2 import Template
 
 from rowtailor.console.core import accounts
 from rowtailor.console.core.console import Console
-from rowtailor.console.web.gate import COOKIE, status_of
+from rowtailor.console.web.middleware import COOKIE, status_of
 from rowtailor.diagnostics import RowtailorError
 
 _PAGE = Template(Path(__file__).with_name("login.html").read_text("utf-8"), autoescape=True)
@@ -40,7 +40,7 @@ def login_routes(console: Console, *, is_https: bool) -> APIRouter:
         except RowtailorError as error:
             return page(name, error)
         response = RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303)
-        life_s = int(accounts.SESSION_LIFE.total_seconds())
+        life_s = int(accounts.SESSION_LIFETIME.total_seconds())
         response.set_cookie(COOKIE, token, life_s, secure=is_https, httponly=True, samesite="lax")
         return response
 

@@ -12,7 +12,7 @@ from rowtailor.console.core.console import Console
 from rowtailor.console.core.service import POLL_INTERVAL_S, supervising
 from rowtailor.console.pages import mount_pages
 from rowtailor.console.web.app import create_app
-from rowtailor.console.web.gate import MAX_REQUEST_BYTES
+from rowtailor.console.web.middleware import MAX_REQUEST_BYTES
 from rowtailor.diagnostics import RowtailorError
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ _COMPACT = "value => Intl.NumberFormat('en', {notation: 'compact'}).format(value
 _UNKNOWN = "Not known"
 
 
-class Gauge:
+class MetricChart:
     def __init__(self, title: str, name: str, to_text: Callable[[Any], str], colour: str) -> None:
         """`name` is a field of `Measurement`. The chart is hidden if it has no values."""
         self._name, self._to_text = name, to_text

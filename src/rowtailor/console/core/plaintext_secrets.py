@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rowtailor.console.core.texts import read_document
+from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.spec.document import Places
 
@@ -14,9 +14,11 @@ _IN_COMMENT = re.compile(rf"(^|\s)#.*({_WORDS}): *[^\s{{]", flags=re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@|[?&;]password=[^&\s]", flags=re.IGNORECASE)
 
 
-def require_no_literals(text: str) -> None:
+def refuse_plaintext_secrets(text: str) -> None:
     places = Places()
-    found = [places.locate(literal_at(path)) for path in _find(read_document(text, places), ())]
+    found = [
+        places.locate(plaintext_secret_at(path)) for path in _find(read_document(text, places), ())
+    ]
     for number, line in enumerate(text.split("\n"), start=1):
         if "#" in line and _IN_COMMENT.search(line[:1000]):
             message = "This comment seems to hold a secret."
@@ -25,7 +27,7 @@ def require_no_literals(text: str) -> None:
         raise SpecError(found)
 
 
-def literal_at(path: SpecPath) -> Diagnostic:
+def plaintext_secret_at(path: SpecPath) -> Diagnostic:
     message = "A secret is written out here, where everyone who can see the spec would see it."
     fix = "Store it as a secret, and write {env: SECRET_ITS_NAME}."
     return Diagnostic(Code.LITERAL_SECRET, path, message, fix)

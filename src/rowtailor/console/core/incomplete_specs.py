@@ -5,7 +5,7 @@ from typing import Any
 
 from rowtailor.compiler.step import Stage
 from rowtailor.console.core.errors import Problem, to_problems
-from rowtailor.console.core.texts import read_document, rewrite, to_data
+from rowtailor.console.core.spec_text import read_document, rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.spec import validate_spec
 from rowtailor.spec.document import Places
@@ -15,7 +15,7 @@ _ESSENTIAL = ("name", "environment", "source")
 _FIELD_STEPS = [step.type_name() for step in TRANSFORMS if step.stage is Stage.FIELDS]
 
 
-def without_unfinished(text: str) -> tuple[str, list[Problem]]:
+def without_invalid_parts(text: str) -> tuple[str, list[Problem]]:
     """The spec without its invalid parts, and the problems that made them invalid.
 
     An invalid step is replaced by one that does nothing, so that the others keep their indexes.

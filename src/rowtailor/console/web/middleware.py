@@ -19,7 +19,7 @@ from rowtailor.console.core.errors import (
     Denied,
     NotFound,
     NotLoggedIn,
-    TooSoon,
+    RateLimited,
     to_problems,
 )
 from rowtailor.diagnostics import RowtailorError, SpecError
@@ -28,7 +28,7 @@ COOKIE = "rowtailor_session"
 MAX_REQUEST_BYTES = 2 * 2**20
 PUBLIC_PATHS = ("/healthz", "/login")
 
-_STATUSES = {NotLoggedIn: 401, Denied: 403, NotFound: 404, Conflict: 409, TooSoon: 429}
+_STATUSES = {NotLoggedIn: 401, Denied: 403, NotFound: 404, Conflict: 409, RateLimited: 429}
 _HEADERS = {
     # Vue compiles its templates in the browser, and NiceGUI's scripts are inline.
     "Content-Security-Policy": (
@@ -63,7 +63,7 @@ def to_response(error: RowtailorError) -> Response:
     return JSONResponse(body, status_of(error), challenge)
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, console: Console, public_url: str | None) -> None:
         self._app, self._console, self._public_url = app, console, public_url
 

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from rowtailor.console.core import alerts, audit, catalog, deployments, recovery, samples, versions
-from rowtailor.console.core.console import Site
+from rowtailor.console.core.console import Instance
 from tests.support.console import HERE, ORDERS, STEPS
 from tests.support.database import fresh_database
 
-SITE = Site(*HERE)
+INSTANCE = Instance(*HERE)
 MARKER = "marker-4111"
 FAILING = [STEPS[0], {"type": "CastFields", "fields": {"email": "integer"}}]
 
@@ -17,7 +17,7 @@ FAILING = [STEPS[0], {"type": "CastFields", "fields": {"email": "integer"}}]
 def files_with_marker(team):
     """Among the console's own files. What a sink has delivered is the user's."""
     files = (each for each in team.console.folder.rglob("*") if each.is_file())
-    own = (each for each in files if not each.is_relative_to(team.console.files(SITE)))
+    own = (each for each in files if not each.is_relative_to(team.console.files(INSTANCE)))
     return [each.name for each in own if MARKER.encode() in each.read_bytes()]
 
 
@@ -36,12 +36,12 @@ def test_a_new_pipeline_of_an_old_name_gets_none_of_its_dead_letters(
     turned.until_event(2)
     pause(team, turned)
     assert len(recovery.replay_dead_letters(team.editor, *HERE)) == 1
-    state, copy = team.console.state(SITE), tmp_path / "copy"
+    state, copy = team.console.state(INSTANCE), tmp_path / "copy"
     shutil.copytree(state, copy, ignore=shutil.ignore_patterns("*.json"))
 
     deployments.undeploy(team.admin, *HERE)
     deployments.delete_pipeline(team.editor, "shop")
-    assert [each.name for each in team.console.home(SITE).iterdir()] == ["files"]
+    assert [each.name for each in team.console.home(INSTANCE).iterdir()] == ["files"]
     if is_left_by_0_1_0:
         copy.rename(state)
 
@@ -54,7 +54,7 @@ def test_a_new_pipeline_of_an_old_name_gets_none_of_its_dead_letters(
         assert recovery.replay_dead_letters(team.editor, *HERE) == []
         assert [each.key for each in turned.until_event(3)] == [{"id": 3}]
         pause(team, turned)
-    assert MARKER not in (team.console.files(SITE) / "out.jsonl").read_text()
+    assert MARKER not in (team.console.files(INSTANCE) / "out.jsonl").read_text()
     assert files_with_marker(team) == []
 
 

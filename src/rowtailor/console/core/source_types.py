@@ -7,7 +7,7 @@ from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.options import type_names
 
-_OPAQUE = [
+_WITHOUT_DISCOVERY = [
     t for each in SOURCES if issubclass(each, OtherDatabaseOptions) for t in type_names(each)
 ]
 _WITH_TABLES = [t for each in SOURCES if "tables" in each.model_fields for t in type_names(each)]
@@ -15,9 +15,9 @@ _WITH_TABLES = [t for each in SOURCES if "tables" in each.model_fields for t in 
 
 def has_catalog(source: object) -> bool:
     """Whether it can list tables to choose from. In files and topics, events name their table."""
-    return getattr(source, "type", source) in _WITH_TABLES and not is_opaque(source)
+    return getattr(source, "type", source) in _WITH_TABLES and not lacks_discovery(source)
 
 
-def is_opaque(source: object) -> bool:
+def lacks_discovery(source: object) -> bool:
     """Whether only Debezium can connect to it, so that its tables are unknown until it runs."""
-    return getattr(source, "type", source) in _OPAQUE
+    return getattr(source, "type", source) in _WITHOUT_DISCOVERY

@@ -9,11 +9,11 @@ from fastapi import Request, Response
 from nicegui import APIRouter, Client, html, ui
 
 from rowtailor.console.core import accounts, alerts, versions
-from rowtailor.console.core.access import RULES, Actor
+from rowtailor.console.core.access import REQUIRED_ROLES, Actor
 from rowtailor.console.core.errors import Denied, NotFound
 from rowtailor.console.pages.inputs import button
 from rowtailor.console.pages.widgets import box, empty_card, pill, text
-from rowtailor.console.web.gate import actor_of, is_page, to_response
+from rowtailor.console.web.middleware import actor_of, is_page, to_response
 from rowtailor.diagnostics import RowtailorError
 
 View = Callable[..., None]
@@ -44,7 +44,7 @@ def page(path: str, title: str) -> Callable[[View], View]:
     return register
 
 
-async def answer_not_found(request: Request, _: Exception) -> Response:
+async def handle_not_found(request: Request, _: Exception) -> Response:
     error = NotFound("There is nothing at this address.", "Check the address.")
     if not is_page(request):
         return to_response(error)
@@ -57,7 +57,7 @@ async def answer_not_found(request: Request, _: Exception) -> Response:
 def require(actor: Actor, action: Callable[..., Any]) -> None:
     """Refuse a page to a user who may not call its action."""
     if not actor.may(action):
-        raise Denied(f"This page needs the role {RULES[action]}.", "Ask an admin.")
+        raise Denied(f"This page needs the role {REQUIRED_ROLES[action]}.", "Ask an admin.")
 
 
 def tabs(links: Mapping[str, str], current: str, counts: Mapping[str, int] | None = None) -> None:

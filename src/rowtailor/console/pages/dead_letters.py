@@ -7,16 +7,16 @@ from nicegui import ui
 
 from rowtailor.console.core import recovery
 from rowtailor.console.core.access import Actor
-from rowtailor.console.core.recovery import MOST_LISTED, Letter
+from rowtailor.console.core.recovery import MAX_LISTED, DeadLetterSummary
 from rowtailor.console.pages.code import show_json, show_text
 from rowtailor.console.pages.dialogs import confirm, dialog
-from rowtailor.console.pages.frame import page
-from rowtailor.console.pages.inputs import button, symbol
+from rowtailor.console.pages.inputs import button, icon_button
+from rowtailor.console.pages.labels import to_age, to_words
+from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import load_into
-from rowtailor.console.pages.pipeline import environment_header
+from rowtailor.console.pages.pipeline_header import environment_header
 from rowtailor.console.pages.widgets import box, empty_card, pill, text, tone_of
-from rowtailor.console.pages.wording import to_age, to_words
 from rowtailor.diagnostics import to_count
 
 _RECHECK_S = 2
@@ -31,11 +31,11 @@ def dead_letters_page(actor: Actor, pipeline: str, environment: str = "") -> Non
 
 class _DeadLetterList:
     def __init__(self, actor: Actor, pipeline: str, environment: str) -> None:
-        self._site = actor, pipeline, environment
+        self._instance = actor, pipeline, environment
         self._may_act = actor.may(recovery.replay_dead_letters)
-        self._letters: list[Letter] = []
+        self._letters: list[DeadLetterSummary] = []
         self._position = {"page": 1}
-        fetch = partial(recovery.list_dead_letters, *self._site)
+        fetch = partial(recovery.list_dead_letters, *self._instance)
         self._reload = load_into(box("stack"), "Reading the dead letters", fetch, self._show)
         ui.timer(_RECHECK_S, self._follow_replay, immediate=False)
 
@@ -43,7 +43,7 @@ class _DeadLetterList:
         if any(letter.state == "queued" for letter in self._letters):
             await self._reload(is_quiet=True)
 
-    def _show(self, letters: list[Letter]) -> None:
+    def _show(self, letters: list[DeadLetterSummary]) -> None:
         self._letters = letters
         if not letters:
             about = (
@@ -53,14 +53,14 @@ class _DeadLetterList:
             return
         count = to_count(len(letters), "event")
         with box("line"):
-            listed = f"The oldest {count}" if len(letters) == MOST_LISTED else count
+            listed = f"The oldest {count}" if len(letters) == MAX_LISTED else count
             text(f"{listed}. A replay uses the live version, while it runs.", "muted grow")
             if self._may_act:
                 button(f"Discard {count}", partial(self._ask_to_discard, letters))
                 button("Replay all", partial(self._replay, None), "main", "replay")
         data_table(letters, self._row, self._position, **_WIDTHS)
 
-    def _row(self, letter: Letter) -> None:
+    def _row(self, letter: DeadLetterSummary) -> None:
         text(to_age(letter.at), "small muted")
         pill(to_words(letter.state, "letter"), tone_of(letter.state))
         with box(""):
@@ -68,13 +68,13 @@ class _DeadLetterList:
             text(letter.fix, "small muted")
         with box("line single"):
             if self._may_act:
-                symbol("visibility", "Show", partial(self._open, letter))
-                replay = symbol("replay", "Replay", partial(self._replay, [letter.id]))
+                icon_button("visibility", "Show", partial(self._open, letter))
+                replay = icon_button("replay", "Replay", partial(self._replay, [letter.id]))
                 replay.set_enabled(letter.can_be_replayed)
-                symbol("delete_outline", "Discard", partial(self._ask_to_discard, [letter]))
+                icon_button("delete_outline", "Discard", partial(self._ask_to_discard, [letter]))
 
-    async def _open(self, letter: Letter) -> None:
-        opened = await asyncio.to_thread(recovery.show_dead_letter, *self._site, letter.id)
+    async def _open(self, letter: DeadLetterSummary) -> None:
+        opened = await asyncio.to_thread(recovery.show_dead_letter, *self._instance, letter.id)
         about = "As the source sent it, with masks and exclusions applied."
         with dialog(letter.table or "Unreadable record", "Close", None, about):
             if opened.event:
@@ -83,13 +83,13 @@ class _DeadLetterList:
                 show_text(opened.record or "Withheld, since it may hold a hidden column.")
 
     async def _replay(self, ids: list[str] | None) -> None:
-        await asyncio.to_thread(recovery.replay_dead_letters, *self._site, ids)
+        await asyncio.to_thread(recovery.replay_dead_letters, *self._instance, ids)
         await self._reload(is_quiet=True)
 
-    def _ask_to_discard(self, letters: list[Letter]) -> None:
+    def _ask_to_discard(self, letters: list[DeadLetterSummary]) -> None:
         async def discard() -> None:
             ids = [letter.id for letter in letters]
-            await asyncio.to_thread(recovery.discard_dead_letters, *self._site, ids)
+            await asyncio.to_thread(recovery.discard_dead_letters, *self._instance, ids)
             await self._reload(is_quiet=True)
 
         title = f"Discard {to_count(len(letters), 'event')}?"

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 
 from rowtailor.console.core import policy, secrets
 from rowtailor.console.core.access import Actor
-from rowtailor.console.core.catalog import Checked
+from rowtailor.console.core.catalog import CheckResult
 from rowtailor.console.core.errors import Problem
-from rowtailor.console.core.source_kinds import has_catalog
+from rowtailor.console.core.source_types import has_catalog
 from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_of
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.inputs import FIELD, button
@@ -23,7 +23,7 @@ from rowtailor.diagnostics import SpecPath, to_path_text
 from rowtailor.events.table import is_table_match
 from rowtailor.options import options_of_kind
 
-_MOST_CHOICES = 5000
+_MAX_CHOICES = 5000
 _FOCUS = """setTimeout(() => {
     if (document.activeElement.matches("input")) return;
     const place = [...document.querySelectorAll("[data-path]")].find(e => e.dataset.path === %s);
@@ -32,7 +32,7 @@ _FOCUS = """setTimeout(() => {
 }, 50)"""
 
 
-class Sheet:
+class FormState:
     def __init__(
         self, actor: Actor, editor: Editor, on_secret: Callable[[], object] = lambda: None
     ) -> None:
@@ -41,7 +41,7 @@ class Sheet:
         self.models: dict[SpecPath, type[BaseModel]] = {}
         self.typed_secrets: dict[SpecPath, str] = {}
         """These never enter the spec. `store_secrets` stores them and writes their names there."""
-        self.checked = Checked([], [], [])
+        self.checked = CheckResult([], [], [])
         self._own_secrets: dict[SpecPath, str] = {}
         self._slots: dict[SpecPath, tuple[ui.element, list[Problem]]] = {}
         self._pickers: list[tuple[ui.select, str, SpecPath]] = []
@@ -55,7 +55,7 @@ class Sheet:
             self._slots[path] = box("stack tight"), []
 
     def picker(self, label: str, kind: str, path: SpecPath, value: Any) -> ui.select:
-        """A list as `value` makes it a multi-select. Typing is allowed if choices may be missing."""
+        """A list as `value` makes a multi-select. Typing is allowed if choices may be missing."""
         is_listed = kind.startswith("field") and has_catalog(self.editor.get(("source", "type")))
         select = ui.select(
             self._choices(kind, path, value),
@@ -68,7 +68,7 @@ class Sheet:
         self._pickers.append((select, kind, path))
         return select.props("use-chips" if select.multiple else "")
 
-    def offer(self, checked: Checked) -> None:
+    def offer(self, checked: CheckResult) -> None:
         self.checked = checked
         self._pickers = [each for each in self._pickers if not each[0].is_deleted]
         for select, kind, path in self._pickers:
@@ -135,8 +135,8 @@ class Sheet:
         self.typed_secrets = {at: value for at, value in typed if at[: len(path)] != path}
 
     def _unused_name(self, path: SpecPath) -> str:
-        site = (self.editor.get((key,)) for key in ("name", "environment"))
-        words = (*site, "sink" if path[0] == "sink" else None, path[-1])
+        instance = (self.editor.get((key,)) for key in ("name", "environment"))
+        words = (*instance, "sink" if path[0] == "sink" else None, path[-1])
         first = secrets.to_secret_name(*map(str, filter(None, words)))
         taken = {each.name for each in secrets.list_secrets(self.actor)}
         names = (f"{first}_{number}" if number > 1 else first for number in count(1))
@@ -159,7 +159,7 @@ class Sheet:
             case _, ("transforms", int(index), *_) if index < len(fields):
                 names = fields[index]
         chosen = value if isinstance(value, list) else [value] if value else []
-        return list(dict.fromkeys([*[*names][:_MOST_CHOICES], *chosen]))
+        return list(dict.fromkeys([*[*names][:_MAX_CHOICES], *chosen]))
 
 
 def focus(path: SpecPath, selector: str = "input", block: str = "nearest") -> None:

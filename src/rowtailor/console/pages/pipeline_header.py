@@ -7,8 +7,8 @@ from nicegui import html, ui
 from rowtailor.console.core import deployments, drafts, templates
 from rowtailor.console.core.access import Actor
 from rowtailor.console.pages.dialogs import confirm, dialog
-from rowtailor.console.pages.frame import tabs
-from rowtailor.console.pages.inputs import button, entry, symbol
+from rowtailor.console.pages.inputs import button, icon_button, text_input
+from rowtailor.console.pages.layout import tabs
 from rowtailor.console.pages.widgets import box, empty_card, heading
 
 
@@ -25,7 +25,7 @@ def pipeline_header(actor: Actor, pipeline: str, tab: str, environment: str = ""
     with heading(pipeline, level=html.h1):
         if may_edit := actor.may(drafts.save_draft):
             button("Edit", f"{base}/edit", icon="edit")
-        with symbol("more_horiz", "More actions"), ui.menu().props("role=menu"):
+        with icon_button("more_horiz", "More actions"), ui.menu().props("role=menu"):
             ui.menu_item("Export YAML", export)
             if may_edit:
                 ui.menu_item("Save as template", partial(_ask_for_template, actor, pipeline))
@@ -63,5 +63,5 @@ def _ask_for_template(actor: Actor, pipeline: str) -> None:
 
     about = "The draft is kept, without its connection and its sink."
     with dialog("Save as template", "Save", save, about):
-        name = entry("Name", pipeline).props("autofocus")
-        description = entry("Description")
+        name = text_input("Name", pipeline).props("autofocus")
+        description = text_input("Description")

@@ -7,7 +7,7 @@ from nicegui import ui
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.drafts import Draft, get_draft, save_draft
 from rowtailor.console.core.errors import Conflict
-from rowtailor.console.core.texts import to_diff
+from rowtailor.console.core.spec_text import to_diff
 from rowtailor.console.pages.code import show_diff
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.inputs import button
@@ -17,7 +17,7 @@ from rowtailor.diagnostics import RowtailorError
 _INTERVAL_S = 3
 
 
-class Saver:
+class Autosaver:
     def __init__(
         self,
         actor: Actor,

@@ -12,12 +12,12 @@ from rowtailor.compiler.step import Stage, Transform
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.policy import get_policy
 from rowtailor.console.core.spec_options import runs_code
+from rowtailor.console.pages.form_schema import PICKS, schema_of
+from rowtailor.console.pages.form_state import FormState, focus
 from rowtailor.console.pages.forms import Redraw, model_form, option, redrawable
-from rowtailor.console.pages.inputs import button, symbol
-from rowtailor.console.pages.schemas import PICKS, schema_of
-from rowtailor.console.pages.sheet import Sheet, focus
-from rowtailor.console.pages.widgets import box, card, folded, heading, notice, text
-from rowtailor.console.pages.wording import to_summary, to_words
+from rowtailor.console.pages.inputs import button, icon_button
+from rowtailor.console.pages.labels import to_summary, to_words
+from rowtailor.console.pages.widgets import box, card, collapsible, heading, notice, text
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.keep import Keep
@@ -31,37 +31,37 @@ _FOR_ROWS = ("rules", "when", "match", "on_leave", "on_unknown")
 _KEYS = {"type": "object", PICKS: "table", "values": {"type": "array", "items": {}, PICKS: "field"}}
 
 
-class Stages:
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet, self._editor = sheet, sheet.editor
+class TransformStep:
+    def __init__(self, form: FormState) -> None:
+        self._form, self._editor = form, form.editor
         # Saved events have no connector of their own, so nothing limits them.
-        self._limits = LIMITS.get(str(sheet.editor.get(("source", "type"))), LIMITS["postgres"])
+        self._limits = LIMITS.get(str(form.editor.get(("source", "type"))), LIMITS["postgres"])
         with card("Value formats", "How decimals, times and bytes are written."):
             self._formats()
         # Steps are addressed by their index, so a change to the list redraws all of them.
-        with sheet.place(_STEPS):
+        with form.place(_STEPS):
             redrawable(self._transforms)
         with card("Message key", "Each table's primary key, unless you choose other columns."):
             if self._limits.can_choose_keys or self._editor.get(("keys",)):
-                option(sheet, "keys", _KEYS, ("keys",), is_titled=False)
+                option(form, "keys", _KEYS, ("keys",), is_titled=False)
             else:
                 notice("info", f"{self._limits.title} does not let the message key be chosen.")
 
     def _formats(self) -> None:
-        with self._sheet.place(("values",)), box("grid narrow"):
+        with self._form.place(("values",)), box("grid narrow"):
             for name, schema in schema_of(Values)["properties"].items():
                 choices = self._limits.formats[name]
                 offered = {"enum": list(choices), "default": choices[0]}
                 if len(choices) < len(schema["enum"]):
                     listed = " or ".join(to_words(each, name) for each in choices)
                     offered["description"] = f"{self._limits.title} has only: {listed}."
-                option(self._sheet, name, offered, ("values", name))
+                option(self._form, name, offered, ("values", name))
         has_columns = bool(self._editor.get(("columns",)))
         with (
-            folded("Exclude or mask columns", is_open=has_columns),
-            self._sheet.place(("columns",)),
+            collapsible("Exclude or mask columns", is_open=has_columns),
+            self._form.place(("columns",)),
         ):
-            model_form(self._sheet, Columns, ("columns",))
+            model_form(self._form, Columns, ("columns",))
 
     def _transforms(self, redraw: Redraw) -> None:
         self._redraw = redraw
@@ -76,7 +76,7 @@ class Stages:
         without = () if self._limits.can_filter_rows else _FOR_ROWS
         for index, model in (steps := self._steps(Stage.KEEP)):
             with self._step(index, model):
-                model_form(self._sheet, model, (*_STEPS, index), without)
+                model_form(self._form, model, (*_STEPS, index), without)
         if without:
             notice("info", f"{self._limits.title} can be filtered by operation only.")
         elif steps:
@@ -99,12 +99,12 @@ class Stages:
 
         steps = self._steps(Stage.SHAPE)
         shapes = {each: to_words(each, "as") for each in ("envelope", "row")}
-        with self._sheet.place(("shape",)):
+        with self._form.place(("shape",)):
             radio = ui.radio(shapes, value="row" if self._has_rows() else "envelope")
             radio.props("inline dense").on_value_change(lambda event: switch(event.value))
         for index, model in steps:
             with self._step(index, model):
-                model_form(self._sheet, model, (*_STEPS, index), ("as",) if len(steps) == 1 else ())
+                model_form(self._form, model, (*_STEPS, index), ("as",) if len(steps) == 1 else ())
 
     def _field_changes(self) -> None:
         steps = self._steps(*_FIELD_STAGES)
@@ -113,7 +113,7 @@ class Stages:
             [None, *indexes], steps, [*indexes[1:], None], strict=False
         ):
             with self._step(index, model, {"up": before, "down": after}):
-                model_form(self._sheet, model, (*_STEPS, index))
+                model_form(self._form, model, (*_STEPS, index))
         if not self._has_rows():
             notice("info", "Field changes need the row shape. Choose it under Event shape.")
         with button("Add a field change", look="quiet", icon="add"), ui.menu():
@@ -122,7 +122,7 @@ class Stages:
                     self._offer(model)
 
     def _offer(self, model: type[Transform]) -> None:
-        actor, why_not = self._sheet.actor, ""
+        actor, why_not = self._form.actor, ""
         if runs_code(model) and not get_policy(actor).allows_custom_steps:
             why_not = "The policy allows no custom code."
         elif runs_code(model) and not actor.role.includes(Role.EXPERT):
@@ -140,13 +140,13 @@ class Stages:
         self, index: int, model: type[Transform], neighbours: dict[str, int | None] | None = None
     ) -> Iterator[None]:
         title = to_words(model.type_name())
-        with self._sheet.place((*_STEPS, index), "inset stack"):
+        with self._form.place((*_STEPS, index), "inset stack"):
             with heading(title, level=html.h3):
                 for way, other in (neighbours or {}).items():
                     move = partial(self._move, index, other or 0, way)
-                    mover = symbol(f"arrow_{way}ward", f"Move {title} {way}", move)
+                    mover = icon_button(f"arrow_{way}ward", f"Move {title} {way}", move)
                     mover.classes(way).set_enabled(other is not None)
-                symbol("delete_outline", f"Remove {title}", partial(self._remove, index))
+                icon_button("delete_outline", f"Remove {title}", partial(self._remove, index))
             yield
 
     def _steps(self, *stages: Stage) -> list[tuple[int, type[Transform]]]:

@@ -7,10 +7,10 @@ from nicegui import background_tasks, ui
 
 from rowtailor.console.core.catalog import check_text, preview_text
 from rowtailor.console.core.errors import Problem
-from rowtailor.console.core.unfinished import without_unfinished
+from rowtailor.console.core.incomplete_specs import without_invalid_parts
+from rowtailor.console.pages.form_state import FormState
 from rowtailor.console.pages.inputs import attempt
 from rowtailor.console.pages.preview import PreviewPane
-from rowtailor.console.pages.sheet import Sheet
 from rowtailor.diagnostics import RowtailorError, to_path_text
 
 _PAUSE_S = 0.25
@@ -39,13 +39,13 @@ class _CoalescingTask:
             self._is_busy = False
 
 
-class Checker:
+class LiveValidator:
     """Previews and checks separately, because a check of many tables is slow."""
 
     def __init__(
-        self, sheet: Sheet, pipeline: str, report: Callable[[list[Problem]], None]
+        self, form: FormState, pipeline: str, report: Callable[[list[Problem]], None]
     ) -> None:
-        self._sheet, self._pipeline, self._report = sheet, pipeline, report
+        self._form, self._pipeline, self._report = form, pipeline, report
         self._previews, self._checks = _CoalescingTask(self._preview), _CoalescingTask(self._check)
         self.pane: PreviewPane | None = None
         self.may_connect = False
@@ -56,21 +56,21 @@ class Checker:
         self._checks.wake()
 
     async def _check(self) -> None:
-        sheet = self._sheet
-        if sheet.checked.tables:
+        form = self._form
+        if form.checked.tables:
             await asyncio.sleep(_PAUSE_S)
         if self._checks.is_stale:
             return
-        usable, unfinished = await asyncio.to_thread(without_unfinished, sheet.editor.text)
+        usable, incomplete = await asyncio.to_thread(without_invalid_parts, form.editor.text)
         if not self.may_connect:
-            self._report(unfinished)
+            self._report(incomplete)
             return
-        checked = await asyncio.to_thread(check_text, sheet.actor, self._pipeline, usable)
+        checked = await asyncio.to_thread(check_text, form.actor, self._pipeline, usable)
         if self._checks.is_stale:
             return
-        sheet.offer(checked)
-        places = {each.path for each in unfinished}
-        self._report([*unfinished, *(each for each in checked.problems if each.path not in places)])
+        form.offer(checked)
+        places = {each.path for each in incomplete}
+        self._report([*incomplete, *(each for each in checked.problems if each.path not in places)])
         if self.pane:
             self.pane.offer(checked.tables)
             if not checked.tables:
@@ -80,14 +80,14 @@ class Checker:
     async def _preview(self) -> None:
         if not ((pane := self.pane) and pane.table.value):
             return
-        usable, unfinished = await asyncio.to_thread(without_unfinished, self._sheet.editor.text)
+        usable, incomplete = await asyncio.to_thread(without_invalid_parts, self._form.editor.text)
         arguments = (self._pipeline, usable, pane.table.value, pane.op.value, pane.values)
         try:
-            preview = await asyncio.to_thread(preview_text, self._sheet.actor, *arguments)
+            preview = await asyncio.to_thread(preview_text, self._form.actor, *arguments)
         except RowtailorError as error:
             if pane is self.pane:
                 pane.explain(error.message, error.fix)
             return
         if pane is self.pane:
-            steps = (each.path[:2] for each in unfinished if each.path[:1] == ("transforms",))
+            steps = (each.path[:2] for each in incomplete if each.path[:1] == ("transforms",))
             pane.show(preview, {*map(to_path_text, steps)})

@@ -8,13 +8,13 @@ from nicegui import ui
 
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core.catalog import ConnectionTest, TableInfo, test_connection
-from rowtailor.console.core.source_kinds import has_catalog, is_opaque
+from rowtailor.console.core.source_types import has_catalog, lacks_discovery
+from rowtailor.console.pages.form_schema import by_type
+from rowtailor.console.pages.form_state import FormState
 from rowtailor.console.pages.forms import option, typed_form
-from rowtailor.console.pages.inputs import FIELD, button, entry
+from rowtailor.console.pages.inputs import FIELD, button, text_input
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import load_into
-from rowtailor.console.pages.schemas import by_type
-from rowtailor.console.pages.sheet import Sheet
 from rowtailor.console.pages.widgets import box, card, empty, notice, pill, show_problem, text
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import is_glob, is_table_match
@@ -23,38 +23,38 @@ from rowtailor.spec import Spec
 _TABLES = ("source", "tables")
 
 
-def source_step(sheet: Sheet, pipeline: str) -> None:
+def source_step(form: FormState, pipeline: str) -> None:
     async def test() -> None:
-        sheet.store_secrets()
-        found = await asyncio.to_thread(test_connection, sheet.actor, pipeline, sheet.editor.text)
+        form.store_secrets()
+        found = await asyncio.to_thread(test_connection, form.actor, pipeline, form.editor.text)
         with result:
             for problem in found.problems:
-                sheet.explain(problem)
+                form.explain(problem)
             if not found.problems:
                 notice("good", "Connected.", f"It has {to_count(len(found.tables), 'table')}.")
 
     with card("Source", "Where the changes come from."):
-        typed_form(sheet, by_type(SOURCES), ("source",), "postgres", without=("tables",))
+        typed_form(form, by_type(SOURCES), ("source",), "postgres", without=("tables",))
         result = box("stack tight")
         with box("line"):
             button("Test connection", test, icon="cable", errors=result)
 
 
-def tables_step(sheet: Sheet, pipeline: str) -> None:
+def tables_step(form: FormState, pipeline: str) -> None:
     def show(found: ConnectionTest) -> None:
         for problem in found.problems:
             show_problem(problem)
         if found.tables:
-            _TablePicker(sheet, found.tables)
+            _TablePicker(form, found.tables)
         elif not found.problems:
             empty("table_rows", "No tables", "This user sees no table in this database.")
 
-    source_type = sheet.editor.get(("source", "type"))
+    source_type = form.editor.get(("source", "type"))
     with card("Tables", "The tables to capture."):
-        if is_opaque(source_type):
-            option(sheet, "tables", {"type": "array", "items": {}}, _TABLES)
+        if lacks_discovery(source_type):
+            option(form, "tables", {"type": "array", "items": {}}, _TABLES)
         elif has_catalog(source_type):
-            fetch = partial(test_connection, sheet.actor, pipeline, sheet.editor.text)
+            fetch = partial(test_connection, form.actor, pipeline, form.editor.text)
             load_into(box("stack"), "Reading the tables", fetch, show)
         elif source_type:
             notice("info", "These events name their own tables, so there are none to choose.")
@@ -62,26 +62,26 @@ def tables_step(sheet: Sheet, pipeline: str) -> None:
             notice("info", "Connect a source first.")
 
 
-def sink_step(sheet: Sheet) -> None:
+def sink_step(form: FormState) -> None:
     with card("Sink", "Where the events are delivered."):
-        typed_form(sheet, by_type(SINKS), ("sink",), "file")
+        typed_form(form, by_type(SINKS), ("sink",), "file")
     with card("When something goes wrong", "Whichever you choose, no event is lost."), box("grid"):
         for name in ("on_error", "on_drift"):
             field = Spec.model_fields[name]
             schema = {"enum": get_args(field.annotation), "default": field.default}
-            option(sheet, name, schema | {"description": field.description or ""}, (name,))
+            option(form, name, schema | {"description": field.description or ""}, (name,))
 
 
 class _TablePicker:
-    def __init__(self, sheet: Sheet, tables: list[TableInfo]) -> None:
-        self._editor, self._tables = sheet.editor, tables
+    def __init__(self, form: FormState, tables: list[TableInfo]) -> None:
+        self._editor, self._tables = form.editor, tables
         self._boxes: dict[str, ui.checkbox] = {}
-        with sheet.place(_TABLES):
+        with form.place(_TABLES):
             chosen = [str(each) for each in self._editor.get_list(_TABLES)]
             self._chosen = ui.input_chips("Captured", value=chosen, new_value_mode="add-unique")
             self._chosen.props(FIELD).on_value_change(self._write)
             text("A pattern such as public.* also takes tables that are made later.", "small muted")
-        search = entry(f"Search {to_count(len(tables), 'table')}").props("type=search")
+        search = text_input(f"Search {to_count(len(tables), 'table')}").props("type=search")
         search.on_value_change(lambda event: self._list(event.value or ""))
         self._listed = box("stack")
         self._list("")

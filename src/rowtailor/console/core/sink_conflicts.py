@@ -12,8 +12,8 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.mirror.naming import Misfit, Naming
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
-from rowtailor.console.core.admission import read_spec
-from rowtailor.console.core.console import Console, Site
+from rowtailor.console.core.admission import spec_of
+from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.history import load_deployments, load_schemas_of, load_version
 from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
@@ -31,8 +31,8 @@ _FIXES: dict[type, str] = {
 }
 
 
-def find_clashes(
-    console: Console, site: Site, spec: Spec, tables: Sequence[TableSchema]
+def find_sink_conflicts(
+    console: Console, instance: Instance, spec: Spec, tables: Sequence[TableSchema]
 ) -> Iterator[Diagnostic]:
     """Other deployments, paused ones too, that write where this spec would write `tables`.
 
@@ -41,11 +41,11 @@ def find_clashes(
     """
     targets = _targets_of(spec)
     for other in load_deployments(console) if targets else ():
-        if other.site == site:
+        if other.instance == instance:
             continue
         version = load_version(console, other.pipeline, other.version)
         try:
-            _, theirs = read_spec(console, other.pipeline, version.proposal.text)
+            theirs = spec_of(console, version)
         except SpecError:
             continue  # That spec is no longer valid, so it does not run.
         if type(theirs.sink) is not type(spec.sink) or not targets & _targets_of(theirs):
@@ -57,10 +57,12 @@ def find_clashes(
             yield spec.locate(Diagnostic(Code.SINK_NOT_OWNED, ("sink",), message, fix))
 
 
-def find_foreign_letters(console: Console, site: Site, spec: Spec) -> Iterator[Diagnostic]:
+def find_foreign_dead_letters(
+    console: Console, instance: Instance, spec: Spec
+) -> Iterator[Diagnostic]:
     """Checked on a first deploy, since a dead-letter topic can outlive its deployment."""
     if isinstance(spec.source, KafkaSourceOptions):
-        _, pipeline = pipeline_of(spec, console.state(site))
+        _, pipeline = pipeline_of(spec, console.state(instance))
         if list(list_dead_letters(spec, pipeline.state.path)):
             topic = spec.source.connect(pipeline).letters
             message = f"The topic {topic} holds the dead letters of another deployment."

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, closest, did_you_mean
 from rowtailor.options import models_in, type_names
 
-MOST_MISTAKES = 200
+MAX_ERRORS = 200
 
 _EXPECTED = {
     "dict_type": "a mapping of keys to values",
@@ -29,7 +29,7 @@ _EXPECTED = {
 def explain(failure: ValidationError, model: type[BaseModel], data: Any) -> list[Diagnostic]:
     diagnostics: list[Diagnostic] = []
     meant: set[SpecPath] = set()
-    for error in failure.errors()[:MOST_MISTAKES]:
+    for error in failure.errors()[:MAX_ERRORS]:
         path = _to_path(error, data)
         if error["type"] == "extra_forbidden":
             keys = _keys_at(model, error["loc"][:-1])
