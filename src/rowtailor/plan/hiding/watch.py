@@ -161,7 +161,7 @@ class HidingWatch:
             if not (suspects := watch.suspects_in(op, key, value)):
                 return []
             self._memory.note_suspects(table, suspects)
-            self._memory.save()
+            self._note_stop([table])
             self._examine.cache_clear()
             return [move.diagnostic for move in self._moves_in(table)]
 
