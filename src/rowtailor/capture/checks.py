@@ -62,11 +62,11 @@ def check_chosen_key(
 
 def no_replica_identity(table: str, lacking: Iterable[str]) -> Diagnostic:
     """For PostgreSQL. `lacking` names the table, or its partitions, quoted for SQL."""
-    cure = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
+    statements = " ".join(f"ALTER TABLE {name} REPLICA IDENTITY FULL;" for name in lacking)
     return Diagnostic(
         Code.NO_REPLICA_IDENTITY,
         ("source", "tables"),
         f"{table} has no replica identity. Once it is published, the application's UPDATEs and"
         " DELETEs on it fail.",
-        f"Add a primary key, or run: {cure}",
+        f"Add a primary key, or run: {statements}",
     )

@@ -12,7 +12,7 @@ class Limits:
     connector: str
     """As in an event's `source.connector`."""
     formats: Mapping[str, tuple[str, ...]]
-    """The choices for each key of `values`. The first holds where the spec names none."""
+    """The choices for each key of `values`. The first one is the default."""
     can_choose_keys: bool
     can_filter_rows: bool
     is_proven: bool = True

@@ -42,10 +42,10 @@ class Pipeline:
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     engine_steps: Sequence[EngineStep] = ()
     set_aside: SetAside | None = None
-    """Under `on_error: dead_letter`: the source calls this, in place of raising, and reads on."""
+    """Under `on_error: dead_letter`, the source gives this an unreadable record and goes on."""
     demand_for: Callable[[TableSchema], Demand] = lambda table: Demand()
     hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
-    """By a table's name and then a column's: how far the spec hides that column."""
+    """Given a table's name and then a column's, tells how the spec hides that column."""
     needs_unique_keys: bool = False
     """Whether the sink keeps one row for each key, as a mirror does."""
 

@@ -37,7 +37,7 @@ class StateDirectory:
         self._file = path / "state.json"
         self._requests = path / "resnapshot"
         self.schemas_file = path / "schemas.json"
-        """Each table's last schema that worked."""
+        """Each table's schema as of the last batch that was delivered."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:

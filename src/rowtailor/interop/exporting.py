@@ -24,7 +24,7 @@ from rowtailor.connectors.debezium.options import (
 from rowtailor.connectors.debezium.tls_properties import to_libpq_properties
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
-from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import new_state
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
@@ -144,7 +144,7 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         "publication.autocreate.mode": "disabled" if source.publication else "filtered",
         "message.prefix.exclude.list": OWN_MESSAGE_PREFIX if source.messages else ".*",
         **config.POSTGRES_RUN_PROPERTIES,
-        **TRUTHFUL_DEFAULTS,
+        **EXACT_VALUE_PROPERTIES,
     }
 
 

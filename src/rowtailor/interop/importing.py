@@ -13,7 +13,7 @@ from rowtailor.compiler.equivalent import NULLS_OPTION, UNWRAP, Properties, pars
 from rowtailor.connectors.debezium.advanced import reserved_fix
 from rowtailor.connectors.debezium.options import SNAPSHOT_MODES, DatabaseOptions
 from rowtailor.connectors.debezium.tls_properties import take_libpq_tls
-from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import RowtailorError, SpecError, to_path_text
@@ -58,7 +58,7 @@ _DEPLOYMENT_PROPERTIES = (
 _IMPLIED = {
     **config.RUN_PROPERTIES,
     **config.POSTGRES_RUN_PROPERTIES,
-    **TRUTHFUL_DEFAULTS,
+    **EXACT_VALUE_PROPERTIES,
     # "true" is reported, because consumers would lose the transaction topic.
     "provide.transaction.metadata": "false",
 }
@@ -335,7 +335,7 @@ class _Importer:
     def _advanced(self) -> Iterator[tuple[str, str]]:
         unused, kind = [], self._kind
         for name, value in self._left.items():
-            if value in (_IMPLIED.get(name), kind and kind.truthful.get(name)):
+            if value in (_IMPLIED.get(name), kind and kind.fixed_properties.get(name)):
                 continue
             if value == "" and config.may_hide(name):
                 continue

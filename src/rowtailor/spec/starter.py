@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from rowtailor.capture.limits import LIMITS
-from rowtailor.connectors.postgres.libpq import to_lasting_tls
+from rowtailor.connectors.postgres.libpq import to_explicit_tls
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
@@ -85,7 +85,7 @@ def to_starter(
 ) -> str:
     """The spec's text. It names where the password is kept, and never holds it."""
     given = source.model_dump(mode="json", exclude_unset=True, exclude={"password", "tables"})
-    if isinstance(source, PostgresOptions) and (tls := to_lasting_tls(source.written_tls)):
+    if isinstance(source, PostgresOptions) and (tls := to_explicit_tls(source.written_tls)):
         given["tls"] = tls  # The spec may run where PGSSLMODE and the like are not set.
     connection = _to_yaml({"type": given["type"]} | given)
     if password_variable:

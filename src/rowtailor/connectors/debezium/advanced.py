@@ -1,4 +1,4 @@
-"""The `advanced` option: raw Debezium properties, less those that are decided elsewhere."""
+"""The `advanced` option: raw Debezium properties, except those that Rowtailor must control."""
 
 from fnmatch import fnmatchcase
 from typing import Annotated

@@ -44,7 +44,7 @@ _DEFAULTS = {
     "internal.task.management.timeout.ms": "86400000",
 }
 _FIXED = {
-    "offset.storage": "rowtailor.GivenOffsets",
+    "offset.storage": "rowtailor.BridgeOffsetStore",
     "offset.flush.interval.ms": "0",
     # Rows of one COPY share a position, so only the end of a transaction is a safe one.
     "provide.transaction.metadata": "true",

@@ -1,4 +1,4 @@
-"""The jars of Java steps and of connectors: files, or fetched into the cache by Maven."""
+"""The jars of Java steps and connectors. Each is a local file, or Maven fetches it once."""
 
 import logging
 import re
@@ -38,7 +38,7 @@ def to_jar_file(jar: str | Path) -> Path:
 
 
 def to_jar_files(coordinates: Sequence[str]) -> list[Path]:
-    """These jars, and all that they need."""
+    """Fetch these jars with their dependencies."""
     cached = cache_dir() / "jars" / "with-dependencies" / "+".join(coordinates).replace(":", "_")
     if coordinates and not cached.exists():
         with _fetching(" and ".join(coordinates), cached) as draft:
@@ -58,7 +58,7 @@ def _run_maven(folder: Path, goal: str, option: str) -> None:
 
 @contextmanager
 def _fetching(coordinates: str, target: Path) -> Iterator[Path]:
-    """A folder to work in, beside the target."""
+    """Give a temporary folder beside the target, and explain Maven's failures."""
     log.info("Fetching %s with Maven (only this once).", coordinates)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

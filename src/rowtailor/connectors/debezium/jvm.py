@@ -43,7 +43,7 @@ _OPTIONS = (
     *("-XX:+DisplayVMOutputToStderr", "-Xlog:disable", "-XX:-UsePerfData"),
     "-Dslf4j.internal.verbosity=ERROR",
 )
-# Debezium's logs may quote rows. Its failures reach us through the engine's callback.
+# Debezium's logs are off because they may quote rows. Its failures reach us through a callback.
 _SILENT = (
     "-Dslf4j.provider=org.slf4j.helpers.NOP_FallbackServiceProvider",
     "-Djava.util.logging.config.file=/dev/null",

@@ -1,4 +1,4 @@
-"""What the options of every database on Debezium's engine have in common, PostgreSQL apart."""
+"""The options that all databases on Debezium's engine share, except PostgreSQL."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -52,25 +52,30 @@ class DatabaseOptions(UrlOptions, SourceOptions):
     connector_class: ClassVar[str]
     property_names: ClassVar[Mapping[str, str]]
     """The connector's property for each option that maps to just one."""
-    needed: ClassVar[tuple[str, ...]] = ()
-    """The options that a connection needs. A check against a schema file does without them."""
+    required_keys: ClassVar[tuple[str, ...]] = ()
+    """The options that connecting requires. A check against a schema file does not need them."""
     tls_modes: ClassVar[tuple[str, ...] | None] = None
-    """The modes that the connector has, where it lacks some."""
+    """The TLS modes that the connector supports, or None for all."""
     has_history: ClassVar[bool] = False
     """Whether the connector keeps a schema history."""
     key_stores: ClassVar[KeyStores] = KeyStores()
     snapshot_modes: ClassVar[Mapping[str, str]] = SNAPSHOT_MODES
     tables_property: ClassVar[str] = "table.include.list"
     schemas_property: ClassVar[str] = "schema.include.list"
-    """What limits the first part of a table's name."""
-    truthful: ClassVar[Mapping[str, str]] = {}
+    """The property that filters the first part of a table's name, its schema or database."""
+    fixed_properties: ClassVar[Mapping[str, str]] = {}
     """Set in a run and in an export, where the connector's default would misstate values."""
     reserved: ClassVar[tuple[str, ...]] = ()
     """Globs of the further properties that `advanced` may not set for this connector."""
 
     @classmethod
     def is_reserved(cls, name: str) -> bool:
-        patterns = (*cls.property_names.values(), cls.tables_property, *cls.truthful, *cls.reserved)
+        patterns = (
+            *cls.property_names.values(),
+            cls.tables_property,
+            *cls.fixed_properties,
+            *cls.reserved,
+        )
         return any(fnmatchcase(name.strip(), pattern) for pattern in patterns)
 
     @field_validator("advanced")
@@ -116,30 +121,32 @@ class DatabaseOptions(UrlOptions, SourceOptions):
         fix = "Add it under `source`."
         missing = [
             Diagnostic(Code.MISSING_KEY, ("source",), f"{self.title} needs `{name}`.", fix)
-            for name in self.needed
+            for name in self.required_keys
             if getattr(self, name) is None
         ]
         if missing:
             raise SpecError(missing)
 
     def to_properties(self) -> Properties:
-        """The connection and its tables, less the files of `tls`. No secret is read."""
+        """The properties for the connection and tables, except TLS files. No secret is read."""
         self.require_connection()
         return {
             **to_named_properties(self, self.property_names),
             self.tables_property: ",".join(map(to_table_regex, self.full_patterns)),
-            **self.truthful,
+            **self.fixed_properties,
         }
 
     @classmethod
     def take_options(cls, properties: Properties) -> dict[str, Any]:
-        """Take out what `to_properties` writes beyond `property_names`, as options."""
+        """For `import`: remove this database's further properties, and give them as options."""
         return {}
 
     def as_sent(self, tables: Sequence[TableSchema], values: Values) -> list[TableSchema]:
         limits = LIMITS[self.type]
         tables = [
-            table if table.connector == limits.connector else _moved(table, limits.connector)
+            table
+            if table.connector == limits.connector
+            else _for_connector(table, limits.connector)
             for table in tables
         ]
         has_text = limits.formats["decimals"][0] == "text"
@@ -177,12 +184,12 @@ def to_named_properties(options: SourceOptions, names: Mapping[str, str]) -> Pro
 
 
 def in_database(patterns: Iterable[str], database: str | None) -> list[str]:
-    """Where a database stands in a schema's place, a pattern that names none is in this one."""
+    """Put the database in front of each pattern that names none."""
     return [each if "." in each else f"{database or '*'}.{each}" for each in patterns]
 
 
-def _moved(table: TableSchema, connector: str) -> TableSchema:
-    """The same columns in another database, where PostgreSQL's replica identity means nothing."""
+def _for_connector(table: TableSchema, connector: str) -> TableSchema:
+    """The same columns as another connector would send them, with its kind of before image."""
     columns, key = table.row.fields, list(table.key.fields if table.key else ())
     moved = to_enveloped(table.name, table.destination, connector, columns, key)
     return replace(moved, identity=frozenset(key if connector == "mongodb" else columns))

@@ -42,14 +42,14 @@ def _chain_properties(pipeline: Pipeline, tables: Sequence[TableSchema]) -> dict
     steps = pipeline.engine_steps
     if not steps:
         return {}
-    properties = {"rowtailor.chain": json.dumps([_to_link(step, tables) for step in steps])}
+    properties = {"rowtailor.chain": json.dumps([_to_step_config(step, tables) for step in steps])}
     if any(each.step.sees_rows for each in steps):
         # The connector applies `values` and `keys`, so a transform sees what it would in Debezium.
         properties |= pipeline.values.to_properties() | key_columns_property(pipeline.keys)
     return properties
 
 
-def _to_link(each: EngineStep, tables: Sequence[TableSchema]) -> dict[str, Any]:
+def _to_step_config(each: EngineStep, tables: Sequence[TableSchema]) -> dict[str, Any]:
     smt, when = each.step.smt, each.step.smt.predicate
     options = [*smt.options.values(), *(when.options.values() if when else ())]
     return {

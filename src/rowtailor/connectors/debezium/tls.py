@@ -1,4 +1,4 @@
-"""A spec's `tls` as Python's drivers take it, and as Java's do."""
+"""Converts a spec's `tls` to an SSL context for Python's drivers, or to Java's key stores."""
 
 import secrets
 import ssl
@@ -42,7 +42,7 @@ def key_stores(tls: Tls | None, names: KeyStores) -> Iterator[dict[str, str]]:
     with ExitStack() as stack:
         properties: dict[str, str] = {}
         for name, content in stores.items():
-            # A file with no name, so that not even a kill leaves a copy of the key behind.
+            # The file has no name, so no copy of the key is left even if the process is killed.
             file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
             file.write(content)
             properties |= {name: f"/dev/fd/{file.fileno()}", name + names.password_suffix: secret}

@@ -16,7 +16,7 @@ _RENAMED = {
     "sslnegotiation": "driver.sslNegotiation",
     "gssencmode": "driver.gssEncMode",
 }
-# It has no such settings. These values ask for no more than it does anyway.
+# libpq's settings that the JDBC driver lacks, each with the values that it satisfies anyway.
 _MISSING = {
     "hostaddr": (),
     "sslcrl": (),
@@ -29,15 +29,15 @@ _JAVA_TRUST = {"database.sslfactory": "org.postgresql.ssl.DefaultJavaSSLFactory"
 
 
 class KeyStores(NamedTuple):
-    """The names of a connector's properties for its two stores, and how their passwords' end."""
+    """The properties that name a connector's two stores. Each one's password adds the suffix."""
 
     trust: str | None = None
     key: str | None = None
     password_suffix: str = ".password"
 
 
-def unheeded_by_jdbc(settings: Mapping[str, str]) -> list[str]:
-    """Those of libpq's settings that PostgreSQL's JDBC driver cannot follow."""
+def unsupported_by_jdbc(settings: Mapping[str, str]) -> list[str]:
+    """The names of the given libpq settings that PostgreSQL's JDBC driver cannot apply."""
     return [name for name, met in _MISSING.items() if settings.get(name) not in (None, *met)]
 
 
@@ -48,21 +48,21 @@ def to_jdbc_properties(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def to_libpq_properties(tls: Tls) -> Properties:
-    """For a connector that uses PostgreSQL's driver, and gets only what the spec says."""
+    """For a connector that uses PostgreSQL's JDBC driver. The PG* variables are not consulted."""
     settings = written_settings(tls)
-    unheeded = unheeded_by_jdbc(settings)
+    unsupported = unsupported_by_jdbc(settings)
     if tls.ca == "system":
         del settings["sslrootcert"]
-        unheeded += ["cert"] if tls.cert else []  # Java's own factory presents no certificate.
-    if unheeded:
-        cause = f"Debezium's driver cannot heed `{unheeded[0]}` here."
+        unsupported += ["cert"] if tls.cert else []  # Java's own factory presents no certificate.
+    if unsupported:
+        cause = f"Debezium's driver cannot heed `{unsupported[0]}` here."
         problem = Diagnostic(Code.INSECURE_CONNECTION, ("source", "tls"), cause, "Take it out.")
         raise SpecError([problem])
     return {**to_jdbc_properties(settings), **(_JAVA_TRUST if tls.ca == "system" else {})}
 
 
 def take_libpq_tls(properties: Properties) -> dict[str, Any] | None:
-    """Take out what `to_libpq_properties` writes."""
+    """For `import`: remove what `to_libpq_properties` writes, and give it as a `tls` option."""
     tls: dict[str, Any] = {
         option: properties.pop(f"database.{name}", None) for option, name in _FILES.items()
     }

@@ -1,4 +1,4 @@
-"""An ordinary connection to the source, and its failures in the user's terms."""
+"""Connects to MongoDB for queries, and explains the driver's errors."""
 
 import re
 import tempfile

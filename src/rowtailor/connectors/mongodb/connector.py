@@ -29,13 +29,14 @@ from rowtailor.events.event import UPDATE, Batch, Event
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema, is_glob_match
 
-Time = tuple[int, int]
-"""A place in the oplog: a second, and a count within it."""
+ClusterTime = tuple[int, int]
+"""A point in the oplog: a second, and a counter within that second."""
 
 _SYSTEM_DATABASES = ("admin", "config", "local")
 # ChangeStreamFatalError and ChangeStreamHistoryLost.
 _CANNOT_RESUME = (280, 286)
-# A token's time, version and kind, its place in a transaction, and then `fromInvalidate: true`.
+# Matches the resume token of an invalidate event: its time, version, kind and place in a
+# transaction, followed by `fromInvalidate: true`.
 _INVALIDATION = re.compile("82.{16}2B0[24]2C0100296F")
 _MONGODB_7 = 21  # As a version of the wire protocol.
 # A spec's `advanced` may change these.
@@ -141,7 +142,8 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
         except OperationFailure as error:
             if not (offset and "resume_token" in offset and "split" in str(error).lower()):
                 raise
-            # Only a stream that splits the event alike resumes there, and a lookup may not.
+            # The token is that of a fragment of a split event. A new stream may split the event
+            # differently, so we resume from the event's time instead.
             self._try_stream(_without_token(offset))
             self._is_at_fragment = True
 
@@ -166,13 +168,13 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
         offset = self.state.offset
         return {"lag_seconds": offset and max(self.read_log_end()[0] - _to_time(offset)[0], 0)}
 
-    def read_log_end(self) -> Time:
-        # A member that has just started leaves it out, until it has the keys to sign times with.
+    def read_log_end(self) -> ClusterTime:
+        # A member that has just started omits the time until it has the keys to sign it with.
         if (latest := self._client.admin.command("ping").get("operationTime")) is None:
             raise Outage("MongoDB is starting, and does not tell its time yet.")
         return latest.time, latest.inc
 
-    def has_reached(self, position: CaptureState | None, point: Time) -> bool:
+    def has_reached(self, position: CaptureState | None, point: ClusterTime) -> bool:
         offset = (position or self.state).offset or {}
         # A transaction's changes share one time. Debezium's `sec` is -1 once all have been sent.
         return _to_time(offset) > point or (_to_time(offset) == point and offset["sec"] == -1)
@@ -230,7 +232,8 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
         ((_, full),) = note
         offset = {name: full[name] for name in ("sec", "ord", "resume_token") if name in full}
         if "resume_token" in offset and _INVALIDATION.match(_to_token(offset)["_data"]):
-            # Debezium would idle on the ended stream, and nothing resumes after this token.
+            # Debezium would wait for ever on the ended stream, and no stream can resume after this
+            # token. So we store the next time instead.
             offset, self._is_invalidated = _without_token(offset, later_by=1), True
         return None if offset == state.offset else changed(state, offset=offset)
 
@@ -259,12 +262,12 @@ def _to_token(offset: Offset) -> dict[str, Any]:
 
 
 def _without_token(offset: Offset, later_by: int = 0) -> Offset:
-    """An offset without a token, from which all changes of that time come."""
+    """The offset's time alone. A stream that starts there repeats all changes of that time."""
     second, count = _to_time(offset)
     return {"sec": second, "ord": count + later_by}
 
 
-def _to_time(offset: Offset) -> Time:
+def _to_time(offset: Offset) -> ClusterTime:
     """A token's hex digits start with a type byte and the time."""
     if "resume_token" not in offset:
         return offset["sec"], offset["ord"]

@@ -47,7 +47,7 @@ class MongoDbOptions(CatalogOptions):
 
     @property
     def only_database(self) -> str | None:
-        """To watch one database takes fewer privileges than to watch the whole server."""
+        """The one captured database, if any. Watching it takes fewer privileges than the server."""
         first, *others = self.database_patterns
         return None if others or is_glob(first) else first
 

@@ -8,11 +8,11 @@ from pymysql.constants import ER
 
 from rowtailor.connectors.mysql.connection import Connection
 
-Place = tuple[int, int]
-"""A file's number, and a byte in that file."""
+Coordinates = tuple[int, int]
+"""The number of a log file, and a byte offset in that file."""
 
 
-def to_place(offset: Mapping[str, Any]) -> Place:
+def to_coordinates(offset: Mapping[str, Any]) -> Coordinates:
     return int(offset["file"].rpartition(".")[2]), offset["pos"]
 
 

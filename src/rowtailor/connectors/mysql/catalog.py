@@ -46,7 +46,7 @@ def read_schemas(connection: Connection, pipeline: str, names: Sequence[str]) ->
 def read_unique_keys(
     connection: Connection, databases: Sequence[str]
 ) -> dict[str, dict[str, list[str]]]:
-    """By table and by index."""
+    """The columns of each unique index, by the table's name and then the index's."""
     keys: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for table, index, column in connection.query(_UNIQUE_KEYS, databases):
         keys[table].setdefault(index, []).append(column)
@@ -54,7 +54,7 @@ def read_unique_keys(
 
 
 def has_repeats(connection: Connection, table: TableSchema, columns: Sequence[str]) -> bool:
-    """Whether two of the first rows agree in these columns, whatever their collations say."""
+    """Whether two rows of a sample have the same bytes in these columns, ignoring collations."""
     if not set(columns) <= table.row.fields.keys():
         return False
     key = f"SHA2(JSON_ARRAY({', '.join(map(quoted, columns))}), 256)"
@@ -65,7 +65,7 @@ def has_repeats(connection: Connection, table: TableSchema, columns: Sequence[st
 def _to_table_schema(
     name: str, columns: Sequence[CatalogColumn], keys: Mapping[str, list[str]], pipeline: str
 ) -> TableSchema:
-    # For want of a primary key, MySQL and Debezium take the first unique one that has no NULLs.
+    # Without a primary key, MySQL and Debezium use the first unique key that has no NULLs.
     chosen = {column.name for column in columns if column.is_in_key}
     key = keys.get("PRIMARY") or next((each for each in keys.values() if set(each) == chosen), [])
     fields = {column.name: to_field_type(column) for column in columns}

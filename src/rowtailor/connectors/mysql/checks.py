@@ -1,4 +1,4 @@
-"""All that would stop capture from MySQL, or make it miss changes."""
+"""Finds the settings and privileges that would stop capture from MySQL, or lose changes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -97,7 +97,7 @@ def _check_privileges(
 
 
 def takes_lock(options: MySqlOptions, state: CaptureState) -> bool:
-    """Only the first snapshot has to fit a position exactly. Later ones overlap the stream."""
+    """Only the first snapshot locks, to match an exact offset. Later ones overlap the stream."""
     is_first = options.snapshot == "initial" and state.offset is None
     return is_first and options.advanced.get("snapshot.locking.mode") != "none"
 

@@ -1,4 +1,4 @@
-"""An ordinary connection to the source, and its failures in the user's terms."""
+"""Connects to MySQL for queries, and explains the driver's errors."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,7 +15,7 @@ from rowtailor.diagnostics import Outage, RowtailorError
 _INSECURE_TRANSPORT, _ACCOUNT_LOCKED, _PASSWORD_EXPIRED = 3159, 3118, 1862
 _LOGIN = "Check `source.user` and `source.password`, and `source.tls` if the account requires it."
 _TLS = "Check `source.tls`: the server must offer TLS, with a certificate that `ca` signed for it."
-_FINAL_REFUSALS = {
+_PERMANENT_FAILURES = {
     **dict.fromkeys((ER.ACCESS_DENIED_ERROR, _ACCOUNT_LOCKED, _PASSWORD_EXPIRED), _LOGIN),
     ER.HOST_NOT_PRIVILEGED: "Create the user for this host.",
     CR.CR_SSL_CONNECTION_ERROR: _TLS,
@@ -23,7 +23,7 @@ _FINAL_REFUSALS = {
 }
 _LOST = (CR.CR_SERVER_LOST, CR.CR_SERVER_GONE_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED)
 LIMITS_OFF = f"max_execution_time=0,sql_select_limit={2**64 - 1},sql_big_selects=1"
-"""A server may set these for every session. They would end a long query, or cut it short."""
+"""Turns off limits that a server may set for every session, which would cut a long query short."""
 
 
 def quoted(name: str) -> str:
@@ -53,7 +53,7 @@ def connect(options: MySqlOptions, *, may_be_away: bool = False) -> Iterator[Con
     except (pymysql.Error, OSError) as error:
         # A server that stops during the handshake gives an SSL error too.
         disagrees = "SSL:" in str(error) and "EOF" not in str(error)
-        fix = _TLS if disagrees else _FINAL_REFUSALS.get(error.args[0])
+        fix = _TLS if disagrees else _PERMANENT_FAILURES.get(error.args[0])
         raise to_connect_error(server, _cause(error), fix, may_be_away=may_be_away) from error
 
     with closing(driver):
@@ -80,7 +80,7 @@ def _log_in(options: MySqlOptions) -> "pymysql.Connection[Any]":
         "connect_timeout": 10,
         "read_timeout": 60,
         "write_timeout": 60,
-        # As for the engine, so that the defaults of TIMESTAMP columns read the same.
+        # The engine uses UTC too, so both read the same defaults for TIMESTAMP columns.
         "init_command": f"SET time_zone = '+00:00', {LIMITS_OFF}",
     }
     if tls.mode != "disable":

@@ -32,17 +32,18 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DAY_S = "86400"
 _PROPERTIES = {
     "connector.class": "rowtailor.ExactMySqlConnector",
-    "schema.history.internal": "rowtailor.GivenHistory",
-    # Of every table there, since tools that alter a large one rename another into its place.
+    "schema.history.internal": "rowtailor.BridgeSchemaHistory",
+    # Record every table of a captured database, because online schema change tools build a copy
+    # under another name and then rename it.
     "schema.history.internal.store.only.captured.databases.ddl": "true",
     "gtid.ignore.on.recovery": "true",
-    # It would reconnect in the middle of a transaction. Its interval sets the server's heartbeats.
+    # Keep-alive would reconnect inside a transaction. Its interval sets the server's heartbeat.
     "connect.keep.alive": "false",
     "connect.keep.alive.interval.ms": "50",
-    # Rows are then read as they come, and not from a copy of the table that the server makes.
+    # Stream a snapshot's rows, so that the server does not first make a copy of the table.
     "snapshot.fetch.size": "",
     "min.row.count.to.stream.results": "0",
-    # A slow sink holds the server back, which must not hang up for that.
+    # A slow sink makes the server wait, and the server must not disconnect because of that.
     "binlog.net.write.timeout": _DAY_S,
     "driver.netTimeoutForStreamingResults": _DAY_S,
     # Some modes pad a CHAR, or leave a table's character set out of its definition.
@@ -58,7 +59,7 @@ _PROPERTIES = {
 class MySqlConnector(CatalogConnector[MySqlOptions]):
     _connection: Connection
     _history: History
-    """At the latest position that the engine has reached."""
+    """The tables' definitions at the latest offset that the engine has reached."""
 
     def __init__(self, options: MySqlOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
@@ -85,7 +86,7 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         return SourceIdentity(f"mysql {server}", databases, self.options.full_patterns)
 
     def read_table_ids(self) -> dict[str, str]:
-        # MySQL shows no id. The log tells when a table is made anew.
+        # MySQL has no table ids. The log shows when a table is recreated.
         return dict.fromkeys(catalog.read_table_names(self._connection), "")
 
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
@@ -112,17 +113,17 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         offset = self.state.offset
         return {"lag_bytes": offset and binlog.read_lag_bytes(self._connection, offset)}
 
-    def read_log_end(self) -> binlog.Place:
-        return binlog.to_place(binlog.read_status(self._connection))
+    def read_log_end(self) -> binlog.Coordinates:
+        return binlog.to_coordinates(binlog.read_status(self._connection))
 
-    def has_reached(self, position: CaptureState | None, point: binlog.Place) -> bool:
-        return binlog.to_place((position or self.state).offset or {}) >= point
+    def has_reached(self, position: CaptureState | None, point: binlog.Coordinates) -> bool:
+        return binlog.to_coordinates((position or self.state).offset or {}) >= point
 
     def prepare(self, metadata: set[str] | None) -> CaptureState | None:
         super().prepare(metadata)
         self._history = self._files.load(self.state.history)
         known = len(self._history.statements)
-        # The stream passes over the DDL of a database that has left the spec.
+        # Forget databases that have left the spec, because the stream will skip their DDL.
         patterns = self.options.database_patterns
         self._history.keep_databases(lambda name: any(is_glob_match(name, p) for p in patterns))
         return self._with_history(self.state) if len(self._history.statements) < known else None
@@ -186,8 +187,9 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
             self._changes_ahead.append(json.loads(note))
         if kind not in (BEGIN, HEARTBEAT):
             return None
-        # Inside a transaction, an offset is that of its start. So it is safe, except in an XA
-        # transaction, whose start Debezium misses. But only an idle log has the same one twice.
+        # Inside a transaction, a heartbeat has the offset of the transaction's start, which is safe
+        # to resume from. XA transactions are the exception, as Debezium misses their start. So we
+        # trust a heartbeat only when its offset repeats, which means that the log is idle.
         offset = _to_offset(note)
         if kind == HEARTBEAT and offset != self._last_heartbeat:
             self._last_heartbeat = offset
@@ -195,14 +197,14 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         if offset == state.offset:
             return None
         if self._changes_ahead:
-            state = self._after_changes(state, binlog.to_place(offset))
+            state = self._after_changes(state, binlog.to_coordinates(offset))
         return changed(state, offset=offset)
 
-    def _after_changes(self, state: CaptureState, place: binlog.Place) -> CaptureState:
+    def _after_changes(self, state: CaptureState, coordinates: binlog.Coordinates) -> CaptureState:
         ahead, replaced = self._changes_ahead, set()
-        if binlog.to_place(ahead[0]["position"]) > place:
+        if binlog.to_coordinates(ahead[0]["position"]) > coordinates:
             return state
-        while ahead and binlog.to_place(ahead[0]["position"]) <= place:
+        while ahead and binlog.to_coordinates(ahead[0]["position"]) <= coordinates:
             replaced |= self._history.apply(ahead.popleft())
         kept = {name: id_ for name, id_ in state.snapshotted.items() if name not in replaced}
         return self._with_history(changed(state, snapshotted=kept))
@@ -219,5 +221,5 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
 
 
 def _to_offset(full: Offset) -> Offset:
-    """Without the events and rows to skip, the engine starts the transaction over."""
+    """Drop Debezium's counts of events to skip, so that it repeats the whole transaction."""
     return {"file": full["file"], "pos": full["pos"]}

@@ -83,7 +83,7 @@ class History(msgspec.Struct):
         self.statements = later.statements | self.statements
 
     def to_given(self, pipeline: str, sql_mode: str) -> str:
-        """As GivenHistory.java reads it. The mode tells whether double quotes enclose a name."""
+        """For BridgeSchemaHistory.java. The mode tells whether double quotes enclose a name."""
         records: list[Record] = [
             {"databaseName": database, "ddl": ddl}
             for database, statements in self.statements.items()

@@ -7,6 +7,15 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from rowtailor.connectors.debezium.types import (
+    BYTES,
+    FLOAT_VECTOR,
+    INT32,
+    POINT,
+    decimal,
+    geometry,
+    logical,
+)
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.types import TEXT, FieldType
 
@@ -26,44 +35,24 @@ class CatalogColumn:
         return [int(size) for size in re.findall(r"\d+", self.database_type)]
 
 
-def _logical(wire: str, name: str, **parameters: str) -> FieldType:
-    return FieldType(wire, f"io.debezium.{name}", parameters=parameters, version=1)
-
-
-def _decimal(precision: int, scale: int) -> FieldType:
-    parameters = {"scale": str(scale), "connect.decimal.precision": str(precision)}
-    name = "org.apache.kafka.connect.data.Decimal"
-    return FieldType("bytes", name, parameters=parameters, version=1)
-
-
-_INT16, _INT32, _INT64, _BYTES = map(FieldType, ("int16", "int32", "int64", "bytes"))
-_COORDINATE = FieldType("double", optional=False)
-_GEOMETRY = replace(
-    _logical("struct", "data.geometry.Geometry"),
-    doc="Geometry",
-    fields={"wkb": replace(_BYTES, optional=False), "srid": _INT32},
-)
+_INT16, _INT64 = FieldType("int16"), FieldType("int64")
 _SIZED = ("tiny", "", "medium", "long")
 _FIXED = {
     **dict.fromkeys(("char", "varchar", *(f"{size}text" for size in _SIZED)), TEXT),
-    **dict.fromkeys(("binary", "varbinary", *(f"{size}blob" for size in _SIZED)), _BYTES),
+    **dict.fromkeys(("binary", "varbinary", *(f"{size}blob" for size in _SIZED)), BYTES),
     **dict.fromkeys(("tinyint", "smallint"), _INT16),
-    **dict.fromkeys(("mediumint", "int"), _INT32),
+    **dict.fromkeys(("mediumint", "int"), INT32),
     "bigint": _INT64,
     "double": FieldType("double"),
-    "json": _logical("string", "data.Json"),
-    "year": _logical("int32", "time.Year"),
-    "date": _logical("int32", "time.Date"),
-    "time": _logical("int64", "time.MicroTime"),
-    "timestamp": _logical("string", "time.ZonedTimestamp"),
-    "vector": replace(_logical("array", "data.FloatVector"), items=FieldType("float", None, False)),
-    "point": replace(
-        _logical("struct", "data.geometry.Point"),
-        doc="Geometry (POINT)",
-        fields={"x": _COORDINATE, "y": _COORDINATE, "wkb": _BYTES, "srid": _INT32},
-    ),
+    "json": logical("string", "data.Json"),
+    "year": logical("int32", "time.Year"),
+    "date": logical("int32", "time.Date"),
+    "time": logical("int64", "time.MicroTime"),
+    "timestamp": logical("string", "time.ZonedTimestamp"),
+    "vector": FLOAT_VECTOR,
+    "point": POINT,
 }
-_UNSIGNED = {"smallint": _INT32, "int": _INT64, "bigint": _decimal(20, 0)}
+_UNSIGNED = {"smallint": INT32, "int": _INT64, "bigint": decimal(scale=0, precision=20)}
 _EPOCH = "1970-01-01 00:00:00"
 
 
@@ -80,17 +69,17 @@ def _to_bare_type(column: CatalogColumn) -> FieldType:
             literals = re.findall(r"'((?:[^']|'')*)'", column.database_type)
             allowed = ",".join(each.replace("''", "'").replace(",", "\\,") for each in literals)
             name = "data.Enum" if column.type_name == "enum" else "data.EnumSet"
-            return _logical("string", name, allowed=allowed)
+            return logical("string", name, allowed=allowed)
         case "decimal", [precision, scale]:
-            return _decimal(precision, scale)
+            return decimal(scale, precision)
         case "float", sizes:
             return FieldType("double" if sizes else "float")
         case "bit", [length]:
-            bits = _logical("bytes", "data.Bits", length=str(length))
+            bits = logical("bytes", "data.Bits", length=str(length))
             return FieldType("boolean") if length == 1 else bits
         case "datetime", sizes:
-            return _logical("int64", "time.MicroTimestamp" if sum(sizes) > 3 else "time.Timestamp")
-    return _FIXED.get(column.type_name, _GEOMETRY)
+            return logical("int64", "time.MicroTimestamp" if sum(sizes) > 3 else "time.Timestamp")
+    return _FIXED.get(column.type_name, geometry("Geometry"))
 
 
 def _to_default(column: CatalogColumn, type_: FieldType) -> Any:
@@ -98,10 +87,10 @@ def _to_default(column: CatalogColumn, type_: FieldType) -> Any:
     text, kind = column.default_text, column.type_name
     if text is not None and kind in ("date", "datetime", "timestamp"):
         if text.startswith("CURRENT_TIMESTAMP") and kind == "datetime":
-            return _to_moment(_EPOCH, kind, type_)
+            return _to_temporal(_EPOCH, kind, type_)
         if text.startswith("CURRENT_TIMESTAMP") or re.search("^0000|-00", text):
-            return None if column.is_nullable else _to_moment(_EPOCH, kind, type_)
-        return None if "DEFAULT_GENERATED" in column.extra else _to_moment(text, kind, type_)
+            return None if column.is_nullable else _to_temporal(_EPOCH, kind, type_)
+        return None if "DEFAULT_GENERATED" in column.extra else _to_temporal(text, kind, type_)
     if text is None or "DEFAULT_GENERATED" in column.extra:
         return None
     if kind == "bit":
@@ -112,7 +101,7 @@ def _to_default(column: CatalogColumn, type_: FieldType) -> Any:
         hours, minutes, seconds = map(float, text.removeprefix("-").split(":"))
         span = timedelta(hours=hours, minutes=minutes, seconds=seconds) // timedelta.resolution
         return -span if text.startswith("-") else span
-    if type_ is _BYTES:
+    if type_ is BYTES:
         return b64encode(bytes.fromhex(text.removeprefix("0x"))).decode()
     if type_.wire == "bytes":
         return codec_for(type_).encode(Decimal(text))
@@ -121,8 +110,8 @@ def _to_default(column: CatalogColumn, type_: FieldType) -> Any:
     return float(text) if type_.wire in ("float", "double") else int(text)
 
 
-def _to_moment(text: str, kind: str, type_: FieldType) -> Any:
+def _to_temporal(text: str, kind: str, type_: FieldType) -> Any:
     if kind == "timestamp":
         return text.replace(" ", "T") + "Z"
-    moment = datetime.fromisoformat(text).replace(tzinfo=UTC)
-    return codec_for(type_).encode(moment.date() if kind == "date" else moment)
+    value = datetime.fromisoformat(text).replace(tzinfo=UTC)
+    return codec_for(type_).encode(value.date() if kind == "date" else value)

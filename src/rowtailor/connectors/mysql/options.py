@@ -35,10 +35,10 @@ class MySqlOptions(CatalogOptions):
         "user": "database.user",
         "password": "database.password",
     }
-    needed: ClassVar[tuple[str, ...]] = ("user",)
+    required_keys: ClassVar[tuple[str, ...]] = ("user",)
     schemas_property: ClassVar[str] = "database.include.list"
-    truthful: ClassVar[Mapping[str, str]] = {
-        # Otherwise the upper half arrives negative.
+    fixed_properties: ClassVar[Mapping[str, str]] = {
+        # Otherwise a BIGINT UNSIGNED of 2**63 or more arrives negative.
         "bigint.unsigned.handling.mode": "precise",
         # Otherwise the year 50 arrives as 2050.
         "enable.time.adjuster": "false",

@@ -39,7 +39,7 @@ _PROBE_TIMEOUT_S = 5
 
 class ConnectorState(TypedState, frozen=True):
     offsets: dict[str, Any] = msgspec.field(default_factory=dict)
-    """By partition, as JSON."""
+    """Debezium's offsets, by the JSON text of their partitions."""
     is_snapshot_done: bool = False
 
 
@@ -152,10 +152,12 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
                 "schema.history.internal.file.filename": str(history),
             }
         if isinstance(options, SpannerOptions):
-            # It reads on into a partition's children once all of its records are delivered.
+            # Spanner's connector reads a partition's children only after all of the partition's
+            # records are confirmed.
             properties["rowtailor.marks.records"] = "true"
             if options.port:
-                # Given none, it asks Google's metadata server for credentials, emulator or not.
+                # Without credentials, it asks Google's metadata server for some, even for an
+                # emulator.
                 properties["gcp.spanner.credentials.json"] = "{}"
         return properties
 

@@ -26,9 +26,9 @@ _LOGIN = {
 
 class OtherDatabaseOptions(DatabaseOptions):
     shipped_jars: ClassVar[tuple[str, ...]] = ()
-    """Those of the `debezium` extra that the connector needs."""
+    """The jars of the `debezium` extra that the connector needs."""
     fetched_jars: ClassVar[tuple[str, ...]] = ()
-    """Maven's coordinates of the rest, which come with all that they depend on."""
+    """Maven's coordinates of its other jars, which are fetched with their dependencies."""
     reserved: ClassVar[tuple[str, ...]] = ("heartbeat.interval.ms", "tasks.*")
 
 
@@ -48,12 +48,12 @@ class OracleOptions(OtherDatabaseOptions):
         "database": "database.dbname",
         "pdb": "database.pdb.name",
     }
-    needed: ClassVar[tuple[str, ...]] = ("database", "user")
+    required_keys: ClassVar[tuple[str, ...]] = ("database", "user")
     tls_modes: ClassVar[tuple[str, ...]] = ("verify_full", "verify_ca", "disable")
     key_stores: ClassVar[KeyStores] = KeyStores(
         "driver.javax.net.ssl.trustStore", "driver.javax.net.ssl.keyStore", "Password"
     )
-    truthful: ClassVar[Mapping[str, str]] = {
+    fixed_properties: ClassVar[Mapping[str, str]] = {
         # Otherwise every CLOB and BLOB arrives as null.
         "lob.enabled": "true",
         # Otherwise a month counts as 30.4375 days.
@@ -91,10 +91,10 @@ class SqlServerOptions(OtherDatabaseOptions):
         "database": "database.names",
         "instance": "database.instance",
     }
-    needed: ClassVar[tuple[str, ...]] = ("database", "user")
+    required_keys: ClassVar[tuple[str, ...]] = ("database", "user")
     tls_modes: ClassVar[tuple[str, ...]] = ("verify_full", "require", "disable")
     key_stores: ClassVar[KeyStores] = KeyStores("driver.trustStore", None, "Password")
-    truthful: ClassVar[Mapping[str, str]] = {"include.schema.changes": "false"}
+    fixed_properties: ClassVar[Mapping[str, str]] = {"include.schema.changes": "false"}
     shipped_jars: ClassVar[tuple[str, ...]] = ("debezium-connector-sqlserver", "mssql-jdbc")
     has_history: ClassVar[bool] = True
 
@@ -133,9 +133,9 @@ class CockroachDbOptions(OtherDatabaseOptions):
         "database": "database.dbname",
         "changefeed_sink": "cockroachdb.changefeed.sink.uri",
     }
-    needed: ClassVar[tuple[str, ...]] = ("database", "user", "changefeed_sink")
+    required_keys: ClassVar[tuple[str, ...]] = ("database", "user", "changefeed_sink")
     # Otherwise a delete has no row.
-    truthful: ClassVar[Mapping[str, str]] = {"cockroachdb.changefeed.include.diff": "true"}
+    fixed_properties: ClassVar[Mapping[str, str]] = {"cockroachdb.changefeed.include.diff": "true"}
     fetched_jars: ClassVar[tuple[str, ...]] = (
         "io.debezium:debezium-connector-cockroachdb:3.5.0.Final",
     )
@@ -169,11 +169,11 @@ class VitessOptions(OtherDatabaseOptions):
         "shard": "vitess.shard",
         "tablet_type": "vitess.tablet.type",
     }
-    needed: ClassVar[tuple[str, ...]] = ("database",)
+    required_keys: ClassVar[tuple[str, ...]] = ("database",)
     tls_modes: ClassVar[tuple[str, ...]] = ("disable",)
     snapshot_modes: ClassVar[Mapping[str, str]] = {"initial": "initial", "never": "never"}
     # Otherwise columns of types that Debezium does not know are left out.
-    truthful: ClassVar[Mapping[str, str]] = {"include.unknown.datatypes": "true"}
+    fixed_properties: ClassVar[Mapping[str, str]] = {"include.unknown.datatypes": "true"}
     shipped_jars: ClassVar[tuple[str, ...]] = ("debezium-connector-vitess",)
     fetched_jars: ClassVar[tuple[str, ...]] = (
         "io.grpc:grpc-netty-shaded:1.67.1",
@@ -212,7 +212,7 @@ class SpannerOptions(OtherDatabaseOptions):
         "credentials": "gcp.spanner.credentials.path",
         "sync_brokers": "connector.spanner.sync.kafka.bootstrap.servers",
     }
-    needed: ClassVar[tuple[str, ...]] = (
+    required_keys: ClassVar[tuple[str, ...]] = (
         *("project", "instance", "database", "change_stream", "sync_brokers"),
     )
     snapshot_modes: ClassVar[Mapping[str, str]] = {}

@@ -15,13 +15,13 @@ Numbers = list[set[int]]
 class Candidate:
     number: int
     names: Collection[str]
-    """All that it is known to have had."""
+    """Every name that the column is known to have had."""
     may_be_skipped: bool
     """Whether an event may lack it and yet have a later column."""
     may_be_too_new: bool
     """Whether it may have been added after the event."""
     is_unaltered: bool = False
-    """Whether it has not been touched since before the event, and so had one of its names."""
+    """Whether it was last altered before the event, so that the event uses one of `names`."""
 
 
 def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: bool) -> Numbers:
@@ -37,7 +37,7 @@ def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: boo
         reachable = _reachable(candidates, start)
         return {place for place in reachable if fits(name, candidates[place])}
 
-    # How many of the candidates the first names can take up, after each name.
+    # After each name: the possible counts of candidates that the names so far have used up.
     taken = [{0}]
     for name in names:
         taken.append({place + 1 for start in taken[-1] for place in places(name, start)})
@@ -52,7 +52,7 @@ def align(names: Sequence[str], candidates: Sequence[Candidate], *, by_name: boo
 
 
 def _reachable(candidates: Sequence[Candidate], start: int) -> range:
-    """The places that the next name can take."""
+    """The indexes of the candidates that the next name can match, if some are skipped."""
     end = start
     while end < len(candidates) and candidates[end].may_be_skipped:
         end += 1

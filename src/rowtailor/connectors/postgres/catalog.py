@@ -21,14 +21,13 @@ class Table:
     columns: list[str]
     decimal_columns: list[str]
     money_columns: list[str]
-    generated_columns: list[str]
     virtual_columns: list[str]
     key: list[str]
     """The columns that Debezium makes the message key of."""
     key_flaw: str | None
     """Why two rows can have one key, such as "is deferrable"."""
     unique_keys: list[list[str]]
-    """Those that no two rows can have."""
+    """The columns of each index that does guarantee unique rows."""
     identity: list[str] | None
     """The columns that a before image carries. None stands for all."""
     without_identity: list[str]
@@ -90,7 +89,7 @@ def read_tables(connection: Connection, oids: Iterable[int]) -> list[Table]:
 
 
 def has_repeats(connection: Connection, table: Table, columns: Sequence[str]) -> bool:
-    """Whether two of the first rows agree in these columns. Nothing else here reads rows."""
+    """Whether two rows of a sample are equal in these columns. No other check reads rows."""
     if not table.is_readable or table.hides_rows or not set(columns) <= set(table.columns):
         return False
     query = sql.SQL(

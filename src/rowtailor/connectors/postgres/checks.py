@@ -1,4 +1,4 @@
-"""All that would stop capture, found by reading alone."""
+"""Finds everything that would stop capture from PostgreSQL. It only reads."""
 
 import re
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ _SERVER = """
 
 @dataclass
 class ServerCheck:
-    """The server as it stands, and what is wrong with it."""
+    """What the checks read from the server, and the problems that they found."""
 
     tables: list[Table] = field(default_factory=list)
     slot: Slot | None = None
@@ -74,7 +74,7 @@ def check_server(
     *,
     to_run: bool,
 ) -> ServerCheck:
-    """Look the server over. Unless it is `to_run`, a slot that is being read is no problem."""
+    """Unless the pipeline is about `to_run`, it is no problem that its slot is being read."""
     if connection.info.server_version < _OLDEST_SERVER:
         cause = f"The server is PostgreSQL {connection.info.server_version // 10000}."
         problem = source_problem(Code.SERVER_SETTING, cause, "Upgrade it to 14 or later.", "host")
@@ -259,11 +259,8 @@ class _Checker:
                 )
 
     def check_publication(self) -> Iterator[Diagnostic]:
-        name, publication, tables = (
-            self.state.publication,
-            self.found.publication,
-            self.found.tables,
-        )
+        name, publication = self.state.publication, self.found.publication
+        tables = self.found.tables
         if not tables:
             return
         create = replication.publication_sql(self.connection, name, tables).as_string()
@@ -284,11 +281,8 @@ class _Checker:
             yield from self._check_foreign_publication(publication)
 
     def _check_may_publish(self, create: str) -> Iterator[Diagnostic]:
-        name, publication, tables = (
-            self.state.publication,
-            self.found.publication,
-            self.found.tables,
-        )
+        name, publication = self.state.publication, self.found.publication
+        tables = self.found.tables
         published = set(publication.tables if publication else ())
         if foreign := [t.name for t in tables if not t.is_owned and t.name not in published]:
             cause = f"only the owner of {', '.join(foreign)} has that privilege"

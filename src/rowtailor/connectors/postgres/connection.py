@@ -1,4 +1,4 @@
-"""An ordinary connection to the source, and its failures in the user's terms."""
+"""Connects to PostgreSQL, and explains the driver's errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from rowtailor.diagnostics import Outage, RowtailorError
 Connection = psycopg.Connection[Any]
 
 SETTINGS = {
-    # Values are then spelled one way, whatever the server's and the role's settings.
+    # These fix the text format of values, whatever the server and the role have set.
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
     "TimeZone": "UTC",
@@ -31,8 +31,8 @@ SETTINGS = {
     **dict.fromkeys((*TIMEOUTS, "lock_timeout"), "0"),
 }
 # The first characters of a SQLSTATE: a broken connection, a deadlock or a conflict with recovery,
-# a full disk, a slot that is not yet let go of, and a statement or a session that was ended.
-_PASSING = ("08", "40", "53100", "55006", "57")
+# a full disk, a slot that is still in use, and a statement or session that was ended.
+_TRANSIENT_SQLSTATES = ("08", "40", "53100", "55006", "57")
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def connect(
         yield connection
     except psycopg.Error as error:
         is_broken = connection.closed or type(error) is psycopg.OperationalError
-        if is_broken or (error.sqlstate or "").startswith(_PASSING):
+        if is_broken or (error.sqlstate or "").startswith(_TRANSIENT_SQLSTATES):
             raise Outage(f"Lost the connection to {server}: {first_line(error)}.") from error
         is_denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
         fix = "Check the privileges of `source.user`." if is_denied else "Mend that, and run again."

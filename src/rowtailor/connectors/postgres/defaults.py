@@ -13,11 +13,11 @@ _CALL = re.compile(r"\(?[\w.]+\(.*\)|(current_(timestamp|time|date)|localtime(st
 
 
 def _to_utc_text(text: str) -> str:
-    moment = datetime.fromisoformat(text).astimezone(UTC).replace(tzinfo=None)
-    return f"{moment.isoformat(timespec='microseconds')}Z"
+    value = datetime.fromisoformat(text).astimezone(UTC).replace(tzinfo=None)
+    return f"{value.isoformat(timespec='microseconds')}Z"
 
 
-# How to read a constant, and what stands in for the result of a function.
+# By type: how to parse a constant default, and the value used if the default calls a function.
 _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
     **dict.fromkeys(("text", "varchar", "bpchar", "xml"), (str, "")),
     **dict.fromkeys(("json", "jsonb"), (str, "{}")),
@@ -35,16 +35,16 @@ _READERS: dict[str, tuple[Callable[[str], Any], str]] = {
 
 def to_default(sql: str, type_name: str, type_: FieldType) -> Any:
     """The encoded default. Those of bit strings and intervals are not worked out."""
-    # Debezium stops at a doubled quote. A mirror fills its rows with this, so it must be whole.
+    # Debezium cuts the text at a doubled quote. We keep it whole, as a mirror fills rows with it.
     quoted = re.search(r"'((?:[^']|'')*)'", sql)
     constant = quoted[1].replace("''", "'") if quoted else sql
     if "allowed" in type_.parameters:
         return constant if sql.startswith("'") else None
     if type_name not in _READERS or type_.wire == "struct" or sql.startswith("NULL::"):
         return None
-    read, stand_in = _READERS[type_name]
+    read, placeholder = _READERS[type_name]
     try:
-        value = read(stand_in if _CALL.match(sql) else constant)
+        value = read(placeholder if _CALL.match(sql) else constant)
         return value if type_.wire == "string" else codec_for(type_).encode(value)
     except (ValueError, ArithmeticError):
         return None  # Debezium too gives none for what it cannot read.

@@ -14,7 +14,7 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.mapping import (
-    TRUTHFUL_DEFAULTS,
+    EXACT_VALUE_PROPERTIES,
     CatalogColumn,
     to_exact_type,
     to_field_type,
@@ -37,7 +37,7 @@ def read_schemas(
     tables: Sequence[Table],
     history: History,
 ) -> list[TableSchema]:
-    """The tables with each published column and with decimals as bytes, whatever the spec says."""
+    """The tables' published columns, with decimals as bytes, whatever the spec says."""
     position = replayed_lsn(connection)
     columns = read_columns(connection, tables)
     is_unsent = unsent_test(connection, options, pipeline)
@@ -45,7 +45,7 @@ def read_schemas(
     to_type: Callable[[CatalogColumn], tuple[FieldType | None, Caveat | None]]
     unsent: Caveat
     if options.runs_debezium(pipeline):
-        settings = TRUTHFUL_DEFAULTS | options.advanced
+        settings = EXACT_VALUE_PROPERTIES | options.advanced
         to_type, unsent = partial(to_field_type, settings=settings), "snapshot_only"
     else:
         digits = catalog.read_money_digits(connection)
@@ -108,7 +108,7 @@ def _describe(connection: Connection, query: str, *parameters: object) -> list[C
 def unsent_test(
     connection: Connection, options: PostgresOptions, pipeline: Pipeline
 ) -> Callable[[Restriction, CatalogColumn], bool]:
-    """Tells the columns that are in a snapshot and not in the stream."""
+    """Give a test for the generated columns that a snapshot has but the stream does not send."""
     if options.snapshot == "only":
         return lambda restriction, column: False
     version, publication = connection.info.server_version, new_state(options, pipeline).publication

@@ -1,6 +1,6 @@
 """The names that tables and columns have had. A table is known by its OID, a column by its number.
 
-The catalog has only today's names, and the stream only those of the time of each change.
+The catalog has only the current names, while each change in the stream has the names of its time.
 """
 
 import time
@@ -60,7 +60,7 @@ _PARENTS = """
 
 class _Column(msgspec.Struct, omit_defaults=True):
     names: list[str]
-    """The latest is last. There is none if it came and went unseen."""
+    """Oldest first. Empty if the column was added and dropped between two reads of the catalog."""
     added_by_lsn: int
     dropped_by_lsn: int | None = None
     dropped_by_xid: int | None = None
@@ -92,23 +92,23 @@ class History:
         self._stored = stored if stored and is_ours else _Stored(_VERSION, database)
         self._tables = self._stored.tables
         self._prefix = f"{crc32(database.encode()):08x}"
-        self._has_news = False
+        self._is_unsaved = False
 
     def save(self) -> None:
-        if self._has_news:
+        if self._is_unsaved:
             self._state.write_file(_FILE, msgspec.json.encode(self._stored))
-            self._has_news = False
+            self._is_unsaved = False
 
     def name_of(self, oid: int) -> str | None:
         return self._tables[oid].names[-1] if oid in self._tables else None
 
     def column_names(self, oid: int) -> list[tuple[str | None, list[str]]]:
-        """Of each column: its name today unless it is dropped, and every name that it has had."""
+        """For each column: its current name, or None if it is dropped, and all of its names."""
         columns = self._tables.get(oid, _Table()).columns.values()
         return [(None if c.dropped_by_lsn else c.names[-1], c.names) for c in columns]
 
     def refresh(self, oids: Collection[int]) -> None:
-        """Take in what the catalog now says of these tables."""
+        """Update the history with what the catalog now says about these tables."""
         rows = self._connection.execute(_COLUMNS, [list(oids)]).fetchall()
         # Read second, so that all changes which the catalog shows were committed before it.
         lsn = int(fetch_value(self._connection, _LOG_END))
@@ -124,7 +124,7 @@ class History:
                 if column.altered_by_xid != xid or column.dropped_by_lsn:
                     # A restore of the server can bring a dropped column back.
                     column.dropped_by_lsn = column.dropped_by_xid = None
-                    column.altered_by_xid, column.altered_by_lsn, self._has_news = xid, lsn, True
+                    column.altered_by_xid, column.altered_by_lsn, self._is_unsaved = xid, lsn, True
         counts = Counter(row[0] for row in rows)
         for oid, count in counts.items():
             self._tables[oid].is_dropped = False
@@ -139,15 +139,15 @@ class History:
     def _rename(self, names: list[str], name: str) -> bool:
         if is_new := names[-1:] != [name]:
             names[:] = [*(each for each in names if each != name), name]
-            self._has_news = True
+            self._is_unsaved = True
         return is_new
 
     def _drop(self, column: _Column, lsn: int, xid: int | None) -> None:
         if column.dropped_by_lsn is None:
-            column.dropped_by_lsn, column.dropped_by_xid, self._has_news = lsn, xid, True
+            column.dropped_by_lsn, column.dropped_by_xid, self._is_unsaved = lsn, xid, True
 
     def of_catalog(self, schemas: dict[int, TableSchema]) -> list[TableSchema]:
-        """Today's schemas, given by OID, with their ids and their other names."""
+        """Add ids and former names to the current schemas, which are given by OID."""
         self.refresh(schemas)
         oids = [list(schemas)]
         in_partitions: dict[tuple[int, str], list[str]] = defaultdict(list)
@@ -202,14 +202,14 @@ class History:
         dropped = set()
         for name, best, others in zip(names, likely, possible, strict=True):
             numbers[name] = [*sorted(best), *sorted(others - best)]
-            column, *rivals = (table.columns[number] for number in sorted(best))
-            if all(each.dropped_by_lsn for each in (column, *rivals)):
+            column, *alternatives = (table.columns[number] for number in sorted(best))
+            if all(each.dropped_by_lsn for each in (column, *alternatives)):
                 dropped.add(name)
-            elif not rivals and column.names[-1] != name:
+            elif not alternatives and column.names[-1] != name:
                 later[name] = column.names[-1]
             if len(numbers[name]) == 1 and name not in column.names:
                 column.names.insert(0, name)
-                self._has_news = True
+                self._is_unsaved = True
         self.save()
         return {
             "table_id": self._id(oid),
@@ -251,8 +251,8 @@ def _identify(
 ) -> tuple[Numbers, Numbers]:
     """The columns that an event most likely has, and those that it may have instead.
 
-    Names tell which dropped columns it still has, unless one name has served two columns. So do
-    transaction ids, unless the two transactions overlapped.
+    Names show which dropped columns the event still has, unless two columns have had the same name.
+    Transaction ids show it too, unless the two transactions overlapped.
     """
     columns = [(n, c) for n, c in sorted(table.columns.items()) if (c.dropped_by_lsn or inf) > lsn]
 
@@ -285,7 +285,10 @@ def _identify(
 
 
 def _identify_by_name(table: _Table, names: Sequence[str]) -> Numbers:
-    """A dropped table's last changes are unknown, so a new name may be any missing column's."""
+    """Match the columns of a dropped table by name.
+
+    Its last renames are unknown, so a name that is new may belong to any unmatched column.
+    """
     found = [{n for n, c in table.columns.items() if name in c.names} for name in names]
     missing = table.columns.keys() - set().union(*found)
     for place, name in enumerate(names):

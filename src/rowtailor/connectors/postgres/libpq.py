@@ -13,7 +13,7 @@ TIMEOUTS = (
     *("statement_timeout", "transaction_timeout"),
     *("idle_session_timeout", "idle_in_transaction_session_timeout"),
 )
-"""A role or a server may set these. Work that they end would be tried again for ever."""
+"""We turn these off, because work that they cancel would be retried for ever."""
 
 _WEAKEST_FIRST = {
     "sslmode": ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"),
@@ -21,11 +21,17 @@ _WEAKEST_FIRST = {
     "gssencmode": ("disable", "prefer", "require"),
     "ssl_min_protocol_version": ("tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3"),
 }
-_DEMANDS = ("channel_binding", "require_auth", "sslcrl", "sslcrldir", "ssl_min_protocol_version")
+_SECURITY_SETTINGS = (
+    "channel_binding",
+    "require_auth",
+    "sslcrl",
+    "sslcrldir",
+    "ssl_min_protocol_version",
+)
 _SETTINGS_FIX = "Check `{0}.tls`, and the PG* variables in the environment."
 
-# libpq gives no SQLSTATE for a refused connection, only the server's words. The first fit counts.
-_FINAL_REFUSALS = {
+# libpq gives no SQLSTATE for a refused connection, so we match its text. The first match wins.
+_PERMANENT_FAILURES = {
     "root certificate file": "Name the authority's file as `ca` in `{0}.tls`, or in PGSSLROOTCERT.",
     "certificate": "Check `{0}.tls`: its `ca` must have signed a certificate for this host.",
     "channel binding": "The server needs TLS and a SCRAM password for that. " + _SETTINGS_FIX,
@@ -39,19 +45,19 @@ _FINAL_REFUSALS = {
     "does not support SSL": "Turn `ssl` on in the server, or change `{0}.tls.mode` or PGSSLMODE.",
     "service file": "Check PGSERVICE and PGSERVICEFILE.",
     "definition of service": "Check PGSERVICE and PGSERVICEFILE.",
-    # How libpq begins to refuse a value, or a mix of values.
+    # libpq's messages for an invalid setting, or an invalid combination of settings.
     **dict.fromkeys(("is bad: invalid ", "weak sslmode", "protocol version"), _SETTINGS_FIX),
     **dict.fromkeys(("gssencmode", "require_auth"), _SETTINGS_FIX),
 }
 
 
 def to_parameters(tls: Tls | None) -> dict[str, Any]:
-    """For `psycopg.connect`, beside the login. `tls` is None if the spec says nothing."""
+    """The arguments of `psycopg.connect`, except the login. `tls` is None if the spec has none."""
     return {
         "autocommit": True,
         "client_encoding": "UTF8",
         "connect_timeout": 10,
-        # So that a server that vanished without a word is noticed within a minute.
+        # With these, a server that disappears without closing the socket is noticed in a minute.
         "keepalives_idle": 30,
         "tcp_user_timeout": 60_000,
         **tls_settings(tls),
@@ -73,7 +79,7 @@ def default_settings() -> dict[str, str]:
 def tls_settings(tls: Tls | None) -> dict[str, str]:
     """The settings to pass to libpq. For all others, it goes by its environment."""
     defaults, settings = default_settings(), written_settings(tls) if tls else {}
-    # A spec that turns TLS off means it. Otherwise, the stricter of the two demands holds.
+    # Where the spec and the environment differ, the stricter wins, unless the spec disables TLS.
     if tls and tls.mode != "disable":
         for name, order in _WEAKEST_FIRST.items():
             # A value that libpq does not know is left for libpq to refuse.
@@ -88,7 +94,8 @@ def tls_settings(tls: Tls | None) -> dict[str, str]:
     else:
         wants_system = mode == "verify-full" and root == "system"
     if wants_system:
-        # The OpenSSL in psycopg's wheel looks for them where its build machine kept them.
+        # The OpenSSL in psycopg's wheel looks for the system's certificates in its build machine's
+        # folder, so we pass the real file.
         settings["sslmode"] = str(mode)
         settings["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
     return settings
@@ -104,8 +111,8 @@ def written_settings(tls: Tls) -> dict[str, str]:
     }
 
 
-def to_lasting_tls(tls: Tls | None) -> dict[str, Any]:
-    """A `tls` option that makes the demands of today's environment in any other too."""
+def to_explicit_tls(tls: Tls | None) -> dict[str, Any]:
+    """A `tls` option that spells out what the PG* variables require now, for use without them."""
     defaults = default_settings()
     written = tls.model_dump(mode="json", exclude_none=True) if tls else {}
     settings = defaults | tls_settings(tls)
@@ -119,14 +126,14 @@ def to_lasting_tls(tls: Tls | None) -> dict[str, Any]:
         files["ca"] = str(Path(root).absolute())
     if "sslcert" in defaults and "sslkey" in defaults:
         files |= {name: str(Path(defaults[f"ssl{name}"]).absolute()) for name in ("cert", "key")}
-    libpq = {name: settings[name] for name in _DEMANDS if name in settings}
+    libpq = {name: settings[name] for name in _SECURITY_SETTINGS if name in settings}
     libpq |= {n: str(Path(libpq[n]).absolute()) for n in ("sslcrl", "sslcrldir") if n in libpq}
     if version := libpq.get("ssl_min_protocol_version"):  # libpq takes it in any letter case.
         libpq["ssl_min_protocol_version"] = f"TLSv{version[4:]}"
     if mode == "prefer" and not (written or files or libpq):
         return {}
-    lasting = {"mode": mode} | files | written | {"mode": mode.replace("-", "_")}
-    return lasting | ({"libpq": written.get("libpq", {}) | libpq} if libpq else {})
+    explicit = {"mode": mode} | files | written | {"mode": mode.replace("-", "_")}
+    return explicit | ({"libpq": written.get("libpq", {}) | libpq} if libpq else {})
 
 
 def user_file(name: str) -> str | None:
@@ -137,7 +144,7 @@ def user_file(name: str) -> str | None:
 
 
 def to_set_query(settings: Mapping[str, str]) -> bytes:
-    """Sets, for the session, those of our own settings that the server has."""
+    """A query that applies these settings to the session, skipping any that the server lacks."""
     pairs = ", ".join(f"('{name}', '{text}')" for name, text in settings.items())
     return (
         "SELECT set_config(name, wanted, false)"
@@ -150,10 +157,12 @@ def first_line(error: Exception) -> str:
 
 
 def explain_refusal(error: Exception, section: str) -> tuple[str, str | None]:
-    """Why a connection failed, and the fix in this section of the spec unless waiting may do."""
+    """Why a connection failed, and the fix in this section of the spec, or None to retry."""
     cause = re.sub(r".*(port \d+|connection) failed: ", "", first_line(error)).removeprefix(
         "connection is bad:"
     )
     cause = cause.removeprefix("FATAL:").strip()
-    fixes = (fix.format(section) for words, fix in _FINAL_REFUSALS.items() if words in str(error))
+    fixes = (
+        fix.format(section) for words, fix in _PERMANENT_FAILURES.items() if words in str(error)
+    )
     return cause, next(fixes, None)

@@ -3,12 +3,23 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from rowtailor.connectors.debezium.types import (
+    BYTES,
+    FLOAT_VECTOR,
+    INT32,
+    POINT,
+    decimal,
+    geometry,
+    logical,
+    required,
+    struct,
+)
 from rowtailor.connectors.postgres.defaults import to_default
 from rowtailor.events.table import Caveat
 from rowtailor.events.types import TEXT, FieldType
 
 # A spec's `advanced` may change these.
-TRUTHFUL_DEFAULTS = {
+EXACT_VALUE_PROPERTIES = {
     # Otherwise a month counts as 30.4375 days.
     "interval.handling.mode": "string",
     # Otherwise columns of types that Debezium does not know are left out.
@@ -22,7 +33,7 @@ class CatalogColumn:
     name: str
     database_type: str
     type_name: str
-    """Of the column or of an array's items, under all domains. Empty if the type is gone."""
+    """The base type of the column or of its array's items. Empty if the type was dropped."""
     type_kind: str
     modifier: int
     dimensions: int
@@ -36,24 +47,7 @@ class CatalogColumn:
     """`s` for stored, `v` for virtual, or empty."""
 
 
-def _logical(wire: str, name: str, **parameters: str) -> FieldType:
-    return FieldType(wire, f"io.debezium.{name}", parameters=parameters, version=1)
-
-
-def _struct(name: str, doc: str, **fields: FieldType) -> FieldType:
-    return replace(_logical("struct", name), doc=doc, fields=fields)
-
-
-def _required(wire: str) -> FieldType:
-    return FieldType(wire, optional=False)
-
-
-def _decimal(parameters: dict[str, str]) -> FieldType:
-    name = "org.apache.kafka.connect.data.Decimal"
-    return FieldType("bytes", name, parameters=parameters, version=1)
-
-
-_BYTES, _BOOLEAN, _INT32 = FieldType("bytes"), FieldType("boolean"), FieldType("int32")
+_BOOLEAN = FieldType("boolean")
 _PLAIN_TEXTS = (
     *("text", "varchar", "bpchar", "char", "name", "citext", "isbn"),
     *("inet", "cidr", "macaddr", "macaddr8"),
@@ -61,49 +55,40 @@ _PLAIN_TEXTS = (
 )
 _FIXED = {
     **dict.fromkeys(_PLAIN_TEXTS, TEXT),
-    **dict.fromkeys(("json", "jsonb", "hstore"), _logical("string", "data.Json")),
+    **dict.fromkeys(("json", "jsonb", "hstore"), logical("string", "data.Json")),
     **dict.fromkeys(("int8", "oid"), FieldType("int64")),
     "bool": _BOOLEAN,
     "int2": FieldType("int16"),
-    "int4": _INT32,
+    "int4": INT32,
     "float4": FieldType("float"),
     "float8": FieldType("double"),
-    "bytea": _BYTES,
-    "uuid": _logical("string", "data.Uuid"),
-    "xml": _logical("string", "data.Xml"),
-    "ltree": _logical("string", "data.Ltree"),
-    "tsvector": _logical("string", "data.Tsvector"),
-    "date": _logical("int32", "time.Date"),
-    "timetz": _logical("string", "time.ZonedTime"),
-    "timestamptz": _logical("string", "time.ZonedTimestamp"),
-    "point": _struct(
-        "data.geometry.Point",
-        "Geometry (POINT)",
-        x=_required("double"),
-        y=_required("double"),
-        wkb=_BYTES,
-        srid=_INT32,
-    ),
-    **{
-        name.lower(): _struct(f"data.geometry.{name}", name, wkb=_required("bytes"), srid=_INT32)
-        for name in ("Geometry", "Geography")
-    },
-    "vector": replace(_logical("array", "data.DoubleVector"), items=_required("double")),
-    "halfvec": replace(_logical("array", "data.FloatVector"), items=_required("float")),
-    "sparsevec": _struct(
+    "bytea": BYTES,
+    "uuid": logical("string", "data.Uuid"),
+    "xml": logical("string", "data.Xml"),
+    "ltree": logical("string", "data.Ltree"),
+    "tsvector": logical("string", "data.Tsvector"),
+    "date": logical("int32", "time.Date"),
+    "timetz": logical("string", "time.ZonedTime"),
+    "timestamptz": logical("string", "time.ZonedTimestamp"),
+    "point": POINT,
+    "geometry": geometry("Geometry"),
+    "geography": geometry("Geography"),
+    "vector": replace(logical("array", "data.DoubleVector"), items=required("double")),
+    "halfvec": FLOAT_VECTOR,
+    "sparsevec": struct(
         "data.SparseDoubleVector",
         "Sparse double vector",
-        dimensions=_required("int16"),
-        vector=replace(_required("map"), keys=_required("int16"), items=_required("double")),
+        dimensions=required("int16"),
+        vector=replace(required("map"), keys=required("int16"), items=required("double")),
     ),
 }
-_VARIABLE_DECIMAL = _struct(
+_VARIABLE_DECIMAL = struct(
     "data.VariableScaleDecimal",
     "Variable scaled decimal",
-    scale=_required("int32"),
-    value=_required("bytes"),
+    scale=required("int32"),
+    value=required("bytes"),
 )
-_HSTORE_MAP = FieldType("map", keys=_required("string"), items=TEXT)
+_HSTORE_MAP = FieldType("map", keys=required("string"), items=TEXT)
 _DROPPED_ARRAYS = ("interval", "money", "xml", "point", "name", "varbit", "refcursor")
 # Debezium does not list these array types, and falls back on a path that forbids null items.
 _UNLISTED_ARRAYS = ("tsvector", "vector", "halfvec", "sparsevec", "isbn")
@@ -114,7 +99,7 @@ _NEGATIVE_SCALES = 2**11  # A scale is stored in eleven bits, and Debezium reads
 def to_field_type(
     column: CatalogColumn, settings: Mapping[str, str]
 ) -> tuple[FieldType | None, Caveat | None]:
-    """The type, if the engine sends the column, and what is wrong with its ordinary values."""
+    """The type on Debezium's engine, or None if it omits the column, and any caveat on values."""
     known = None if column.has_domain_items else _scalar(column, settings)
     is_dropped = (
         settings["include.unknown.datatypes"] != "true"
@@ -124,7 +109,7 @@ def to_field_type(
     if is_dropped or (column.dimensions and column.type_name == "refcursor"):
         return None, "dropped"
     if known is None:
-        return _of_column(column, _BYTES, may_hold_null=False)[0], "raw_bytes"
+        return _of_column(column, BYTES, may_hold_null=False)[0], "raw_bytes"
     if column.dimensions and column.type_name == "bit":
         # Debezium takes bit[] for one bit string.
         return replace(known, optional=column.is_nullable), "misread"
@@ -133,7 +118,7 @@ def to_field_type(
 
 def to_exact_type(column: CatalogColumn, money_digits: int) -> tuple[FieldType, Caveat | None]:
     """The native engine's type: Debezium's where that holds the value, and otherwise text."""
-    settings = TRUTHFUL_DEFAULTS | {"money.fraction.digits": str(max(money_digits, 2))}
+    settings = EXACT_VALUE_PROPERTIES | {"money.fraction.digits": str(max(money_digits, 2))}
     type_ = _scalar(column, settings) or TEXT
     if (scale := int(type_.parameters.get("scale", 0))) >= _NEGATIVE_SCALES // 2:
         parameters = {**type_.parameters, "scale": str(scale - _NEGATIVE_SCALES)}
@@ -160,7 +145,7 @@ def _of_column(
 def _scalar(column: CatalogColumn, settings: Mapping[str, str]) -> FieldType | None:
     modifier = column.modifier
     if column.labels is not None:
-        return _logical("string", "data.Enum", allowed=",".join(column.labels))
+        return logical("string", "data.Enum", allowed=",".join(column.labels))
     if column.type_kind == "c":
         return None
     match column.type_name:
@@ -168,23 +153,23 @@ def _scalar(column: CatalogColumn, settings: Mapping[str, str]) -> FieldType | N
             return _VARIABLE_DECIMAL
         case "numeric":
             precision, scale = divmod(modifier - 4, 1 << 16)
-            return _decimal({"scale": str(scale), "connect.decimal.precision": str(precision)})
+            return decimal(scale, precision)
         case "money":
-            return _decimal({"scale": settings.get("money.fraction.digits", "2")})
+            return decimal(settings.get("money.fraction.digits", "2"))
         case "time" if 0 <= modifier <= 3:
-            return _logical("int32", "time.Time")
+            return logical("int32", "time.Time")
         case "time":
-            return _logical("int64", "time.MicroTime")
+            return logical("int64", "time.MicroTime")
         case "timestamp":
             is_coarse = 0 <= modifier <= 3
-            return _logical("int64", "time.Timestamp" if is_coarse else "time.MicroTimestamp")
+            return logical("int64", "time.Timestamp" if is_coarse else "time.MicroTimestamp")
         case "bit" | "varbit":
             length = _UNLIMITED_BITS if modifier < 0 else modifier
-            return _BOOLEAN if length == 1 else _logical("bytes", "data.Bits", length=str(length))
+            return _BOOLEAN if length == 1 else logical("bytes", "data.Bits", length=str(length))
         case "interval" if settings["interval.handling.mode"] == "string":
-            return _logical("string", "time.Interval")
+            return logical("string", "time.Interval")
         case "interval":
-            return _logical("int64", "time.MicroDuration")
+            return logical("int64", "time.MicroDuration")
         case "hstore" if settings.get("hstore.handling.mode") == "map":
             return _HSTORE_MAP
     return _FIXED.get(column.type_name)

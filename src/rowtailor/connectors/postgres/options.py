@@ -30,7 +30,7 @@ from rowtailor.steps.values import Values
 
 
 def _require_plain_name(name: str) -> str:
-    # All that PostgreSQL allows for a slot, and all that Debezium quotes safely for a publication.
+    # PostgreSQL allows only these in a slot's name, and Debezium does not quote others safely.
     if not re.fullmatch(r"[a-z0-9_]{1,63}", name):
         raise ValueError(
             f'"{name}" is not a name that Rowtailor can use.',

@@ -1,4 +1,4 @@
-"""What a publication holds back of a table. A snapshot holds back the same."""
+"""A publication's row filters and column lists. Snapshots apply them too."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 
 _POSTGRES_15 = 150000
-# The view has the filter and the list that count, where a table is published in several ways.
+# If a table is published in several ways, the view shows the filter and list that are in effect.
 _RESTRICTIONS = """
     SELECT r.prrelid, CASE WHEN r.prattrs IS NOT NULL THEN t.attnames::text[] END, t.rowfilter
     FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
@@ -43,7 +43,7 @@ def from_name(table: Table) -> str:
 
 
 def read_restrictions(connection: Connection, publication: str) -> dict[int, Restriction]:
-    """By the OID of each table that has one."""
+    """The restrictions of the tables that have any, by OID."""
     if connection.info.server_version < _POSTGRES_15:
         return {}
     rows = connection.execute(_RESTRICTIONS, [publication])

@@ -52,7 +52,7 @@ def read_slot(connection: Connection, name: str) -> Slot | None:
 def wait_for_slot(
     connection: Connection, name: str, is_ready: Callable[[Slot], bool], timeout_s: float
 ) -> Slot | None:
-    """The slot as it is once it is ready, gone, or the time is up."""
+    """Wait until the slot is ready, is gone or the time is up, and give its last state."""
     deadline = time.monotonic() + timeout_s
     while (slot := read_slot(connection, name)) and not is_ready(slot):
         if time.monotonic() > deadline:
@@ -145,7 +145,7 @@ def current_lsn(connection: Connection) -> int:
 
 
 def replayed_lsn(connection: Connection) -> int:
-    """The same on a server that may be a standby."""
+    """Like `current_lsn`, but it works on a standby too."""
     query = """
         SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                     ELSE pg_current_wal_lsn() END - '0/0'
@@ -154,9 +154,9 @@ def replayed_lsn(connection: Connection) -> int:
 
 
 def emit_marker(connection: Connection) -> int:
-    """Commit a message of our own. Its commit reaches us whether or not any table changes."""
+    """Commit a logical message and give its LSN. The stream gets it even if no table changes."""
     with connection.transaction():
-        # Flushed here, so that it is decoded at once, but not held up by a standby.
+        # Flush it locally so that it is decoded at once, but do not wait for a standby.
         connection.execute("SET LOCAL synchronous_commit = local")
         query = "SELECT pg_logical_emit_message(true, %s::text, ''::text) - '0/0'"
         return int(fetch_value(connection, query, OWN_MESSAGE_PREFIX))

@@ -1,4 +1,4 @@
-"""A transaction that sees the database as of one place in the log."""
+"""Ties a snapshot to an exact LSN, so that the stream neither repeats nor misses a change."""
 
 import logging
 from collections.abc import Generator, Sequence
@@ -27,7 +27,7 @@ _IS_REWRITTEN = """
         FROM unnest(%s::oid[]) root LEFT JOIN pg_partition_tree(root) ON true
     )
 """
-# The tables' rows are the snapshot's, and the function tells the names that a query now means.
+# The catalog's rows are as of the snapshot, while these two functions see the current names.
 _IS_RENAMED = """
     SELECT bool_or(
         to_regclass(name)::oid IS DISTINCT FROM t.oid
@@ -42,7 +42,11 @@ _IS_RENAMED = """
 def begin_at_new_slot(
     connection: Connection, options: PostgresOptions, slot: str | None
 ) -> Generator[Batch, None, int]:
-    """Only a new slot gives a snapshot with its place. One without a name is dropped at once."""
+    """Begin a transaction that sees the database as of a new slot's LSN, and give that LSN.
+
+    Only creating a slot exports a snapshot with a known LSN. If `slot` is None, a temporary one is
+    created and dropped at once.
+    """
     name = slot or f"rowtailor_snapshot_{uuid4().hex}"
     log.info("Creating the slot %s. This waits for open transactions.", name)
     with open_session(options, to_replicate=True) as exporter:
@@ -53,9 +57,9 @@ def begin_at_new_slot(
 
 
 def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
-    """To an older snapshot, a table that has been rewritten or truncated looks empty.
+    """Raise an `Outage` if a table was rewritten, truncated or renamed since the snapshot began.
 
-    After a rename, a query by the snapshot's names would read another table or column.
+    A rewritten table would look empty, and an old name could mean another table or column.
     """
     oids, names = [table.oid for table in tables], [table.sql_name for table in tables]
     is_rewritten = fetch_value(connection, _IS_REWRITTEN, oids)
@@ -66,7 +70,7 @@ def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
 def last_commit_before(
     options: PostgresOptions, state: PostgresState, lsn: int
 ) -> Generator[Batch, None, int | None]:
-    """Look ahead in the slot for the end of the last such transaction. A later one must exist."""
+    """The end LSN of the last commit before `lsn`. A later transaction must exist."""
     last = None
     with closing(messages_before(options, state, lsn)) as messages:
         for message in messages:
@@ -80,7 +84,7 @@ def last_commit_before(
 def messages_before(
     options: PostgresOptions, state: PostgresState, lsn: int
 ) -> Generator[Batch | memoryview, None, None]:
-    """What the slot holds before a position, with an idle batch after each read. It stays there."""
+    """The slot's messages before `lsn`, with an idle batch after each read. The slot stays put."""
     with (
         open_session(options, to_replicate=True) as connection,
         closing(walsender.Walsender(connection)) as sender,

@@ -48,7 +48,6 @@ LATERAL (
     SELECT coalesce(array_agg(name ORDER BY attnum), '{}') AS columns,
            coalesce(array_agg(name) FILTER (WHERE atttypid IN (SELECT oid FROM decimal_types)), '{}') AS decimal_columns,
            coalesce(array_agg(name) FILTER (WHERE atttypid IN (SELECT oid FROM decimal_types WHERE base = 'money')), '{}') AS money_columns,
-           coalesce(array_agg(name) FILTER (WHERE attgenerated <> ''), '{}') AS generated_columns,
            coalesce(array_agg(name) FILTER (WHERE attgenerated = 'v'), '{}') AS virtual_columns
     FROM (SELECT attname::text AS name, * FROM pg_attribute) a
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped

@@ -36,24 +36,24 @@ public final class Bridge {
     private final Thread thread;
     private volatile Throwable failure;
     private volatile boolean isClosing;
-    private volatile Receipt receipt;
+    private volatile CommitHandle commitHandle;
 
-    /** Any record will do to carry an offset to the engine. */
-    private record Receipt(
+    /** What it takes to commit an offset: the engine wants a record with it, and any one will do. */
+    private record CommitHandle(
             RecordCommitter<ChangeEvent<SourceRecord, SourceRecord>> committer,
             ChangeEvent<SourceRecord, SourceRecord> event) {}
 
-    /** Its events are kept only for a connector that must hear of each. */
+    /** The events are kept only for a connector that needs each one marked as processed. */
     private record Chunk(byte[] bytes, List<ChangeEvent<SourceRecord, SourceRecord>> events) {}
 
     public Bridge(Properties properties) {
         // Taken out, since the engine logs its properties and these may hold secrets.
-        String links = (String) properties.remove("rowtailor.chain");
-        chain = links == null ? null : new Chain(links);
+        String steps = (String) properties.remove("rowtailor.chain");
+        chain = steps == null ? null : new Chain(steps);
         keepsTaken = properties.containsKey("rowtailor.marks.records");
         Queue<String> history = new ConcurrentLinkedQueue<>();
-        GivenHistory.OUTBOXES.put(id, history);
-        properties.setProperty(GivenHistory.OUTBOX, id);
+        BridgeSchemaHistory.OUTBOXES.put(id, history);
+        properties.setProperty(BridgeSchemaHistory.OUTBOX, id);
         writer = new ChunkWriter(properties, chain, history);
         ClassLoader loader = loaderFor(properties.getProperty("rowtailor.jars"));
         engine = DebeziumEngine.create(Connect.class)
@@ -61,7 +61,7 @@ public final class Bridge {
                 .using(loader)
                 // run() returns normally on failure. Only this callback hears of it.
                 .using((DebeziumEngine.CompletionCallback) (success, message, error) -> failure = error)
-                .notifying(this::handOver)
+                .notifying(this::enqueue)
                 .build();
         thread = new Thread(engine, "rowtailor-engine");
         thread.setDaemon(true);
@@ -85,14 +85,14 @@ public final class Bridge {
         }
     }
 
-    private void handOver(
+    private void enqueue(
             List<ChangeEvent<SourceRecord, SourceRecord>> events,
             RecordCommitter<ChangeEvent<SourceRecord, SourceRecord>> committer)
             throws InterruptedException {
         if (events.isEmpty()) {
             return;
         }
-        receipt = new Receipt(committer, events.get(0));
+        commitHandle = new CommitHandle(committer, events.get(0));
         Chunk chunk;
         try {
             chunk = new Chunk(writer.write(events.stream().map(ChangeEvent::value).toList()), keepsTaken ? events : List.of());
@@ -100,7 +100,8 @@ public final class Bridge {
             throw new UncheckedIOException(error);
         }
         do {
-            // Passes on what was acknowledged meanwhile. It marks no record by itself.
+            // Flushes the offsets that were acknowledged in the meantime. It marks no record as
+            // processed.
             committer.markBatchFinished();
         } while (!isClosing && !chunks.offer(chunk, 20, TimeUnit.MILLISECONDS));
     }
@@ -117,7 +118,7 @@ public final class Bridge {
 
     public void acknowledgeTaken() throws InterruptedException {
         for (ChangeEvent<SourceRecord, SourceRecord> event : taken) {
-            receipt.committer().markProcessed(event);
+            commitHandle.committer().markProcessed(event);
         }
         taken.clear();
     }
@@ -132,7 +133,7 @@ public final class Bridge {
 
     /** Lets the connector tell its database that all up to this offset is delivered. */
     public void acknowledge(String name, long position) throws InterruptedException {
-        Receipt latest = receipt;
+        CommitHandle latest = commitHandle;
         if (latest != null) {
             DebeziumEngine.Offsets offsets = latest.committer().buildOffsets();
             offsets.set(name, position);
@@ -155,7 +156,7 @@ public final class Bridge {
         if (chain != null && !thread.isAlive()) {
             chain.close();
         }
-        GivenHistory.OUTBOXES.remove(id);
+        BridgeSchemaHistory.OUTBOXES.remove(id);
         return !thread.isAlive();
     }
 }

@@ -30,21 +30,24 @@ public final class Chain {
 
     public record Plugin(String name, Map<String, String> options) {}
 
-    /** As properties.py writes it. Operations are a table's codes, such as "cu". */
-    public record Link(
+    /**
+     * One step, as properties.py writes it. Operations are the op codes that it applies to, such as
+     * "cu", by table.
+     */
+    public record StepConfig(
             String title, List<String> jars, Plugin transform, Plugin predicate, boolean negate,
             boolean hasSecrets, Map<String, String> operations) {}
 
-    private record Step(Link link, Transformation<SourceRecord> transform, Predicate<SourceRecord> predicate) {}
+    private record Step(StepConfig config, Transformation<SourceRecord> transform, Predicate<SourceRecord> predicate) {}
 
     private final List<Step> steps = new ArrayList<>();
     private final Set<String> tables = new HashSet<>();
 
     Chain(String json) {
         try {
-            for (Link link : new JsonMapper().readValue(json, Link[].class)) {
-                steps.add(load(link));
-                tables.addAll(link.operations().keySet());
+            for (StepConfig config : new JsonMapper().readValue(json, StepConfig[].class)) {
+                steps.add(load(config));
+                tables.addAll(config.operations().keySet());
             }
         } catch (IOException error) {
             throw new UncheckedIOException(error);
@@ -58,16 +61,16 @@ public final class Chain {
     /** What the record becomes, or null if it is dropped. */
     SourceRecord apply(SourceRecord record, String table, String op) {
         for (Step step : steps) {
-            if (record != null && step.link().operations().getOrDefault(table, "").contains(op)) {
+            if (record != null && step.config().operations().getOrDefault(table, "").contains(op)) {
                 try {
-                    if (step.predicate() == null || step.predicate().test(record) != step.link().negate()) {
+                    if (step.predicate() == null || step.predicate().test(record) != step.config().negate()) {
                         record = step.transform().apply(record);
                     }
                 } catch (RuntimeException | LinkageError error) {
                     Object lsn = record.sourceOffset().get("lsn");
                     String cause = rootOf(error).getClass().getName();
                     throw new Failure(
-                            "%s at LSN %s: %s threw %s".formatted(table, lsn, step.link().title(), cause), error);
+                            "%s at LSN %s: %s threw %s".formatted(table, lsn, step.config().title(), cause), error);
                 }
             }
         }
@@ -83,9 +86,9 @@ public final class Chain {
         }
     }
 
-    private static Step load(Link link) throws IOException {
+    private static Step load(StepConfig config) throws IOException {
         List<URL> jars = new ArrayList<>();
-        for (String jar : link.jars()) {
+        for (String jar : config.jars()) {
             jars.add(Path.of(jar).toUri().toURL());
         }
         ClassLoader loader = new URLClassLoader(jars.toArray(URL[]::new), Chain.class.getClassLoader());
@@ -94,13 +97,13 @@ public final class Chain {
         // Script engines are looked up through the thread's loader.
         thread.setContextClassLoader(loader);
         try {
-            Transformation<SourceRecord> transform = create(link.transform(), loader);
-            Predicate<SourceRecord> predicate = link.predicate() == null ? null : create(link.predicate(), loader);
-            return new Step(link, transform, predicate);
+            Transformation<SourceRecord> transform = create(config.transform(), loader);
+            Predicate<SourceRecord> predicate = config.predicate() == null ? null : create(config.predicate(), loader);
+            return new Step(config, transform, predicate);
         } catch (ReflectiveOperationException | RuntimeException | LinkageError error) {
             Throwable root = rootOf(error);
-            String cause = link.hasSecrets() ? root.getClass().getName() : root.toString().strip();
-            throw new Failure("%s cannot be set up: %s".formatted(link.title(), cause), error);
+            String cause = config.hasSecrets() ? root.getClass().getName() : root.toString().strip();
+            throw new Failure("%s cannot be set up: %s".formatted(config.title(), cause), error);
         } finally {
             thread.setContextClassLoader(earlier);
         }

@@ -32,7 +32,7 @@ final class ChunkWriter {
     /** These two carry their offset, and are written where the property rowtailor.notes is "marks". */
     private static final int BEGIN = -5;
     private static final int HEARTBEAT = -6;
-    /** Ends a batch where that property is "offsets". See Progress. */
+    /** Ends a batch where that property is "offsets". See OffsetTracker. */
     private static final int OFFSETS = -7;
     /** A record of the schema history. It may be ahead of the events around it. */
     private static final int HISTORY = -8;
@@ -62,7 +62,7 @@ final class ChunkWriter {
     private final Queue<String> history;
     private final boolean writesMarks;
     private final boolean writesBundles;
-    private final Progress progress;
+    private final OffsetTracker progress;
     private final Map<String, String> tablesByTopic = new HashMap<>();
     private final Map<Form, Stream> forms = new HashMap<>();
     private final Map<Route, Stream> latestByRoute = new HashMap<>();
@@ -73,7 +73,7 @@ final class ChunkWriter {
         this.history = history;
         String notes = properties.getProperty("rowtailor.notes");
         writesMarks = "marks".equals(notes);
-        progress = "offsets".equals(notes) ? new Progress() : null;
+        progress = "offsets".equals(notes) ? new OffsetTracker() : null;
         writesBundles = properties.containsKey("rowtailor.bundles") && chain == null && progress == null;
         prefix = properties.getProperty("topic.prefix") + ".";
         transactions = prefix + "transaction";
@@ -171,7 +171,7 @@ final class ChunkWriter {
             }
         } else if (isHeartbeat(record)) {
             if (progress != null) {
-                progress.sawWhole(record);
+                progress.sawResumable(record);
             } else if (writesMarks) {
                 writeNote(json, HEARTBEAT, record.sourceOffset());
             }
@@ -289,8 +289,8 @@ final class ChunkWriter {
             return known;
         }
         int number = known == null ? streams.size() + forms.size() : known.number();
-        boolean isWhole = wanted == null || value.field("after") == null;
-        ValueWriter values = isWhole ? ValueWriter.of(value) : ValueWriter.ofSome(value, wanted);
+        boolean isResumable = wanted == null || value.field("after") == null;
+        ValueWriter values = isResumable ? ValueWriter.of(value) : ValueWriter.ofSome(value, wanted);
         Stream stream = new Stream(number, key, value, ValueWriter.of(key), values);
         streams.put(record.topic(), stream);
         writeSchemas(json, stream, record.topic(), tableOf(record), false);

@@ -18,7 +18,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.stream.Collectors;
 
-/** Debezium's connector, mended so that a value is the same in a snapshot and in the stream. */
+/** Debezium's connector, changed so that a value is the same in a snapshot and in the stream. */
 public final class ExactMySqlConnector extends MySqlConnector {
     @Override
     public Class<Task> taskClass() {
@@ -65,7 +65,8 @@ public final class ExactMySqlConnector extends MySqlConnector {
             String expression = switch (column.jdbcType()) {
                 // The server prints only six digits of a FLOAT.
                 case Types.FLOAT, Types.REAL -> "%1$s + 0e0 AS %1$s";
-                // The driver's calendar lacks these ten days. Text with a T gets past it, to MySqlConverters.
+                // The driver's calendar lacks these ten days. With a T in it, the value reaches
+                // MySqlConverters as text.
                 case Types.TIMESTAMP -> "IF(%1$s >= '1582-10-05' AND %1$s < '1582-10-15', REPLACE(%1$s, ' ', 'T'), %1$s) AS %1$s";
                 default -> "%s";
             };

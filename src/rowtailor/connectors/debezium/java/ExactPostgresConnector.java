@@ -20,7 +20,7 @@ import org.apache.kafka.connect.errors.DataException;
 import org.postgresql.jdbc.PgArray;
 
 /**
- * Debezium's connector, with two of its conversions mended.
+ * Debezium's connector, with two of its conversions corrected.
  *
  * <p>It has no placeholder for an unchanged TOAST value of a vector, a geometry or most arrays, so
  * an ordinary UPDATE gives a null or stops it for good. And it turns a nested array into nulls.
@@ -46,14 +46,14 @@ public final class ExactPostgresConnector extends PostgresConnector {
         @Override
         protected void registerServiceProviders(ServiceRegistry registry) {
             super.registerServiceProviders(registry);
-            registry.registerServiceProvider(new GivenSnapshot());
+            registry.registerServiceProvider(new ExportedSnapshotLock());
             new Converters().registerIn(registry);
         }
     }
 
-    private static final class Converters extends MendedConverters {
+    private static final class Converters extends ConverterOverrides {
         @Override
-        ValueConverter mended(Column column) {
+        ValueConverter overrideFor(Column column) {
             var builtIn = builtIns();
             SchemaBuilder builder = builtIn.schemaBuilder(column);
             if (builder == null || !lacksPlaceholder(builder)) {
@@ -71,7 +71,7 @@ public final class ExactPostgresConnector extends PostgresConnector {
             }
             return data -> {
                 if (data == UnchangedToastedReplicationMessageColumn.UNCHANGED_TOAST_VALUE) {
-                    return Outside.unavailable(schema);
+                    return SpecialValues.unavailable(schema);
                 }
                 return data instanceof PgArray array ? convertArray(array, converter) : converter.convert(data);
             };
@@ -93,7 +93,7 @@ public final class ExactPostgresConnector extends PostgresConnector {
 
     private static Object convertNested(Object[] items, ValueConverter converter) {
         if (items instanceof Object[][] rows) {
-            return new Outside.NestedArray(Arrays.stream(rows).map(row -> convertNested(row, converter)).toList());
+            return new SpecialValues.NestedArray(Arrays.stream(rows).map(row -> convertNested(row, converter)).toList());
         }
         return converter.convert(Arrays.asList(items));
     }

@@ -17,11 +17,11 @@ import org.apache.kafka.connect.data.Field;
 import org.apache.kafka.connect.data.SchemaBuilder;
 
 /**
- * Stands in for those of Debezium's conversions that misstate a MySQL value.
+ * Replaces the converters of Debezium that give a wrong value for MySQL.
  *
  * <p>A column's default passes through its converter too, and has been converted once by then.
  */
-final class MySqlConverters extends MendedConverters {
+final class MySqlConverters extends ConverterOverrides {
     private static final Pattern ESCAPE = Pattern.compile("\\\\(.)|''", Pattern.DOTALL);
 
     @Override
@@ -33,12 +33,12 @@ final class MySqlConverters extends MendedConverters {
     }
 
     @Override
-    ValueConverter mended(Column column) {
+    ValueConverter overrideFor(Column column) {
         return switch (typeOf(column)) {
             case "BOOL", "BOOLEAN" -> data -> data instanceof Boolean flag ? (Short) (short) (flag ? 1 : 0)
                     : data instanceof Number number ? (Short) number.shortValue() : null;
             case "YEAR" -> MySqlConverters::toYear;
-            case "DATE", "DATETIME", "TIMESTAMP" -> toMoment(builtIn(column));
+            case "DATE", "DATETIME", "TIMESTAMP" -> toTemporal(builtIn(column));
             case "ENUM" -> toMember(membersOf(column));
             case "SET" -> toMembers(membersOf(column));
             case "JSON" -> toJson(builtIn(column));
@@ -50,14 +50,14 @@ final class MySqlConverters extends MendedConverters {
         return column.typeName().toUpperCase(Locale.ROOT);
     }
 
-    /** Told of no default, which it would put in the place of a zero date. */
+    /** Debezium's converter. It is given no default, because it would replace a zero date with that. */
     private ValueConverter builtIn(Column column) {
         var converters = builtIns();
         SchemaBuilder builder = converters.schemaBuilder(column);
         return converters.converter(column, new Field(column.name(), 0, (column.isOptional() ? builder.optional() : builder).build()));
     }
 
-    /** The binlog counts from 1900, and so that is how its year 0 is read. The first real one is 1901. */
+    /** The binlog stores years as offsets from 1900, so the year 0 arrives as 1900. Real years start at 1901. */
     private static Object toYear(Object data) {
         if (data instanceof Year year) {
             return year.getValue() == 1900 ? 0 : year.getValue();
@@ -66,7 +66,7 @@ final class MySqlConverters extends MendedConverters {
     }
 
     /** In the binlog, a date in the year 0 counts as a zero date. */
-    private static ValueConverter toMoment(ValueConverter builtIn) {
+    private static ValueConverter toTemporal(ValueConverter builtIn) {
         return data -> {
             if (data instanceof String text && text.startsWith("1582-10-") && !text.endsWith("Z")) {
                 return builtIn.convert(LocalDateTime.parse(text));
@@ -101,7 +101,7 @@ final class MySqlConverters extends MendedConverters {
                 : data;
     }
 
-    /** The binlog's JSON is printed with no spaces, and so a snapshot's loses its own. */
+    /** Removes the spaces from a snapshot's JSON, because the binlog's JSON has none. */
     private static ValueConverter toJson(ValueConverter builtIn) {
         return data -> {
             if (!(data instanceof String text)) {

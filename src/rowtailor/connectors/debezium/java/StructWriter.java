@@ -29,8 +29,8 @@ final class StructWriter implements ValueWriter {
 
     @Override
     public void write(JsonGenerator json, Object value) throws IOException {
-        if (value instanceof Outside.Unavailable) {
-            json.writeString(Outside.UNAVAILABLE_MARKER);
+        if (value instanceof SpecialValues.Unavailable) {
+            json.writeString(SpecialValues.UNAVAILABLE_MARKER);
             return;
         }
         json.writeStartObject();

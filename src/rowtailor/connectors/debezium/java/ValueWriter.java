@@ -71,8 +71,8 @@ interface ValueWriter {
 
     private static ValueWriter orUnavailable(ValueWriter writer) {
         return (json, value) -> {
-            if (value instanceof Outside.Unavailable) {
-                json.writeString(Outside.UNAVAILABLE_MARKER);
+            if (value instanceof SpecialValues.Unavailable) {
+                json.writeString(SpecialValues.UNAVAILABLE_MARKER);
             } else {
                 writer.write(json, value);
             }
@@ -82,7 +82,7 @@ interface ValueWriter {
     private static ValueWriter ofArray(ValueWriter items) {
         return (json, value) -> {
             json.writeStartArray();
-            if (value instanceof Outside.NestedArray nested) {
+            if (value instanceof SpecialValues.NestedArray nested) {
                 for (Object row : nested.rows) {
                     ofArray(items).write(json, row);
                 }

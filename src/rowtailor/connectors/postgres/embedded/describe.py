@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from rowtailor.connectors.debezium import batcher
 from rowtailor.connectors.debezium.engine import Schemas
 from rowtailor.events.table import TableSchema
-from rowtailor.events.types import DECIMAL_TEXT, OPEN_STRUCT, FieldType
-from rowtailor.formats.reader import parse_schema_block
+from rowtailor.events.types import DECIMAL_TEXT, FieldType
 
 
 @lru_cache(maxsize=16_384)
@@ -18,42 +18,28 @@ def to_table_schema(
     omitted: tuple[str, ...],
     text_decimals: tuple[str, ...],
 ) -> TableSchema:
-    """Cached, since PostgreSQL describes a table anew after a VACUUM. None is a full identity."""
-    value = parse_schema_block(schemas.value_block.encode()) if schemas.value_block else OPEN_STRUCT
-    key = parse_schema_block(schemas.key_block.encode()) if schemas.key_block else None
-    if schemas.is_transformed and not value.fields.keys() >= {"before", "after", "op"}:
-        # A Java step took the envelope off, and nothing says which column a field comes from.
-        value = _with_text_decimals(value, text_decimals)
-        return TableSchema(
-            schemas.table,
-            schemas.destination,
-            key,
-            value,
-            "row",
-            "postgresql",
-            identity=frozenset(value.fields) if is_identity_known and not identity else None,
-            omitted=frozenset(omitted) - value.fields.keys(),
-            is_partial=not schemas.value_block,
-            is_transformed=True,
-        )
-    row = _with_text_decimals(value.fields["after"], text_decimals)
-    return TableSchema(
-        name=schemas.table,
-        destination=schemas.destination,
-        key=key and _with_text_decimals(key, text_decimals),
-        value=value.with_fields({**value.fields, "before": row, "after": row}),
-        connector="postgresql",
+    """An `identity` of None is a full one. Cached, since each VACUUM resends a table's schema."""
+    table = batcher.to_table_schema(schemas, "postgresql")
+    if schemas.is_transformed and not table.value.fields.keys() >= {"before", "after", "op"}:
+        # A Java step removed the envelope, and nothing says which column a field comes from.
+        row = _with_text_decimals(table.value, text_decimals)
+        table = replace(table, value=row)
+        is_identity_known = is_identity_known and not identity
+    else:
+        row = _with_text_decimals(table.value.fields["after"], text_decimals)
+        value = table.value.with_fields({**table.value.fields, "before": row, "after": row})
+        key = table.key and _with_text_decimals(table.key, text_decimals)
+        table = replace(table, key=key, value=value, shape="envelope")
+    return replace(
+        table,
         identity=frozenset(identity or row.fields) if is_identity_known else None,
         omitted=frozenset(omitted) - row.fields.keys(),
-        is_transformed=schemas.is_transformed,
     )
 
 
 def to_message_schema(schemas: Schemas) -> TableSchema:
-    key, value = (
-        parse_schema_block(text.encode()) for text in (schemas.key_block, schemas.value_block)
-    )
-    return TableSchema("", schemas.destination, key, value, "message", "postgresql")
+    table = batcher.to_table_schema(schemas, "postgresql")
+    return TableSchema("", table.destination, table.key, table.value, "message", "postgresql")
 
 
 def _with_text_decimals(struct: FieldType, names: tuple[str, ...]) -> FieldType:

@@ -6,25 +6,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from rowtailor.connectors.debezium.tls_properties import to_jdbc_properties, unheeded_by_jdbc
+from rowtailor.capture.checks import source_problem
+from rowtailor.connectors.debezium.tls_properties import to_jdbc_properties, unsupported_by_jdbc
 from rowtailor.connectors.postgres.libpq import default_settings, tls_settings, user_file
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.options.tls import Tls
 
 
 def check_jdbc_tls(tls: Tls | None) -> list[Diagnostic]:
-    """Errors for the settings that libpq would heed and Debezium's driver would not."""
-    settings = _resolve(tls)
+    """Errors for the settings that libpq would apply and Debezium's driver would ignore."""
+    message = "Debezium's engine cannot heed `{}`, which the spec or the environment sets."
     fix = "Take it out, or use the native engine, which heeds it."
-    return [
-        Diagnostic(
-            Code.INSECURE_CONNECTION,
-            ("source",),
-            f"Debezium's engine cannot heed `{name}`, which the spec or the environment sets.",
-            fix,
-        )
-        for name in unheeded_by_jdbc(settings)
-    ]
+    names = unsupported_by_jdbc(_resolve(tls))
+    return [source_problem(Code.INSECURE_CONNECTION, message.format(name), fix) for name in names]
 
 
 @contextmanager
@@ -32,7 +26,7 @@ def jdbc_tls_properties(tls: Tls | None) -> Iterator[dict[str, str]]:
     if errors := check_jdbc_tls(tls):
         raise SpecError(errors)
     settings = _resolve(tls)
-    # A file with no name, so that not even a kill leaves a copy of the key behind.
+    # The file has no name, so no copy of the key is left even if the process is killed.
     with tempfile.TemporaryFile(buffering=0) as key_file:
         if "sslkey" in settings:
             key_file.write(_to_pkcs8(settings))
@@ -42,7 +36,7 @@ def jdbc_tls_properties(tls: Tls | None) -> Iterator[dict[str, str]]:
 
 
 def _resolve(tls: Tls | None) -> dict[str, str]:
-    """The settings in effect, with what libpq infers from the files that exist spelled out."""
+    """The settings in effect, including those that libpq infers from files in ~/.postgresql."""
     settings = {"sslmode": "prefer"} | default_settings() | tls_settings(tls)
     if settings["sslmode"] == "disable":
         others = {name: text for name, text in settings.items() if not name.startswith("ssl")}

@@ -13,7 +13,7 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.checks import OVERRIDES
 from rowtailor.connectors.postgres.connection import SETTINGS, Connection
 from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
-from rowtailor.connectors.postgres.mapping import TRUTHFUL_DEFAULTS
+from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction
 from rowtailor.connectors.postgres.reader import ReaderContext
 
@@ -24,9 +24,9 @@ def sends_decimals_as_text(pipeline: Pipeline) -> bool:
 
 
 def omitted_columns(context: ReaderContext, table: Table, restriction: Restriction) -> list[str]:
-    """The columns that Debezium need not convert. It needs the key's, to give right keys.
+    """The columns that Debezium can skip. It always needs the key's columns.
 
-    It goes by name, so a name that another column has had is left to the plan.
+    Debezium matches by name, so a name that two columns have had is left for the plan to hide.
     """
     had = Counter(name for _, names in context.history.column_names(table.oid) for name in names)
     is_excluded = partial(context.pipeline.columns.excludes, table.name)
@@ -44,8 +44,8 @@ def _exclusions(context: ReaderContext, table: Table, restriction: Restriction) 
     )
     is_excluded = partial(context.pipeline.columns.excludes, table.name)
     if any(each.step.sees_rows for each in context.pipeline.engine_steps):
-        # Java steps come before the plan. An older event may have a hidden column by any name,
-        # so they get only the names that no other than a shown column has had.
+        # Java steps run before the plan hides anything, and an older event may hold a hidden column
+        # under any name. So they get only names that no hidden column has ever had.
         columns = context.history.column_names(table.oid)
         hidden = {n for now, names in columns for n in names if is_excluded(now or n)}
         if hidden:
@@ -63,25 +63,21 @@ def _snapshot_query(table: Table, restriction: Restriction) -> str:
 def connector_properties(
     context: ReaderContext, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
 ) -> Iterator[dict[str, str]]:
-    connection, options, pipeline, state = (
-        context.connection,
-        context.options,
-        context.pipeline,
-        context.state,
-    )
+    connection, options, state = context.connection, context.options, context.state
     omitted = [
         regex
         for table in tables
         for regex in _exclusions(context, table, restrictions.get(table.oid, UNRESTRICTED))
     ]
-    # A plain SELECT would pass by the publication, and give the rows of child tables too.
+    # A plain SELECT would ignore the publication's filters, and include the rows of child tables.
     queries = {
         table.name: _snapshot_query(table, restrictions.get(table.oid, UNRESTRICTED))
         for table in tables
         if table.has_children or table.oid in restrictions
     }
+    has_text_decimals = sends_decimals_as_text(context.pipeline)
     properties = {
-        **TRUTHFUL_DEFAULTS,
+        **EXACT_VALUE_PROPERTIES,
         "slot.max.retries": "0",
         "internal.create.slot.command.timeout": "86400",  # It waits for every open transaction.
         "driver.options": _to_server_options(connection),
@@ -101,14 +97,14 @@ def connector_properties(
         "publication.autocreate.mode": "disabled",
         "table.include.list": ",".join(to_exact_regex(table.name) for table in tables),
         "column.exclude.list": ",".join(omitted),
-        "decimal.handling.mode": "string" if sends_decimals_as_text(pipeline) else "precise",
+        "decimal.handling.mode": "string" if has_text_decimals else "precise",
     }
     with jdbc_tls_properties(options.written_tls) as tls:
         yield {name: text for name, text in (properties | tls).items() if text}
 
 
 def _to_server_options(connection: Connection) -> str:
-    """Our own settings. Debezium takes any comma in an amount of money for the C locale's."""
+    """Our session settings, with money in the C locale, the only one that Debezium can parse."""
     settings = SETTINGS | {"lc_monetary": "C"}
     query = "SELECT name FROM pg_settings WHERE name = ANY (%s)"
     known = connection.execute(query, [list(settings)])

@@ -152,7 +152,7 @@ class EmbeddedReader(Reader):
             try:
                 yield engine, batcher
             except RowtailorError:
-                # If the server is gone, that is the cause, and this ends in an Outage.
+                # If the server is gone, this query raises an Outage in place of the error.
                 context.connection.execute("")
                 raise
             finally:
@@ -166,7 +166,7 @@ class EmbeddedReader(Reader):
         (table,) = catalog.read_tables(context.connection, [at_start.oid]) or [at_start]
         is_identity_known = context.identities.is_known_at(table, self.pending.position.lsn)
         if schemas.is_transformed and table.columns != at_start.columns:
-            # Only a new start keeps a new column that `columns` hides from the Java steps.
+            # A new column may be hidden, and only a new engine can keep it from the Java steps.
             raise Outage(f"The columns of {table.name} have changed, so capture starts anew.")
         omitted = self._omitted[at_start.name]
         has_text = sends_decimals_as_text(context.pipeline)
@@ -182,19 +182,17 @@ class EmbeddedReader(Reader):
             (e.step for e in context.pipeline.engine_steps), schema
         ):
             return schema
-        # The same object for as long as nothing changes, since plans are cached on it.
+        # Reuse the schema object while nothing changes, because plans are cached by it.
         facts = schema, self._identify(at_start, schema)
         if schema.destination not in self._latest or self._latest[schema.destination][0] != facts:
             self._latest[schema.destination] = facts, replace(schema, **facts[1])
         return self._latest[schema.destination][1]
 
     def _identify(self, table: Table, schema: TableSchema) -> dict[str, Any]:
-        """The engine tells a table's name and not its OID, so it may be any that had the name."""
+        """The column ids. Debezium gives no OID, so this may be any table that had the name."""
         history, lsn = self.context.history, self.lsn
-        names, unsent = (
-            list(schema.row.fields),
-            [*self._omitted[table.name], *self._caveats[table.name]],
-        )
+        names = list(schema.row.fields)
+        unsent = [*self._omitted[table.name], *self._caveats[table.name]]
         ids = history.of_events(table.oid, table.name, names, lsn, unsent=unsent)
         for oid in set(history.earlier_holders(table.name, lsn) if ids else ()) - {table.oid}:
             others = history.of_events(oid, table.name, names, lsn, unsent=unsent)["column_ids"]

@@ -13,7 +13,7 @@ from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.event import Batch
 
-_OUTLINES = """
+_NAMES_AND_DROPS = """
     SELECT c.oid, relnamespace, relname, count(*) FILTER (WHERE attisdropped)
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
     WHERE c.oid = ANY (%s::oid[]) GROUP BY 1, 2, 3 ORDER BY 1
@@ -28,11 +28,11 @@ class RenameGuard:
             for table in context.tables
             if any(map(context.pipeline.hiding_in(table.name), table.columns))
         ]
-        self._outlines = self._read_outlines()
+        self._tables = self._read_tables()
 
     def require_no_change(self) -> None:
-        """Call it before each batch is delivered. A new start then checks what is still to come."""
-        if self._oids and self._read_outlines() != self._outlines:
+        """Call this before each batch. After a restart, `check_backlog` checks the rest."""
+        if self._oids and self._read_tables() != self._tables:
             raise Outage("A table was renamed or lost a column, so capture starts anew.")
 
     def check_backlog(self) -> Generator[Batch, None, None]:
@@ -61,5 +61,5 @@ class RenameGuard:
                         )
         replication.read_released_slot(context.connection, context.state.slot)
 
-    def _read_outlines(self) -> list[tuple[object, ...]]:
-        return self._context.connection.execute(_OUTLINES, [self._oids]).fetchall()
+    def _read_tables(self) -> list[tuple[object, ...]]:
+        return self._context.connection.execute(_NAMES_AND_DROPS, [self._oids]).fetchall()

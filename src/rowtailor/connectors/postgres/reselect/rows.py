@@ -1,4 +1,4 @@
-"""Today's values of some rows, by key."""
+"""Reads the current values of some rows, by key."""
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.libpq import first_line
 from rowtailor.connectors.postgres.mapping import CatalogColumn, to_exact_type
 from rowtailor.connectors.postgres.native.texts import NewLabel, conversion_for
+from rowtailor.connectors.postgres.published import from_name
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import Json, Row
@@ -38,7 +39,7 @@ class Reading(NamedTuple):
 
 
 def running_among(connection: Connection, xids: Collection[int]) -> set[int]:
-    """The stream has a commit a moment before queries see it, or longer if a standby is awaited."""
+    """The transactions that queries cannot see yet, though the stream has shown their commit."""
     return {xid for (xid,) in connection.execute(_RUNNING, [list(xids)])}
 
 
@@ -59,7 +60,7 @@ def read_rows(
     if not tables or schema.key is None:
         return None
     (table,), key_types = tables, schema.key.fields
-    columns = _columns_today(connection, table, schema)
+    columns = _current_columns(connection, table, schema)
     digits = catalog.read_money_digits(connection)
     wanted = [
         name
@@ -119,25 +120,24 @@ def _to_query(
         )
         for each, part in zip(key, parts, strict=True)
     ]
-    # A later writer, even one that rolls back, overwrites cmin. It sets xmax when it does.
+    # A later writer overwrites cmin, even if it rolls back. It then also sets xmax.
     # Unlike a cast, format gives the text that the stream has.
     return sql.SQL(
         "SELECT t.xmin::text::int8, t.cmin::text = '0' AND t.xmax::text = '0', {}"
         " FROM unnest({}) WITH ORDINALITY AS k ({}, place)"
-        " LEFT JOIN {} {} AS t ON {} ORDER BY k.place"
+        " LEFT JOIN {} AS t ON {} ORDER BY k.place"
     ).format(
         sql.SQL(", ").join(
             sql.SQL("format('%s', t.{})").format(sql.Identifier(column.name)) for column in wanted
         ),
         sql.SQL(", ".join(f"${number}::text[]" for number in range(1, len(key) + 1))),
         sql.SQL(", ").join(parts),
-        sql.SQL("" if table.is_partitioned else "ONLY"),
-        sql.Identifier(table.schema, table.relation),
+        sql.SQL(from_name(table)),
         sql.SQL(" AND ").join(matches),
     )
 
 
-def _columns_today(
+def _current_columns(
     connection: Connection, table: catalog.Table, schema: TableSchema
 ) -> Mapping[str, CatalogColumn]:
     """The columns of the events that still exist, by the names that they had then."""

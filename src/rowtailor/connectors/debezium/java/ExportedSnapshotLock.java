@@ -12,7 +12,7 @@ import java.util.Optional;
  * Makes PostgreSQL's connector read the exported snapshot that the property rowtailor.snapshot names.
  * Its locking statement is the one place where it runs our SQL in the transaction that reads the rows.
  */
-final class GivenSnapshot extends SnapshotLockProvider {
+final class ExportedSnapshotLock extends SnapshotLockProvider {
     @Override
     public SnapshotLock createService(Configuration config, ServiceRegistry services) {
         String exported = config.getString("rowtailor.snapshot");

@@ -6,8 +6,11 @@ import java.util.List;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.Struct;
 
-/** Values that Connect's schemas cannot describe, dressed to pass its validation. ValueWriter knows them. */
-final class Outside {
+/**
+ * Unavailable values and nested arrays, which Connect's schemas cannot describe. These classes pass
+ * Connect's validation, and ValueWriter recognises them.
+ */
+final class SpecialValues {
     static final String UNAVAILABLE_MARKER = "__debezium_unavailable_value";
 
     interface Unavailable {}
@@ -39,5 +42,5 @@ final class Outside {
         }
     }
 
-    private Outside() {}
+    private SpecialValues() {}
 }

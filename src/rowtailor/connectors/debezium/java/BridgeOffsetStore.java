@@ -24,7 +24,7 @@ import org.apache.kafka.connect.util.Callback;
  * <p>The property rowtailor.offset holds the offset of a connector that has one partition, and
  * rowtailor.offsets holds pairs of partition and offset.
  */
-public final class GivenOffsets implements OffsetBackingStore {
+public final class BridgeOffsetStore implements OffsetBackingStore {
     private final JsonMapper mapper = new JsonMapper();
     private final Map<JsonNode, ByteBuffer> byPartition = new ConcurrentHashMap<>();
     private ByteBuffer only;

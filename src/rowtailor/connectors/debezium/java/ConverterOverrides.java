@@ -14,17 +14,17 @@ import java.util.List;
 import java.util.Optional;
 import org.apache.kafka.connect.data.SchemaBuilder;
 
-/** Stands in for some of a connector's conversions, where the user has no converter of their own. */
-abstract class MendedConverters extends CustomConverterRegistry {
+/** Replaces some of a connector's value converters. A converter that the user has configured still wins. */
+abstract class ConverterOverrides extends CustomConverterRegistry {
     private CustomConverterRegistry users;
     private BeanRegistry beans;
 
-    MendedConverters() {
+    ConverterOverrides() {
         super(List.of());
     }
 
-    /** Null leaves the column to Debezium. */
-    abstract ValueConverter mended(Column column);
+    /** The replacement for a column's converter, or null to keep Debezium's. */
+    abstract ValueConverter overrideFor(Column column);
 
     void registerIn(ServiceRegistry registry) {
         registry.registerServiceProvider(new CustomConverterServiceProvider() {
@@ -32,7 +32,7 @@ abstract class MendedConverters extends CustomConverterRegistry {
             public CustomConverterRegistry createService(Configuration config, ServiceRegistry services) {
                 users = super.createService(config, services);
                 beans = services.getService(BeanRegistry.class);
-                return MendedConverters.this;
+                return ConverterOverrides.this;
             }
         });
     }
@@ -48,6 +48,6 @@ abstract class MendedConverters extends CustomConverterRegistry {
 
     @Override
     public Optional<ValueConverter> getValueConverter(TableId table, Column column) {
-        return users.getValueConverter(table, column).or(() -> Optional.ofNullable(mended(column)));
+        return users.getValueConverter(table, column).or(() -> Optional.ofNullable(overrideFor(column)));
     }
 }

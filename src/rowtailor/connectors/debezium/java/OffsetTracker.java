@@ -6,27 +6,27 @@ import java.util.Map;
 import org.apache.kafka.connect.data.Struct;
 import org.apache.kafka.connect.source.SourceRecord;
 
-/** The latest offset of each partition that no record still to come can share. */
-final class Progress {
+/** Tracks each partition's latest offset that is safe to resume from, because no later record shares it. */
+final class OffsetTracker {
     private final Map<Map<String, ?>, Map<String, ?>> offsets = new HashMap<>();
     private boolean isInTransaction;
 
     void sawTransaction(SourceRecord record, boolean isEnd) {
         isInTransaction = !isEnd;
-        sawWhole(record);
+        sawResumable(record);
     }
 
     /** A delete shares its offset with a tombstone, and with the insert of a key change. */
     void sawEvent(SourceRecord record) {
-        boolean isWhole = record.value() instanceof Struct envelope
+        boolean isResumable = record.value() instanceof Struct envelope
                 ? !List.of("d", "r").contains(envelope.getString("op"))
                 : record.headers().lastWithName("__debezium.newkey") == null;
-        if (isWhole) {
-            sawWhole(record);
+        if (isResumable) {
+            sawResumable(record);
         }
     }
 
-    void sawWhole(SourceRecord record) {
+    void sawResumable(SourceRecord record) {
         if (!isInTransaction && record.sourceOffset() != null) {
             offsets.put(record.sourcePartition(), record.sourceOffset());
         }

@@ -17,7 +17,7 @@ import java.util.function.Consumer;
  * Starts the connector with the tables' definitions as they were at its offset, and passes later
  * changes on to Python, which stores them together with the position.
  */
-public final class GivenHistory extends AbstractSchemaHistory {
+public final class BridgeSchemaHistory extends AbstractSchemaHistory {
     /** Records, one a line. Only properties with this prefix reach a history. */
     static final String GIVEN = "schema.history.internal.given";
     static final String OUTBOX = "schema.history.internal.outbox";
