@@ -105,7 +105,7 @@ class PlainMySql(OtherDatabaseOptions):
     type: Literal["mysql"]
     connector_class: ClassVar = MySqlOptions.connector_class
     property_names: ClassVar = MySqlOptions.property_names
-    truthful: ClassVar = MySqlOptions.truthful | {"database.server.id": "77"}
+    fixed_properties: ClassVar = MySqlOptions.fixed_properties | {"database.server.id": "77"}
     has_history: ClassVar = True
 
 
