@@ -227,7 +227,7 @@ class PostgresConnector(Database[PostgresOptions]):
             for batch in batches:
                 self.is_between_transactions = self._reader.pending.is_between_transactions
                 yield batch
-                if self._identities.forget_passed(self._reader.lsn):
+                if self._identities.forget_passed(self._state.lsn or 0):
                     self._reader.describe_again()
 
     def position_text(self) -> str | None:

@@ -40,7 +40,7 @@ class IdentityWatch:
         return lsn is None or lsn >= self._stored.value.identity_changed_by.get(table.name, 0)
 
     def forget_passed(self, lsn: int) -> bool:
-        """Forget the recorded changes once the stream has passed them all. Gives True if it did."""
+        """Forget the changes once this stored position is past them all. Gives True if it did."""
         changes = self._stored.value.identity_changed_by
         if has_passed := bool(changes) and lsn >= max(changes.values()):
             self._stored.update(identity_changed_by={})
