@@ -161,6 +161,10 @@ class EventError(RowtailorError, ValueError):
     """This event cannot be read or shaped. Trying it again gives the same result."""
 
 
+class ConversionError(EventError):
+    """A value's text cannot be converted to the column's type. No dead letter could hold it."""
+
+
 class Outage(RowtailorError):
     """A source or a sink is unavailable for now, so the caller should retry."""
 

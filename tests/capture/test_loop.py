@@ -10,7 +10,7 @@ import pytest
 from rowtailor.capture import loop
 from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 
 class Position(NamedTuple):

@@ -5,7 +5,7 @@ import logging
 
 from rowtailor import stream
 from rowtailor.cli import progress
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.formats.saved import list_files
 from rowtailor.runtime.monitor import Monitor

@@ -46,7 +46,7 @@ def read(*records, spec=""):
     content = "".join(json.dumps(record) + "\n" for record in records).encode()
     streams, counts = [("events", io.BytesIO(content))], PassedOver()
     batches = apply_spec(parse_spec(f"name: shop\n{spec}"), streams, passed_over=counts)
-    return [event for events in batches for event in events], counts
+    return [event for batch in batches for event in batch.events], counts
 
 
 def on(destination, value, key=None):

@@ -24,7 +24,8 @@ from rowtailor.connectors.kafka.options import BrokerOptions
 from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Code, EventError, Outage, RowtailorError, SpecError
-from rowtailor.events.event import NEW_KEY_HEADER, Refusal
+from rowtailor.events.event import NEW_KEY_HEADER
+from rowtailor.events.protocols import Refusal
 from rowtailor.plan import StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters

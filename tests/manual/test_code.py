@@ -19,7 +19,7 @@ def applied(page, row):
 
 def applied_in_process(spec, row):
     batches = apply_spec(parse_spec(spec), [("example", BytesIO(envelope_of(row).encode()))])
-    return [event.value for batch in batches for event in batch]
+    return [event.value for batch in batches for event in batch.events]
 
 
 @follows("docs/steps.md")

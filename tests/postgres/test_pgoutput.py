@@ -54,7 +54,8 @@ def recording(postgres, tmp_path_factory):
         def decode(messages):
             pending = Pending(Position(1, {}))
             Stream(pending, layouts, {"source.lsn"}, answer=None).feed([*map(memoryview, messages)])
-            return [(event.op, (event.value or {}).get("after")) for event in pending.events]
+            events = pending.take(may_hold=False).events
+            return [(event.op, (event.value or {}).get("after")) for event in events]
 
         yield messages, decode
 

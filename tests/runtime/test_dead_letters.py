@@ -12,15 +12,16 @@ import pytest
 from rowtailor.connectors.file.source import FileConnector
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
-from rowtailor.events.event import Batch, Refusal, Sink
+from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.formats.lines import parse_line, to_lines
 from rowtailor.formats.reader import RecordReader
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime import outages
 from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters, request_replay
-from rowtailor.runtime.dead_letters.clerk import Clerk, to_origin
+from rowtailor.runtime.dead_letters.clerk import Clerk
 from rowtailor.runtime.dead_letters.letter import parse_letter
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import load_spec
@@ -53,7 +54,8 @@ class Shelf(Sink):
     def __init__(self):
         self.rows, self.widest, self.outages = {}, 10, 0
 
-    def write(self, events):
+    def write(self, batch):
+        events = batch.events
         if events and self.outages:
             self.outages -= 1
             raise Outage("The shelf is full.")
@@ -247,7 +249,7 @@ class Tap:
         event = self._reader.read(
             change["destination"], None, change["key"], None, change["value"], None
         )
-        self.queue.put(Batch([event], "position"))
+        self.queue.put(Batch.from_events([event], "position"))
         return event.table
 
     def batches(self):
@@ -332,14 +334,14 @@ def test_a_letter_is_shaped_as_its_event_would_have_been(bakery, corpus, mask, t
     events = [event for line in lines if (event := reader.read(*parse_line(line)))]
     assert len(events) > 5
     for event in events:
-        letter = clerk.of_event(to_origin(1, event), event.table, "step", EventError("Bad."))
-        stored, direct = parse_letter(ENCODER.encode(letter)), []
-        shaper.shape([event], direct.append)
+        letter = clerk.of_event(1, event, "step", EventError("Bad."))
+        stored = parse_letter(ENCODER.encode(letter))
+        (direct,) = shaper.shape(Batch.from_events([event]))
         assert to_lines(clerk.reshape(stored), with_schemas=True) == to_lines(
             direct, with_schemas=True
         )
         keys = clerk.keys_of(stored.event)
-        assert all(each.key is None or each.key in keys for each in direct)
+        assert all(each.key is None or each.key in keys for each in direct.events)
 
 
 def test_a_row_too_long_for_its_mirror_is_the_only_dead_letter(database, tmp_path):

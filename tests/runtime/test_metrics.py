@@ -8,7 +8,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.runtime.monitor import Monitor
 from tests.support.pipeline import ROWTAILOR, rowtailor, wait_until
 from tests.support.saved import Table

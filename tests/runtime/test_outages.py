@@ -8,7 +8,8 @@ import pytest
 from rowtailor.connectors.file.source import FileConnector
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import Batch, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Sink
 from rowtailor.runtime import outages
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
@@ -33,14 +34,14 @@ class Stage(Sink):
             self.call("read")
             event = self._reader.read("shop.public.t", None, {"id": 1}, None, {"id": 1}, None)
             tables = [event.table] if number == 1 else []
-            yield Batch([event], number, snapshots_begun=tables, snapshots_ended=tables)
+            yield Batch.from_events([event], number, snapshots_begun=tables, snapshots_ended=tables)
 
     def acknowledge(self, position):
         self.call("acknowledge")
         self._done = position
 
-    def write(self, events):
-        if events:
+    def write(self, batch):
+        if batch.records:
             self.call("write")
 
     def begin_snapshot(self, tables):

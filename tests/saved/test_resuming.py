@@ -25,7 +25,7 @@ def run(folder, paths="events", **options):
     delivered = []
     with open_feed(spec, **options) as feed:
         for batch in feed:
-            delivered += map(parse_json, to_lines(batch.events).splitlines())
+            delivered += map(parse_json, to_lines(batch).splitlines())
             feed.acknowledge(batch)
     return delivered
 

@@ -13,6 +13,7 @@ from uuid import uuid4
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.events.batch import Batch
 from rowtailor.events.event import DELETE, INSERT, SNAPSHOT, TOMBSTONE, TRUNCATE, UPDATE, Event
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.events.types import TEXT, FieldType
@@ -95,6 +96,23 @@ class Table:
         return Event(self.destination, key, value, None, op, self.schema)
 
 
+class Flushing:
+    """A sink that takes a list of events, and flushes after each write."""
+
+    def __init__(self, sink):
+        self._sink, self._batch = sink, Batch([])
+
+    def __getattr__(self, name):
+        return getattr(self._sink, name)
+
+    def write(self, events):
+        # A run that retries gives the sink the same batch again.
+        if [*map(id, events)] != [*map(id, self._batch.events)]:
+            self._batch = Batch.from_events(events)
+        self._sink.write(self._batch)
+        self._sink.flush()
+
+
 class Delivering:
     """A pipeline whose events are made by hand. Its name is new, and so are its destinations."""
 
@@ -107,12 +125,10 @@ class Delivering:
         return Table(self.name, name, columns)
 
     def open(self):
-        return closing(self._spec.sink.open(sink_context_of(self._spec)))
+        return closing(Flushing(self._spec.sink.open(sink_context_of(self._spec))))
 
     def shaped(self, events):
-        shaped = []
-        self._shaper.shape(events, shaped.append)
-        return shaped
+        return self._shaper.shape_events(events)
 
     def write(self, *batches):
         """One run: open the sink, write each batch, and close it."""

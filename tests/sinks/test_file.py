@@ -9,12 +9,13 @@ import pytest
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
+from rowtailor.events.batch import Batch
 from rowtailor.events.event import INSERT, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.formats.lines import to_lines
 from rowtailor.spec import parse_spec
-from tests.sinks.contract import LogContract, Target, events_in
+from tests.sinks.contract import Flushing, LogContract, Target, events_in
 
 TABLE = TableSchema("public.items", "shop.public.items", None, OPEN_STRUCT, "row")
 
@@ -50,7 +51,7 @@ def events(*ids):
 
 def open_sink(path, **options):
     context = SinkContext("shop", None, path.parent)
-    return closing(FileSinkOptions(type="file", path=path, **options).open(context))
+    return closing(Flushing(FileSinkOptions(type="file", path=path, **options).open(context)))
 
 
 def ids_by_file(folder):
@@ -59,7 +60,7 @@ def ids_by_file(folder):
 
 
 def line(id_):
-    return to_lines(events(id_)).decode()
+    return to_lines(Batch.from_events(events(id_))).decode()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from threading import Event
 import pytest
 
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
-from rowtailor.events.event import Refusal
+from rowtailor.events.protocols import Refusal
 from tests.sinks.contract import Delivering, LogContract, Target, events_in
 from tests.support.certificates import client_tls, write_certificates
 from tests.support.http import receiving

@@ -8,7 +8,7 @@ import pytest
 
 import rowtailor
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.event import Refusal
+from rowtailor.events.protocols import Refusal
 from tests.sinks.contract import Delivering, SinkContract, Target
 from tests.support.pipeline import ROW, Pipeline
 

@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 
+from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.codecs import codec_for, decoder_for
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
@@ -67,9 +68,8 @@ def run(plan, op="c", before=None, tap=None, **changes):
     row = {name: ORDER.get(name) for name in plan.table.row.fields} | changes
     source = {"table": "orders", "lsn": 42}
     value = {"before": before, "after": None if op == "d" else row, "op": op, "source": source}
-    delivered = []
     event = Event(plan.table.destination, {"id": 7}, deepcopy(value), None, op, plan.table)
-    plan.run([event], delivered.append, tap)
+    delivered = Batch(plan.run(to_records([event])[0], tap)).events
     if not delivered:
         return None
     _require_fit(delivered[0].value, plan.output.row)

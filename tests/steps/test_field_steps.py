@@ -149,7 +149,7 @@ def test_steps_that_visit_every_value_handle_every_recorded_type(name, step):
     def delivered(*steps):
         spec = parse_spec(json.dumps({"name": "shop", "transforms": [ROW_SHAPE, *steps]}))
         saved = (Path(__file__).parents[1] / "corpus" / f"{name}.jsonl").open("rb")
-        return [event.key for batch in apply_spec(spec, [(name, saved)]) for event in batch]
+        return [event.key for batch in apply_spec(spec, [(name, saved)]) for event in batch.events]
 
     assert delivered(step) == delivered() != []
 

@@ -62,7 +62,7 @@ class Table:
 def apply_to_bytes(spec_text, content):
     spec = parse_spec(f"name: shop\n{spec_text}", "shop.yaml")
     batches = apply_spec(spec, [("events.jsonl", io.BytesIO(content))])
-    return b"".join(to_lines(events, with_schemas=spec.sink.schemas) for events in batches)
+    return b"".join(to_lines(batch, with_schemas=spec.sink.schemas) for batch in batches)
 
 
 def apply(spec_text, *records):

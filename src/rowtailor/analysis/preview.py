@@ -1,7 +1,6 @@
 """A sample event after every step. It runs the code that a run does, with taps between steps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
 from typing import Literal
 
 import msgspec
@@ -9,6 +8,7 @@ import msgspec
 from rowtailor.analysis.sample_events import Operation, sample_events
 from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Diagnostic, SpecPath, to_path_text
+from rowtailor.events.batch import RecordBatch, to_records
 from rowtailor.events.event import OPERATIONS, TOMBSTONE, Event, Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Plan, PlannedStep, StepFailure, compile_plan
@@ -113,44 +113,33 @@ class _Trace:
             for step in plan.steps
         }
         self.delivered: list[SeenEvent] = []
-        self._destination = plan.table.destination
-        self._order = list(self.steps)
-        self._reached = 0
-        self._op = ""
+        self._plan = plan
         self._problem: str | None = None
         try:
             for event in events:
-                key, value, headers = deepcopy((event.key, event.value, event.headers))
-                copy = Event(event.destination, key, value, headers, event.op, event.table)
-                plan.run([copy], self._emit, self._tap)
+                self.delivered += _see(plan.run(to_records([event])[0], self._tap))
         except StepFailure as failure:
             self._problem = self.steps[failure.path].problem = str(failure)
 
     def as_last(self, keys: PlannedStep) -> StepPreview:
-        view, last = self.steps[keys.path], self.steps[self._order[-1]]
+        view, last = self.steps[keys.path], [*self.steps.values()][-1]
         return StepPreview(
             view.path, view.type, last.fields, events=self.delivered, problem=self._problem
         )
 
-    def _tap(
-        self, path: SpecPath, seen: tuple[str, Json, Row | None, Row | None] | None, why: str | None
-    ) -> None:
-        self._reached = self._order.index(path)
-        if seen is None:
-            self.steps[path].dropped.append(f"{self._op}: {why}")
-        else:
-            self.steps[path].events.append(self._see(*seen))
+    def _tap(self, path: SpecPath, batch: RecordBatch, dropped: Mapping[int, str] | None) -> None:
+        if dropped is None:
+            self.steps[path].events += _see(self._plan.to_output(batch))
+        for index, reason in sorted((dropped or {}).items()):
+            self.steps[path].dropped.append(f"{OPERATION_NAMES[batch.ops[index]]}: {reason}")
 
-    def _emit(self, event: Event) -> None:
-        seen = self._see(event.op, event.key, event.value, event.headers)
-        self.delivered.append(seen)
-        # A tombstone is delivered early, and passes the remaining steps untouched.
-        for path in self._order[self._reached + 1 :]:
-            self.steps[path].events.append(seen)
 
-    def _see(self, op: str, *parts: Json) -> SeenEvent:
-        self._op = OPERATION_NAMES[op]
-        return SeenEvent(self._op, self._destination, *map(deepcopy, parts))
+def _see(batches: Sequence[RecordBatch]) -> list[SeenEvent]:
+    return [
+        SeenEvent(OPERATION_NAMES[each.op], each.destination, each.key, each.value, each.headers)
+        for batch in batches
+        for each in batch.to_events()
+    ]
 
 
 def _judged(

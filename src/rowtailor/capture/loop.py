@@ -14,7 +14,8 @@ from typing import Any
 
 from rowtailor.capture.source import AnyOptions, Preflight, SourceConnector
 from rowtailor.diagnostics import Diagnostic, to_count
-from rowtailor.events.event import Batch, Source
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
 """Batches that end where a transaction ends."""
 
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from rowtailor.events.bundles import count_rows
-from rowtailor.events.event import Batch, Event
+from rowtailor.events.batch import Batch, RecordBatch, coalesce
 from rowtailor.events.passed_over import PassedOver
 
 P = TypeVar("P")
@@ -13,30 +13,39 @@ _MOST_HELD = 2000
 
 
 class Pending(Generic[P]):
-    """The events that an engine has read and not yet handed on."""
+    """The records that an engine has read and not yet handed on."""
 
     def __init__(self, start: P) -> None:
         self.position = start
         """The latest that the engine has reached."""
-        self.events: list[Event] = []
+        self.next_number = 0
+        self._records: list[RecordBatch] = []
         self.passed_over = PassedOver()
         self._checkpoints: list[tuple[int, P]] = []
         self.is_between_transactions = True
         """Whether a position covers all that was handed on."""
 
-    def reach(self, position: P) -> None:
-        self.position = position
-        self._checkpoints.append((len(self.events), position))
+    def add(
+        self, records: Sequence[RecordBatch], checkpoints: Sequence[tuple[int, P]], next_number: int
+    ) -> None:
+        self._records = coalesce([*self._records, *records])
+        self._checkpoints += checkpoints
+        self.next_number = next_number
+        if checkpoints:
+            self.position = checkpoints[-1][1]
 
     def take(self, *, may_hold: bool) -> Batch:
         """The start of a transaction may wait for its end, so that a clean stop repeats nothing."""
-        events, checkpoints = self.events, self._checkpoints
+        records, checkpoints = self._records, self._checkpoints
         if checkpoints:
-            ready = checkpoints[-1][0]
+            halves = [each.split(checkpoints[-1][0]) for each in records]
+            ready, held = ([each for half in halves if (each := half[n])] for n in (0, 1))
+        elif may_hold and sum(map(len, records)) < _MOST_HELD:
+            ready, held = [], records
         else:
-            ready = 0 if may_hold and count_rows(events) < _MOST_HELD else len(events)
+            ready, held = records, []
         if checkpoints or ready:
             self.is_between_transactions = bool(checkpoints)
-        self.events, self._checkpoints = events[ready:], []
+        self._records, self._checkpoints = held, []
         position = self.position if checkpoints else None
-        return Batch(events[:ready], position, checkpoints, passed_over=self.passed_over.take())
+        return Batch(ready, position, checkpoints, passed_over=self.passed_over.take())

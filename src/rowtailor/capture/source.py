@@ -10,7 +10,8 @@ from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
 from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.codecs import codec_for
-from rowtailor.events.event import SetAside, Source
+from rowtailor.events.event import SetAside
+from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
@@ -19,17 +20,6 @@ from rowtailor.options import Options
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.java import EngineStep
 from rowtailor.steps.values import Values
-
-
-@dataclass(frozen=True, slots=True)
-class Demand:
-    """The work that a source may spare itself on one table."""
-
-    takes_bundles: bool = False
-    unread_columns: frozenset[str] = frozenset()
-    """Their values are never looked at, so any will do."""
-    judged_columns: frozenset[str] = frozenset()
-    """They decide whether a row is delivered, so an update that lacks one cannot be judged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +33,8 @@ class Pipeline:
     engine_steps: Sequence[EngineStep] = ()
     set_aside: SetAside | None = None
     """Under `on_error: dead_letter`, the source gives this an unreadable record and goes on."""
-    demand_for: Callable[[TableSchema], Demand] = lambda table: Demand()
+    judged_columns: Callable[[TableSchema], frozenset[str]] = lambda table: frozenset()
+    """They decide whether a row is delivered, so an update that lacks one cannot be judged."""
     hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
     """Given a table's name and then a column's, tells how the spec hides that column."""
     needs_unique_keys: bool = False

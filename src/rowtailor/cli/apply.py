@@ -64,8 +64,8 @@ def apply(
     )
     sink = StdoutSink(spec.sink.schemas)
     try:
-        for events in apply_spec(spec, streams, format_, schemas_file, passed_over, paths):
-            sink.write(events)
+        for batch in apply_spec(spec, streams, format_, schemas_file, passed_over, paths):
+            sink.write(batch)
     finally:
         log_passed_over(passed_over)
 

@@ -16,8 +16,7 @@ from rowtailor.cli.arguments import SpecFile, StateDir
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
 from rowtailor.connectors.stdout import StdoutOptions
-from rowtailor.events.bundles import count_rows
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.runtime.report import Reporter
 from rowtailor.runtime.run import Watcher, run_pipeline
 from rowtailor.spec import Spec, load_spec
@@ -97,7 +96,7 @@ def _run(
     with Progress(is_live=may_be_live and _has_screen_to_itself(spec)) as progress:
 
         def count(batch: Batch) -> None:
-            progress.count(count_rows(batch.events))
+            progress.count(batch.size)
             progress.count_passed_over(batch.passed_over)
 
         run_pipeline(

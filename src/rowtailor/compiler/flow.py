@@ -1,25 +1,25 @@
-"""One table's events on their way through the steps, at compile time.
+"""One table's records on their way through the steps, at compile time.
 
-The code that steps write works on these variables, and changes them in place:
+The generated function has a `RecordBatch` in the variable `batch`, and steps give it new arrays.
+Code that needs one row at a time goes inside `Flow.each_row`, where it has these variables:
 
-    op              the operation's code
-    key, headers    dicts, or None
-    value           the envelope, or None for a tombstone
-    before, after   the envelope's row images, or None
-    row             the row to deliver; never None; from the row shape on
-    count           over 1 for a bundle, which only comes if every step `takes_bundles`
+    index, op       the row's place in the batch, and its operation's code
+    before, after   the envelope's images, or None
+    row             the row to deliver, from the row shape on
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
+from rowtailor.compiler import kernels
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath, did_you_mean, to_path_text
-from rowtailor.events.bundles import for_each_row, to_rows
+from rowtailor.events.arrays import Array, copy_values, to_values
 from rowtailor.events.codecs import decoder_for
-from rowtailor.events.event import DELETE, NEW_KEY_HEADER, OLD_KEY_HEADER, Event, Json, Row
+from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.table import EventShape, TableSchema, to_sql_name
 from rowtailor.events.types import ANY, OPEN_STRUCT, FieldType
@@ -88,6 +88,16 @@ class Context:
         return self.parameters is not None
 
 
+@dataclass(slots=True)
+class _Loop:
+    """What the code inside `Flow.each_row` has asked for."""
+
+    inputs: dict[str, str]
+    """An array's expression for each variable."""
+    fields: dict[str, set[str] | None] = field(default_factory=dict)
+    """The fields that it reads of each image. None stands for all."""
+
+
 class Flow:
     def __init__(
         self, code: Writer, table: TableSchema, context: Context, *, has_taps: bool = False
@@ -99,6 +109,7 @@ class Flow:
         self.path: SpecPath = ()
         """The place in the spec of the step being compiled."""
         self.diagnostics: list[Diagnostic] = []
+        self._loop: _Loop | None = None
 
         row = table.row if table.row.wire == "struct" else OPEN_STRUCT
         self.image_type = row
@@ -119,8 +130,7 @@ class Flow:
         self.identity = table.identity
         self.metadata_read: set[str] = set()
         """What the code reads of the envelope beside its images, such as `source.table`."""
-        self.origins_read: set[str] = set()
-        """The table's columns behind every `true_value`."""
+        self.runs_custom_code = False
         self.origins_named: set[str] = set()
         """The table's columns behind the fields that steps ask for by name."""
         self.origins_judged: set[str] = set()
@@ -184,7 +194,7 @@ class Flow:
         if name in self.columns:
             self.report(Code.FIELD_CLASH, message, fix, *at)
         elif self.is_open:
-            with self.code.block(f"if {self.code.literal(name)} in row"):
+            with self.code.block(f"if {self._has_field(name)}"):
                 self.fail(message, fix)
 
     # The schema
@@ -224,7 +234,134 @@ class Flow:
         images = {"before": row, "after": row}
         return replace(table, value=table.value.with_fields({**table.value.fields, **images}))
 
-    # The code
+    # Code for whole arrays
+
+    def change_rows(self, kernel: Callable[..., Array], *arguments: object) -> None:
+        """Pass the rows to deliver through a function of `kernels`."""
+        self._assign("rows", kernel, arguments)
+
+    def change_images(self, kernel: Callable[..., Array], *arguments: object) -> None:
+        self._assign("before", kernel, arguments)
+        self._assign("after", kernel, arguments)
+
+    def change_keys(self, kernel: Callable[..., Array], *arguments: object) -> None:
+        """The same for the keys, and for the other key that a key change has in a header."""
+        code = self.code
+        self._assign("keys", kernel, arguments)
+        with code.block("if batch.headers"):
+            call = "batch", code.bind(kernel), *map(code.literal, arguments)
+            code.line(f"batch.headers = {code.call(kernels.change_header_keys, *call)}")
+
+    def _assign(self, part: str, kernel: Callable[..., Array], arguments: Iterable[object]) -> None:
+        call = self.code.call(kernel, f"batch.{part}", *map(self.code.literal, arguments))
+        self.code.line(f"batch.{part} = {call}")
+
+    def set_field(self, name: str, array: str) -> None:
+        call = self.code.call(kernels.set_field, "batch.rows", self.code.literal(name), array)
+        self.code.line(f"batch.rows = {call}")
+
+    def set_constant(self, name: str, value: Json) -> None:
+        # Bound and not spelled out, since it may be a secret of `config`.
+        arguments = "batch.rows", self.code.literal(name), self.code.bind(value, "constant")
+        self.code.line(f"batch.rows = {self.code.call(kernels.set_constant, *arguments)}")
+
+    def drop_field(self, name: str) -> None:
+        self.change_rows(kernels.drop_field, name)
+
+    def metadata_array(self, *names: str) -> str:
+        """An expression for a field of the envelope, or of one of its blocks."""
+        self.metadata_read.add(".".join(names))
+        return self.code.call(kernels.get_field, "batch.metadata", *map(self.code.literal, names))
+
+    def convert(self, changes: Changes, key_changes: Changes | None = None) -> None:
+        """Give columns new types and values, in both images and in the key. Nulls stay null.
+
+        `key_changes` is for a key that does not hold columns as the row does.
+        """
+        for name, (type_, convert) in changes.items():
+            self.change_images(kernels.convert_field, name, convert)
+            self.columns[name] = replace(self.columns.get(name, Column(ANY)), type=type_)
+        for name, (type_, convert) in (changes if key_changes is None else key_changes).items():
+            if self.key and name in self.key.fields:
+                self.change_keys(kernels.convert_field, name, convert)
+                retyped = {name: replace(type_, optional=False)}
+                self.key = self.key.with_fields({**self.key.fields, **retyped})
+
+    def rewrite(self, indices: str, change: str) -> None:
+        """Replace some records by what a function makes of each: see `RecordBatch.rewrite`."""
+        self.code.line(f"batch = batch.rewrite({indices}, {change})")
+
+    def drop(self, reasons: str) -> None:
+        """Leave records undelivered. `reasons` gives a dict from their indices to sentences."""
+        self.code.line(f"dropped = {reasons}")
+        self.tap("dropped")
+        self.code.line("batch = batch.without(dropped)")
+
+    def tap(self, dropped: str = "None") -> None:
+        if self.has_taps:
+            self.code.line(f"tap({self.code.bind(self.path, 'path')}, batch, {dropped})")
+
+    # Code for one row at a time
+
+    @contextmanager
+    def each_row(self, **arrays: str) -> Iterator[None]:
+        """Run the code written inside for each record, with a variable for each of `arrays`.
+
+        An image holds only the fields that the code asks for, through `image` or `true_value`.
+        """
+        code = self.code
+        loop = self._loop = _Loop({"index": code.call(count), "op": "batch.ops", **arrays})
+
+        def header() -> str:
+            for image, names in loop.fields.items():
+                array = "batch.rows" if image == "row" else f"batch.{image}"
+                if names is None:
+                    loop.inputs.setdefault(image, code.call(to_values, array))
+                else:
+                    wanted = f"[{', '.join(map(code.literal, sorted(names)))}]"
+                    loop.inputs.setdefault(image, code.call(kernels.read_objects, array, wanted))
+            return f"for {', '.join(loop.inputs)} in zip({', '.join(loop.inputs.values())})"
+
+        with code.block_headed_later(header):
+            if self.shape == "row":
+                with code.block(f"if {self.image('row')} is None"):
+                    code.line("continue")
+            yield
+        self._loop = None
+
+    @contextmanager
+    def each_whole_row(self) -> Iterator[None]:
+        """The same for code that changes `row` in place, or gives it another value."""
+        self.code.line(f"batch.rows = {self.code.call(copy_values, 'batch.rows')}")
+        with self.each_row(row="batch.rows"):
+            yield
+            self.code.line("batch.rows[index] = row")
+
+    @contextmanager
+    def computing_field(self, name: str) -> Iterator[str]:
+        """The same for code that computes one field. It assigns the value to what this gives."""
+        self.code.line("computed = [None] * len(batch)")
+        with self.each_row():
+            yield "computed[index]"
+        self.set_field(name, "computed")
+
+    def image(self, image: str, *names: str, is_whole: bool = False) -> str:
+        """The variable `row`, `before` or `after`, with at least these fields."""
+        assert self._loop is not None
+        known = self._loop.fields.get(image, set())
+        self._loop.fields[image] = None if is_whole or known is None else {*known, *names}
+        return image
+
+    def metadata(self, name: str) -> str:
+        """A variable for a field of the envelope."""
+        assert self._loop is not None
+        self._loop.inputs[name] = self.code.call(to_values, self.metadata_array(name))
+        return name
+
+    def _has_field(self, name: str) -> str:
+        if self._loop is None:
+            return self.code.call(kernels.has_field, "batch.rows", self.code.literal(name))
+        return f"{self.code.literal(name)} in {self.image('row', name)}"
 
     def true_value(self, image: str, name: str, column: Column) -> str:
         """An expression for a column's Python value in the dict `image`.
@@ -232,9 +369,9 @@ class Flow:
         It gives None for a null, and UNAVAILABLE for what is absent or was not sent.
         """
         code = self.code
-        self.origins_read |= column.origins
         unavailable = code.bind(UNAVAILABLE, "UNAVAILABLE")
-        encoded = f"{image}.get({code.literal(name)}, {code.literal(UNAVAILABLE.value)})"
+        absent = code.literal(UNAVAILABLE.value)
+        encoded = f"{self.image(image, name)}.get({code.literal(name)}, {absent})"
         decoded = f"{code.bind(decoder_for(column.type), f'decode_{name}')}({encoded})"
         if image == "after" or self.is_in_deletes(column) or not column.origins:
             return decoded
@@ -245,121 +382,15 @@ class Flow:
             return unavailable
         return f"({unavailable} if {' and '.join(conditions)} else {decoded})"
 
-    def metadata(self, *names: str) -> str:
-        """An expression for a field of the envelope, or of one of its blocks."""
-        self.metadata_read.add(".".join(names))
-        *block, field = map(self.code.literal, names)
-        return f"(value.get({block[0]}) or {{}}).get({field})" if block else f"value.get({field})"
-
-    def convert(self, changes: Changes, key_changes: Changes | None = None) -> None:
-        """Give columns new types and values, in both images and in the key. Nulls stay null.
-
-        `key_changes` is for a key that does not hold columns as the row does.
-        """
-        in_key = {
-            name: change
-            for name, change in (changes if key_changes is None else key_changes).items()
-            if self.key and name in self.key.fields
-        }
-        targets = {"(before, after)": changes}
-        if in_key:
-            targets[f"{self.code.bind(_keys_of)}(key, headers)"] = in_key
-        for images, wanted in targets.items():
-            if wanted:
-                with self.each_image(images):
-                    for name, (_, convert) in wanted.items():
-                        self._convert_cell(name, convert)
-        for name, (type_, _) in changes.items():
-            self.columns[name] = replace(self.columns.get(name, Column(ANY)), type=type_)
-        if self.key:
-            retyped = {name: replace(type_, optional=False) for name, (type_, _) in in_key.items()}
-            self.key = self.key.with_fields({**self.key.fields, **retyped})
-
-    def _convert_cell(self, name: str, convert: Callable[[Json], Json]) -> None:
-        code = self.code
-        field, one = code.literal(name), code.bind(convert)
-        many = f"{code.bind(for_each_row)}({one}, cell)"
-        with code.block(f"if (cell := image.get({field})) is not None"), self.about(name):
-            code.line(f"image[{field}] = {one}(cell) if count == 1 else {many}")
-
     @contextmanager
     def about(self, name: str) -> Iterator[None]:
         """Name this column if the code written inside meets a value that it cannot handle."""
         with self.code.block("try"):
             yield
         with self.code.block("except Exception as error"):
-            self.code.line(
-                f"raise {self.code.bind(_in_column)}(error, {self.code.literal(name)}) from error"
-            )
-
-    @contextmanager
-    def each_image(self, images: str = "(before, after)") -> Iterator[None]:
-        """Run the code written inside once for each row image there is, as `image`."""
-        with self.code.block(f"for image in {images}"), self.code.block("if image is not None"):
-            yield
-
-    def each_key(self) -> AbstractContextManager[None]:
-        """The same for the key, and for the other key that a key change has in a header."""
-        return self.each_image(f"{self.code.bind(_keys_of)}(key, headers)")
-
-    @contextmanager
-    def each_bundled_row(self, image: str, names: Iterable[str]) -> Iterator[None]:
-        """Run the code written inside for each row of a bundle, as an `image` of these fields."""
-        code, wanted = self.code, frozenset(names)
-        narrow = f"{{name: cell for name, cell in whole.items() if name in {code.bind(wanted)}}}"
-        code.line(f"whole = {image}")
-        with code.block(f"for {image} in {code.bind(to_rows)}({narrow}, count)"):
-            yield
-        code.line(f"{image} = whole")
-
-    def split(self, changes: str) -> None:
-        """Run all later steps once for each `(op, key, value, headers)` in an expression."""
-        self.code.enter(f"for op, key, value, headers in {changes}")
-        self.read_images()
-
-    def read_images(self) -> None:
-        with self.code.block("if value is None"):
-            self.code.line("before = after = None")
-        with self.code.block("else"):
-            self.code.line("before = value.get('before')", "after = value.get('after')")
-
-    def drop(self, reason: str) -> None:
-        """End this event here, undelivered. `reason` is an expression that gives a sentence."""
-        if self.has_taps:
-            self.code.line(f"tap({self.code.bind(self.path, 'path')}, None, {reason})")
-        self.code.line("continue")
-
-    def deliver(self, value: str, table: str = "output") -> None:
-        """End this event here, delivered with this value. Later steps leave it alone."""
-        self.tap(value)
-        self.emit(value, table)
-        self.code.line("continue")
-
-    def emit(self, value: str, table: str = "output") -> None:
-        arguments = f"event.destination, key, {value}, headers, op, {table}, value"
-        self.code.line(f"emit({self.code.bind(Event)}({arguments}, event.place, count))")
-
-    def tap(self, value: str) -> None:
-        if self.has_taps:
-            path = self.code.bind(self.path, "path")
-            self.code.line(f"tap({path}, (op, key, {value}, headers), None)")
+            named = self.code.call(kernels.in_column, "error", self.code.literal(name))
+            self.code.line(f"raise {named} from error")
 
     def fail(self, message: str, fix: str) -> None:
         code = self.code
         code.line(f"raise {code.bind(EventError)}({code.literal(message)}, {code.literal(fix)})")
-
-
-def _keys_of(key: Json, headers: Row | None) -> tuple[Json, ...]:
-    """A key change repeats the other key in a header, which must not escape a mask."""
-    others = (headers.get(NEW_KEY_HEADER), headers.get(OLD_KEY_HEADER)) if headers else ()
-    return tuple(each for each in (key, *others) if type(each) is dict)
-
-
-def _in_column(error: Exception, name: str) -> EventError:
-    if isinstance(error, EventError):
-        return EventError(f'column "{name}": {error.message}', error.fix)
-    # Other exceptions may quote the value.
-    return EventError(
-        f'column "{name}" holds a value that does not fit its type ({type(error).__name__}).',
-        "Check that the event's schema is the one it was written with.",
-    )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from rowtailor.compiler import paths
+from rowtailor.compiler import kernels, paths
 from rowtailor.compiler.flow import Flow
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Row
@@ -17,9 +18,15 @@ T = TypeVar("T")
 def compile_respelling(flow: Flow, respell: Respell | str, *, is_deep: bool) -> None:
     """`respell` is a function, or on plain records an expression that gives one."""
     code, row_type = flow.code, flow.row_type
-    function = respell if isinstance(respell, str) else code.bind(respell, "respell")
-    arguments = f"row, {code.bind(row_type, 'type')}, {function}, {is_deep}"
-    code.line(f"{code.bind(_respell_row)}({arguments}, {not flow.context.is_plain})")
+    nests = is_deep and (flow.is_open or any(map(paths.can_nest, row_type.fields.values())))
+    if nests or flow.context.is_plain:
+        function = respell if isinstance(respell, str) else code.bind(respell, "respell")
+        arguments = "row", code.bind(row_type, "type"), function, str(is_deep)
+        with flow.each_whole_row():
+            code.line(code.call(_respell_row, *arguments, str(not flow.context.is_plain)))
+    elif callable(respell):
+        respell_names = partial(_respelled, respell=lru_cache(4096)(respell), spares_metadata=True)
+        flow.change_rows(kernels.map_fields, respell_names)
     if isinstance(respell, str):
         return
     try:

@@ -74,14 +74,6 @@ class Step(Options):
         """What the step calls a field of the row, as far as the name alone tells."""
         return field
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        """Whether its code works on a bundle (`events/bundles.py`), which is much quicker.
-
-        It does if it only moves values, or reads them by `Flow.convert` or `each_bundled_row`.
-        It must read no column but by `Flow.true_value`: one that nothing needs is not decoded.
-        """
-        return False
-
     @property
     def table_patterns(self) -> list[str]:
         """The table names and globs that the step goes by."""

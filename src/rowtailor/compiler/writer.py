@@ -36,15 +36,23 @@ class Writer:
     def comment(self, text: str) -> None:
         self.line(f"# {ascii(text)[1:-1]}")
 
-    def enter(self, header: str) -> None:
-        """Open a block that holds all that follows."""
-        self.line(f"{header}:")
-        self._depth += 1
+    @contextmanager
+    def block_headed_later(self, header: Callable[[], str]) -> Iterator[None]:
+        """A block whose header depends on the code inside it."""
+        number, indent = len(self._lines), "    " * self._depth
+        with self.block(""):
+            yield
+        self._lines[number] = f"{indent}{header()}:"
+
+    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+        """An expression that calls a function with some expressions."""
+        return f"{self.bind(function)}({', '.join(arguments)})"
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         depth = self._depth
-        self.enter(header)
+        self.line(f"{header}:")
+        self._depth += 1
         start = len(self._lines)
         yield
         if all(line.lstrip().startswith("#") for line in self._lines[start:]):

@@ -13,7 +13,7 @@ _READING_METADATA = frozenset({"sequence", "snapshot", "version"})
 
 
 class EventIds:
-    """Is given each event of one run once, in order.
+    """Is given the events of one run in order.
 
     A receiver drops what it takes for a repeat, so in doubt two events get different ids.
     """
@@ -25,9 +25,11 @@ class EventIds:
         self._position: Json = None
         self._count = 0
 
-    def next(self, event: Event) -> str:
-        parts = (self._pipeline, event.destination, event.op, event.key, _content_of(event))
-        return to_id(ENCODER.encode((*parts, self._origin_of(event))))
+    def of(self, event: Event) -> str:
+        if event.id is None:
+            parts = (self._pipeline, event.destination, event.op, event.key, _content_of(event))
+            event.id = to_id(ENCODER.encode((*parts, self._origin_of(event))))
+        return event.id
 
     def _origin_of(self, event: Event) -> Json:
         if event.op != TOMBSTONE:  # A tombstone has the position of the delete before it.

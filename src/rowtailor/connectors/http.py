@@ -6,13 +6,12 @@ import re
 import time
 from base64 import b64decode, b64encode
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from email.utils import mktime_tz, parsedate_tz
 from itertools import islice
-from operator import is_
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,7 +21,9 @@ from rowtailor.connectors.event_ids import EventIds, to_id
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
-from rowtailor.events.event import MAX_BATCH_EVENTS, Event, Refusal, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import MAX_BATCH_EVENTS, Event
+from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.formats.lines import to_lines
 from rowtailor.options import Credential, Duration, OptionKind
 from rowtailor.options.tls import Tls, check_without_libpq, is_loopback, plain_text_error
@@ -142,23 +143,22 @@ class HttpSink(Sink):
         self._signing_key = _signing_key_of(options)
         self._ids = EventIds(context)
         self._requests: deque[list[_Entry]] = deque()
-        self._resumed_by: Sequence[Event] = ()
-        """The events of the call that takes up `_requests` where a failed one left off."""
+        self._unfinished: Batch | None = None
+        """The batch that `_requests` are the rest of."""
         logging.getLogger("httpx").addFilter(self._lacks_the_url)
 
-    def write(self, events: Sequence[Event]) -> None:
-        if not events:
+    def write(self, batch: Batch) -> None:
+        if not batch.records:
             return
         # To start over would never get past a receiver that takes only so many requests a minute.
-        if len(events) != len(self._resumed_by) or not all(map(is_, events, self._resumed_by)):
-            self._requests = deque(self._to_requests(events))
-        self._resumed_by = events
+        if batch is not self._unfinished:
+            self._requests, self._unfinished = deque(self._to_requests(batch)), batch
         while self._requests:
             status = self._post(self._requests[0])
             entries = self._requests.popleft()
             if status in _BLAMES_THE_BODY:
                 self._narrow_down(entries, status)
-        self._resumed_by = ()
+        self._unfinished = None
 
     def rewind(self) -> None:
         self._ids = EventIds(self._context)
@@ -171,14 +171,14 @@ class HttpSink(Sink):
         """httpx logs each request's whole URL, and a custom step may well turn logging on."""
         return self._options.url not in (record.args or ())
 
-    def _to_requests(self, events: Sequence[Event]) -> Iterator[list[_Entry]]:
+    def _to_requests(self, batch: Batch) -> Iterator[list[_Entry]]:
         options = self._options
-        lines = to_lines(events, with_schemas=options.schemas).splitlines()
+        lines = to_lines(batch, with_schemas=options.schemas).splitlines()
         entries: list[_Entry] = []
         room = options.batch_bytes
         size = bare_size = len(_BODY % b"") - 1  # The last entry has no comma.
-        for event, line in zip(events, lines, strict=True):
-            id_ = self._ids.next(event)
+        for event, line in zip(batch.events, lines, strict=True):
+            id_ = self._ids.of(event)
             entry = _Entry(event, id_, b'{"id":"%b",%b' % (id_.encode(), line[1:]))
             size += len(entry.json) + 1
             if entries and (len(entries) == options.batch_size or size > room):
@@ -191,7 +191,7 @@ class HttpSink(Sink):
         if half := len(entries) // 2:
             self._requests.extendleft((entries[half:], entries[:half]))
             return
-        self._resumed_by = [entry.event for request in self._requests for entry in request]
+        self._unfinished = None
         raise Refusal(
             entries[0].event,
             f"{self._address} refused this event with status {status}.",

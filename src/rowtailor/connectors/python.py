@@ -12,7 +12,9 @@ from pydantic import Field
 from rowtailor.compiler.custom import describe_exception, import_custom
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
-from rowtailor.events.event import MESSAGE, Event, Refusal, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import MESSAGE, Event
+from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.options import (
     Name,
     OptionKind,
@@ -77,10 +79,10 @@ class PythonSink(Sink):
                 "Name a function, or a class with a `write` method, and check its options.",
             ) from error
 
-    def write(self, events: Sequence[Event]) -> None:
+    def write(self, batch: Batch) -> None:
         pairs: list[tuple[Event, DebeziumEventModel]] = []
         try:
-            pairs.extend(self._with_models(events))
+            pairs.extend(self._with_models(batch.events))
         except Refusal:
             self._deliver(pairs)
             raise

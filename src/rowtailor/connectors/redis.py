@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -12,7 +12,8 @@ from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_va
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
-from rowtailor.events.event import Event, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Sink
 from rowtailor.formats.lines import to_lines
 from rowtailor.options import ConnectionName, Credential, DataName, Duration, Name, OptionKind, Port
 from rowtailor.options.tls import Tls, is_loopback, plain_text_error
@@ -114,16 +115,17 @@ class RedisSink(Sink):
         self._trimming = ("MAXLEN", "~", options.max_length) if options.max_length else ()
         self._client = _to_client(options)
 
-    def write(self, events: Sequence[Event]) -> None:
+    def write(self, batch: Batch) -> None:
         import redis
 
         # One transaction, so that a server which fills up takes none of the batch, not some.
         transaction: Any = self._client.pipeline(transaction=True)
-        lines = to_lines(events, with_schemas=self._options.schemas).splitlines()
-        for event, line in zip(events, lines, strict=True):
-            members = _parse_members(line) | {"destination": event.destination.encode()}
+        lines = to_lines(batch, with_schemas=self._options.schemas).splitlines()
+        destinations = batch.in_commit_order([[r.destination] * len(r) for r in batch.records])
+        for destination, line in zip(destinations, lines, strict=True):
+            members = _parse_members(line) | {"destination": destination.encode()}
             fields = (part for name, text in members.items() for part in (name, bytes(text)))
-            stream = self._options.stream or event.destination
+            stream = self._options.stream or destination
             transaction.execute_command("XADD", stream, *self._trimming, "*", *fields)
         try:
             transaction.execute()

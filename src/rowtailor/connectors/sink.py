@@ -9,7 +9,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.step import Transform
 from rowtailor.diagnostics import Diagnostic
-from rowtailor.events.event import Sink
+from rowtailor.events.protocols import Sink
 from rowtailor.events.source_identity import SourceInfo
 from rowtailor.events.table import TableSchema
 from rowtailor.options import Options
@@ -63,8 +63,6 @@ class SinkOptions(Options):
 
     reads_envelopes: ClassVar[bool] = False
     """Whether its sink needs all of `Event.envelope`, beyond the metadata that steps read."""
-    takes_bundles: ClassVar[bool] = False
-    """Whether its sink can write an event that stands for many rows, and refuses none."""
 
     @abstractmethod
     def open(self, context: SinkContext) -> Sink: ...

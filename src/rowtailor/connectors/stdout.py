@@ -1,12 +1,12 @@
 """The `stdout` sink."""
 
 import sys
-from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Literal
 
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.event import Event, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Sink
 from rowtailor.formats.lines import to_lines
 
 
@@ -14,8 +14,6 @@ class StdoutOptions(SinkOptions):
     """Writes one event a line to standard output."""
 
     type: Literal["stdout"]
-
-    takes_bundles: ClassVar[bool] = True
 
     def open(self, context: SinkContext) -> Sink:
         return StdoutSink(self.schemas)
@@ -25,9 +23,9 @@ class StdoutSink(Sink):
     def __init__(self, with_schemas: bool) -> None:
         self._with_schemas = with_schemas
 
-    def write(self, events: Sequence[Event]) -> None:
+    def write(self, batch: Batch) -> None:
         try:
-            sys.stdout.buffer.write(to_lines(events, with_schemas=self._with_schemas))
+            sys.stdout.buffer.write(to_lines(batch, with_schemas=self._with_schemas))
             sys.stdout.buffer.flush()
         except BrokenPipeError:
             raise  # The reader has had enough, as `head` does. The command ends without a word.

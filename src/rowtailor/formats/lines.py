@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.bundles import spread
-from rowtailor.events.event import Event, Json, Row
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER, json_decoder
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import to_schema_block
@@ -27,6 +27,7 @@ from rowtailor.formats.connect_json import (
     to_part,
     unreadable,
 )
+from rowtailor.formats.encoding import to_encodable
 
 Record = tuple[str | None, Raw | None, Json, Raw | None, Json, Row | None]
 """Destination, key block, key, value block, value and headers."""
@@ -252,24 +253,20 @@ def _to_own_headers(headers: Row | None) -> Row | None:
     } or None
 
 
-def to_lines(events: Sequence[Event], *, with_schemas: bool = False) -> bytes:
-    return ENCODER.encode_lines(_lines_of(map(_with_schemas, events) if with_schemas else events))
+def to_lines(batch: Batch, *, with_schemas: bool = False) -> bytes:
+    parts = [_lines_of(records, with_schemas) for records in batch.records]
+    return ENCODER.encode_lines(batch.in_commit_order(parts))
 
 
-def _lines_of(events: Iterable[Event]) -> Iterator[_Line]:
-    for event in events:
-        if (count := event.count) == 1:
-            yield _Line(event.destination, event.key, event.value, event.headers)
-        else:
-            keys, values = spread(event.key, count), spread(event.value, count)
-            yield from map(_Line, repeat(event.destination), keys, values)
+def _lines_of(records: RecordBatch, with_schemas: bool) -> Iterator[_Line]:
+    keys, values = to_encodable(records.keys), to_encodable(records.values)
+    if with_schemas:
+        keys, values = map(_with_schema, (keys, values), _blocks_of(records.table))
+    return map(_Line, repeat(records.destination), keys, values, records.headers or repeat(None))
 
 
-def _with_schemas(event: Event) -> Event:
-    key_block, value_block = _blocks_of(event.table)
-    key = None if event.key is None else {"schema": key_block, "payload": event.key}
-    value = None if event.value is None else {"schema": value_block, "payload": event.value}
-    return msgspec.structs.replace(event, key=key, value=value)
+def _with_schema(payloads: Sequence[Json], block: Raw) -> Sequence[Json]:
+    return [None if each is None else {"schema": block, "payload": each} for each in payloads]
 
 
 @lru_cache(maxsize=4096)

@@ -43,8 +43,7 @@ def compile_plan(
         lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
     )
-    code = Writer("shape", "events", "emit", "output", "tap")
-    code.enter("for event in events")
+    code = Writer("shape", "batch", "memory", "tap")
     flow = Flow(code, table, context, has_taps=is_preview)
 
     report_misplaced(flow, spec.steps())
@@ -54,14 +53,10 @@ def compile_plan(
         if _has_its_place(flow, step, planned):
             first_line = code.next_line_number
             code.comment(f"{to_path_text(path)}: {step.type_name()}")
-            takes_bundles = step.takes_bundles(flow)
             step.compile(flow)
-            planned.append(
-                PlannedStep(path, step, flow.output, dict(flow.columns), first_line, takes_bundles)
-            )
-            flow.tap(_value_of(flow))
-    code.comment("deliver")
-    flow.emit(_value_of(flow))
+            planned.append(PlannedStep(path, step, flow.output, dict(flow.columns), first_line))
+            flow.tap()
+    code.line("return batch")
 
     if keys_entry is None:
         _refuse_key_left_out(flow, [name for name in source_key if renames.get(name, name) is None])
@@ -78,9 +73,9 @@ def compile_plan(
         diagnostics=tuple(diagnostics),
         code=code,
         metadata_read=metadata_read,
-        origins_read=frozenset(flow.origins_read),
         origins_judged=frozenset(flow.origins_judged),
         origins_named=frozenset(flow.origins_named),
+        runs_custom_code=flow.runs_custom_code,
         context=context,
         source_event_filter=sent,
         renames=renames,
@@ -133,15 +128,6 @@ def _has_its_place(flow: Flow, step: Step, earlier: list[PlannedStep]) -> bool:
         flow.report(Code.SHAPED_TWICE, message, "Give each Shape step its own `tables`.")
         return False
     return True
-
-
-def _value_of(flow: Flow) -> str:
-    """An expression for the event's value as it would be delivered now."""
-    if flow.shape == "row":
-        return "row"
-    if flow.table.shape == "row":
-        return "({'__op': op} if op == 't' else before if after is None else after)"
-    return "value"
 
 
 def _refuse_key_left_out(flow: Flow, names: list[str]) -> None:

@@ -1,8 +1,10 @@
 """What is known about one table's events before any of them is read, and the code to shape them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from traceback import walk_tb
 
 from rowtailor.compiler.event_filter import EventFilter
@@ -10,13 +12,24 @@ from rowtailor.compiler.flow import Column, Context
 from rowtailor.compiler.renames import Renames
 from rowtailor.compiler.step import Step
 from rowtailor.compiler.writer import Writer
-from rowtailor.diagnostics import Diagnostic, EventError, RowtailorError, SpecPath, to_path_text
-from rowtailor.events.event import Event, Json, Row
+from rowtailor.diagnostics import (
+    ConversionError,
+    Diagnostic,
+    EventError,
+    RowtailorError,
+    SpecPath,
+    to_path_text,
+)
+from rowtailor.events.arrays import convert_texts, null_rows, to_values
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import TRUNCATE, Event
 from rowtailor.events.table import TableSchema
+from rowtailor.events.types import TEXT, FieldType
 
-Tap = Callable[[SpecPath, tuple[str, Json, Row | None, Row | None] | None, str | None], None]
-"""Called after each step with its place and `(op, key, value, headers)`, or with the reason for a
-drop. Later steps change the same dicts, so a tap copies what it keeps."""
+Tap = Callable[[SpecPath, RecordBatch, Mapping[int, str] | None], None]
+"""Is shown the batch after each step, and before a step drops records, with the reason for each."""
+
+_TRUNCATE_ROW = FieldType("struct", fields={"__op": TEXT})
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +42,6 @@ class PlannedStep:
     """The row's fields after the step, with their lineage."""
     first_line: int
     """Where the step's code starts in the generated function."""
-    takes_bundles: bool
 
     def __str__(self) -> str:
         return f"{to_path_text(self.path)} ({self.step.type_name()})"
@@ -38,7 +50,8 @@ class PlannedStep:
 class StepFailure(EventError):
     """A step could not handle an event."""
 
-    event: Event
+    record: RecordBatch
+    """The event alone, as the source gave it."""
     path: SpecPath
     """The step's place in the spec."""
 
@@ -51,16 +64,18 @@ class Plan:
     code: Writer
     metadata_read: frozenset[str] | None
     """What the code reads of the envelope beside its images. None: it delivers the envelope."""
-    origins_read: frozenset[str]
-    """The columns that its rules and templates read."""
     origins_judged: frozenset[str]
     """The columns that decide whether a row is delivered."""
     origins_named: frozenset[str]
     """The columns that its steps ask for by name."""
+    runs_custom_code: bool
+    """The user's own code is given each row once, in commit order, whatever the batches are."""
     context: Context
     source_event_filter: EventFilter
     renames: Renames
     """What the code does first, to events from before a rename. `table` has the new names."""
+    _memory: dict[object, object] = field(default_factory=dict)
+    """What steps carry over from one batch to the next."""
 
     @property
     def event_filter(self) -> EventFilter:
@@ -81,48 +96,60 @@ class Plan:
         return [diagnostic for diagnostic in self.diagnostics if diagnostic.is_error]
 
     @cached_property
-    def takes_bundles(self) -> bool:
-        return all(step.takes_bundles for step in self.steps)
-
-    @property
-    def unread_columns(self) -> frozenset[str]:
-        """Those that certainly make no difference to what is delivered."""
-        if not self.takes_bundles:
-            return frozenset()
-        origins = (column.origins for column in self.steps[-1].columns.values())
-        key = self.table.key.fields if self.table.key else ()
-        return frozenset(self.table.row.fields).difference(key, self.origins_read, *origins)
-
-    @cached_property
-    def _function(self) -> Callable[..., None]:
+    def _function(self) -> Callable[..., RecordBatch]:
         return self.code.load()
 
-    def run(
-        self, events: Sequence[Event], emit: Callable[[Event], None], tap: Tap | None = None
-    ) -> None:
-        """Shape events of this plan's table. They are used up: their dicts are changed in place."""
-        function = self._function
-        try:
-            function(events, emit, self.output, tap)
-        except Exception as error:
-            raise self._blame(error) from error
+    @cached_property
+    def _truncate_output(self) -> TableSchema:
+        return replace(self.table, key=None, value=_TRUNCATE_ROW, shape="row")
 
-    def _blame(self, error: Exception) -> StepFailure:
-        """The traceback knows the event and the step, so the loop need not keep track of them."""
-        frame, line = next(
-            (frame, line)
-            for frame, line in walk_tb(error.__traceback__)
-            if frame.f_code is self._function.__code__
-        )
-        event: Event = frame.f_locals["event"]
+    def run(self, batch: RecordBatch, tap: Tap | None = None) -> list[RecordBatch]:
+        """Shape records of this plan's table. A failure leaves the plan and the batch unchanged."""
+        function, memory = self._function, dict(self._memory)
+        try:
+            shaped = self.to_output(function(copy(batch), memory, tap))
+            for each in shaped:
+                convert_texts(each.keys)
+                convert_texts(each.values)
+        except Exception as error:
+            raise self._blame(error, batch) from error
+        self._memory.clear()
+        self._memory.update(memory)
+        return shaped
+
+    def to_output(self, batch: RecordBatch) -> list[RecordBatch]:
+        """What a batch is delivered as. In the row shape, a truncate has a schema of its own."""
+        batch = replace(batch, table=self.output)
+        if batch.rows is None and self.table.shape == "row":
+            images = zip(to_values(batch.before), to_values(batch.after), strict=True)
+            batch.rows = [before if after is None else after for before, after in images]
+        if batch.rows is None or TRUNCATE not in batch.ops:
+            return [batch]
+        tombstones = null_rows(batch.metadata)
+        truncates = [n for n, op in enumerate(batch.ops) if op == TRUNCATE and n not in tombstones]
+        cuts = sorted({0, len(batch), *truncates, *(n + 1 for n in truncates)})
+        parts = [batch.take(range(start, end)) for start, end in pairwise(cuts)]
+        for start, part in zip(cuts, parts, strict=False):
+            if start in truncates:
+                part.table, part.rows = self._truncate_output, [{"__op": TRUNCATE}]
+        return parts
+
+    def _blame(self, error: Exception, batch: RecordBatch) -> StepFailure:
+        """The traceback knows the step. The event is named rightly in a batch of one."""
+        code = self._function.__code__
+        lines = (line for frame, line in walk_tb(error.__traceback__) if frame.f_code is code)
+        line = next(lines, self.code.next_line_number)
         step = [step for step in self.steps if step.first_line <= line][-1]
-        if isinstance(error, RowtailorError):
+        if isinstance(error, ConversionError):
             cause, fix = error.message, error.fix
+        elif isinstance(error, RowtailorError):
+            cause, fix = f"{step}: {error.message}", error.fix
         else:
             # The exception's own text may quote the row.
-            cause, fix = f"it raised {type(error).__name__}.", "Run with --debug to see where."
-        failure = StepFailure(f"{describe(event)}: {step}: {cause}", fix)
-        failure.event, failure.path = event, step.path
+            cause = f"{step}: it raised {type(error).__name__}."
+            fix = "Run with --debug to see where."
+        failure = StepFailure(f"{describe(batch.position_at(0))}: {cause}", fix)
+        failure.record, failure.path = batch, step.path
         return failure
 
 

@@ -1,18 +1,20 @@
 """Shapes a stream of events, compiling a plan whenever a new schema appears."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import groupby
-from operator import attrgetter
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any, NoReturn
 
-from rowtailor.capture.source import Demand
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
-from rowtailor.events.bundles import copy_bundle, each_row, unbundle
-from rowtailor.events.event import Event
+from rowtailor.events.batch import Batch, RecordBatch, coalesce
+from rowtailor.events.event import MAX_BATCH_EVENTS, Event
+from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
@@ -25,6 +27,8 @@ from rowtailor.spec import Spec
 
 log = logging.getLogger(__name__)
 
+_PIECES = 16
+
 # Errors name an event by these, and sinks tell a repeated one by them.
 _POSITION_METADATA = {
     f"source.{name}" for name in ("connector", "ts_ms", "snapshot", "lsn", "file", "pos", "row")
@@ -36,6 +40,13 @@ class Misfit(StepFailure):
     """A step does not fit an event's schema."""
 
     diagnostics: Sequence[Diagnostic]
+
+
+OnFailure = Callable[[StepFailure], None]
+
+
+def _stop(failure: StepFailure) -> NoReturn:
+    raise failure
 
 
 class Shaper:
@@ -69,44 +80,91 @@ class Shaper:
         self._warned: set[object] = set()
         self._is_checked = False
 
-    def shape(self, events: Sequence[Event], emit: Callable[[Event], None]) -> None:
-        """Emit what the events become. On a StepFailure, all that came before it was emitted."""
-        for (table, count), group in groupby(events, attrgetter("table", "count")):
-            run = list(group)
-            if table.shape == "message":
-                for event in run:
-                    emit(event)
-            elif count == 1:
-                self._run_checked(self._plan_of(run[0]), run, emit)
-            else:
-                for bundle in run:
-                    if not self.shape_whole(bundle, emit):
-                        with in_bundle(bundle):
-                            self.shape(unbundle(bundle), emit)
+    def shape(self, batch: Batch, on_failure: OnFailure = _stop) -> Iterator[Batch]:
+        """Give what a batch becomes. `on_failure` may raise, or let the run go on without an event.
 
-    def _run_checked(self, plan: Plan, run: list[Event], emit: Callable[[Event], None]) -> None:
-        if check := self._event_checks.get(run[0].table.destination):
-            for index, event in enumerate(run):
-                if event.value and (leaks := check(event.op, event.key, event.value)):
-                    plan.run(run[:index], emit)
-                    raise _misfit(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
-        plan.run(run, emit)
+        Before it raises, what came before that event is given, with its position.
+        """
+        if batch.snapshots_begun or batch.is_rewound:
+            begun = self.outputs_of(batch.snapshots_begun)
+            yield Batch([], snapshots_begun=begun, is_rewound=batch.is_rewound)
+        shaped: list[RecordBatch] = []
+        try:
+            shaped.extend(self._shape_records(batch.records, on_failure))
+        except StepFailure as failure:
+            earlier = [each.split(_first_number(failure.record))[0] for each in shaped]
+            yield from _to_batches(earlier, position=_position_before(failure.record, batch))
+            raise
+        skipped = PassedOver(superseded_update=sum(each.skipped for each in shaped))
+        yield from _to_batches(
+            shaped,
+            position=batch.position,
+            snapshots_ended=self.outputs_of(batch.snapshots_ended),
+            passed_over=skipped + PassedOver(batch.passed_over),
+            has_more=batch.has_more,
+        )
 
-    def shape_whole(self, bundle: Event, emit: Callable[[Event], None]) -> bool:
-        """If False, nothing was emitted. Its rows must go one by one, which names any failure."""
-        with suppress(StepFailure):
-            if (plan := self._plan_of(bundle)).takes_bundles:
-                plan.run([copy_bundle(bundle)], emit)
-                return True
-        return False
+    def _shape_records(
+        self, records: Sequence[RecordBatch], on_failure: OnFailure
+    ) -> Iterator[RecordBatch]:
+        """A record batch that fails is cut into pieces, until the failing record stands alone.
 
-    def demand_for(self, table: TableSchema, may_bundle: bool) -> Demand:
+        The earliest piece always goes first, so failures come in commit order.
+        """
+        ties = count()
+        waiting: list[tuple[int, int, Callable[[], Iterable[RecordBatch]]]] = []
+
+        def queue(piece: RecordBatch, work: Callable[[RecordBatch], Iterable[RecordBatch]]) -> None:
+            heappush(waiting, (piece.numbers[0], next(ties), lambda: work(piece)))
+
+        def admit(piece: RecordBatch) -> Iterable[RecordBatch]:
+            if (plan := self._plan_of(piece)) is None:
+                return [piece]
+            sound, leak = self._check_values(piece, plan)
+            if leak:
+                queue(leak.record, lambda record: _stop(leak))
+            return run(plan, sound) if sound else ()
+
+        def run(plan: Plan, piece: RecordBatch) -> Iterable[RecordBatch]:
+            if len(piece) == 1 or not plan.runs_custom_code:
+                try:
+                    return plan.run(piece)
+                except StepFailure as failure:
+                    if len(piece) == 1:
+                        on_failure(failure)
+                        return ()
+            size = math.ceil(len(piece) / _PIECES)
+            for start in range(0, len(piece), size):
+                queue(piece.take(range(start, min(start + size, len(piece)))), partial(run, plan))
+            return ()
+
+        for piece in records:
+            queue(piece, admit)
+        while waiting:
+            yield from heappop(waiting)[-1]()
+
+    def _check_values(
+        self, records: RecordBatch, plan: Plan
+    ) -> tuple[RecordBatch | None, StepFailure | None]:
+        """Gives the records before the first that would leak a hidden value, and its failure."""
+        if (check := self._event_checks.get(records.table.destination)) is None:
+            return records, None
+        events, leak = records.to_events(), None
+        for index, event in enumerate(events):
+            if event.value and (leaks := check(event.op, event.key, event.value)):
+                leak = _misfit(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
+                leak.record, events = records.take([index]), events[:index]
+                break
+        numbers = records.numbers[: len(events)]
+        return RecordBatch.from_events(events, numbers) if events else None, leak
+
+    def shape_events(self, events: Sequence[Event]) -> Sequence[Event]:
+        return [each for batch in self.shape(Batch.from_events(events)) for each in batch.events]
+
+    def judged_columns(self, table: TableSchema) -> frozenset[str]:
         plan = self._compile(table)
-        # Which columns of an older event are read is settled only when it comes.
-        is_old = table.later_column_names or table.dropped_columns
-        unread = frozenset() if self._keeps_envelopes or is_old else plan.unread_columns
         judged = (n for n in table.row.fields if plan.renames.get(n, n) in plan.origins_judged)
-        return Demand(may_bundle and plan.takes_bundles, unread, frozenset(judged))
+        return frozenset(judged)
 
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
         """The shaped schemas, of the tables whose snapshot rows are delivered."""
@@ -160,11 +218,19 @@ class Shaper:
             return None
         return _POSITION_METADATA.union(*(plan.metadata_read or () for plan in plans))
 
-    def _plan_of(self, event: Event) -> Plan:
-        table = event.table
+    def _plan_of(self, records: RecordBatch) -> Plan | None:
+        """A logical message has no plan, and passes as it is."""
+        table = records.table
+        if table.shape == "message":
+            return None
         known = self._plans.get(table.destination)
         if known is None or known[0] is not table:
-            known = self._plans[table.destination] = table, self._plan_for(next(each_row([event])))
+            try:
+                known = table, self._plan_for(records.position_at(0))
+            except Misfit as misfit:
+                misfit.record = records.take([0])
+                raise
+            self._plans[table.destination] = known
         return known[1]
 
     def _plan_for(self, event: Event) -> Plan:
@@ -226,14 +292,24 @@ def _read_ahead_in_a_run(spec: Spec, state: StateDirectory | None) -> Sequence[T
         raise Outage(error.message, error.fix) from error
 
 
-@contextmanager
-def in_bundle(bundle: Event) -> Iterator[None]:
-    """A failure of one of its rows is the bundle's, since only that has a place in the batch."""
-    try:
-        yield
-    except StepFailure as failure:
-        failure.event = bundle
-        raise
+def _first_number(records: RecordBatch) -> int:
+    return records.numbers[0]
+
+
+def _to_batches(shaped: Sequence[RecordBatch | None], **rest: Any) -> Iterator[Batch]:
+    """One batch, unless that would be too long. The last then has the position."""
+    whole = Batch(coalesce(sorted(filter(None, shaped), key=_first_number)), **rest)
+    starts = range(0, whole.size, MAX_BATCH_EVENTS)
+    for start in starts[:-1]:
+        yield whole.slice(start, start + MAX_BATCH_EVENTS)
+    yield replace(whole, records=whole.slice(starts[-1]).records) if starts[1:] else whole
+
+
+def _position_before(failed: RecordBatch, batch: Batch) -> object | None:
+    if batch.position_before is not None:
+        return batch.position_before(failed.position_at(0))
+    reached = [each for number, each in batch.checkpoints if number <= _first_number(failed)]
+    return reached[-1] if reached else None
 
 
 def _gist(diagnostic: Diagnostic) -> tuple[SpecPath, str]:
@@ -248,5 +324,5 @@ def _misfit(
     step = titles.get(first[:2]) or titles.get(first[:1]) or "the spec"
     lines = (f"{describe(event)}: {step} {verdict}.", *map(str, problems), *advice)
     failure = Misfit("\n".join(lines))
-    failure.event, failure.path, failure.diagnostics = event, first, problems
+    failure.path, failure.diagnostics = first, problems
     return failure

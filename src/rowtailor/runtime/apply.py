@@ -6,13 +6,12 @@ from pathlib import Path
 
 from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
-from rowtailor.events.event import Batch, Event
+from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved import Format, read_saved
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan import Shaper
-from rowtailor.runtime.feed import shape_batch
 from rowtailor.spec import Spec
 
 
@@ -23,7 +22,7 @@ def apply_spec(
     schemas_file: Path | None = None,
     passed_over: PassedOver | None = None,
     paths: Sequence[Path] = (),
-) -> Iterator[list[Event]]:
+) -> Iterator[Batch]:
     """Yield the shaped events of named streams, and close each stream.
 
     A file source in the spec has the defaults for the format and the schemas. Records that are
@@ -47,6 +46,5 @@ def apply_spec(
     for name, stream in streams:
         with stream:
             for events, _ in read_saved(stream, name, reader, chosen):
-                for batch in shape_batch(Batch(events), shaper):
-                    yield batch.events
+                yield from shaper.shape(Batch.from_events(events))
     shaper.warn_of_unused_patterns()

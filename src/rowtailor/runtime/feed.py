@@ -9,15 +9,17 @@ from pathlib import Path
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
-from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event, SetAside, Source
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import SetAside
+from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.plan import Shaper, StepFailure
+from rowtailor.plan import Shaper
 from rowtailor.runtime.outages import Backoff, OnOutage
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
-Shape = Callable[[Shaper, Sequence[Event], Callable[[Event], None]], None]
+Shape = Callable[[Shaper, Batch], Iterator[Batch]]
 """`Shaper.shape`, or what stands in for it."""
 OnTables = Callable[[Sequence[TableSchema]], Sequence[str]]
 """Is shown the source's tables, and may raise to stop. Gives those that need a new snapshot."""
@@ -99,7 +101,7 @@ class Feed:
                 with closing(self.source.batches()) as batches:
                     for batch in batches:
                         self._backoff.end_outage()
-                        yield from shape_batch(batch, self._shaper, self._shape)
+                        yield from self._shape(self._shaper, batch)
                         if self._unacknowledged is not None:
                             raise self._unacknowledged
                 return
@@ -111,39 +113,6 @@ class Feed:
             for _ in ticks:
                 yield Batch([])
             yield Batch([], is_rewound=True)
-
-
-def shape_batch(batch: Batch, shaper: Shaper, shape: Shape = Shaper.shape) -> Iterator[Batch]:
-    """Shape a batch. What came before an event that fails is given first, with its position."""
-    if batch.snapshots_begun or batch.is_rewound:
-        begun = shaper.outputs_of(batch.snapshots_begun)
-        yield Batch([], snapshots_begun=begun, is_rewound=batch.is_rewound)
-    shaped: list[Event] = []
-    try:
-        shape(shaper, batch.events, shaped.append)
-    except StepFailure as failure:
-        yield from _within_limit(Batch(shaped, _position_before(failure.event, batch)))
-        raise
-    ended = shaper.outputs_of(batch.snapshots_ended)
-    yield from _within_limit(
-        Batch(shaped, batch.position, snapshots_ended=ended, passed_over=batch.passed_over)
-    )
-
-
-def _position_before(failed: Event, batch: Batch) -> object | None:
-    if batch.position_before is not None:
-        return batch.position_before(failed)
-    done = next(index for index, event in enumerate(batch.events) if event is failed)
-    reached = [position for count, position in batch.checkpoints if count <= done]
-    return reached[-1] if reached else None
-
-
-def _within_limit(batch: Batch) -> Iterator[Batch]:
-    events = batch.events
-    while len(events) > MAX_BATCH_EVENTS:
-        yield Batch(events[:MAX_BATCH_EVENTS])
-        events = events[MAX_BATCH_EVENTS:]
-    yield replace(batch, events=events)
 
 
 class _UnusedDirectory(StateDirectory):
@@ -164,7 +133,6 @@ def open_feed(
     *,
     until_caught_up: bool = False,
     keeps_envelopes: bool = False,
-    takes_bundles: bool = False,
     shape: Shape = Shaper.shape,
     set_aside: SetAside | None = None,
     on_outage: OnOutage = lambda side, outage: None,
@@ -177,8 +145,7 @@ def open_feed(
     state = _UnusedDirectory(pipeline.state.path) if options.is_shared else pipeline.state
     with nullcontext() if options.is_shared else state.locked():
         shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
-        demand_for = partial(shaper.demand_for, may_bundle=takes_bundles)
-        pipeline = replace(pipeline, set_aside=set_aside, demand_for=demand_for)
+        pipeline = replace(pipeline, set_aside=set_aside, judged_columns=shaper.judged_columns)
         preflight = _Preflight(shaper, state)
         source = load_connector(options, pipeline).open(preflight, until_caught_up=until_caught_up)
         last_worked = partial(_last_worked, spec, state)

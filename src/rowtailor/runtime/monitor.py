@@ -2,18 +2,16 @@
 
 import socket
 import time
-from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from operator import attrgetter
 from threading import Thread
 from typing import get_args
 
 from rowtailor.diagnostics import Outage, RowtailorError, missing_extra
-from rowtailor.events.bundles import in_last_row
-from rowtailor.events.event import Batch
+from rowtailor.events.arrays import to_struct, to_values
+from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.outages import Side
@@ -24,7 +22,6 @@ except ImportError as error:
     raise missing_extra("metrics", "--metrics-port") from error
 
 Answer = tuple[HTTPStatus, str, bytes]
-_destination_and_count = attrgetter("destination", "count")
 
 
 class Monitor:
@@ -57,18 +54,17 @@ class Monitor:
 
     def on_delivered(self, batch: Batch) -> None:
         self._is_reading = True
-        for (destination, rows), events in Tally(map(_destination_and_count, batch.events)).items():
-            self._delivered.labels(destination).inc(rows * events)
+        for records in batch.records:
+            self._delivered.labels(records.destination).inc(len(records))
         for kind, count in batch.passed_over.items():
             self._passed_over.labels(kind).inc(count)
         if batch.position is not None:
             self._stored_at.set_to_current_time()
-        for event in reversed(batch.events[-2:]):  # The last may be a tombstone.
-            source = (event.envelope or {}).get("source")
-            changed_ms = in_last_row(source.get("ts_ms")) if isinstance(source, dict) else None
-            if isinstance(changed_ms, int):
-                self._lag.set(max(0, time.time() - changed_ms / 1000))
-                break
+        sources = (to_struct(records.metadata.field("source")) for records in batch.records)
+        # The last record may be a tombstone, which has no time.
+        latest = [ms for source in sources for ms in to_values(source.field("ts_ms"))[-2:]]
+        if changed_ms := [each for each in latest if isinstance(each, int)]:
+            self._lag.set(max(0, time.time() - max(changed_ms) / 1000))
 
     def on_outage(self, side: Side, outage: Outage | None) -> None:
         self._away = self._away | {side} if outage else self._away - {side}

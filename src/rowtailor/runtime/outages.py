@@ -8,7 +8,8 @@ from functools import partial
 from typing import Literal, TypeVar
 
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import Event, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Stopped(Exception):
     """The run was asked to stop while its sink was away."""
 
 
-class PatientSink(Sink):
+class RetryingSink(Sink):
     """Opens a sink and makes each call until it works. Meanwhile nobody reads the source."""
 
     def __init__(
@@ -68,21 +69,44 @@ class PatientSink(Sink):
     ) -> None:
         self._backoff = backoff
         self._should_stop = should_stop
-        self.sink = self.insist(open_sink)
+        self._batch = Batch([])
+        self._failure: Outage | Refusal | None = None
+        self.sink = self.retry(open_sink)
 
-    def write(self, events: Sequence[Event]) -> None:
-        self.insist(partial(self.sink.write, events))
+    def write(self, batch: Batch) -> None:
+        """An outage or a refusal is left for `flush` to deal with."""
+        self._batch, self._failure = batch, None
+        try:
+            self.sink.write(batch)
+        except (Outage, Refusal) as failure:
+            self._failure = failure
+
+    def flush(self) -> None:
+        batch, failure, is_written = self._batch, self._failure, True
+        self._batch, self._failure = Batch([]), None
+
+        def attempt() -> None:
+            nonlocal is_written
+            if not is_written:
+                self.sink.write(batch)
+            elif failure:
+                is_written = False
+                raise failure
+            is_written = False
+            self.sink.flush()
+
+        self.retry(attempt)
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        self.insist(partial(self.sink.begin_snapshot, tables))
+        self.retry(partial(self.sink.begin_snapshot, tables))
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        self.insist(partial(self.sink.end_snapshot, tables))
+        self.retry(partial(self.sink.end_snapshot, tables))
 
     def close(self) -> None:
         self.sink.close()
 
-    def insist(self, call: Callable[[], T]) -> T:
+    def retry(self, call: Callable[[], T]) -> T:
         while True:
             try:
                 result = call()

@@ -14,8 +14,7 @@ from typing import Any
 import msgspec
 
 from rowtailor.diagnostics import Outage
-from rowtailor.events.bundles import count_rows, last_rows
-from rowtailor.events.event import Batch, Event
+from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER, json_decoder
 
 log = logging.getLogger(__name__)
@@ -78,17 +77,20 @@ class Reporter:
         earlier = read_report(file)
         self._report = Report(os.getpid(), earlier.delivered, earlier.sample)
         self._delivered_before = earlier.delivered
-        self._recent: deque[Event] = deque(maxlen=SAMPLE_SIZE)
+        self._recent: deque[Batch] = deque(maxlen=SAMPLE_SIZE)
         self._has_unwritten_counts = False
         self._due_at_s = 0.0
 
     def on_delivered(self, batch: Batch) -> None:
         report = self._report
-        report.delivered += count_rows(batch.events)
+        report.delivered += batch.size
         for kind, count in batch.passed_over.items():
             report.passed_over[kind] = report.passed_over.get(kind, 0) + count
             self._has_unwritten_counts = True
-        self._recent.extend(batch.events[-SAMPLE_SIZE:])
+        if batch.size >= SAMPLE_SIZE:
+            self._recent.clear()
+        if batch.records:
+            self._recent.append(batch)
         has_advanced = batch.position is not None and report.delivered > self._delivered_before
         is_news = not report.is_reading or (has_advanced and not report.has_advanced)
         report.is_reading, report.has_advanced = True, report.has_advanced or has_advanced
@@ -112,7 +114,8 @@ class Reporter:
         at = datetime.now(UTC)
         sampled = [
             SampledEvent(at, e.table.name, e.op, e.destination, _cut(e.key), _cut(e.value))
-            for e in last_rows(self._recent, SAMPLE_SIZE)
+            for batch in self._recent
+            for e in batch.slice(-SAMPLE_SIZE).events
         ]
         self._recent.clear()
         self._has_unwritten_counts = False

@@ -1,11 +1,10 @@
 """A pipeline's events for a Python program, which takes the sink's place."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
@@ -13,7 +12,7 @@ from threading import Lock
 from typing import Any, Self, TypeVar
 
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver, describe_counts
 from rowtailor.models import ConversionConfig, DebeziumEventModel
 from rowtailor.models.shaped import ModelMaker
@@ -156,12 +155,10 @@ class Stream:
         try:
             if done is not None:
                 self._acknowledge(done)
-            with _collector_paused():
-                if (batch := next(self._batches, None)) is None:
-                    return False
-                self.passed_over.update(batch.passed_over)
-                models = self._maker.to_models(batch.events)
-            if models:
+            if (batch := next(self._batches, None)) is None:
+                return False
+            self.passed_over.update(batch.passed_over)
+            if models := self._maker.to_models(batch.events):
                 self._ready = (batch, models)
             else:
                 feed.acknowledge(batch)
@@ -188,15 +185,3 @@ class Stream:
             fix = "Read and acknowledge batches inside `with rowtailor.stream(...) as batches`."
             raise RowtailorError("The stream is not open.", fix)
         return self._feed
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Making a batch makes no garbage, yet its many objects would set off full collections."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

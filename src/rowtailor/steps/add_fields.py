@@ -18,10 +18,8 @@ from rowtailor.compiler.templates.options import (
     Sees,
     Segment,
     evaluation,
-    reads_metadata,
 )
 from rowtailor.diagnostics import Code, EventError, SpecPath
-from rowtailor.events.bundles import Cells
 from rowtailor.events.codecs import codec_for, decoder_for, to_json
 from rowtailor.events.event import DELETE, Row
 from rowtailor.events.types import ANY, FieldType
@@ -69,11 +67,6 @@ class AddedField(Options):
         from rowtailor.compiler.templates.normal_form import settled_text
 
         return settled_text(self.value, context) if self.value_type in (None, "string") else None
-
-    def takes_bundles(self, flow: Flow) -> bool:
-        name, *rest = self.path
-        is_inside_a_value = (rest and name in flow.columns) or any(map(paths.is_index, rest))
-        return not is_inside_a_value and not reads_metadata(self.value)
 
     def to_debezium(self, context: Context) -> Smt:
         name, text = ".".join(self.path), self.fixed_text(context)
@@ -125,9 +118,6 @@ class AddFields(Transform):
         # A last `!` or `?` only says whether the field is optional.
         return {"fields": [{"path": [name[:-1] if name[-1] in "!?" else name], "value": value}]}
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not self.condition and all(field.takes_bundles(flow) for field in self.fields)
-
     def compile(self, flow: Flow) -> None:
         for index, field in enumerate(self.fields):
             _Addition(flow, field, ("fields", index)).compile(self.condition)
@@ -151,11 +141,11 @@ class _Addition:
         return template
 
     def compile(self, condition: str | None) -> None:
-        if condition is None:
-            value, type_ = self._write_for_each_row()
-            self._write_put(value)
+        if condition is None and not self._path[1:]:
+            type_ = self._write_column()
         else:
-            type_ = self._write_conditionally(condition)
+            with self._flow.each_whole_row():
+                type_ = self._write_conditionally(condition) if condition else self._write_nested()
         if not self._is_plain:
             self._check_place()
             recipe = self._recipe(condition) if self._flow.has_taps else ()
@@ -212,29 +202,39 @@ class _Addition:
             cell = f"({MARKER!r} if op == {DELETE!r} and {cell} is None else {cell})"
         return f"{self._code.bind(decoder_for(type_), 'decode')}({cell})"
 
-    def _write_for_each_row(self) -> tuple[str, FieldType]:
-        """As `_write_value`, for a bundle too."""
-        flow, code, template = self._flow, self._code, self._template
-        if not template or template.is_settled or self._is_plain or flow.has_taps:
-            return self._write_value(is_conditional=False)
-        added = code.variable("added")
-        with code.block("if count > 1"):
-            code.line(f"{added} = {code.bind(Cells)}([])")
-            with flow.each_bundled_row("row", template.fields):
-                code.line(f"{added}.values.append({self._write_value(is_conditional=False)[0]})")
-        with code.block("else"):
+    def _write_column(self) -> FieldType:
+        flow, name = self._flow, self._path[0]
+        self._claim()
+        if self._template is None and self._slot.type is None:
+            constant, type_ = self._constant()
+            flow.set_constant(name, constant)
+            return type_
+        with flow.computing_field(name) as target:
             value, type_ = self._write_value(is_conditional=False)
-            code.line(f"{added} = {value}")
-        return added, type_
+            self._code.line(f"{target} = {value}")
+        return type_
+
+    def _write_nested(self) -> FieldType:
+        value, type_ = self._write_value(is_conditional=False)
+        self._write_put(value)
+        return type_
+
+    def _constant(self) -> tuple[Any, FieldType]:
+        constant = _to_constant(self._field.value, self._field.value_type)
+        type_ = type_of_constant(constant, self._field.value_type)
+        return constant if self._is_plain else to_json(constant), type_
+
+    def _claim(self) -> None:
+        if not self._may_overwrite and self._path[0] not in self._flow.columns:
+            self._flow.claim(self._path[0], _CLASH_FIX, *self._at, "path")
 
     def _write_value(self, is_conditional: bool) -> tuple[str, FieldType]:
         """An expression for the value, and the type in which its place needs it."""
         if self._template:
             value, type_ = self._template.write_value(self._field.value_type)
         else:
-            constant = _to_constant(self._field.value, self._field.value_type)
-            type_ = type_of_constant(constant, self._field.value_type)
-            value = fresh_copy(self._code, constant if self._is_plain else to_json(constant))
+            constant, type_ = self._constant()
+            value = fresh_copy(self._code, constant)
 
         old = self._slot.type
         if self._is_plain or old is None or not (self._slot.is_fixed or is_conditional):
@@ -250,8 +250,7 @@ class _Addition:
         flow, code = self._flow, self._code
         name, rest = code.literal(self._path[0]), self._path[1:]
         if not rest:
-            if not self._may_overwrite and self._path[0] not in flow.columns:
-                flow.claim(self._path[0], _CLASH_FIX, *self._at, "path")
+            self._claim()
             code.line(f"row[{name}] = {value}")
             return
         is_delete = "False" if self._is_plain else f"op == {DELETE!r}"

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler import kernels
 from rowtailor.compiler.constants import named_type
 from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
 from rowtailor.compiler.flow import Context, Flow
@@ -158,9 +159,8 @@ class CastFields(Transform):
                 continue
             target = named_type(to, flow.formatted)
             cast = _caster(column.type, target, to, partial(flow.recall, name))
-            field = flow.code.literal(name)
-            with flow.code.block(f"if (cell := row.get({field})) is not None"), flow.about(name):
-                flow.code.line(f"row[{field}] = {flow.code.bind(cast)}(cell, op)")
+            arguments = "batch.rows", flow.code.literal(name), flow.code.bind(cast), "batch.ops"
+            flow.code.line(f"batch.rows = {flow.code.call(kernels.convert_field, *arguments)}")
             flow.columns[name] = replace(column, type=target).after("cast", to)
 
 

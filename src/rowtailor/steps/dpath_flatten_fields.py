@@ -78,7 +78,8 @@ class DpathFlattenFields(Transform):
             known = self._update_schema(flow, pointer, prefix[1] or "", suffix[1] or "")
         lift = code.bind(_Lifter(self, row_type, known, flow.context.is_plain).lift)
         segments = "".join(f"{segment} or '', " for segment, _ in path)
-        code.line(f"{lift}(row, ({segments}), {prefix[0]} or '', {suffix[0]} or '')")
+        with flow.each_whole_row():
+            code.line(f"{lift}(row, ({segments}), {prefix[0]} or '', {suffix[0]} or '')")
 
     def _update_schema(self, flow: Flow, pointer: paths.Path, prefix: str, suffix: str) -> Row:
         """Gives a null for each field that the schema says the object has."""

@@ -4,9 +4,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from rowtailor.compiler import kernels
 from rowtailor.compiler.flow import Flow
-from rowtailor.compiler.renames import write_renaming
 from rowtailor.compiler.step import Stage, Step
+from rowtailor.events.arrays import Array, to_struct, to_values
+from rowtailor.events.batch import RecordBatch, split_envelopes
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import DELETE, TRUNCATE, Row
 
@@ -21,24 +23,18 @@ class Entry(Step):
     renames: dict[str, str | None] = Field(default={})
     """For events from before a rename: the names that the spec knows their columns by."""
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not self.renames
-
     def compile(self, flow: Flow) -> None:
         code = flow.code
-        code.line(
-            *(f"{name} = event.{name}" for name in ("op", "key", "value", "headers", "count"))
-        )
         if flow.table.shape == "row":
-            code.line(f"value = {code.bind(_to_envelope)}(op, value)")
+            code.line(code.call(_wrap_rows, "batch"))
         elif flow.table.row.wire == "string":
             if self.parses_documents:
-                code.line(f"{code.bind(_parse_documents)}(value)")
+                flow.change_images(_parse_documents)
             else:
                 flow.image_type = flow.table.row
-        flow.read_images()
         if self.renames:
-            write_renaming(flow, self.renames)
+            flow.change_images(kernels.rename_fields, self.renames)
+            flow.change_keys(kernels.rename_fields, self.renames)
         if flow.identity is not None:
             _blank_invented_values(flow, flow.identity)
 
@@ -50,11 +46,23 @@ def _blank_invented_values(flow: Flow, identity: frozenset[str]) -> None:
         for name, column in flow.columns.items()
         if name not in identity and not column.type.optional
     ]
-    if invented:
-        with flow.code.block("if before is not None"):
-            flow.code.line(*(f"before[{flow.code.literal(name)}] = None" for name in invented))
     for name in invented:
         flow.make_optional(name)
+    if invented:
+        nulls = flow.code.call(_with_nulls, "batch.before", flow.code.bind(invented, "unsent"))
+        flow.code.line(f"batch.before = {nulls}")
+
+
+def _with_nulls(images: Array, names: list[str]) -> Array:
+    return to_struct(images).map_groups(
+        lambda rows, fields: fields | dict.fromkeys(names, (None,) * len(rows))
+    )
+
+
+def _wrap_rows(batch: RecordBatch) -> None:
+    envelopes = list(map(_to_envelope, batch.ops, to_values(batch.values)))
+    batch.before, batch.after, batch.metadata = split_envelopes(envelopes)
+    batch.rows = None
 
 
 def _to_envelope(op: str, row: Row | None) -> Row | None:
@@ -65,7 +73,5 @@ def _to_envelope(op: str, row: Row | None) -> Row | None:
     return {"before" if op == DELETE else "after": row, "op": op}
 
 
-def _parse_documents(envelope: Row | None) -> None:
-    for image in ("before", "after"):
-        if envelope is not None and (text := envelope.get(image)) is not None:
-            envelope[image] = parse_document(text)
+def _parse_documents(texts: Array) -> Array:
+    return [None if text is None else parse_document(text) for text in to_values(texts)]

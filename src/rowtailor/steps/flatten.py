@@ -44,9 +44,6 @@ class Flatten(Transform):
         options = smt.texts(_FLATTEN, "delimiter")
         return None if options is None else {"delimiter": options.get("delimiter", ".")}
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not _has_objects(flow)
-
     def compile(self, flow: Flow) -> None:
         if not _has_objects(flow):
             return
@@ -63,7 +60,8 @@ class Flatten(Transform):
             if column.type.wire == "struct":
                 flow.remove(name, "flattened")
         flow.columns, flow.is_open = columns, may_nest
-        flow.code.line(f"row = {flow.code.bind(self._flatten)}(row, {flow.code.bind(types)})")
+        with flow.each_whole_row():
+            flow.code.line(f"row = {flow.code.call(self._flatten, 'row', flow.code.bind(types))}")
 
     def _flat_columns(self, name: str, column: Column) -> Iterator[tuple[str, Column]]:
         if column.type.wire != "struct":

@@ -43,7 +43,8 @@ class FlattenFields(Transform):
 
     def compile(self, flow: Flow) -> None:
         row_type = flow.row_type
-        flow.code.line(f"{flow.code.bind(self._flatten)}(row, {flow.code.bind(row_type, 'type')})")
+        with flow.each_whole_row():
+            flow.code.line(flow.code.call(self._flatten, "row", flow.code.bind(row_type, "type")))
         try:
             # A null object gives a null for each of its fields, so a row of nulls shows the names.
             leaves = self._leaves(dict.fromkeys(flow.columns), row_type)

@@ -6,6 +6,7 @@ from typing import ClassVar
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Stage, Step
 from rowtailor.diagnostics import Code, EventError
+from rowtailor.events.batch import Change
 from rowtailor.events.event import (
     DELETE,
     INSERT,
@@ -13,7 +14,6 @@ from rowtailor.events.event import (
     OLD_KEY_HEADER,
     TOMBSTONE,
     TRUNCATE,
-    Json,
     Row,
 )
 from rowtailor.events.patterns import to_regex, to_table_regex
@@ -22,8 +22,6 @@ from rowtailor.events.unavailable import markers_for
 
 KEY_COLUMNS_PROPERTY = "message.key.columns"
 
-Change = tuple[str, Json, Row | None, Row | None]
-
 _OWN_COLUMNS = "Name a column of the table: keys are made before fields are added or renamed."
 
 
@@ -31,9 +29,6 @@ class Keys(Step):
     """Keys a table by the columns that `keys` gives it, and checks that deletes carry the key."""
 
     stage: ClassVar[Stage] = Stage.KEY
-
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not flow.context.key_columns
 
     def compile(self, flow: Flow) -> None:
         types = {
@@ -44,15 +39,15 @@ class Keys(Step):
         self._check_deletes(flow, is_chosen=bool(types))
         self._refuse_part_of_a_key(flow, types)
         if flow.table.is_partial and not set(flow.context.key_columns or ()) <= types.keys():
-            with flow.code.block(f"if op == {TOMBSTONE!r}"):
-                flow.drop(repr("it has the source's key, and each delete brings its own tombstone"))
+            reason = repr("it has the source's key, and each delete brings its own tombstone")
+            flow.drop(f"{{n: {reason} for n, op in enumerate(batch.ops) if op == {TOMBSTONE!r}}}")
         if not types or (flow.key and list(types) == list(flow.key.fields)):
             return
         flow.key = FieldType("struct", f"{flow.table.destination}.Key", False, fields=types)
         # Where rows come unwrapped and unflagged, a tombstone is the only word of a delete.
         has_bare_tombstones = flow.table.shape == "row" and "__deleted" not in flow.columns
         rekey = _Rekeyer(types, has_bare_tombstones).rekey
-        flow.split(f"{flow.code.bind(rekey)}(op, key, value, headers)")
+        flow.rewrite("range(len(batch))", flow.code.bind(rekey))
 
     def _refuse_part_of_a_key(self, flow: Flow, found: Collection[str]) -> None:
         missing = [name for name in flow.context.key_columns or () if name not in found]
@@ -100,7 +95,8 @@ class _Rekeyer:
         self._markers = {name: markers_for(type_) for name, type_ in types.items()}
         self._has_bare_tombstones = has_bare_tombstones
 
-    def rekey(self, op: str, key: Json, value: Row | None, headers: Row | None) -> list[Change]:
+    def rekey(self, index: int, change: Change) -> list[Change]:
+        op, key, value, headers = change
         if op == TRUNCATE:
             return [(op, None, value, headers)]
         if headers is not None:

@@ -21,8 +21,5 @@ class KeysToLower(Transform):
     def name_after(self, field: str) -> str:
         return field.lower()
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return True
-
     def compile(self, flow: Flow) -> None:
         compile_respelling(flow, str.lower, is_deep=False)

@@ -7,7 +7,6 @@ from typing import ClassVar, Literal
 from anyascii import anyascii
 
 from rowtailor.compiler.flow import Flow
-from rowtailor.compiler.paths import can_nest
 from rowtailor.compiler.respelling import compile_respelling
 from rowtailor.compiler.step import Example, Stage, Transform
 
@@ -37,9 +36,6 @@ class KeysToSnakeCase(Transform):
 
     def name_after(self, field: str) -> str:
         return _to_snake_case(field)
-
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not any(can_nest(column.type) for column in flow.columns.values())
 
     def compile(self, flow: Flow) -> None:
         compile_respelling(flow, _to_snake_case, is_deep=True)

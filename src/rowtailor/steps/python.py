@@ -70,13 +70,15 @@ class Python(Transform):
         if not flow.has_taps:
             runner = _Runner(self, flow, given)
             flow.recall = runner.recall
-            flow.code.line(f"row = {flow.code.bind(runner.run)}(row)")
+            flow.runs_custom_code = True
+            with flow.each_whole_row():
+                flow.code.line(f"row = {flow.code.call(runner.run, 'row')}")
             return
         # A preview's row takes the declared form, with nothing known about the new values.
         for name in self.output or ():
-            flow.code.line(f"row[{flow.code.literal(name)}] = None")
+            flow.set_constant(name, None)
         for name in self.removes:
-            flow.code.line(f"row.pop({flow.code.literal(name)}, None)")
+            flow.drop_field(name)
 
     def _update_schema(self, flow: Flow) -> None:
         origins = frozenset[str]().union(*(column.origins for column in flow.columns.values()))
@@ -138,10 +140,8 @@ class _Runner:
     def recall(self, name: str, cell: Json) -> Any:
         """The value that the step left in the current row, unless it has been changed since."""
         cells, values = self._last
-        is_kept = name in cells and cells[name] is cell
-        # A later step may have changed an object or list in place.
-        is_stale = is_kept and isinstance(cell, dict | list) and type(values[name]) is type(cell)
-        return values[name] if is_kept and not is_stale else cell
+        is_kept = name in cells and type(cells[name]) is type(cell) and cells[name] == cell
+        return values[name] if is_kept and type(values[name]) is not type(cell) else cell
 
     def _decode(self, name: str, cell: Json) -> Any:
         if name not in self._decoders:

@@ -91,11 +91,6 @@ class RemoveFields(Transform):
 
         return hiding
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not self.condition and all(
-            len(pointer) == 1 and pointer != [paths.ANY_DEPTH] for pointer in self.field_pointers
-        )
-
     def compile(self, flow: Flow) -> None:
         for index, segments in enumerate(self.field_pointers):
             pointer = tuple(segments)
@@ -109,7 +104,8 @@ class RemoveFields(Transform):
             if self.condition is None:
                 _write_removal(flow, pointer)
             else:
-                _write_conditional_removal(flow, pointer, self.condition)
+                with flow.each_whole_row():
+                    _write_conditional_removal(flow, pointer, self.condition)
             remove_from_schema(flow, pointer, is_certain=self.condition is None)
             _note_in_recipes(flow, pointer, self.condition)
 
@@ -137,17 +133,19 @@ def _write_removal(flow: Flow, pointer: paths.Path) -> None:
     code = flow.code
     general = _call(flow, _remove_all, pointer)
     names = list(map(code.literal, pointer))
-    if any(map(paths.is_glob, pointer)) or len(pointer) > 2:
-        code.line(general)
-    elif len(pointer) == 1:
-        code.line(f"row.pop({names[0]}, None)")
-    elif paths.can_nest(paths.member_type(flow.row_type, pointer[0])):
-        with code.block(f"if type(holder := row.get({names[0]})) is dict"):
-            code.line(f"holder.pop({names[1]}, None)")
-        with code.block("elif holder"):
+    is_literal = not any(map(paths.is_glob, pointer))
+    if is_literal and len(pointer) == 1:
+        flow.drop_field(pointer[0])
+        return
+    with flow.each_whole_row():
+        holder = paths.member_type(flow.row_type, pointer[0])
+        if is_literal and len(pointer) == 2 and paths.can_nest(holder):
+            with code.block(f"if type(holder := row.get({names[0]})) is dict"):
+                code.line(f"holder.pop({names[1]}, None)")
+            with code.block("elif holder"):
+                code.line(general)
+        else:
             code.line(general)
-    else:
-        code.line(general)
 
 
 def _remove_all(row: Row, pointer: paths.Path, row_type: FieldType) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
+from rowtailor.compiler import kernels
 from rowtailor.compiler.equivalent import (
     REPLACE_FIELD,
     Equivalent,
@@ -56,9 +57,6 @@ class RenameFields(Transform):
     def name_after(self, field: str) -> str:
         return self.fields.get(field, field)
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return True
-
     def compile(self, flow: Flow) -> None:
         renames = {old: new for old, new in self.fields.items() if flow.find(old, "fields", old)}
         flow.excused.update(new for old, new in self.fields.items() if old not in renames)
@@ -68,24 +66,8 @@ class RenameFields(Transform):
             if new not in renames:
                 flow.claim(new, "Choose another name, or remove that field first.", "fields", old)
 
-        _write_renamed_row(flow, renames)
+        flow.change_rows(kernels.rename_fields, renames)
         columns = {renames.get(name, name): column for name, column in flow.columns.items()}
         for old, new in renames.items():
             flow.remove(old, f'renamed to "{new}"')
         flow.columns = columns
-
-
-def _write_renamed_row(flow: Flow, renames: dict[str, str]) -> None:
-    """A new dict, so that each field keeps its place. Spelling it out is three times as quick."""
-    code = flow.code
-    any_row = f"dict(zip(map({code.bind(renames.get, 'new_name')}, row, row), row.values()))"
-    if flow.is_open:
-        code.line(f"row = {any_row}")
-        return
-    members = (f"{code.literal(renames.get(n, n))}: row[{code.literal(n)}]" for n in flow.columns)
-    with code.block("try"):
-        code.line(
-            f"row = {{{', '.join(members)}}} if len(row) == {len(flow.columns)} else {any_row}"
-        )
-    with code.block("except KeyError"):
-        code.line(f"row = {any_row}")

@@ -1,7 +1,6 @@
 """Shape: deliver the row alone, as Debezium's ExtractNewRecordState does, or the envelope."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -11,6 +10,16 @@ from rowtailor.compiler.event_filter import ALL_KINDS, TOMBSTONES, EventFilter
 from rowtailor.compiler.flow import Column, Context, Flow
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, did_you_mean
+from rowtailor.events.arrays import (
+    Array,
+    StructArray,
+    combine,
+    null_rows,
+    take,
+    to_struct,
+    to_values,
+)
+from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, TRUNCATE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, TEXT, FieldType
@@ -28,7 +37,6 @@ _MODES = {
     "tombstone": "delete-to-tombstone",
     "drop": "drop",
 }
-_TRUNCATE_ROW = FieldType("struct", fields={"__op": TEXT})
 
 
 def _field_name(entry: str) -> str:
@@ -107,50 +115,51 @@ class Shape(Transform):
         metadata = parse_list_option(options.get("add.fields", ""))
         return {"as": "row", "deletes": deletes, "metadata": metadata} if deletes else None
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return True
-
     def compile(self, flow: Flow) -> None:
         if self.as_ == "envelope":
             return
         code = flow.code
         flow.shape = "row"
         flow.columns = dict(flow.columns)
-        with code.block("if after is not None"):
-            code.line("row = after")
-        with code.block("elif value is None"):
-            self._compile_tombstone(flow)
-        with code.block(f"elif op == {TRUNCATE!r}"):
-            table = replace(flow.table, key=None, value=_TRUNCATE_ROW, shape="row")
-            flow.deliver(repr({"__op": TRUNCATE}), code.bind(table, "truncated"))
-        if self.deletes in ("tombstone", "drop"):
-            with code.block(f"elif op == {DELETE!r}"):
-                if self.deletes == "drop":
-                    flow.drop(repr("`deletes: drop`"))
-                else:
-                    flow.deliver("None")
-        with code.block("else"):
-            # A copy, so that templates still find the row as it was. MongoDB sends only a key.
-            code.line("row = dict(before or key or ())")
+        # Where rows come unwrapped and unflagged, a tombstone is the only word of a delete.
+        is_the_delete = flow.table.shape == "row" and DELETED_FLAG not in flow.columns
+        if self.deletes == "drop" or not (is_the_delete or self.deletes == "flag_and_tombstone"):
+            flow.drop(code.call(self._to_drop, "batch"))
+        code.line(f"batch.rows = {code.call(self._to_rows, 'batch')}")
         self._compile_flag(flow)
         for index, entry in enumerate(self.metadata):
             _compile_metadata(flow, entry, "metadata", index)
 
-    def _compile_tombstone(self, flow: Flow) -> None:
-        is_the_delete = flow.table.shape == "row" and DELETED_FLAG not in flow.columns
-        if self.deletes == "flag_and_tombstone" or (is_the_delete and self.deletes != "drop"):
-            flow.deliver("None")
-        else:
-            flow.drop(repr(f"`deletes: {self.deletes}` delivers no second event for a delete"))
+    def _to_drop(self, batch: RecordBatch) -> dict[int, str]:
+        second = f"`deletes: {self.deletes}` delivers no second event for a delete"
+        dropped = dict.fromkeys(null_rows(batch.metadata), second)
+        if self.deletes == "drop" and DELETE in batch.ops:
+            deletes = (index for index, op in enumerate(batch.ops) if op == DELETE)
+            return dict.fromkeys(deletes, "`deletes: drop`") | dropped
+        return dropped
+
+    def _to_rows(self, batch: RecordBatch) -> Array:
+        """A row is null where its value is. Later steps leave such a record alone."""
+        after, tombstones = to_struct(batch.after), set(null_rows(batch.metadata))
+        rowless = (TRUNCATE, DELETE) if self.deletes == "tombstone" else (TRUNCATE,)
+        gone = [n for n in null_rows(after) if n not in tombstones and batch.ops[n] not in rowless]
+        if not gone:
+            return after
+        befores, keys = (to_values(take(array, gone)) for array in (batch.before, batch.keys))
+        # MongoDB sends only a key.
+        rows = [dict(before or key or ()) for before, key in zip(befores, keys, strict=True)]
+        others = to_struct(combine(len(batch), [(gone, to_struct(rows))]))
+        return StructArray(len(batch), [*after.groups, *others.groups], after.others)
 
     def _compile_flag(self, flow: Flow) -> None:
         if flow.table.shape == "row" and DELETED_FLAG in flow.columns:
             del flow.columns[DELETED_FLAG]
-            flow.code.line(f"row.pop({DELETED_FLAG!r}, None)")
+            flow.drop_field(DELETED_FLAG)
         if self.deletes.startswith("flag"):
             fix = "Exclude that column, or choose `deletes: tombstone`."
             flow.claim(DELETED_FLAG, fix, "deletes")
-            flow.code.line(f"row[{DELETED_FLAG!r}] = 'true' if op == {DELETE!r} else 'false'")
+            flags = f"['true' if op == {DELETE!r} else 'false' for op in batch.ops]"
+            flow.set_field(DELETED_FLAG, flags)
             flow.columns[DELETED_FLAG] = Column(TEXT).after(DELETED_FLAG)
 
 
@@ -175,10 +184,9 @@ def _compile_metadata(flow: Flow, entry: str, *at: str | int) -> None:
         flow.excused.add(name)
         return
 
-    code = flow.code
     flow.claim(name, f"Give the metadata another name, such as {origin}:cdc_{field}.", *at)
-    cell = "op" if origin == "op" else flow.metadata(*filter(None, (block, field)))
-    code.line(f"row[{code.literal(name)}] = {cell}")
+    path = filter(None, (block, field))
+    flow.set_field(name, "batch.ops" if origin == "op" else flow.metadata_array(*path))
     flow.columns[name] = Column(type_.to_optional()).after("metadata", block, field)
 
 

@@ -41,9 +41,6 @@ class Values(Step):
     binary: Literal["base64", "hex"] = "base64"
     """The text that stands for bytes."""
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return True
-
     def compile(self, flow: Flow) -> None:
         flow.formatted = self.formatted
         if not flow.table.is_typed and self != Values():

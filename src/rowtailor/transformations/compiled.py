@@ -1,11 +1,13 @@
 """A spec's step, compiled for records that have no schema."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
 
+from rowtailor.compiler.constants import fresh_copy
 from rowtailor.compiler.custom import Record, RecordTransformation, Values
 from rowtailor.compiler.flow import Context, Flow
 from rowtailor.compiler.step import Transform
@@ -27,6 +29,24 @@ class TransformationWarning(UserWarning):
     """A transformation will run, but probably not as its author meant."""
 
 
+class _RecordFlow(Flow):
+    """Airbyte's classes take one record and change it in place, so their code has no arrays."""
+
+    @contextmanager
+    def each_whole_row(self) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def computing_field(self, name: str) -> Iterator[str]:
+        yield f"row[{self.code.literal(name)}]"
+
+    def set_constant(self, name: str, value: Any) -> None:
+        self.code.line(f"row[{self.code.literal(name)}] = {fresh_copy(self.code, value)}")
+
+    def drop_field(self, name: str) -> None:
+        self.code.line(f"row.pop({self.code.literal(name)}, None)")
+
+
 class CompiledTransformation(RecordTransformation):
     _run: Callable[[Record, Values, Values, Values], None]
 
@@ -45,7 +65,7 @@ class CompiledTransformation(RecordTransformation):
 
         code = Writer(model.type_name(), "row", "config", "stream_state", "stream_slice")
         by_place = {(): parameters or {}, **(parameters_by_place or {})}
-        flow = Flow(code, _RECORDS, Context(pipeline={}, config={}, parameters=by_place))
+        flow = _RecordFlow(code, _RECORDS, Context(pipeline={}, config={}, parameters=by_place))
         step.compile(flow)
         code.line("return")
         if errors := [diagnostic for diagnostic in flow.diagnostics if diagnostic.is_error]:

@@ -10,7 +10,7 @@ from rowtailor.diagnostics import Code, RowtailorError, SpecError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec
 from rowtailor.spec.pipeline import sink_context_of
-from tests.sinks.contract import Table
+from tests.sinks.contract import Flushing, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror, SqliteMirror
 from tests.support.database import fresh_database
 from tests.support.pipeline import Pipeline
@@ -143,7 +143,7 @@ def test_another_source_of_the_same_pipeline_is_another_owner(database, tmp_path
 
 def replay(spec):
     """As dead letters are replayed: with no running source."""
-    with closing(spec.sink.open(sink_context_of(spec))) as sink:
+    with closing(Flushing(spec.sink.open(sink_context_of(spec)))) as sink:
         sink.write([Table("shop", "items", ("id", "label")).insert(2, "b")])
 
 

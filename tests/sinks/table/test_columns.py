@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.event import Refusal
+from rowtailor.events.protocols import Refusal
 from tests.sinks.table.events import LONG, Saved, Table
 from tests.sinks.table.mirrors import PostgresMirror
 from tests.support.saved import INT, TEXT, column

@@ -9,7 +9,7 @@ import pytest
 
 from rowtailor.connectors.mirror.mysql import MySql
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.event import Refusal
+from rowtailor.events.protocols import Refusal
 from tests.sinks.contract import Delivering
 from tests.sinks.table.events import Saved, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror

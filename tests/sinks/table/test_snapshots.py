@@ -4,7 +4,7 @@ from contextlib import closing
 
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.spec import validate_spec
-from tests.sinks.contract import Delivering
+from tests.sinks.contract import Delivering, Flushing
 from tests.sinks.table.events import LONG, VISITS, Table, to_events
 from tests.support.saved import TEXT
 
@@ -89,7 +89,9 @@ def test_rows_are_only_reported_where_the_first_row_was_not_seen(in_sqlite, capl
 
 def test_rows_are_only_reported_where_partitions_are_read_in_any_order(sqlite, tmp_path, caplog):
     options = validate_spec({"name": "shop", "sink": sqlite.sink}).sink
-    with closing(options.open(SinkContext("shop", None, tmp_path, is_in_order=False))) as sink:
+    with closing(
+        Flushing(options.open(SinkContext("shop", None, tmp_path, is_in_order=False)))
+    ) as sink:
         sink.write(to_events([ITEMS.insert(7), *snapshot(1, 2)]))
     assert sqlite.tuples() == [(1,), (2,), (7,)]
     assert "may be stale" in caplog.text

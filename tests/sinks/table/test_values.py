@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rowtailor.connectors.mirror.postgres_text import COPY_FORMAT, to_copy_text
-from rowtailor.events.event import Refusal
+from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec
 from tests.sinks.table.events import Saved, Table

@@ -48,16 +48,6 @@ class Sees:
         return source
 
 
-def reads_metadata(source: Any) -> bool:
-    """Of a template in a spec, or a constant."""
-    if not is_template(source):
-        return False
-    from rowtailor.compiler.templates.sandbox import STRICT
-    from rowtailor.compiler.templates.template import parse_template
-
-    return "source" in parse_template(str(source), STRICT).variables
-
-
 def evaluation(
     flow: Flow, source: str, *at: str | int, image: str = "row", **variables: str
 ) -> "Evaluation":

@@ -85,7 +85,7 @@ class EventScope:
         if name in SETTINGS:
             return code.bind(getattr(self._flow.context, name), name)
         if name in ROWS:
-            image = self._images[name]
+            image = self._flow.image(self._images[name], is_whole=True)
             cells = (
                 f"{code.literal(key)}: {self._true_value(name, key)}" for key in self._columns[name]
             )
@@ -117,7 +117,8 @@ class EventScope:
         encoded = f"{self._images[row]}.get({code.literal(name)})"
         if column.type.wire in ("struct", "array", "map", "any"):
             encoded = f"{code.bind(deepcopy)}({encoded})"
-        with code.block(f"if op == {DELETE!r} and before is not None and {is_withheld}"):
+        before = self._flow.image("before")
+        with code.block(f"if op == {DELETE!r} and {before} is not None and {is_withheld}"):
             code.line(f"{cell} = None")
         if row == "before":
             with code.block(f"elif before is None or {is_withheld}"):

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from rowtailor.capture.pending import Pending
-from rowtailor.connectors.debezium.engine import BUNDLE, SCHEMAS, TRANSFORMED, Item, Schemas
-from rowtailor.events.bundles import Cells
-from rowtailor.events.event import MESSAGE, TOMBSTONE, Batch, Event, Json, Row
+from rowtailor.connectors.debezium.engine import SCHEMAS, TRANSFORMED, Item, Schemas
+from rowtailor.events.batch import Batch, to_records
+from rowtailor.events.event import MESSAGE, TOMBSTONE, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, FieldType
 from rowtailor.formats.reader import is_own_message, parse_schema_block
@@ -35,7 +35,8 @@ class Batcher:
 
     def to_batch(self, items: list[Item]) -> Batch:
         pending, tables = self._pending, self._tables
-        events = pending.events
+        events: list[Event] = []
+        checkpoints: list[tuple[int, object]] = []
         for stream, key, value, headers in items:
             if stream >= 0:
                 table = tables[stream]
@@ -48,16 +49,16 @@ class Batcher:
                 number, op, value = value
                 table = tables[number]
                 events.append(Event(table.destination, key, value, headers, op, table))
-            elif stream == BUNDLE:
-                events.append(_to_bundle(tables[value[0]], key, value[1]))
             elif stream == SCHEMAS:
                 schemas = self._schemas[value["stream"]] = Schemas(**value)
                 tables[schemas.stream] = self._describe(schemas)
             elif (position := self._to_position(stream, value)) is not None:
-                pending.reach(position)
+                checkpoints.append((pending.next_number + len(events), position))
                 if self.is_last(position):
                     self.has_ended = True
                     break
+        numbers = range(pending.next_number, pending.next_number + len(events))
+        pending.add(to_records(events, numbers), checkpoints, numbers.stop)
         return pending.take(may_hold=bool(items))
 
     def describe_again(self) -> None:
@@ -65,18 +66,6 @@ class Batcher:
         for stream, table in self._tables.items():
             if table.identity is None and table.shape == "envelope":
                 self._tables[stream] = self._describe(self._schemas[stream])
-
-
-def _to_bundle(table: TableSchema, key: Row | None, envelope: Row) -> Event:
-    ops = envelope["op"]
-    value = _with_cells(envelope) | {"op": ops[0]}
-    return Event(table.destination, _with_cells(key), value, None, ops[0], table, count=len(ops))
-
-
-def _with_cells(part: Json) -> Json:
-    if type(part) is list:
-        return Cells(part)
-    return part and {name: _with_cells(member) for name, member in part.items()}
 
 
 def to_table_schema(schemas: Schemas, connector: str) -> TableSchema:

@@ -27,7 +27,7 @@ from rowtailor.connectors.debezium.properties import (
     to_include_list,
 )
 from rowtailor.diagnostics import Code, Diagnostic, Outage, SpecError, did_you_mean
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema, is_table_match
 
 # Heartbeats come several times a second, and an empty read has waited a tenth of a second.

@@ -21,8 +21,6 @@ def bridge_properties(
     properties = {"name": pipeline.name, "topic.prefix": pipeline.name}
     if metadata is not None:
         properties["rowtailor.metadata"] = ",".join(metadata)
-    if any(pipeline.demand_for(table).takes_bundles for table in tables):
-        properties["rowtailor.bundles"] = "true"
     return properties | _chain_properties(pipeline, tables)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from pydantic import ByteSize, Field
@@ -19,7 +19,8 @@ from rowtailor.connectors.file.sink_path import OutputPath, objection_to
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.disk import sync_folder
-from rowtailor.events.event import Event, Sink
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Sink
 from rowtailor.formats.lines import to_lines
 from rowtailor.options import Duration, Options
 
@@ -42,8 +43,6 @@ class FileSinkOptions(SinkOptions):
     path: OutputPath
     rotate: Rotation | None = None
 
-    takes_bundles: ClassVar[bool] = True
-
     def open(self, context: SinkContext) -> Sink:
         return FileSink(self)
 
@@ -65,13 +64,13 @@ class FileSink(Sink):
         with self._explained():
             self._open()
 
-    def write(self, events: Sequence[Event]) -> None:
+    def write(self, batch: Batch) -> None:
         with self._explained():
             self._follow_the_path()
             if self._is_due_to_rotate():
                 self._rotate()
-            if events:
-                self._append(to_lines(events, with_schemas=self._options.schemas))
+            if batch.records:
+                self._append(to_lines(batch, with_schemas=self._options.schemas))
 
     def close(self) -> None:
         self._file.close()

@@ -14,8 +14,10 @@ from pydantic import Field
 
 from rowtailor.capture.source import Pipeline, Preflight, SourceConnector, SourceOptions
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.event import Batch, Event, SetAside, Source
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import Event, SetAside
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.reader import RecordReader
@@ -127,9 +129,11 @@ class FileSource:
                     # A position lists every file, so it is taken less often the more there are.
                     if unsaved >= len(files) // 100:
                         stored, unsaved = dict(files), 0
-                        yield Batch(events, FileState(stored), passed_over=passed_over.take())
+                        yield Batch.from_events(
+                            events, FileState(stored), passed_over=passed_over.take()
+                        )
                     elif events:
-                        yield Batch(events, passed_over=passed_over.take())
+                        yield Batch.from_events(events, passed_over=passed_over.take())
         except RowtailorError:
             yield Batch([], FileState(files), passed_over=passed_over.take())
             raise

@@ -13,7 +13,7 @@ from rowtailor.connectors.mirror.database import Database, Login
 from rowtailor.connectors.mirror.naming import Dialect, Naming
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
-from rowtailor.events.event import Sink
+from rowtailor.events.protocols import Sink
 from rowtailor.options import (
     IS_HOST_NAME,
     ConnectionName,

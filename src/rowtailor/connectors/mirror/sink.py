@@ -17,7 +17,10 @@ from rowtailor.connectors.mirror.naming import Misfit, Naming, subject_of
 from rowtailor.connectors.mirror.runs import Run
 from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event, Refusal
+from rowtailor.events.arrays import null_rows
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event
+from rowtailor.events.protocols import Refusal
 from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
@@ -48,13 +51,19 @@ class TableSink(StoringSink):
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
         self._ids: dict[int, str] = {}
-        self._keyless: list[Event] = []
 
-    def write(self, events: Sequence[Event]) -> None:
-        if not events:
+    def write(self, batch: Batch) -> None:
+        if not (events := batch.events):
             self._database.rest()
             return
         self._identify(events)
+        for records in batch.records:
+            # An update has no document when that was gone before it could be looked up.
+            if records.table.connector == "mongodb" and records.rows is not None:
+                gone = {records.numbers[row] for row in null_rows(records.after)}
+                for number, event in zip(batch.numbers, events, strict=True):
+                    if event.envelope and event.table is records.table:
+                        event.envelope["after"] = None if number in gone else True
         start = 0
         for index, event in self._hinting(events):
             stage = stage_of(event)
@@ -93,8 +102,7 @@ class TableSink(StoringSink):
     def _identify(self, events: Sequence[Event]) -> None:
         """An event keeps its id when it is written again after an outage or a refusal."""
         keyless = [event for event in events if event.key is None or event.table.key is None]
-        self._ids = {id(e): self._ids.get(id(e)) or self._event_ids.next(e) for e in keyless}
-        self._keyless = keyless  # While they are alive, no other event can have their `id`.
+        self._ids = {id(event): self._event_ids.of(event) for event in keyless}
 
     def _hinting(self, events: Sequence[Event]) -> list[tuple[int, Event]]:
         return [

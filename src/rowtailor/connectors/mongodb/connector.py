@@ -25,7 +25,8 @@ from rowtailor.connectors.mongodb.connection import UNAUTHORIZED, Client, connec
 from rowtailor.connectors.mongodb.documents import parse_event, to_collection_schema
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage
-from rowtailor.events.event import UPDATE, Batch, Event
+from rowtailor.events.batch import Batch, to_records
+from rowtailor.events.event import UPDATE, Event
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema, is_glob_match
 
@@ -242,12 +243,12 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
             if not event.table.is_transformed:
                 parse_event(event)
         if not any(map(_lacks_document, batch.events)):
-            return batch
+            return replace(batch, records=to_records(batch.events, batch.numbers))
         if not self._looks_up:
             self._has_missed_image = True
             raise Outage("An update has no post-image, so documents are looked up from here on.")
         # The document is gone, and its delete follows.
-        return Batch(
+        return Batch.from_events(
             [event for event in batch.events if not _lacks_document(event)], batch.position
         )
 

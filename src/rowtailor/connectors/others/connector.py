@@ -30,7 +30,7 @@ from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.connectors.debezium.properties import bridge_properties
 from rowtailor.connectors.others.options import OtherDatabaseOptions, SpannerOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
-from rowtailor.events.event import Source
+from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 

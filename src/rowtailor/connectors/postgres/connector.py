@@ -23,7 +23,8 @@ from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
 from rowtailor.diagnostics import Diagnostic, SpecError, to_count
-from rowtailor.events.event import Batch, Source
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity, read_postgres_id
 from rowtailor.events.table import TableSchema
 

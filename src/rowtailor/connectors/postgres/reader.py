@@ -19,7 +19,7 @@ from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import PostgresState
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
 
 _CONFIRM_TIMEOUT_S = 2

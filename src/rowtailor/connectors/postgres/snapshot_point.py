@@ -14,7 +14,7 @@ from rowtailor.connectors.postgres.native.session import open_session
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from rowtailor.events.event import Source
+from rowtailor.events.protocols import Source
 from rowtailor.runtime.dead_letters.letter import DeadLetter, State
 
 

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
 import msgspec
 from msgspec.structs import replace as changed
 
 from rowtailor.diagnostics import EventError, RowtailorError
+from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.event import TRUNCATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
@@ -31,19 +32,6 @@ from rowtailor.steps.values import Values
 
 # They say when the connector saw the change, so they differ when it is sent again.
 _SENDING_TIMES = ("ts_ms", "ts_us", "ts_ns")
-
-
-class Origin(NamedTuple):
-    """An event as the source gave it."""
-
-    number: int
-    event: Event
-    content: bytes
-    """Its key, value and headers, since steps change those in place."""
-
-
-def to_origin(number: int, event: Event) -> Origin:
-    return Origin(number, event, ENCODER.encode((event.key, event.value, event.headers)))
 
 
 class Clerk:
@@ -77,13 +65,9 @@ class Clerk:
         parts = {"number": number, "place": place, "record": record}
         return self._letter((place, record), "unreadable", error, **parts)
 
-    def of_event(
-        self, origin: Origin, table: TableSchema, cause: Cause, error: EventError
-    ) -> DeadLetter:
-        """`table` is the event's schema, with what has become of its columns since."""
-        number, event, content = origin
-        key, value, headers = parse_json(content)
-        stored = self._covered(Event(event.destination, key, value, headers, event.op, table))
+    def of_event(self, number: int, event: Event, cause: Cause, error: EventError) -> DeadLetter:
+        """The event's schema says what has become of its columns since."""
+        stored, table = self._covered(event), event.table
         parts = {"table": table.name or event.destination, "place": event.place, "event": stored}
         return self._letter(_identity_of(stored, event.place), cause, error, number=number, **parts)
 
@@ -112,7 +96,7 @@ class Clerk:
             len({(id_ or "").partition(".")[0] for id_ in (table_id, self.catalog[0].table_id)}) > 1
         )
 
-    def reshape(self, letter: DeadLetter) -> list[Event]:
+    def reshape(self, letter: DeadLetter) -> Batch:
         assert letter.event is not None
         if self.is_foreign(letter):
             raise EventError(
@@ -130,9 +114,10 @@ class Clerk:
                 " one of them was renamed.",
                 "Replay it once the source can be reached.",
             )
-        shaped: list[Event] = []
-        self._shaper.shape([_to_event(letter.event, self._table_of(letter.event))], shaped.append)
-        return shaped
+        event = _to_event(letter.event, self._table_of(letter.event))
+        return Batch(
+            [r for each in self._shaper.shape(Batch.from_events([event])) for r in each.records]
+        )
 
     def keys_of(self, stored: StoredEvent) -> list[Json] | None:
         """The keys under which it would be delivered. None if it may touch any row."""
@@ -148,9 +133,8 @@ class Clerk:
         for image in _images_of(event):
             for name in image.keys() - names:
                 del image[name]
-        keyed: list[Event] = []
         try:
-            key_plan.run([event], keyed.append)
+            keyed = _run(key_plan, event)
         except StepFailure:
             return None
         return [key for key in (stored.key, *(each.key for each in keyed)) if key is not None]
@@ -173,12 +157,10 @@ class Clerk:
     def _covered(self, event: Event) -> StoredEvent | None:
         plan, masked, schema = self._cover_of(event.table)
         if plan is not None:
-            covered: list[Event] = []
             try:
-                plan.run([event], covered.append)
+                (event,) = _run(plan, event)
             except StepFailure:
                 return None
-            (event,) = covered
         parts = event.destination, event.op, event.key, event.value, event.headers
         return StoredEvent(*parts, masked, schema, event.table.table_id, {**event.table.column_ids})
 
@@ -225,6 +207,10 @@ class Clerk:
         latest = [each for each in self.catalog if each.name == table.name][-1:]
         table = follow_ids(table, self.catalog) if table.table_id else table
         return follow_renames(spec, table, latest, memory.was_hidden)
+
+
+def _run(plan: Plan, event: Event) -> Sequence[Event]:
+    return Batch(plan.run(to_records([event])[0])).events
 
 
 def _identity_of(stored: StoredEvent | None, place: str | None) -> object:

@@ -4,22 +4,22 @@ Only the process that delivers a row's events replays its letters, so the two ca
 """
 
 import logging
-import sys
 import time
-from collections.abc import Callable, Collection, Sequence
-from itertools import count
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from rowtailor.diagnostics import EventError, Outage
-from rowtailor.events.bundles import unbundle
-from rowtailor.events.event import Event, Refusal, Sink, Source
+from rowtailor.diagnostics import ConversionError, EventError, Outage
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.plan import describe
-from rowtailor.plan.shaper import Misfit, in_bundle
+from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime.dead_letters.box import Box
-from rowtailor.runtime.dead_letters.clerk import Clerk, Origin, to_origin
+from rowtailor.runtime.dead_letters.clerk import Clerk
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.rows import WatchedRows
 from rowtailor.spec import Spec
@@ -43,9 +43,11 @@ class Desk:
         self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
         self._has_hidden_again = self.clerk.hidden_by is None
         self._rows = WatchedRows()
-        self._numbers = count(1)
-        self._origins: dict[int, Origin] = {}
-        """Of the batch at hand, by the identity of each shaped event."""
+        self._next_number = 1
+        self._origins = WeakKeyDictionary[Batch, tuple[Batch, int]]()
+        """For each shaped batch: the source's batch, and what turns its numbers into letters'."""
+        self._superseded: set[str] = set()
+        """The letters that the batch being written supersedes, unless the sink refuses it."""
         self._unreadable: list[DeadLetter] = []
         self._next_look_s = 0.0
 
@@ -55,72 +57,75 @@ class Desk:
             self._box.attach(source)
         if not self._box.sees_newer_rows:
             for letter in self._box.letters():
-                self._numbers = count(letter.number + 1)
+                self._next_number = letter.number + 1
                 self._watch(letter)
 
     def set_aside(self, place: str, content: bytes, error: EventError) -> None:
-        self._unreadable.append(self.clerk.of_record(next(self._numbers), place, content, error))
+        self._unreadable.append(self.clerk.of_record(self._next_number, place, content, error))
+        self._next_number += 1
 
-    def shape(self, shaper: Shaper, events: Sequence[Event], emit: Callable[[Event], None]) -> None:
-        if not (self._takes_letters or self._rows):
-            shaper.shape(events, emit)
-            return
-        origins: dict[int, Origin] = {}
-        self._origins, self._with_later_names = origins, shaper.with_later_names
+    def shape(self, shaper: Shaper, batch: Batch) -> Iterator[Batch]:
+        """As `Shaper.shape`, but an event that fails becomes a dead letter if the spec says so."""
+        self._with_later_names = shaper.with_later_names
         letters, self._unreadable = self._unreadable, []
+        offset = self._next_number - min((each.numbers[0] for each in batch.records), default=0)
+        self._next_number = offset + max(
+            (each.numbers[-1] + 1 for each in batch.records), default=0
+        )
 
-        def shape_row(event: Event) -> None:
-            def emit_traced(shaped: Event) -> None:
-                origins[id(shaped)] = origin
-                emit(shaped)
+        def on_failure(failure: StepFailure) -> None:
+            if not (self._takes_letters and _is_about_the_event(failure)):
+                raise failure
+            letters.append(self._of_record(failure.record, offset, "step", failure))
+            self._watch(letters[-1])
 
-            origin = to_origin(next(self._numbers), event)
-            try:
-                shaper.shape((event,), emit_traced)
-            except StepFailure as failure:
-                if not (self._takes_letters and _is_about_the_event(failure)):
-                    raise
-                letters.append(self._of_event(origin, "step", failure))
-                self._watch(letters[-1])
-
-        try:
-            for event in events:
-                if event.count == 1:
-                    shape_row(event)
-                # While a letter waits, each row may be a newer one of its own.
-                elif self._rows or not shaper.shape_whole(event, emit):
-                    with in_bundle(event):
-                        for row in unbundle(event):
-                            shape_row(row)
-        finally:
-            self._store(letters)
+        for shaped in shaper.shape(batch, on_failure):
+            self._store(letters.copy())
+            letters.clear()
+            self._origins[shaped] = batch, offset
+            yield shaped
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         ids = [id_ for table in tables for id_ in self._rows.of_destination(table.destination)]
         self._box.restate(ids, "superseded")
         self._rows.forget(ids)
 
-    def write(self, events: list[Event], sink: Sink) -> list[Event]:
-        """Give the events that the sink took."""
-        # Before the write, so that no crash leaves a newer row under a letter that still waits.
-        doomed = self._rows.overtaken_by(events, self._number_of)
-        self._box.restate(doomed, "superseded")
-        refusals = _write_around_refusals(events, sink, self._takes_letters)
-        if not refusals:
-            self._rows.forget(doomed)
-            return events
-        letters = {self._number_of(each.event): self._of_refusal(each) for each in refusals}
+    def supersede(self, batch: Batch) -> None:
+        """Mark the letters whose rows this batch changes again.
+
+        Call it before the write, so that no crash leaves a newer row under a letter that waits.
+        """
+        self._superseded = set()
+        if self._rows and batch.records:
+            self._superseded = self._rows.overtaken_by(batch.records, self._origins[batch][1])
+            self._box.restate(self._superseded, "superseded")
+
+    def write_around(self, batch: Batch, first: Refusal, sink: Sink) -> Batch:
+        """Write the rest of a batch, and set aside what the sink refuses. Gives what it took."""
+        if not self._takes_letters:
+            message = f"{describe(first.event)}: {first.message}"
+            fix = f"{first.fix} To set such events aside, write `on_error: dead_letter`."
+            raise Refusal(first.event, message, fix.strip()) from first
+        (source, offset), letters = self._origins[batch], {}
+        refusals = _write_around_refusals(batch, first, sink)
+        for index, refusal in refusals.items():
+            record = _record_of(source, batch.numbers[index])
+            error = EventError(f"{describe(record.position_at(0))}: {refusal.message}", refusal.fix)
+            letters[record.numbers[0]] = self._of_record(record, offset, "sink", error)
         for letter in letters.values():
             self._watch(letter)
-        refused = {id(each.event) for each in refusals}
-        taken = [event for event in events if id(event) not in refused]
-        overtaken = self._rows.overtaken_by(taken, self._number_of)
-        self._box.restate(doomed - overtaken, "waiting")
+        taken = batch.without(refusals)
+        overtaken = self._rows.overtaken_by(taken.records, offset)
+        self._box.restate(self._superseded - overtaken, "waiting")
         self._store([_unless_overtaken(letter, overtaken) for letter in letters.values()])
-        self._rows.forget(overtaken)
+        self._superseded = overtaken
         return taken
 
-    def replay_queued(self, sink: Sink) -> list[Event]:
+    def forget_superseded(self) -> None:
+        """Call it once the batch that `supersede` was shown is durable."""
+        self._rows.forget(self._superseded)
+
+    def replay_queued(self, sink: Sink) -> list[RecordBatch]:
         """Replay some of the letters that were asked for, and give what the sink took."""
         has_work = self._rows or self._box.sees_newer_rows or not self._has_hidden_again
         if not has_work or time.monotonic() < self._next_look_s:
@@ -154,46 +159,39 @@ class Desk:
             self._box.settle()
         self.clerk.forget_catalog()
 
-    def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[Event]:
+    def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[RecordBatch]:
         taken = [event for letter in letters for event in self._replay(letter, sink)]
         self._box.settle()
         return taken
 
-    def _replay(self, letter: DeadLetter, sink: Sink) -> list[Event]:
+    def _replay(self, letter: DeadLetter, sink: Sink) -> list[RecordBatch]:
         if letter.event is None:  # Hiding has taken its event away since it was queued.
             self._box.update(replace(letter, state="waiting"))
             return []
         doomed: set[str] = set()
-        events: list[Event] = []
+        batch = Batch([])
         try:
-            events = self.clerk.reshape(letter)
-            doomed = self._rows.overtaken_by(events, lambda event: letter.number)
+            batch = self.clerk.reshape(letter)
+            doomed = self._rows.overtaken_by(batch.records, letter.number)
             self._box.restate(doomed, "superseded")
-            sink.write(events)
+            sink.write(batch)
+            sink.flush()
         except EventError as error:
-            if not isinstance(error, Refusal) or error.event is events[0]:
+            if not isinstance(error, Refusal) or error.event is batch.events[0]:
                 self._box.restate(doomed, "waiting")
             again = replace(letter, state="waiting", reason=error.message, fix=error.fix)
             self._box.update(replace(again, cause="sink" if isinstance(error, Refusal) else "step"))
             return []
         self._box.remove([letter.id])
         self._rows.forget([letter.id, *doomed])
-        return events
+        return list(batch.records)
 
-    def _number_of(self, event: Event) -> int:
-        if not self._takes_letters:
-            return sys.maxsize
-        # A bundle is shaped whole only while no letter waits, so its rows are older than all.
-        origin = self._origins.get(id(event))
-        return origin.number if origin else 0
-
-    def _of_refusal(self, refusal: Refusal) -> DeadLetter:
-        origin = self._origins[id(refusal.event)]
-        error = EventError(f"{describe(origin.event)}: {refusal.message}", refusal.fix)
-        return self._of_event(origin, "sink", error)
-
-    def _of_event(self, origin: Origin, cause: Cause, error: EventError) -> DeadLetter:
-        return self.clerk.of_event(origin, self._with_later_names(origin.event.table), cause, error)
+    def _of_record(
+        self, record: RecordBatch, offset: int, cause: Cause, error: EventError
+    ) -> DeadLetter:
+        (event,) = record.to_events()
+        event.table = self._with_later_names(event.table)
+        return self.clerk.of_event(offset + record.numbers[0], event, cause, error)
 
     def _watch(self, letter: DeadLetter) -> None:
         if letter.event and letter.state != "superseded" and not self._box.sees_newer_rows:
@@ -209,27 +207,37 @@ class Desk:
                 tell(letters)
 
 
-def _write_around_refusals(events: list[Event], sink: Sink, may_skip: bool) -> list[Refusal]:
-    refusals: list[Refusal] = []
-    while True:
+def _write_around_refusals(batch: Batch, first: Refusal, sink: Sink) -> dict[int, Refusal]:
+    """Gives the refusals, by their events' indices.
+
+    A sink finds a bad event by halving what it is given. So the closer refusals follow each other,
+    the fewer events it is given at once.
+    """
+    indices = {id(event): index for index, event in enumerate(batch.events)}
+    start = size = indices[id(first.event)] + 1
+    refusals = {start - 1: first}
+    while start < batch.size:
         try:
-            sink.write(events)
-            return refusals
+            sink.write(batch.slice(start, start + size))
+            sink.flush()
+            start, size = start + size, 4 * size
         except Refusal as refusal:
-            if not may_skip:
-                message = f"{describe(refusal.event)}: {refusal.message}"
-                fix = f"{refusal.fix} To set such events aside, write `on_error: dead_letter`."
-                raise Refusal(refusal.event, message, fix.strip()) from refusal
-            refusals.append(refusal.with_traceback(None))
-            done = next(index for index, event in enumerate(events) if event is refusal.event)
-            events = events[done + 1 :]
+            index = indices[id(refusal.event)]
+            start, size = index + 1, index - next(reversed(refusals))
+            refusals[index] = refusal.with_traceback(None)
+    return refusals
+
+
+def _record_of(batch: Batch, number: int) -> RecordBatch:
+    index = bisect_left(batch.numbers, number)
+    return batch.slice(index, index + 1).records[0]
 
 
 def _is_about_the_event(failure: StepFailure) -> bool:
     """Drift is not, nor is what a custom step says of a service or a disk that it uses."""
     cause: BaseException | None = failure
     while cause is not None:
-        if isinstance(cause, Misfit | BareKey | Outage | OSError | MemoryError):
+        if isinstance(cause, Misfit | BareKey | ConversionError | Outage | OSError | MemoryError):
             return False
         cause = cause.__cause__
     return True

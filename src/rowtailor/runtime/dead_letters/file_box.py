@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import sync_folder
-from rowtailor.events.event import Source
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.protocols import Source
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.letter import LETTER_VERSION, DeadLetter, State, parse_letter
 

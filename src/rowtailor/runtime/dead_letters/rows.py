@@ -1,9 +1,11 @@
 """The rows that waiting letters are about, so that a newer change to one is noticed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from rowtailor.events.event import DELETE, TOMBSTONE, TRUNCATE, Event, Json
+from rowtailor.events.arrays import to_values
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import DELETE, TOMBSTONE, TRUNCATE, Json
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.letter import StoredEvent
 
@@ -47,25 +49,27 @@ class WatchedRows:
     def of_destination(self, destination: str) -> set[str]:
         return set().union(*self._ids.get(destination, {}).values())
 
-    def overtaken_by(self, events: Iterable[Event], number_of: Callable[[Event], int]) -> set[str]:
-        """The letters that are older than one of these shaped events, and about its row.
+    def overtaken_by(self, shaped: Iterable[RecordBatch], offset: int) -> set[str]:
+        """The letters that are older than one of these records, and about its row.
 
-        An event numbered 0 is older than all, and its key is not read: it may be a bundle.
+        `offset` turns a record's number into the number that its letter would have.
         """
         found: set[str] = set()
-        for event in events if self._entries else ():
-            if not (by_row := self._ids.get(event.destination)) or not (number := number_of(event)):
+        for records in shaped:
+            if not (by_row := self._ids.get(records.destination)):
                 continue
-            if event.op == TRUNCATE:
-                ids = self.of_destination(event.destination)
-            else:
-                ids = {*by_row.get(_to_row(event.key), ()), *by_row.get(_ANY_ROW, ())}
-            for id_ in ids:
-                entry = self._entries[id_]
-                # A delete's own tombstone is no newer row.
-                is_same_news = entry.is_delete and event.op == TOMBSTONE
-                if entry.number < number and not is_same_news:
-                    found.add(id_)
+            keys = to_values(records.keys)
+            for number, op, key in zip(records.numbers, records.ops, keys, strict=True):
+                if op == TRUNCATE:
+                    ids = self.of_destination(records.destination)
+                else:
+                    ids = {*by_row.get(_to_row(key), ()), *by_row.get(_ANY_ROW, ())}
+                for id_ in ids:
+                    entry = self._entries[id_]
+                    # A delete's own tombstone is no newer row.
+                    is_own_tombstone = entry.is_delete and op == TOMBSTONE
+                    if entry.number < offset + number and not is_own_tombstone:
+                        found.add(id_)
         return found
 
 

@@ -13,8 +13,8 @@ from rowtailor.connectors.kafka.source.newer_records import still_newest
 from rowtailor.connectors.kafka.source.source import KafkaSource
 from rowtailor.connectors.kafka.source.topics import Topics
 from rowtailor.connectors.kafka.writer import Record, Writer
-from rowtailor.events.event import Source
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.protocols import Source
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.letter import DeadLetter, State, parse_letter
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rowtailor.compiler import paths
+from rowtailor.compiler import kernels, paths
 from rowtailor.compiler.flow import Change, Flow
 from rowtailor.compiler.step import Hiding, Stage, Step
 from rowtailor.diagnostics import Code, SpecPath
@@ -142,9 +142,6 @@ class Columns(Step):
 
         return hiding
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        return not (flow.is_open and self.reads_rows(flow.table))
-
     def compile(self, flow: Flow) -> None:
         rules = self.rules_of(flow.table)
         if flow.context.is_reshaped:  # The engine has applied the allow-list to the true columns.
@@ -196,13 +193,10 @@ class Columns(Step):
         flow.convert({name: changes[name] for name in changes if name in flow.columns}, changes)
 
     def _compile_for_documents(self, flow: Flow, rules: Rules, hider: NestedHider) -> None:
-        code = flow.code
-        with flow.each_image():
-            code.line(f"{code.bind(hider.hide)}(image)")
+        flow.change_images(kernels.edit_objects, hider.hide)
         if hider.verdict((_DOCUMENT_ID,)) != "keep" or flow.table.connector != "mongodb":
             hide_key = _text_key_hider(hider) if _has_text_key(flow) else hider.hide
-            with flow.each_key():
-                code.line(f"{code.bind(hide_key)}(image)")
+            flow.change_keys(kernels.edit_objects, hide_key)
 
         named = [r.column for r in rules if not is_glob(r.column) and "." not in r.column]
         for name in dict.fromkeys((*flow.columns, *named)):
@@ -227,13 +221,10 @@ class Columns(Step):
 
 
 def _write_exclusion(flow: Flow, name: str, *, is_in_key: bool) -> None:
-    removal = f"image.pop({flow.code.literal(name)}, None)"
     if name not in flow.table.omitted:
-        with flow.each_image():
-            flow.code.line(removal)
+        flow.change_images(kernels.drop_field, name)
     if is_in_key:
-        with flow.each_key():
-            flow.code.line(removal)
+        flow.change_keys(kernels.drop_field, name)
     flow.remove(name, "excluded")
 
 

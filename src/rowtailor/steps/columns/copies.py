@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+from rowtailor.compiler import kernels
 from rowtailor.compiler.flow import Flow
 from rowtailor.diagnostics import EventError
+from rowtailor.events.arrays import Array, null_rows, to_struct, to_values
+from rowtailor.events.batch import Change
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import NEW_KEY_HEADER, OLD_KEY_HEADER, Json, Row
 from rowtailor.events.jsontext import ENCODER
@@ -35,21 +38,34 @@ def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> N
         is_named = deciding_rule(rules, name) is not None
         return (is_column or is_named) and treatment_by(rules, name) is not None
 
-    with code.block("if headers"):
-        code.line(f"headers = {code.bind(_header_filter(is_hidden))}(headers, before, after)")
+    with code.block("if batch.headers"):
+        with_headers = "[index for index, headers in enumerate(batch.headers) if headers]"
+        flow.rewrite(with_headers, code.bind(_header_filter(is_hidden)))
     if table.key is None or table.key.wire != "struct":
-        if table.is_partial and not flow.context.key_columns:
-            with code.block("if key is not None and not isinstance(key, dict)"):
-                code.line(f"{code.bind(_refuse_first_tombstone)}()")
-        with code.block("if key is not None"):
-            code.line(f"{code.bind(_key_check(is_hidden))}(key, before, after)")
+        has_keys = f"len({code.call(null_rows, 'batch.keys')}) < len(batch)"
+        with code.block(f"if {has_keys}"), flow.each_row(key=code.call(to_values, "batch.keys")):
+            if table.is_partial and not flow.context.key_columns:
+                with code.block("if key is not None and not isinstance(key, dict)"):
+                    code.line(code.call(_refuse_first_tombstone))
+            images = (flow.image(image, is_whole=True) for image in ("before", "after"))
+            with code.block("if key is not None"):
+                code.line(code.call(_key_check(is_hidden), "key", *images))
     if table.connector in ("mysql", "mariadb"):
-        # With `include.query`, the statement comes along with all of its literals.
-        with code.block("if value and (value.get('source') or {}).get('query')"):
-            code.line("value['source']['query'] = None")
+        code.line(f"batch.metadata = {code.call(_without_queries, 'batch.metadata')}")
     if table.connector == "mongodb" or "updateDescription" in table.value.fields:
-        with code.block("if value"):
-            code.line(f"{code.bind(_update_filter(remover))}(value)")
+        edited = code.call(
+            kernels.edit_objects, "batch.metadata", code.bind(_update_filter(remover))
+        )
+        code.line(f"batch.metadata = {code.call(to_struct, edited)}")
+
+
+def _without_queries(metadata: Array) -> Array:
+    """With MySQL's `include.query`, the statement comes along with all of its literals."""
+    sources = to_struct(kernels.get_field(metadata, "source"))
+    if not any(to_values(sources.field("query"))):
+        return metadata
+    blanked = kernels.convert_field(sources, "query", lambda query: None)
+    return kernels.set_field(metadata, "source", blanked)
 
 
 def _hidden_texts(is_hidden: IsHidden, *images: Row | None) -> dict[str, str]:
@@ -62,9 +78,10 @@ def _hidden_texts(is_hidden: IsHidden, *images: Row | None) -> dict[str, str]:
     }
 
 
-def _header_filter(is_hidden: IsHidden) -> Callable[..., Row | None]:
-    def filter_headers(headers: Row, before: Row | None, after: Row | None) -> Row | None:
-        texts = _hidden_texts(is_hidden, before, after)
+def _header_filter(is_hidden: IsHidden) -> Callable[[int, Change], list[Change]]:
+    def filter_headers(index: int, change: Change) -> list[Change]:
+        op, key, envelope, headers = change
+        texts = _hidden_texts(is_hidden, *map((envelope or {}).get, ("before", "after")))
 
         def is_copy(name: str, cell: Json) -> bool:
             if name in (NEW_KEY_HEADER, OLD_KEY_HEADER):
@@ -76,7 +93,8 @@ def _header_filter(is_hidden: IsHidden) -> Callable[..., Row | None]:
                 return True
             return len(str(cell)) >= TELLING_LENGTH and str(cell) in texts
 
-        return {name: cell for name, cell in headers.items() if not is_copy(name, cell)} or None
+        kept = {name: cell for name, cell in (headers or {}).items() if not is_copy(name, cell)}
+        return [(op, key, envelope, kept or None)]
 
     return filter_headers
 

@@ -1,6 +1,7 @@
 """Keep: deliver only some operations, or only rows that match rules."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
@@ -10,9 +11,9 @@ from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter, Te
 from rowtailor.compiler.event_filter import Condition as RowCondition
 from rowtailor.compiler.flow import Column, Context, Flow
 from rowtailor.compiler.step import Example, Stage, Transform
-from rowtailor.compiler.templates.options import Sees, reads_metadata
+from rowtailor.compiler.templates.options import Sees
 from rowtailor.diagnostics import Code
-from rowtailor.events.bundles import select_rows
+from rowtailor.events.arrays import null_rows
 from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, TRUNCATE, UPDATE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.unavailable import can_be_unavailable
@@ -20,7 +21,13 @@ from rowtailor.options import OneOrMore, Options
 from rowtailor.steps.keep.checks import Check, Checks
 from rowtailor.steps.keep.images import KeyOnly
 from rowtailor.steps.keep.implication import to_clauses
-from rowtailor.steps.keep.outcomes import KEYLESS_DELETE, NO_DOCUMENT, Undecided, to_delete
+from rowtailor.steps.keep.outcomes import (
+    KEYLESS_DELETE,
+    NO_DOCUMENT,
+    Outcomes,
+    Undecided,
+    keys_of_removals,
+)
 from rowtailor.steps.keep.rules import Rule
 
 Operation = Literal["insert", "update", "delete", "snapshot", "truncate"]
@@ -110,16 +117,12 @@ class Keep(Transform):
             raise NoEquivalent("rules on a row's values")
         return Equivalent()
 
-    def takes_bundles(self, flow: Flow) -> bool:
-        templates = [self.when, *(rule.when for rule in self.rules if isinstance(rule, When))]
-        return self.on_leave == "drop" and not any(map(reads_metadata, templates))
-
     def compile(self, flow: Flow) -> None:
         if self.operations is not None:
             kept = sorted({OPERATIONS[name] for name in self.operations})
             kept += [TOMBSTONE] if DELETE in kept else []
-            with flow.code.block(f"if op not in {tuple(kept)!r}"):
-                flow.drop(repr("its operation is not in `operations`"))
+            reason = repr("its operation is not in `operations`")
+            flow.drop(f"{{n: {reason} for n, op in enumerate(batch.ops) if op not in {kept!r}}}")
         if self.rules or self.when:
             self._compile_rules(flow, self._checks(flow))
 
@@ -135,59 +138,47 @@ class Keep(Transform):
 
     def _compile_rules(self, flow: Flow, checks: list[Check]) -> None:
         code = flow.code
-        # The key of a delete that was just dropped, until its tombstone has come.
-        dropped = code.bind([], "dropped")
+        code.line(f"outcomes = {code.call(Outcomes, code.bind(KeyOnly(flow)))}")
+        code.line(f"tombstones = set({code.call(null_rows, 'batch.metadata')})")
+        keys, headers = code.call(keys_of_removals, "batch"), code.call(repeat, "None")
+        with flow.each_row(key=keys, headers=f"batch.headers or {headers}"):
+            self._judge_record(flow, checks)
+            if self.on_unknown != "keep":
+                with code.block("if doubt"):
+                    if self.on_unknown == "fail":
+                        undecided = Undecided(flow.subject, flow.full_identity_fix)
+                        code.line(code.call(undecided.fail_or_skip, "batch", "index", "doubt"))
+                    code.line("outcomes.dropped[index] = doubt.cause.rstrip('.')", "continue")
+            with code.block("if failed"):
+                if self.on_leave == "drop":
+                    code.line("outcomes.dropped[index] = failed")
+                else:
+                    self._compile_leaving(flow, checks)
+        flow.tap("outcomes.dropped")
+        code.line("batch = outcomes.apply_to(batch)")
+
+    def _judge_record(self, flow: Flow, checks: list[Check]) -> None:
+        code, before, after = flow.code, flow.image("before"), flow.image("after")
+        # The key of a delete that was dropped. Its tombstone may be in the next batch.
+        place = code.bind(flow.path, "path")
         code.line("failed = doubt = None")
-        branch = "if"
-        if self.takes_bundles(flow) and not flow.has_taps:
-            branch = "elif"
-            with code.block("if count > 1"):
-                self._select_rows(flow, checks)
-        with code.block(f"{branch} after is not None"):
-            self._judge(flow, checks, "after", "failed", "doubt")
-        with code.block(f"elif op == {DELETE!r} and value is not None"):
-            with code.block("if before is None"):
+        with code.block(f"if {after} is not None"):
+            self._judge(flow, checks, after, "failed", "doubt")
+        with code.block("elif index in tombstones"):
+            is_dropped = f"memory.pop({place}, None) == [key]"
+            code.line(f"failed = 'its delete was dropped' if {is_dropped} else None")
+        with code.block(f"elif op == {DELETE!r}"):
+            with code.block(f"if {before} is None"):
                 self._judge_without_row(flow, checks)
             with code.block("else"):
                 self._judge_delete(flow, checks)
             is_dropped = "failed or doubt" if self.on_unknown == "drop" else "failed"
-            code.line(f"{dropped}[:] = [key] if {is_dropped} else []")
-        with code.block(f"elif op != {TRUNCATE!r} and value is not None"):
+            code.line(f"memory[{place}] = [key] if {is_dropped} else None")
+        with code.block(f"elif op != {TRUNCATE!r}"):
             # MongoDB may send an update with only the fields that it changed.
             self._judge_without_row(flow, checks)
             if any(check.reads_columns for check in checks):
                 code.line(f"doubt = None if failed else {code.bind(NO_DOCUMENT, 'no_document')}")
-        with code.block(f"elif value is None and {dropped}"):
-            code.line(f"failed = 'its delete was dropped' if {dropped}.pop() == key else None")
-
-        if self.on_unknown != "keep":
-            with code.block("if doubt"):
-                if self.on_unknown == "fail":
-                    undecided = Undecided(flow.subject, flow.full_identity_fix)
-                    code.line(f"{code.bind(undecided.fail_or_skip)}(event, doubt)")
-                flow.drop("doubt.cause.rstrip('.')")
-        if self.on_leave == "drop":
-            with code.block("if failed"):
-                flow.drop("failed")
-        else:
-            self._compile_leaving(flow, checks)
-
-    def _select_rows(self, flow: Flow, checks: list[Check]) -> None:
-        code, select = flow.code, flow.code.bind(select_rows)
-        code.line("kept = []")
-        with flow.each_bundled_row("after", (name for check in checks for name in check.fields)):
-            code.line("verdict = unsure = None")
-            self._judge(flow, checks, "after", "verdict", "unsure")
-            if self.on_unknown == "fail":
-                with code.block("if unsure"):  # The rows then go one by one, which names the cause.
-                    flow.fail("a row cannot be judged.", "")
-            is_dropped = "(verdict or unsure)" if self.on_unknown == "drop" else "verdict"
-            code.line(f"kept.append(not {is_dropped})")
-        with code.block("if not any(kept)"):
-            code.line("continue")
-        with code.block("if not all(kept)"):
-            code.line(f"key, value, count = {select}(key, kept), {select}(value, kept), sum(kept)")
-            flow.read_images()
 
     def _judge_without_row(self, flow: Flow, checks: list[Check]) -> None:
         """Run the checks that need no column, if they alone can rule an event out."""
@@ -213,40 +204,35 @@ class Keep(Transform):
                     # No key can stand for the row, but the schema tells which values are real.
                     read = {name for check in checks for name in check.fields}
                     names = code.literal(frozenset(read & flow.columns.keys()))
-                    with code.block(
-                        f"if outside and {code.bind(key_only.are_real)}(before, {names})"
-                    ):
+                    are_real = code.call(key_only.are_real, flow.image("before", *read), names)
+                    with code.block(f"if outside and {are_real}"):
                         code.line("failed, outside = outside, None")
                 code.line(f"doubt = (doubt or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}")
         with code.block("if doubt"):
             if key_only.has_key:
-                blank = f"{code.bind(key_only.of)}(before)"
-                code.line(f"before = value['before'] = {blank}", "doubt = None")
+                code.line("outcomes.blanked.add(index)", "doubt = None")
                 key_only.allow_in(flow)
             else:
-                with code.block(f"if not {code.bind(key_only.has_more_than_a_key)}(before)"):
+                before = flow.image("before", is_whole=True)
+                with code.block(f"if not {code.call(key_only.has_more_than_a_key, before)}"):
                     code.line("doubt = None")
 
     def _compile_leaving(self, flow: Flow, checks: list[Check]) -> None:
         code = flow.code
         about_rows = [check for check in checks if not check.reads_event]
         can_look_back = self.match == "all" or about_rows == checks
-        with code.block("if failed"):
-            code.line("was_outside = unsure = None")
-            if can_look_back:
-                with code.block(f"if op == {UPDATE!r} and before is not None"):
-                    self._judge(flow, about_rows, "before", "was_outside", "unsure")
-            with code.block(f"if op != {UPDATE!r} or was_outside"):
-                flow.drop("failed")
-        key_only = KeyOnly(flow)
-        was_inside = "before is not None and not unsure" if can_look_back else "False"
-        leaving = (
-            f"{code.bind(to_delete)}(key, value, headers, {code.bind(key_only)}, {was_inside})"
-        )
-        flow.split(f"({leaving} if failed else [(op, key, value, headers)])")
+        code.line("was_outside = unsure = None")
+        if can_look_back:
+            with code.block(f"if op == {UPDATE!r} and before is not None"):
+                self._judge(flow, about_rows, "before", "was_outside", "unsure")
+        with code.block(f"if op != {UPDATE!r} or was_outside"):
+            code.line("outcomes.dropped[index] = failed")
+        with code.block("else"):
+            was_inside = "before is not None and not unsure" if can_look_back else "False"
+            code.line(f"outcomes.leaving[index] = {was_inside}")
 
         if flow.identity is None or not can_look_back:
-            key_only.allow_in(flow)
+            KeyOnly(flow).allow_in(flow)
         unsent = [
             name
             for name, column in flow.columns.items()

@@ -1,10 +1,14 @@
 """What Keep's generated code calls for an event that leaves the filter, or cannot be judged."""
 
 import logging
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import repeat
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import DELETE, TOMBSTONE, Event, Json, Row
-from rowtailor.events.superseded import SupersededEvent
+from rowtailor.events.arrays import to_values
+from rowtailor.events.batch import Change, RecordBatch
+from rowtailor.events.event import DELETE, TOMBSTONE, Json, Row
 from rowtailor.steps.keep.checks import Doubt
 from rowtailor.steps.keep.images import KeyOnly
 
@@ -28,6 +32,39 @@ _DELETE_MARKS = {"__deleted": "true", "__op": DELETE}
 _UPDATE_DETAILS = ("updateDescription", "patch", "filter")
 
 
+class Outcomes:
+    """What becomes of the records of one batch that do not simply pass, by their indices."""
+
+    def __init__(self, key_only: KeyOnly) -> None:
+        self._key_only = key_only
+        self.dropped: dict[int, str] = {}
+        """With the reason."""
+        self.blanked: set[int] = set()
+        """The deletes that may be of a row outside the filter, and so show only its key."""
+        self.leaving: dict[int, bool] = {}
+        """The updates that become deletes, and whether their before image is known to match."""
+
+    def apply_to(self, batch: RecordBatch) -> RecordBatch:
+        changed = sorted(self.blanked.union(self.leaving).difference(self.dropped))
+        # The indices that they have once the dropped records are gone.
+        gone = sorted(self.dropped)
+        indices = {index - bisect_left(gone, index): index for index in changed}
+        kept = batch.without(self.dropped)
+        return kept.rewrite(list(indices), lambda n, change: self._rewrite(indices[n], change))
+
+    def _rewrite(self, index: int, change: Change) -> list[Change]:
+        op, key, envelope, headers = change
+        assert envelope is not None
+        if index in self.leaving:
+            return _to_delete(key, envelope, headers, self._key_only, self.leaving[index])
+        return [(op, key, envelope | {"before": self._key_only.of(envelope["before"])}, headers)]
+
+
+def keys_of_removals(batch: RecordBatch) -> Iterable[Json]:
+    """Only deletes and tombstones are judged by their keys, and most batches have none."""
+    return to_values(batch.keys) if {DELETE, TOMBSTONE} & {*batch.ops} else repeat(None)
+
+
 class Undecided:
     """Fails each event that the rules cannot judge, unless a later event makes up for it."""
 
@@ -35,10 +72,10 @@ class Undecided:
         self._subject, self._fix = subject, fix
         self._count = 0
 
-    def fail_or_skip(self, event: Event, doubt: Doubt) -> None:
-        if not isinstance(event, SupersededEvent):
+    def fail_or_skip(self, batch: RecordBatch, index: int, doubt: Doubt) -> None:
+        if batch.numbers[index] not in batch.superseded:
             raise EventError(doubt.cause, f"{doubt.fix} {_WAYS_OUT}")
-        event.passed_over["superseded_update"] += 1
+        batch.skipped += 1
         self._count += 1
         if str(self._count).rstrip("0") == "1":  # The first, the tenth, the hundredth.
             log.warning(
@@ -49,9 +86,9 @@ class Undecided:
             )
 
 
-def to_delete(
+def _to_delete(
     key: Json, update: Row, headers: Row | None, key_only: KeyOnly, was_inside: bool
-) -> list[tuple[str, Json, Row | None, Row | None]]:
+) -> list[Change]:
     """The delete and tombstone for a row that left. No value from outside the filter is in them."""
     if was_inside:
         before = update["before"]

@@ -10,7 +10,7 @@ from rowtailor.connectors.kafka.options import LONGEST_TOPIC, BrokerOptions, req
 from rowtailor.connectors.kafka.sink.clashes import TopicUsers
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic
-from rowtailor.events.event import Sink
+from rowtailor.events.protocols import Sink
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.options import OptionKind
 

@@ -14,7 +14,9 @@ from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions, to_loop_pr
 from rowtailor.connectors.kafka.sink.wire import TableWire, size_of
 from rowtailor.connectors.kafka.writer import GroupSource, Record, Writer
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.event import Event, Refusal, Sink, Source
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import Event
+from rowtailor.events.protocols import Refusal, Sink, Source
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +75,9 @@ class KafkaSink(Sink):
         self._writer = Writer(self._cluster, self._options.compression, transaction_id)
         self._source, source.writer = source, self._writer
 
-    def write(self, events: Sequence[Event]) -> None:
+    def write(self, batch: Batch) -> None:
         try:
-            self._write(events)
+            self._write(batch.events)
         except Outage:
             self.rewind()
             raise

@@ -4,7 +4,7 @@ from rowtailor.capture.source import Pipeline, Preflight, SourceConnector
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.kafka.source.source import KafkaSource
 from rowtailor.diagnostics import Diagnostic
-from rowtailor.events.event import Source
+from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 

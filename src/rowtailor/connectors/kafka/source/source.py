@@ -15,7 +15,8 @@ from rowtailor.connectors.kafka.source.messages import parse_place, to_event, to
 from rowtailor.connectors.kafka.source.topics import Topics
 from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
-from rowtailor.events.event import MAX_BATCH_EVENTS, Batch, Event
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import MAX_BATCH_EVENTS, Event
 
 _LONGEST_REFRESH_S = 15
 _PROGRESS_INTERVAL_S = 0.5
@@ -93,7 +94,7 @@ class KafkaSource:
             failure = error
         before = partial(self._position_before, messages)
         position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
-        yield Batch(events, position, position_before=before, passed_over=passed_over)
+        yield Batch.from_events(events, position, position_before=before, passed_over=passed_over)
         if failure is not None:
             raise failure
 

@@ -24,7 +24,7 @@ from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import UNRESTRICTED, read_restrictions
 from rowtailor.connectors.postgres.reader import Reader, ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
 from rowtailor.steps.java import is_reshaped
 
@@ -105,7 +105,7 @@ class EmbeddedReader(Reader):
             yield Batch([])
             while not batcher.has_ended:
                 batch = batcher.to_batch(engine.take())
-                if batch.events:
+                if batch.records:
                     self._guard.require_no_change()
                 yield batch
 

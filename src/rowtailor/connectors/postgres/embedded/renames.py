@@ -11,7 +11,7 @@ from rowtailor.connectors.postgres import replication, snapshot_point
 from rowtailor.connectors.postgres.native import pgoutput
 from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 _NAMES_AND_DROPS = """
     SELECT c.oid, relnamespace, relname, count(*) FILTER (WHERE attisdropped)

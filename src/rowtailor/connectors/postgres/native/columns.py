@@ -1,19 +1,12 @@
-"""Many rows' values, a column at a time, so that the loops over them run in C."""
+"""Converting a column of PostgreSQL's texts at once, so that the loops over it run in C."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from rowtailor.events.event import Json
 
-ROWS_AT_ONCE = 256
-"""Few enough for their values to stay in the processor's cache."""
-
-
-class WithNulls(list[str | None]):
-    """A column that is not all text."""
-
-
-Column = Sequence[str] | WithNulls
 Converter = Callable[[str], Json]
 
 
@@ -22,12 +15,14 @@ class Conversion:
     one: Converter
     many: Callable[[Sequence[str]], Sequence[Json]] | None = None
     """A quicker way to the same values. It raises ValueError to leave a column to `one`."""
+    is_eager: bool = False
+    """Whether it can find that the table's schema is out of date, and so cannot be put off."""
 
-    def of_column(self, column: Column) -> Sequence[Json]:
-        one = self.one
-        if isinstance(column, WithNulls):
-            return [None if text is None else one(text) for text in column]
-        try:
-            return self.many(column) if self.many else list(map(one, column))
-        except ValueError:
-            return list(map(one, column))
+    def of_column(self, texts: Sequence[Any]) -> Sequence[Json]:
+        if not all(texts) and None in texts:
+            values = iter(self.of_column([text for text in texts if text is not None]))
+            return [None if text is None else next(values) for text in texts]
+        if self.many and texts:
+            with suppress(ValueError):
+                return self.many(texts)
+        return list(map(self.one, texts))

@@ -147,15 +147,14 @@ class Layouts:
             **ids,
         )
         (table,) = self._options.as_sent([table], self._pipeline.values)
-        demand = self._pipeline.demand_for(table)
         conversions = {
             c.name: conversion_for(c, table.row.fields[c.name], self._money_digits, labels)
             for c in kept
-            if c.name in cells and c.name not in demand.unread_columns
+            if c.name in cells
         }
         markers = {c.name: unavailable_for(c, table.row.fields[c.name]) for c in kept}
         place = self._place(schema, relation)
-        layout = Layout(table, place, cells, conversions, markers, demand.takes_bundles)
+        layout = Layout(table, place, cells, conversions, markers)
         self._latest[name] = (facts, layout)
         return layout
 

@@ -6,12 +6,10 @@ A message that is cut or malformed raises one of `MALFORMED`.
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from itertools import pairwise
 from typing import Any, Final, Literal
 
 import msgspec
-
-from rowtailor.connectors.postgres.native.columns import Column, WithNulls
 
 Cell = str | int
 """A value's text, NULL or UNCHANGED."""
@@ -24,21 +22,26 @@ INSERT, UPDATE, DELETE, TRUNCATE, MESSAGE = b"IUDTM"
 
 MALFORMED = (ValueError, IndexError, struct.error)
 
-read_header = struct.Struct(">xQ16xBIB").unpack_from
-"""The position and the kind. For a row: its relation, and the tag of its first tuple."""
+read_header = struct.Struct(">BQ16xBIB").unpack_from
+"""The outer message's type, the LSN and the kind. For a row: its table and its first tag."""
 _BODY = 26
 FIRST_TUPLE: Final = 31
-read_signature = itemgetter(slice(_BODY - 1, FIRST_TUPLE))
-"""The same but for the position. Inserts into one table have equal ones."""
-_read_start = struct.Struct(">cQ").unpack_from
-_first_tuple_on = itemgetter(slice(FIRST_TUPLE, None))
 _MICROS_TO_2000 = 946_684_800_000_000
 
 _SHORT_TEXT, _MSGPACK_TEXT, _MSGPACK_ARRAY = b"t\0\0", b"\xdb\0\0", b"\xdc"
 _SHORT = 1 << 16
-_unpack_cells: Callable[[bytes], list[Any]]
-_unpack_cells = msgspec.msgpack.Decoder(list[str | Literal[110, 117]]).decode
-_unpack_rows = msgspec.msgpack.Decoder(list[list[str | Literal[110]]]).decode
+_MSGPACK_LONG_ARRAY = b"\xdd"
+_unpack_rows: Callable[[bytes], list[list[Any]]]
+_unpack_rows = msgspec.msgpack.Decoder(list[list[str | Literal[110, 117]]]).decode
+_read_count = struct.Struct(">H").unpack_from
+_read_length = struct.Struct(">xI").unpack_from
+
+
+class WithUnchanged(list[str | int | None]):
+    """A column in which some cells are UNCHANGED."""
+
+
+Column = Sequence[str | None] | WithUnchanged
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,54 +68,84 @@ class Relation:
         return f"{self.schema}.{self.relation}"
 
 
-def read_last_tuple(message: memoryview, start: int) -> list[Cell]:
-    """Read the tuple that ends a message.
+def read_columns(tuples: Sequence[memoryview | bytes]) -> list[Column]:
+    """The columns of many tuples of one table, with None for NULL."""
+    rows, texts = _read_rows(tuples)
+    columns: list[Any] = list(zip(*rows, strict=True))
+    others = len(columns) * len(rows) - texts
+    for place, column in enumerate(columns):
+        if others and not _is_text(column):
+            column = columns[place] = [None if cell is NULL else cell for cell in column]
+            others -= column.count(None)
+            if others and (unchanged := column.count(UNCHANGED)):
+                columns[place], others = WithUnchanged(column), others - unchanged
+    if others:
+        raise ValueError  # A tag that MessagePack knows, and pgoutput does not.
+    return columns
+
+
+def _is_text(column: Sequence[Cell]) -> bool:
+    return {*map(type, column)} == {str}
+
+
+def read_cells(one: memoryview | bytes) -> list[Cell]:
+    return _read_rows([one])[0][0]
+
+
+def _read_rows(tuples: Sequence[memoryview | bytes]) -> tuple[list[list[Cell]], int]:
+    """Gives the cells of each tuple, and how many of them are text.
 
     A tuple is nearly MessagePack: a 16-bit count, then for each cell a tag and a 32-bit length, or
     a lone tag that reads as a small integer. So msgspec parses it once the text tags are swapped.
-    Text holds no zero byte, so in a short message nothing else looks like one.
+    Text holds no zero byte, so in a short tuple nothing else looks like one.
     """
-    if len(message) >= _SHORT:
-        cursor = _Cursor(message, start)
-        cells = cursor.cells()
-        cursor.end()
-        return cells
-    sent = _MSGPACK_ARRAY + message[start:]
-    cells = _unpack_cells(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT))
-    others = len(cells) - sent.count(_SHORT_TEXT)
-    if others and others != cells.count(NULL) and others != sum(type(c) is int for c in cells):
-        raise ValueError  # A tag that MessagePack knows, and pgoutput does not.
-    return cells
+    if max(map(len, tuples)) >= _SHORT:
+        rows = list(map(_read_long_tuple, tuples))
+        return rows, sum(type(cell) is str for row in rows for cell in row)
+    sent = _MSGPACK_ARRAY.join([b"", *tuples])
+    swapped = sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)
+    rows = _unpack_rows(_MSGPACK_LONG_ARRAY + len(tuples).to_bytes(4) + swapped)
+    return rows, sent.count(_SHORT_TEXT)
 
 
-def read_new_rows(messages: Sequence[memoryview]) -> tuple[Sequence[int], list[Column]]:
-    """The positions and the columns of many messages that hold one tuple each, in the same way.
-
-    It also fails on the rare sound ones that have a long or an unchanged value.
-    """
-    starts, lsns = zip(*map(_read_start, messages), strict=True)
-    count = _MSGPACK_ARRAY + len(messages).to_bytes(2)
-    sent = _MSGPACK_ARRAY.join([b"", *map(_first_tuple_on, messages)])
-    rows = _unpack_rows(count + sent.replace(_SHORT_TEXT, _MSGPACK_TEXT))
-    columns: list[Any] = list(zip(*rows, strict=True))
-    others = len(columns) * len(rows) - sent.count(_SHORT_TEXT)
-    for place, column in enumerate(columns if others else ()):
-        try:
-            "".join(column)
-        except TypeError:
-            columns[place] = WithNulls([cell if type(cell) is str else None for cell in column])
-            others -= columns[place].count(None)
-    if others or set(starts) != {b"w"}:
+def _read_long_tuple(data: memoryview | bytes) -> list[Cell]:
+    view, ends = memoryview(data), _cell_ends(data)
+    if ends[-1] != len(data):
         raise ValueError
-    return lsns, columns
+    return [
+        str(view[start + 5 : end], "utf-8") if view[start] == _TEXT else view[start]
+        for start, end in pairwise(ends)
+    ]
 
 
-def read_old_and_new(message: memoryview) -> tuple[list[Cell], list[Cell]]:
-    cursor = _Cursor(message, FIRST_TUPLE)
-    old = cursor.cells()
-    if cursor.take("B") != (_NEW,):
+def _cell_ends(data: memoryview | bytes) -> list[int]:
+    """For the tuple that starts the data: where its count ends, and then each of its cells."""
+    place = 2
+    ends = [place]
+    for _ in range(_read_count(data)[0]):
+        if (tag := data[place]) not in (_TEXT, NULL, UNCHANGED):
+            raise ValueError
+        place += 5 + _read_length(data, place)[0] if tag == _TEXT else 1
+        ends.append(place)
+    return ends
+
+
+def split_old_and_new(data: memoryview) -> tuple[memoryview, memoryview]:
+    end = _cell_ends(data)[-1]
+    if data[end] != _NEW:
         raise ValueError
-    return old, read_last_tuple(message, cursor.place)
+    return data[:end], data[end + 1 :]
+
+
+def to_tuple(cells: Sequence[Cell]) -> bytes:
+    parts = [len(cells).to_bytes(2)]
+    for cell in cells:
+        if isinstance(cell, str):
+            text = cell.encode()
+            parts += b"t", len(text).to_bytes(4), text
+        else:
+            parts.append(bytes([cell]))
+    return b"".join(parts)
 
 
 def read_begin(message: memoryview) -> tuple[int, int, int]:
@@ -177,16 +210,6 @@ class _Cursor:
         start = self.place + 4
         self.place = start + int.from_bytes(self._data[self.place : start])
         return self._data[start : self.place]
-
-    def cells(self) -> list[Cell]:
-        cells: list[Cell] = []
-        for _ in range(self.take("H")[0]):
-            tag = self._data[self.place]
-            self.place += 1
-            if tag not in (_TEXT, NULL, UNCHANGED):
-                raise ValueError
-            cells.append(self.counted().decode() if tag == _TEXT else tag)
-        return cells
 
     def end(self) -> None:
         if self.place != len(self._data):

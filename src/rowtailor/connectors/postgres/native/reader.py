@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from rowtailor.capture.loop import Batches
 from rowtailor.connectors.postgres import replication, snapshot_point
@@ -9,12 +10,11 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.native import snapshot, walsender
 from rowtailor.connectors.postgres.native.layouts import Layouts
-from rowtailor.connectors.postgres.native.session import MOST_BYTES, open_session
+from rowtailor.connectors.postgres.native.session import MOST_BYTES, is_full, open_session
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reader import Reader, ReaderContext
-from rowtailor.diagnostics import EventError
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 
 class NativeReader(Reader):
@@ -69,16 +69,12 @@ class NativeReader(Reader):
                 held_bytes = 0
                 while not stream.has_ended:
                     messages, size = sender.read()
-                    try:
-                        stream.feed(messages)
-                    except EventError:
-                        yield pending.take(may_hold=True)  # Deliver the earlier transactions.
-                        raise
+                    stream.feed(messages)
                     held_bytes += size
                     may_hold = bool(messages) and held_bytes < MOST_BYTES and not stream.has_ended
                     batch = pending.take(may_hold=may_hold)
-                    held_bytes = 0 if batch.events else held_bytes
-                    yield batch
+                    held_bytes = 0 if batch.records else held_bytes
+                    yield replace(batch, has_more=is_full(messages, size))
 
     def confirm(self, lsn: int) -> None:
         if self._walsender is not None:

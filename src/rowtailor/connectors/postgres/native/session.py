@@ -1,7 +1,7 @@
 """A connection whose values are spelled one way, whatever the server's and the user's settings."""
 
 import select
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import psycopg
@@ -10,7 +10,7 @@ from psycopg.pq.abc import PGresult
 
 from rowtailor.connectors.postgres.connection import Connection, connect
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 IDLE_S = 0.1
 _CANCEL_TIMEOUT_S = 2
@@ -62,6 +62,11 @@ def read_copy_data(connection: Connection) -> tuple[list[memoryview], int, bool]
         elif not _receive(connection, 0 if messages else IDLE_S):
             break
     return messages, total, False
+
+
+def is_full(messages: Sequence[memoryview], size: int) -> bool:
+    """Whether `read_copy_data` stopped at one of its limits, so that more is likely to wait."""
+    return len(messages) == _MOST_MESSAGES or size > MOST_BYTES
 
 
 def _receive(connection: Connection, timeout_s: float) -> bool:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import psycopg
 from psycopg import sql
@@ -12,15 +11,17 @@ from psycopg import sql
 from rowtailor.connectors.postgres import snapshot_point
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
-from rowtailor.connectors.postgres.native.columns import ROWS_AT_ONCE, Column, WithNulls
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.pgoutput import Column
 from rowtailor.connectors.postgres.native.progress import SnapshotProgress
 from rowtailor.connectors.postgres.native.session import read_copy_data, run_command
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.diagnostics import Outage
-from rowtailor.events.event import SNAPSHOT, Batch, Event
+from rowtailor.events.arrays import StructArray
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import SNAPSHOT
 
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
@@ -46,16 +47,16 @@ class Snapshot:
             xid = fetch_value(
                 self._connection, "SELECT txid_snapshot_xmax(txid_current_snapshot())"
             )
-            transaction = Transaction(xid, micros, micros // 1000, is_snapshot=True)
+            transaction = Transaction(xid, micros)
             for table in tables:
                 layout = self._layouts.of_table(self._connection, table, self._lsn)
-                decoder = Decoder(layout, transaction, self._metadata)
+                decoder = Decoder(layout, self._metadata)
                 yield Batch([], snapshots_begun=[layout.table])
                 last = Batch([])
                 if table in filled:
-                    last = yield from self._copy(table, decoder, table is filled[0])
-                    if table is filled[-1]:
-                        _mark(last.events[-1], "last")
+                    first = "first" if table is filled[0] else "first_in_data_collection"
+                    end = "last" if table is filled[-1] else "last_in_data_collection"
+                    last = yield from self._copy(table, decoder, transaction, first, end)
                 position = Position(position.lsn, position.snapshotted | {table.name: table.oid})
                 yield replace(last, position=position, snapshots_ended=[layout.table])
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
@@ -74,59 +75,56 @@ class Snapshot:
         return bool(fetch_value(self._connection, query))
 
     def _copy(
-        self, table: Table, decoder: Decoder, is_first: bool
+        self, table: Table, decoder: Decoder, transaction: Transaction, first: str, last: str
     ) -> Generator[Batch, None, Batch]:
-        """Give the last batch back unsent. A row is held until it is known not to be the last."""
+        """`first` and `last` are those rows' `source.snapshot`. Gives the last batch unsent."""
         columns = sql.SQL(", ").join(map(sql.Identifier, decoder.layout.cells)).as_string()
         query = f"COPY (SELECT {columns} FROM {self._rows_of(table)}) TO STDOUT"
         yield from run_command(self._connection, query)
         progress = SnapshotProgress(table)
-        held: list[Event] = []
+        held: list[memoryview] = []
         while True:
-            lines, _, has_ended = read_copy_data(self._connection)
-            events = held.copy()
-            for start, end in pairwise(_cuts(len(lines), is_start=not held)):
-                events += self._to_events(decoder, lines[start:end])
-            if lines and not held:
-                _mark(events[0], "first" if is_first else "first_in_data_collection")
+            received, _, has_ended = read_copy_data(self._connection)
+            # A row is held until it is known not to be the last.
+            lines = [*held, *received]
+            held = [] if has_ended or not lines else [lines.pop()]
+            stages = ["true"] * len(lines)
+            if lines and not progress.rows:
+                stages[0] = first
+            if has_ended and (stages[-1] != "first" or last == "last"):
+                stages[-1] = last
             progress.count(len(lines))
+            records = [self._to_records(decoder, transaction, lines, stages)] if lines else []
             if has_ended:
-                if not (is_first and progress.rows == 1):
-                    _mark(events[-1], "last_in_data_collection")
-                return Batch(events)
-            held = events[-1:]
-            yield Batch(events[:-1])
+                return Batch(records)
+            yield Batch(records, has_more=bool(records))
 
-    def _to_events(self, decoder: Decoder, lines: Sequence[memoryview]) -> list[Event]:
-        width = len(decoder.layout.cells)
+    def _to_records(
+        self,
+        decoder: Decoder,
+        transaction: Transaction,
+        lines: Sequence[memoryview],
+        stages: Sequence[str],
+    ) -> RecordBatch:
+        width, count, table = len(decoder.layout.cells), len(lines), decoder.table
         cells = b"".join(lines).decode().replace("\n", "\t").split("\t")
-        columns = [_to_column(cells[place:-1:width]) for place in range(width)]
-        try:
-            return decoder.to_events(SNAPSHOT, columns, self._lsn, len(lines))
-        except Exception as error:
-            blames = (decoder.blame(row, self._lsn) for row in zip(*columns, strict=False))
-            raise next(filter(None, blames), error) from error
-
-
-def _cuts(rows: int, is_start: bool) -> list[int]:
-    """The first row and the last may get a mark, so each is an event of its own."""
-    return sorted({0, *range(1 if is_start else 0, rows, ROWS_AT_ONCE), max(rows - 1, 0), rows})
+        rows = decoder.to_rows([_to_column(cells[n:-1:width]) for n in range(width)], count)
+        ops = [SNAPSHOT] * count
+        metadata = decoder.to_metadata(
+            ops, [self._lsn] * count, [transaction] * count, None, stages
+        )
+        parts = decoder.to_keys(rows), StructArray(count), rows, metadata
+        return RecordBatch(table, table.destination, range(count), ops, *parts)
 
 
 def _to_column(cells: list[str]) -> Column:
     if not (backslashes := "".join(cells).count("\\")):
         return cells
-    column = WithNulls([None if cell == _NULL else cell for cell in cells])
+    column = [None if cell == _NULL else cell for cell in cells]
     if backslashes == column.count(None):
         return column
-    return WithNulls([cell and _ESCAPE.sub(_unescape, cell) for cell in column])
+    return [cell and _ESCAPE.sub(_unescape, cell) for cell in column]
 
 
 def _unescape(escape: re.Match[str]) -> str:
     return _ESCAPED[escape[1]]
-
-
-def _mark(event: Event, stage: str) -> None:
-    source = (event.value or {})["source"]
-    if "snapshot" in source:
-        source["snapshot"] = stage

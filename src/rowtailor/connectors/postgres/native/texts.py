@@ -43,10 +43,10 @@ def conversion_for(
         column = replace(column, labels=[*column.labels, *past_labels])
     found = _for_scalar(column, (column.dimensions and type_.items) or type_, money_digits)
     scalar = Conversion(found) if callable(found) else found
-    if not column.dimensions:
-        return scalar
-    tokens, convert = _ARRAY_TOKEN[column.delimiter], scalar.one if scalar else str
-    return Conversion(lambda text: _to_list(text, tokens, convert))
+    if column.dimensions:
+        tokens, convert = _ARRAY_TOKEN[column.delimiter], scalar.one if scalar else str
+        scalar = Conversion(lambda text: _to_list(text, tokens, convert))
+    return scalar and replace(scalar, is_eager=column.labels is not None)
 
 
 def unavailable_for(column: CatalogColumn, type_: FieldType) -> Json:

@@ -13,7 +13,7 @@ import psycopg
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native.session import read_copy_data, run_command
 from rowtailor.connectors.postgres.state import to_lsn_text
-from rowtailor.events.event import Batch
+from rowtailor.events.batch import Batch
 
 KEEPALIVE, DATA = b"kw"
 _KEEPALIVE = struct.Struct(">xQ8x?")

@@ -43,6 +43,6 @@ class Reselect:
         if table.shape != "envelope":
             return {}
         # A column of the replica identity comes with the old row, however large.
-        names = self._pipeline.demand_for(table).judged_columns - (table.identity or set())
+        names = self._pipeline.judged_columns(table) - (table.identity or set())
         types = {name: type_ for name, type_ in table.row.fields.items() if name in names}
         return {n: markers_for(t) for n, t in types.items() if t.wire not in _FIXED_WIDTH}

@@ -72,7 +72,7 @@ class Tracker:
         return [row for row in self._rows.values() if row.waiting]
 
     def follow(self, events: Sequence[Event]) -> list[Update]:
-        """Take the next events, none of them a bundle. Gives those that must wait."""
+        """Take the next events. Gives those that must wait."""
         self._rows = {id_: row for id_, row in self._rows.items() if row.waiting}
         self.has_merged = False
         return [update for event in events for update in self._follow(event)]

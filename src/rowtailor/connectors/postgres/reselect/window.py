@@ -1,23 +1,19 @@
 """The batches that wait for large values, in order."""
 
 import logging
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from operator import attrgetter
-
-from msgspec.structs import astuple
 
 from rowtailor.connectors.postgres import replication
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reselect.rows import read_rows, running_among
 from rowtailor.connectors.postgres.reselect.tracker import Markers, TrackedRow, Tracker, Update
-from rowtailor.events.bundles import Cells, copy_bundle, each_row
-from rowtailor.events.event import INSERT, UPDATE, Batch, Event
-from rowtailor.events.passed_over import PassedOver
-from rowtailor.events.superseded import SupersededEvent
+from rowtailor.events.arrays import to_struct, to_values
+from rowtailor.events.batch import Batch, to_records
+from rowtailor.events.event import UPDATE, Event
 from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
@@ -28,12 +24,12 @@ MOST_BYTES = 16 * 2**20
 """Of the large values in one query, and in one batch."""
 _MOST_KEYS = 5_000
 
-_table_of = attrgetter("table")
-
 
 @dataclass(slots=True)
 class _Held:
     batch: Batch
+    """It has no records, and its checkpoints count `events`."""
+    events: Sequence[Event]
     updates: dict[int, Update]
     """By the `id` of their events."""
 
@@ -59,22 +55,18 @@ class Window:
         return not self._held
 
     def needs_values(self, batch: Batch) -> bool:
-        markers_of = self._markers_of
-        if not any(map(markers_of, set(map(_table_of, batch.events)))):
-            return False
-        for event in batch.events:
-            if event.op == UPDATE or (event.headers and event.op == INSERT):
-                for name, markers in markers_of(event.table).items():
-                    cell = (event.value or {})["after"][name]
-                    cells = cell.values if type(cell) is Cells else (cell,)
+        for records in batch.records:
+            if UPDATE in records.ops or records.headers:
+                for name, markers in self._markers_of(records.table).items():
+                    cells = to_values(to_struct(records.after).field(name))
                     if any(marker in cells for marker in markers):
                         return True
         return False
 
     def add(self, batch: Batch) -> Iterator[Batch]:
         """Gives the batches that are ready, or an empty one, so that the caller can stop."""
-        if batch.events or batch.position is not None:
-            self._hold(_unbundled(batch))
+        if batch.records or batch.position is not None:
+            self._hold(batch)
             batch = Batch([])
         if self._is_between_transactions:
             self._settle_read_rows()
@@ -89,14 +81,18 @@ class Window:
             yield self._release(count)
 
     def _hold(self, batch: Batch) -> None:
-        updates = self._tracker.follow(batch.events)
+        # Not `batch.events`: the reader still has the batch, and would keep every value alive.
+        events = batch.in_commit_order([records.to_events() for records in batch.records])
+        checkpoints = [(bisect_left(batch.numbers, n), each) for n, each in batch.checkpoints]
+        batch = replace(batch, records=(), checkpoints=checkpoints, has_more=False)
+        updates = self._tracker.follow(events)
         if self._tracker.has_merged:
             # A restart between an update and the change that took over its values would lose them.
             for held in self._held:
                 held.batch = replace(held.batch, position=None, checkpoints=())
             batch = replace(batch, checkpoints=())
-        self._held.append(_Held(batch, {id(update.event): update for update in updates}))
-        self._held_events += len(batch.events)
+        self._held.append(_Held(batch, events, {id(update.event): update for update in updates}))
+        self._held_events += len(events)
         self._is_between_transactions = batch.position is not None
         if isinstance(batch.position, Position):
             self._lsn = batch.position.lsn or 0
@@ -118,7 +114,7 @@ class Window:
         may_wait &= not is_full
         # Most readings prove nothing until their transaction has ended.
         may_read = self._is_between_transactions or not may_wait
-        for count, event in enumerate(first.batch.events):
+        for count, event in enumerate(first.events):
             if size >= MOST_BYTES:
                 return count
             if (update := first.updates.get(id(event))) and update.missing:
@@ -129,7 +125,7 @@ class Window:
                 if update.missing and is_full:
                     self._warn_of_limit(event.table)
             size += self._size_of(event)
-        return len(first.batch.events)
+        return len(first.events)
 
     def _size_of(self, event: Event) -> int:
         names = self._markers_of(event.table)
@@ -180,7 +176,8 @@ class Window:
 
     def _release(self, count: int) -> Batch:
         held = self._held[0]
-        if count < len(held.batch.events):
+        events, held.events = held.events[:count], held.events[count:]
+        if held.events:
             batch, held.batch = _split(held.batch, count)
         else:
             batch = self._held.popleft().batch
@@ -189,21 +186,14 @@ class Window:
             self._tracker = Tracker(self._markers_of)
         if isinstance(batch.position, Position) and self._first_reading_lsn:
             self.is_past_first_reading = (batch.position.lsn or 0) >= self._first_reading_lsn
-        events, passed_over = list(batch.events), PassedOver(batch.passed_over)
-        for place, event in enumerate(events):
+        superseded = set()
+        for number, event in enumerate(events):
             if update := held.updates.pop(id(event), None):
-                update.missing.clear()  # The steps are about to change its event.
+                update.missing.clear()  # It is on its way, so nothing may change it any more.
                 if update.is_superseded:
-                    events[place] = SupersededEvent(*astuple(event), passed_over=passed_over)
-        return replace(batch, events=events, passed_over=passed_over)
-
-
-def _unbundled(batch: Batch) -> Batch:
-    """Its events are copies. The reader still has the batch, and would keep every value alive."""
-    rows_before = [0, *accumulate(event.count for event in batch.events)]
-    checkpoints = [(rows_before[count], position) for count, position in batch.checkpoints]
-    events = list(each_row(map(copy_bundle, batch.events)))
-    return replace(batch, events=events, checkpoints=checkpoints)
+                    superseded.add(number)
+        records = [replace(each, superseded=superseded) for each in to_records(events)]
+        return replace(batch, records=records)
 
 
 def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:
@@ -211,5 +201,5 @@ def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:
     reached = [each for each in batch.checkpoints if each[0] <= count]
     later = [(max(at - count, 0), position) for at, position in batch.checkpoints]
     position = reached[-1][1] if reached and reached[-1][0] == count else None
-    head = Batch(batch.events[:count], position, reached)
-    return head, replace(batch, events=batch.events[count:], checkpoints=later)
+    head = Batch([], position, reached)
+    return head, replace(batch, checkpoints=later)

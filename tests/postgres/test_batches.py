@@ -5,17 +5,14 @@ from random import Random
 
 import pytest
 
-from rowtailor.connectors.registry import load_connector
 from rowtailor.plan import StepFailure
-from rowtailor.plan.compile import compile_plan
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import load_spec
-from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps import values as formats
 from tests.postgres.random_tables import Workload
 from tests.postgres.test_engines_agree import comparable
-from tests.support.bundles import expect_the_same, twins
 from tests.support.pipeline import ROW, rowtailor, values
+from tests.support.twins import expect_the_same, twins
 
 on_native = pytest.mark.parametrize("engine", [None])
 
@@ -82,7 +79,7 @@ SPECS = {
         *(("debezium", seed, name) for seed, name in ((4, "envelopes"), (5, "field changes"))),
     ],
 )
-def test_bundles_give_the_same_lines_as_single_rows(tmp_path, database, engine, seed, name):
+def test_whole_batches_give_the_same_lines_as_single_rows(tmp_path, database, engine, seed, name):
     lines = [comparable] if "sink" in SPECS[name] else []
     with twins(tmp_path, database, engine, **SPECS[name]) as both, database.connect() as session:
         workload = Workload(Random(seed), session)
@@ -91,35 +88,6 @@ def test_bundles_give_the_same_lines_as_single_rows(tmp_path, database, engine, 
         workload.load(rows=45)
         workload.change(transactions=20)
         expect_the_same(both, *lines)
-
-
-@pytest.mark.parametrize(
-    ("spec", "unread"),
-    [
-        ({"transforms": [ROW, REMOVE_ALL]}, {"name"}),
-        ({"transforms": [ROW, {"type": "Flatten"}, {"type": "KeysToSnakeCase"}]}, set()),
-        ({"transforms": [KEEP, ROW, REMOVE_ALL]}, set()),
-        ({"transforms": [{"type": "Keep", "when": "{{ before.name }}"}, ROW, REMOVE_ALL]}, set()),
-        ({"transforms": [KEEP | {"on_leave": "delete"}]}, None),
-        ({"transforms": [{"type": "Keep", "when": "{{ source.lsn > 7 }}"}]}, None),
-        ({"keys": {"pets": ["name"]}}, None),
-        ({"transforms": [ROW, {"type": "CastFields", "fields": {"id": "string"}}]}, None),
-        ({"transforms": [ROW, {"type": "RemoveFields", "field_pointers": [["**"]]}]}, None),
-        *(
-            ({"transforms": [ROW, {"type": "AddFields", "fields": [field]}]}, None)
-            for field in (
-                {"path": ["place"], "value": "{{ source.lsn }}"},
-                {"path": ["names", 0], "value": "{{ record.name }}"},
-            )
-        ),
-    ],
-)
-@on_native
-def test_which_plans_take_bundles_and_which_columns_they_spare(pipeline, pets, spec, unread):
-    loaded = load_spec(pipeline.write(**spec).file)
-    options, facts = pipeline_of(loaded)
-    plan = compile_plan(loaded, *load_connector(options, facts).discover())
-    assert (plan.takes_bundles, plan.unread_columns) == (unread is not None, unread or set())
 
 
 @on_native
@@ -135,7 +103,7 @@ def test_a_removed_column_is_not_converted(pipeline, database):
 
 
 @on_native
-def test_a_failure_in_a_bundle_names_its_row_and_loses_nothing(pipeline, database, monkeypatch):
+def test_a_failure_in_a_batch_names_its_row_and_loses_nothing(pipeline, database, monkeypatch):
     database.execute("CREATE TABLE blobs (id int PRIMARY KEY, data bytea)")
     pipeline.write(transforms=[ROW], values={"binary": "hex"}).catch_up()
     for first in (1, 21):
@@ -172,7 +140,7 @@ def test_the_report_counts_and_samples_rows(pipeline, database, pets):
 
 
 @on_native
-def test_a_bad_row_leaves_its_bundle_as_a_dead_letter_and_a_newer_row_supersedes_it(
+def test_a_bad_row_leaves_its_batch_as_a_dead_letter_and_a_newer_row_supersedes_it(
     pipeline, database, pets
 ):
     share = {"path": ["share"], "value": "{{ 100 // (record.name | length) }}"}

@@ -1,4 +1,4 @@
-"""Two pipelines on one database: one whose rows travel in bundles, and one whose rows cannot."""
+"""Two pipelines on one database: one that reads many changes at once, and one that reads one."""
 
 import json
 import subprocess
@@ -7,38 +7,39 @@ from contextlib import ExitStack, closing, contextmanager
 
 from tests.support.pipeline import Pipeline
 
-ROW_BY_ROW = {"type": "Keep", "when": "{{ source.connector != '' }}"}
-"""It keeps every event, and reads metadata, which is not done on bundles."""
 _RUN = """
 import pathlib, sys
+from rowtailor.capture import pending
+from rowtailor.connectors.postgres.native import session
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import load_spec
 
-def show(batch):
-    print(*(event.count for event in batch.events))
-
-run_pipeline(load_spec(pathlib.Path(sys.argv[1])), until_caught_up=True, on_delivered=show)
+spec = load_spec(pathlib.Path(sys.argv[1]))
+if spec.environment == "single":
+    session._MOST_MESSAGES = pending._MOST_HELD = 1
+run_pipeline(spec, until_caught_up=True, on_delivered=lambda batch: print(batch.size))
 """
 
 
 @contextmanager
-def twins(folder, database, engine=None, transforms=(), **spec):
+def twins(folder, database, engine=None, **spec):
     # An engine that has just started is slow, and would hand over a few rows at a time.
-    spec["source"] = {} if engine == "native" else {"advanced": {"poll.interval.ms": "1000"}}
+    settings = {"many": {"poll.interval.ms": "1000"}, "single": {"max.batch.size": "1"}}
     with ExitStack() as resources:
         pipelines = []
-        for name, first in (("bundled", []), ("single", [ROW_BY_ROW])):
+        for name, advanced in settings.items():
             (folder / name).mkdir()
             pipeline = resources.enter_context(closing(Pipeline(folder / name, database, engine)))
-            steps = [*first, *transforms]
-            pipelines.append(pipeline.write(environment=name, transforms=steps, **spec))
+            source = {} if engine == "native" else {"advanced": advanced}
+            pipelines.append(pipeline.write(source=source, environment=name, **spec))
         yield pipelines
 
 
 def expect_the_same(pipelines, comparable=lambda event: event):
-    (bundled, most), (single, one) = map(_catch_up, pipelines)
-    assert most >= 20 and one == 1, (most, one)
-    for ours, theirs in zip(bundled, single, strict=True):
+    (together, most), (single, few) = map(_catch_up, pipelines)
+    # One update that changes a key gives three events, and a truncate one for each table.
+    assert most >= 20 and few <= 4, (most, few)
+    for ours, theirs in zip(together, single, strict=True):
         assert json.dumps(comparable(ours)) == json.dumps(comparable(theirs)), (ours, theirs)
 
 

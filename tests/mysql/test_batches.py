@@ -1,8 +1,8 @@
 """Rows that travel together arrive exactly as they would one by one."""
 
-from tests.support.bundles import expect_the_same, twins
 from tests.support.jdk import ensure_jdk
 from tests.support.pipeline import ROW
+from tests.support.twins import expect_the_same, twins
 
 TABLE = """
     CREATE TABLE things (
@@ -18,7 +18,7 @@ ROWS = """
 """
 
 
-def test_bundles_give_the_same_lines_as_single_rows(tmp_path, db):
+def test_whole_batches_give_the_same_lines_as_single_rows(tmp_path, db):
     ensure_jdk()
     db.execute(TABLE)
     db.execute(ROWS.format(1))

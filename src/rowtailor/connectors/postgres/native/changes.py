@@ -1,0 +1,94 @@
+"""One table's changes from the stream, kept as they came until they are decoded together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rowtailor.connectors.postgres.native import pgoutput
+from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
+from rowtailor.events.arrays import StructArray, combine, to_struct, to_values
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import (
+    DELETE,
+    INSERT,
+    NEW_KEY_HEADER,
+    OLD_KEY_HEADER,
+    TOMBSTONE,
+    UPDATE,
+    Row,
+)
+
+Tuple = memoryview | bytes
+
+
+class OldRow(NamedTuple):
+    """For a record of a change that came with its old row."""
+
+    before: Tuple | None
+    key: Tuple
+    """The row whose key the record has."""
+    other_key: Tuple | None = None
+    """The row whose key is in its header, if the key has changed."""
+
+
+RawChange = tuple[int, int, Transaction, int, str, Tuple | None, OldRow | None]
+"""Its number in the stream and in its transaction, that transaction, its LSN, its operation, and
+its new and old rows. It is a plain tuple, since there is one for every change."""
+
+
+def to_records(decoder: Decoder, changes: Sequence[RawChange]) -> RecordBatch:
+    numbers, totals, transactions, lsns, ops, new, old = zip(*changes, strict=True)
+    table, after = decoder.table, _to_rows(decoder, new)
+    before, keys, headers = StructArray(len(ops)), decoder.to_keys(after), None
+    if any(old):
+        before = _to_rows(decoder, [each and each.before for each in old])
+        keyed = [each.key if each else row for each, row in zip(old, new, strict=True)]
+        keys = decoder.to_keys(_to_rows(decoder, keyed))
+        others = decoder.to_keys(_to_rows(decoder, [each and each.other_key for each in old]))
+        headers = list(map(_to_headers, ops, to_values(others))) if others.groups else None
+    parts = ops, lsns, transactions, totals
+    if TOMBSTONE in ops:
+        rows = [row for row, op in enumerate(ops) if op != TOMBSTONE]
+        sent = decoder.to_metadata(*([part[row] for row in rows] for part in parts))
+        metadata = to_struct(combine(len(ops), [(rows, sent)]))
+    else:
+        metadata = decoder.to_metadata(*parts)
+    columns = numbers, ops, keys, before, after, metadata
+    return RecordBatch(table, table.destination, *columns, headers=headers)
+
+
+def _to_rows(decoder: Decoder, tuples: Sequence[Tuple | None]) -> StructArray:
+    sent = list(filter(None, tuples))
+    if not sent:
+        return StructArray(len(tuples))
+    dense = decoder.to_rows(pgoutput.read_columns(sent), len(sent))
+    if len(sent) == len(tuples):
+        return dense
+    rows = [row for row, each in enumerate(tuples) if each]
+    return to_struct(combine(len(tuples), [(rows, dense)]))
+
+
+def _to_headers(op: str, other_key: Row | None) -> Row | None:
+    return other_key and {OLD_KEY_HEADER if op == INSERT else NEW_KEY_HEADER: other_key}
+
+
+def records_of_update(
+    decoder: Decoder, old: Tuple, new: Tuple
+) -> list[tuple[str, Tuple | None, OldRow]]:
+    """An update that changes the key is a delete, its tombstone and an insert, as in Debezium."""
+    was, now = pgoutput.read_cells(old), pgoutput.read_cells(new)
+    if pgoutput.UNCHANGED in now:
+        # A large value that an update left alone is in the old row, if the identity covers it.
+        now = [
+            earlier if cell == pgoutput.UNCHANGED and earlier != pgoutput.NULL else cell
+            for earlier, cell in zip(was, now, strict=True)
+        ]
+        new = pgoutput.to_tuple(now)
+    if not decoder.knows_old_key or all(was[n] == now[n] for n in decoder.key_places):
+        return [(UPDATE, new, OldRow(old, new))]
+    return [*records_of_delete(old, new), (INSERT, new, OldRow(None, new, old))]
+
+
+def records_of_delete(
+    old: Tuple, new: Tuple | None = None
+) -> list[tuple[str, Tuple | None, OldRow]]:
+    return [(DELETE, None, OldRow(old, old, new)), (TOMBSTONE, None, OldRow(None, old, new))]
