@@ -216,7 +216,8 @@ class Shaper:
     def _metadata_of(self, plans: Sequence[Plan]) -> set[str] | None:
         if self._keeps_envelopes or any(plan.metadata_read is None for plan in plans):
             return None
-        return _POSITION_METADATA.union(*(plan.metadata_read or () for plan in plans))
+        read = (plan.metadata_read or () for plan in plans)
+        return _POSITION_METADATA.union(*read, self._hiding.metadata_read)
 
     def _plan_of(self, records: RecordBatch) -> Plan | None:
         """A logical message has no plan, and passes as it is."""

@@ -8,6 +8,7 @@ from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import Json, Row
@@ -72,6 +73,10 @@ class HidingWatch:
         self._has_looked = False
         self._seen: Sequence[TableSchema] = ()
         self._recent = RecentRows()
+        is_hiding = spec.columns.table_patterns or any(step.withholds for step in spec.transforms)
+        has_documents = isinstance(spec.source, MongoDbOptions)
+        self.metadata_read = ["updateDescription"] if is_hiding and has_documents else []
+        """What `event_check` needs of the envelope beside its images."""
         self._originals: Originals = {}
         for name, known in self._memory.tables.items():
             for layout in (*known.layouts, known.last_columns):
