@@ -12,6 +12,8 @@ from rowtailor.options import OptionKind, Options, Secret
 from rowtailor.options.tls import check_without_libpq
 from rowtailor.options.url_query import parse_query
 
+URL_PARTS = ("dialect", "path", "host", "port", "database", "user")
+"""The options that a URL can replace, apart from `password` and `tls`."""
 IN_URL = "(in url)"
 """A placeholder for a required option, until `with_url_read` reads the URL from its secret."""
 

@@ -8,13 +8,12 @@ from pydantic import BaseModel
 from rowtailor.capture.source import SourceOptions
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.options import type_names
+from rowtailor.options.urls import URL_PARTS
 
 Schema = dict[str, Any]
 
 PICKS = "x-picks"
 """The key under which `options.picks` records what an option names."""
-CONNECTION_OPTIONS = ("dialect", "path", "host", "port", "database", "user")
-"""The options that a connection's URL can replace."""
 _IS_CONNECTOR = "x-connector"
 
 
@@ -59,7 +58,7 @@ def is_prominent(name: str, model: Schema) -> bool:
     """Whether an option is shown even while it is not set. The others are folded away."""
     option = model["properties"][name]
     required = set(model.get("required", ())) - {"type"}
-    if name in {*required, *CONNECTION_OPTIONS, "paths"} or PICKS in option:
+    if name in {*required, *URL_PARTS, "paths"} or PICKS in option:
         return True
     if is_secret(option) or is_secret(option.get("values", {})):
         return True

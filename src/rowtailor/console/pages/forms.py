@@ -9,7 +9,6 @@ from pydantic import BaseModel
 
 from rowtailor.console.pages import controls
 from rowtailor.console.pages.form_schema import (
-    CONNECTION_OPTIONS,
     PICKS,
     Schema,
     blank,
@@ -24,6 +23,7 @@ from rowtailor.console.pages.inputs import button, dropdown, icon_button, text_i
 from rowtailor.console.pages.labels import to_summary, to_words
 from rowtailor.console.pages.widgets import box, collapsible, text
 from rowtailor.diagnostics import SpecPath
+from rowtailor.options.urls import URL_PARTS
 
 Redraw = Callable[[], None]
 
@@ -91,7 +91,7 @@ def _with_url_or_its_parts(
     """Show a connection's separate fields, or its URL if the YAML already has one."""
     if not is_secret(options.get("url", {})):
         return options
-    hidden = {*CONNECTION_OPTIONS} - {*written} if "url" in written else {"url"}
+    hidden = {*URL_PARTS} - {*written} if "url" in written else {"url"}
     shown = options | {"url": {"type": "string", "default": None}}
     if "dialect" in options:
         shown["dialect"] = options["dialect"] | {"description": ""}  # Its text is about the URL.
@@ -103,7 +103,7 @@ def _follow_dialect(form: FormState, path: SpecPath, places: dict[str, ui.elemen
 
     def follow() -> None:
         written = form.editor.get_mapping(path)
-        for name in places.keys() & {*CONNECTION_OPTIONS, "password"} - {"dialect"}:
+        for name in places.keys() & {*URL_PARTS, "password"} - {"dialect"}:
             is_for_it = (name == "path") == (written.get("dialect") in ("sqlite", "duckdb"))
             places[name].visible = name in written or (is_for_it and "dialect" in written)
 
