@@ -36,7 +36,9 @@ def run_examples(spec: Spec, tables: Sequence[TableSchema] | None = None) -> lis
     if not spec.tests:
         raise RowtailorError("The spec has no `tests`.", "Add one, as docs/ci.md shows.")
     return [
-        Outcome(test.name, spec.places.lines.get(("tests", index)), _problem(spec, test, tables))
+        Outcome(
+            test.name, spec.source_map.lines.get(("tests", index)), _problem(spec, test, tables)
+        )
         for index, test in enumerate(spec.tests)
     ]
 

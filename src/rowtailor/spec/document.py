@@ -36,8 +36,8 @@ _ODD_SPACE = (
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
-    """A spec's source map: its file, its folder, and the line of each key and item."""
+class SourceMap:
+    """Where a spec came from: its file, its folder, and the line of each key and item."""
 
     file: str | None = None
     folder: Path = field(default_factory=Path.cwd)
@@ -69,10 +69,10 @@ class _CountingComposer(Composer):
 
 
 class Document:
-    def __init__(self, text: str, places: Places) -> None:
+    def __init__(self, text: str, source_map: SourceMap) -> None:
         self.diagnostics: list[Diagnostic] = []
         """Errors after which the rest can still be read. Any other raises SpecError."""
-        self._places = places
+        self._source_map = source_map
         self._yaml = YAML(typ="safe", pure=True)
         self._yaml.Composer = _CountingComposer
         self._value_count = self._character_count = 0
@@ -85,7 +85,7 @@ class Document:
         except _TooManyValues:
             cause = f"The spec has more than {MAX_WRITTEN_VALUES:,} keys and values."
             raise self._fatal(Code.TOO_LARGE, cause, "Name tables by globs.", None) from None
-        places.lines[()] = _line_of(root) if root else 1
+        source_map.lines[()] = _line_of(root) if root else 1
         self.data = self._read(root, ()) if root else None
 
     def _read(self, node: Node, path: SpecPath) -> Any:
@@ -96,7 +96,7 @@ class Document:
             return self._read_mapping(node, path)
         if isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
-                self._places.lines[*path, index] = _line_of(item)
+                self._source_map.lines[*path, index] = _line_of(item)
             return [self._read(item, (*path, index)) for index, item in enumerate(node.value)]
         return self._read_scalar(node)
 
@@ -125,7 +125,7 @@ class Document:
                 self._report((*path, key.value), key, cause, "Keep one, or join the two.")
             else:
                 own[key.value], lines[*path, key.value] = value, _line_of(key)
-        self._places.lines.update(lines)
+        self._source_map.lines.update(lines)
         return inherited | {name: self._read(value, (*path, name)) for name, value in own.items()}
 
     def _read_scalar(self, node: Node) -> Any:
@@ -163,7 +163,7 @@ class Document:
         self.diagnostics.append(Diagnostic(Code.SYNTAX, path, cause, fix, line=_line_of(node)))
 
     def _fatal(self, code: Code, cause: str, fix: str, line: int | None) -> SpecError:
-        return SpecError([Diagnostic(code, (), cause, fix, self._places.file, line)])
+        return SpecError([Diagnostic(code, (), cause, fix, self._source_map.file, line)])
 
 
 def _line_of(node: Node) -> int:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, closest
-from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, Places
+from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, SourceMap
 from rowtailor.spec.model import Spec
 from rowtailor.spec.validation_errors import explain
 from rowtailor.steps import TRANSFORMS
@@ -33,37 +33,39 @@ def load_spec(path: Path | str) -> Spec:
 
 
 def parse_spec(text: str, file: str | None = None, folder: Path | None = None) -> Spec:
-    places = Places(file, folder or Path.cwd())
-    document = Document(text, places)
-    return validate_spec(document.data, places, document.diagnostics)
+    source_map = SourceMap(file, folder or Path.cwd())
+    document = Document(text, source_map)
+    return validate_spec(document.data, source_map, document.diagnostics)
 
 
 def validate_spec(
-    data: Any, places: Places | None = None, found: Iterable[Diagnostic] = ()
+    data: Any, source_map: SourceMap | None = None, found: Iterable[Diagnostic] = ()
 ) -> Spec:
-    places = places or Places()
+    source_map = source_map or SourceMap()
     if isinstance(data, dict):
         # Ignore an empty section, which is what remains when its lines are commented out.
         data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
         for key in ("transforms", "tests"):
-            _list_a_single_entry(data, key, places)
+            _list_a_single_entry(data, key, source_map)
     diagnostics = [*found, *_find_variables(data, ()), *_check_row_shape(data)]
     try:
-        spec = Spec.model_validate(data, context={"folder": places.folder})
+        spec = Spec.model_validate(data, context={"folder": source_map.folder})
     except ValidationError as failure:
         reported = {diagnostic.path for diagnostic in diagnostics}
         diagnostics += [each for each in explain(failure, Spec, data) if each.path not in reported]
     if diagnostics:
-        raise SpecError(sorted(map(places.locate, diagnostics), key=lambda each: each.line or 0))
-    spec._places = places
+        raise SpecError(
+            sorted(map(source_map.locate, diagnostics), key=lambda each: each.line or 0)
+        )
+    spec._source_map = source_map
     return spec
 
 
-def _list_a_single_entry(data: dict[str, Any], key: str, places: Places) -> None:
+def _list_a_single_entry(data: dict[str, Any], key: str, source_map: SourceMap) -> None:
     if isinstance(data.get(key), dict) and data[key]:
         data[key] = [data[key]]
-        inside = [(path[1:], line) for path, line in places.lines.items() if path[:1] == (key,)]
-        places.lines.update({(key, 0, *rest): line for rest, line in inside})
+        inside = [(path[1:], line) for path, line in source_map.lines.items() if path[:1] == (key,)]
+        source_map.lines.update({(key, 0, *rest): line for rest, line in inside})
 
 
 def _find_variables(data: Any, path: SpecPath) -> Iterator[Diagnostic]:

@@ -23,7 +23,7 @@ from rowtailor.options import (
     Options,
     YamlValue,
 )
-from rowtailor.spec.document import Places
+from rowtailor.spec.document import SourceMap
 from rowtailor.spec.examples import SpecTest
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
@@ -90,7 +90,7 @@ class Spec(Options):
     tests: list[SpecTest] = Field(default=[])
     """Examples, which `rowtailor test` runs."""
 
-    _places: Places = PrivateAttr(default_factory=Places)
+    _source_map: SourceMap = PrivateAttr(default_factory=SourceMap)
 
     @field_validator("sink")
     @classmethod
@@ -108,8 +108,8 @@ class Spec(Options):
         return sink
 
     @property
-    def places(self) -> Places:
-        return self._places
+    def source_map(self) -> SourceMap:
+        return self._source_map
 
     @property
     def pipeline_facts(self) -> dict[str, str | None]:
@@ -146,7 +146,7 @@ class Spec(Options):
         return names
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
-        return self._places.locate(diagnostic)
+        return self._source_map.locate(diagnostic)
 
 
 def _applies(step: Transform, table: TableSchema | str) -> bool:

@@ -20,7 +20,7 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         fix = "Add it, or shape saved events with `rowtailor apply`."
         problem = Diagnostic(Code.MISSING_KEY, ("source",), "`source` is missing.", fix)
         raise SpecError([spec.locate(problem)])
-    state = StateDirectory(state_dir or spec.places.folder / ".rowtailor" / spec.name)
+    state = StateDirectory(state_dir or spec.source_map.folder / ".rowtailor" / spec.name)
     java = tuple(engine_steps(spec.steps()))
     source = spec.source
     if isinstance(source, UrlOptions):
@@ -41,5 +41,5 @@ def sink_context_of(spec: Spec) -> SinkContext:
     if spec.source:
         type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
         source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
-    place = spec.name, spec.environment, spec.places.folder
+    place = spec.name, spec.environment, spec.source_map.folder
     return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms)

@@ -31,7 +31,7 @@ from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.options import OptionKind, Secret, options_of_kind
 from rowtailor.spec import Spec, validate_spec
-from rowtailor.spec.document import Places
+from rowtailor.spec.document import SourceMap
 
 _ROW_SECTIONS = ("columns", "values", "transforms", "tests")
 """Text in these sections is a field name, a value or a template, and so opens nothing."""
@@ -59,7 +59,7 @@ class Admitted:
 
 def read_spec(console: Console, pipeline: str, text: str) -> tuple[Instance, Spec]:
     """Parse a spec, opening nothing. Relative paths start in its deployment's folder."""
-    lines = Places()
+    lines = SourceMap()
     data = read_document(text, lines)
     known = [each.name for each in load_environments(console)]
     instance = Instance(pipeline, str(data.get("environment") or known[0]))
@@ -73,8 +73,8 @@ def read_spec(console: Console, pipeline: str, text: str) -> tuple[Instance, Spe
         found.append(
             Diagnostic(Code.INVALID_VALUE, ("name",), message, f"Write `name: {pipeline}`.")
         )
-    places = Places(None, console.files(instance), lines.lines)
-    return instance, validate_spec(data | {"environment": instance.environment}, places, found)
+    source_map = SourceMap(None, console.files(instance), lines.lines)
+    return instance, validate_spec(data | {"environment": instance.environment}, source_map, found)
 
 
 def spec_of(console: Console, version: Version) -> Spec:

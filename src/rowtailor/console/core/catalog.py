@@ -144,7 +144,7 @@ def _with_every_table(text: str) -> str:
 
 def _read_catalog(console: Console, instance: Instance, spec: Spec) -> list[TableSchema]:
     source_only = Spec(name=spec.name, environment=spec.environment, source=spec.source)
-    source_only._places = spec.places
+    source_only._source_map = spec.source_map
     admitted = admit(console, instance, source_only)
     key = f"{instance} {spec.source!r}"
     known = console.catalogs.get(key)

@@ -8,7 +8,7 @@ from rowtailor.console.core.errors import Problem, to_problems
 from rowtailor.console.core.spec_text import read_document, rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.spec import validate_spec
-from rowtailor.spec.document import Places
+from rowtailor.spec.document import SourceMap
 from rowtailor.steps import TRANSFORMS
 
 _ESSENTIAL = ("name", "environment", "source")
@@ -20,9 +20,9 @@ def without_invalid_parts(text: str) -> tuple[str, list[Problem]]:
 
     An invalid step is replaced by one that does nothing, so that the others keep their indexes.
     """
-    places = Places()
+    source_map = SourceMap()
     try:
-        validate_spec(read_document(text, places), places)
+        validate_spec(read_document(text, source_map), source_map)
     except SpecError as error:
         changes = dict(_replacements(to_data(text), error.diagnostics))
         return rewrite(text, changes), to_problems(error.diagnostics)

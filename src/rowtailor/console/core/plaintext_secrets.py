@@ -6,7 +6,7 @@ from typing import Any
 
 from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
-from rowtailor.spec.document import Places
+from rowtailor.spec.document import SourceMap
 
 _WORDS = r"pas+w(or)?d|passphrase|pwd|secret|token|credentials?|jaas\.config|(api|access).?key|salt"
 _SECRET_KEY = re.compile(f"({_WORDS})$", flags=re.IGNORECASE)
@@ -15,9 +15,10 @@ _IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@|[?&;]password=[^&\s]", flags=re.IG
 
 
 def refuse_plaintext_secrets(text: str) -> None:
-    places = Places()
+    source_map = SourceMap()
     found = [
-        places.locate(plaintext_secret_at(path)) for path in _find(read_document(text, places), ())
+        source_map.locate(plaintext_secret_at(path))
+        for path in _find(read_document(text, source_map), ())
     ]
     for number, line in enumerate(text.split("\n"), start=1):
         if "#" in line and _IN_COMMENT.search(line[:1000]):

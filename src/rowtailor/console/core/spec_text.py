@@ -13,16 +13,16 @@ from ruamel.yaml.representer import RoundTripRepresenter
 from rowtailor.console.core.access import require_storable
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.options import Unquoted
-from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, Places
+from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, SourceMap
 
 _KEPT_AS_TYPED = (":int", ":float", ":bool", ":timestamp", ":value")
 
 
-def read_document(text: str, places: Places) -> dict[str, Any]:
-    """Parse YAML that may not be a valid spec yet, and record its line numbers in `places`."""
+def read_document(text: str, source_map: SourceMap) -> dict[str, Any]:
+    """Parse YAML that may not be a valid spec yet, and record its line numbers in `source_map`."""
     if len(text.encode()) > MAX_SPEC_BYTES:
         raise SpecError([TOO_MANY_BYTES])
-    document = Document(text, places)
+    document = Document(text, source_map)
     if document.diagnostics:
         raise SpecError(document.diagnostics)
     if not isinstance(document.data, dict):
@@ -34,7 +34,7 @@ def read_document(text: str, places: Places) -> dict[str, Any]:
 
 def to_data(text: str) -> dict[str, Any]:
     """The spec as plain data, for forms. `007` and `1.10` are `Unquoted`, which `rewrite` keeps."""
-    data: dict[str, Any] = _to_plain(read_document(text, Places()))
+    data: dict[str, Any] = _to_plain(read_document(text, SourceMap()))
     return data
 
 
@@ -49,7 +49,7 @@ def rewrite(text: str, changes: Mapping[SpecPath, Any]) -> str:
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
     if text:
-        read_document(text, Places())
+        read_document(text, SourceMap())
     root = yaml.load(text) or {}
     for path, value in changes.items():
         _set(root, path, value)
