@@ -1,6 +1,7 @@
 """Hiding inside the documents of a real collection."""
 
-from tests.hiding.search import SECRET, files_with_secret
+from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
+from tests.support.pipeline import ROW
 
 
 def test_nested_fields_stay_hidden_and_a_renamed_collection_stops_the_run(pipeline, db):
@@ -17,4 +18,23 @@ def test_nested_fields_stay_hidden_and_a_renamed_collection_stops_the_run(pipeli
 
     users.rename("people")
     assert f"Hide {db.name}.people.profile.ssn too" in pipeline.failure()
+    assert files_with_secret(pipeline.folder) == []
+
+
+def test_a_looked_up_document_does_not_show_a_field_that_is_renamed_after_the_update(pipeline, db):
+    users, hidden = db.db.users, [f"{db.name}.users.ssn"]
+    users.insert_many([{"_id": 1, "ssn": SECRET}, {"_id": 2}])
+    assert run(pipeline.write("*", columns={"exclude": hidden}, transforms=[ROW])) is None
+    users.update_many({}, {"$set": {"age": 40}})
+    users.update_one({"_id": 2}, {"$set": {"town": "Oslo"}})
+    users.update_many({}, {"$rename": {"ssn": "tax_id"}})
+    assert f"Hide {db.name}.users.tax_id too" in run(pipeline)
+    assert errors_of(pipeline) == ["hidden-column-moved"]
+    hidden.append(f"{db.name}.users.tax_id")
+    assert run(pipeline.write("*", columns={"exclude": hidden}, transforms=[ROW])) is None
+    rows = {row["_id"]: row for row in delivered(pipeline)}
+    assert rows == {1: {"_id": 1, "age": 40}, 2: {"_id": 2, "age": 40, "town": "Oslo"}}
+
+    db.db.backup.insert_many(users.find())
+    assert f"Hide {db.name}.backup.tax_id too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []

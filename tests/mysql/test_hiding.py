@@ -1,6 +1,8 @@
-"""MySQL's columns have no ids, so a hidden one is followed by its place."""
+"""MySQL's columns have no ids, so a hidden one is followed by its place and through the log."""
 
-from tests.hiding.search import SECRET, delivered, files_with_secret
+import pytest
+
+from tests.hiding.search import SECRET, delivered, files_with_secret, run
 from tests.support.pipeline import wait_until
 
 
@@ -26,4 +28,60 @@ def test_a_renamed_column_or_table_stops_the_run_until_the_spec_is_mended(pipeli
     db.execute("RENAME TABLE people TO folk")
     insert(4, "folk")
     assert f"Hide {db.name}.folk.tax_id too" in pipeline.failure()
+    assert files_with_secret(pipeline.folder) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("old", ["CHANGE SSN `old` text AFTER note, ADD ssn text AFTER id"]),
+        ("note", ["DROP note, RENAME /* it */ COLUMN ssn TO note, ADD ssn text AFTER id"]),
+        (
+            "note",
+            [
+                "RENAME COLUMN ssn TO tmp",
+                "CHANGE COLUMN note ssn text AFTER id",
+                "RENAME COLUMN tmp TO note",
+            ],
+        ),
+    ],
+    ids=["moved away", "onto a dropped name", "swapped with places"],
+)
+def test_a_column_that_leaves_its_name_and_place_to_another_stops_the_run(
+    pipeline, db, name, changes
+):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, note text)")
+    db.execute(f"INSERT INTO people VALUES (1, '{SECRET}', 'seen')")
+    assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
+    for change in changes:
+        db.execute(f"ALTER TABLE people {change}")
+    assert run(pipeline) is None  # The rename is remembered until a row comes.
+    db.execute("UPDATE people SET id = 2")
+    assert f"Hide {db.name}.people.{name} too" in run(pipeline)
+    assert pipeline.command("reset", "--yes").returncode == 0
+    assert f"Hide {db.name}.people.{name} too" in run(pipeline)
+    assert run(pipeline.write("*", columns={"exclude": ["people.ssn", f"people.{name}"]})) is None
+    assert delivered(pipeline)[-1]["id"] == 2
+    assert files_with_secret(pipeline.folder) == []
+
+
+def test_other_changes_stop_nothing_until_a_reset_loses_the_log(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, note text)")
+    assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
+    db.execute("ALTER TABLE people ADD town text COMMENT 'CHANGE ssn town', CHANGE note memo text")
+    db.execute(f"INSERT INTO people VALUES (1, '{SECRET}', 'seen', 'Oslo')")
+    assert run(pipeline) is None
+    assert delivered(pipeline) == [{"id": 1, "memo": "seen", "town": "Oslo"}]
+
+    db.execute("ALTER TABLE people CHANGE ssn old text AFTER town, ADD ssn text AFTER id")
+    assert pipeline.command("reset", "--yes").returncode == 0
+    assert f"Hide {db.name}.people.old too" in run(pipeline)
+
+
+def test_a_swap_in_one_statement_stops_the_run_and_names_the_way_out(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, note text)")
+    assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
+    db.execute("ALTER TABLE people CHANGE ssn note text AFTER id, CHANGE note ssn text AFTER id")
+    db.execute(f"INSERT INTO people VALUES (1, 'seen', '{SECRET}')")
+    assert "hides the right columns by today's names" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []

@@ -149,9 +149,13 @@ class Memory:
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:
             earlier, names = self.catalog, {name_of(table): table for table in tables}
-            for name in earlier & self.tables.keys() & names.keys():
-                if names[name].is_document:
-                    self.tables[name].later_tables |= names.keys() - earlier
+            new = {name for name in names.keys() - earlier if names[name].is_document}
+            for name in earlier & self.tables.keys():
+                known = self.tables[name]
+                known.later_tables |= new
+                # One that is gone may have been renamed, and then its documents are the new one's.
+                for other in new & self.tables.keys() if name not in names else ():
+                    self.note_fields(self.tables[other], known.fields, known.is_read_whole)
             self._stored.catalog, self._is_touched = set(names), True
 
     def note_suspects(self, table: TableSchema, suspects: dict[str, tuple[str, str]]) -> None:
@@ -161,7 +165,7 @@ class Memory:
         self._known(table).last_columns = list(columns)
 
     def note_fields(
-        self, known: KnownTable, fields: Iterable[tuple[str, str]], *, is_read_whole: bool
+        self, known: KnownTable, fields: Iterable[tuple[str, str]], is_read_whole: bool
     ) -> None:
         known.fields.update(fields)
         known.is_read_whole |= is_read_whole

@@ -69,7 +69,9 @@ class ValueWatch:
     def suspects_in(self, op: str, key: Json, value: Row) -> Suspects:
         envelope = value if self._table.shape == "envelope" else {"after": value}
         before, after = _parsed(envelope.get("before")), _parsed(envelope.get("after"))
-        if self._originals and (copied := dict(self._copied(after or before))):
+        update = envelope.get("updateDescription") or {}
+        removed = dict.fromkeys(update.get("removedFields") or (), "")
+        if self._originals and (copied := dict(self._copied(removed | (after or before)))):
             return copied
         if self._known is None:
             return {}
@@ -77,7 +79,6 @@ class ValueWatch:
         text = self._recent.exchange(row, after) if key else None
         previous = parse_document(text.decode()) if text else before
         if self._table.is_document:
-            update = envelope.get("updateDescription") or {}
             pairs = self._in_document(self._known, op, row, previous, after, update)
         elif previous and any(previous.get(n) != after.get(n) for n in self._hidden_columns):
             pairs = self._moved(_cells(previous), _cells(before) | _cells(after))
@@ -127,7 +128,7 @@ class ValueWatch:
             self._recent.exchange(row, None)
         is_whole = op == SNAPSHOT and isinstance(self._spec.source, MongoDbOptions)
         if (new or is_whole) and not any(self._is_shown(path) for _, path in pairs):
-            self._memory.note_fields(known, (cell[:2] for cell in new), is_read_whole=is_whole)
+            self._memory.note_fields(known, (cell[:2] for cell in new), is_whole)
         return pairs
 
     def _of_same_kind(
@@ -151,10 +152,10 @@ class ValueWatch:
         for name, (hiding, is_hidden) in self._originals.items():
             if any(map(hiding, document)):
                 own = {path.partition(".")[0] for path, _ in self._memory.tables[name].fields}
-                if 5 * len(own & document.keys()) >= 4 * len(document) or is_alike(own, document):
+                if 4 * len(own & document.keys()) >= 3 * len(document) or is_alike(own, document):
                     for path in sorted({cell[0] for cell in _cells(document)}):
-                        is_known = self._known and _any_within(self._known.fields, path)
-                        if is_hidden(path) and self._is_shown(path) and not is_known:
+                        is_settled = self._known and path in self._known.hiding
+                        if is_hidden(path) and self._is_shown(path) and not is_settled:
                             yield path, (name, path)
 
     def _outermost(self, old: str, new: str) -> tuple[str, str]:
