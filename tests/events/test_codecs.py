@@ -112,7 +112,7 @@ VALUES = [
     (FieldType("map", keys=MONEY, items=TEXT), st.dictionaries(money, st.text())),
     (
         FieldType("struct", fields={"fee": MONEY}),
-        st.fixed_dictionaries({}, optional={"fee": st.none() | st.just(UNAVAILABLE) | money}),
+        st.fixed_dictionaries({}, optional={"fee": st.none() | money}),
     ),
 ]
 
@@ -160,7 +160,10 @@ def transcoded(type_, encoded, targets):
     target = targets.get(codec_for(type_).kind)
     if encoded is None or not target or (type_.name and type_.name.endswith(("Bits", "ZonedTime"))):
         return encoded
-    return encoded if type_.wire == "string" else encoder_for(target)(decoder_for(type_)(encoded))
+    if type_.wire == "string":
+        return encoded
+    cell = encoder_for(target)(decoder_for(type_, is_raw=True)(encoded))
+    return getattr(cell, "spelling", cell)
 
 
 @pytest.mark.parametrize(
@@ -246,8 +249,8 @@ def test_encoding_never_rounds(type_, value):
 def test_unavailable_is_written_as_debezium_writes_it():
     *_, (_, types, row) = (each for each in afters("postgres_default") if "big_ints" in each[2])
     for name in ("big_text", "big_bin", "big_json", "big_txts", "big_ints", "big_uuids"):
-        assert decoder_for(types[name])(row[name]) is UNAVAILABLE
-        assert encoder_for(types[name])(UNAVAILABLE) == row[name]
+        assert decoder_for(types[name], is_raw=True)(row[name]) is UNAVAILABLE
+        assert encoder_for(types[name])(UNAVAILABLE).spelling == row[name]
 
 
 def test_distant_times_sort_among_dates_and_datetimes():

@@ -8,6 +8,7 @@ from rowtailor.events.codecs import codec_for, decoder_for
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import TEXT, FieldType
+from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.plan import compile_plan
 from rowtailor.spec import parse_spec
 
@@ -69,11 +70,12 @@ def run(plan, op="c", before=None, tap=None, **changes):
     source = {"table": "orders", "lsn": 42}
     value = {"before": before, "after": None if op == "d" else row, "op": op, "source": source}
     event = Event(plan.table.destination, {"id": 7}, deepcopy(value), None, op, plan.table)
-    delivered = Batch(plan.run(to_records([event])[0], tap)).events
+    delivered = Batch(plan.run(PlaceholderReader().read(to_records([event]))[0], tap)).events
     if not delivered:
         return None
     _require_fit(delivered[0].value, plan.output.row)
-    return {name: cell for name, cell in delivered[0].value.items() if name != "__deleted"}
+    row = {n: getattr(cell, "spelling", cell) for n, cell in delivered[0].value.items()}
+    return {name: cell for name, cell in row.items() if name != "__deleted"}
 
 
 def _require_fit(cell, type_):

@@ -40,7 +40,7 @@ def test_an_excluded_column_is_in_neither_image(table):
 
 def test_masks_leave_null_and_unavailable_as_they_are(table):
     """Field fault 10."""
-    records = [table.insert(id=1, card=card, pin=1234) for card in ("4111", None, UNAVAILABLE)]
+    records = [table.update(id=1, card=card, pin=1234) for card in ("4111", None, UNAVAILABLE)]
     for method, masked, pin in (("hash", hashed("4111"), hashed(1234)), ("redact", "", 0)):
         assert rows(masks(card=method, pin=method), *records) == [
             {"id": 1, "card": card, "pin": pin} for card in (masked, None, UNAVAILABLE)

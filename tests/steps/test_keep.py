@@ -156,7 +156,6 @@ SHUT = items.insert(id=1, state="shut", qty=5)
         ("", f"rules: {{column: state, is_not: {'x' * 21}}}", LARGE, "was not sent"),
         ("", "when: '{{ record.state[0] == 0 }}'", LARGE, "was not sent"),
         ("", "when: '{{ before.qty != record.qty }}'", LARGE, "was not sent"),
-        ("", OPEN, items.insert(id=1, state=UNAVAILABLE), "was not sent"),
         ("columns: {exclude: items.state}", OPEN, SHUT, "excluded column"),
         ("columns: {mask: {items.state: redact}}", OPEN, SHUT, "is masked"),
         ("", "rules: {column: qty, is: five}", SHUT, "can never match"),
@@ -300,3 +299,12 @@ def test_without_a_schema_rules_read_plain_values_and_refuse_to_guess():
     for rule in ("fee, greater_than: 10", "fee, is: 42.75", "day, at_least: 2025-01-01"):
         with pytest.raises(RowtailorError, match="with their schemas"):
             apply(keep(f"rules: [{{column: {rule}}}]"), table.insert(id=1, fee="ELM=", day=20156))
+
+
+def test_the_placeholders_text_is_the_users_own_in_an_insert_but_not_in_a_key_change():
+    insert, (delete, _) = items.insert(id=1, state=UNAVAILABLE), items.delete(id=2, state="open")
+    spec = "transforms: [{type: Keep, rules: {column: state, starts_with: __deb}}]"
+    assert len(apply(spec, insert)) == 1
+    for key_change in ([insert | {"headers": {"__debezium.oldkey": {"id": 2}}}], [delete, insert]):
+        with pytest.raises(RowtailorError, match="was not sent"):
+            apply(spec, *key_change)

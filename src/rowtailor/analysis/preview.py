@@ -10,6 +10,7 @@ from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Diagnostic, SpecPath, to_path_text
 from rowtailor.events.batch import RecordBatch, to_records
 from rowtailor.events.event import OPERATIONS, TOMBSTONE, Event, Json, Row
+from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Plan, PlannedStep, StepFailure, compile_plan
 from rowtailor.plan.preflight import check_limits
@@ -136,10 +137,14 @@ class _Trace:
 
 def _see(batches: Sequence[RecordBatch]) -> list[SeenEvent]:
     return [
-        SeenEvent(OPERATION_NAMES[each.op], each.destination, each.key, each.value, each.headers)
+        SeenEvent(OPERATION_NAMES[each.op], each.destination, *_as_json(each))
         for batch in batches
         for each in batch.to_events()
     ]
+
+
+def _as_json(event: Event) -> Json:
+    return parse_json(ENCODER.encode((event.key, event.value, event.headers)))
 
 
 def _judged(

@@ -23,7 +23,7 @@ from rowtailor.events.event import (
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import marker_for
+from rowtailor.events.unavailable import placeholder_for
 from rowtailor.spec import Spec
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keep.rules import Rule
@@ -144,7 +144,7 @@ class Sender:
         table, key = self._table, self._key_of(after or before or {})
         if after is not None and op != SNAPSHOT:
             unsent = (name for name, caveat in table.caveats.items() if caveat == "unsent")
-            after = after | {name: marker_for(table.row.fields[name]) for name in unsent}
+            after = after | {name: placeholder_for(table.row.fields[name]) for name in unsent}
         images: Row = {"before": before and self._as_logged(before), "after": after}
         known = {**_TIMES, "op": op, "source": self._source(op)}
         if table.shape == "row":

@@ -8,7 +8,7 @@ from typing import Any
 from rowtailor.compiler.writer import Writer
 from rowtailor.events.event import DELETE
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, TEXT, FieldType
-from rowtailor.events.unavailable import MARKER
+from rowtailor.events.unavailable import PLACEHOLDER
 
 BOOLEAN = FieldType("boolean")
 INTEGER = FieldType("int64")
@@ -20,8 +20,10 @@ _DECIMAL = FieldType("struct", "io.debezium.data.VariableScaleDecimal")
 
 VALUE_TYPES = {"string": TEXT, "integer": INTEGER, "number": NUMBER, "boolean": BOOLEAN}
 
-UNAVAILABLE_CELL = f"(None if op == {DELETE!r} else {MARKER!r})"
-"""An expression for what is computed from a value that the database did not send."""
+
+def unavailable_cell(code: Writer) -> str:
+    """An expression for what is computed from a value that the database did not send."""
+    return f"(None if op == {DELETE!r} else {code.bind(PLACEHOLDER, 'PLACEHOLDER')})"
 
 
 def named_type(name: str, formatted: Callable[[FieldType], FieldType]) -> FieldType:

@@ -23,7 +23,7 @@ from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.table import EventShape, TableSchema, to_sql_name
 from rowtailor.events.types import ANY, OPEN_STRUCT, FieldType
-from rowtailor.events.unavailable import UNAVAILABLE
+from rowtailor.events.unavailable import PLACEHOLDER, UNAVAILABLE
 
 _MISSING_FIX = "Correct the name, or list the step's `tables`."
 
@@ -370,7 +370,7 @@ class Flow:
         """
         code = self.code
         unavailable = code.bind(UNAVAILABLE, "UNAVAILABLE")
-        absent = code.literal(UNAVAILABLE.value)
+        absent = code.bind(PLACEHOLDER, "PLACEHOLDER")
         encoded = f"{self.image(image, name)}.get({code.literal(name)}, {absent})"
         decoded = f"{code.bind(decoder_for(column.type), f'decode_{name}')}({encoded})"
         if image == "after" or self.is_in_deletes(column) or not column.origins:

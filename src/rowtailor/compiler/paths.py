@@ -10,7 +10,7 @@ from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
 from rowtailor.events.scalars import JSON_TEXT
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import markers_for
+from rowtailor.events.unavailable import Placeholder
 
 Path = tuple[str, ...]
 Container = dict[Any, Json] | list[Json]
@@ -49,7 +49,7 @@ def can_nest(type_: FieldType) -> bool:
 
 
 def is_container(cell: Json, type_: FieldType) -> bool:
-    return isinstance(cell, dict | list) and can_nest(type_) and cell not in markers_for(type_)
+    return isinstance(cell, dict | list) and can_nest(type_)
 
 
 def member_type(type_: FieldType, key: Any) -> FieldType:
@@ -95,7 +95,7 @@ def _candidates(container: Container, pointer: Path) -> Sequence[tuple[Any, list
 
 
 def to_document(cell: Json, type_: FieldType) -> Container | None:
-    if cell is None or cell in markers_for(type_) or cell == "":
+    if cell is None or type(cell) is Placeholder or cell == "":
         return None
     document = codec_for(type_).decode(cell)
     return document if isinstance(document, dict | list) else None
@@ -133,7 +133,7 @@ def put(
     elif is_json(member) and (document := to_document(cell, member)) is not None:
         put(document, rest, value, ANY, may_overwrite)
         container[key] = JSON_TEXT.write(document)
-    elif cell not in markers_for(member) and not (is_delete and not cell):
+    elif type(cell) is not Placeholder and not (is_delete and not cell):
         held = "null" if cell is None else "no object or list"
         raise EventError(
             f'"{rest[0]}" cannot be added inside "{key}", which is {held}.', PARENT_FIX

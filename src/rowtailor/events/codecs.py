@@ -10,7 +10,7 @@ from rowtailor.events.conversion import Conversion, Kind, expect
 from rowtailor.events.scalars import to_json
 from rowtailor.events.temporal_codecs import TIME_CONVERSIONS
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT, FieldType
-from rowtailor.events.unavailable import UNAVAILABLE, marker_for, markers_for
+from rowtailor.events.unavailable import UNAVAILABLE, Placeholder, placeholder_for, spellings_for
 
 __all__ = ["Codec", "Kind", "codec_for", "decoder_for", "encoder_for", "in_field", "to_json"]
 
@@ -33,17 +33,20 @@ def codec_for(type_: FieldType) -> Codec:
     )
 
 
-def decoder_for(type_: FieldType) -> Convert:
-    """Like `codec_for(type_).decode`, but nulls give None, and markers give UNAVAILABLE."""
+def decoder_for(type_: FieldType, *, is_raw: bool = False) -> Convert:
+    """Like `codec_for(type_).decode`, but nulls give None, and placeholders give UNAVAILABLE.
+
+    `is_raw` is for JSON that has not been through a batch, and so only spells its placeholders.
+    """
     conversion = _conversion_for(type_)
-    read, markers = conversion.read, markers_for(type_)
+    read, markers = conversion.read, spellings_for(type_) if is_raw else ()
     if conversion.kind in ("uuid", "json"):
         markers += ("",)  # What Debezium invents for a NOT NULL column that a delete lacks.
 
     def decode(encoded: Any) -> Any:
         if encoded is None:
             return None
-        if encoded in markers:
+        if type(encoded) is Placeholder or encoded in markers:
             return UNAVAILABLE
         try:
             return read(encoded)
@@ -60,7 +63,7 @@ def encoder_for(type_: FieldType) -> Convert:
     def encode(value: Any) -> Any:
         if value is None:
             return None
-        return marker_for(type_) if value is UNAVAILABLE else write(value)
+        return placeholder_for(type_) if value is UNAVAILABLE else write(value)
 
     return encode
 

@@ -20,9 +20,22 @@ class Unavailable(Enum):
 
 
 UNAVAILABLE: Final = Unavailable.UNAVAILABLE
+"""The true value, which rules, templates and the user's code see."""
+
+
+class Placeholder:
+    """An unavailable value in a batch. No text that a user types can be taken for one."""
+
+    __slots__ = ("spelling",)
+
+    def __init__(self, spelling: Any) -> None:
+        self.spelling = spelling
+        """What JSON has in its place."""
+
 
 # How Debezium spells an unchanged TOAST value in each type (UnchangedToastedPlaceholder).
 MARKER: Final[str] = UNAVAILABLE.value
+PLACEHOLDER: Final = Placeholder(MARKER)
 _BYTES = base64.b64encode(MARKER.encode()).decode()
 _UUID = "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 HSTORE_MARKER = f'{{"{MARKER}":"{MARKER}"}}'
@@ -36,8 +49,8 @@ _CONTAINERS = (
 )
 
 
-def markers_for(type_: FieldType) -> tuple[Any, ...]:
-    """Every encoded value that means "unavailable" in this type.
+def spellings_for(type_: FieldType) -> tuple[Any, ...]:
+    """Every JSON value that can mean "unavailable" in this type.
 
     The plain text marker is among them for every type: computed fields use it.
     """
@@ -59,8 +72,12 @@ def can_be_unavailable(type_: FieldType) -> bool:
     return type_.wire in ("string", "bytes", "array", "map", "any") and type_.name in unbounded
 
 
-def marker_for(type_: FieldType) -> Any:
-    """The marker that Debezium itself would send for this type."""
+def placeholder_for(type_: FieldType) -> Placeholder:
+    """Spelled as Debezium itself would send it for this type."""
+    return Placeholder(_spelling_for(type_))
+
+
+def _spelling_for(type_: FieldType) -> Any:
     items = type_.items
     match type_.wire:
         case "bytes" if type_.name is None:

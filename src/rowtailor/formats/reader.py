@@ -1,13 +1,14 @@
 """Debezium's records as they are saved, classified once and given their table's schema."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from msgspec import Raw
 
 from rowtailor.diagnostics import EventError
+from rowtailor.events.batch import RecordBatch, to_records
 from rowtailor.events.event import (
     DELETE,
     INSERT,
@@ -25,6 +26,7 @@ from rowtailor.events.table import EventShape, TableSchema, to_destination
 from rowtailor.events.types import ANY, OPEN_STRUCT, TEXT, FieldType, parse_type
 from rowtailor.formats.classify import Kind, classify, control_kind_by_shape, control_kind_of_schema
 from rowtailor.formats.connect_json import READ_ERRORS
+from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.formats.schema_cache import Mould
 from rowtailor.formats.table_names import (
     TableName,
@@ -90,10 +92,14 @@ class RecordReader:
         """By destination, the last value's schema block and its name."""
         self._doubted: set[str] = set()
         self.passed_over = PassedOver()
+        self.placeholders = PlaceholderReader()
         self.moulds: dict[str | None, Mould | None] = {}
         """By destination, for the events that are like the last one read."""
         self.metadata_for: Callable[[TableSchema], frozenset[str] | None] = lambda table: None
         """What a mould must read of a table's envelopes beside their images. None is all."""
+
+    def to_records(self, events: Sequence[Event]) -> list[RecordBatch]:
+        return self.placeholders.read(to_records(events))
 
     def supply(self, tables: Iterable[TableSchema]) -> None:
         """Give the types for events that come without a schema block."""

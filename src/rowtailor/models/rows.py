@@ -32,11 +32,14 @@ class ConversionConfig:
 class RowDecoder:
     """Decodes the values of one type: a row, or a key."""
 
-    def __init__(self, type_: FieldType) -> None:
+    def __init__(self, type_: FieldType, is_raw: bool) -> None:
         self._type = type_
         self._configured: dict[tuple[str, bool], Convert] = {}
-        is_row = type_.wire == "struct"
-        self.decode: Convert = _compile(type_) if is_row else decoder_for(type_)
+        # A shaped row may have a placeholder in a field that its schema does not list.
+        is_row = type_.wire == "struct" and (is_raw or not type_.is_open)
+        self.decode: Convert = (
+            _compile(type_, is_raw) if is_row else decoder_for(type_, is_raw=is_raw)
+        )
 
     def configured(self, config: ConversionConfig | None) -> Convert:
         if config is None:
@@ -48,14 +51,14 @@ class RowDecoder:
         return self._configured[choice]
 
 
-def _compile(type_: FieldType) -> Callable[[Row], Row]:
+def _compile(type_: FieldType, is_raw: bool) -> Callable[[Row], Row]:
     code = Writer("decode_row", "encoded")
     with code.block("if type(encoded) is not dict"):
         code.line(f"return {code.bind(decoder_for(type_))}(encoded)")
     code.line("row = encoded.copy()")
     for name, member in type_.fields.items():
         field = code.literal(name)
-        decode = code.bind(decoder_for(member), f"decode_{name}")
+        decode = code.bind(decoder_for(member, is_raw=is_raw), f"decode_{name}")
         code.line(f"cell = row.get({field})")
         with code.block(f"if {_needs_decoding(member)}"):
             with code.block("try"):

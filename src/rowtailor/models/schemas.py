@@ -61,22 +61,26 @@ class DebeziumSchema:
 class Layout:
     """All that follows from one schema. Without a schema, values stay as they came."""
 
-    def __init__(self, type_: FieldType, block: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, type_: FieldType, block: dict[str, Any] | None = None, *, is_raw: bool = True
+    ) -> None:
+        """See `decoder_for` for `is_raw`."""
         self.type = type_
+        self._is_raw = is_raw
         self.block = block
         self.model = None if block is None else DebeziumSchemaModel.model_validate(block)
 
     @cached_property
     def whole(self) -> RowDecoder:
-        return RowDecoder(self.type)
+        return RowDecoder(self.type, self._is_raw)
 
     @cached_property
     def before(self) -> RowDecoder:
-        return RowDecoder(self.type.fields.get("before", OPEN_STRUCT))
+        return RowDecoder(self.type.fields.get("before", OPEN_STRUCT), self._is_raw)
 
     @cached_property
     def after(self) -> RowDecoder:
-        return RowDecoder(self.type.fields.get("after", OPEN_STRUCT))
+        return RowDecoder(self.type.fields.get("after", OPEN_STRUCT), self._is_raw)
 
 
 NO_SCHEMA = Layout(OPEN_STRUCT)

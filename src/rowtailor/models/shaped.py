@@ -79,4 +79,4 @@ class ModelMaker:
 @lru_cache(SCHEMAS_KEPT)
 def _layouts(table: TableSchema) -> tuple[Layout, Layout]:
     block = to_schema_block(table.value) if table.is_typed else None
-    return Layout(table.key) if table.key else NO_SCHEMA, Layout(table.value, block)
+    return Layout(table.key) if table.key else NO_SCHEMA, Layout(table.value, block, is_raw=False)

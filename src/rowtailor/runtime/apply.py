@@ -46,5 +46,5 @@ def apply_spec(
     for name, stream in streams:
         with stream:
             for events, _ in read_saved(stream, name, reader, chosen):
-                yield from shaper.shape(Batch.from_events(events))
+                yield from shaper.shape(Batch(reader.to_records(events)))
     shaper.warn_of_unused_patterns()

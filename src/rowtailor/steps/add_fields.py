@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.compiler import paths
-from rowtailor.compiler.constants import UNAVAILABLE_CELL, fresh_copy, type_of_constant
+from rowtailor.compiler.constants import fresh_copy, type_of_constant, unavailable_cell
 from rowtailor.compiler.equivalent import CONNECT, Equivalent, NoEquivalent, Smt
 from rowtailor.compiler.flow import PUT, Column, Context, Flow, Recipe
 from rowtailor.compiler.step import Example, Stage, Transform
@@ -23,7 +23,7 @@ from rowtailor.diagnostics import Code, EventError, SpecPath
 from rowtailor.events.codecs import codec_for, decoder_for, to_json
 from rowtailor.events.event import DELETE, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import MARKER
+from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.options import OneOrMore, Options, picks, to_yaml_value
 from rowtailor.steps.values import transcoder
 
@@ -187,7 +187,7 @@ class _Addition:
         if self._is_plain:
             return type_
         with code.block(f"elif {holds} is not False"):
-            self._write_put(UNAVAILABLE_CELL)
+            self._write_put(unavailable_cell(code))
         if type_ == ANY and self._slot.type not in (None, ANY):
             with code.block("else"):
                 pointer = code.bind(tuple(map(glob.escape, self._path)), "pointer")
@@ -199,7 +199,8 @@ class _Addition:
         if self._is_plain:
             return cell
         if not is_in_deletes:
-            cell = f"({MARKER!r} if op == {DELETE!r} and {cell} is None else {cell})"
+            unsent = self._code.bind(PLACEHOLDER, "PLACEHOLDER")
+            cell = f"({unsent} if op == {DELETE!r} and {cell} is None else {cell})"
         return f"{self._code.bind(decoder_for(type_), 'decode')}({cell})"
 
     def _write_column(self) -> FieldType:

@@ -13,7 +13,7 @@ from rowtailor.compiler.templates.options import NameTemplate, compile_name
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import MARKER
+from rowtailor.events.unavailable import Placeholder
 from rowtailor.options import OneOrMore, Options, picks
 from rowtailor.steps.remove_fields import remove_from_schema, require_one_any_depth
 
@@ -141,7 +141,7 @@ class _Lifter:
         row.update(lifted)
 
     def _fields_of(self, cell: Json, type_: FieldType) -> Row | None:
-        if self._known and cell in (None, MARKER):
+        if self._known and isinstance(cell, Placeholder | None):
             return dict.fromkeys(self._known, cell)
         if paths.is_json(type_):
             cell, type_ = paths.to_document(cell, type_), ANY

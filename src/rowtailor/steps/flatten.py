@@ -10,7 +10,7 @@ from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import MARKER
+from rowtailor.events.unavailable import Placeholder
 
 _FLATTEN = CONNECT + "Flatten$Value"
 _CLASH_FIX = "Rename one of the two first, or choose another `delimiter`."
@@ -79,7 +79,7 @@ class Flatten(Transform):
         return flat
 
     def _lift(self, flat: Row, name: str, cell: Json, type_: FieldType) -> None:
-        if type_.fields and cell in (None, MARKER):
+        if type_.fields and isinstance(cell, Placeholder | None):
             cell = dict.fromkeys(type_.fields, cell)
         if cell and isinstance(cell, dict) and type_.wire in ("struct", "any"):
             for child, member in cell.items():

@@ -9,7 +9,7 @@ from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import FieldType
-from rowtailor.events.unavailable import MARKER
+from rowtailor.events.unavailable import Placeholder
 
 
 class _Member(NamedTuple):
@@ -97,7 +97,7 @@ class FlattenFields(Transform):
 
     def _member(self, path: tuple[Any, ...], cell: Json, type_: FieldType) -> _Member:
         inside: dict[Any, Json] | None = None
-        if type_.fields and cell in (None, MARKER) and paths.can_nest(type_):
+        if type_.fields and isinstance(cell, Placeholder | None) and paths.can_nest(type_):
             inside = dict.fromkeys(type_.fields, cell)
         elif paths.is_container(cell, type_) and (self.flatten_lists or isinstance(cell, dict)):
             inside = cell if isinstance(cell, dict) else dict(enumerate(cell))

@@ -18,7 +18,7 @@ from rowtailor.events.event import (
 )
 from rowtailor.events.patterns import to_regex, to_table_regex
 from rowtailor.events.types import FieldType
-from rowtailor.events.unavailable import markers_for
+from rowtailor.events.unavailable import Placeholder
 
 KEY_COLUMNS_PROPERTY = "message.key.columns"
 
@@ -91,8 +91,8 @@ def key_columns_property(keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
 
 
 class _Rekeyer:
-    def __init__(self, types: dict[str, FieldType], has_bare_tombstones: bool) -> None:
-        self._markers = {name: markers_for(type_) for name, type_ in types.items()}
+    def __init__(self, names: Collection[str], has_bare_tombstones: bool) -> None:
+        self._names = names
         self._has_bare_tombstones = has_bare_tombstones
 
     def rekey(self, index: int, change: Change) -> list[Change]:
@@ -121,13 +121,13 @@ class _Rekeyer:
         ]
 
     def _key_of(self, image: Row | None) -> Row:
-        for name, markers in self._markers.items():
-            if image is None or name not in image or image[name] in markers:
+        for name in self._names:
+            if image is None or name not in image or type(image[name]) is Placeholder:
                 raise EventError(
                     f'the key column "{name}" was not sent with this event.',
                     "Give the table REPLICA IDENTITY FULL, or choose another key.",
                 )
-        return {name: image[name] for name in self._markers} if image else {}
+        return {name: image[name] for name in self._names} if image else {}
 
 
 def _delete(key: Row, envelope: Row, headers: Row | None) -> list[Change]:

@@ -13,7 +13,7 @@ from rowtailor.compiler.custom import CustomCode
 from rowtailor.compiler.flow import Column, Flow
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
-from rowtailor.events.codecs import decoder_for, encoder_for, in_field, to_json
+from rowtailor.events.codecs import decoder_for, encoder_for, in_field
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.options import (
@@ -98,6 +98,9 @@ class Python(Transform):
         return self._loaded
 
 
+_encode_any = encoder_for(ANY)
+
+
 class _Runner:
     """Hands a row over as true values, and encodes only what comes back changed."""
 
@@ -161,7 +164,7 @@ class _Runner:
         if keeps_type:
             with suppress(EventError):
                 return self._old_encoders[name](value)
-        return to_json(value)
+        return _encode_any(value)
 
     def _require_promised_fields(self, shaped: Row, row: Row) -> None:
         for name in self._promised.fields:

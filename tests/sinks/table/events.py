@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 
+from rowtailor.events.batch import Batch
 from rowtailor.formats.lines import parse_line
 from rowtailor.formats.reader import RecordReader
 from rowtailor.runtime.run import run_pipeline
@@ -75,7 +76,8 @@ VISITS = Table("public.visits", key=(), page=TEXT)
 
 def to_events(records):
     reader = RecordReader("shop")
-    return [reader.read(*parse_line(json.dumps(record).encode())) for record in records]
+    events = [reader.read(*parse_line(json.dumps(record).encode())) for record in records]
+    return Batch(reader.to_records(events)).events
 
 
 class Saved:

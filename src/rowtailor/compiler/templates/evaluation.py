@@ -9,10 +9,10 @@ from jinja2 import Undefined, UndefinedError, nodes
 
 from rowtailor.compiler.constants import (
     BOOLEAN,
-    UNAVAILABLE_CELL,
     VALUE_TYPES,
     fresh_copy,
     type_of_constant,
+    unavailable_cell,
 )
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.templates.compiler import compile_template
@@ -151,7 +151,7 @@ class Evaluation:
         """`finish` is skipped for the types of result that are `ready` as they are."""
         code = self._code
         result = code.variable("result")
-        with self._trying(result, UNAVAILABLE_CELL):
+        with self._trying(result, unavailable_cell(code)):
             code.line(f"{result} = {compile_template(template, code, self.scope)}")
             with code.block(f"if type({result}) not in {code.bind(ready, 'ready')}"):
                 code.line(f"{result} = {code.bind(finish, 'finish')}({result})")

@@ -16,7 +16,7 @@ from rowtailor.diagnostics import SpecPath
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import DELETE, UPDATE, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import MARKER, UNAVAILABLE
+from rowtailor.events.unavailable import PLACEHOLDER, UNAVAILABLE
 
 _decode_any = decoder_for(ANY)
 
@@ -122,7 +122,8 @@ class EventScope:
             code.line(f"{cell} = None")
         if row == "before":
             with code.block(f"elif before is None or {is_withheld}"):
-                code.line(f"{cell} = {MARKER!r} if op == {UPDATE!r} else None")
+                unsent = code.bind(PLACEHOLDER, "PLACEHOLDER")
+                code.line(f"{cell} = {unsent} if op == {UPDATE!r} else None")
         with code.block("else"):
             code.line(f"{cell} = {encoded}")
         return cell, replace(column.type, optional=True, default=None)

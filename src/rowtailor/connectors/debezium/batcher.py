@@ -10,6 +10,7 @@ from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.event import MESSAGE, TOMBSTONE, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, FieldType
+from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.formats.reader import is_own_message, parse_schema_block
 
 
@@ -30,6 +31,7 @@ class Batcher:
         self._to_position = to_position
         self._pending = pending or Pending[Any](None)
         self._wants_messages = wants_messages
+        self._placeholders = PlaceholderReader()
         self._schemas: dict[int, Schemas] = {}
         self._tables: dict[int, TableSchema] = {}
 
@@ -58,7 +60,8 @@ class Batcher:
                     self.has_ended = True
                     break
         numbers = range(pending.next_number, pending.next_number + len(events))
-        pending.add(to_records(events, numbers), checkpoints, numbers.stop)
+        records = self._placeholders.read(to_records(events, numbers))
+        pending.add(records, checkpoints, numbers.stop)
         return pending.take(may_hold=bool(items))
 
     def describe_again(self) -> None:

@@ -129,11 +129,13 @@ class FileSource:
                     # A position lists every file, so it is taken less often the more there are.
                     if unsaved >= len(files) // 100:
                         stored, unsaved = dict(files), 0
-                        yield Batch.from_events(
-                            events, FileState(stored), passed_over=passed_over.take()
+                        yield Batch(
+                            reader.to_records(events),
+                            FileState(stored),
+                            passed_over=passed_over.take(),
                         )
                     elif events:
-                        yield Batch.from_events(events, passed_over=passed_over.take())
+                        yield Batch(reader.to_records(events), passed_over=passed_over.take())
         except RowtailorError:
             yield Batch([], FileState(files), passed_over=passed_over.take())
             raise

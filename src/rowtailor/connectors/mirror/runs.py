@@ -16,7 +16,7 @@ from rowtailor.events.codecs import codec_for, in_field
 from rowtailor.events.event import DELETE, TOMBSTONE, Event, Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.events.unavailable import UNAVAILABLE, markers_for
+from rowtailor.events.unavailable import UNAVAILABLE, Placeholder
 from rowtailor.steps.shape import DELETED_FLAG
 
 REMOVALS = (DELETE, TOMBSTONE)
@@ -97,8 +97,9 @@ class Run:
 
     def _type_of(self, name: str, field: FieldType, rows: Sequence[Row]) -> ColumnType:
         if field.wire == "any":
-            markers = markers_for(field)
-            return guess_type([value for value in _column(rows, name) if value not in markers])
+            return guess_type(
+                [value for value in _column(rows, name) if type(value) is not Placeholder]
+            )
         database_type = self.schema.database_types.get(name, "")
         type_ = to_column_type(field, self.schema.connector, database_type.removesuffix("[]"))
         is_nested = type_.items and self.schema.caveats.get(name) == "nested"
@@ -149,7 +150,7 @@ def key_overwritten(schema: TableSchema, name: str) -> Misfit:
 
 
 def _is_same_or_unsent(in_key: Json, in_row: Json) -> bool:
-    return in_row is None or in_row in markers_for(ANY) or write_text(in_key) == write_text(in_row)
+    return isinstance(in_row, Placeholder | None) or write_text(in_key) == write_text(in_row)
 
 
 def _images_of(schema: TableSchema, events: Sequence[Event]) -> list[Any]:
@@ -170,9 +171,9 @@ def to_cells(
     database: Database, name: str, field: FieldType, table: Table, values: list[Json]
 ) -> tuple[list[Cell], bool]:
     """One column's cells, and whether none is unavailable. Most columns need no Python loop."""
-    type_, markers = table.columns[name], markers_for(field)
+    type_ = table.columns[name]
     classes = set(map(type, values)) - {type(None)}
-    is_whole = classes <= {int, bool, float} or not any(map(values.__contains__, markers))
+    is_whole = Placeholder not in classes
     plain = _plain_class(field, type_)
     if plain and is_whole and classes <= {plain}:
         return values, True
@@ -185,7 +186,7 @@ def to_cells(
             return [None if value is None else convert(value) for value in values], True
         return [
             UNAVAILABLE
-            if value in markers
+            if type(value) is Placeholder
             else (value if value is None or type(value) is plain else convert(value))
             for value in values
         ], False

@@ -1,6 +1,6 @@
 """Makes dead letters of events, and events of dead letters, as one spec says."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
@@ -17,6 +17,8 @@ from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.event import TRUNCATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
+from rowtailor.events.types import ANY
+from rowtailor.events.unavailable import Placeholder, spellings_for
 from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.compile import compile_plan
@@ -130,7 +132,7 @@ class Clerk:
             return []
         # Whatever is wrong with the other columns must not stop the plan.
         names = {*(key_plan.context.key_columns or ()), *(table.key.fields if table.key else ())}
-        for image in _images_of(event):
+        for image in _images_of(event).values():
             for name in image.keys() - names:
                 del image[name]
         try:
@@ -161,8 +163,10 @@ class Clerk:
                 (event,) = _run(plan, event)
             except StepFailure:
                 return None
-        parts = event.destination, event.op, event.key, event.value, event.headers
-        return StoredEvent(*parts, masked, schema, event.table.table_id, {**event.table.column_ids})
+        key, value, headers = parse_json(ENCODER.encode((event.key, event.value, event.headers)))
+        parts = event.destination, event.op, key, value, headers, masked, schema
+        lookalikes = tuple(_spelled_unavailable(event))
+        return StoredEvent(*parts, event.table.table_id, {**event.table.column_ids}, lookalikes)
 
     def _make_cover(self, table: TableSchema) -> tuple[Plan | None, tuple[str, ...], str]:
         rules = [] if table.shape == "message" else self._spec.columns.rules_of(table)
@@ -226,10 +230,20 @@ def _to_schema_text(table: TableSchema) -> str:
 
 def _to_event(stored: StoredEvent, table: TableSchema) -> Event:
     key, value, headers = parse_json(ENCODER.encode((stored.key, stored.value, stored.headers)))
-    return Event(stored.destination, key, value, headers, stored.op, table)
+    event = Event(stored.destination, key, value, headers, stored.op, table)
+    images = _images_of(event)
+    for image, name in set(_spelled_unavailable(event)).difference(stored.lookalikes):
+        images[image][name] = Placeholder(images[image][name])
+    return event
 
 
-def _images_of(event: Event) -> list[Row]:
-    value = event.value or {}
-    images = [value] if event.table.shape == "row" else [value.get("before"), value.get("after")]
-    return [image for image in images if isinstance(image, dict)]
+def _spelled_unavailable(event: Event) -> Iterator[tuple[str, str]]:
+    for part, image in _images_of(event).items():
+        for name, cell in image.items():
+            if cell in spellings_for(event.table.row.fields.get(name, ANY)):
+                yield part, name
+
+
+def _images_of(event: Event) -> dict[str, Row]:
+    envelope = {"after": event.value} if event.table.shape == "row" else event.value or {}
+    return {n: image for n in ("before", "after") if isinstance(image := envelope.get(n), dict)}

@@ -29,6 +29,8 @@ class StoredEvent(msgspec.Struct, frozen=True):
     table_id: str | None = None
     column_ids: dict[str, tuple[str, ...]] = {}
     """Where the source has ids. They tell what a column is called when the letter is replayed."""
+    lookalikes: tuple[tuple[str, str], ...] = ()
+    """By image and column: the real values that are spelled like an unavailable one."""
 
 
 class Owner(msgspec.Struct, frozen=True):

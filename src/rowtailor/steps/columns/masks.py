@@ -10,17 +10,16 @@ from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.types import TEXT, FieldType
-from rowtailor.events.unavailable import MARKER, markers_for
+from rowtailor.events.unavailable import PLACEHOLDER, Placeholder
 
 
 def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
     """SHA-256 of the salt and the text, as Debezium's column.mask.hash.v2 has it."""
-    markers = markers_for(type_)
     codec = codec_for(type_)
 
     def hash_value(encoded: Json) -> Json:
-        if encoded in markers:
-            return MARKER
+        if type(encoded) is Placeholder:
+            return PLACEHOLDER
         if codec.kind == "decimal":
             # By its digits, so that equal amounts join across tables with different scales.
             whole, _, fraction = f"{codec.decode(encoded):f}".partition(".")
@@ -33,11 +32,10 @@ def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
 
 def redactor(type_: FieldType) -> Change:
     """Blank a value as Connect's MaskField does, and the types that MaskField refuses too."""
-    markers = markers_for(type_)
     is_decimal = codec_for(type_).kind == "decimal"
 
     def redact(encoded: Json) -> Json:
-        if encoded in markers:
+        if type(encoded) is Placeholder:
             return encoded
         if is_decimal:
             return codec_for(type_).encode(Decimal(0))

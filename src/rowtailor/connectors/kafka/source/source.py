@@ -17,6 +17,7 @@ from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event
+from rowtailor.formats.placeholders import PlaceholderReader
 
 _LONGEST_REFRESH_S = 15
 _PROGRESS_INTERVAL_S = 0.5
@@ -38,6 +39,7 @@ class KafkaSource:
         self.writer = Writer(self.cluster, "zstd")
         self.member: Member | None = None
         self._reader = topics.options.record_reader(pipeline.name)
+        self._reader.placeholders = PlaceholderReader(has_headers=topics.options.headers == "keep")
         self._set_aside = pipeline.set_aside
         self._goals: Offsets | None = None
         """The ends that the group has yet to reach, if the run is to end there."""
@@ -94,7 +96,8 @@ class KafkaSource:
             failure = error
         before = partial(self._position_before, messages)
         position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
-        yield Batch.from_events(events, position, position_before=before, passed_over=passed_over)
+        records = self._reader.to_records(events)
+        yield Batch(records, position, position_before=before, passed_over=passed_over)
         if failure is not None:
             raise failure
 

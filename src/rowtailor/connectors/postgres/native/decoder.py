@@ -16,6 +16,7 @@ from rowtailor.diagnostics import ConversionError
 from rowtailor.events.arrays import Array, Fields, StructArray, TextArray
 from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
+from rowtailor.events.unavailable import Placeholder
 
 DEBEZIUM_VERSION = "3.6.3.Final"
 """Consumers go by `source.version` to know the format, and this is the one that we write."""
@@ -43,7 +44,7 @@ class Layout:
     """The names of the columns that PostgreSQL sends, in order."""
     conversions: Mapping[str, Conversion | None]
     """Of the columns that are sent and not excluded. Any other field is unavailable."""
-    markers: Mapping[str, Json]
+    placeholders: Mapping[str, Placeholder]
     """For each field of the schema, what stands for an unavailable value."""
 
 
@@ -71,8 +72,8 @@ class Decoder:
             {
                 name: self._to_array(name, sent[name])
                 if name in self.layout.conversions
-                else [marker] * count
-                for name, marker in self.layout.markers.items()
+                else [placeholder] * count
+                for name, placeholder in self.layout.placeholders.items()
             },
         )
 
@@ -85,7 +86,7 @@ class Decoder:
             values = [None if text == UNCHANGED else text for text in texts]
             converted = self._converters[name](values) if conversion else values
             pairs = zip(texts, converted, strict=True)
-            return [self.layout.markers[name] if text == UNCHANGED else v for text, v in pairs]
+            return [self.layout.placeholders[name] if text == UNCHANGED else v for text, v in pairs]
         if conversion is None:
             return texts
         convert = self._converters[name]

@@ -152,9 +152,9 @@ class Layouts:
             for c in kept
             if c.name in cells
         }
-        markers = {c.name: unavailable_for(c, table.row.fields[c.name]) for c in kept}
+        placeholders = {c.name: unavailable_for(c, table.row.fields[c.name]) for c in kept}
         place = self._place(schema, relation)
-        layout = Layout(table, place, cells, conversions, markers)
+        layout = Layout(table, place, cells, conversions, placeholders)
         self._latest[name] = (facts, layout)
         return layout
 

@@ -16,7 +16,7 @@ from rowtailor.connectors.postgres.native.columns import Conversion, Converter
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
-from rowtailor.events.unavailable import HSTORE_MARKER, MARKER, marker_for
+from rowtailor.events.unavailable import HSTORE_MARKER, PLACEHOLDER, Placeholder, placeholder_for
 
 _QUOTED = r'"((?:[^"\\]++|\\.)*+)"'
 _ARRAY_TOKEN = {
@@ -49,13 +49,15 @@ def conversion_for(
     return scalar and replace(scalar, is_eager=column.labels is not None)
 
 
-def unavailable_for(column: CatalogColumn, type_: FieldType) -> Json:
+def unavailable_for(column: CatalogColumn, type_: FieldType) -> Placeholder:
     """What stands for a value that was not sent, as Debezium spells it for this type."""
     if column.type_name == "hstore" and not column.dimensions:
-        return HSTORE_MARKER
+        return Placeholder(HSTORE_MARKER)
     has_own = column.type_name in _ARRAYS_WITH_MARKERS if column.dimensions else not type_.items
     is_bits = type_.name == "io.debezium.data.Bits"
-    return marker_for(replace(type_, name=None) if is_bits else type_) if has_own else MARKER
+    if not has_own:
+        return PLACEHOLDER
+    return placeholder_for(replace(type_, name=None) if is_bits else type_)
 
 
 def _for_scalar(

@@ -1,9 +1,8 @@
 """Follows the rows whose updates lack a large value through the changes that come after."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
 
 from rowtailor.connectors.postgres.reselect.rows import Reading
 from rowtailor.events.event import (
@@ -18,10 +17,9 @@ from rowtailor.events.event import (
 )
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
-from rowtailor.events.unavailable import markers_for
+from rowtailor.events.unavailable import Placeholder
 
-Markers = Mapping[str, tuple[Any, ...]]
-"""For each judged column of a table, the values that stand for "not sent"."""
+NeededColumns = Callable[[TableSchema], frozenset[str]]
 
 
 @dataclass(slots=True, eq=False)
@@ -61,8 +59,8 @@ class TrackedRow:
 
 
 class Tracker:
-    def __init__(self, markers_of: Callable[[TableSchema], Markers]) -> None:
-        self._markers_of = markers_of
+    def __init__(self, needed_columns: NeededColumns) -> None:
+        self._needed_columns = needed_columns
         self._rows: dict[tuple[str, bytes], TrackedRow] = {}
         self.has_merged = False
         """Whether the last events took over values from earlier ones, which may be left out."""
@@ -92,12 +90,12 @@ class Tracker:
             else:
                 row.reading = row.read_before_lsn = None
                 rows[name, ENCODER.encode(new_key)] = row
-        elif event.op in (INSERT, UPDATE) and (id_ in rows or self._markers_of(event.table)):
+        elif event.op in (INSERT, UPDATE) and (id_ in rows or self._needed_columns(event.table)):
             row = rows.setdefault(id_, TrackedRow(event.table, event.key))
             yield from self._change(row, event, event.op == UPDATE or OLD_KEY_HEADER in headers)
 
     def _change(self, row: TrackedRow, event: Event, is_update: bool) -> Iterator[Update]:
-        after, markers = _after(event), self._markers_of(event.table)
+        after, needed = _after(event), self._needed_columns(event.table)
         types, earlier = event.table.row.fields, list(row.schema.row.fields)
         if list(types)[: len(earlier)] != earlier:
             # Columns were renamed or dropped, so names no longer tell which value has changed.
@@ -105,15 +103,13 @@ class Tracker:
             row.known = {}
         row.schema, row.key = event.table, dict(event.key)
         row.xid = ((event.value or {}).get("source", {}).get("txId") or 0) % 2**32
-        watched = row.lacking.union(markers)
-        sent = {
-            name: after[name] for name in watched if after[name] not in markers_for(types[name])
-        }
+        watched = row.lacking.union(needed)
+        sent = {name: after[name] for name in watched if type(after[name]) is not Placeholder}
         if lost := row.lacking.intersection(sent):
             self._supersede(row, event, lost)
         row.known = (row.known if is_update else {}) | sent
         after.update(deepcopy({n: cell for n, cell in row.known.items() if n not in sent}))
-        if is_update and (missing := markers.keys() - row.known.keys()):
+        if is_update and (missing := set(needed - row.known.keys())):
             row.lacking |= missing
             row.waiting.append(Update(event, row, missing))
             yield row.waiting[-1]
@@ -141,10 +137,10 @@ def _pass_on(earlier: Row, later: Event) -> bool:
     after = _after(later)
     passed = {
         name: deepcopy(earlier[name])
-        for name, type_ in later.table.row.fields.items()
+        for name in later.table.row.fields
         if name in earlier
-        and after.get(name) in markers_for(type_)
-        and earlier[name] not in markers_for(type_)
+        and type(after.get(name)) is Placeholder
+        and type(earlier[name]) is not Placeholder
     }
     after.update(passed)
     return bool(passed)

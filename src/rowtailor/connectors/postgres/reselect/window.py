@@ -3,18 +3,24 @@
 import logging
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rowtailor.connectors.postgres import replication
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reselect.rows import read_rows, running_among
-from rowtailor.connectors.postgres.reselect.tracker import Markers, TrackedRow, Tracker, Update
+from rowtailor.connectors.postgres.reselect.tracker import (
+    NeededColumns,
+    TrackedRow,
+    Tracker,
+    Update,
+)
 from rowtailor.events.arrays import to_struct, to_values
 from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.event import UPDATE, Event
 from rowtailor.events.table import TableSchema
+from rowtailor.events.unavailable import Placeholder
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +41,10 @@ class _Held:
 
 
 class Window:
-    def __init__(
-        self, connection: Connection, markers_of: Callable[[TableSchema], Markers]
-    ) -> None:
+    def __init__(self, connection: Connection, needed_columns: NeededColumns) -> None:
         self._connection = connection
-        self._markers_of = markers_of
-        self._tracker = Tracker(markers_of)
+        self._needed_columns = needed_columns
+        self._tracker = Tracker(needed_columns)
         self._held: deque[_Held] = deque()
         self._held_events = 0
         self._first_reading_lsn: int | None = None
@@ -57,9 +61,9 @@ class Window:
     def needs_values(self, batch: Batch) -> bool:
         for records in batch.records:
             if UPDATE in records.ops or records.headers:
-                for name, markers in self._markers_of(records.table).items():
+                for name in self._needed_columns(records.table):
                     cells = to_values(to_struct(records.after).field(name))
-                    if any(marker in cells for marker in markers):
+                    if Placeholder in map(type, cells):
                         return True
         return False
 
@@ -128,7 +132,7 @@ class Window:
         return len(first.events)
 
     def _size_of(self, event: Event) -> int:
-        names = self._markers_of(event.table)
+        names = self._needed_columns(event.table)
         after = names and event.value and event.value["after"]
         return sum(len(str(after[name])) for name in names) if after else 0
 
@@ -183,7 +187,7 @@ class Window:
             batch = self._held.popleft().batch
         self._held_events -= count
         if not self._held:
-            self._tracker = Tracker(self._markers_of)
+            self._tracker = Tracker(self._needed_columns)
         if isinstance(batch.position, Position) and self._first_reading_lsn:
             self.is_past_first_reading = (batch.position.lsn or 0) >= self._first_reading_lsn
         superseded = set()

@@ -1,0 +1,75 @@
+"""Finds the values in Debezium's JSON that stand for "unavailable".
+
+JSON does not set them apart from the same text typed by a user. But Debezium sends every value of
+a snapshot and of a true insert, so there the text is the user's own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from rowtailor.events.arrays import Array, Fields, take, to_struct, to_values
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import DELETE, INSERT, OLD_KEY_HEADER, SNAPSHOT, Json
+from rowtailor.events.types import ANY
+from rowtailor.events.unavailable import Placeholder, spellings_for
+
+
+class PlaceholderReader:
+    """Is given the record batches of one stream, in order."""
+
+    def __init__(self, *, has_headers: bool = True) -> None:
+        """Without headers, an insert may be half of a key change whose delete went elsewhere."""
+        self._has_headers = has_headers
+        self._last_deletes: dict[str, Json] = {}
+        """The source block of each destination's last delete."""
+
+    def read(self, batches: Sequence[RecordBatch]) -> list[RecordBatch]:
+        return [each if each.table.connector == "mongodb" else self._read(each) for each in batches]
+
+    def _read(self, records: RecordBatch) -> RecordBatch:
+        if set(records.ops) == {SNAPSHOT}:
+            return records
+        mark = partial(self._mark, records)
+        marked = replace(records)
+        for part in ("before", "after") if records.rows is None else ("rows",):
+            setattr(marked, part, to_struct(getattr(records, part)).map_groups(mark))
+        if DELETE in records.ops:
+            self._last_deletes[records.destination] = self._delete_before(records, len(records))
+        return marked
+
+    def _mark(self, records: RecordBatch, rows: Sequence[int], fields: Fields) -> Fields:
+        marked: dict[str, Array] = {}
+        for name, array in fields.items():
+            cells = to_values(array)
+            types = set(map(type, cells))
+            spellings = spellings_for(records.table.row.fields.get(name, ANY))
+            if any(type(each) in types and each in cells for each in spellings):
+                marked[name] = [
+                    Placeholder(cell)
+                    if cell in spellings and self._may_lack(records, row)
+                    else cell
+                    for row, cell in zip(rows, cells, strict=True)
+                ]
+        return fields | marked
+
+    def _may_lack(self, records: RecordBatch, row: int) -> bool:
+        op = records.ops[row]
+        # A row without an envelope may not say what happened to it.
+        if op != INSERT or records.rows is not None or not self._has_headers:
+            return op != SNAPSHOT
+        if records.headers and OLD_KEY_HEADER in (records.headers[row] or ()):
+            return True
+        position = _position_of(records, row)
+        return position is not None and position == self._delete_before(records, row)
+
+    def _delete_before(self, records: RecordBatch, row: int) -> Json:
+        """The two halves of a key change have one position, which shows it if headers are lost."""
+        earlier = (n for n in reversed(range(row)) if records.ops[n] == DELETE)
+        if (last := next(earlier, None)) is None:
+            return self._last_deletes.get(records.destination)
+        return _position_of(records, last)
+
+
+def _position_of(records: RecordBatch, row: int) -> Json:
+    return to_values(take(records.metadata.field("source"), [row]))[0]
