@@ -6,9 +6,9 @@ changed: an operation makes a new one, which shares the parts that it leaves alo
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
 from itertools import chain, count, repeat
-from operator import itemgetter
+from operator import iadd, itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 Array: TypeAlias = "Sequence[Any] | StructArray | TextArray"
@@ -242,8 +242,8 @@ def concat(arrays: Sequence[Array]) -> Array:
         return _concat_structs(list(map(to_struct, arrays)))
     texts = [array for array in arrays if isinstance(array, TextArray)]
     if len(texts) == len(arrays) and all(each.convert == texts[0].convert for each in texts):
-        return TextArray(list(chain.from_iterable(each.texts for each in texts)), texts[0].convert)
-    return list(chain.from_iterable(map(to_values, arrays)))
+        return TextArray(reduce(iadd, (each.texts for each in texts), []), texts[0].convert)
+    return reduce(iadd, map(to_values, arrays), [])
 
 
 def _concat_structs(structs: Sequence[StructArray]) -> StructArray:
@@ -253,7 +253,7 @@ def _concat_structs(structs: Sequence[StructArray]) -> StructArray:
     for struct in structs:
         for group in struct.groups:
             rows, parts = alike[tuple(group.fields)]
-            rows += map(length.__add__, group.rows)
+            rows += _picker(group.rows)(range(length, length + struct.length))
             parts.append(group.fields)
         others |= {length + row: value for row, value in struct.others.items()}
         length += struct.length

@@ -21,7 +21,7 @@ from rowtailor.events.codecs import codec_for, decoder_for, encoder_for, to_json
 from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.scalars import integer_range
+from rowtailor.events.scalars import integer_range, is_unsigned_bigint
 from rowtailor.events.temporal import DAY, INFINITY, NEGATIVE_INFINITY, DistantTime
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
@@ -170,8 +170,16 @@ def _caster(
     decode, encode, convert = decoder_for(source), encoder_for(target), _CASTS[to].convert
     invented, is_untyped = fallback_values_for(source), source.wire == "any"
     is_json_text = to == "string" and codec_for(source).kind == "json"
+    is_integer_to_text = (
+        to == "string"
+        and source.wire.startswith("int")
+        and source.name is None
+        and not is_unsigned_bigint(source)
+    )
 
     def cast(cell: Json, op: str) -> Json:
+        if is_integer_to_text and type(cell) is int:  # The commonest cast needs no codec.
+            return str(cell)
         value = recall(decode(cell)) if is_untyped else decode(cell)
         if is_json_text and value is not UNAVAILABLE:
             return cell

@@ -22,10 +22,13 @@ INSERT, UPDATE, DELETE, TRUNCATE, MESSAGE = b"IUDTM"
 
 MALFORMED = (ValueError, IndexError, struct.error)
 
-read_header = struct.Struct(">BQ16xBIB").unpack_from
-"""The outer message's type, the LSN and the kind. For a row: its table and its first tag."""
+read_header = struct.Struct(">xQ16xBIB").unpack_from
+"""The LSN and the kind. For a row: its table's OID, and the tag of its first tuple."""
 _BODY = 26
 FIRST_TUPLE: Final = 31
+_read_begin = struct.Struct(f">{_BODY}xQqI").unpack
+read_commit = struct.Struct(f">{_BODY}xxQQ8x").unpack
+"""Where the commit's record starts, and where it ends."""
 _MICROS_TO_2000 = 946_684_800_000_000
 
 _SHORT_TEXT, _MSGPACK_TEXT, _MSGPACK_ARRAY = b"t\0\0", b"\xdb\0\0", b"\xdc"
@@ -102,10 +105,8 @@ def _read_rows(tuples: Sequence[memoryview | bytes]) -> tuple[list[list[Cell]], 
     if max(map(len, tuples)) >= _SHORT:
         rows = list(map(_read_long_tuple, tuples))
         return rows, sum(type(cell) is str for row in rows for cell in row)
-    sent = _MSGPACK_ARRAY.join([b"", *tuples])
-    swapped = sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)
-    rows = _unpack_rows(_MSGPACK_LONG_ARRAY + len(tuples).to_bytes(4) + swapped)
-    return rows, sent.count(_SHORT_TEXT)
+    sent = _MSGPACK_ARRAY.join([_MSGPACK_LONG_ARRAY + len(tuples).to_bytes(4), *tuples])
+    return _unpack_rows(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)), sent.count(_SHORT_TEXT)
 
 
 def _read_long_tuple(data: memoryview | bytes) -> list[Cell]:
@@ -150,14 +151,8 @@ def to_tuple(cells: Sequence[Cell]) -> bytes:
 
 def read_begin(message: memoryview) -> tuple[int, int, int]:
     """The position of the commit's record, its time in microseconds from 1970, and the xid."""
-    lsn, micros, xid = struct.unpack(">QqI", message[_BODY:])
+    lsn, micros, xid = _read_begin(message)
     return lsn, micros + _MICROS_TO_2000, xid
-
-
-def read_commit(message: memoryview) -> tuple[int, int]:
-    """Where the commit's record starts, and where it ends."""
-    start, end = struct.unpack(">xQQ8x", message[_BODY:])
-    return start, end
 
 
 def read_origin(message: memoryview) -> tuple[str, int]:

@@ -46,8 +46,8 @@ class Stream:
         self._commit_lsn: int | None = None
         self._previous_commit: int | None = None
         self._number = pending.next_number
-        self._total = 0
-        """How many records the transaction has had, as Debezium counts them."""
+        self._uncounted = 0
+        """A record's number less this is its place in its transaction, as Debezium counts."""
         self._relations: dict[int, Relation] = {}
         self._decoders: dict[int, Decoder | None] = {}
         self._earlier: dict[int, Decoder | None] = {}
@@ -81,37 +81,38 @@ class Stream:
         """This loop runs for every change, so the commonest kind is handled in place."""
         by_table = self._changes
         for message in messages:
-            if message[0] == KEEPALIVE:
+            if message[0] != DATA:
+                if message[0] != KEEPALIVE:
+                    raise ValueError
                 self._answer(message)
                 continue
-            outer, lsn, kind, oid, tag = read_header(message)
-            if outer != DATA:
-                raise ValueError
+            lsn, kind, oid, tag = read_header(message)
             if tag == _NEW and kind in _WITH_NEW_ROW and oid in by_table:
-                self._total = total = self._total + 1
-                new, op = message[FIRST_TUPLE:], _WITH_NEW_ROW[kind]
-                by_table[oid].append((self._number, total, self._transaction, lsn, op, new, None))
-                self._number += 1
+                number, new, op = self._number, message[FIRST_TUPLE:], _WITH_NEW_ROW[kind]
+                total, self._number = number - self._uncounted, number + 1
+                by_table[oid].append((number, total, self._transaction, lsn, op, new, None))
             elif kind == pgoutput.BEGIN:
-                self._begin(*pgoutput.read_begin(message))
+                self._begin(message)
                 if self.has_ended:
                     return
             elif kind == pgoutput.COMMIT:
-                self._commit(*pgoutput.read_commit(message))
+                self._commit(message)
             elif kind in _ROW_CHANGES:
                 self._change(oid, kind, tag, message[FIRST_TUPLE:], lsn)
             else:
                 self._other(message, kind, oid, lsn)
 
-    def _begin(self, commit_lsn: int, micros: int, xid: int) -> None:
+    def _begin(self, message: memoryview) -> None:
+        commit_lsn, micros, xid = pgoutput.read_begin(message)
         if self._commit_lsn is not None:
             raise ValueError
         self.has_ended = self._until is not None and commit_lsn >= self._until
         if not self.has_ended:
-            self._commit_lsn, self._total = commit_lsn, 0
+            self._commit_lsn, self._uncounted = commit_lsn, self._number - 1
             self._transaction = Transaction(xid, micros, self._previous_commit)
 
-    def _commit(self, start: int, end: int) -> None:
+    def _commit(self, message: memoryview) -> None:
+        start, end = pgoutput.read_commit(message)
         if start != self._commit_lsn or end <= start:
             raise ValueError
         self._commit_lsn, self._previous_commit = None, end
@@ -133,8 +134,16 @@ class Stream:
             self._add(oid, lsn, *record)
 
     def _add(self, oid: int, lsn: int, op: str, new: Tuple | None, old: OldRow | None) -> None:
-        self._total += op != ops.TOMBSTONE
-        change = (self._number, self._total, self._transaction, lsn, op, new, old)
+        self._uncounted += op == ops.TOMBSTONE
+        change = (
+            self._number,
+            self._number - self._uncounted,
+            self._transaction,
+            lsn,
+            op,
+            new,
+            old,
+        )
         self._changes.setdefault(oid, []).append(change)
         self._number += 1
 
@@ -179,7 +188,8 @@ class Stream:
         return self._decoders[oid]
 
     def _message(self, is_transactional: bool, prefix: str, content: bytes, lsn: int) -> None:
-        self._total += 1  # Debezium counts it, delivered or not.
+        number = self._number
+        self._number += 1  # Debezium counts it, delivered or not.
         if prefix == OWN_MESSAGE_PREFIX:
             return
         if self._messages is None:
@@ -188,9 +198,9 @@ class Stream:
         transaction, table = self._transaction, self._messages.table
         if not is_transactional:
             transaction = Transaction(None, time.time_ns() // 1000, self._previous_commit)
-        metadata = self._messages.to_metadata([ops.MESSAGE], [lsn], [transaction], [self._total])
+        total = number - self._uncounted
+        metadata = self._messages.to_metadata([ops.MESSAGE], [lsn], [transaction], [total])
         value = dict(to_values(metadata.select(table.value.fields))[0])
         value["message"] = {"prefix": prefix, "content": b64encode(content).decode()}
         event = Event(table.destination, {"prefix": prefix}, value, None, ops.MESSAGE, table)
-        self._records.append(RecordBatch.from_events([event], [self._number]))
-        self._number += 1
+        self._records.append(RecordBatch.from_events([event], [number]))
