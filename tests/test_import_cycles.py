@@ -5,9 +5,6 @@ import grimp
 # Each entry names one module of a cycle that has not been removed yet.
 KNOWN_CYCLES = {
     "rowtailor.compiler.templates.options",
-    "rowtailor.connectors.kafka.options",
-    "rowtailor.connectors.kafka.sink.options",
-    "rowtailor.connectors.kafka.source.options",
 }
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rowtailor.events import arrays
 from rowtailor.events.arrays import StructArray, TextArray
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.formats.encoding import to_encodable
+from rowtailor.formats.writer import to_encodable
 
 cells = st.none() | st.integers(0, 9) | st.lists(st.integers(0, 9), max_size=1)
 objects = st.dictionaries(st.sampled_from(["a", "b", 'c"']), cells, max_size=3)

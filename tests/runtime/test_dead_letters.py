@@ -15,8 +15,9 @@ from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Refusal, Sink
-from rowtailor.formats.lines import parse_line, to_lines
+from rowtailor.formats.lines import parse_line
 from rowtailor.formats.reader import RecordReader
+from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime import outages

@@ -8,8 +8,8 @@ from itertools import chain
 import msgspec
 
 from rowtailor.events.jsontext import ENCODER, parse_json
-from rowtailor.formats.lines import to_lines
 from rowtailor.formats.saved import list_files, open_saved
+from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.apply import apply_spec
 from rowtailor.spec import parse_spec
 from tests.support.saved import CORPUS

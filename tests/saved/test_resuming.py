@@ -9,7 +9,7 @@ import pytest
 from rowtailor.connectors.file import source as file_source
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.jsontext import parse_json
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.feed import open_feed
 from rowtailor.spec import parse_spec
 from rowtailor.spec.pipeline import pipeline_of

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import resource
@@ -13,7 +14,7 @@ from rowtailor.events.batch import Batch
 from rowtailor.events.event import INSERT, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.spec import parse_spec
 from tests.sinks.contract import Flushing, LogContract, Target, events_in
 
@@ -177,12 +178,26 @@ def test_a_file_that_was_emptied_stays_empty_when_a_write_fails(tmp_path):
     assert path.read_bytes() == b""
 
 
-def test_a_batch_is_synced_before_write_returns(tmp_path, monkeypatch):
+def test_a_batch_is_synced_before_flush_returns(tmp_path, monkeypatch):
     synced_sizes = []
     with open_sink(tmp_path / "new" / "out.jsonl") as sink:
         monkeypatch.setattr(os, "fsync", lambda file: synced_sizes.append(os.fstat(file).st_size))
         sink.write(events(1, 2))
     assert synced_sizes == [(tmp_path / "new" / "out.jsonl").stat().st_size]
+
+
+def test_a_batch_that_cannot_be_synced_is_taken_back(tmp_path, monkeypatch):
+    def fail(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = tmp_path / "out.jsonl"
+    with open_sink(path) as sink:
+        sink.write(events(1))
+        durable = path.read_bytes()
+        monkeypatch.setattr(os, "fsync", fail)
+        with pytest.raises(RowtailorError, match="No space left"):
+            sink.write(events(2))
+    assert path.read_bytes() == durable
 
 
 def test_rotation_by_size_gives_files_that_sort_in_order(tmp_path):

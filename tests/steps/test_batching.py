@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.spec.load import validate_spec
 from rowtailor.steps import TRANSFORMS

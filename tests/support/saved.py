@@ -4,7 +4,7 @@ import io
 import json
 from pathlib import Path
 
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.apply import apply_spec
 from rowtailor.spec import parse_spec
 

@@ -24,7 +24,7 @@ from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, Spec
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event
 from rowtailor.events.protocols import Refusal, Sink
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.options import Credential, Duration, OptionKind
 from rowtailor.options.tls import Tls, check_without_libpq, is_loopback, plain_text_error
 

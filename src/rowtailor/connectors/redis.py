@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-import msgspec
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
 from rowtailor.events.batch import Batch
+from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Sink
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_line_objects
 from rowtailor.options import ConnectionName, Credential, DataName, Duration, Name, OptionKind, Port
 from rowtailor.options.tls import Tls, is_loopback, plain_text_error
 from rowtailor.options.urls import UrlOptions
@@ -49,8 +49,6 @@ _PLACEHOLDER = re.compile(
     r"(_?name)?\s*\}",
     re.IGNORECASE,
 )
-
-_parse_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class RedisSinkOptions(SinkOptions, UrlOptions):
@@ -120,12 +118,12 @@ class RedisSink(Sink):
 
         # One transaction, so that a server which fills up takes none of the batch, not some.
         transaction: Any = self._client.pipeline(transaction=True)
-        lines = to_lines(batch, with_schemas=self._options.schemas).splitlines()
-        destinations = batch.in_commit_order([[r.destination] * len(r) for r in batch.records])
-        for destination, line in zip(destinations, lines, strict=True):
-            members = _parse_members(line) | {"destination": destination.encode()}
-            fields = (part for name, text in members.items() for part in (name, bytes(text)))
-            stream = self._options.stream or destination
+        for line in to_line_objects(batch, with_schemas=self._options.schemas):
+            fields: list[str | bytes] = ["destination", line.destination]
+            fields += "key", ENCODER.encode(line.key), "value", ENCODER.encode(line.value)
+            if line.headers:
+                fields += "headers", ENCODER.encode(line.headers)
+            stream = self._options.stream or line.destination
             transaction.execute_command("XADD", stream, *self._trimming, "*", *fields)
         try:
             transaction.execute()

@@ -7,7 +7,7 @@ from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Sink
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 
 
 class StdoutOptions(SinkOptions):

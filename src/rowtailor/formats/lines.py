@@ -1,20 +1,15 @@
 """Events as JSON objects: our own line, the records that other tools print, and bare values."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import repeat
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 from msgspec import Raw
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER, json_decoder
-from rowtailor.events.table import TableSchema
-from rowtailor.events.types import to_schema_block
 from rowtailor.formats.classify import is_envelope
 from rowtailor.formats.connect_json import (
     NULL,
@@ -27,7 +22,6 @@ from rowtailor.formats.connect_json import (
     to_part,
     unreadable,
 )
-from rowtailor.formats.encoding import to_encodable
 
 Record = tuple[str | None, Raw | None, Json, Raw | None, Json, Row | None]
 """Destination, key block, key, value block, value and headers."""
@@ -56,7 +50,7 @@ class _LineWithSchemas(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     headers: Row | None = None
 
 
-class _Line(msgspec.Struct, omit_defaults=True, gc=False):
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
     destination: str
     key: Json
     value: Json
@@ -69,7 +63,7 @@ class _Header(msgspec.Struct):
 
 
 _parse_with_schemas = json_decoder(_LineWithSchemas).decode
-_parse_without_schemas = json_decoder(_Line).decode
+_parse_without_schemas = json_decoder(Line).decode
 _parse_members = json_decoder(Members | None).decode
 _parse_row = json_decoder(Row | None).decode
 _parse_text = json_decoder(str | None).decode
@@ -111,7 +105,7 @@ def _parse_typed(line: bytes, block_start: int) -> Record | None:
 def _parse_untyped(line: bytes) -> Record | None:
     """Our own line without schemas, in one pass."""
     try:
-        own: _Line = _parse_without_schemas(line)
+        own: Line = _parse_without_schemas(line)
     except msgspec.ValidationError:
         return None
     if _is_wrapped(own.key) or _is_wrapped(own.value):
@@ -251,27 +245,3 @@ def _to_own_headers(headers: Row | None) -> Row | None:
         for name, value in (headers or {}).items()
         if not name.startswith(_CONTEXT_HEADERS)
     } or None
-
-
-def to_lines(batch: Batch, *, with_schemas: bool = False) -> bytes:
-    parts = [_lines_of(records, with_schemas) for records in batch.records]
-    return ENCODER.encode_lines(batch.in_commit_order(parts))
-
-
-def _lines_of(records: RecordBatch, with_schemas: bool) -> Iterator[_Line]:
-    keys, values = to_encodable(records.keys), to_encodable(records.values)
-    if with_schemas:
-        keys, values = map(_with_schema, (keys, values), _blocks_of(records.table))
-    return map(_Line, repeat(records.destination), keys, values, records.headers or repeat(None))
-
-
-def _with_schema(payloads: Sequence[Json], block: Raw) -> Sequence[Json]:
-    return [None if each is None else {"schema": block, "payload": each} for each in payloads]
-
-
-@lru_cache(maxsize=4096)
-def _blocks_of(table: TableSchema) -> tuple[Raw, ...]:
-    return tuple(
-        Raw(ENCODER.encode(to_schema_block(type_))) if type_ and table.is_typed else NULL
-        for type_ in (table.key, table.value)
-    )

@@ -6,7 +6,8 @@ from rowtailor.capture.limits import LIMITS, Limits
 from rowtailor.capture.state import StateDirectory
 from rowtailor.compiler.step import Stage
 from rowtailor.connectors.file.source import FileSourceOptions
-from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions, to_loop_problem
+from rowtailor.connectors.kafka.sink.clashes import to_loop_problem
+from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean

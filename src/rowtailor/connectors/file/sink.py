@@ -7,6 +7,7 @@ import mmap
 import os
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +22,7 @@ from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.disk import sync_folder
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Sink
-from rowtailor.formats.lines import to_lines
+from rowtailor.formats.writer import to_lines
 from rowtailor.options import Duration, Options
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,9 @@ class FileSink(Sink):
     def __init__(self, options: FileSinkOptions) -> None:
         self._options = options
         self._path = options.path
+        self._syncer = ThreadPoolExecutor(1, "rowtailor-fsync")
+        self._sync: Future[None] | None = None
+        """It runs in the background, while the next batch is decoded."""
         with self._explained():
             self._open()
 
@@ -72,7 +76,15 @@ class FileSink(Sink):
             if batch.records:
                 self._append(to_lines(batch, with_schemas=self._options.schemas))
 
+    def flush(self) -> None:
+        sync, self._sync = self._sync, None
+        if sync is not None:
+            with self._explained(), self._undone_on_failure():
+                sync.result()
+            self._size = self._file.tell()
+
     def close(self) -> None:
+        self._syncer.shutdown()
         self._file.close()
 
     def _open(self) -> None:
@@ -109,20 +121,26 @@ class FileSink(Sink):
             self._size = self._file.truncate(whole)
         elif tail:
             self._append(b"\n")
+            self.flush()
 
     def _append(self, lines: bytes) -> None:
-        try:
+        with self._undone_on_failure():
             unwritten = memoryview(lines)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
-            os.fsync(self._file.fileno())
+        self._sync = self._syncer.submit(os.fsync, self._file.fileno())
+        if not self._size:
+            self._begun_at = time.time()
+
+    @contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        """Cut the file back to its size before this batch, which will be written again."""
+        try:
+            yield
         except OSError:
             with suppress(OSError):
                 self._file.truncate(self._size)
             raise
-        if not self._size:
-            self._begun_at = time.time()
-        self._size += len(lines)
 
     def _is_due_to_rotate(self) -> bool:
         rotation = self._options.rotate

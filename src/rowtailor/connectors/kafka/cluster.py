@@ -25,7 +25,6 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from rowtailor.connectors.kafka.failures import is_lasting, to_failure
-from rowtailor.connectors.kafka.options import BrokerOptions, Side
 
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]
@@ -90,10 +89,10 @@ def positions_of(consumer: Consumer, partitions: list[TopicPartition], timeout_s
 
 
 class Cluster:
-    def __init__(self, options: BrokerOptions, side: Side) -> None:
-        self.timeout_s = options.timeout.total_seconds()
-        self._name = f"Kafka at {options.brokers[0]}"
-        self.settings: dict[str, Any] = _CLIENT | options.client_settings(side)
+    def __init__(self, broker: str, settings: Mapping[str, Any], timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self._name = f"Kafka at {broker}"
+        self.settings: dict[str, Any] = {**_CLIENT, **settings}
         self._errors: deque[KafkaError] = deque(maxlen=20)
         self._onlookers: dict[str, Consumer] = {}
 

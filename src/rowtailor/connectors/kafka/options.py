@@ -97,7 +97,7 @@ class BrokerOptions(Options):
             raise missing_extra("kafka", f"The kafka {side}")
         from rowtailor.connectors.kafka.cluster import Cluster
 
-        return Cluster(self, side)
+        return Cluster(self.brokers[0], self.client_settings(side), self.timeout.total_seconds())
 
     def client_settings(self, side: Side) -> dict[str, Any]:
         """In librdkafka's words."""

@@ -1,6 +1,6 @@
 """Writing records, alone or in one transaction with a group's position."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -14,10 +14,7 @@ from rowtailor.connectors.kafka.cluster import (
     Offsets,
     to_topic_partitions,
 )
-
-Headers = list[tuple[str, str | bytes | None]]
-Record = tuple[str, bytes | None, bytes | None, Headers | None]
-"""Topic, key, value and headers."""
+from rowtailor.formats.writer import KafkaRecord
 
 _PRODUCER = {
     "enable.idempotence": True,
@@ -83,8 +80,8 @@ class Writer:
                 self._errors.append(KafkaError(KafkaError._RETRY, "it needs smaller batches"))
         return room
 
-    def send(self, records: Iterable[Record]) -> None:
-        if self._errors:
+    def send(self, records: Collection[KafkaRecord]) -> None:
+        if self._errors or not records:
             return
         try:
             produce = self._begin().produce

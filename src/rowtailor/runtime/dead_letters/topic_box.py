@@ -12,9 +12,10 @@ from rowtailor.connectors.kafka.source.messages import parse_place
 from rowtailor.connectors.kafka.source.newer_records import still_newest
 from rowtailor.connectors.kafka.source.source import KafkaSource
 from rowtailor.connectors.kafka.source.topics import Topics
-from rowtailor.connectors.kafka.writer import Record, Writer
+from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Source
+from rowtailor.formats.writer import KafkaRecord
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.letter import DeadLetter, State, parse_letter
 
@@ -108,7 +109,7 @@ class TopicBox(Box):
     def _writer(self) -> Writer:
         return self._source.writer if self._source else self._own_writer
 
-    def _send(self, records: Sequence[Record]) -> None:
+    def _send(self, records: Sequence[KafkaRecord]) -> None:
         if records and self._source:
             self._writer.send(records)
         elif records:

@@ -1,4 +1,4 @@
-"""Finds two tables whose events the sink would mix in one topic."""
+"""Finds topics in which the sink would mix two tables, or feed its own source."""
 
 from collections import defaultdict
 
@@ -59,6 +59,14 @@ class TopicUsers:
         if has_names and table.key.name != other.key.name:
             return False
         return table.key.fields.keys() == other.key.fields.keys()
+
+
+def to_loop_problem(topic: str) -> tuple[str, str]:
+    return (
+        f"The sink would write to {topic}, which the source reads, and so without end.",
+        "Give the sink a `topic` that the source's `topics` do not match,"
+        ' such as "clean.{destination}".',
+    )
 
 
 def _clash(message: str, fix: str) -> Diagnostic:

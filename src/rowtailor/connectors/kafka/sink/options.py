@@ -25,14 +25,6 @@ def _require_pattern(pattern: str) -> str:
     return pattern
 
 
-def to_loop_problem(topic: str) -> tuple[str, str]:
-    return (
-        f"The sink would write to {topic}, which the source reads, and so without end.",
-        "Give the sink a `topic` that the source's `topics` do not match,"
-        ' such as "clean.{destination}".',
-    )
-
-
 class KafkaSinkOptions(SinkOptions, BrokerOptions):
     """Writes to Kafka topics, as Debezium does with Kafka Connect's JsonConverter."""
 
@@ -49,7 +41,13 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
         cluster = self.cluster("sink")
         from rowtailor.connectors.kafka.sink.sink import KafkaSink
 
-        return KafkaSink(self, cluster)
+        return KafkaSink(
+            cluster,
+            self.topic_of,
+            lambda name: cluster.create_topic(name, self.partitions, self.replicas, {}),
+            self.compression,
+            with_schemas=self.schemas,
+        )
 
     def topic_of(self, destination: str, table: TableSchema) -> str:
         parts = {"destination": destination, "table": table.name or destination}

@@ -2,25 +2,25 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from itertools import groupby
-from operator import attrgetter
+from functools import lru_cache
 from uuid import uuid4
 
 from rowtailor.connectors.kafka.cluster import Cluster
-from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions, to_loop_problem
-from rowtailor.connectors.kafka.sink.wire import TableWire, size_of
-from rowtailor.connectors.kafka.writer import GroupSource, Record, Writer
+from rowtailor.connectors.kafka.sink.clashes import to_loop_problem
+from rowtailor.connectors.kafka.writer import GroupSource, Writer
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.batch import Batch
-from rowtailor.events.event import Event
+from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
+from rowtailor.events.table import TableSchema
+from rowtailor.formats.writer import KafkaRecord, to_kafka_records
 
 log = logging.getLogger(__name__)
 
 _FRESH_S = 1
+_HEADER_FRAMING_BYTES = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,19 +30,27 @@ class _Topic:
     is_compacted: bool
     seen_at_s: float
 
-    def first_misfit(self, records: Sequence[Record]) -> int | None:
-        lacks_key = self.is_compacted and any(record[1] is None for record in records)
-        if not lacks_key and max(map(size_of, records)) <= self.room_bytes:
-            return None
-        return next(index for index, record in enumerate(records) if self.objection(record))
+    def takes(self, records: Sequence[KafkaRecord]) -> bool:
+        _, keys, values, headers = zip(*records, strict=True)
+        largest = sum(max(map(len, filter(None, each)), default=0) for each in (keys, values))
+        has_needed_keys = all(keys) or not self.is_compacted
+        # Checking the columns is much quicker, and nearly always settles it.
+        if largest <= self.room_bytes and has_needed_keys and not any(headers):
+            return True
+        return not any(map(self.objection, records))
 
-    def objection(self, record: Record) -> tuple[str, str] | None:
-        if (size := size_of(record)) > self.room_bytes:
+    def objection(self, record: KafkaRecord) -> tuple[str, str] | None:
+        """Why the broker would refuse this record, and the fix."""
+        _, key, value, headers = record
+        size = len(key or b"") + len(value or b"")
+        for name, text in headers or ():
+            size += len(name.encode()) + len(text or b"") + _HEADER_FRAMING_BYTES
+        if size > self.room_bytes:
             return (
                 f"An event has {size:,} bytes, and {self.name} takes {self.room_bytes:,}.",
                 "Raise the topic's max.message.bytes, or exclude the large column.",
             )
-        if self.is_compacted and record[1] is None:
+        if self.is_compacted and key is None:
             return (
                 f"An event has no key, and the topic {self.name} is compacted.",
                 "Give the table a key under `keys`, and leave truncates out with a Keep step.",
@@ -53,16 +61,23 @@ class _Topic:
 class KafkaSink(Sink):
     """It refuses what a topic would, since a broker's refusal would spoil a whole transaction."""
 
-    def __init__(self, options: KafkaSinkOptions, cluster: Cluster) -> None:
-        self._options = options
-        self._cluster = cluster
-        self._cluster_id = cluster.id
-        self._writer = Writer(cluster, options.compression)
+    def __init__(
+        self,
+        cluster: Cluster,
+        topic_of: Callable[[str, TableSchema], str],
+        create_topic: Callable[[str], None],
+        compression: str,
+        *,
+        with_schemas: bool,
+    ) -> None:
+        self._cluster, self._cluster_id = cluster, cluster.id
+        self._topic_of = lru_cache(maxsize=4096)(topic_of)
+        self._create_topic = create_topic
+        self._compression, self._with_schemas = compression, with_schemas
+        self._writer = Writer(cluster, compression)
         self._source: GroupSource | None = None
         """The source, if it reads this very cluster."""
         self._topics: dict[str, _Topic] = {}
-        self._wire_of = lru_cache(maxsize=4096)(partial(TableWire, with_schemas=options.schemas))
-        self._topic_of = lru_cache(maxsize=4096)(options.topic_of)
 
     def attach(self, source: Source) -> None:
         if not isinstance(source, GroupSource):
@@ -72,50 +87,59 @@ class KafkaSink(Sink):
             return
         # The group's generation shuts out a worker that is thought dead, so the id can be new.
         transaction_id = f"{source.group}.{uuid4().hex}"
-        self._writer = Writer(self._cluster, self._options.compression, transaction_id)
+        self._writer = Writer(self._cluster, self._compression, transaction_id)
         self._source, source.writer = source, self._writer
 
     def write(self, batch: Batch) -> None:
-        try:
-            self._write(batch.events)
-        except Outage:
-            self.rewind()
-            raise
+        """Hands the records to the producer, whose own threads send them."""
+        with self._rewound_on_outage():
+            encoded = list(map(self._encode, batch.records))
+        records = batch.in_commit_order([records for records, _ in encoded])
+        if not all(fits for _, fits in encoded):
+            for index, record in enumerate(records):
+                if objection := self._topics[record[0]].objection(record):
+                    self._writer.send(records[:index])
+                    self.flush()
+                    raise Refusal(batch.events[index], *objection)
+        self._writer.send(records)
+
+    def flush(self) -> None:
+        """A transaction is committed by the source, together with its position."""
+        if not self._writer.is_transactional:
+            with self._rewound_on_outage():
+                self._writer.commit()
 
     def rewind(self) -> None:
-        """Look at the topics again. To a producer, one that was deleted only times out."""
+        """Look the topics up again, since a producer only times out on one that was deleted."""
         self._topics.clear()
 
     def close(self) -> None:
         self._writer.close()
 
-    def _write(self, events: Sequence[Event]) -> None:
-        records: list[Record] = []
-        for (destination, table), group in groupby(events, attrgetter("destination", "table")):
-            run, name = list(group), self._topic_of(destination, table)
-            encoded = self._wire_of(table).to_records(name, run)
-            topic = self._topics.get(name) or self._prepare(name)
-            misfit = topic.first_misfit(encoded)
-            if misfit is not None and time.monotonic() - topic.seen_at_s > _FRESH_S:
-                topic = self._describe(name)  # Someone may have followed the fix.
-                misfit = topic.first_misfit(encoded)
-            records += encoded[:misfit]
-            if misfit is not None and (objection := topic.objection(encoded[misfit])):
-                self._send(records)
-                raise Refusal(run[misfit], *objection)
-        self._send(records)
+    @contextmanager
+    def _rewound_on_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except Outage:
+            self.rewind()
+            raise
 
-    def _send(self, records: Sequence[Record]) -> None:
-        if records:
-            self._writer.send(records)
-            if not self._writer.is_transactional:
-                self._writer.commit()
+    def _encode(self, batch: RecordBatch) -> tuple[list[KafkaRecord], bool]:
+        """Gives the records, and whether their topic takes them all."""
+        name = self._topic_of(batch.destination, batch.table)
+        records = list(to_kafka_records(batch, name, with_schemas=self._with_schemas))
+        topic = self._topics.get(name) or self._prepare(name)
+        if topic.takes(records):
+            return records, True
+        # Someone may have changed the topic's settings since, as a refusal advises.
+        is_stale = time.monotonic() - topic.seen_at_s > _FRESH_S
+        return records, is_stale and self._describe(name).takes(records)
 
     def _prepare(self, name: str) -> _Topic:
         if self._source is not None and self._source.reads(name):
             raise RowtailorError(*to_loop_problem(name))
         if name not in self._cluster.topics():
-            self._cluster.create_topic(name, self._options.partitions, self._options.replicas, {})
+            self._create_topic(name)
             log.info("Created the topic %s.", name)
         return self._describe(name)
 

@@ -31,7 +31,7 @@ class Member:
         """Where the group stands in each partition that this member holds."""
         self.generation: object = None
         """The membership under which it got them."""
-        session_ms = int(topics.options.session_timeout.total_seconds() * 1000)
+        session_ms = int(topics.session_timeout_s * 1000)
         timing = {
             "session.timeout.ms": session_ms,
             "heartbeat.interval.ms": min(1000, session_ms // 5),

@@ -24,7 +24,7 @@ def still_newest(topics: Topics, ops: Mapping[str, str], undelivered: Collection
         starts[topic, number] = min(offset, starts.get((topic, number), offset))
     known = topics.cluster.topics()
     starts = {p: offset for p, offset in starts.items() if p in known.get(p[0], ())}
-    reader = topics.options.record_reader(topics.pipeline)
+    reader = topics.new_reader()
     newest: dict[Partition, dict[bytes | None, list[str]]] = defaultdict(dict)
     for message in topics.cluster.read(topics.group, starts, topics.cluster.ends(starts)):
         position, row = position_of(message), _row_of(message)

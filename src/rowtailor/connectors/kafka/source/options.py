@@ -1,6 +1,7 @@
 """The options of the `kafka` source."""
 
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
@@ -8,12 +9,7 @@ from pydantic import AfterValidator, Field
 from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.connectors.kafka.options import BrokerOptions, lasting, require_topic
 from rowtailor.events.table import is_glob_match
-from rowtailor.options import (
-    Duration,
-    Name,
-    OneOrMore,
-    OptionKind,
-)
+from rowtailor.options import Duration, Name, OneOrMore, OptionKind
 
 if TYPE_CHECKING:
     from rowtailor.connectors.kafka.source.topics import Topics
@@ -54,8 +50,16 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
         from rowtailor.connectors.kafka.source.topics import Topics
 
         own_name = "_".join(filter(None, ("rowtailor", pipeline.name, pipeline.environment)))
-        letters = self.dead_letter_topic or own_name + _LETTERS_SUFFIX
-        return Topics(self, cluster, pipeline.name, self.group or own_name, letters)
+        return Topics(
+            cluster,
+            self.topics,
+            self.reads,
+            partial(self.record_reader, pipeline.name),
+            self.headers == "keep",
+            self.group or own_name,
+            self.session_timeout.total_seconds(),
+            self.dead_letter_topic or own_name + _LETTERS_SUFFIX,
+        )
 
     def reads(self, topic: str) -> bool:
         """No glob finds Kafka's own topics, Debezium's heartbeats, or dead letters."""

@@ -35,11 +35,11 @@ class KafkaSource:
         self, topics: Topics, pipeline: Pipeline, preflight: Preflight, *, until_caught_up: bool
     ) -> None:
         self.topics = topics
-        self.cluster, self.group, self.reads = topics.cluster, topics.group, topics.options.reads
+        self.cluster, self.group, self.reads = topics.cluster, topics.group, topics.reads
         self.writer = Writer(self.cluster, "zstd")
         self.member: Member | None = None
-        self._reader = topics.options.record_reader(pipeline.name)
-        self._reader.placeholders = PlaceholderReader(has_headers=topics.options.headers == "keep")
+        self._reader = topics.new_reader()
+        self._reader.placeholders = PlaceholderReader(has_headers=topics.keeps_headers)
         self._set_aside = pipeline.set_aside
         self._goals: Offsets | None = None
         """The ends that the group has yet to reach, if the run is to end there."""
@@ -102,7 +102,7 @@ class KafkaSource:
             raise failure
 
     def _read(self, messages: Sequence[Message], events: list[Event], offsets: Offsets) -> None:
-        reader, keeps_headers = self._reader, self.topics.options.headers == "keep"
+        reader, keeps_headers = self._reader, self.topics.keeps_headers
         for message in messages:
             topic, partition, offset = position_of(message)
             if (fault := message.error()) is not None:

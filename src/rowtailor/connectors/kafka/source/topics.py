@@ -1,13 +1,13 @@
 """The topics that a pipeline reads: their schemas, and how far its group has come in them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rowtailor.connectors.kafka.cluster import Cluster, Offsets, Partition, position_of
 from rowtailor.connectors.kafka.source.messages import to_event, to_place
-from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecError, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match
+from rowtailor.formats.reader import RecordReader
 
 _SAMPLE_OFFSETS = 100
 """Enough to get past tombstones and the markers of transactions."""
@@ -15,18 +15,20 @@ _SAMPLE_OFFSETS = 100
 
 @dataclass(frozen=True, slots=True)
 class Topics:
-    options: KafkaSourceOptions
     cluster: Cluster
-    pipeline: str
+    patterns: Sequence[str]
+    reads: Callable[[str], bool]
+    """Whether the patterns select a topic."""
+    new_reader: Callable[[], RecordReader]
+    keeps_headers: bool
     group: str
+    session_timeout_s: float
     letters: str
     """The topic of its dead letters."""
 
     def partitions(self) -> list[Partition]:
         found = self.cluster.topics()
-        return [
-            each for topic in sorted(found) if self.options.reads(topic) for each in found[topic]
-        ]
+        return [each for topic in sorted(found) if self.reads(topic) for each in found[topic]]
 
     def discover(self) -> list[TableSchema]:
         tables, problems = self.inspect()
@@ -70,8 +72,8 @@ class Topics:
     def missing(self) -> Iterator[Diagnostic]:
         """A glob may wait for its topics, so long as there is something to read."""
         known = self.cluster.topics()
-        read = list(filter(self.options.reads, known))
-        for index, pattern in enumerate(self.options.topics):
+        read = list(filter(self.reads, known))
+        for index, pattern in enumerate(self.patterns):
             if not any(is_glob_match(topic, pattern) for topic in read):
                 code = Code.UNUSED_PATTERN if read and is_glob(pattern) else Code.NO_SUCH_TABLE
                 message = f'"{pattern}" matches no topic that this user may see.'
@@ -94,12 +96,12 @@ class Topics:
     ) -> tuple[list[TableSchema], dict[str, EventError]]:
         """The newest schemas just before these ends, and each topic's last unreadable record."""
         near = {p: max(start, ends[p] - _SAMPLE_OFFSETS) for p, start in starts.items()}
-        reader = self.options.record_reader(self.pipeline)
+        reader = self.new_reader()
         newest: dict[tuple[str, str], tuple[int, TableSchema]] = {}
         faults: dict[str, EventError] = {}
         for message in self.cluster.read(self.group, near, ends):
             try:
-                event = to_event(message, reader, self.options.headers == "keep")
+                event = to_event(message, reader, self.keeps_headers)
             except EventError as error:
                 position = position_of(message)
                 faults[position[0]] = EventError(
