@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rowtailor.plan import StepFailure
-from rowtailor.plan.shaper import Misfit
+from rowtailor.plan.plan import SchemaMismatch
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import parse_spec
 from tests.support.saved import INT, TEXT, Table, apply
@@ -39,7 +39,7 @@ def run(tmp_path):
 def test_drift_stops_each_run_unless_the_spec_says_warn(run, caplog, text, changed, said):
     assert run(text, FIRST) == [1]
     for records in ([changed], []):
-        with pytest.raises(Misfit, match=said):
+        with pytest.raises(SchemaMismatch, match=said):
             run(text, *records)
     assert run(text + "on_drift: warn") == [1, 2]
     assert said in caplog.text
@@ -53,7 +53,7 @@ def test_an_added_column_or_an_old_warning_stops_nothing(run):
 
 def test_a_clash_stops_even_a_run_that_only_warns(run):
     text = "on_drift: warn\ntransforms: [{type: Shape}, {type: RenameFields, fields: {qty: shade}}]"
-    with pytest.raises(Misfit, match="already has"):
+    with pytest.raises(SchemaMismatch, match="already has"):
         run(text, FIRST, RENAMED)
 
 
@@ -61,7 +61,7 @@ def test_a_clash_stops_even_a_run_that_only_warns(run):
 def test_a_masked_column_may_go_but_not_return_by_another_name(run, pattern):
     text = f"columns: {{mask: {{'{pattern}': redact}}}}"
     assert run(text, FIRST, Table(qty=INT).insert(id=2, qty=1), FIRST) == [1, 2, 1]
-    with pytest.raises(Misfit, match='renamed to "shade"'):
+    with pytest.raises(SchemaMismatch, match='renamed to "shade"'):
         run(text, RENAMED)
 
 
@@ -74,7 +74,7 @@ def test_a_masked_column_may_go_but_not_return_by_another_name(run, pattern):
     ],
 )
 def test_a_rename_is_guessed_from_place_type_and_name(run, columns, guess):
-    with pytest.raises(Misfit) as stop:
+    with pytest.raises(SchemaMismatch) as stop:
         run(NOT_RED, FIRST, Table(**columns).insert(id=2, **dict.fromkeys(columns)))
     (diagnostic,) = stop.value.diagnostics
     assert (diagnostic.fix.split('"')[1] if "renamed" in diagnostic.fix else None) == guess

@@ -27,7 +27,7 @@ from rowtailor.diagnostics import Code, EventError, Outage, RowtailorError, Spec
 from rowtailor.events.event import NEW_KEY_HEADER
 from rowtailor.events.protocols import Refusal
 from rowtailor.plan import StepFailure
-from rowtailor.plan.shaper import Misfit
+from rowtailor.plan.plan import SchemaMismatch
 from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from tests.sinks.contract import Delivering, LogContract, Target
@@ -91,7 +91,7 @@ class TestHiding:
         fleet.write(columns={"exclude": "*.*.card"}, on_drift="warn").send(self.card("card", 1))
         assert self.rows(fleet) == [{"id": 1}]
         fleet.send(self.card("card", 2), self.card("pan", 3))
-        with pytest.raises(Misfit, match='renamed to "pan"'):
+        with pytest.raises(SchemaMismatch, match='renamed to "pan"'):
             fleet.catch_up()
         fleet.write(source={"group": f"{fleet.name}-anew"}, columns={"exclude": "*.*.pan"})
         assert self.rows(fleet)[-3:] == [{"id": 1}, {"id": 2}, {"id": 3}]
@@ -262,7 +262,7 @@ class TestSource:
         fleet.send(item(1, note="secret"))
         fleet.write(columns={"mask": {"public.items.note": "redact"}}).catch_up()
         fleet.send(Table(parts=INT, memo=TEXT).insert(id=2, parts=1, memo="secret"))
-        with pytest.raises(Misfit, match="memo"):
+        with pytest.raises(SchemaMismatch, match="memo"):
             fleet.catch_up()
 
     def test_records_that_expired_unread_stop_the_run(self, fleet, kafka):

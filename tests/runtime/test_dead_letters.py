@@ -19,7 +19,7 @@ from rowtailor.formats.lines import parse_line
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
-from rowtailor.plan.shaper import Misfit
+from rowtailor.plan.plan import SchemaMismatch
 from rowtailor.runtime import outages
 from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters, request_replay
 from rowtailor.runtime.dead_letters.clerk import Clerk
@@ -156,10 +156,10 @@ def test_an_outage_makes_no_dead_letters(bakery, shelf):
 def test_drift_is_no_bad_event(bakery, shelf):
     renamed = change("c", 3, flavour="cake")
     del renamed["value"]["after"]["name"]
-    with pytest.raises(Misfit):
+    with pytest.raises(SchemaMismatch):
         bakery.run(change("c", 1), change("c", 2, parts=0), renamed)
     assert [letter.event.key for letter in bakery.letters] == [{"id": 2}]
-    with pytest.raises(Misfit):
+    with pytest.raises(SchemaMismatch):
         bakery.run()
     assert len(bakery.letters) == 1
 

@@ -10,6 +10,7 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.types import TEXT, FieldType
 from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.plan import compile_plan
+from rowtailor.plan.execution import run_plan
 from rowtailor.spec import parse_spec
 
 COLUMNS = {
@@ -70,7 +71,8 @@ def run(plan, op="c", before=None, tap=None, **changes):
     source = {"table": "orders", "lsn": 42}
     value = {"before": before, "after": None if op == "d" else row, "op": op, "source": source}
     event = Event(plan.table.destination, {"id": 7}, deepcopy(value), None, op, plan.table)
-    delivered = Batch(plan.run(PlaceholderReader().read(to_records([event]))[0], tap)).events
+    (event,) = Batch(PlaceholderReader().read(to_records([event]))).events
+    delivered = run_plan(plan, event, tap)
     if not delivered:
         return None
     _require_fit(delivered[0].value, plan.output.row)

@@ -1,5 +1,6 @@
 """Cutting one stream into batches anywhere gives the same output, in the same order."""
 
+import json
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.spec.load import validate_spec
 from rowtailor.steps import TRANSFORMS
+from tests.support.saved import INT, TEXT, Table
 from tests.support.traffic import cut, random_records
 
 ROW = {"type": "Shape", "deletes": "flag_and_tombstone", "metadata": ["op", "table", "lsn"]}
@@ -104,3 +106,14 @@ def test_cuts_change_neither_the_output_nor_the_failures(name, has_schemas, tmp_
             assert outcome(SPECS[name], records, cuts, stops=stops) == expected, cuts
         if not expected[1]:
             break
+
+
+def test_the_delete_of_a_key_change_goes_out_when_its_insert_is_set_aside():
+    items = Table(state=TEXT, qty=INT)
+    update = items.update({"id": 1, "state": "open", "qty": 1}, id=1, state="shut", qty=0)
+    steps = [ROW, adding(["share"], "{{ 60 // record.qty }}")]
+    lines, failures = outcome(
+        {"keys": {"*": "state"}, "transforms": steps}, [update], (), stops=False
+    )
+    assert [json.loads(line)["key"]["payload"] for line in lines] == [{"state": "open"}] * 2
+    assert len(failures) == 1

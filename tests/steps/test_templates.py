@@ -238,7 +238,7 @@ def test_events_without_a_schema_work_and_text_stays_text():
 def test_generated_code_shows_no_config_value():
     plan = plan_for(add("{{ config.key }}"), config={"key": "hunter2"})
     assert run(plan)["out"] == "hunter2"
-    assert "hunter2" not in plan.code.source
+    assert "hunter2" not in plan.source
 
 
 def test_a_spec_without_templates_does_not_import_jinja():

@@ -8,11 +8,12 @@ import msgspec
 from rowtailor.analysis.sample_events import Operation, sample_events
 from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Diagnostic, SpecPath, to_path_text
-from rowtailor.events.batch import RecordBatch, to_records
+from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import OPERATIONS, TOMBSTONE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Plan, PlannedStep, StepFailure, compile_plan
+from rowtailor.plan.execution import run_plan
 from rowtailor.plan.preflight import check_limits
 from rowtailor.spec import Spec
 
@@ -92,7 +93,7 @@ def preview_table(
 
 def generated_code(spec: Spec, table: TableSchema) -> str:
     """The function that a run calls for this table's changes."""
-    return compile_plan(spec, table.as_streamed(), reads_secrets=False).code.source
+    return compile_plan(spec, table.as_streamed(), reads_secrets=False).source
 
 
 def _is_in_spec(planned: PlannedStep) -> bool:
@@ -118,7 +119,7 @@ class _Trace:
         self._problem: str | None = None
         try:
             for event in events:
-                self.delivered += _see(plan.run(to_records([event])[0], self._tap))
+                self.delivered += map(_see, run_plan(plan, event, self._tap))
         except StepFailure as failure:
             self._problem = self.steps[failure.path].problem = str(failure)
 
@@ -130,21 +131,14 @@ class _Trace:
 
     def _tap(self, path: SpecPath, batch: RecordBatch, dropped: Mapping[int, str] | None) -> None:
         if dropped is None:
-            self.steps[path].events += _see(self._plan.to_output(batch))
+            self.steps[path].events += map(_see, Batch(self._plan.to_output(batch)).events)
         for index, reason in sorted((dropped or {}).items()):
             self.steps[path].dropped.append(f"{OPERATION_NAMES[batch.ops[index]]}: {reason}")
 
 
-def _see(batches: Sequence[RecordBatch]) -> list[SeenEvent]:
-    return [
-        SeenEvent(OPERATION_NAMES[each.op], each.destination, *_as_json(each))
-        for batch in batches
-        for each in batch.to_events()
-    ]
-
-
-def _as_json(event: Event) -> Json:
-    return parse_json(ENCODER.encode((event.key, event.value, event.headers)))
+def _see(event: Event) -> SeenEvent:
+    parts = parse_json(ENCODER.encode((event.key, event.value, event.headers)))
+    return SeenEvent(OPERATION_NAMES[event.op], event.destination, *parts)
 
 
 def _judged(

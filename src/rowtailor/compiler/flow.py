@@ -19,7 +19,7 @@ from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.arrays import Array, copy_values, to_values
 from rowtailor.events.codecs import decoder_for
-from rowtailor.events.event import DELETE, Json
+from rowtailor.events.event import DELETE, Json, Row
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.table import EventShape, TableSchema, to_sql_name
 from rowtailor.events.types import ANY, OPEN_STRUCT, FieldType
@@ -29,6 +29,9 @@ _MISSING_FIX = "Correct the name, or list the step's `tables`."
 
 Change = tuple[FieldType, Callable[[Json], Json]]
 Changes = Mapping[str, Change]
+TrueValues = tuple[Row, Row] | None
+"""A row as a custom step delivered it, and the Python values that it was made from."""
+CustomStep = Callable[[Row, TrueValues], tuple[Row, TrueValues]]
 Recipe = tuple[tuple[Any, ...], ...]
 ORIGIN = "column"
 """In a recipe, `(ORIGIN, name)` is a column of the table."""
@@ -98,6 +101,17 @@ class _Loop:
     """The fields that it reads of each image. None stands for all."""
 
 
+def new_stage(number: int) -> Writer:
+    return Writer(f"shape_{number + 1}" if number else "shape", "batch", "memory", "tap")
+
+
+def recall(known: TrueValues, name: str, cell: Json) -> Any:
+    """The value that a custom step left in a field, unless the field has been changed since."""
+    cells, values = known or ({}, {})
+    is_kept = name in cells and type(cells[name]) is type(cell) and cells[name] == cell
+    return values[name] if is_kept and type(values[name]) is not type(cell) else cell
+
+
 class Flow:
     def __init__(
         self, code: Writer, table: TableSchema, context: Context, *, has_taps: bool = False
@@ -130,15 +144,16 @@ class Flow:
         self.identity = table.identity
         self.metadata_read: set[str] = set()
         """What the code reads of the envelope beside its images, such as `source.table`."""
-        self.runs_custom_code = False
+        self.stages = [code]
+        """The functions of the plan. `code` is the last."""
+        self.custom_steps: dict[int, tuple[SpecPath, CustomStep]] = {}
+        """By the stage that follows each."""
         self.origins_named: set[str] = set()
         """The table's columns behind the fields that steps ask for by name."""
         self.origins_judged: set[str] = set()
         """The table's columns that decide whether a row is delivered."""
         self.formatted: Callable[[FieldType], FieldType] = lambda type_: type_
         """The type in which the spec's value formats deliver values of a type."""
-        self.recall: Callable[[str, Json], Any] = lambda name, cell: cell
-        """At run time, the true value of a field whose type a custom step has made unknown."""
 
     @property
     def subject(self) -> str:
@@ -287,6 +302,16 @@ class Flow:
                 retyped = {name: replace(type_, optional=False)}
                 self.key = self.key.with_fields({**self.key.fields, **retyped})
 
+    def end_stage(self) -> None:
+        """Start a new function. When that fails for a record, the earlier ones do not run again."""
+        self.code.line("return batch")
+        self.code = new_stage(len(self.stages))
+        self.stages.append(self.code)
+
+    def call_custom_step(self, step: CustomStep) -> None:
+        self.end_stage()
+        self.custom_steps[len(self.stages) - 1] = self.path, step
+
     def rewrite(self, indices: str, change: str) -> None:
         """Replace some records by what a function makes of each: see `RecordBatch.rewrite`."""
         self.code.line(f"batch = batch.rewrite({indices}, {change})")
@@ -357,6 +382,10 @@ class Flow:
         assert self._loop is not None
         self._loop.inputs[name] = self.code.call(to_values, self.metadata_array(name))
         return name
+
+    def true_values(self) -> str:
+        """An expression for the row's `TrueValues`."""
+        return "batch.true_values[index]" if self.custom_steps else "None"
 
     def _has_field(self, name: str) -> str:
         if self._loop is None:

@@ -30,7 +30,18 @@ Change = tuple[str, Json, Row | None, Row | None]
 """One record's operation, key, envelope and headers."""
 
 _IMAGES = ("before", "after")
-_COLUMNS = ("numbers", "ops", "keys", "before", "after", "metadata", "rows", "headers", "places")
+_COLUMNS = (
+    "numbers",
+    "ops",
+    "keys",
+    "before",
+    "after",
+    "metadata",
+    "rows",
+    "headers",
+    "places",
+    "true_values",
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +67,8 @@ class RecordBatch:
     headers: Sequence[Row | None] | None = None
     places: Sequence[str | None] | None = None
     """The file and line of each saved event, or its topic, partition and offset."""
+    true_values: Sequence[Any] | None = None
+    """After the user's own step: the Python values that it left in each row."""
     superseded: Collection[int] = ()
     """The numbers of the updates that lack a large value for good: a later change replaced it
     before the source could read it again, and carries all that the update changed."""

@@ -1,10 +1,9 @@
 """Puts a spec's steps in order for one table, and lets each write its part of the function."""
 
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Context, Flow, new_stage
 from rowtailor.compiler.renames import Renames, renamed
 from rowtailor.compiler.step import Stage, Step
-from rowtailor.compiler.writer import Writer
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema
@@ -43,20 +42,19 @@ def compile_plan(
         lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
     )
-    code = Writer("shape", "batch", "memory", "tap")
-    flow = Flow(code, table, context, has_taps=is_preview)
+    flow = Flow(new_stage(0), table, context, has_taps=is_preview)
 
     report_misplaced(flow, spec.steps())
     planned: list[PlannedStep] = []
     for path, step in _steps_in_order(spec, table, keys_entry, renames):
         flow.path = path
         if _has_its_place(flow, step, planned):
-            first_line = code.next_line_number
-            code.comment(f"{to_path_text(path)}: {step.type_name()}")
+            start = len(flow.stages) - 1, flow.code.next_line_number
+            flow.code.comment(f"{to_path_text(path)}: {step.type_name()}")
             step.compile(flow)
-            planned.append(PlannedStep(path, step, flow.output, dict(flow.columns), first_line))
+            planned.append(PlannedStep(path, step, flow.output, dict(flow.columns), start))
             flow.tap()
-    code.line("return batch")
+    flow.code.line("return batch")
 
     if keys_entry is None:
         _refuse_key_left_out(flow, [name for name in source_key if renames.get(name, name) is None])
@@ -71,11 +69,11 @@ def compile_plan(
         table=table,
         steps=tuple(planned),
         diagnostics=tuple(diagnostics),
-        code=code,
+        stages=flow.stages,
         metadata_read=metadata_read,
         origins_judged=frozenset(flow.origins_judged),
         origins_named=frozenset(flow.origins_named),
-        runs_custom_code=flow.runs_custom_code,
+        custom_steps=flow.custom_steps,
         context=context,
         source_event_filter=sent,
         renames=renames,

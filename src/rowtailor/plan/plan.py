@@ -1,6 +1,6 @@
 """What is known about one table's events before any of them is read, and the code to shape them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -8,7 +8,7 @@ from itertools import pairwise
 from traceback import walk_tb
 
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.compiler.flow import Column, Context
+from rowtailor.compiler.flow import Column, Context, CustomStep
 from rowtailor.compiler.renames import Renames
 from rowtailor.compiler.step import Step
 from rowtailor.compiler.writer import Writer
@@ -16,6 +16,7 @@ from rowtailor.diagnostics import (
     ConversionError,
     Diagnostic,
     EventError,
+    Outage,
     RowtailorError,
     SpecPath,
     to_path_text,
@@ -25,6 +26,7 @@ from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import TRUNCATE, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import TEXT, FieldType
+from rowtailor.steps.columns.copies import BareKey
 
 Tap = Callable[[SpecPath, RecordBatch, Mapping[int, str] | None], None]
 """Is shown the batch after each step, and before a step drops records, with the reason for each."""
@@ -40,8 +42,8 @@ class PlannedStep:
     """The schema after the step."""
     columns: Mapping[str, Column]
     """The row's fields after the step, with their lineage."""
-    first_line: int
-    """Where the step's code starts in the generated function."""
+    start: tuple[int, int]
+    """The stage and the line where its code starts."""
 
     def __str__(self) -> str:
         return f"{to_path_text(self.path)} ({self.step.type_name()})"
@@ -55,21 +57,41 @@ class StepFailure(EventError):
     path: SpecPath
     """The step's place in the spec."""
 
+    @property
+    def is_the_events_fault(self) -> bool:
+        """Then it may become a dead letter. A service or a disk that fails is not its fault."""
+        cause: BaseException | None = self
+        while cause is not None:
+            if isinstance(cause, _NO_FAULT_OF_AN_EVENT):
+                return False
+            cause = cause.__cause__
+        return True
+
+
+class SchemaMismatch(StepFailure):
+    """A step does not fit an event's schema."""
+
+    diagnostics: Sequence[Diagnostic]
+
+
+_NO_FAULT_OF_AN_EVENT = (SchemaMismatch, BareKey, ConversionError, Outage, OSError, MemoryError)
+
 
 @dataclass(frozen=True)
 class Plan:
     table: TableSchema
     steps: tuple[PlannedStep, ...]
     diagnostics: tuple[Diagnostic, ...]
-    code: Writer
+    stages: Sequence[Writer]
+    """The generated functions, in order. Most plans have one."""
     metadata_read: frozenset[str] | None
     """What the code reads of the envelope beside its images. None: it delivers the envelope."""
     origins_judged: frozenset[str]
     """The columns that decide whether a row is delivered."""
     origins_named: frozenset[str]
     """The columns that its steps ask for by name."""
-    runs_custom_code: bool
-    """The user's own code is given each row once, in commit order, whatever the batches are."""
+    custom_steps: Mapping[int, tuple[SpecPath, CustomStep]]
+    """The user's own code, by the stage that follows it."""
     context: Context
     source_event_filter: EventFilter
     renames: Renames
@@ -95,31 +117,42 @@ class Plan:
     def errors(self) -> list[Diagnostic]:
         return [diagnostic for diagnostic in self.diagnostics if diagnostic.is_error]
 
+    @property
+    def source(self) -> str:
+        return "\n\n".join(code.source for code in self.stages)
+
     @cached_property
-    def _function(self) -> Callable[..., RecordBatch]:
-        return self.code.load()
+    def _functions(self) -> list[Callable[..., RecordBatch]]:
+        return [code.load() for code in self.stages]
 
     @cached_property
     def _truncate_output(self) -> TableSchema:
         return replace(self.table, key=None, value=_TRUNCATE_ROW, shape="row")
 
-    def run(self, batch: RecordBatch, tap: Tap | None = None) -> list[RecordBatch]:
-        """Shape records of this plan's table. A failure leaves the plan and the batch unchanged."""
-        function, memory = self._function, dict(self._memory)
+    def run_stage(self, stage: int, batch: RecordBatch, tap: Tap | None) -> list[RecordBatch]:
+        """A failure leaves the plan and the batch unchanged."""
+        function, memory = self._functions[stage], dict(self._memory)
         try:
-            shaped = self.to_output(function(copy(batch), memory, tap))
+            shaped = [function(copy(batch), memory, tap)]
+            if stage == len(self.stages) - 1:
+                shaped = self.to_output(shaped[0])
             for each in shaped:
                 convert_texts(each.keys)
                 convert_texts(each.values)
         except Exception as error:
-            raise self._blame(error, batch) from error
+            # The traceback knows the step, so the generated code need not keep track of it.
+            frames = walk_tb(error.__traceback__)
+            lines = (line for frame, line in frames if frame.f_code is function.__code__)
+            place = stage, next(lines, self.stages[stage].next_line_number)
+            path = [step.path for step in self.steps if step.start <= place][-1]
+            raise self.blame(error, batch, path) from error
         self._memory.clear()
         self._memory.update(memory)
         return shaped
 
     def to_output(self, batch: RecordBatch) -> list[RecordBatch]:
         """What a batch is delivered as. In the row shape, a truncate has a schema of its own."""
-        batch = replace(batch, table=self.output)
+        batch = replace(batch, table=self.output, true_values=None)
         if batch.rows is None and self.table.shape == "row":
             images = zip(to_values(batch.before), to_values(batch.after), strict=True)
             batch.rows = [before if after is None else after for before, after in images]
@@ -134,12 +167,9 @@ class Plan:
                 part.table, part.rows = self._truncate_output, [{"__op": TRUNCATE}]
         return parts
 
-    def _blame(self, error: Exception, batch: RecordBatch) -> StepFailure:
-        """The traceback knows the step. The event is named rightly in a batch of one."""
-        code = self._function.__code__
-        lines = (line for frame, line in walk_tb(error.__traceback__) if frame.f_code is code)
-        line = next(lines, self.code.next_line_number)
-        step = [step for step in self.steps if step.first_line <= line][-1]
+    def blame(self, error: Exception, batch: RecordBatch, path: SpecPath) -> StepFailure:
+        """It names the first record, which is the right one in a batch of one."""
+        step = next(step for step in reversed(self.steps) if step.path == path)
         if isinstance(error, ConversionError):
             cause, fix = error.message, error.fix
         elif isinstance(error, RowtailorError):

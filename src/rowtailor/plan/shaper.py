@@ -1,13 +1,10 @@
 """Shapes a stream of events, compiling a plan whenever a new schema appears."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from heapq import heappop, heappush
-from itertools import count
-from typing import Any, NoReturn
+from typing import Any
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.source import FileSourceOptions
@@ -19,34 +16,21 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
+from rowtailor.plan.execution import Execution
 from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead, read_ahead
 from rowtailor.plan.missing import has_catalog, is_named
-from rowtailor.plan.plan import Plan, StepFailure, describe
+from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
 from rowtailor.spec import Spec
 
 log = logging.getLogger(__name__)
 
-_PIECES = 16
 
 # Errors name an event by these, and sinks tell a repeated one by them.
 _POSITION_METADATA = {
     f"source.{name}" for name in ("connector", "ts_ms", "snapshot", "lsn", "file", "pos", "row")
 }
 _WOULD_LEAK = "would let through what it should hold back"
-
-
-class Misfit(StepFailure):
-    """A step does not fit an event's schema."""
-
-    diagnostics: Sequence[Diagnostic]
-
-
-OnFailure = Callable[[StepFailure], None]
-
-
-def _stop(failure: StepFailure) -> NoReturn:
-    raise failure
 
 
 class Shaper:
@@ -80,21 +64,22 @@ class Shaper:
         self._warned: set[object] = set()
         self._is_checked = False
 
-    def shape(self, batch: Batch, on_failure: OnFailure = _stop) -> Iterator[Batch]:
-        """Give what a batch becomes. `on_failure` may raise, or let the run go on without an event.
+    def shape(
+        self, batch: Batch, set_aside: Callable[[StepFailure], None] | None = None
+    ) -> Iterator[Batch]:
+        """Give what a batch becomes. A record that fails is given to `set_aside`, if it may be.
 
-        Before it raises, what came before that event is given, with its position.
+        Otherwise this gives what came before that record, with its position, and then raises.
         """
         if batch.snapshots_begun or batch.is_rewound:
             begun = self.outputs_of(batch.snapshots_begun)
             yield Batch([], snapshots_begun=begun, is_rewound=batch.is_rewound)
-        shaped: list[RecordBatch] = []
-        try:
-            shaped.extend(self._shape_records(batch.records, on_failure))
-        except StepFailure as failure:
-            earlier = [each.split(_first_number(failure.record))[0] for each in shaped]
-            yield from _to_batches(earlier, position=_position_before(failure.record, batch))
-            raise
+        shaped, failures = Execution(self._admit, may_skip=set_aside is not None).run(batch.records)
+        for failure in failures:
+            if set_aside is None or not failure.is_the_events_fault:
+                yield from _to_batches(shaped, position=_position_before(failure.record, batch))
+                raise failure
+            set_aside(failure)
         skipped = PassedOver(superseded_update=sum(each.skipped for each in shaped))
         yield from _to_batches(
             shaped,
@@ -104,59 +89,27 @@ class Shaper:
             has_more=batch.has_more,
         )
 
-    def _shape_records(
-        self, records: Sequence[RecordBatch], on_failure: OnFailure
-    ) -> Iterator[RecordBatch]:
-        """A record batch that fails is cut into pieces, until the failing record stands alone.
-
-        The earliest piece always goes first, so failures come in commit order.
-        """
-        ties = count()
-        waiting: list[tuple[int, int, Callable[[], Iterable[RecordBatch]]]] = []
-
-        def queue(piece: RecordBatch, work: Callable[[RecordBatch], Iterable[RecordBatch]]) -> None:
-            heappush(waiting, (piece.numbers[0], next(ties), lambda: work(piece)))
-
-        def admit(piece: RecordBatch) -> Iterable[RecordBatch]:
-            if (plan := self._plan_of(piece)) is None:
-                return [piece]
-            sound, leak = self._check_values(piece, plan)
-            if leak:
-                queue(leak.record, lambda record: _stop(leak))
-            return run(plan, sound) if sound else ()
-
-        def run(plan: Plan, piece: RecordBatch) -> Iterable[RecordBatch]:
-            if len(piece) == 1 or not plan.runs_custom_code:
-                try:
-                    return plan.run(piece)
-                except StepFailure as failure:
-                    if len(piece) == 1:
-                        on_failure(failure)
-                        return ()
-            size = math.ceil(len(piece) / _PIECES)
-            for start in range(0, len(piece), size):
-                queue(piece.take(range(start, min(start + size, len(piece)))), partial(run, plan))
-            return ()
-
-        for piece in records:
-            queue(piece, admit)
-        while waiting:
-            yield from heappop(waiting)[-1]()
-
-    def _check_values(
-        self, records: RecordBatch, plan: Plan
-    ) -> tuple[RecordBatch | None, StepFailure | None]:
-        """Gives the records before the first that would leak a hidden value, and its failure."""
+    def _admit(
+        self, records: RecordBatch
+    ) -> tuple[Plan | None, RecordBatch | None, StepFailure | None]:
+        """A logical message has no plan, and passes as it is."""
+        if records.table.shape == "message":
+            return None, records, None
+        try:
+            plan = self._plan_of(records)
+        except SchemaMismatch as mismatch:
+            mismatch.record = records.take([0])
+            return None, None, mismatch
         if (check := self._event_checks.get(records.table.destination)) is None:
-            return records, None
+            return plan, records, None
         events, leak = records.to_events(), None
         for index, event in enumerate(events):
             if event.value and (leaks := check(event.op, event.key, event.value)):
-                leak = _misfit(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
+                leak = _mismatch(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
                 leak.record, events = records.take([index]), events[:index]
                 break
         numbers = records.numbers[: len(events)]
-        return RecordBatch.from_events(events, numbers) if events else None, leak
+        return plan, RecordBatch.from_events(events, numbers) if events else None, leak
 
     def shape_events(self, events: Sequence[Event]) -> Sequence[Event]:
         return [each for batch in self.shape(Batch.from_events(events)) for each in batch.events]
@@ -219,19 +172,11 @@ class Shaper:
         read = (plan.metadata_read or () for plan in plans)
         return _POSITION_METADATA.union(*read, self._hiding.metadata_read)
 
-    def _plan_of(self, records: RecordBatch) -> Plan | None:
-        """A logical message has no plan, and passes as it is."""
+    def _plan_of(self, records: RecordBatch) -> Plan:
         table = records.table
-        if table.shape == "message":
-            return None
         known = self._plans.get(table.destination)
         if known is None or known[0] is not table:
-            try:
-                known = table, self._plan_for(records.position_at(0))
-            except Misfit as misfit:
-                misfit.record = records.take([0])
-                raise
-            self._plans[table.destination] = known
+            known = self._plans[table.destination] = table, self._plan_for(records.position_at(0))
         return known[1]
 
     def _plan_for(self, event: Event) -> Plan:
@@ -243,15 +188,15 @@ class Shaper:
         errors = [*plan.errors, *map(self._spec.locate, self._destinations.clashes_of(plan))]
         if leaks and not any(each.code is Code.UNKNOWN_TABLE for each in errors):
             located = list(map(self._spec.locate, leaks))
-            raise _misfit(event, plan, located, _WOULD_LEAK)
+            raise _mismatch(event, plan, located, _WOULD_LEAK)
         if errors:
-            raise _misfit(event, plan, errors, "does not fit this event")
+            raise _mismatch(event, plan, errors, "does not fit this event")
         self._log_renames(plan)
         if broken := self._drift.judge(plan.table):
             may_pass = self._spec.on_drift == "warn" or self._drift.is_over(event, broken)
             if self._is_running and not may_pass:
                 verdict = "is broken by a change to the table's schema"
-                raise _misfit(event, plan, broken, verdict, WAYS_OUT)
+                raise _mismatch(event, plan, broken, verdict, WAYS_OUT)
             self._warn_of_drift(event, plan, broken)
             plan = self._compile(table, has_drifted=True)
         self._warn(each for each in plan.diagnostics if not self._is_noise(each, event.table))
@@ -274,7 +219,7 @@ class Shaper:
         if (mark := tuple(broken)) not in self._warned:
             self._warned.update((mark, *map(_gist, broken)))
             verdict = "does not fit the schema of this event"
-            log.warning("%s", _misfit(event, plan, broken, verdict))
+            log.warning("%s", _mismatch(event, plan, broken, verdict))
 
     def _warn(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
@@ -297,7 +242,7 @@ def _first_number(records: RecordBatch) -> int:
     return records.numbers[0]
 
 
-def _to_batches(shaped: Sequence[RecordBatch | None], **rest: Any) -> Iterator[Batch]:
+def _to_batches(shaped: Sequence[RecordBatch], **rest: Any) -> Iterator[Batch]:
     """One batch, unless that would be too long. The last then has the position."""
     whole = Batch(coalesce(sorted(filter(None, shaped), key=_first_number)), **rest)
     starts = range(0, whole.size, MAX_BATCH_EVENTS)
@@ -317,13 +262,13 @@ def _gist(diagnostic: Diagnostic) -> tuple[SpecPath, str]:
     return diagnostic.path, diagnostic.message
 
 
-def _misfit(
+def _mismatch(
     event: Event, plan: Plan, problems: Sequence[Diagnostic], verdict: str, *advice: str
-) -> Misfit:
+) -> SchemaMismatch:
     titles = {step.path: str(step) for step in plan.steps}
     first = problems[0].path
     step = titles.get(first[:2]) or titles.get(first[:1]) or "the spec"
     lines = (f"{describe(event)}: {step} {verdict}.", *map(str, problems), *advice)
-    failure = Misfit("\n".join(lines))
+    failure = SchemaMismatch("\n".join(lines))
     failure.path, failure.diagnostics = first, problems
     return failure

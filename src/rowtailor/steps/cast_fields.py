@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from pydantic import Field
 from rowtailor.compiler import kernels
 from rowtailor.compiler.constants import named_type
 from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Context, Flow, TrueValues, recall
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events import temporal
@@ -158,15 +157,16 @@ class CastFields(Transform):
                 flow.report(Code.INVALID_VALUE, message, fix, "fields", name)
                 continue
             target = named_type(to, flow.formatted)
-            cast = _caster(column.type, target, to, partial(flow.recall, name))
+            cast = _caster(column.type, target, to, name)
             arguments = "batch.rows", flow.code.literal(name), flow.code.bind(cast), "batch.ops"
-            flow.code.line(f"batch.rows = {flow.code.call(kernels.convert_field, *arguments)}")
+            known = ["batch.true_values"] if flow.custom_steps else []
+            flow.code.line(
+                f"batch.rows = {flow.code.call(kernels.convert_field, *arguments, *known)}"
+            )
             flow.columns[name] = replace(column, type=target).after("cast", to)
 
 
-def _caster(
-    source: FieldType, target: FieldType, to: TypeName, recall: Callable[[Any], Any]
-) -> Callable[[Json, str], Json]:
+def _caster(source: FieldType, target: FieldType, to: TypeName, name: str) -> Callable[..., Json]:
     decode, encode, convert = decoder_for(source), encoder_for(target), _CASTS[to].convert
     invented, is_untyped = fallback_values_for(source), source.wire == "any"
     is_json_text = to == "string" and codec_for(source).kind == "json"
@@ -177,10 +177,10 @@ def _caster(
         and not is_unsigned_bigint(source)
     )
 
-    def cast(cell: Json, op: str) -> Json:
+    def cast(cell: Json, op: str, known: TrueValues = None) -> Json:
         if is_integer_to_text and type(cell) is int:  # The commonest cast needs no codec.
             return str(cell)
-        value = recall(decode(cell)) if is_untyped else decode(cell)
+        value = recall(known, name, decode(cell)) if is_untyped else decode(cell)
         if is_json_text and value is not UNAVAILABLE:
             return cell
         try:

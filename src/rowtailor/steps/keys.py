@@ -48,6 +48,8 @@ class Keys(Step):
         has_bare_tombstones = flow.table.shape == "row" and "__deleted" not in flow.columns
         rekey = _Rekeyer(types, has_bare_tombstones).rekey
         flow.rewrite("range(len(batch))", flow.code.bind(rekey))
+        # If the insert of a key change fails in a later step, its delete must still go out.
+        flow.end_stage()
 
     def _refuse_part_of_a_key(self, flow: Flow, found: Collection[str]) -> None:
         missing = [name for name in flow.context.key_columns or () if name not in found]

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from rowtailor.compiler import constants
 from rowtailor.compiler.custom import CustomCode
-from rowtailor.compiler.flow import Column, Flow
+from rowtailor.compiler.flow import Column, Flow, TrueValues, recall
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.codecs import decoder_for, encoder_for, in_field
@@ -68,11 +68,7 @@ class Python(Transform):
             fix = "Declare its `output`, so that later steps can be checked."
         flow.report(Code.CUSTOM_STEP, message, fix)
         if not flow.has_taps:
-            runner = _Runner(self, flow, given)
-            flow.recall = runner.recall
-            flow.runs_custom_code = True
-            with flow.each_whole_row():
-                flow.code.line(f"row = {flow.code.call(runner.run, 'row')}")
+            flow.call_custom_step(_Runner(self, flow, given).run)
             return
         # A preview's row takes the declared form, with nothing known about the new values.
         for name in self.output or ():
@@ -107,16 +103,14 @@ class _Runner:
     def __init__(self, step: Python, flow: Flow, given: FieldType) -> None:
         promised = flow.row_type
         self._step, self._config, self._promised = step, flow.context.config, promised
-        self._recall_earlier = flow.recall
-        self._last: tuple[Row, Row] = ({}, {})
         self._decoders = {name: decoder_for(type_) for name, type_ in given.fields.items()}
         self._encoders = {name: encoder_for(type_) for name, type_ in promised.fields.items()}
         self._old_encoders = {name: encoder_for(type_) for name, type_ in given.fields.items()}
         self._decode_any = decoder_for(ANY)
 
-    def run(self, row: Row) -> Row:
+    def run(self, row: Row, known: TrueValues) -> tuple[Row, TrueValues]:
         step = self._step
-        original = {name: self._decode(name, cell) for name, cell in row.items()}
+        original = {name: self._decode(name, cell, known) for name, cell in row.items()}
         record = {
             name: deepcopy(value) if isinstance(value, dict | list | set) else value
             for name, value in original.items()
@@ -137,18 +131,11 @@ class _Runner:
                 fix = "Declare the field and its type under `output`."
                 raise EventError(in_field(error, name).message, fix) from None
         self._require_promised_fields(shaped, row)
-        self._last = (dict(shaped), record)
-        return shaped
+        return shaped, (shaped, record)
 
-    def recall(self, name: str, cell: Json) -> Any:
-        """The value that the step left in the current row, unless it has been changed since."""
-        cells, values = self._last
-        is_kept = name in cells and type(cells[name]) is type(cell) and cells[name] == cell
-        return values[name] if is_kept and type(values[name]) is not type(cell) else cell
-
-    def _decode(self, name: str, cell: Json) -> Any:
+    def _decode(self, name: str, cell: Json, known: TrueValues) -> Any:
         if name not in self._decoders:
-            return self._recall_earlier(name, self._decode_any(cell))
+            return recall(known, name, self._decode_any(cell))
         try:
             return self._decoders[name](cell)
         except EventError as error:

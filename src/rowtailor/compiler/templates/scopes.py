@@ -1,13 +1,13 @@
 """Where generated code finds a template's variables: in an event, or beside a plain record."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from jinja2 import Undefined
 
-from rowtailor.compiler.flow import Column, Flow
+from rowtailor.compiler.flow import Column, Flow, TrueValues, recall
 from rowtailor.compiler.templates.options import SETTINGS, SLICES
 from rowtailor.compiler.templates.results import NotSent
 from rowtailor.compiler.templates.template import ROWS
@@ -89,8 +89,8 @@ class EventScope:
             cells = (
                 f"{code.literal(key)}: {self._true_value(name, key)}" for key in self._columns[name]
             )
-            recall = code.bind(self._flow.recall, "recall")
-            whole = f"{code.bind(_TrueRow)}({image}, {{{', '.join(cells)}}}, {recall})"
+            known = self._flow.true_values()
+            whole = f"{code.bind(_TrueRow)}({image}, {{{', '.join(cells)}}}, {known})"
             return f"(None if before is None else {whole})" if name == "before" else whole
         if name in self._variables:
             return f"{code.bind(_require_sent)}({self._variables[name]})"
@@ -135,20 +135,20 @@ class EventScope:
         cell = flow.true_value(image, name, Column(ANY, frozenset({name})))
         if image != "row":
             return cell
-        return f"{self._code.bind(flow.recall, 'recall')}({self._code.literal(name)}, {cell})"
+        return self._code.call(recall, flow.true_values(), self._code.literal(name), cell)
 
 
 class _TrueRow(Mapping[str, Any]):
     """A whole row, for a template that does not say which columns it reads."""
 
-    def __init__(self, encoded: Row, columns: Row, recall: Callable[[str, Any], Any]) -> None:
-        self._encoded, self._columns, self._recall = encoded, columns, recall
+    def __init__(self, encoded: Row, columns: Row, known: TrueValues) -> None:
+        self._encoded, self._columns, self._known = encoded, columns, known
 
     def __getitem__(self, name: str) -> Any:
         encoded = self._encoded[name]
         if name in self._columns:
             return _require_sent(self._columns[name])
-        return _require_sent(self._recall(name, _decode_any(encoded)))
+        return _require_sent(recall(self._known, name, _decode_any(encoded)))
 
     def __contains__(self, name: object) -> bool:
         return name in self._encoded

@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace as changed
 
 from rowtailor.diagnostics import EventError, RowtailorError
-from rowtailor.events.batch import Batch, to_records
+from rowtailor.events.batch import Batch
 from rowtailor.events.event import TRUNCATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
@@ -22,6 +22,7 @@ from rowtailor.events.unavailable import Placeholder, spellings_for
 from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.execution import run_plan
 from rowtailor.plan.hiding.memory import Memory
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.plan import Plan
@@ -136,7 +137,7 @@ class Clerk:
             for name in image.keys() - names:
                 del image[name]
         try:
-            keyed = _run(key_plan, event)
+            keyed = run_plan(key_plan, event)
         except StepFailure:
             return None
         return [key for key in (stored.key, *(each.key for each in keyed)) if key is not None]
@@ -160,7 +161,7 @@ class Clerk:
         plan, masked, schema = self._cover_of(event.table)
         if plan is not None:
             try:
-                (event,) = _run(plan, event)
+                (event,) = run_plan(plan, event)
             except StepFailure:
                 return None
         key, value, headers = parse_json(ENCODER.encode((event.key, event.value, event.headers)))
@@ -211,10 +212,6 @@ class Clerk:
         latest = [each for each in self.catalog if each.name == table.name][-1:]
         table = follow_ids(table, self.catalog) if table.table_id else table
         return follow_renames(spec, table, latest, memory.was_hidden)
-
-
-def _run(plan: Plan, event: Event) -> Sequence[Event]:
-    return Batch(plan.run(to_records([event])[0])).events
 
 
 def _identity_of(stored: StoredEvent | None, place: str | None) -> object:

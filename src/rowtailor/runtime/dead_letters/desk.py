@@ -11,19 +11,17 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from rowtailor.diagnostics import ConversionError, EventError, Outage
+from rowtailor.diagnostics import EventError, Outage
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.plan import describe
-from rowtailor.plan.shaper import Misfit
 from rowtailor.runtime.dead_letters.box import Box
 from rowtailor.runtime.dead_letters.clerk import Clerk
 from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.rows import WatchedRows
 from rowtailor.spec import Spec
-from rowtailor.steps.columns.copies import BareKey
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +72,10 @@ class Desk:
         )
 
         def on_failure(failure: StepFailure) -> None:
-            if not (self._takes_letters and _is_about_the_event(failure)):
-                raise failure
             letters.append(self._of_record(failure.record, offset, "step", failure))
             self._watch(letters[-1])
 
-        for shaped in shaper.shape(batch, on_failure):
+        for shaped in shaper.shape(batch, on_failure if self._takes_letters else None):
             self._store(letters.copy())
             letters.clear()
             self._origins[shaped] = batch, offset
@@ -231,16 +227,6 @@ def _write_around_refusals(batch: Batch, first: Refusal, sink: Sink) -> dict[int
 def _record_of(batch: Batch, number: int) -> RecordBatch:
     index = bisect_left(batch.numbers, number)
     return batch.slice(index, index + 1).records[0]
-
-
-def _is_about_the_event(failure: StepFailure) -> bool:
-    """Drift is not, nor is what a custom step says of a service or a disk that it uses."""
-    cause: BaseException | None = failure
-    while cause is not None:
-        if isinstance(cause, Misfit | BareKey | ConversionError | Outage | OSError | MemoryError):
-            return False
-        cause = cause.__cause__
-    return True
 
 
 def _unless_overtaken(letter: DeadLetter, overtaken: Collection[str]) -> DeadLetter:
