@@ -41,7 +41,7 @@ def test_a_renamed_column_or_table_stops_the_run_until_the_spec_is_mended(pipeli
             [
                 "RENAME COLUMN ssn TO tmp",
                 "CHANGE COLUMN note ssn text AFTER id",
-                "RENAME COLUMN tmp TO note",
+                "RENAME COLUMN TMP TO note",
             ],
         ),
     ],

@@ -78,7 +78,7 @@ def follow_logged_renames(spec: Spec, memory: Memory, table: TableSchema) -> Non
     # MySQL's statements may spell a column in any letter case.
     spelt = {name.casefold(): name for name in (*known.hiding, *table.row.fields)}
     for position, *names in table.logged_renames:
-        old, new = (spelt.get(name.casefold(), name) for name in names)
+        old, new = (spelt.setdefault(name.casefold(), name) for name in names)
         is_hidden = known.hiding.get(old) or hiding_by_name(spec, table, old)
         if position not in known.renames_seen and (is_hidden or old in known.suspects):
             memory.note_suspects(table, {new: known.suspects.get(old, (name_of(table), old))})
@@ -199,7 +199,8 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
         kept = [index for index, name in enumerate(is_before) if name in was_before]
         arrivals = is_before[max(kept, default=-1) + 1 :]
         at_its_place = {*arrivals[:1], *is_before[place : place + 1]}
-        return [name for name in arrivals if name in at_its_place or name not in old]
+        rotated = is_before[place : place + 1] if has_moved_up else []
+        return [*rotated, *(name for name in arrivals if name in at_its_place or name not in old)]
     added = [name for name in new if name not in old]
     retyped = [name for name in new if name in old and old[name] != new[name] == old[hidden]]
     followers = [new_names.index(name) for name in old_names[place + 1 :] if name in new]

@@ -52,11 +52,13 @@ class Topics:
         return tables, problems
 
     def oldest(self) -> list[TableSchema]:
-        """The schemas of the first events that the topics still have."""
+        """The schemas of the topics' first events, and of the next to be read."""
         partitions = self.partitions()
         starts = self.cluster.starts(partitions)
         ends = self.cluster.ends(partitions, is_settled=True)
-        return self._sample(starts, {p: min(starts[p] + 1, ends[p]) for p in partitions})[0]
+        firsts = starts, self.cluster.committed(self.group, partitions)
+        spans = ((each, {p: min(each[p] + 1, ends[p]) for p in each}) for each in firsts)
+        return [table for span in spans for table in self._sample(*span)[0]]
 
     def last_worked(self) -> list[TableSchema]:
         """The schemas of the last delivered events, or else of the first to be delivered."""
