@@ -2,11 +2,6 @@
 
 import grimp
 
-# Each entry names one module of a cycle that has not been removed yet.
-KNOWN_CYCLES = {
-    "rowtailor.compiler.templates.options",
-}
-
 
 def test_no_modules_import_each_other():
     graph = grimp.build_graph("rowtailor", cache_dir=None)
@@ -16,4 +11,4 @@ def test_no_modules_import_each_other():
         for module, imported in imported_by.items()
         if (others := {other for other in imported if module in imported_by[other]})
     }
-    assert [sorted(cycle) for cycle in cycles if not cycle & KNOWN_CYCLES] == []
+    assert list(map(sorted, cycles)) == []

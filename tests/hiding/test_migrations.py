@@ -3,7 +3,11 @@
 import pytest
 
 from rowtailor.diagnostics import SpecError
-from rowtailor.runtime.dead_letters import find_dead_letter, list_dead_letters, replay_dead_letters
+from rowtailor.runtime.dead_letters.commands import (
+    find_dead_letter,
+    list_dead_letters,
+    replay_dead_letters,
+)
 from rowtailor.spec import load_spec
 from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
 from tests.support.pipeline import ROW, wait_until

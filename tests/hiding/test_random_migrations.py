@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.runtime.dead_letters import replay_dead_letters
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.spec import load_spec
 from tests.hiding.search import SECRET, files_with_secret, run
 from tests.support.pipeline import ROW

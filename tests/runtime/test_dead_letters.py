@@ -20,10 +20,14 @@ from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.plan import SchemaMismatch
-from rowtailor.runtime import outages
-from rowtailor.runtime.dead_letters import list_dead_letters, replay_dead_letters, request_replay
-from rowtailor.runtime.dead_letters.clerk import Clerk
-from rowtailor.runtime.dead_letters.letter import parse_letter
+from rowtailor.runtime import retry as outages
+from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
+from rowtailor.runtime.dead_letters.commands import (
+    list_dead_letters,
+    replay_dead_letters,
+    request_replay,
+)
+from rowtailor.runtime.dead_letters.record import parse_letter
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import load_spec
 from tests.support.pipeline import ROW, Pipeline, rowtailor, wait_until
@@ -329,19 +333,19 @@ def test_a_service_that_a_custom_step_cannot_reach_is_no_bad_event(bakery, shelf
 @pytest.mark.parametrize("transforms", [[], [ROW]])
 def test_a_letter_is_shaped_as_its_event_would_have_been(bakery, corpus, mask, transforms):
     bakery.write(transforms, columns={"mask": mask, "salt": "s"}, values={"decimals": "text"})
-    clerk = Clerk(bakery.spec, None)
+    codec = DeadLetterCodec(bakery.spec, None)
     shaper, reader = Shaper(bakery.spec), RecordReader("shop")
     lines = (CORPUS / f"{corpus}.jsonl").read_bytes().splitlines()
     events = [event for line in lines if (event := reader.read(*parse_line(line)))]
     assert len(events) > 5
     for event in events:
-        letter = clerk.of_event(1, event, "step", EventError("Bad."))
+        letter = codec.of_event(1, event, "step", EventError("Bad."))
         stored = parse_letter(ENCODER.encode(letter))
         (direct,) = shaper.shape(Batch.from_events([event]))
-        assert to_lines(clerk.reshape(stored), with_schemas=True) == to_lines(
+        assert to_lines(codec.reshape(stored), with_schemas=True) == to_lines(
             direct, with_schemas=True
         )
-        keys = clerk.keys_of(stored.event)
+        keys = codec.keys_of(stored.event)
         assert all(each.key is None or each.key in keys for each in direct.events)
 
 

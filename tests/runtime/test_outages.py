@@ -10,7 +10,7 @@ from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Sink
-from rowtailor.runtime import outages
+from rowtailor.runtime import retry as outages
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
 

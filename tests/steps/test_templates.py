@@ -1,7 +1,5 @@
 """Templates in a spec: true values in, typed values out, and nothing made of what was not sent."""
 
-import subprocess
-import sys
 from decimal import Decimal
 
 import pytest
@@ -239,16 +237,6 @@ def test_generated_code_shows_no_config_value():
     plan = plan_for(add("{{ config.key }}"), config={"key": "hunter2"})
     assert run(plan)["out"] == "hunter2"
     assert "hunter2" not in plan.source
-
-
-def test_a_spec_without_templates_does_not_import_jinja():
-    script = """
-import sys
-from tests.steps.orders import add, plan_for, remove, run
-run(plan_for(add("constant"), remove("note")))
-assert "jinja2" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def keep(**options):

@@ -13,7 +13,7 @@ from rowtailor.analysis.review_fields import Finding, compare_fields, to_type_te
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.compiler.equivalent import NoEquivalent
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter
-from rowtailor.compiler.flow import Column
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Stage, Transform
 from rowtailor.diagnostics import Code, to_path_text
 from rowtailor.events.table import TableSchema

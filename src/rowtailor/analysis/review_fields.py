@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rowtailor.analysis.changes import Kind
-from rowtailor.compiler.flow import ORIGIN, Column
+from rowtailor.compiler.lineage import ORIGIN, Column
 from rowtailor.compiler.paths import can_nest
 from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType
 

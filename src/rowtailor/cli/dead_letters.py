@@ -8,13 +8,13 @@ import typer
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.runtime.dead_letters import (
-    DeadLetter,
+from rowtailor.runtime.dead_letters.commands import (
     discard_dead_letters,
     find_dead_letter,
     list_dead_letters,
     replay_dead_letters,
 )
+from rowtailor.runtime.dead_letters.record import DeadLetter
 from rowtailor.spec import load_spec
 
 dead_letters = typer.Typer(

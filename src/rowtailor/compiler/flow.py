@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
 
 from rowtailor.compiler import kernels
+from rowtailor.compiler.context import Context
+from rowtailor.compiler.lineage import ORIGIN, Column
+from rowtailor.compiler.true_values import CustomStep
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.arrays import Array, copy_values, to_values
 from rowtailor.events.codecs import decoder_for
-from rowtailor.events.event import DELETE, Json, Row
+from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.table import EventShape, TableSchema, to_sql_name
 from rowtailor.events.types import ANY, OPEN_STRUCT, FieldType
@@ -29,66 +31,6 @@ _MISSING_FIX = "Correct the name, or list the step's `tables`."
 
 Change = tuple[FieldType, Callable[[Json], Json]]
 Changes = Mapping[str, Change]
-TrueValues = tuple[Row, Row] | None
-"""A row as a custom step delivered it, and the Python values that it was made from."""
-CustomStep = Callable[[Row, TrueValues], tuple[Row, TrueValues]]
-Recipe = tuple[tuple[Any, ...], ...]
-ORIGIN = "column"
-"""In a recipe, `(ORIGIN, name)` is a column of the table."""
-PUT = "put"
-"""In a recipe, starts `(PUT, path, ...)`: a value was put at that path inside the field."""
-
-
-@dataclass(frozen=True, slots=True)
-class Column:
-    """A field of the row, and its lineage."""
-
-    type: FieldType
-    origins: frozenset[str] = frozenset()
-    """The table's columns that the value comes from."""
-    is_masked: bool = False
-    recipe: Recipe = ()
-    """How the value is made. Fields with equal recipes hold equal values."""
-
-    def after(self, *treatment: object) -> "Column":
-        return replace(self, recipe=(*self.recipe, treatment))
-
-    def member(self, name: str) -> "Column":
-        """A field of this struct. What was put beside it is no part of its recipe."""
-        recipe = tuple(
-            (PUT, part[1][1:], *part[2:]) if part[0] == PUT else part
-            for part in self.recipe
-            if part[0] != PUT or part[1][:1] in ((), (name,))
-        )
-        return replace(self, type=self.type.fields[name], recipe=(*recipe, ("member", name)))
-
-
-@dataclass(frozen=True, slots=True)
-class Context:
-    """What a spec tells all of its steps."""
-
-    pipeline: Mapping[str, Any]
-    """Its `name` and `environment`."""
-    config: Mapping[str, Any]
-    key_columns: tuple[str, ...] | None = None
-    """What `keys` says for this table."""
-    needs_unique_keys: bool = False
-    """Whether the sink keeps one row for each key, as a mirror does."""
-    has_secrets: bool = True
-    """False where a plan is only looked at, so that it needs no salt."""
-    has_drifted: bool = False
-    """True where the schema has changed under the steps."""
-    lets_drift_pass: bool = False
-    """True where it has, and the spec says that a step which no longer fits lets events pass."""
-    is_reshaped: bool = False
-    """True where Java steps have seen the row, so that its fields are no longer the columns."""
-    parameters: Mapping[SpecPath, Mapping[str, Any]] | None = None
-    """For plain records only: Airbyte's `parameters`, by place in the step; `()` is its own."""
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether rows are plain records, which have no encoding and keep Airbyte's rules."""
-        return self.parameters is not None
 
 
 @dataclass(slots=True)
@@ -103,13 +45,6 @@ class _Loop:
 
 def new_stage(number: int) -> Writer:
     return Writer(f"shape_{number + 1}" if number else "shape", "batch", "memory", "tap")
-
-
-def recall(known: TrueValues, name: str, cell: Json) -> Any:
-    """The value that a custom step left in a field, unless the field has been changed since."""
-    cells, values = known or ({}, {})
-    is_kept = name in cells and type(cells[name]) is type(cell) and cells[name] == cell
-    return values[name] if is_kept and type(values[name]) is not type(cell) else cell
 
 
 class Flow:

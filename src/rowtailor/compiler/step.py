@@ -8,9 +8,11 @@ from typing import Annotated, Any, ClassVar, get_args
 
 from pydantic import Field
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import Equivalent, NoEquivalent, Smt
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.events.table import TableSchema
 from rowtailor.options import Name, OneOrMore, Options, picks
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from rowtailor.capture.limits import LIMITS
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import (
     BY_TOPIC,
     NULLS_OPTION,
@@ -14,7 +15,6 @@ from rowtailor.compiler.equivalent import (
     Properties,
     Smt,
 )
-from rowtailor.compiler.flow import Context
 from rowtailor.compiler.step import Stage, Transform
 from rowtailor.connectors.debezium.options import (
     SNAPSHOT_MODES,

@@ -1,7 +1,8 @@
 """Puts a spec's steps in order for one table, and lets each write its part of the function."""
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.compiler.flow import Context, Flow, new_stage
+from rowtailor.compiler.flow import Flow, new_stage
 from rowtailor.compiler.renames import Renames, renamed
 from rowtailor.compiler.step import Stage, Step
 from rowtailor.connectors.mirror.options import TableSinkOptions

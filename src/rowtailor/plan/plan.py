@@ -7,10 +7,12 @@ from functools import cached_property, reduce
 from itertools import pairwise
 from traceback import walk_tb
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.compiler.flow import Column, Context, CustomStep
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.renames import Renames
 from rowtailor.compiler.step import Step
+from rowtailor.compiler.true_values import CustomStep
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import (
     ConversionError,

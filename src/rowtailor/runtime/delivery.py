@@ -8,9 +8,9 @@ from typing import Self
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal
-from rowtailor.runtime.dead_letters.desk import Desk
+from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.feed import Feed
-from rowtailor.runtime.outages import RetryingSink
+from rowtailor.runtime.retry import RetryingSink
 
 
 class Deliverer:
@@ -20,7 +20,7 @@ class Deliverer:
         self,
         feed: Feed,
         sink: RetryingSink,
-        dead_letters: Desk,
+        dead_letters: DeadLetterHandler,
         listeners: Sequence[Callable[[Batch], None]],
     ) -> None:
         """The listeners are shown what the sink has taken for good."""

@@ -15,7 +15,7 @@ from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan import Shaper
-from rowtailor.runtime.outages import Backoff, OnOutage
+from rowtailor.runtime.retry import Backoff, OnOutage
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

@@ -13,8 +13,8 @@ from rowtailor.diagnostics import Outage, RowtailorError, missing_extra
 from rowtailor.events.arrays import to_struct, to_values
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
-from rowtailor.runtime.outages import Side
+from rowtailor.runtime.dead_letters.record import Cause, DeadLetter
+from rowtailor.runtime.retry import Side
 
 try:
     import prometheus_client as prometheus

@@ -12,12 +12,12 @@ from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.deliveries import to_deliveries
-from rowtailor.runtime.dead_letters.boxes import open_box
-from rowtailor.runtime.dead_letters.desk import Desk
-from rowtailor.runtime.dead_letters.letter import DeadLetter
+from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
+from rowtailor.runtime.dead_letters.record import DeadLetter
+from rowtailor.runtime.dead_letters.stores import open_store
 from rowtailor.runtime.delivery import Deliverer
 from rowtailor.runtime.feed import open_feed
-from rowtailor.runtime.outages import Backoff, RetryingSink, Side, Stopped
+from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import sink_context_of
 
@@ -45,8 +45,8 @@ def run_pipeline(
         for watcher in watchers:
             watcher.on_outage(side, outage)
 
-    box = open_box(spec, state_dir)
-    desk = Desk(spec, box, [watcher.on_dead_letters for watcher in watchers])
+    store = open_store(spec, state_dir)
+    handler = DeadLetterHandler(spec, store, [watcher.on_dead_letters for watcher in watchers])
     keeps_letters = spec.on_error == "dead_letter"
     unopened_feed = open_feed(
         spec,
@@ -54,27 +54,27 @@ def run_pipeline(
         until_caught_up=until_caught_up,
         # A mended spec may read metadata of a dead letter that this one does not.
         keeps_envelopes=keeps_letters or spec.sink.reads_envelopes,
-        shape=desk.shape,
-        set_aside=desk.set_aside if keeps_letters else None,
+        shape=handler.shape,
+        set_aside=handler.set_aside if keeps_letters else None,
         on_outage=on_outage,
     )
     open_sink = partial(spec.sink.open, sink_context_of(spec))
-    with closing(box), unopened_feed as feed, ExitStack() as resources:
+    with closing(store), unopened_feed as feed, ExitStack() as resources:
         try:
             sink = RetryingSink(open_sink, Backoff("sink", on_outage), should_stop)
             resources.callback(sink.close)
             sink.retry(partial(sink.sink.attach, feed.source))
-            sink.retry(partial(desk.open, feed.source))
+            sink.retry(partial(handler.open, feed.source))
             if isinstance(sink.sink, StoringSink):
                 earlier = {table.destination for table in feed.last_worked()}
                 feed.watch_tables(partial(_prepare, spec, sink, sink.sink, earlier))
             listeners = [on_delivered, *(watcher.on_delivered for watcher in watchers)]
-            with Deliverer(feed, sink, desk, listeners) as deliverer:
+            with Deliverer(feed, sink, handler, listeners) as deliverer:
                 for batch in feed:
                     deliverer.deliver(batch)
                     if should_stop():
                         return
-            desk.replay_all_queued(sink)
+            handler.replay_all_queued(sink)
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")
 

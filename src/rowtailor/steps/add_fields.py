@@ -2,23 +2,27 @@
 
 import glob
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.compiler import paths
 from rowtailor.compiler.constants import fresh_copy, type_of_constant, unavailable_cell
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import CONNECT, Equivalent, NoEquivalent, Smt
-from rowtailor.compiler.flow import PUT, Column, Context, Flow, Recipe
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import PUT, Column, Recipe
 from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.evaluation import Evaluation
 from rowtailor.compiler.templates.literals import is_template
-from rowtailor.compiler.templates.options import (
-    EVENT,
-    PLAIN_RECORD,
-    Sees,
-    Segment,
-    evaluation,
+from rowtailor.compiler.templates.normal_form import (
+    COPY,
+    meaning_of,
+    meaning_of_constant,
+    settled_text,
 )
+from rowtailor.compiler.templates.options import EVENT, PLAIN_RECORD, Sees, Segment
+from rowtailor.compiler.templates.results import CONVERSIONS
 from rowtailor.diagnostics import Code, EventError, SpecPath
 from rowtailor.events.codecs import codec_for, decoder_for, to_json
 from rowtailor.events.event import DELETE, Row
@@ -26,9 +30,6 @@ from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.options import OneOrMore, Options, picks, to_yaml_value
 from rowtailor.steps.values import transcoder
-
-if TYPE_CHECKING:
-    from rowtailor.compiler.templates.evaluation import Evaluation
 
 _INSERT_FIELD = CONNECT + "InsertField$Value"
 _FRACTIONS = ("decimal", "float")
@@ -64,8 +65,6 @@ class AddedField(Options):
         if not is_template(self.value):
             constant = _to_constant(self.value, self.value_type)
             return constant if isinstance(constant, str) else None
-        from rowtailor.compiler.templates.normal_form import settled_text
-
         return settled_text(self.value, context) if self.value_type in (None, "string") else None
 
     def to_debezium(self, context: Context) -> Smt:
@@ -134,8 +133,8 @@ class _Addition:
         is_read = is_template(field.value) or (self._is_plain and isinstance(field.value, str))
         self._template = self._read(field.value, *at, "value") if is_read else None
 
-    def _read(self, source: str, *at: str | int, **variables: str) -> "Evaluation":
-        template = evaluation(self._flow, source, *at, **variables)
+    def _read(self, source: str, *at: str | int, **variables: str) -> Evaluation:
+        template = Evaluation(self._flow, source, *at, **variables)
         self._origins |= template.origins
         self._may_overwrite |= template.reads("record", *self._path)
         return template
@@ -152,8 +151,6 @@ class _Addition:
             self._update_schema(type_, recipe, is_conditional=condition is not None)
 
     def _recipe(self, condition: str | None) -> Recipe:
-        from rowtailor.compiler.templates.normal_form import COPY, meaning_of, meaning_of_constant
-
         flow, field = self._flow, self._field
         value: tuple[Any, ...]
         if (text := field.fixed_text(flow.context)) is not None:
@@ -328,8 +325,6 @@ def _with_field(holder: FieldType, path: paths.Path, type_: FieldType) -> FieldT
 def _to_constant(value: Any, value_type: str | None) -> Any:
     if value_type is None:
         return to_yaml_value(value)
-    from rowtailor.compiler.templates.results import CONVERSIONS
-
     # As it was typed: 007 and 1.10 are meant as text here.
     is_as_typed = value_type == "string" and isinstance(value, str)
     return CONVERSIONS[value_type](str(value) if is_as_typed else to_yaml_value(value))

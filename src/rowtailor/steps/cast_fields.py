@@ -11,9 +11,11 @@ from pydantic import Field
 
 from rowtailor.compiler import kernels
 from rowtailor.compiler.constants import named_type
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
-from rowtailor.compiler.flow import Context, Flow, TrueValues, recall
+from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.true_values import TrueValues, recall
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events import temporal
 from rowtailor.events.codecs import codec_for, decoder_for, encoder_for, to_json

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field
 from rowtailor.compiler import paths
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Stage, Transform
-from rowtailor.compiler.templates.options import NameTemplate, compile_name
+from rowtailor.compiler.templates.evaluation import compile_name
+from rowtailor.compiler.templates.options import NameTemplate
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import CONNECT, Equivalent, Smt
-from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.event import Json, Row

@@ -7,8 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import BY_TOPIC, CONNECT, DEBEZIUM, Equivalent, Predicate, Smt
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Stage, Step, Transform
 from rowtailor.diagnostics import Code, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.event import OPERATIONS, TOMBSTONE

@@ -8,7 +8,8 @@ from pydantic import Field
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.respelling import Respell, compile_respelling
 from rowtailor.compiler.step import Example, Stage, Transform
-from rowtailor.compiler.templates.options import NameTemplate, compile_name
+from rowtailor.compiler.templates.evaluation import compile_name
+from rowtailor.compiler.templates.options import NameTemplate
 from rowtailor.diagnostics import Code, EventError
 
 _EMPTY = ("`old` gives no text to replace.", "Check what its template reads.")

@@ -10,8 +10,10 @@ from pydantic import Field
 
 from rowtailor.compiler import constants
 from rowtailor.compiler.custom import CustomCode
-from rowtailor.compiler.flow import Column, Flow, TrueValues, recall
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.true_values import TrueValues, recall
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events.codecs import decoder_for, encoder_for, in_field
 from rowtailor.events.event import Json, Row

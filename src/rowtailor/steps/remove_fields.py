@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from rowtailor.compiler import paths
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import (
     REPLACE_FIELD,
     Equivalent,
@@ -17,9 +18,10 @@ from rowtailor.compiler.equivalent import (
     parse_list_option,
     to_list_option,
 )
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Hiding, Stage, Transform
-from rowtailor.compiler.templates.options import EVENT, PLAIN_SETTINGS, Sees, Segment, evaluation
+from rowtailor.compiler.templates.evaluation import Evaluation
+from rowtailor.compiler.templates.options import EVENT, PLAIN_SETTINGS, Sees, Segment
 from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import DELETE, Json, Row
@@ -163,7 +165,7 @@ def _write_conditional_removal(flow: Flow, pointer: paths.Path, source: str) -> 
             read = code.bind(_property_reader(flow))
             code.line(f"tested = {read}(holder[member], member, its_type, {on_delete})")
         with code.block("if not isinstance(tested, (dict, list))"):
-            holds = evaluation(flow, source, "condition", property="tested").write_truth()
+            holds = Evaluation(flow, source, "condition", property="tested").write_truth()
             with code.block(f"if {holds} is True"):
                 code.line(f"{code.bind(paths.remove)}(holder, member)")
 

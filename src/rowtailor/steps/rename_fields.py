@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from rowtailor.compiler import kernels
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import (
     REPLACE_FIELD,
     Equivalent,
@@ -12,7 +13,7 @@ from rowtailor.compiler.equivalent import (
     parse_list_option,
     to_list_option,
 )
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.options import Name, picks
 

@@ -5,9 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import UNWRAP, Equivalent, Smt, parse_list_option, to_list_option
 from rowtailor.compiler.event_filter import ALL_KINDS, TOMBSTONES, EventFilter
-from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.diagnostics import Code, did_you_mean
 from rowtailor.events.arrays import (

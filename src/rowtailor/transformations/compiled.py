@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from rowtailor.compiler.constants import fresh_copy
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.custom import Record, RecordTransformation, Values
-from rowtailor.compiler.flow import Context, Flow
+from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Transform
 from rowtailor.compiler.templates.options import FOR_PLAIN_RECORDS
 from rowtailor.compiler.writer import Writer

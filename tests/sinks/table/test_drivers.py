@@ -16,7 +16,7 @@ from rowtailor.connectors.mirror import mysql
 from rowtailor.connectors.mirror.duckdb import DuckDb
 from rowtailor.connectors.mirror.sqlite import Sqlite
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.runtime.dead_letters import file_box
+from rowtailor.runtime.dead_letters import file_store as file_box
 from tests.sinks.contract import Delivering
 from tests.sinks.table.mirrors import DuckDbMirror, PostgresMirror
 from tests.support.pipeline import wait_until

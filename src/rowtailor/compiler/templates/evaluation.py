@@ -17,6 +17,7 @@ from rowtailor.compiler.constants import (
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.templates.compiler import compile_template
 from rowtailor.compiler.templates.literals import (
+    is_template,
     parse_literal,
     parse_text_literal,
     rewrite_as_expression,
@@ -35,7 +36,7 @@ from rowtailor.compiler.templates.sandbox import PLAIN, STRICT
 from rowtailor.compiler.templates.scopes import EventScope, PlainScope
 from rowtailor.compiler.templates.syntax import ReadText
 from rowtailor.compiler.templates.template import ROWS, Template, column_access, parse_template
-from rowtailor.diagnostics import Code, EventError, SpecPath, did_you_mean
+from rowtailor.diagnostics import Code, EventError, did_you_mean
 from rowtailor.events.codecs import encoder_for, to_json
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
@@ -45,7 +46,7 @@ class Evaluation:
     """Making one reports its missing columns. The `write_` methods then write its code."""
 
     def __init__(
-        self, flow: Flow, source: str, at: SpecPath, image: str, variables: Mapping[str, str]
+        self, flow: Flow, source: str, *at: str | int, image: str = "row", **variables: str
     ) -> None:
         self._flow, self._code, self._source, self._at = flow, flow.code, str(source), at
         self._is_plain = flow.context.is_plain
@@ -174,6 +175,17 @@ class Evaluation:
 
     def _parse(self, read_text: ReadText) -> Template:
         return parse_template(self._source, PLAIN if self._is_plain else STRICT, read_text)
+
+
+def compile_name(flow: Flow, source: str, *at: str | int) -> tuple[str, str | None]:
+    """An expression for a `NameTemplate`'s text, and that text where it is known by now."""
+    text = source
+    if is_template(source):
+        template = Evaluation(flow, source, *at)
+        if flow.context.is_plain:
+            return template.write_value("string")[0], None
+        text = template.settled("string") or ""
+    return flow.code.literal(text), text
 
 
 def _encoder(type_: FieldType) -> Callable[[Any], Any]:

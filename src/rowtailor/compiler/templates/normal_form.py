@@ -5,7 +5,8 @@ from typing import Any
 
 from jinja2 import nodes
 
-from rowtailor.compiler.flow import Column, Context
+from rowtailor.compiler.context import Context
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.templates.options import SETTINGS
 from rowtailor.compiler.templates.sandbox import STRICT
 from rowtailor.compiler.templates.template import column_access, parse_template

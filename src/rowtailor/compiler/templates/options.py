@@ -1,15 +1,13 @@
-"""Options that hold templates. Jinja is imported only once a spec turns out to have one."""
+"""Options that hold templates, and the variables that each may use."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
-from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.templates.literals import is_template
-
-if TYPE_CHECKING:
-    from rowtailor.compiler.templates.evaluation import Evaluation
+from rowtailor.compiler.templates.sandbox import PLAIN, STRICT
+from rowtailor.compiler.templates.template import parse_template
 
 SETTINGS = ("config", "pipeline")
 EVENT = ("record", "before", "op", "source", *SETTINGS)
@@ -32,9 +30,6 @@ class Sees:
     def check(self, source: Any, info: ValidationInfo) -> Any:
         is_plain = info.context == FOR_PLAIN_RECORDS
         if is_template(source) or (is_plain and isinstance(source, str)):
-            from rowtailor.compiler.templates.sandbox import PLAIN, STRICT
-            from rowtailor.compiler.templates.template import parse_template
-
             template = parse_template(str(source), PLAIN if is_plain else STRICT)
             template.check_variables(self.on_plain_records if is_plain else self.in_spec)
             is_text = template.is_text
@@ -48,14 +43,6 @@ class Sees:
         return source
 
 
-def evaluation(
-    flow: Flow, source: str, *at: str | int, image: str = "row", **variables: str
-) -> "Evaluation":
-    from rowtailor.compiler.templates.evaluation import Evaluation
-
-    return Evaluation(flow, source, at, image, variables)
-
-
 def _digits_as_text(segment: Any) -> Any:
     return str(segment) if type(segment) is int else segment
 
@@ -63,14 +50,3 @@ def _digits_as_text(segment: Any) -> Any:
 Segment = Annotated[str, BeforeValidator(_digits_as_text)]
 NameTemplate = Annotated[Segment, AfterValidator(Sees(SETTINGS).check)]
 """Part of a field's name. In a spec it cannot depend on the event, or the schema would."""
-
-
-def compile_name(flow: Flow, source: str, *at: str | int) -> tuple[str, str | None]:
-    """An expression for a `NameTemplate`'s text, and that text where it is known by now."""
-    text = source
-    if is_template(source):
-        template = evaluation(flow, source, *at)
-        if flow.context.is_plain:
-            return template.write_value("string")[0], None
-        text = template.settled("string") or ""
-    return flow.code.literal(text), text

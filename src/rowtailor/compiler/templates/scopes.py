@@ -7,10 +7,12 @@ from typing import Any
 
 from jinja2 import Undefined
 
-from rowtailor.compiler.flow import Column, Flow, TrueValues, recall
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.templates.options import SETTINGS, SLICES
 from rowtailor.compiler.templates.results import NotSent
 from rowtailor.compiler.templates.template import ROWS
+from rowtailor.compiler.true_values import TrueValues, recall
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import SpecPath
 from rowtailor.events.codecs import decoder_for

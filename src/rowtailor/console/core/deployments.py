@@ -27,7 +27,8 @@ from rowtailor.console.core.history import (
     load_versions,
 )
 from rowtailor.console.core.tables import metrics, now, pipelines
-from rowtailor.runtime.dead_letters import DeadLetter, discard_dead_letters, list_dead_letters
+from rowtailor.runtime.dead_letters.commands import discard_dead_letters, list_dead_letters
+from rowtailor.runtime.dead_letters.record import DeadLetter
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

@@ -15,8 +15,8 @@ from rowtailor.console.core.console import Instance
 from rowtailor.console.core.deployments import load_live_spec, own_dead_letters
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.history import load_live_version, load_schemas_of
-from rowtailor.runtime import dead_letters
-from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, State
+from rowtailor.runtime.dead_letters import commands as dead_letters
+from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, State
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec import Spec
 

@@ -18,7 +18,7 @@ from rowtailor.console.core.history import load_deployments, load_schemas_of, lo
 from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.table import TableSchema
-from rowtailor.runtime.dead_letters import list_dead_letters
+from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 

@@ -6,11 +6,14 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Discriminator, Field, Tag
 
+from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import Equivalent, NoEquivalent
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter, TemplateCondition
 from rowtailor.compiler.event_filter import Condition as RowCondition
-from rowtailor.compiler.flow import Column, Context, Flow
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
+from rowtailor.compiler.templates.normal_form import meaning_of
 from rowtailor.compiler.templates.options import Sees
 from rowtailor.diagnostics import Code
 from rowtailor.events.arrays import null_rows
@@ -92,8 +95,6 @@ class Keep(Transform):
         return bool(self.rules or self.when)
 
     def lets_through(self, columns: Mapping[str, Column], context: Context) -> EventFilter:
-        from rowtailor.compiler.templates.normal_form import meaning_of
-
         kinds = set(self.operations or OPERATIONS)
         kinds |= {TOMBSTONES} if "delete" in kinds else set()
         kinds |= {LEAVING} if self.on_leave == "delete" or not (self.rules or self.when) else set()

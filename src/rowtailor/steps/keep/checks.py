@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from rowtailor.compiler.flow import Column, Flow
-from rowtailor.compiler.templates.options import evaluation
+from jinja2 import nodes
+
+from rowtailor.compiler.flow import Flow
+from rowtailor.compiler.lineage import Column
+from rowtailor.compiler.templates.evaluation import Evaluation
 from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import UPDATE
@@ -91,11 +94,9 @@ class Checks:
         return Check(write, f"{subject} does not hold", doubt, [name], is_blind=is_blind)
 
     def of_template(self, source: str, at: SpecPath) -> Check:
-        from jinja2 import nodes  # A spec without templates starts sooner without Jinja.
-
         flow, subject = self._flow, f"the condition {source}"
         templates = {
-            image: evaluation(flow, source, *at, image=image) for image in ("before", "after")
+            image: Evaluation(flow, source, *at, image=image) for image in ("before", "after")
         }
         template = templates["before"]
         parts = template.template.tree.find_all((nodes.Test, nodes.Filter))

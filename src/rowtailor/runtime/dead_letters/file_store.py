@@ -12,8 +12,8 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import sync_folder
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Source
-from rowtailor.runtime.dead_letters.box import Box
-from rowtailor.runtime.dead_letters.letter import LETTER_VERSION, DeadLetter, State, parse_letter
+from rowtailor.runtime.dead_letters.record import LETTER_VERSION, DeadLetter, State, parse_letter
+from rowtailor.runtime.dead_letters.store import DeadLetterStore
 
 _BUSY_TIMEOUT_S = 60
 _REPLAYS_AT_ONCE = 100
@@ -27,7 +27,7 @@ PRAGMA user_version = {LETTER_VERSION};
 """
 
 
-class FileBox(Box):
+class FileStore(DeadLetterStore):
     sees_newer_rows = False
 
     def __init__(self, state: StateDirectory) -> None:
@@ -49,7 +49,7 @@ class FileBox(Box):
         row = (letter.state, ENCODER.encode(letter), letter.id)
         self._change("UPDATE letters SET state = ?, letter = ? WHERE id = ?", [row])
 
-    def restate(self, ids: Collection[str], state: State) -> None:
+    def set_state(self, ids: Collection[str], state: State) -> None:
         statement = (
             "UPDATE letters SET state = ?1 WHERE id = ?2 AND (?1 != 'queued' OR state = 'waiting')"
         )

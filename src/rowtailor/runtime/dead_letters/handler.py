@@ -4,6 +4,7 @@ Only the process that delivers a row's events replays its letters, so the two ca
 """
 
 import logging
+import math
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,10 +18,10 @@ from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.plan import describe
-from rowtailor.runtime.dead_letters.box import Box
-from rowtailor.runtime.dead_letters.clerk import Clerk
-from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter
-from rowtailor.runtime.dead_letters.rows import WatchedRows
+from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
+from rowtailor.runtime.dead_letters.key_index import KeyIndex
+from rowtailor.runtime.dead_letters.record import Cause, DeadLetter
+from rowtailor.runtime.dead_letters.store import DeadLetterStore
 from rowtailor.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -30,18 +31,22 @@ OnDeadLetters = Callable[[Sequence[DeadLetter]], None]
 _LOOK_INTERVAL_S = 1
 
 
-class Desk:
+class DeadLetterHandler:
     """Under `on_error: stop` it only looks after the letters of earlier runs."""
 
-    def __init__(self, spec: Spec, box: Box, listeners: Sequence[OnDeadLetters] = ()) -> None:
-        self._box = box
+    def __init__(
+        self, spec: Spec, store: DeadLetterStore, listeners: Sequence[OnDeadLetters] = ()
+    ) -> None:
+        self._store = store
         self._listeners = listeners
         self._takes_letters = spec.on_error == "dead_letter"
-        self.clerk = Clerk(spec, box.state_dir)
+        self.codec = DeadLetterCodec(spec, store.state_dir)
         self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
-        self._has_hidden_again = self.clerk.hidden_by is None
-        self._rows = WatchedRows()
+        self._has_hidden_again = self.codec.hidden_by is None
+        self._rows = KeyIndex()
         self._next_number = 1
+        self._first_unwritten: float = math.inf
+        """The first number of a batch that is shaped, and not yet given to the sink."""
         self._origins = WeakKeyDictionary[Batch, tuple[Batch, int]]()
         """For each shaped batch: the source's batch, and what turns its numbers into letters'."""
         self._superseded: set[str] = set()
@@ -52,38 +57,38 @@ class Desk:
     def open(self, source: Source | None) -> None:
         """Call it once no other process can deliver."""
         if source is not None:
-            self._box.attach(source)
-        if not self._box.sees_newer_rows:
-            for letter in self._box.letters():
+            self._store.attach(source)
+        if not self._store.sees_newer_rows:
+            for letter in self._store.letters():
                 self._next_number = letter.number + 1
                 self._watch(letter)
 
     def set_aside(self, place: str, content: bytes, error: EventError) -> None:
-        self._unreadable.append(self.clerk.of_record(self._next_number, place, content, error))
+        self._unreadable.append(self.codec.of_record(self._next_number, place, content, error))
         self._next_number += 1
 
     def shape(self, shaper: Shaper, batch: Batch) -> Iterator[Batch]:
         """As `Shaper.shape`, but an event that fails becomes a dead letter if the spec says so."""
         self._with_later_names = shaper.with_later_names
         letters, self._unreadable = self._unreadable, []
+        self._first_unwritten = self._next_number
         offset = self._next_number - min((each.numbers[0] for each in batch.records), default=0)
-        self._next_number = offset + max(
-            (each.numbers[-1] + 1 for each in batch.records), default=0
-        )
+        ends = (each.numbers[-1] + 1 for each in batch.records)
+        self._next_number = offset + max(ends, default=0)
 
         def on_failure(failure: StepFailure) -> None:
             letters.append(self._of_record(failure.record, offset, "step", failure))
             self._watch(letters[-1])
 
         for shaped in shaper.shape(batch, on_failure if self._takes_letters else None):
-            self._store(letters.copy())
+            self._add(letters.copy())
             letters.clear()
             self._origins[shaped] = batch, offset
             yield shaped
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         ids = [id_ for table in tables for id_ in self._rows.of_destination(table.destination)]
-        self._box.restate(ids, "superseded")
+        self._store.set_state(ids, "superseded")
         self._rows.forget(ids)
 
     def supersede(self, batch: Batch) -> None:
@@ -91,10 +96,10 @@ class Desk:
 
         Call it before the write, so that no crash leaves a newer row under a letter that waits.
         """
-        self._superseded = set()
+        self._superseded, self._first_unwritten = set(), math.inf
         if self._rows and batch.records:
-            self._superseded = self._rows.overtaken_by(batch.records, self._origins[batch][1])
-            self._box.restate(self._superseded, "superseded")
+            self._superseded = self._rows.superseded_by(batch.records, self._origins[batch][1])
+            self._store.set_state(self._superseded, "superseded")
 
     def write_around(self, batch: Batch, first: Refusal, sink: Sink) -> Batch:
         """Write the rest of a batch, and set aside what the sink refuses. Gives what it took."""
@@ -111,10 +116,10 @@ class Desk:
         for letter in letters.values():
             self._watch(letter)
         taken = batch.without(refusals)
-        overtaken = self._rows.overtaken_by(taken.records, offset)
-        self._box.restate(self._superseded - overtaken, "waiting")
-        self._store([_unless_overtaken(letter, overtaken) for letter in letters.values()])
-        self._superseded = overtaken
+        superseded = self._rows.superseded_by(taken.records, offset)
+        self._store.set_state(self._superseded - superseded, "waiting")
+        self._add([_unless_superseded(letter, superseded) for letter in letters.values()])
+        self._superseded = superseded
         return taken
 
     def forget_superseded(self) -> None:
@@ -123,14 +128,16 @@ class Desk:
 
     def replay_queued(self, sink: Sink) -> list[RecordBatch]:
         """Replay some of the letters that were asked for, and give what the sink took."""
-        has_work = self._rows or self._box.sees_newer_rows or not self._has_hidden_again
+        has_work = self._rows or self._store.sees_newer_rows or not self._has_hidden_again
         if not has_work or time.monotonic() < self._next_look_s:
             return []
         letters: Sequence[DeadLetter] = ()
         try:
             self._hide_stored_letters()
-            if not (letters := self._box.queued()):
-                self.clerk.forget_catalog()  # A column may be renamed before the next replay.
+            # A letter must not get ahead of the older changes in its own batch.
+            letters = [each for each in self._store.queued() if each.number < self._first_unwritten]
+            if not letters:
+                self.codec.forget_catalog()  # A column may be renamed before the next replay.
             return self._replay_each(letters, sink) if letters else []
         except Outage as outage:
             log.warning("%s Dead letters are replayed later.", outage.message)
@@ -140,46 +147,48 @@ class Desk:
 
     def replay_all_queued(self, sink: Sink) -> None:
         self._hide_stored_letters()
-        while letters := self._box.queued():
+        while letters := self._store.queued():
             self._replay_each(letters, sink)
 
     def _hide_stored_letters(self) -> None:
         """Once, and only after the spec has passed its checks, since it cannot be undone."""
         if self._has_hidden_again:
             return
-        outdated = list(filter(self.clerk.is_outdated, self._box.letters()))
-        own = [letter for letter in outdated if not self.clerk.is_foreign(letter)]
-        self._has_hidden_again = not own or self.clerk.catalog is not None
+        outdated = list(filter(self.codec.is_outdated, self._store.letters()))
+        own = [letter for letter in outdated if not self.codec.is_foreign(letter)]
+        self._has_hidden_again = not own or self.codec.catalog is not None
         if own and self._has_hidden_again:
-            self._box.add(list(map(self.clerk.hidden_again, own)))
-            self._box.settle()
-        self.clerk.forget_catalog()
+            self._store.add(list(map(self.codec.hidden_again, own)))
+            self._store.settle()
+        self.codec.forget_catalog()
 
     def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[RecordBatch]:
         taken = [event for letter in letters for event in self._replay(letter, sink)]
-        self._box.settle()
+        self._store.settle()
         return taken
 
     def _replay(self, letter: DeadLetter, sink: Sink) -> list[RecordBatch]:
         if letter.event is None:  # Hiding has taken its event away since it was queued.
-            self._box.update(replace(letter, state="waiting"))
+            self._store.update(replace(letter, state="waiting"))
             return []
-        doomed: set[str] = set()
+        superseded: set[str] = set()
         batch = Batch([])
         try:
-            batch = self.clerk.reshape(letter)
-            doomed = self._rows.overtaken_by(batch.records, letter.number)
-            self._box.restate(doomed, "superseded")
+            batch = self.codec.reshape(letter)
+            superseded = self._rows.superseded_by(batch.records, letter.number)
+            self._store.set_state(superseded, "superseded")
             sink.write(batch)
             sink.flush()
         except EventError as error:
             if not isinstance(error, Refusal) or error.event is batch.events[0]:
-                self._box.restate(doomed, "waiting")
+                self._store.set_state(superseded, "waiting")
             again = replace(letter, state="waiting", reason=error.message, fix=error.fix)
-            self._box.update(replace(again, cause="sink" if isinstance(error, Refusal) else "step"))
+            self._store.update(
+                replace(again, cause="sink" if isinstance(error, Refusal) else "step")
+            )
             return []
-        self._box.remove([letter.id])
-        self._rows.forget([letter.id, *doomed])
+        self._store.remove([letter.id])
+        self._rows.forget([letter.id, *superseded])
         return list(batch.records)
 
     def _of_record(
@@ -187,16 +196,16 @@ class Desk:
     ) -> DeadLetter:
         (event,) = record.to_events()
         event.table = self._with_later_names(event.table)
-        return self.clerk.of_event(offset + record.numbers[0], event, cause, error)
+        return self.codec.of_event(offset + record.numbers[0], event, cause, error)
 
     def _watch(self, letter: DeadLetter) -> None:
-        if letter.event and letter.state != "superseded" and not self._box.sees_newer_rows:
-            keys = self.clerk.keys_of(letter.event)
+        if letter.event and letter.state != "superseded" and not self._store.sees_newer_rows:
+            keys = self.codec.keys_of(letter.event)
             self._rows.watch(letter.id, letter.number, letter.event, keys)
 
-    def _store(self, letters: Sequence[DeadLetter]) -> None:
+    def _add(self, letters: Sequence[DeadLetter]) -> None:
         if letters:
-            self._box.add(letters)
+            self._store.add(letters)
             more = f" (and {len(letters) - 1:,} more)" if len(letters) > 1 else ""
             log.warning("Dead letter %s%s: %s", letters[0].id, more, letters[0].reason)
             for tell in self._listeners:
@@ -229,5 +238,5 @@ def _record_of(batch: Batch, number: int) -> RecordBatch:
     return batch.slice(index, index + 1).records[0]
 
 
-def _unless_overtaken(letter: DeadLetter, overtaken: Collection[str]) -> DeadLetter:
-    return replace(letter, state="superseded") if letter.id in overtaken else letter
+def _unless_superseded(letter: DeadLetter, superseded: Collection[str]) -> DeadLetter:
+    return replace(letter, state="superseded") if letter.id in superseded else letter

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Protocol
 
 from rowtailor.events.protocols import Source
-from rowtailor.runtime.dead_letters.letter import DeadLetter, State
+from rowtailor.runtime.dead_letters.record import DeadLetter, State
 
 
-class Box(Protocol):
+class DeadLetterStore(Protocol):
     """Any process may use it, beside a running pipeline too. A change is durable on return,
     or, in a transaction, together with the source's next position."""
 
@@ -29,7 +29,7 @@ class Box(Protocol):
 
     def update(self, letter: DeadLetter) -> None: ...
 
-    def restate(self, ids: Collection[str], state: State) -> None:
+    def set_state(self, ids: Collection[str], state: State) -> None:
         """Only a waiting letter can become queued."""
 
     def remove(self, ids: Collection[str]) -> None: ...

@@ -16,15 +16,15 @@ from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Source
 from rowtailor.formats.writer import KafkaRecord
-from rowtailor.runtime.dead_letters.box import Box
-from rowtailor.runtime.dead_letters.letter import DeadLetter, State, parse_letter
+from rowtailor.runtime.dead_letters.record import DeadLetter, State, parse_letter
+from rowtailor.runtime.dead_letters.store import DeadLetterStore
 
 log = logging.getLogger(__name__)
 
 _TOPIC_SETTINGS = {"cleanup.policy": "compact", "max.message.bytes": str(LARGEST_RECORD_BYTES)}
 
 
-class TopicBox(Box):
+class TopicStore(DeadLetterStore):
     """In a worker, changes are committed with the source's position, or by `settle`."""
 
     state_dir = None
@@ -65,7 +65,7 @@ class TopicBox(Box):
     def update(self, letter: DeadLetter) -> None:
         self.add([letter])
 
-    def restate(self, ids: Collection[str], state: State) -> None:
+    def set_state(self, ids: Collection[str], state: State) -> None:
         if wanted := set(ids):
             chosen = [each for each in self.letters() if each.id in wanted]
             self.add([replace(each, state=state) for each in chosen if each.state == "waiting"])

@@ -7,7 +7,7 @@ from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, TOMBSTONE, TRUNCATE, Json
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.runtime.dead_letters.letter import StoredEvent
+from rowtailor.runtime.dead_letters.record import StoredEvent
 
 _ANY_ROW = b"*"
 _NO_ROW = b""
@@ -21,7 +21,7 @@ class _Entry:
     is_delete: bool
 
 
-class WatchedRows:
+class KeyIndex:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
         self._ids: dict[str, dict[bytes, set[str]]] = {}
@@ -49,7 +49,7 @@ class WatchedRows:
     def of_destination(self, destination: str) -> set[str]:
         return set().union(*self._ids.get(destination, {}).values())
 
-    def overtaken_by(self, shaped: Iterable[RecordBatch], offset: int) -> set[str]:
+    def superseded_by(self, shaped: Iterable[RecordBatch], offset: int) -> set[str]:
         """The letters that are older than one of these records, and about its row.
 
         `offset` turns a record's number into the number that its letter would have.

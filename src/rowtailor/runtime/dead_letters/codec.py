@@ -27,7 +27,7 @@ from rowtailor.plan.hiding.memory import Memory
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import follow_ids, follow_renames
-from rowtailor.runtime.dead_letters.letter import Cause, DeadLetter, Owner, StoredEvent
+from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, Owner, StoredEvent
 from rowtailor.spec import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.remove_fields import RemoveFields
@@ -37,7 +37,7 @@ from rowtailor.steps.values import Values
 _SENDING_TIMES = ("ts_ms", "ts_us", "ts_ns")
 
 
-class Clerk:
+class DeadLetterCodec:
     def __init__(self, spec: Spec, state_dir: Path | None) -> None:
         source, pipeline = pipeline_of(spec, state_dir)
         self._spec, self._state = spec, pipeline.state

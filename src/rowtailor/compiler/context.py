@@ -1,0 +1,33 @@
+"""What a spec tells all of its steps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rowtailor.diagnostics import SpecPath
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    pipeline: Mapping[str, Any]
+    """Its `name` and `environment`."""
+    config: Mapping[str, Any]
+    key_columns: tuple[str, ...] | None = None
+    """What `keys` says for this table."""
+    needs_unique_keys: bool = False
+    """Whether the sink keeps one row for each key, as a mirror does."""
+    has_secrets: bool = True
+    """False where a plan is only looked at, so that it needs no salt."""
+    has_drifted: bool = False
+    """True where the schema has changed under the steps."""
+    lets_drift_pass: bool = False
+    """True where it has, and the spec says that a step which no longer fits lets events pass."""
+    is_reshaped: bool = False
+    """True where Java steps have seen the row, so that its fields are no longer the columns."""
+    parameters: Mapping[SpecPath, Mapping[str, Any]] | None = None
+    """For plain records only: Airbyte's `parameters`, by place in the step; `()` is its own."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether rows are plain records, which have no encoding and keep Airbyte's rules."""
+        return self.parameters is not None

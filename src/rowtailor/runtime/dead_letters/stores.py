@@ -1,0 +1,20 @@
+"""Which store a pipeline has."""
+
+from pathlib import Path
+
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.runtime.dead_letters.file_store import FileStore
+from rowtailor.runtime.dead_letters.store import DeadLetterStore
+from rowtailor.spec import Spec
+from rowtailor.spec.pipeline import pipeline_of
+
+
+def open_store(spec: Spec, state_dir: Path | None) -> DeadLetterStore:
+    """Opening it makes nothing."""
+    source, pipeline = pipeline_of(spec, state_dir)
+    if not isinstance(source, KafkaSourceOptions):
+        return FileStore(pipeline.state)
+    topics = source.connect(pipeline)
+    from rowtailor.runtime.dead_letters.topic_store import TopicStore
+
+    return TopicStore(topics, takes_letters=spec.on_error == "dead_letter")
