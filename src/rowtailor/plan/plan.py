@@ -138,7 +138,8 @@ class Plan:
             shaped = [function(copy(batch), memory, tap)]
             if stage == len(self.stages) - 1:
                 shaped = self.to_output(shaped[0])
-            for each in shaped:
+            # A mirror converts only the columns whose text it cannot store as it is.
+            for each in () if self.context.needs_unique_keys else shaped:
                 convert_texts(each.keys)
                 convert_texts(each.values)
         except Exception as error:

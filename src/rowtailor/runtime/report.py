@@ -5,6 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
@@ -13,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from rowtailor.diagnostics import Outage
+from rowtailor.diagnostics import ConversionError, Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER, json_decoder
 
@@ -112,11 +113,14 @@ class Reporter:
 
     def _write(self) -> None:
         at = datetime.now(UTC)
-        sampled = [
-            SampledEvent(at, e.table.name, e.op, e.destination, _cut(e.key), _cut(e.value))
-            for batch in self._recent
-            for e in batch.slice(-SAMPLE_SIZE).events
-        ]
+        sampled: list[SampledEvent] = []
+        for batch in self._recent:
+            # A PostgreSQL mirror takes values that no event can hold, such as a decimal NaN.
+            with suppress(ConversionError):
+                sampled += (
+                    SampledEvent(at, e.table.name, e.op, e.destination, _cut(e.key), _cut(e.value))
+                    for e in batch.slice(-SAMPLE_SIZE).events
+                )
         self._recent.clear()
         self._has_unwritten_counts = False
         self._report.sample = [*self._report.sample, *sampled][-SAMPLE_SIZE:]

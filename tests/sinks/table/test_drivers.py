@@ -12,9 +12,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.mirror import mysql
-from rowtailor.connectors.mirror.duckdb import DuckDb
-from rowtailor.connectors.mirror.sqlite import Sqlite
+from rowtailor.connectors.duckdb.mirror import DuckDb
+from rowtailor.connectors.mysql import mirror as mysql
+from rowtailor.connectors.sqlite.mirror import Sqlite
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime.dead_letters import file_store as file_box
 from tests.sinks.contract import Delivering

@@ -6,8 +6,8 @@ from hashlib import sha256
 
 import pytest
 
-from rowtailor.connectors.mirror.mysql import MySql
 from rowtailor.connectors.mirror.sink import TableSink
+from rowtailor.connectors.mysql.mirror import MySql
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec

@@ -128,7 +128,7 @@ def test_a_file_of_another_kind_is_left_alone(tmp_path, dialect, name):
 
 def test_a_missing_driver_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
-    monkeypatch.delitem(sys.modules, "rowtailor.connectors.mirror.duckdb", raising=False)
+    monkeypatch.delitem(sys.modules, "rowtailor.connectors.duckdb.mirror", raising=False)
     assert "'.[duckdb]'" in final_failure(DuckDbMirror(tmp_path / "m.db").sink)
 
 

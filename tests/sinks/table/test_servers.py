@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from rowtailor.connectors.mirror.mysql import MySql
+from rowtailor.connectors.mysql.mirror import MySql
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.protocols import Refusal
 from tests.sinks.contract import Delivering

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rowtailor.connectors.mirror.postgres_text import COPY_FORMAT, to_copy_text
+from rowtailor.connectors.postgres.mirror_values import to_array_text
 from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec
@@ -70,13 +70,10 @@ def test_a_postgresql_mirror_has_its_source_s_types_and_values(postgres, databas
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.none() | st.text(list('\\"\n\r\t\b\f\1\x1f\x7f][,.nu0l é')), min_size=1))
-def test_copy_carries_any_text(database, texts):
-    with database.connect() as connection, connection.cursor() as cursor:
-        cursor.execute("CREATE TEMP TABLE texts (t text)")
-        with cursor.copy(f"COPY texts FROM STDIN {COPY_FORMAT}") as copy:
-            copy.write(to_copy_text([(text,) for text in texts]))
-        assert [text for (text,) in cursor.execute("SELECT * FROM texts")] == texts
+@given(st.lists(st.none() | st.text(list('\\"\n\r\t\b\f\1\x1f\x7f][{},.nu0l é')), min_size=1))
+def test_an_array_parameter_carries_any_text(database, texts):
+    rows = database.execute("SELECT unnest(%s::text[])", [to_array_text(texts).decode()])
+    assert [text for (text,) in rows] == texts
 
 
 def test_postgresql_refuses_a_nul(database, tmp_path):

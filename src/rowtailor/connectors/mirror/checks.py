@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES
-from rowtailor.connectors.mirror.database import Table
-from rowtailor.connectors.mirror.naming import Misfit, Naming, name_clash, subject_of
-from rowtailor.connectors.mirror.runs import Run
+from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash, subject_of
+from rowtailor.connectors.mirror.rows import Rows
+from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Code, Diagnostic, EventError, did_you_mean
 from rowtailor.events.table import TableSchema
@@ -29,11 +29,11 @@ def check_deliveries(deliveries: Sequence[Delivery], naming: Naming) -> Iterator
                 are_named_apart = first.name != table.name
                 pair = (t.name if are_named_apart else t.destination for t in (first, table))
                 raise name_clash(name, *pair)
-            wanted = Run(table).wanted(name)
+            wanted = Rows(table).to_table(name)
             naming.require_columns(table, wanted.columns)
-        except (Misfit, EventError) as misfit:
-            code = misfit.code if isinstance(misfit, Misfit) else Code.SINK_MISFIT
-            yield Diagnostic(code, _SINK, misfit.message, misfit.fix)
+        except (MirrorError, EventError) as error:
+            code = error.code if isinstance(error, MirrorError) else Code.SINK_MISFIT
+            yield Diagnostic(code, _SINK, error.message, error.fix)
         else:
             yield from _check_removals(delivery)
             yield from _check_decimals(table, wanted, naming)

@@ -3,11 +3,19 @@
 from decimal import Decimal
 
 from rowtailor.diagnostics import EventError
+from rowtailor.events.arrays import null_rows
+from rowtailor.events.batch import RecordBatch
 from rowtailor.events.documents import parse_document
-from rowtailor.events.event import Json, Row
+from rowtailor.events.event import DELETE, TOMBSTONE, Json, Row
 from rowtailor.events.temporal import MILLISECOND, to_datetime
 
 ID = "_id"
+
+
+def without_lost_documents(records: RecordBatch) -> RecordBatch:
+    """An update has no document if that was deleted before it could be looked up."""
+    lacking = set(null_rows(records.after)).difference(null_rows(records.metadata))
+    return records.without({row for row in lacking if records.ops[row] not in (DELETE, TOMBSTONE)})
 
 
 def to_row(document: Row | str) -> Row:

@@ -10,7 +10,6 @@ from hashlib import pbkdf2_hmac
 
 from rowtailor.compiler import paths
 from rowtailor.compiler.step import Stage, Transform
-from rowtailor.connectors.mirror.ledger import Layout, to_mark
 from rowtailor.connectors.mirror.lineage import (
     ANY_COLUMN,
     ColumnLineage,
@@ -20,7 +19,8 @@ from rowtailor.connectors.mirror.lineage import (
     follow_renames,
     source_columns_of,
 )
-from rowtailor.connectors.mirror.runs import Run
+from rowtailor.connectors.mirror.metadata import TableState, to_mark
+from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.events.event import Json
 from rowtailor.events.table import TableSchema, is_glob, is_table_match
@@ -50,7 +50,7 @@ def method_of(rule: str) -> str:
     return rule.partition(":")[0]
 
 
-class Hiding:
+class HidingRules:
     def __init__(self, context: SinkContext, ignores_case: bool) -> None:
         self._columns, self._transforms = context.columns, context.transforms
         self._ignores_case = ignores_case
@@ -74,10 +74,10 @@ class Hiding:
         return str(self._hasher(text))
 
     def hider_inside(
-        self, layout: Layout, name: str, rules: Collection[str]
+        self, state: TableState, name: str, rules: Collection[str]
     ) -> Callable[[Json], Json] | None:
         """Applies new rules to a column's stored JSON, if all of them are for fields inside it."""
-        column, tables = layout.lineage.columns[name], _tables_of(layout, layout.lineage)
+        column, tables = state.lineage.columns[name], _tables_of(state, state.lineage)
         if not column.is_copy or not set(map(method_of, rules)) <= {NESTED, PRUNED}:
             return None
         (origin, *others), recorded = sorted(column.origin_names), column.rules or ()
@@ -109,44 +109,44 @@ class Hiding:
 
     # Lineage
 
-    def traced(self, layout: Layout, schema: TableSchema, *, is_hidden: bool = False) -> Lineage:
+    def traced(self, state: TableState, schema: TableSchema, *, is_hidden: bool = False) -> Lineage:
         """A table's lineage, brought up to date with a shaped schema.
 
         `is_hidden` says that the stored values obey the spec already, as those of a new column do.
         """
-        lineage = deepcopy(layout.lineage)
+        lineage = deepcopy(state.lineage)
         follow_renames(lineage, schema)
-        run, present = Run(schema), source_columns_of(schema)
-        fields = {**run.fields, **run.key_fields}
-        named = present | self._named_columns(_tables_of(layout, lineage))
+        rows, present = Rows(schema), source_columns_of(schema)
+        fields = {**rows.fields, **rows.key_fields}
+        named = present | self._named_columns(_tables_of(state, lineage))
         seen, has_columns = set(lineage.source_columns), bool(lineage.source_columns)
-        stored = [*layout.columns, *lineage.adopted]
+        stored = [*state.columns, *lineage.adopted]
         for place, name in enumerate(stored):
             field = find(fields, name, self._ignores_case)
             known = find(lineage.columns, name, self._ignores_case)
             new = ColumnLineage(is_copy=True, was_added=has_columns)
             column = lineage.columns.setdefault(known or name, new)
-            if field or run.is_open:
-                self._trace(column, field or name, schema, run)
+            if field or rows.is_open:
+                self._trace(column, field or name, schema, rows)
             elif not column.is_left_over:
                 add_origins(column, () if column.origins else [name])
                 column.is_left_over = True
-                if present.isdisjoint(column.origin_names) and name in layout.columns:
+                if present.isdisjoint(column.origin_names) and name in state.columns:
                     # An excluded column does not show in the events, but the spec names it.
                     appeared = (present if column.was_added else named) - seen
                     # Columns are added at the end, so it was renamed to none of the earlier ones.
                     column.likely_names = sorted(appeared.difference(stored[:place]))
             if is_hidden:
-                column.rules = self.rules_for(layout, lineage, known or name)
+                column.rules = self.rules_for(state, lineage, known or name)
         lineage.source_columns = sorted({*(lineage.source_columns or named), *present})
         return lineage
 
-    def _trace(self, column: ColumnLineage, field: str, schema: TableSchema, run: Run) -> None:
+    def _trace(self, column: ColumnLineage, field: str, schema: TableSchema, rows: Rows) -> None:
         steps = [step for step in self._steps_for([schema]) if step.stage is Stage.FIELDS]
         origins = set(schema.origins.get(field, ()))
-        if field in run.key_fields:  # No step changes a key.
+        if field in rows.key_fields:  # No step changes a key.
             origins, steps = {field}, []
-        elif run.is_open and (not origins or schema.connector == "mongodb"):
+        elif rows.is_open and (not origins or schema.connector == "mongodb"):
             is_rearranged = any(not isinstance(step, RemoveFields) for step in steps)
             origins |= {field, ANY_COLUMN} if is_rearranged else {field}
         elif not schema.origins:
@@ -164,11 +164,11 @@ class Hiding:
 
     # Rules
 
-    def rules_for(self, layout: Layout, lineage: Lineage, name: str) -> list[str]:
+    def rules_for(self, state: TableState, lineage: Lineage, name: str) -> list[str]:
         """The rules that the spec has for a column of the mirror now."""
         column = lineage.columns[name]
         tables = [
-            *_tables_of(layout, lineage),
+            *_tables_of(state, lineage),
             *(lineage.successors if column.is_left_over else ()),
         ]
         rules: set[str] = set()
@@ -180,13 +180,13 @@ class Hiding:
         for likely in column.likely_names:
             hidden = (*self._rules(tables, likely, likely), *self._removal_rules(tables, likely))
             rules.update(f"{INDIRECT}:{rule}" for rule in hidden)
-        stored = layout.columns.get(name)
+        stored = state.columns.get(name)
         may_nest = stored is None or stored.kind in ("json", "array")
         if not may_nest and column.is_copy:  # A pattern such as `*.ssn` reaches into every column.
             rules = {
                 r for r in rules if method_of(r) != NESTED or r.startswith(f"{NESTED}:include:")
             }
-        if name not in layout.key:
+        if name not in state.key:
             rules.update(self._removal_rules(tables, name, may_nest))
             # A field that was made from a column stays when a later step removes that column.
             rules.update(
@@ -241,12 +241,12 @@ class Hiding:
         return [s for s in self._transforms if any(_matches(tables, each) for each in s.tables)]
 
 
-def _tables_of(layout: Layout, lineage: Lineage) -> Tables:
+def _tables_of(state: TableState, lineage: Lineage) -> Tables:
     """Enough of the source's table that a spec's patterns match it as they match its events."""
     if lineage.is_name_exact:
         return lineage.tables
     return [
-        TableSchema(name, layout.destination, None, ANY, is_name_guessed=lineage.is_name_guessed)
+        TableSchema(name, state.destination, None, ANY, is_name_guessed=lineage.is_name_guessed)
         for name in lineage.tables
     ]
 

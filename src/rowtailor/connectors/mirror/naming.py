@@ -18,7 +18,7 @@ _SYSTEM_COLUMNS = {
 }
 
 
-class Misfit(RowtailorError):
+class MirrorError(RowtailorError):
     """The mirror cannot take a table as it now is. No single event is to blame."""
 
     def __init__(self, message: str, fix: str, code: Code = Code.SINK_MISFIT) -> None:
@@ -54,7 +54,7 @@ class Naming:
             self.dialect == "sqlite" and name.lower().startswith("sqlite_")
         )
         if flaw := "is reserved" if is_reserved else self.flaw_of(name):
-            raise Misfit(
+            raise MirrorError(
                 f'The mirror\'s name for {subject_of(table)}, "{name}", {flaw}.',
                 f"Choose another under `sink`: names: {{{subject_of(table)}: other_name}}",
             )
@@ -70,14 +70,14 @@ class Naming:
         fix = f"Write `schema: {schema}` under `sink`, for all tables"
         if self.dialect == "sqlite":
             fix = "Leave the schema out, since SQLite has none"
-        raise Misfit(
+        raise MirrorError(
             f'"{name}" under `names` names a schema, and it is not the mirror\'s.',
             f"{fix}. For a table with a dot in its name, write '\"{name}\"'.",
         )
 
     def require_columns(self, table: TableSchema, names: Collection[str]) -> None:
         if len(names) > (most := _MOST_COLUMNS.get(str(self.dialect), len(names))):
-            raise Misfit(
+            raise MirrorError(
                 f"{subject_of(table)} has {len(names):,} columns, and a mirror in {self.dialect}"
                 f" takes {most:,}.",
                 "List some under `columns.exclude`.",
@@ -86,9 +86,9 @@ class Naming:
         for name in names:
             is_reserved = self.fold(name) in _SYSTEM_COLUMNS.get(str(self.dialect), ())
             if flaw := f"is reserved in {self.dialect}" if is_reserved else self.flaw_of(name):
-                raise Misfit(f'The name of "{name}" in {subject_of(table)} {flaw}.', _RENAME)
+                raise MirrorError(f'The name of "{name}" in {subject_of(table)} {flaw}.', _RENAME)
             if (first := seen.setdefault(self.fold(name), name)) != name:
-                raise Misfit(
+                raise MirrorError(
                     f'"{first}" and "{name}" of {subject_of(table)} would be one column in'
                     f" {self.dialect}, which ignores case.",
                     _RENAME,
@@ -106,8 +106,8 @@ class Naming:
         return None
 
 
-def name_clash(name: str, first: str, second: str, otherwise: str = "") -> Misfit:
-    return Misfit(
+def name_clash(name: str, first: str, second: str, otherwise: str = "") -> MirrorError:
+    return MirrorError(
         f'{first} and {second} would both be the table "{name}" in the mirror.',
         f"Tell them apart under `sink`: names: {{{second}: other_name}}{otherwise}",
         Code.SINK_NAME_CLASH,

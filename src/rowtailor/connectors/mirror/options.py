@@ -11,6 +11,8 @@ from rowtailor.compiler.step import Transform
 from rowtailor.connectors.mirror.checks import check_deliveries
 from rowtailor.connectors.mirror.database import Database, Login
 from rowtailor.connectors.mirror.naming import Dialect, Naming
+from rowtailor.connectors.mirror.registry import TableRegistry
+from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra
 from rowtailor.events.protocols import Sink
@@ -108,10 +110,10 @@ class TableSinkOptions(UrlOptions, SinkOptions):
         return self
 
     def open(self, context: SinkContext) -> Sink:
-        from rowtailor.connectors.mirror.sink import TableSink
-
         options = self._with_url_read()
-        return TableSink(options._database(), options._naming(), context, self.adopt)
+        database = options._database()
+        registry = TableRegistry(database, options._naming(), context, self.adopt)
+        return TableSink(database, registry, context)
 
     def with_defaults(self, step: Transform) -> Transform:
         if (
@@ -127,15 +129,12 @@ class TableSinkOptions(UrlOptions, SinkOptions):
         return check_deliveries(deliveries, self._naming())
 
     def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
-        from rowtailor.connectors.mirror.ledger import Ledger
-        from rowtailor.connectors.mirror.mirrors import Mirrors
-
         try:
             options = self._with_url_read()
             with closing(options._database()) as database:
                 database.is_read_only = True
-                ledger, naming = Ledger(database), options._naming()
-                return Mirrors(database, ledger, naming, context, self.adopt).judge(deliveries)
+                registry = TableRegistry(database, options._naming(), context, self.adopt)
+                return registry.judge(deliveries)
         except SpecError as error:
             return list(error.diagnostics)
         except Outage as outage:
@@ -157,22 +156,22 @@ class TableSinkOptions(UrlOptions, SinkOptions):
     def _database(self) -> Database:
         try:
             if self.path and self.dialect == "sqlite":
-                from rowtailor.connectors.mirror.sqlite import Sqlite
+                from rowtailor.connectors.sqlite.mirror import Sqlite
 
                 return Sqlite(self.path)
             if self.path:
-                from rowtailor.connectors.mirror.duckdb import DuckDb
+                from rowtailor.connectors.duckdb.mirror import DuckDb
 
                 return DuckDb(self.path, self.schema_name)
             if self.dialect == "mysql":
-                from rowtailor.connectors.mirror.mysql import MySql
+                from rowtailor.connectors.mysql.mirror import MySql
 
                 return MySql(self._login(), self.schema_name)
         except ModuleNotFoundError as error:
             if error.name not in ("duckdb", "pymysql"):
                 raise
             raise missing_extra(str(self.dialect), f"A mirror in {self.dialect}") from error
-        from rowtailor.connectors.mirror.postgres import Postgres
+        from rowtailor.connectors.postgres.mirror import Postgres
 
         return Postgres(self._login(), self.schema_name)
 
@@ -199,6 +198,7 @@ def _selects_rows(step: Keep) -> bool:
 
 
 def _reads_the_change(template: str) -> bool:
+    # Jinja is loaded only for a spec that has a template.
     from rowtailor.compiler.templates.sandbox import STRICT
     from rowtailor.compiler.templates.template import parse_template
 

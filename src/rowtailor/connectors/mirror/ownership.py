@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from uuid import uuid4
 
-from rowtailor.connectors.mirror.database import Database, Found, Table
-from rowtailor.connectors.mirror.hazards import (
-    Hazard,
-    is_shadowed,
-    merges,
-    relatives_of,
-    side_effects,
-)
-from rowtailor.connectors.mirror.ledger import MARKS, TABLES, Layout, Ledger, Owner, stale_name_of
+from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.lineage import Lineage
-from rowtailor.connectors.mirror.naming import Misfit, Naming, name_clash
-from rowtailor.connectors.mirror.runs import Run
+from rowtailor.connectors.mirror.metadata import (
+    MARKS,
+    TABLES,
+    Metadata,
+    Owner,
+    TableState,
+    stale_name_of,
+)
+from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash
+from rowtailor.connectors.mirror.rows import Rows
+from rowtailor.connectors.mirror.safety import TableProblem, merges_rows
+from rowtailor.connectors.mirror.types import CatalogTable, Table
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, EventError, RowtailorError
 from rowtailor.events.source_identity import SourceIdentity
@@ -32,9 +34,14 @@ class Ownership:
     """All but `identify_source` run inside a transaction. None of them writes."""
 
     def __init__(
-        self, database: Database, ledger: Ledger, naming: Naming, context: SinkContext, adopts: bool
+        self,
+        database: Database,
+        metadata: Metadata,
+        naming: Naming,
+        context: SinkContext,
+        adopts: bool,
     ) -> None:
-        self._database, self._ledger, self._naming = database, ledger, naming
+        self._database, self._metadata, self._naming = database, metadata, naming
         self._context, self._adopts = context, adopts
         self._source = None if context.source else SourceIdentity("none")
         self._source_failure: RowtailorError | None = None
@@ -54,70 +61,94 @@ class Ownership:
                 self._source_failure = failure
         return self._source
 
-    def is_ours(self, layout: Layout | None) -> bool:
-        owner, ours = layout.owner if layout else None, self._owner()
+    def is_ours(self, state: TableState | None) -> bool:
+        owner, ours = state.owner if state else None, self._owner()
         return (
             owner is not None
             and (owner.pipeline, owner.environment) == (ours.pipeline, ours.environment)
             and (owner.source == ours.source or None in (owner.source, ours.source))
         )
 
-    def claim(self, name: str, schema: TableSchema | None, destination: str) -> Layout:
-        """The layout under which this pipeline may write a table. Raises if it may not."""
+    def claim(self, name: str, schema: TableSchema | None, destination: str) -> TableState:
+        """The state under which this pipeline may write a table. Raises if it may not."""
         database = self._database
-        stored, found = self._ledger.layout(self._naming.fold(name)), database.find(name)
-        if stored and stored.name and not database.is_same_table(stored.name, name):
-            # The ledger ignores case where this server does not.
+        stored, found = self._metadata.state(self._naming.fold(name)), database.find(name)
+        if (
+            stored
+            and stored.name
+            and len({*map(database.fold_table_name, (stored.name, name))}) > 1
+        ):
+            # the metadata ignores case where this server does not.
             if database.find(stored.name):
-                raise self._refusal(name, Hazard(f'differs only in case from "{stored.name}"'))
+                raise self._refusal(
+                    name, TableProblem(f'differs only in case from "{stored.name}"')
+                )
             stored = None
-        if is_shadowed(database, name):
-            raise self._refusal(name, Hazard("would have the name of one of PostgreSQL's own"))
+        if database.is_shadowed(name):
+            raise self._refusal(
+                name, TableProblem("would have the name of one of PostgreSQL's own")
+            )
         is_beside_source = self._require_not_captured(name, stored)
         if found is None:
             is_continued = stored and stored.destination == destination
             is_ours = stored and (stored.owner is None or self.is_ours(stored))
-            layout = stored if stored and is_continued and is_ours else _new_layout(destination)
+            state = stored if stored and is_continued and is_ours else _new_state(destination)
         else:
-            layout = self._claim_existing(name, found, stored, destination)
+            state = self._claim_existing(name, found, stored, destination)
             if schema is not None:
-                self._require_keys_fit(name, found, schema, layout)
-        layout.name, layout.is_beside_source = name, is_beside_source
+                self._require_keys_fit(name, found, schema, state)
+        state.name, state.is_beside_source = name, is_beside_source
         if found is not None:
-            self.sign(layout)
-        return layout
+            self.sign(state)
+        return state
 
-    def sign(self, layout: Layout) -> None:
+    def sign(self, state: TableState) -> None:
         """Only a table that exists has an owner, since anyone may yet make one of that name."""
-        if self.source is not None or layout.owner is None:
-            layout.owner = self._owner()
+        if self.source is not None or state.owner is None:
+            state.owner = self._owner()
 
-    def is_replaced(self, name: str, layout: Layout, found: Found) -> bool:
+    def is_replaced(self, name: str, state: TableState, found: CatalogTable) -> bool:
         """Whether another table has taken the name of the one that was recorded."""
         # After a stop at a change of type, the user may have rebuilt the table without its tag.
-        if layout.tag and not layout.is_outgrown:
-            return not self._database.has_tag(name, layout.tag)
+        if state.tag and not state.is_outgrown:
+            return not self._database.has_tag(name, state.tag)
         fold = self._naming.fold
-        key = set(map(fold, layout.key))
-        recorded = set(map(fold, layout.columns)) - key
+        key = set(map(fold, state.key))
+        recorded = set(map(fold, state.columns)) - key
         present = set(map(fold, found.sql_types)) - key
         return bool(recorded and present) and recorded.isdisjoint(present)
 
-    def require_distinct_keys(self, found: Found, wanted: Table, schema: TableSchema) -> None:
-        as_in_source = {
-            name
-            for name in wanted.key
-            if wanted.columns[name].kind != "text"  # Its collation may differ, or it is hashed.
-            and schema.database_types.get(name, "?") == found.sql_types.get(name)
-        }
-        for hazard in merges(self._database, found, wanted, as_in_source):
-            raise self._refusal(wanted.name, hazard)
+    def require_distinct_keys(
+        self, found: CatalogTable, wanted: Table, schema: TableSchema
+    ) -> None:
+        """Refuse a table that would take two of the source's rows for one."""
+        database = self._database
+        for problem in database.merging_constraints(wanted):
+            raise self._refusal(wanted.name, problem)
+        collations = database.loose_collations(wanted.name) if wanted.key else {}
+        for column in wanted.key:
+            own = next((n for n in found.sql_types if database.is_same_column(n, column)), None)
+            if own is None:
+                continue
+            type_, sql_type = wanted.columns[column], found.sql_types[own]
+            # A text may have another collation than in the source, or may be hashed.
+            is_as_in_source = type_.kind != "text" and schema.database_types.get(column) == sql_type
+            is_ours = sql_type == database.sql_type(wanted, column)
+            if own in collations and type_.kind in ("text", "bytes", "json"):
+                cause = f'compares its key "{own}" by the collation {collations[own]}'
+            elif not (is_ours or is_as_in_source or database.keeps_apart(sql_type, type_)):
+                cause = f'has the type {sql_type} for its key "{own}", which is {type_}'
+            else:
+                continue
+            exact = f'Give "{own}" the type {database.exact_type(wanted, column)}'
+            fix = f"{exact}, or drop the table and let the mirror make it."
+            raise self._refusal(wanted.name, merges_rows(cause, fix))
 
     def _owner(self) -> Owner:
         context, source = self._context, self.source
         return Owner(context.pipeline, context.environment, source.label if source else None)
 
-    def _require_not_captured(self, name: str, stored: Layout | None) -> bool:
+    def _require_not_captured(self, name: str, stored: TableState | None) -> bool:
         """Gives whether the mirror is in the source's own database."""
         database, info = self._database, self._context.source
         if info is None or info.type != _SOURCE_TYPES.get(database.dialect):
@@ -132,7 +163,7 @@ class Ownership:
             for pattern in source.patterns if source else info.patterns:
                 if is_table_match(*map(database.fold_table_name, (captured, pattern))):
                     verb = "captures" if database.find(table) else "would capture"
-                    raise Misfit(
+                    raise MirrorError(
                         f'The mirror is in the source\'s own database, where writing "{table}"'
                         f" would change {captured}. The source {verb} that table, by"
                         f' "{pattern}".',
@@ -147,12 +178,12 @@ class Ownership:
         schema = self._database.current_schema()
         for table in (name, TABLES.name, MARKS.name, stale_name_of(self._naming.fold(name))):
             yield table, f"{schema}.{table}"
-        for relative in relatives_of(self._database, name):
+        for relative in self._database.relatives_of(name):
             yield name, relative
 
     def _claim_existing(
-        self, name: str, found: Found, stored: Layout | None, destination: str
-    ) -> Layout:
+        self, name: str, found: CatalogTable, stored: TableState | None, destination: str
+    ) -> TableState:
         if stored and not (stored.owner or stored.columns):
             stored = None  # A snapshot was recorded for it, but the mirror never made the table.
         if stored and self.is_replaced(name, stored, found):
@@ -161,76 +192,76 @@ class Ownership:
         is_ours = stored is not None and (
             self.is_ours(stored) if stored.owner else self._is_our_destination(stored, destination)
         )
-        for hazard in side_effects(self._database, name):
-            if not (hazard.is_adoptable and is_ours):
-                self._refuse_unless_adopted(name, hazard)
+        for problem in self._database.side_effects(name):
+            if not (problem.is_adoptable and is_ours):
+                self._refuse_unless_adopted(name, problem)
         if stored and is_ours:
             if stored.destination != destination:
                 raise self._clash(name, stored.destination, destination)
             return stored
-        has_rows = self._database.has_rows(Table(name, (), {}))
+        has_rows = self._database.has_rows(name)
         if stored:
             owner = stored.owner or f"the pipeline that writes {stored.destination}"
             cause = f"belongs to {owner}, and this is {self._owner()}"
-            self._refuse_unless_adopted(name, Hazard(cause, is_adoptable=True))
+            self._refuse_unless_adopted(name, TableProblem(cause, is_adoptable=True))
         elif has_rows:
             cause = "holds rows that this pipeline did not write"
-            self._refuse_unless_adopted(name, Hazard(cause, is_adoptable=True))
-        layout = _new_layout(destination)
+            self._refuse_unless_adopted(name, TableProblem(cause, is_adoptable=True))
+        state = _new_state(destination)
         if stored:
-            layout.key, layout.columns = stored.key, stored.columns
-            layout.widened_from = stored.widened_from
-            layout.tag = "" if stored.is_outgrown else stored.tag
-        layout.lineage = Lineage(adopted=list(found.sql_types) if has_rows else [])
-        return layout
+            state.key, state.columns = stored.key, stored.columns
+            state.widened_from = stored.widened_from
+            state.tag = "" if stored.is_outgrown else stored.tag
+        state.lineage = Lineage(adopted=list(found.sql_types) if has_rows else [])
+        return state
 
-    def _is_our_destination(self, stored: Layout, destination: str) -> bool:
+    def _is_our_destination(self, stored: TableState, destination: str) -> bool:
         pipelines = {each.rsplit(".", 2)[0] for each in (stored.destination, destination)}
         return len(pipelines) == 1
 
     def _require_keys_fit(
-        self, name: str, found: Found, schema: TableSchema, layout: Layout
+        self, name: str, found: CatalogTable, schema: TableSchema, state: TableState
     ) -> None:
         # What is wrong with the schema itself is reported when it is written.
         wanted = None
-        with suppress(Misfit, EventError):
-            wanted = Run(schema).wanted(name)
+        with suppress(MirrorError, EventError):
+            wanted = Rows(schema).to_table(name)
         if wanted is None:
             return
         # A column whose type the mirror chose follows the source, or stops it with its own message.
-        recorded = Table(name, layout.key, layout.columns)
+        recorded = Table(name, state.key, state.columns)
         columns = dict(wanted.columns)
-        for column in layout.columns.keys() & wanted.key:
+        for column in state.columns.keys() & wanted.key:
             is_ours = found.sql_types.get(column) == self._database.sql_type(recorded, column)
             if is_ours or columns[column].kind == "unknown":
-                columns[column] = layout.columns[column]
-            elif column in layout.widened_from:
-                columns[column] = layout.widened_from[column]
+                columns[column] = state.columns[column]
+            elif column in state.widened_from:
+                columns[column] = state.widened_from[column]
         self.require_distinct_keys(found, Table(name, wanted.key, columns), schema)
 
-    def _refuse_unless_adopted(self, name: str, hazard: Hazard) -> None:
-        if not (hazard.is_adoptable and self._adopts):
-            raise self._refusal(name, hazard)
+    def _refuse_unless_adopted(self, name: str, problem: TableProblem) -> None:
+        if not (problem.is_adoptable and self._adopts):
+            raise self._refusal(name, problem)
         if self.source is None:
             raise self._source_needed(name)
 
-    def _refusal(self, name: str, hazard: Hazard) -> Misfit:
-        return Misfit(
-            f'The table "{name}" in {self._database.title} {hazard.cause}.',
-            _ADOPT if hazard.is_adoptable else hazard.fix,
+    def _refusal(self, name: str, problem: TableProblem) -> MirrorError:
+        return MirrorError(
+            f'The table "{name}" in {self._database.title} {problem.cause}.',
+            _ADOPT if problem.is_adoptable else problem.fix,
             Code.SINK_NOT_OWNED,
         )
 
-    def _source_needed(self, name: str) -> Misfit:
+    def _source_needed(self, name: str) -> MirrorError:
         assert self._source_failure is not None
-        return Misfit(
+        return MirrorError(
             f'The table "{name}" is not yet this pipeline\'s, and the mirror takes no table before'
             f" it has asked the source who it is. {self._source_failure.message}",
             self._source_failure.fix or "Try again once the source is back.",
             Code.SINK_NOT_OWNED,
         )
 
-    def _clash(self, name: str, theirs: str, ours: str) -> Misfit:
+    def _clash(self, name: str, theirs: str, ours: str) -> MirrorError:
         entry = self._database.literal(self._naming.fold(name))
         otherwise = (
             "\n  If they are one table, write `adopt: true` under `sink`, and run in the mirror:"
@@ -239,5 +270,5 @@ class Ownership:
         return name_clash(name, theirs, ours, otherwise)
 
 
-def _new_layout(destination: str) -> Layout:
-    return Layout(destination, uuid4().hex)
+def _new_state(destination: str) -> TableState:
+    return TableState(destination, uuid4().hex)

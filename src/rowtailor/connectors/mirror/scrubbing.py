@@ -2,7 +2,7 @@
 
 A value is masked in place where its mask can be computed from what is stored. Otherwise it becomes
 null, until a new snapshot brings the right one. A snapshot also brings back the values that the
-spec no longer hides. Each step can be repeated after a crash, since the ledger records the new
+spec no longer hides. Each step can be repeated after a crash, since the metadata records the new
 rules only together with the last.
 """
 
@@ -14,23 +14,24 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from rowtailor.connectors.mirror.cells import write_json
-from rowtailor.connectors.mirror.database import Database, Table
+from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import (
     EXCLUDE,
     HASH,
     INDIRECT,
     NESTED,
     REDACT,
-    Hiding,
+    HidingRules,
     method_of,
 )
-from rowtailor.connectors.mirror.ledger import Ledger
 from rowtailor.connectors.mirror.lineage import ANY_COLUMN, ColumnLineage
-from rowtailor.connectors.mirror.naming import Misfit
-from rowtailor.connectors.mirror.runs import Run
+from rowtailor.connectors.mirror.metadata import Metadata
+from rowtailor.connectors.mirror.naming import MirrorError
+from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.structure import Structure
-from rowtailor.connectors.mirror.types import ColumnType, Kind
+from rowtailor.connectors.mirror.texts import distinct_texts, replace_texts
+from rowtailor.connectors.mirror.types import TEXT, ColumnType, Kind
+from rowtailor.connectors.mirror.values import write_json
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Json
 from rowtailor.events.jsontext import parse_json
@@ -41,7 +42,6 @@ log = logging.getLogger(__name__)
 _Rules = Mapping[str, list[str]]
 """By column, the rules that the spec has for it now."""
 
-_TEXT = ColumnType("text")
 _LOOKS_HASHED = re.compile("[0-9a-f]{64}").fullmatch
 _LOOKS_REDACTED = re.compile(r"[0.:]*|false|1970-01-01[0.: ]*|\[\]|\{\}").fullmatch
 _EPOCH = date(1970, 1, 1)
@@ -98,9 +98,9 @@ class Scrubber:
     """For one table, whose structure is loaded."""
 
     def __init__(
-        self, database: Database, ledger: Ledger, hiding: Hiding, structure: Structure
+        self, database: Database, metadata: Metadata, hiding: HidingRules, structure: Structure
     ) -> None:
-        self._database, self._ledger, self._hiding = database, ledger, hiding
+        self._database, self._metadata, self._hiding = database, metadata, hiding
         self._structure = structure
         self._wanted: Mapping[str, ColumnType] = {}
         self._last_schema: TableSchema | None = None
@@ -117,40 +117,37 @@ class Scrubber:
         self._last_schema = schema
 
     def _is_due(self, schema: TableSchema | None) -> bool:
-        layout = self._structure.layout
-        lineage = layout.lineage if schema is None else self._hiding.traced(layout, schema)
-        return lineage != layout.lineage or any(
-            column.rules != self._hiding.rules_for(layout, lineage, name)
+        state = self._structure.state
+        lineage = state.lineage if schema is None else self._hiding.traced(state, schema)
+        return lineage != state.lineage or any(
+            column.rules != self._hiding.rules_for(state, lineage, name)
             for name, column in lineage.columns.items()
         )
 
     def _scrub(self, schema: TableSchema | None, can_refill: bool) -> None:
         structure = self._structure
-        self._wanted = Run(schema).wanted(structure.name).columns if schema else {}
+        self._wanted = Rows(schema).to_table(structure.name).columns if schema else {}
         try:
-            with self._database.transaction(changes_tables=True):
-                structure.load()
+            with structure.changing():
                 if not structure.exists:
                     return
                 structure.finish_widening()
                 if schema is not None:
-                    structure.layout.lineage = self._hiding.traced(structure.layout, schema)
+                    structure.state.lineage = self._hiding.traced(structure.state, schema)
                 hidden, shown = self._changed_columns()
                 fixes = self._plan(hidden)
                 fixes += self._plan_showing(shown if schema else {}, can_refill)
                 self._forget([*hidden, *shown])
                 self._blank(fixes)
             if new_types := {fix.column: fix.type for fix in fixes if fix.type}:
-                with self._database.transaction(changes_tables=True):
-                    structure.load()
+                with structure.changing():
                     self._retype(new_types)
-            with self._database.transaction(changes_tables=True):
-                structure.load()
+            with structure.changing():
                 lost = [fix for fix in fixes if not self._mask(fix) and fix.is_refilled]
-                structure.layout.lineage.has_lost_values |= bool(lost)
+                structure.state.lineage.has_lost_values |= bool(lost)
                 self._record(fixes)
         except EventError as error:
-            raise Misfit(
+            raise MirrorError(
                 f'Cannot hide the values that the mirror\'s table "{structure.name}" already holds.'
                 f" {error.message}",
                 "Let its hidden columns take nulls and texts of 64 characters, or drop them.",
@@ -161,10 +158,10 @@ class Scrubber:
 
     def _changed_columns(self) -> tuple[_Rules, _Rules]:
         """The columns that have a new rule, and those that have only lost one."""
-        layout = self._structure.layout
+        state = self._structure.state
         hidden, shown = {}, {}
-        for name, column in layout.lineage.columns.items():
-            rules = self._hiding.rules_for(layout, layout.lineage, name)
+        for name, column in state.lineage.columns.items():
+            rules = self._hiding.rules_for(state, state.lineage, name)
             if set(rules).difference(column.rules or ()):
                 hidden[name] = rules
             elif _lifted_methods(column, rules) - {INDIRECT} and not column.is_left_over:
@@ -175,24 +172,24 @@ class Scrubber:
         """Hidden values stay until a snapshot replaces them, unless the column's type changes."""
         structure, fixes = self._structure, []
         for name in filter(structure.has_column, shown):
-            lifted = _lifted_methods(structure.layout.lineage.columns[name], shown[name])
+            lifted = _lifted_methods(structure.state.lineage.columns[name], shown[name])
             is_rekeyed = HASH in lifted and structure.is_key(name)
-            if is_rekeyed and not can_refill and self._database.has_rows(structure.keys_only):
-                raise Misfit(
+            if is_rekeyed and not can_refill and self._database.has_rows(structure.name):
+                raise MirrorError(
                     f'The key "{name}" of {structure.subject} is no longer hashed, so its events'
                     " would not find the rows that the mirror has, and would double them.",
                     f'Hash it again. Or drop or rename the mirror\'s table "{structure.name}", and'
                     " fill a new one with `rowtailor resnapshot`, or for files and Kafka with"
                     " `rowtailor reset`.",
                 )
-            structure.layout.lineage.awaits_snapshot = True
+            structure.state.lineage.awaits_snapshot = True
             stored, wanted = structure.own_type(name), self._wanted.get(name)
             if can_refill and stored and wanted and wanted.kind not in (stored.kind, "unknown"):
                 fixes.append(_Fix(name, "blank", wanted, is_refilled=True))
         return fixes
 
     def _plan(self, hidden: _Rules) -> list[_Fix]:
-        lineage = self._structure.layout.lineage
+        lineage = self._structure.state.lineage
         fixes = [
             self._fix_for(name, lineage.columns[name], rules)
             for name, rules in hidden.items()
@@ -220,17 +217,17 @@ class Scrubber:
         is_unknown = column.rules is None
         if EXCLUDE in methods and (column.is_left_over or name not in self._wanted):
             return _Fix(name, "blank", is_refilled=not (column.is_left_over or column.is_copy))
-        kind = column.retyped_from or structure.layout.columns.get(name, _TEXT).kind
+        kind = column.retyped_from or structure.state.columns.get(name, TEXT).kind
         is_mask = column.is_copy and methods in ({HASH}, {REDACT})
         wanted = self._wanted.get(name)
         if is_mask and (methods == {HASH} or (wanted is None and kind in _REDACTED_AS_TEXT)):
-            wanted = _TEXT
+            wanted = TEXT
         stored = structure.own_type(name)
         is_retyped = stored and wanted and wanted.kind not in (stored.kind, "unknown")
         fix = _Fix(name, "blank", wanted if is_retyped else None, not column.is_left_over)
         if stored and stored.kind == "json" and not structure.is_key(name):
             new_rules = set(rules).difference(column.rules or ())
-            if prune := self._hiding.hider_inside(structure.layout, name, new_rules):
+            if prune := self._hiding.hider_inside(structure.state, name, new_rules):
                 return _Fix(name, "prune", None, fix.is_refilled, prune)
         takes_text = stored is not None or structure.holds_text(name)
         if is_mask and methods == {HASH}:
@@ -247,14 +244,14 @@ class Scrubber:
     # Doing it
 
     def _forget(self, names: list[str]) -> None:
-        """The ledger and the free pages hold values even of a column that the user has dropped."""
+        """Marks and free pages hold values even of a column that the user has dropped."""
         if names:
-            self._ledger.forget_values(self._structure.name, names)
-            self._structure.layout.lineage.needs_compacting = True
+            self._metadata.forget_values(self._structure.name, names)
+            self._structure.state.lineage.needs_compacting = True
 
     def _blank(self, fixes: list[_Fix]) -> None:
         database, structure = self._database, self._structure
-        table, lineage = structure.keys_only, structure.layout.lineage
+        table, lineage = structure.keys_only, structure.state.lineage
         for fix in fixes:
             if fix.action == "blank" and structure.is_key(fix.column):
                 database.empty(table)
@@ -266,27 +263,27 @@ class Scrubber:
             database.drop(structure.stale_name)
 
     def _retype(self, new_types: Mapping[str, ColumnType]) -> None:
-        layout = self._structure.layout
+        state = self._structure.state
         for name, type_ in new_types.items():
-            layout.lineage.columns[name].retyped_from = layout.columns[name].kind
-            layout.columns[name], layout.widened_from[name] = type_, layout.columns[name]
+            state.lineage.columns[name].retyped_from = state.columns[name].kind
+            state.columns[name], state.widened_from[name] = type_, state.columns[name]
         self._structure.save()
         self._structure.finish_widening()
 
     def _mask(self, fix: _Fix) -> bool:
         """Gives whether every row has its masked value."""
         structure, database = self._structure, self._database
-        type_ = structure.layout.columns.get(fix.column, _TEXT)
+        type_ = structure.state.columns.get(fix.column, TEXT)
         table = replace(structure.keys_only, columns={fix.column: type_})
         if fix.action == "redact":
             database.fill(table, fix.column, database.writer(type_)(_redacted(type_)))
         if prune := fix.prune:
             texts = self._values(fix.column)
             pruned = ((text, write_json(prune(parse_json(text)))) for text in texts)
-            return database.replace_texts(table, fix.column, pruned)
+            return replace_texts(database, table, fix.column, pruned)
         if fix.action != "hash":
             return fix.action != "blank"
-        column = structure.layout.lineage.columns[fix.column]
+        column = structure.state.lineage.columns[fix.column]
         to_text = self._hashed_texts[column.retyped_from or type_.kind]
         # Without a record, the rows that came after the mask was added are hashed already.
         is_mixed = column.rules is None and any(map(_LOOKS_HASHED, self._values(fix.column)))
@@ -300,13 +297,13 @@ class Scrubber:
                 return None
 
         pairs = ((text, to_hash(text)) for text in self._values(fix.column))
-        return database.replace_texts(table, fix.column, pairs)
+        return replace_texts(database, table, fix.column, pairs)
 
     def _record(self, fixes: list[_Fix]) -> None:
-        layout = self._structure.layout
+        state = self._structure.state
         fixed = {fix.column for fix in fixes}
-        for name, column in layout.lineage.columns.items():
-            rules = self._hiding.rules_for(layout, layout.lineage, name)
+        for name, column in state.lineage.columns.items():
+            rules = self._hiding.rules_for(state, state.lineage, name)
             if name not in fixed and _lifted_methods(column, rules) & {HASH, REDACT}:
                 column.is_copy = False  # Masked values stay, and clear ones will join them.
             column.rules, column.retyped_from = rules, None
@@ -330,11 +327,11 @@ class Scrubber:
     @property
     def _hashed_texts(self) -> Mapping[Kind, Callable[[str], str]]:
         return (
-            _HASHED_IN_DOCUMENTS if self._structure.layout.lineage.has_documents else _HASHED_TEXTS
+            _HASHED_IN_DOCUMENTS if self._structure.state.lineage.has_documents else _HASHED_TEXTS
         )
 
     def _values(self, name: str) -> Iterator[str]:
-        return self._database.distinct_texts(Table(self._structure.name, (), {}), name)
+        return distinct_texts(self._database, self._structure.name, name)
 
     def _is_in_clear(self, fix: _Fix) -> bool:
         structure = self._structure
@@ -342,9 +339,9 @@ class Scrubber:
             texts = self._values(fix.column)
             return any(prune(parse_json(text)) != parse_json(text) for text in texts)
         if fix.action == "redact":
-            is_binary = structure.layout.columns.get(fix.column, _TEXT).kind == "bytes"
+            is_binary = structure.state.columns.get(fix.column, TEXT).kind == "bytes"
             return not (is_binary or all(map(_LOOKS_REDACTED, self._values(fix.column))))
-        return fix.action != "keep" and self._database.has_values(structure.keys_only, fix.column)
+        return fix.action != "keep" and self._database.has_rows(structure.name, fix.column)
 
 
 def _lifted_methods(column: ColumnLineage, rules: list[str]) -> set[str]:

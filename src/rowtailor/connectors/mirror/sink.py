@@ -1,198 +1,219 @@
 """The `table` sink: each batch is one transaction in the mirror."""
 
-import logging
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
-from operator import attrgetter
+from itertools import groupby, repeat
+from typing import NoReturn
 
 from rowtailor.connectors.event_ids import EventIds
 from rowtailor.connectors.mirror.database import Database
-from rowtailor.connectors.mirror.hints import FIRSTS, LASTS, Hints, stage_of
-from rowtailor.connectors.mirror.ledger import Ledger
-from rowtailor.connectors.mirror.mirror import Mirror
-from rowtailor.connectors.mirror.mirrors import Mirrors
-from rowtailor.connectors.mirror.naming import Misfit, Naming, subject_of
-from rowtailor.connectors.mirror.runs import Run
+from rowtailor.connectors.mirror.key_changes import TooLarge
+from rowtailor.connectors.mirror.naming import MirrorError, subject_of
+from rowtailor.connectors.mirror.registry import TableRegistry
+from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
+from rowtailor.connectors.mirror.rows import Rows
+from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
+from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
-from rowtailor.diagnostics import EventError
-from rowtailor.events.arrays import null_rows
-from rowtailor.events.batch import Batch
-from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event
+from rowtailor.diagnostics import ConversionError, EventError, RowtailorError
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.protocols import Refusal
 from rowtailor.events.table import TableSchema
 
-log = logging.getLogger(__name__)
+_FEWEST_PLAIN_INSERTS = 100
+"""A plain insert is quicker than an upsert, but costs a second transaction if a row is there."""
+_NO_BATCH = Batch([])
 
 
 class TableSink(StoringSink):
-    def __init__(
-        self, database: Database, naming: Naming, context: SinkContext, adopts: bool
-    ) -> None:
-        self._database, self._context = database, context
-        self._ledger = Ledger(database)
-        self._hints = Hints(self._ledger, is_in_order=context.is_in_order)
-        self._mirrors = Mirrors(database, self._ledger, naming, context, adopts, self._warn)
+    """A span is a range of the current batch's records, in commit order."""
+
+    def __init__(self, database: Database, registry: TableRegistry, context: SinkContext) -> None:
+        self._database, self._registry, self._context = database, registry, context
+        self._inferred = InferredSnapshots(registry.metadata, is_in_order=context.is_in_order)
         self._announced: set[str] = set()
         """The destinations whose source says when their snapshots begin and end."""
-        self._hinted: set[str] = set()
-        """The destinations whose snapshot, by their events' own word, is under way."""
-        self._warned: set[str] = set()
+        self._in_inferred_snapshot: set[str] = set()
+        self._unflushed: tuple[range, bool] | None = None
+        """The span that the database is committing, and whether that is its first attempt."""
+        self._unreported: RowtailorError | None = None
         self.rewind()
 
     def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
+        try:
+            self.flush()  # The source may read its tables anew while a batch is being written.
+        except RowtailorError as failure:
+            self._unreported = failure
         with self._forgetting_on_failure():
             return [
-                *self._mirrors.prepare(deliveries),
-                *self._mirrors.missing(deliveries, delivered),
+                *self._registry.prepare(deliveries),
+                *self._registry.missing(deliveries, delivered),
             ]
 
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
-        self._ids: dict[int, str] = {}
+        self._batch = self._identified = _NO_BATCH
 
     def write(self, batch: Batch) -> None:
-        if not (events := batch.events):
+        if not batch.records:
             self._database.rest()
             return
-        self._identify(events)
-        for records in batch.records:
-            # An update has no document when that was gone before it could be looked up.
-            if records.table.connector == "mongodb" and records.rows is not None:
-                gone = {records.numbers[row] for row in null_rows(records.after)}
-                for number, event in zip(batch.numbers, events, strict=True):
-                    if event.envelope and event.table is records.table:
-                        event.envelope["after"] = None if number in gone else True
+        if batch is not self._batch:  # After an outage the same batch comes, and keeps its ids.
+            self._batch, self._identified = batch, with_ids(batch, self._event_ids)
         start = 0
-        for index, event in self._hinting(events):
-            stage = stage_of(event)
-            if stage in FIRSTS or (stage and event.destination not in self._hinted):
-                self._write_hinted(events[start:index])
-                start = index
-                with self._changing(event.table, event) as mirror:
-                    self._hints.begin(mirror, event)
-                self._hinted.add(event.destination)
+        for index, (destination, stage) in enumerate(self._inferred_stages()):
+            if stage in FIRSTS or (stage and destination not in self._in_inferred_snapshot):
+                self._commit(range(start, index))
+                start, record = index, self._record_at(index)
+                with self._changing(record.table, record) as writer:
+                    self._inferred.begin(writer, record)
+                self._in_inferred_snapshot.add(destination)
             if stage in LASTS:
-                self._write_hinted(events[start : index + 1])
+                self._commit(range(start, index + 1))
                 start = index + 1
-                self._end_hinted(event)
-        self._write_hinted(events[start:])
+                self._end_inferred_snapshot(self._record_at(index))
+        self._start_commit(range(start, batch.size), is_first_attempt=True)
+
+    def flush(self) -> None:
+        failure, self._unreported = self._unreported, None
+        if failure:
+            raise failure
+        self._finish_commit()
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         for table in tables:
             with self._forgetting_on_failure():
-                self._mirrors.of(table).fit(Run(table))
-            with self._changing(table) as mirror:
-                mirror.structure.load()
-                mirror.structure.layout.is_told_of_snapshots = True
-                mirror.begin_snapshot(table, "whole")
+                self._registry.writer_for(table).fit(Rows(table))
+            with self._changing(table) as writer:
+                writer.structure.state.is_told_of_snapshots = True
+                writer.begin_snapshot(table, "whole")
             self._announced.add(table.destination)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         for table in tables:
-            with self._changing(table) as mirror:
-                mirror.structure.load()
-                mirror.end_snapshot()
-        self._mirrors.compact()
+            with self._changing(table) as writer:
+                writer.end_snapshot()
+        self._registry.compact()
 
     def close(self) -> None:
         self._database.close()
 
-    def _identify(self, events: Sequence[Event]) -> None:
-        """An event keeps its id when it is written again after an outage or a refusal."""
-        keyless = [event for event in events if event.key is None or event.table.key is None]
-        self._ids = {id(event): self._event_ids.of(event) for event in keyless}
+    def _commit(self, span: range) -> None:
+        self._start_commit(span, is_first_attempt=False)
+        self._finish_commit()
 
-    def _hinting(self, events: Sequence[Event]) -> list[tuple[int, Event]]:
-        return [
-            (index, event)
-            for index, event in enumerate(events)
-            if event.op == SNAPSHOT and event.destination not in self._announced
-        ]
-
-    def _write_hinted(self, events: Sequence[Event]) -> None:
-        try:
-            self._write(events)
-        except Refusal as refusal:
-            stage = stage_of(refusal.event)
-            if stage in LASTS:
-                self._end_hinted(refusal.event)
-            if stage:
-                with self._changing(refusal.event.table) as mirror:
-                    self._hints.set_aside(mirror, refusal.event)
-            raise
-
-    def _end_hinted(self, event: Event) -> None:
-        with self._changing(event.table) as mirror:
-            self._hints.end(mirror, event, self._mirrors.in_use)
-        self._mirrors.compact()
-        self._hinted.discard(event.destination)
-
-    def _write(self, events: Sequence[Event]) -> None:
-        """Write all of them, or halve them until the first one that cannot be written is found."""
-        if not events:
+    def _start_commit(self, span: range, *, is_first_attempt: bool) -> None:
+        if not span:
             return
+        batch, registry = self._identified, self._registry
+        batch = batch if len(span) == batch.size else batch.slice(span.start, span.stop)
+        may_insert = is_first_attempt and len(span) >= _FEWEST_PLAIN_INSERTS
         try:
+            # MySQL commits when a table is altered, so that comes before any row is written.
             with self._forgetting_on_failure():
-                writes = list(filter(None, self._prepare(events)))
-                self._mirrors.compact()
-                with self._database.transaction():
-                    for write in writes:
-                        write()
+                writes = [
+                    registry.writer_for(part.table, part).prepare(part, may_insert=may_insert)
+                    for records in batch.records
+                    for part in self._parts_of(records)
+                ]
+                registry.compact()
+            with (
+                self._forgetting_on_failure(unless=(EventError, TooLarge)),
+                self._database.transaction(in_background=True),
+            ):
+                for write in filter(None, writes):
+                    write()
+            self._unflushed = span, is_first_attempt
             return
-        except Misfit:
-            if len(events) == 1:
-                raise
-        except EventError as error:
-            if len(events) == 1:
-                raise _refusal(events[0], error) from None
-        middle = len(events) // 2
-        self._write(events[:middle])
-        self._write(events[middle:])
+        except (EventError, MirrorError, TooLarge) as error:
+            # The traceback's frames would keep the rows in memory.
+            failure = error.with_traceback(None)
+        self._retry(span, is_first_attempt, failure)
 
-    def _prepare(self, events: Sequence[Event]) -> Iterator[Callable[[], None] | None]:
-        size = self._database.longest_run
-        for run in _runs_of(events):
-            if run[0].table.shape == "message":
-                self._warn("A mirror has no place for logical messages, and leaves them out.")
-                continue
-            for start in range(0, len(run), size):
-                yield self._mirrors.of(run[0].table, run[0]).prepare(
-                    run[start : start + size], self._ids
-                )
+    def _finish_commit(self) -> None:
+        unflushed, self._unflushed = self._unflushed, None
+        if unflushed:
+            try:
+                with self._forgetting_on_failure(unless=(EventError,)):
+                    self._database.wait()
+            except EventError as error:
+                self._retry(*unflushed, error)
+
+    def _retry(self, span: range, was_first_attempt: bool, error: Exception) -> None:
+        """Write a span in halves, down to the first record that cannot be written."""
+        if was_first_attempt and isinstance(error, EventError):
+            # The user may have altered a table to take the row, or a plain insert met an old row.
+            is_reloaded = self._registry.forget_unless_recent()
+            if is_reloaded or len(span) >= _FEWEST_PLAIN_INSERTS:
+                self._commit(span)
+                return
+        if len(span) == 1:
+            self._refuse(span.start, error)
+        self._commit(span[: len(span) // 2])
+        self._commit(span[len(span) // 2 :])
+
+    def _refuse(self, index: int, error: Exception) -> NoReturn:
+        # A dead letter is no remedy for a table's fault, and cannot hold an unconverted value.
+        if not isinstance(error, EventError) or isinstance(error, ConversionError):
+            raise error
+        record = self._record_at(index)
+        if self._may_be_inferred(record) and (stage := stages_of(record)[0]):
+            if stage in LASTS:
+                self._end_inferred_snapshot(record)
+            with self._changing(record.table) as writer:
+                self._inferred.note_refusal(writer, record)
+        event = events_with_ids(self._batch, self._identified)[index]
+        message = f"The mirror of {subject_of(record.table)}: {error.message}"
+        raise Refusal(event, message, error.fix) from None
+
+    def _parts_of(self, records: RecordBatch) -> Iterator[RecordBatch]:
+        """A truncate is written apart from the changes before and after it."""
+        if records.table.shape == "message":
+            self._registry.warn("A mirror has no place for logical messages, and leaves them out.")
+        elif TRUNCATE not in records.ops:
+            yield records
+        else:
+            for _, rows in groupby(range(len(records)), lambda row: records.ops[row] == TRUNCATE):
+                yield records.take(list(rows))
+
+    def _record_at(self, index: int) -> RecordBatch:
+        return self._identified.slice(index, index + 1).records[0]
+
+    def _may_be_inferred(self, records: RecordBatch) -> bool:
+        return records.destination not in self._announced and SNAPSHOT in records.ops
+
+    def _inferred_stages(self) -> list[tuple[str, str | None]]:
+        """Each record's destination, and its place in a snapshot that no source has announced."""
+        batch, parts = self._identified, []
+        if not any(map(self._may_be_inferred, batch.records)):
+            return []
+        for records in batch.records:
+            stages = stages_of(records) if self._may_be_inferred(records) else [None] * len(records)
+            parts.append(zip(repeat(records.destination), stages))
+        return batch.in_commit_order(parts)
+
+    def _end_inferred_snapshot(self, record: RecordBatch) -> None:
+        with self._changing(record.table) as writer:
+            self._inferred.end(writer, record, self._registry.in_use)
+        self._registry.compact()
+        self._in_inferred_snapshot.discard(record.destination)
 
     @contextmanager
-    def _changing(self, schema: TableSchema, event: Event | None = None) -> Iterator[Mirror]:
+    def _changing(
+        self, schema: TableSchema, records: RecordBatch | None = None
+    ) -> Iterator[TableWriter]:
         with self._forgetting_on_failure():
-            mirror = self._mirrors.of(schema, event)
-            with self._database.transaction(changes_tables=True):
-                yield mirror
+            writer = self._registry.writer_for(schema, records)
+            with writer.structure.changing():
+                yield writer
 
     @contextmanager
-    def _forgetting_on_failure(self) -> Iterator[None]:
-        """What we know of the tables may have been rolled back."""
+    def _forgetting_on_failure(self, unless: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+        """What the registry knows of the tables may have been rolled back."""
         try:
             yield
-        except BaseException:
-            self._mirrors.forget()
+        except BaseException as error:
+            if not isinstance(error, unless):
+                self._registry.forget()
             raise
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s", message)
-
-
-def _runs_of(events: Sequence[Event]) -> Iterator[list[Event]]:
-    """Each table's events in order, parted where its schema changes and around truncates."""
-    by_table: dict[str, list[Event]] = defaultdict(list)
-    for schema, group in groupby(events, attrgetter("table")):
-        by_table[schema.destination].extend(group)
-    for of_one_table in by_table.values():
-        for _, run in groupby(of_one_table, lambda event: (event.table, event.op == TRUNCATE)):
-            yield list(run)
-
-
-def _refusal(event: Event, error: EventError) -> Refusal:
-    return Refusal(event, f"The mirror of {subject_of(event.table)}: {error.message}", error.fix)

@@ -2,18 +2,20 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from uuid import uuid4
 
-from rowtailor.connectors.mirror.cells import Cell
-from rowtailor.connectors.mirror.database import Database, Found, Table
-from rowtailor.connectors.mirror.hiding import Hiding
-from rowtailor.connectors.mirror.ledger import Layout, Ledger, stale_name_of
+from rowtailor.connectors.mirror.database import Database
+from rowtailor.connectors.mirror.hiding import HidingRules
 from rowtailor.connectors.mirror.lineage import Lineage
-from rowtailor.connectors.mirror.naming import Misfit, Naming
+from rowtailor.connectors.mirror.metadata import Metadata, TableState, stale_name_of
+from rowtailor.connectors.mirror.naming import MirrorError, Naming
 from rowtailor.connectors.mirror.ownership import Ownership
-from rowtailor.connectors.mirror.runs import Run, to_cells
-from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, widest
+from rowtailor.connectors.mirror.rows import Rows, to_sql_values
+from rowtailor.connectors.mirror.types import NUMBERS, CatalogTable, ColumnType, Table, widest
+from rowtailor.connectors.mirror.values import SqlValue
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.types import FieldType
 
@@ -26,21 +28,21 @@ class Structure:
     def __init__(
         self,
         database: Database,
-        ledger: Ledger,
+        metadata: Metadata,
         naming: Naming,
         ownership: Ownership,
-        hiding: Hiding,
-        layout: Layout,
+        hiding: HidingRules,
+        state: TableState,
         subject: str,
     ) -> None:
-        """`layout` is the one that `ownership` has granted."""
-        self.name, self.layout, self.subject = layout.name, layout, subject
-        self.stale_name = stale_name_of(naming.fold(layout.name))
+        """`state` is the one that `ownership` has granted."""
+        self.name, self.state, self.subject = state.name, state, subject
+        self.stale_name = stale_name_of(naming.fold(state.name))
         self.lists_stale = False
-        self._database, self._ledger, self._naming = database, ledger, naming
+        self._database, self._metadata, self._naming = database, metadata, naming
         self._ownership, self._hiding = ownership, hiding
         self._fold = naming.fold
-        self._found: Found | None = None
+        self._found: CatalogTable | None = None
         self._ours: dict[str, ColumnType] = {}
         self._present: dict[str, str] = {}
         """Each column's type in the catalog. This and `_ours` go by folded name."""
@@ -51,34 +53,41 @@ class Structure:
 
     @property
     def keys_only(self) -> Table:
-        key = self.layout.key or (self._found.key if self._found else ())
-        return Table(self.name, key, {}, tag=self.layout.tag)
+        key = self.state.key or (self._found.key if self._found else ())
+        return Table(self.name, key, {}, tag=self.state.tag)
 
     def load(self) -> None:
         database, fold = self._database, self._fold
-        layout, destination = self._ledger.layout(fold(self.name)), self.layout.destination
+        state, destination = self._metadata.state(fold(self.name)), self.state.destination
         self._found = found = database.find(self.name)
         if (
-            layout is None
-            or not self._ownership.is_ours(layout)
-            or layout.destination != destination
-            or (found and self._ownership.is_replaced(self.name, layout, found))
+            state is None
+            or not self._ownership.is_ours(state)
+            or state.destination != destination
+            or (found and self._ownership.is_replaced(self.name, state, found))
         ):
             # Someone may have made, replaced or adopted the table since it was granted.
-            layout = self._ownership.claim(self.name, None, destination)
-        self.layout = layout
-        self.lists_stale = bool(layout.snapshot and found and database.find(self.stale_name))
+            state = self._ownership.claim(self.name, None, destination)
+        self.state = state
+        self.lists_stale = bool(state.snapshot and found and database.find(self.stale_name))
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
-        recorded = Table(self.name, layout.key, layout.columns)
+        recorded = Table(self.name, state.key, state.columns)
         self._present = in_catalog
         self._ours = {
             fold(name): type_
-            for name, type_ in layout.columns.items()
+            for name, type_ in state.columns.items()
             if in_catalog.get(fold(name)) == database.sql_type(recorded, name)
         }
 
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """A transaction that may change this table. Another worker may have, so it is read anew."""
+        with self._database.transaction(changes_tables=True):
+            self.load()
+            yield
+
     def save(self) -> None:
-        self._ledger.save(self._fold(self.name), self.layout)
+        self._metadata.save(self._fold(self.name), self.state)
 
     def has_column(self, name: str) -> bool:
         return self._fold(name) in self._present
@@ -94,30 +103,30 @@ class Structure:
         return bool(re.search("char|text", self._present[self._fold(name)], re.IGNORECASE))
 
     def finish_widening(self) -> None:
-        if self.exists and self.layout.widened_from:
+        if self.exists and self.state.widened_from:
             self._widen_recorded()
             self.load()
 
-    def table_for(self, run: Run, wanted: Table) -> Table:
-        """The columns that a run writes, with the types that they have by now."""
+    def table_for(self, rows: Rows, wanted: Table) -> Table:
+        """The columns that these rows write, with the types that they have by now."""
         columns = {
             name: self._ours.get(self._fold(name), type_) for name, type_ in wanted.columns.items()
         }
         # With no schema to say that a column is gone, a field that a row lacks is null.
         # And the first half of a key change may have to take any column along.
-        if run.is_open or not run.schema.is_typed or run.only_removes:
+        if rows.is_open or not rows.schema.is_typed or rows.only_removes:
             absent = self._present.keys() - set(map(self._fold, columns))
-            columns |= {n: t for n, t in self.layout.columns.items() if self._fold(n) in absent}
-        foreign = frozenset(name for name in columns if self._fold(name) not in self._ours)
-        for name in foreign:
+            columns |= {n: t for n, t in self.state.columns.items() if self._fold(n) in absent}
+        user_typed = frozenset(name for name in columns if self._fold(name) not in self._ours)
+        for name in user_typed:
             if columns[name].items and not self._present[self._fold(name)].endswith("]"):
                 columns[name] = ColumnType("json")  # The user keeps this array as text.
-        return replace(wanted, columns=columns, foreign=foreign)
+        return replace(wanted, columns=columns, user_typed=user_typed)
 
     def holds(self, wanted: Table) -> bool:
         return (
             self.exists
-            and not self.layout.widened_from
+            and not self.state.widened_from
             and self._has_key(wanted)
             and all(self._holds_column(name, type_) for name, type_ in wanted.columns.items())
         )
@@ -125,75 +134,75 @@ class Structure:
     def _holds_column(self, name: str, type_: ColumnType) -> bool:
         ours = self._ours.get(self._fold(name))
         if ours is None:
-            return self._fold(name) in self._present and name in self.layout.columns
+            return self._fold(name) in self._present and name in self.state.columns
         return widest(ours, type_) == ours
 
     def _has_key(self, wanted: Table) -> bool:
         """A table that the user made for a source without a key may have one of its own."""
-        found = self._found.key if self._found else self.layout.key
-        is_free = not wanted.key and not self.layout.key
+        found = self._found.key if self._found else self.state.key
+        is_free = not wanted.key and not self.state.key
         return is_free or set(map(self._fold, found)) == set(map(self._fold, wanted.key))
 
     def is_of_the_old_table(self, wanted: Table) -> bool:
         """Whether these are the events before the change at which the user set the table aside."""
-        if self.exists or not self.layout.is_outgrown or not self._has_key(wanted):
+        if self.exists or not self.state.is_outgrown or not self._has_key(wanted):
             return False
-        old = self.layout.columns
+        old = self.state.columns
         return all(
             _widened(old[name], type_, name in wanted.key)
             for name, type_ in wanted.columns.items()
             if name in old
         )
 
-    def fit(self, run: Run, wanted: Table) -> Misfit | None:
-        """Make the table hold a run, or say why it cannot. The caller commits either way."""
-        self._naming.require_columns(run.schema, wanted.columns)
+    def fit(self, rows: Rows, wanted: Table) -> MirrorError | None:
+        """Make the table hold these rows, or say why it cannot. The caller commits either way."""
+        self._naming.require_columns(rows.schema, wanted.columns)
         self.finish_widening()
         if self._found is None:
             self._create(wanted)
-        elif misfit := self._misfit(wanted):
-            self.layout.is_outgrown = True
+        elif error := self._incompatibility(wanted):
+            self.state.is_outgrown = True
             self.save()
-            return misfit
+            return error
         else:
             chosen = {n: self._ours.get(self._fold(n), t) for n, t in wanted.columns.items()}
             self._ownership.require_distinct_keys(
-                self._found, replace(wanted, columns=chosen), run.schema
+                self._found, replace(wanted, columns=chosen), rows.schema
             )
-            self._alter(run, wanted)
-        if not run.schema.is_partial:
-            self.layout.lineage = self._hiding.traced(self.layout, run.schema, is_hidden=True)
+            self._alter(rows, wanted)
+        if not rows.schema.is_partial:
+            self.state.lineage = self._hiding.traced(self.state, rows.schema, is_hidden=True)
             self.save()
         self.load()
         return None
 
     def _create(self, wanted: Table) -> None:
-        layout = self.layout
-        layout.key, layout.columns = wanted.key, dict(wanted.columns)
-        layout.is_outgrown, layout.widened_from, layout.lineage = False, {}, Lineage()
-        layout.tag = f"made by rowtailor {uuid4().hex[:12]}"
-        self._ownership.sign(layout)
-        if not layout.snapshot:  # Its beginning has renewed the epoch, and left a mark in it.
-            layout.epoch = uuid4().hex
+        state = self.state
+        state.key, state.columns = wanted.key, dict(wanted.columns)
+        state.is_outgrown, state.widened_from, state.lineage = False, {}, Lineage()
+        state.tag = f"made by rowtailor {uuid4().hex[:12]}"
+        self._ownership.sign(state)
+        if not state.snapshot:  # Its beginning has renewed the epoch, and left a mark in it.
+            state.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
         self.save()
         self._database.drop(self.stale_name)
-        self._database.create(replace(wanted, tag=layout.tag))
+        self._database.create(replace(wanted, tag=state.tag))
 
-    def _alter(self, run: Run, wanted: Table) -> None:
-        layout, fold = self.layout, self._fold
-        layout.key = layout.key or wanted.key
+    def _alter(self, rows: Rows, wanted: Table) -> None:
+        state, fold = self.state, self._fold
+        state.key = state.key or wanted.key
         may_be_renamed = bool(self._ours.keys() - set(map(fold, wanted.columns)))
         for name, type_ in wanted.columns.items():
-            spelled = next((known for known in layout.columns if fold(known) == fold(name)), name)
+            spelled = next((known for known in state.columns if fold(known) == fold(name)), name)
             if fold(name) not in self._present:
-                layout.columns[spelled] = type_
+                state.columns[spelled] = type_
                 self.save()
-                self._add(wanted, name, run.fields[name], may_be_renamed and not run.is_open)
+                self._add(wanted, name, rows.fields[name], may_be_renamed and not rows.is_open)
             elif (ours := self._ours.get(fold(name))) is None:
-                layout.columns.setdefault(name, type_)
+                state.columns.setdefault(name, type_)
             elif (wider := widest(ours, type_)) and wider != ours:
-                layout.columns[spelled], layout.widened_from[spelled] = wider, ours
+                state.columns[spelled], state.widened_from[spelled] = wider, ours
                 self.save()
                 self._widen_recorded()
         self.save()
@@ -202,7 +211,7 @@ class Structure:
         """The source sends no event for the rows that a new column's default has filled."""
         default = None if may_be_renamed else self._default_of(wanted, name, field)
         if (may_be_renamed or field.default is not None or not field.optional) and (
-            self._database.has_rows(wanted)
+            self._database.has_rows(self.name)
         ):
             log.warning(
                 'Added "%s" to the mirror of %s, as %s in the rows it has. If the source has other'
@@ -211,7 +220,7 @@ class Structure:
             )
         self._database.add_column(wanted, name, default)
 
-    def _default_of(self, wanted: Table, name: str, field: FieldType) -> Cell:
+    def _default_of(self, wanted: Table, name: str, field: FieldType) -> SqlValue:
         kind = wanted.columns[name].kind
         if field.default is None or kind in ("bytes", "bits", "array"):
             return None
@@ -222,12 +231,12 @@ class Structure:
         is_zero = field.default in zeros or str(field.default).strip("0-") == ""
         if is_zero and kind not in (*NUMBERS, "boolean", "text"):
             return None
-        return to_cells(self._database, name, field, wanted, [field.default])[0][0]
+        return to_sql_values(self._database, wanted, name, field, [field.default])[0][0]
 
     def _widen_recorded(self) -> None:
-        database, layout = self._database, self.layout
-        for name, before in layout.widened_from.items():
-            after = layout.columns[name]
+        database, state = self._database, self.state
+        for name, before in state.widened_from.items():
+            after = state.columns[name]
             old, new = (replace(self.keys_only, columns={name: each}) for each in (before, after))
             is_respelled = after.kind == "json" and before.kind not in ("json", "unknown")
             if is_respelled or database.sql_type(old, name) != database.sql_type(new, name):
@@ -235,17 +244,17 @@ class Structure:
                 database.widen(new, name, before)
                 if self.lists_stale and name in new.key:
                     database.widen(replace(new, name=self.stale_name), name, before)
-        layout.widened_from = {}
+        state.widened_from = {}
         self.save()
 
-    def _misfit(self, wanted: Table) -> Misfit | None:
+    def _incompatibility(self, wanted: Table) -> MirrorError | None:
         start_again = (
             f'Drop or rename the mirror\'s table "{self.name}", run the pipeline again, and then'
             f" run `rowtailor resnapshot` for {self.subject}."
         )
         if self._found and not self._has_key(wanted):
             theirs, ours = (", ".join(key) or "nothing" for key in (wanted.key, self._found.key))
-            return Misfit(
+            return MirrorError(
                 f"{self.subject} is keyed by {theirs}, and its mirror by {ours}, so rows would"
                 " overwrite each other or be left behind.",
                 f"Keep the mirror's key with `keys`, or start the table afresh. {start_again}",
@@ -253,7 +262,7 @@ class Structure:
         for name, type_ in wanted.columns.items():
             stored = self._ours.get(self._fold(name))
             if stored and not _widened(stored, type_, name in wanted.key):
-                return Misfit(
+                return MirrorError(
                     f'"{name}" of {self.subject} has changed from {stored} to {type_}, and the'
                     " mirror cannot convert what it holds without losing data.",
                     "Keep the old type with a CastFields step, or change the column's type in the"

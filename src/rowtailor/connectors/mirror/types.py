@@ -1,6 +1,7 @@
-"""A column's type in terms that every database has, and which types hold which."""
+"""Tables and column types in terms that every database has, and which types hold which."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Literal
@@ -54,6 +55,30 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.kind
 
 
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    key: tuple[str, ...]
+    columns: Mapping[str, ColumnType]
+    user_typed: frozenset[str] = frozenset()
+    """The columns that the user has given a type. `columns` has the source's for them."""
+    tag: str = ""
+    """Goes into its definition, and tells it from a later table of the same name."""
+
+    @property
+    def other_columns(self) -> list[str]:
+        return list(self.columns)[len(self.key) :]
+
+
+@dataclass(frozen=True, slots=True)
+class CatalogTable:
+    """A table as the database's catalog has it."""
+
+    key: tuple[str, ...]
+    sql_types: Mapping[str, str]
+
+
+TEXT = ColumnType("text")
 UNKNOWN = ColumnType("unknown", is_guessed=True)
 _GUESSED_JSON = ColumnType("json", is_guessed=True)
 _GUESSED_DECIMAL = ColumnType("decimal", is_guessed=True)

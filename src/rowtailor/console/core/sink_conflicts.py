@@ -9,7 +9,7 @@ from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.http import HttpSinkOptions
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
-from rowtailor.connectors.mirror.naming import Misfit, Naming
+from rowtailor.connectors.mirror.naming import MirrorError, Naming
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.console.core.admission import spec_of
@@ -113,5 +113,5 @@ def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
 def _mirror_tables(sink: TableSinkOptions, tables: Sequence[TableSchema]) -> Iterator[str]:
     naming = Naming(sink.dialect, sink.names, sink.schema_name)
     for table in tables:
-        with suppress(Misfit):
+        with suppress(MirrorError):
             yield naming.fold(naming.table_name(table))

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from rowtailor.connectors.mirror.database import Database, Table
+from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
+from rowtailor.connectors.mirror.types import Table
 from rowtailor.diagnostics import RowtailorError
 
 
@@ -46,7 +47,7 @@ class FileDatabase(Database):
 
     def list_keys(self, table: Table, name: str) -> None:
         listed = self.quote(name)
-        self.run(f"CREATE TABLE {listed} AS {self._keys_of(table)}")
+        self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)}")
         self.run(f"CREATE INDEX {self.quote(name + '_key')} ON {listed} ({self._list(table.key)})")
 
     @abstractmethod

@@ -1,36 +1,45 @@
-"""A mirror in PostgreSQL, written with COPY."""
+"""A mirror in PostgreSQL.
+
+Rows travel as one array parameter for each column. Statements go out in libpq's pipeline mode, so
+the server works through a whole transaction while the next batch is decoded.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import wait
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Any, ClassVar
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.sql import quote as to_literal
 
-from rowtailor.connectors.mirror.cells import Cell, Cells, Write
-from rowtailor.connectors.mirror.database import Database, Login, Names, Table, refused_row
-from rowtailor.connectors.mirror.naming import Misfit
-from rowtailor.connectors.mirror.postgres_text import (
-    COPY_FORMAT,
-    to_copy_text,
-    with_era,
-    with_shortcut,
-    write_array,
-    write_bits,
+from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.naming import MirrorError
+from rowtailor.connectors.mirror.safety import (
+    TableProblem,
+    cascades,
+    not_a_table,
 )
-from rowtailor.connectors.mirror.types import ColumnType, Kind
+from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
+from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
 from rowtailor.connectors.postgres.libpq import (
     TIMEOUTS,
     explain_refusal,
     first_line,
     to_parameters,
     to_set_query,
+)
+from rowtailor.connectors.postgres.mirror_values import (
+    to_array_text,
+    with_era,
+    with_shortcut,
+    write_array,
+    write_bits,
 )
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.source_identity import DatabaseId, read_postgres_id
@@ -49,7 +58,7 @@ _SETTINGS = {
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
-    # A temporary table has no statistics, and the planner would scan the whole mirror for a batch.
+    # Otherwise the planner may scan a whole table to join it with one batch.
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
     "jit": "off",
@@ -59,15 +68,31 @@ _SETTINGS = {
     **dict.fromkeys(TIMEOUTS, "0"),
 }
 _CANCEL_TIMEOUT_S = 2
-_ROWS_A_WRITE = 500
-"""The server reads these while the next are written."""
+# Converting any other kind changes some values, as by moving a time to UTC.
+_VERBATIM_KINDS = (
+    *("boolean", "integer", "float", "decimal", "bytes"),
+    *("date", "time", "timestamp", "timestamptz", "interval"),
+)
+_RELATION_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+_FAMILY = """
+    WITH RECURSIVE up (oid) AS (
+        SELECT inhparent FROM pg_inherits WHERE inhrelid = {0}
+        UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = up.oid
+    ), down (oid) AS (
+        SELECT inhrelid FROM pg_inherits WHERE inhparent = {0}
+        UNION SELECT inhrelid FROM pg_inherits JOIN down ON inhparent = down.oid
+    )
+    SELECT nspname || '.' || relname AS name, c.oid, c.oid IN (TABLE up) AS is_parent,
+           relkind::text, relispartition
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid IN (TABLE up UNION TABLE down)
+"""
 
 
 class Postgres(Database):
     dialect = "postgresql"
     driver_errors = (psycopg.Error,)
-    _stage_emptier = "TRUNCATE"
-    longest_run = 2500  # The server merges one while the next is converted.
+    _size_of = "octet_length"
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "boolean",
         "bytes": "bytea",
@@ -86,6 +111,10 @@ class Postgres(Database):
     def __init__(self, login: Login, schema: str | None = None) -> None:
         self._login, self.schema = login, schema
         self.title = f"PostgreSQL at {login.host}:{login.port}"
+        self._parameters: list[bytes] = []
+        """Those of the next statement."""
+        self._casts: dict[str, dict[str, tuple[str, str]]] = {}
+        self._changes_tables = False
 
     def _connect(self) -> Any:
         login = self._login
@@ -105,6 +134,7 @@ class Postgres(Database):
             "SELECT set_config('synchronous_commit', 'local', false)"
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
+        connection.pgconn.enter_pipeline_mode()
         return connection
 
     def _explain(self, error: Any) -> RowtailorError:
@@ -124,23 +154,44 @@ class Postgres(Database):
         return RowtailorError(f"{self.title} refused: {text}.", hint or fix)
 
     def _start(self, sql: str) -> None:
-        self._wait()
-        self._connection.pgconn.send_query(sql.encode())
-        while self._connection.pgconn.flush():
-            pass
+        parameters, self._parameters = self._parameters, []
+        self._connection.pgconn.send_query_params(sql.encode(), parameters)
+        self._send()
 
-    def _wait(self) -> None:
-        pgconn = self._connection.pgconn
-        while pgconn.is_busy():
-            wait([pgconn.socket])  # Unlike libpq's own wait, this one ends at Ctrl-C.
-            pgconn.consume_input()
-        for result in list(iter(pgconn.get_result, None)):
+    def run(self, sql: str) -> list[SqlRow]:
+        self._start(sql)
+        result, transformer = self._results()[-1], Transformer(self._connection)
+        transformer.set_pgresult(result)
+        return transformer.load_rows(0, result.ntuples, tuple)
+
+    def wait(self) -> None:
+        with self._connected():
+            self._results()
+
+    def _results(self) -> list[Any]:
+        """Wait for the statements that were started, and raise the first error among them."""
+        pgconn, results = self._connection.pgconn, list[Any]()
+        pgconn.pipeline_sync()
+        self._send()
+        while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
+            while pgconn.is_busy() or self._connection.closed:
+                self._await_socket(EVENT_READ)  # It raises if the connection is lost.
+            if (result := pgconn.get_result()) is not None:
+                results.append(result)
+        for result in results:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise error_from_result(result, "utf-8")
+        return results[:-1]
 
-    def run(self, sql: str) -> list[Cells]:
-        self._wait()
-        return super().run(sql)
+    def _send(self) -> None:
+        while self._connection.pgconn.flush():
+            self._await_socket(EVENT_READ | EVENT_WRITE)
+
+    def _await_socket(self, events: int) -> None:
+        with DefaultSelector() as selector:  # Unlike libpq's own wait, this one ends at Ctrl-C.
+            selector.register(self._connection.pgconn.socket, events)
+            selector.select()
+        self._connection.pgconn.consume_input()
 
     def close(self) -> None:
         """The server would go on with a statement of `_start`, and hold its locks meanwhile."""
@@ -151,13 +202,14 @@ class Postgres(Database):
         super().close()
 
     def _begin(self, changes_tables: bool) -> None:
-        statements = ["BEGIN READ ONLY" if self.is_read_only else "BEGIN"]
+        self._changes_tables = changes_tables
+        self._start("BEGIN READ ONLY" if self.is_read_only else "BEGIN")
         # Set in each transaction, since behind a pooler the next one may get another session.
         if self.schema is not None:
-            statements.append(f"SET LOCAL search_path = {self.quote(self.schema)}")
+            self._start(f"SET LOCAL search_path = {self.quote(self.schema)}")
         if changes_tables:
-            statements.append(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
-        self.run("; ".join(statements))
+            self._casts.clear()
+            self._start(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
 
     def current_schema(self) -> str:
         ((current,),) = self.run("SELECT current_schema()")
@@ -189,7 +241,7 @@ class Postgres(Database):
             action, sql = "create temporary tables", f"GRANT TEMP ON DATABASE {database} TO {user}"
         else:
             return
-        raise Misfit(
+        raise MirrorError(
             f"The user {user} may not {action} in {self.title}.",
             f"Have the owner of the database {database} run: {sql};",
         )
@@ -206,16 +258,13 @@ class Postgres(Database):
         with self._connected():
             self.run(f"VACUUM (ANALYZE) {', '.join(schema + self.quote(n) for n in names)}")
 
-    def replace_texts(
-        self, table: Table, column: str, pairs: Iterator[tuple[str, str | None]]
-    ) -> bool:
-        self.run("SET LOCAL enable_hashjoin = on")  # These joins read the whole table.
-        return super().replace_texts(table, column, pairs)
+    def expect_full_scans(self) -> None:
+        self.run("SET LOCAL enable_hashjoin = on")
 
     def _from_text(self, text: str, type_: ColumnType) -> str:
         return f"{text}::{self._spell(type_)}" if type_.kind == "json" else text
 
-    def _drop_temporary(self, name: str) -> None:
+    def drop_temporary(self, name: str) -> None:
         self.run(f"DROP TABLE IF EXISTS pg_temp.{name}")
 
     def _catalog(self, name: str) -> Iterable[Any]:
@@ -226,7 +275,7 @@ class Postgres(Database):
             " AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
 
-    def _definitions_of(self, name: str) -> Iterable[Cells]:
+    def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return self.run(
             "SELECT pg_get_constraintdef(oid) FROM pg_constraint"
             f" WHERE conrelid = {self._oid_of(name)} AND contype = 'c'"
@@ -235,10 +284,62 @@ class Postgres(Database):
     def _oid_of(self, name: str) -> str:
         """Only in the mirror's schema: the source's own table may be later in the search path."""
         table = f"quote_ident({self.literal(name)})"
-        return f"to_regclass(quote_ident(current_schema()) || '.' || {table})"
+        return f"to_regclass(quote_ident(current_schema()) || '.' || {table})::oid"
 
-    def literal(self, cell: Cell) -> str:
-        return to_literal(cell)
+    def relatives_of(self, name: str) -> list[str]:
+        return [row[0] for row in self.run(_FAMILY.format(self._oid_of(name)))]
+
+    def is_shadowed(self, name: str) -> bool:
+        """PostgreSQL looks for a name in its own catalog before it looks in any other schema."""
+        in_catalog = self.literal(f"pg_catalog.{self.quote(name)}")
+        return bool(self.run(f"SELECT 1 WHERE to_regclass({in_catalog}) IS NOT NULL"))
+
+    def loose_collations(self, name: str) -> Mapping[str, str]:
+        rows = self.run(
+            "SELECT attname, collname FROM pg_attribute"
+            " LEFT JOIN pg_index ON indrelid = attrelid AND indisprimary"
+            " JOIN pg_collation c ON c.oid IN (attcollation,"
+            " indcollation[array_position(indkey::int2[], attnum)])"
+            f" WHERE attrelid = {self._oid_of(name)} AND NOT collisdeterministic"
+        )
+        return dict(rows)
+
+    def side_effects(self, name: str) -> Iterator[TableProblem]:
+        oid = self._oid_of(name)
+        ((kind, has_rules, hides_rows),) = self.run(
+            "SELECT relkind::text, EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid),"
+            f" row_security_active(c.oid) FROM pg_class c WHERE c.oid = {oid}"
+        )
+        if kind not in ("r", "p"):
+            yield not_a_table(_RELATION_KINDS.get(kind, "no table"))
+        if has_rules:
+            yield TableProblem(
+                "has a rule, which sends what is written to it elsewhere", "Drop the rule."
+            )
+        if hides_rows:
+            yield TableProblem(
+                "may hold rows that a policy hides from the sink's user", is_adoptable=True
+            )
+        family = self.run(_FAMILY.format(oid))
+        for other, _, is_parent, other_kind, is_partition in family:
+            if is_parent:
+                yield TableProblem(f"is part of {other}, which would change with it")
+            elif other_kind == "f":
+                yield TableProblem(f"leads to the foreign table {other}")
+            elif not is_partition:
+                yield TableProblem(
+                    f"would delete rows of {other}, which inherits from it", is_adoptable=True
+                )
+        written = ", ".join([oid, *(str(row[1]) for row in family)])
+        for table, constraint in self.run(
+            "SELECT conrelid::regclass::text, conname FROM pg_constraint"
+            f" WHERE contype = 'f' AND confrelid IN ({written})"
+            " AND (confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'))"
+        ):
+            yield cascades(table, constraint)
+
+    def literal(self, value: SqlValue) -> str:
+        return to_literal(value)
 
     def sql_type(self, table: Table, column: str) -> str:
         return self._spell(table.columns[column])
@@ -258,6 +359,12 @@ class Postgres(Database):
             case "array" if type_.items:
                 return f"{self._spell(type_.items)}[]"
         return self.sql_types.get(type_.kind, "text")
+
+    def reads_text_of(self, source_type: str, type_: ColumnType) -> bool:
+        if type_.kind != "decimal":
+            source_type = re.sub(r"\(\d\)", "", source_type)  # The precision of a time.
+        is_same_type = source_type == self._spell(type_) != "numeric"
+        return is_same_type and type_.kind in _VERBATIM_KINDS
 
     def writer(self, type_: ColumnType) -> Write:
         write = super().writer(type_)
@@ -280,34 +387,45 @@ class Postgres(Database):
             return super().converter(replace(field, items=TEXT), texts, column)
         convert = super().converter(field, table, column)
         # The user's column may be text, where the spelling shows.
-        return convert if column in table.foreign else with_shortcut(convert, field, type_)
+        return convert if column in table.user_typed else with_shortcut(convert, field, type_)
 
-    def _as_cell(self, column: str, type_: ColumnType) -> str:
+    def _as_sql_value(self, column: str, type_: ColumnType) -> str:
         return f"{column}::text"
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
-        self._wait()
-        statement = f"COPY {self.quote(table.name)} ({self._list(columns)}) FROM STDIN"
-        with self._connection.cursor() as cursor, cursor.copy(f"{statement} {COPY_FORMAT}") as copy:
-            for start in range(0, len(rows), _ROWS_A_WRITE):
-                copy.write(to_copy_text(rows[start : start + _ROWS_A_WRITE]))
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
+        self._start(
+            f"INSERT INTO {self.quote(table.name)} ({self._list(columns)}) OVERRIDING SYSTEM VALUE"
+            f" SELECT * FROM {self._stage(table, columns, rows)} AS s"
+        )
 
-    def upsert(
-        self, table: Table, columns: Names, rows: Sequence[Cells], *, seem_new: bool = False
-    ) -> None:
-        if seem_new:
-            self.run("SAVEPOINT copy")
-            try:
-                self.insert(table, columns, rows)
-            except psycopg.errors.UniqueViolation:
-                self.run("ROLLBACK TO copy")
-            else:
-                self.run("RELEASE copy")
-                return
-        super().upsert(table, columns, rows)
+    def _stage(
+        self, table: Table, columns: Names, rows: Sequence[SqlRow], is_numbered: bool = False
+    ) -> str:
+        casts = self._casts.get(table.name) or self._read_casts(table.name)
+        if not self._changes_tables:
+            self._casts[table.name] = casts
+        selected = [
+            f"unnest(${index + 1}::{item}[])::{type_} AS c{index}"
+            for index, (item, type_) in enumerate(casts.get(n, ("text", "text")) for n in columns)
+        ]
+        selected += [f"unnest(${len(columns) + 1}::integer[]) AS n"] * is_numbered
+        self._parameters = list(map(to_array_text, zip(*rows, strict=True)))
+        return f"(SELECT {', '.join(selected)})"
+
+    def _read_casts(self, table: str) -> dict[str, tuple[str, str]]:
+        """By column, the type of its parameter's items and its own type.
+
+        Neither has a length, since a cast to `varchar(5)` would silently cut a longer text.
+        """
+        columns = self.run(
+            "SELECT attname, format_type(atttypid, -1), typarray <> 0 AND typdelim = ','"
+            " FROM pg_attribute JOIN pg_type t ON t.oid = atttypid"
+            f" WHERE attrelid = {self._oid_of(table)} AND attnum > 0"
+        )
+        return {name: (type_ if has_array else "text", type_) for name, type_, has_array in columns}
 
     def list_keys(self, table: Table, name: str) -> None:
-        self.run(f"CREATE TABLE {self.quote(name)} AS {self._keys_of(table)}")
+        self.run(f"CREATE TABLE {self.quote(name)} AS {self.select_keys(table.key, table.name)}")
         # Where all tables are published, rows cannot be deleted from one without it.
         self.run(f"ALTER TABLE {self.quote(name)} ADD PRIMARY KEY ({self._list(table.key)})")
 

@@ -1,24 +1,32 @@
 """A mirror in SQLite. What it has no exact type for, such as a decimal, is text."""
 
 import math
+import re
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from rowtailor.connectors.mirror.cells import Cells, Write
-from rowtailor.connectors.mirror.database import Names, Table, refused_row
-from rowtailor.connectors.mirror.files import FileDatabase
-from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind
+from rowtailor.connectors.mirror.database import Names, refused_row
+from rowtailor.connectors.mirror.file_database import FileDatabase
+from rowtailor.connectors.mirror.safety import (
+    TableProblem,
+    not_a_table,
+)
+from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
+from rowtailor.connectors.mirror.values import SqlRow, Write
 from rowtailor.diagnostics import Outage, RowtailorError
 
 _BUSY_TIMEOUT_S = 2
 _OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "NOMEM", "PROTOCOL")
 _REFUSALS = ("CONSTRAINT", "MISMATCH", "TOOBIG")
+_QUOTES_AND_COMMENTS = re.compile(
+    r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/""", re.DOTALL
+)
 
 
 class Sqlite(FileDatabase):
     product, dialect = "SQLite", "sqlite"
-    _pairs_definition = "c0 text PRIMARY KEY, c1 text"
+    pairs_definition = "c0 text PRIMARY KEY, c1 text"
     driver_errors = (sqlite3.Error,)
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "BOOLEAN",
@@ -72,17 +80,59 @@ class Sqlite(FileDatabase):
                 "End the other program's transaction.",
             )
 
-    def _as_exact_text(self, column: str) -> str:
+    def as_exact_text(self, column: str) -> str:
         return f"CAST({column} AS TEXT) COLLATE BINARY"
 
     def _catalog(self, name: str) -> Iterable[Any]:
         return self.run(f"SELECT name, type, pk FROM pragma_table_info({self.literal(name)})")
 
-    def _definitions_of(self, name: str) -> Iterable[Cells]:
-        return self.run(
-            "SELECT sql FROM sqlite_master WHERE type = 'table'"
-            f" AND name = {self.literal(name)} COLLATE NOCASE"
+    def _from_master(self, name: str) -> str:
+        named = f"name = {self.literal(name)} COLLATE NOCASE"
+        return f"FROM sqlite_master WHERE type IN ('table', 'view') AND {named}"
+
+    def _definitions_of(self, name: str) -> Iterable[SqlRow]:
+        return self.run(f"SELECT sql {self._from_master(name)}")
+
+    def side_effects(self, name: str) -> Iterator[TableProblem]:
+        """No delete cascades, since this connection leaves foreign keys off."""
+        for (type_,) in self.run(f"SELECT type {self._from_master(name)} AND NOT rootpage"):
+            yield not_a_table("a view" if type_ == "view" else "a virtual table")
+
+    def merging_constraints(self, wanted: Table) -> Iterator[TableProblem]:
+        for (sql,) in self._definitions_of(wanted.name):
+            keywords = _QUOTES_AND_COMMENTS.sub(" ", sql).upper()
+            if re.search(r"\bON\s+CONFLICT\s+(REPLACE|IGNORE)\b", keywords):
+                yield TableProblem(
+                    "has an ON CONFLICT clause, which drops a row without an error",
+                    "Make the table without it, or let the mirror make the table.",
+                )
+
+    def loose_collations(self, name: str) -> Mapping[str, str]:
+        """A column's own collation decides what a delete finds, and an index's what is unique."""
+        of_columns = [
+            (column, "NOCASE" if ignores_case else "RTRIM")
+            for column, _, _ in self._catalog(name)
+            for ignores_case, ignores_spaces in self.run(
+                f"SELECT c = 'A', c = 'a ' FROM (SELECT {self.quote(column)} AS c"
+                f" FROM {self.quote(name)} WHERE 0 UNION ALL SELECT 'a')"
+            )
+            if ignores_case or ignores_spaces
+        ]
+        of_index = self.run(
+            f"SELECT x.name, x.coll FROM pragma_index_list({self.literal(name)}) AS i,"
+            " pragma_index_xinfo(i.name) AS x WHERE i.origin = 'pk' AND upper(x.coll) <> 'BINARY'"
         )
+        return dict([*of_columns, *of_index])
+
+    def keeps_apart(self, sql_type: str, type_: ColumnType) -> bool:
+        sql, kind = sql_type.lower(), type_.kind
+        # By SQLite's rules of affinity, any other column turns "01" into 1.
+        is_verbatim = "int" not in sql and (not sql or re.search("char|clob|text|blob", sql))
+        is_no_number = kind in ("date", "time", "timetz", "timestamp", "timestamptz", "uuid")
+        is_exact = kind in ("boolean", "float", "bytes", "unknown") or is_no_number
+        is_small = kind == "integer" and (type_.size <= 32 or not re.search("real|floa|doub", sql))
+        is_whole = kind == "decimal" and type_.scale == 0 and "int" in sql
+        return bool(is_verbatim or is_exact or is_small or is_whole)
 
     def _attached_to(self, table: Table) -> list[str]:
         rows = self.run(
@@ -94,7 +144,7 @@ class Sqlite(FileDatabase):
     def writer(self, type_: ColumnType) -> Write:
         return _write_float if type_.kind == "float" else super().writer(type_)
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         into = f"{self.quote(table.name)} ({self._list(columns)})"
         places = ", ".join("?" * len(columns))
         try:

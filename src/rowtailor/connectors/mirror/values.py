@@ -12,9 +12,9 @@ from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.scalars import to_json
 from rowtailor.events.temporal import DistantTime, to_time_text
 
-Cell = Any
-Cells = tuple[Cell, ...]
-Write = Callable[[Any], Cell]
+SqlValue = Any
+SqlRow = tuple[SqlValue, ...]
+Write = Callable[[Any], SqlValue]
 
 
 def write_json(value: Any) -> str:

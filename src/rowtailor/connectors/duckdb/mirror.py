@@ -1,6 +1,7 @@
 """A mirror in DuckDB. Rows cross as one JSON text, which DuckDB casts column by column."""
 
 import logging
+import re
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,15 @@ from typing import Any, ClassVar
 
 import duckdb
 
-from rowtailor.connectors.mirror.cells import Cells, Write, write_json
-from rowtailor.connectors.mirror.database import Names, Table, refused_row
-from rowtailor.connectors.mirror.files import FileDatabase
+from rowtailor.connectors.mirror.database import Names, refused_row
+from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
-from rowtailor.connectors.mirror.types import ColumnType, Kind
+from rowtailor.connectors.mirror.safety import (
+    TableProblem,
+    not_a_table,
+)
+from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
+from rowtailor.connectors.mirror.values import SqlRow, Write, write_json
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
 from rowtailor.events.jsontext import ENCODER
@@ -125,24 +130,38 @@ class DuckDb(FileDatabase):
         self.run(f"CHECKPOINT {copy_name}")
         self.run(f"DETACH {copy_name}")
 
-    def _as_exact_text(self, column: str) -> str:
+    def as_exact_text(self, column: str) -> str:
         return f'CAST({column} AS VARCHAR) COLLATE "binary"'
 
-    def _drop_temporary(self, name: str) -> None:
+    def drop_temporary(self, name: str) -> None:
         self.run(f"DROP TABLE IF EXISTS temp.main.{name}")
 
-    def _definitions_of(self, name: str) -> Iterable[Cells]:
+    def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return self.run(f"SELECT sql FROM duckdb_tables() WHERE {self._is_table(name)}")
 
     def _attached_to(self, table: Table) -> list[str]:
         rows = self.run(f"SELECT sql FROM duckdb_indexes() WHERE {self._is_table(table.name)}")
         return [statement for (statement,) in rows]
 
-    def _is_table(self, name: str) -> str:
+    def side_effects(self, name: str) -> Iterator[TableProblem]:
+        if self.run(f"SELECT 1 FROM duckdb_views() WHERE {self._is_table(name, 'view')}"):
+            yield not_a_table("a view")
+
+    def loose_collations(self, name: str) -> Mapping[str, str]:
+        """DuckDB's catalog shows a collation only in the table's own statement."""
+        ((sql,),) = self._definitions_of(name)
+        collated = r'[(,] ?("(?:[^"]|"")+"|\w+) VARCHAR[^,]*? COLLATE "?([\w.]+)'
+        return {
+            column.removeprefix('"').removesuffix('"').replace('""', '"'): collation
+            for column, collation in re.findall(collated, sql)
+            if collation.lower() not in ("binary", "c", "posix")
+        }
+
+    def _is_table(self, name: str, kind: str = "table") -> str:
         return (
             "database_name = current_database()"
             f" AND lower(schema_name) = lower({self.literal(self.current_schema())})"
-            f" AND lower(table_name) = lower({self.literal(name)})"
+            f" AND lower({kind}_name) = lower({self.literal(name)})"
         )
 
     def _require_own_format(self) -> None:
@@ -156,9 +175,9 @@ class DuckDb(FileDatabase):
             raise self._unusable("it is another kind of file")
 
     @contextmanager
-    def transaction(self, *, changes_tables: bool = False) -> Iterator[None]:
+    def _connected(self, changes_tables: bool = False) -> Iterator[None]:
         try:
-            with super().transaction(changes_tables=changes_tables):
+            with super()._connected(changes_tables):
                 yield
         except RuntimeError as error:
             if str(error) == "Query interrupted":  # What the driver makes of a Ctrl-C.
@@ -224,12 +243,12 @@ class DuckDb(FileDatabase):
             return lambda value: write(value).removeprefix("+")  # ISO's sign of a long year
         return write
 
-    def _as_cell(self, column: str, type_: ColumnType) -> str:
+    def _as_sql_value(self, column: str, type_: ColumnType) -> str:
         if _is_list(type_):
             return f"CAST(to_json(CAST({column} AS VARCHAR[])) AS VARCHAR)"
         return f"CAST({column} AS VARCHAR)"
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         cells = (
             f"from_json(r[{n}], '[\"VARCHAR\"]')" if _is_list(table.columns[name]) else f"r[{n}]"
             for n, name in enumerate(columns, 1)

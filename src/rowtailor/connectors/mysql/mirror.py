@@ -9,10 +9,17 @@ from typing import Any, ClassVar
 import pymysql
 from pymysql.converters import escape_string
 
-from rowtailor.connectors.mirror.cells import Cell, Cells, Write, write_timestamp
-from rowtailor.connectors.mirror.database import Database, Login, Names, Table, refused_row
-from rowtailor.connectors.mirror.naming import OWN_PREFIX, Misfit
-from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind
+from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
+from rowtailor.connectors.mirror.safety import (
+    TableProblem,
+    cascades,
+    keeps_apart,
+    merges_rows,
+    not_a_table,
+)
+from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
+from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write, write_timestamp
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.source_identity import DatabaseId
@@ -25,6 +32,9 @@ _MOST_DIGITS, _MOST_SCALE = 65, 30
 _INTEGERS = {8: "tinyint", 16: "smallint", 32: "int"}
 # Otherwise "a", "A" and "a " would be one key.
 _EXACT_TEXT = "CHARACTER SET utf8mb4 COLLATE utf8mb4_0900_bin"
+# Every other collation ignores case or accents, or pads a text with spaces.
+_EXACT_COLLATIONS = ("utf8mb4_0900_bin", "binary")
+_PROXY_ENGINES = ("MRG_MYISAM", "FEDERATED", "BLACKHOLE")
 _SETTINGS = (
     # Without a strict mode, MySQL stores the nearest value that fits.
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',"
@@ -57,12 +67,12 @@ _REFUSALS = {
 
 class MySql(Database):
     dialect = "mysql"
-    _pairs_definition = (
+    pairs_definition = (
         f"place SERIAL PRIMARY KEY, c0 longtext {_EXACT_TEXT}, c1 longtext {_EXACT_TEXT},"
         " KEY (c0(191))"
     )
     driver_errors = (pymysql.Error,)
-    _stage_extras = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
+    temporary_key = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "tinyint(1)",
         "float": "double",  # A FLOAT is read back with only six digits.
@@ -168,7 +178,7 @@ class MySql(Database):
             fix = "Check `sink.url`, `sink.password` and `sink.tls`."
         return RowtailorError(f"{self.title} refused: {text.partition(' near ')[0]}.", fix)
 
-    def run(self, sql: str) -> list[Cells]:
+    def run(self, sql: str) -> list[SqlRow]:
         statement = sql.encode()
         if len(statement) >= self._largest_packet - 1:
             # The server would hang up, which looks like an outage that never ends.
@@ -179,7 +189,7 @@ class MySql(Database):
             except pymysql.OperationalError as error:
                 if error.args[0] == _TOO_WIDE and sql.startswith(("CREATE", "ALTER")):
                     message = f"A table has more text columns than {self.title} takes: about 190."
-                    raise Misfit(message, "List some under `columns.exclude`.") from None
+                    raise MirrorError(message, "List some under `columns.exclude`.") from None
                 raise
             return list(cursor.fetchall())
 
@@ -196,28 +206,71 @@ class MySql(Database):
     def _catalog(self, name: str) -> Iterable[Any]:
         columns = self.run(
             "SELECT column_name, column_type, column_key FROM information_schema.columns"
-            f" WHERE table_schema = {self.literal(self.current_schema())}"
-            f" AND table_name = {self.literal(name)}"
-            " ORDER BY ordinal_position"
+            f" {self._where_table(name)} ORDER BY ordinal_position"
         )
         return [(column, type_, key == "PRI") for column, type_, key in columns]
+
+    def _where_table(self, name: str) -> str:
+        schema = self.literal(self.current_schema())
+        return f"WHERE table_schema = {schema} AND table_name = {self.literal(name)}"
+
+    def side_effects(self, name: str) -> Iterator[TableProblem]:
+        tables = f"information_schema.tables {self._where_table(name)}"
+        for type_, engine in self.run(f"SELECT table_type, engine FROM {tables}"):
+            if type_ != "BASE TABLE":
+                yield not_a_table("a view")
+            elif str(engine).upper() in _PROXY_ENGINES:
+                yield not_a_table(f"a {engine} table")
+        for table, constraint in self.run(
+            "SELECT concat(constraint_schema, '.', table_name), constraint_name"
+            " FROM information_schema.referential_constraints"
+            f" WHERE unique_constraint_schema = {self.literal(self.current_schema())}"
+            f" AND referenced_table_name = {self.literal(name)}"
+            " AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION')"
+            " OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))"
+        ):
+            yield cascades(table, constraint)
+
+    def merging_constraints(self, wanted: Table) -> Iterator[TableProblem]:
+        """MySQL's upsert updates whichever row the new one collides with, in any unique index."""
+        whole_columns: dict[str, set[str]] = {}
+        for index, column, prefix in self.run(
+            "SELECT index_name, column_name, sub_part FROM information_schema.statistics"
+            f" {self._where_table(wanted.name)} AND NOT non_unique"
+        ):
+            whole_columns.setdefault(index, set()).update([] if prefix else [str(column).lower()])
+        for index, columns in whole_columns.items():
+            if not columns >= {name.lower() for name in wanted.key}:
+                yield merges_rows(
+                    f"has the unique index {index}, which does not hold all of the source's key",
+                    f"Key the table by all of {', '.join(wanted.key)}, with no other unique index.",
+                )
+
+    def loose_collations(self, name: str) -> Mapping[str, str]:
+        query = "SELECT column_name, collation_name FROM information_schema.columns"
+        loose = f"collation_name NOT IN {_EXACT_COLLATIONS}"
+        return dict(self.run(f"{query} {self._where_table(name)} AND {loose}"))
+
+    def keeps_apart(self, sql_type: str, type_: ColumnType) -> bool:
+        is_enum_of_texts = sql_type.lower().startswith("enum") and type_.kind == "text"
+        return not is_enum_of_texts and keeps_apart(sql_type, type_, default_precision=0)
 
     def _tagged(self, columns: str, tag: str) -> str:
         """MySQL drops a constraint that names no column whenever any column is dropped."""
         return f"({columns}) COMMENT {tag}"
 
-    def _definitions_of(self, name: str) -> Iterable[Cells]:
+    def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return [(row[1],) for row in self.run(f"SHOW CREATE TABLE {self.quote(name)}")]
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def literal(self, cell: Cell) -> str:
-        if isinstance(cell, str):
-            return f"'{escape_string(cell)}'"
-        if isinstance(cell, bytes):
-            return f"x'{cell.hex()}'"
-        return "NULL" if cell is None else str(cell)
+    def literal(self, value: SqlValue) -> str:
+        if isinstance(value, str):
+            return f"'{escape_string(value)}'"
+        if isinstance(value, bytes):
+            return f"x'{value.hex()}'"
+        return "NULL" if value is None else str(value)
 
     def sql_type(self, table: Table, column: str) -> str:
         type_ = table.columns[column]
@@ -239,24 +292,24 @@ class MySql(Database):
     def writer(self, type_: ColumnType) -> Write:
         return write_timestamp if type_.kind == "timestamptz" else super().writer(type_)
 
-    def _definition(self, name: str, sql_type: str, default: Cell = None) -> str:
+    def _definition(self, name: str, sql_type: str, default: SqlValue = None) -> str:
         definition = super()._definition(name, _with_exact_text(sql_type))
         return definition if default is None else f"{definition} DEFAULT ({self.literal(default)})"
 
     def exact_type(self, table: Table, column: str) -> str:
         return _with_exact_text(self.sql_type(table, column))
 
-    def _as_exact_text(self, column: str) -> str:
+    def as_exact_text(self, column: str) -> str:
         return f"CONVERT({column} USING utf8mb4) COLLATE utf8mb4_0900_bin"
 
-    def _update_from_pairs(self, table: Table, column: str, pairs: str, old: str) -> None:
+    def update_from_pairs(self, table: Table, column: str, pairs: str, old: str) -> None:
         into = self.quote(table.name)
         self.run(
             f"UPDATE {into} STRAIGHT_JOIN {pairs} AS s ON s.c0 = {old}"
             f" SET {into}.{self.quote(column)} = s.c1"
         )
 
-    def _drop_temporary(self, name: str) -> None:
+    def drop_temporary(self, name: str) -> None:
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {name}")
 
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
@@ -283,14 +336,18 @@ class MySql(Database):
 
     def list_keys(self, table: Table, name: str) -> None:
         key = f"PRIMARY KEY ({self._list(table.key)})"
-        self.run(f"CREATE TABLE {self.quote(name)} ({key}) AS {self._keys_of(table)}")
+        self.run(
+            f"CREATE TABLE {self.quote(name)} ({key}) AS {self.select_keys(table.key, table.name)}"
+        )
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[Cells], ending: str = "") -> None:
+    def insert(
+        self, table: Table, columns: Names, rows: Sequence[SqlRow], ending: str = ""
+    ) -> None:
         into = f"{self.quote(table.name)} ({self._list(columns)})"
         for values in self._in_statements(rows):
             self.run(f"INSERT INTO {into} VALUES {values}{ending}")
 
-    def _in_statements(self, rows: Sequence[Cells]) -> Iterator[str]:
+    def _in_statements(self, rows: Sequence[SqlRow]) -> Iterator[str]:
         texts: list[str] = []
         size = 0
         for row in rows:
@@ -303,15 +360,13 @@ class MySql(Database):
         if texts:
             yield ",".join(texts)
 
-    def upsert(
-        self, table: Table, columns: Names, rows: Sequence[Cells], *, seem_new: bool = False
-    ) -> None:
+    def upsert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         names = map(self.quote, columns[len(table.key) :] or columns)
         new = f"{OWN_PREFIX}new"
         settings = ", ".join(f"{name} = {new}.{name}" for name in names)
         self.insert(table, columns, rows, f" AS {new} ON DUPLICATE KEY UPDATE {settings}")
 
-    def update(self, table: Table, columns: Names, rows: Sequence[Cells]) -> None:
+    def update(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         self.run(
             f"UPDATE {self._stage(table, columns, rows)} AS s"
             f" STRAIGHT_JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"

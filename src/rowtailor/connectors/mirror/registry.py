@@ -1,65 +1,80 @@
 """The tables that one pipeline mirrors into. Each is named and claimed before it is written."""
 
+import logging
+import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.mirror.database import Database
-from rowtailor.connectors.mirror.hiding import Hiding
-from rowtailor.connectors.mirror.ledger import MARKS, Layout, Ledger, source_of
+from rowtailor.connectors.mirror.hiding import HidingRules
 from rowtailor.connectors.mirror.lineage import ColumnLineage, add_origins, follow_renames
-from rowtailor.connectors.mirror.mirror import Mirror
-from rowtailor.connectors.mirror.naming import Misfit, Naming, name_clash, subject_of
+from rowtailor.connectors.mirror.metadata import MARKS, Metadata, TableState, source_field
+from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash, subject_of
 from rowtailor.connectors.mirror.ownership import Ownership
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
+from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext
 from rowtailor.diagnostics import Diagnostic, SpecError
-from rowtailor.events.event import Event
+from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema, to_destination
 
+log = logging.getLogger(__name__)
 
-class Mirrors:
+_RECENT_S = 1
+
+
+class TableRegistry:
     def __init__(
-        self,
-        database: Database,
-        ledger: Ledger,
-        naming: Naming,
-        context: SinkContext,
-        adopts: bool,
-        warn: Callable[[str], None] = lambda message: None,
+        self, database: Database, naming: Naming, context: SinkContext, adopts: bool
     ) -> None:
-        self._database, self._ledger, self._naming, self._warn = database, ledger, naming, warn
+        self.metadata = metadata = Metadata(database)
+        self._database, self._naming = database, naming
         self._pipeline = context.pipeline
-        self._ownership = Ownership(database, ledger, naming, context, adopts)
-        self._hiding = Hiding(context, ignores_case=naming.fold("A") == "a")
-        self._by_destination: dict[str, Mirror] = {}
-        self._left_over: list[Mirror] = []
+        self._ownership = Ownership(database, metadata, naming, context, adopts)
+        self._hiding = HidingRules(context, ignores_case=naming.fold("A") == "a")
+        self._by_destination: dict[str, TableWriter] = {}
+        self._left_over: list[TableWriter] = []
+        self._forgotten_at = 0.0
+        self._warned: set[str] = set()
 
     @property
-    def in_use(self) -> Iterable[Mirror]:
+    def in_use(self) -> Iterable[TableWriter]:
         return self._by_destination.values()
 
     def forget(self) -> None:
         self._by_destination.clear()
         self._left_over.clear()
+        self._forgotten_at = time.monotonic()
 
-    def of(self, schema: TableSchema, event: Event | None = None) -> Mirror:
-        """The mirror for a shaped schema. Call it outside a transaction."""
-        mirror = self._by_destination.get(schema.destination)
-        if not mirror or not (schema.is_partial or mirror.structure.subject == subject_of(schema)):
+    def forget_unless_recent(self) -> bool:
+        """Reading a table's definition again after each of many refused rows would be slow."""
+        if is_old := time.monotonic() - self._forgotten_at > _RECENT_S:
+            self.forget()
+        return is_old
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+    def writer_for(self, schema: TableSchema, records: RecordBatch | None = None) -> TableWriter:
+        """The writer for a shaped schema. Call it outside a transaction."""
+        writer = self._by_destination.get(schema.destination)
+        if not writer or not (schema.is_partial or writer.structure.subject == subject_of(schema)):
             with self._database.transaction():
-                name = self._name_of(schema, event)
+                name = self._name_of(schema, records)
                 for destination, other in self._by_destination.items():
                     is_same = self._naming.fold(other.structure.name) == self._naming.fold(name)
                     if is_same and destination != schema.destination:
                         raise name_clash(name, destination, schema.destination)
                 self._ownership.claim(name, schema, schema.destination)
-            mirror = self._open(name, schema, schema.destination, subject_of(schema))
-            self._by_destination[schema.destination] = mirror
-        self._ledger.prepare()
-        return mirror
+            writer = self._open(name, schema, schema.destination, subject_of(schema))
+            self._by_destination[schema.destination] = writer
+        self.metadata.prepare()
+        return writer
 
     def judge(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         """Why the pipeline may not write these tables. Nothing is changed."""
@@ -74,14 +89,14 @@ class Mirrors:
                     if first.destination != table.destination:
                         raise name_clash(name, subject_of(first), subject_of(table))
                     self._ownership.claim(name, table, table.destination)
-                except Misfit as misfit:
-                    found.append(_to_diagnostic(misfit))
+                except MirrorError as error:
+                    found.append(_to_diagnostic(error))
             # Once the sink's own tables are there, the user may have been left fewer privileges.
             if not found and not self._database.find(MARKS.name):
                 try:
                     self._database.require_privileges()
-                except Misfit as misfit:
-                    found.append(_to_diagnostic(misfit))
+                except MirrorError as error:
+                    found.append(_to_diagnostic(error))
         return found
 
     def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
@@ -93,7 +108,7 @@ class Mirrors:
         if not self._database.exists:
             return []
         with self._database.transaction():
-            recorded = self._ledger.layouts()
+            recorded = self.metadata.states()
             names = [(self._name_of(each.table), each) for each in _of_tables(deliveries)]
             existing = [(name, each) for name, each in names if self._database.find(name)]
         successors = defaultdict(list)
@@ -106,9 +121,9 @@ class Mirrors:
             if self._resume(name, each, successors[each.table.name])
         ]
         in_use = {self._naming.fold(name) for name, _ in names}
-        for name, layout in recorded.items():
+        for name, state in recorded.items():
             if name not in in_use:
-                self._scrub_left_over(layout.name or name, layout, deliveries)
+                self._scrub_left_over(state.name or name, state, deliveries)
         self.compact()
         return to_snapshot
 
@@ -129,17 +144,17 @@ class Mirrors:
     def _is_missing(self, name: str) -> bool:
         if self._database.find(name):
             return False
-        layout = self._ledger.layout(self._naming.fold(name))
+        state = self.metadata.state(self._naming.fold(name))
         # Without columns, its snapshot had no row to make a table from. And the events that wait
         # for an outgrown table have to be skipped before a snapshot makes the new one.
-        return layout is None or (bool(layout.columns) and not layout.is_outgrown)
+        return state is None or (bool(state.columns) and not state.is_outgrown)
 
     def compact(self) -> None:
         """Remove hidden values from the database's free pages, for all tables at once."""
         structures = [
-            mirror.structure
-            for mirror in (*self.in_use, *self._left_over)
-            if mirror.structure.exists and mirror.structure.layout.lineage.needs_compacting
+            writer.structure
+            for writer in (*self.in_use, *self._left_over)
+            if writer.structure.exists and writer.structure.state.lineage.needs_compacting
         ]
         if not structures:
             return
@@ -147,62 +162,62 @@ class Mirrors:
         with self._database.transaction(changes_tables=True):
             for structure in structures:
                 structure.load()
-                structure.layout.lineage.needs_compacting = False
+                structure.state.lineage.needs_compacting = False
                 structure.save()
 
     def _resume(self, name: str, delivery: Delivery, successors: list[str]) -> bool:
         """Gives whether the table needs a new snapshot."""
         table, kinds = delivery.table, delivery.event_filter.kinds
-        mirror = self._open(name, table, table.destination, subject_of(table), delivery)
-        if new := set(successors).difference(mirror.structure.layout.lineage.successors):
-            with self._database.transaction(changes_tables=True):
-                mirror.structure.load()
-                mirror.structure.layout.lineage.successors += sorted(new)
-                mirror.structure.save()
+        writer = self._open(name, table, table.destination, subject_of(table), delivery)
+        if new := set(successors).difference(writer.structure.state.lineage.successors):
+            with writer.structure.changing():
+                writer.structure.state.lineage.successors += sorted(new)
+                writer.structure.save()
         # A snapshot removes the rows that the source no longer has, which an archive is to keep.
         may_snapshot = delivery.can_snapshot and bool(
             kinds & {"delete", TOMBSTONES} or "insert" not in kinds
         )
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
-        is_harmless = bool(mirror.structure.layout.key) and "snapshot" in kinds
-        mirror.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
-        self._by_destination[table.destination] = mirror
-        lineage = mirror.structure.layout.lineage
+        is_harmless = bool(writer.structure.state.key) and "snapshot" in kinds
+        writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
+        self._by_destination[table.destination] = writer
+        lineage = writer.structure.state.lineage
         return may_snapshot and lineage.awaits_snapshot and (is_harmless or lineage.has_lost_values)
 
-    def _scrub_left_over(self, name: str, layout: Layout, deliveries: Sequence[Delivery]) -> None:
+    def _scrub_left_over(
+        self, name: str, state: TableState, deliveries: Sequence[Delivery]
+    ) -> None:
         """A table that the pipeline wrote once, before a rename or another list of tables."""
         successor = former_name = None
         for delivery in deliveries:
             for former in delivery.table.former_names:
-                is_named = to_destination(self._pipeline, former) == layout.destination
-                if is_named or former in layout.lineage.tables:
+                is_named = to_destination(self._pipeline, former) == state.destination
+                if is_named or former in state.lineage.tables:
                     successor, former_name = delivery, former
-            if layout.owner and delivery.table.destination == layout.destination:
+            if state.owner and delivery.table.destination == state.destination:
                 successor, former_name = delivery, delivery.table.name
-        if not (self._ownership.is_ours(layout) or (successor and layout.owner is None)):
+        if not (self._ownership.is_ours(state) or (successor and state.owner is None)):
             return
-        if not (layout.lineage.tables or former_name):
+        if not (state.lineage.tables or former_name):
             return  # Which rules apply to it is known once an event of its table comes.
-        mirror = None
-        with suppress(Misfit):  # It is no longer the pipeline's to write.
-            mirror = self._open(name, None, layout.destination, name, successor)
-        if mirror is None or not mirror.structure.exists:
+        writer = None
+        with suppress(MirrorError):  # It is no longer the pipeline's to write.
+            writer = self._open(name, None, state.destination, name, successor)
+        if writer is None or not writer.structure.exists:
             return
-        structure = mirror.structure
-        with self._database.transaction(changes_tables=True):
-            structure.load()
-            lineage = structure.layout.lineage
+        structure = writer.structure
+        with structure.changing():
+            lineage = structure.state.lineage
             lineage.tables = lineage.tables or [former_name or ""]
-            for column in structure.layout.columns:
+            for column in structure.state.columns:
                 lineage.columns.setdefault(column, ColumnLineage({column: [column]}, is_copy=True))
             for each in lineage.columns.values():
                 each.is_left_over |= successor is not None
             if successor:
                 follow_renames(lineage, successor.table)
             structure.save()
-        mirror.scrubber.scrub(None)
-        self._left_over.append(mirror)
+        writer.scrubber.scrub(None)
+        self._left_over.append(writer)
 
     def _open(
         self,
@@ -211,60 +226,60 @@ class Mirrors:
         destination: str,
         subject: str,
         delivery: Delivery | None = None,
-    ) -> Mirror:
+    ) -> TableWriter:
         """Record the claim on a table. Judge it first, since this makes the sink's own tables."""
-        database, ledger = self._database, self._ledger
-        ledger.prepare()
+        database, metadata = self._database, self.metadata
+        metadata.prepare()
         with database.transaction(changes_tables=True):
-            layout = self._ownership.claim(name, schema, destination)
-            if delivery and not layout.lineage.columns:
-                _trace_unrecorded(layout, delivery)
+            state = self._ownership.claim(name, schema, destination)
+            if delivery and not state.lineage.columns:
+                _trace_unrecorded(state, delivery)
             structure = Structure(
-                database, ledger, self._naming, self._ownership, self._hiding, layout, subject
+                database, metadata, self._naming, self._ownership, self._hiding, state, subject
             )
-            if layout.owner and layout != ledger.layout(self._naming.fold(name)):
+            if state.owner and state != metadata.state(self._naming.fold(name)):
                 structure.save()
             structure.load()
-        scrubber = Scrubber(database, ledger, self._hiding, structure)
-        return Mirror(database, ledger, structure, scrubber, self._warn)
+        scrubber = Scrubber(database, metadata, self._hiding, structure)
+        return TableWriter(database, metadata, structure, scrubber, self.warn)
 
-    def _name_of(self, schema: TableSchema, event: Event | None = None) -> str:
+    def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:
         naming = self._naming
         if schema.is_partial and naming.entry_for(schema) is None:
             # A tombstone says only its destination, in which the name may have lost letters.
-            for name, layout in self._ledger.layouts().items():
-                is_ours = layout.owner is None or self._ownership.is_ours(layout)
-                if is_ours and layout.destination == schema.destination:
-                    return layout.name or name
-        return naming.table_name(schema, self._bare_name_of(schema, event))
+            for name, state in self.metadata.states().items():
+                is_ours = state.owner is None or self._ownership.is_ours(state)
+                if is_ours and state.destination == schema.destination:
+                    return state.name or name
+        return naming.table_name(schema, self._bare_name_of(schema, records))
 
-    def _bare_name_of(self, schema: TableSchema, event: Event | None) -> str | None:
+    def _bare_name_of(self, schema: TableSchema, records: RecordBatch | None) -> str | None:
         """In `a.b.c`, either the schema or the table has a dot in its name."""
         if schema.name.count(".") < 2:
             return None
         for start in (index + 1 for index, char in enumerate(schema.name) if char == "."):
-            layout = self._ledger.layout(self._naming.fold(schema.name[start:]))
-            if layout and layout.destination == schema.destination:
+            state = self.metadata.state(self._naming.fold(schema.name[start:]))
+            if state and state.destination == schema.destination:
                 return schema.name[start:]  # A table that exists keeps its name.
-        table = source_of(event).get("table") if event else None
+        table = source_field(records, "table")[0] if records else None
         if isinstance(table, str) and schema.name.endswith(f".{table}"):
             return table
         source = self._ownership.source
         return source.bare_names.get(schema.name) if source else None
 
 
-def _to_diagnostic(misfit: Misfit) -> Diagnostic:
-    return Diagnostic(misfit.code, ("sink",), misfit.message, misfit.fix)
+def _to_diagnostic(error: MirrorError) -> Diagnostic:
+    return Diagnostic(error.code, ("sink",), error.message, error.fix)
 
 
 def _of_tables(deliveries: Sequence[Delivery]) -> Iterable[Delivery]:
     return (d for d in deliveries if d.table.shape != "message" and not d.table.is_partial)
 
 
-def _trace_unrecorded(layout: Layout, delivery: Delivery) -> None:
+def _trace_unrecorded(state: TableState, delivery: Delivery) -> None:
     """In a table of format 1 or an adopted one, find the origins of fields that are now gone."""
-    stored = {*layout.columns, *layout.lineage.adopted}
+    stored = {*state.columns, *state.lineage.adopted}
     for field, origins in delivery.trace_unhidden().items() if stored else ():
-        if field in stored and field not in delivery.table.origins and field not in layout.key:
-            column = layout.lineage.columns[field] = ColumnLineage(is_copy=origins == {field})
+        if field in stored and field not in delivery.table.origins and field not in state.key:
+            column = state.lineage.columns[field] = ColumnLineage(is_copy=origins == {field})
             add_origins(column, sorted(origins))

@@ -1,4 +1,4 @@
-"""Values as PostgreSQL reads them, and rows as the text of a COPY."""
+"""Values as PostgreSQL reads them, and columns as the text of an array."""
 
 import re
 from binascii import a2b_base64
@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from rowtailor.connectors.mirror.cells import Cell, Cells, Write
 from rowtailor.connectors.mirror.database import refused_row
 from rowtailor.connectors.mirror.types import MOST_DIGITS, ColumnType
+from rowtailor.connectors.mirror.values import SqlValue, Write
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.temporal import EPOCH
 from rowtailor.events.types import FieldType
-
-COPY_FORMAT = r"(FORMAT csv, NULL 'null', ESCAPE E'\\')"
 
 _ESCAPES = {rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\b": b"\b", rb"\f": b"\f"}
 _CONTROL = re.compile(rb"\\u00(..)")
@@ -24,12 +22,12 @@ _TICKS = {
 }
 
 
-def to_copy_text(rows: Sequence[Cells]) -> bytes:
-    """A JSON array without its brackets is nearly a line of CSV, and is written much faster."""
-    text = ENCODER.encode_lines(rows).replace(b"]\n[", b"\n")[1:-2] + b"\n"
+def to_array_text(values: Sequence[SqlValue]) -> bytes:
+    """A JSON array is nearly one of PostgreSQL's, and is written much faster."""
+    text = b"{%b}" % ENCODER.encode(values)[1:-1]
     if b"\\" not in text:
         return text
-    # CSV has escapes only for the quote and the backslash, which a NUL stands in for meanwhile.
+    # PostgreSQL escapes only the quote and the backslash. A NUL stands in for that meanwhile.
     text = text.replace(rb"\\", b"\0")
     if rb"\u0000" in text:
         raise refused_row("PostgreSQL", "a text holds a NUL character")
@@ -52,7 +50,7 @@ def with_shortcut(convert: Write, field: FieldType, type_: ColumnType) -> Write:
 
 
 def _zoned_timestamp(convert: Write) -> Write:
-    def quickly(text: Any) -> Cell:
+    def quickly(text: Any) -> SqlValue:
         is_usual = type(text) is str and 20 <= len(text) <= 27 and "1" < text < "9"
         return text if is_usual and text[-1] == "Z" else convert(text)
 
@@ -60,7 +58,7 @@ def _zoned_timestamp(convert: Write) -> Write:
 
 
 def _counted_timestamp(convert: Write, tick: timedelta) -> Write:
-    def quickly(count: Any) -> Cell:
+    def quickly(count: Any) -> SqlValue:
         try:
             return EPOCH + tick * count if type(count) is int else convert(count)
         except OverflowError:
@@ -70,7 +68,7 @@ def _counted_timestamp(convert: Write, tick: timedelta) -> Write:
 
 
 def _unscaled_decimal(convert: Write, exponent: str) -> Write:
-    def quickly(text: Any) -> Cell:
+    def quickly(text: Any) -> SqlValue:
         try:
             if digits := a2b_base64(text, strict_mode=True):
                 return f"{int.from_bytes(digits, signed=True)}{exponent}"

@@ -1,19 +1,21 @@
 """The two tables in which the sink keeps its own records, beside the mirror's."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
 from rowtailor.connectors.event_ids import to_id
-from rowtailor.connectors.mirror.cells import Cell
-from rowtailor.connectors.mirror.database import Database, Table
+from rowtailor.connectors.mirror.database import MOST_BYTES_READ, Database
 from rowtailor.connectors.mirror.lineage import Lineage
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
-from rowtailor.connectors.mirror.types import ColumnType
+from rowtailor.connectors.mirror.types import TEXT, ColumnType, Table
+from rowtailor.connectors.mirror.values import SqlValue
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.event import Event, Json
+from rowtailor.events.arrays import to_struct, to_values
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 
 FORMAT = 2
@@ -23,13 +25,11 @@ _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
 _POSITION = ("ts_ms", "lsn", "file", "pos", "row", "scn", "change_lsn")
 
-_TEXT, _NUMBER = ColumnType("text"), ColumnType("integer", 64)
-TABLES = Table(
-    f"{OWN_PREFIX}tables", ("name",), {"name": _TEXT, "format": _NUMBER, "layout": _TEXT}
-)
-MARKS = Table(f"{OWN_PREFIX}marks", ("mark",), {"mark": _TEXT, "made_at": _NUMBER, "cells": _TEXT})
+_NUMBER = ColumnType("integer", 64)
+TABLES = Table(f"{OWN_PREFIX}tables", ("name",), {"name": TEXT, "format": _NUMBER, "layout": TEXT})
+MARKS = Table(f"{OWN_PREFIX}marks", ("mark",), {"mark": TEXT, "made_at": _NUMBER, "cells": TEXT})
 
-Values = Mapping[str, Cell]
+Values = Mapping[str, SqlValue]
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -45,7 +45,7 @@ class Owner(msgspec.Struct, frozen=True):
         return f'the pipeline "{self.pipeline}" ({environment}, source {self.source or "unknown"})'
 
 
-class Layout(msgspec.Struct, omit_defaults=True):
+class TableState(msgspec.Struct, omit_defaults=True):
     """What the sink knows of one table of the mirror."""
 
     destination: str
@@ -60,9 +60,9 @@ class Layout(msgspec.Struct, omit_defaults=True):
     is_told_of_snapshots: bool = False
     """Whether the source says when a snapshot begins, so that the events' own word is not taken."""
     is_outgrown: bool = False
-    """Whether the pipeline has stopped at a change that this layout cannot take."""
+    """Whether the pipeline has stopped at a change that this state cannot take."""
     name: str = ""
-    """As it is spelled. The ledger's own key may be in lower case."""
+    """As it is spelled. the metadata's own key may be in lower case."""
     owner: Owner | None = None
     tag: str = ""
     """As `Table.tag`. Empty for a table that the user made, and in format 1."""
@@ -71,14 +71,14 @@ class Layout(msgspec.Struct, omit_defaults=True):
     lineage: Lineage = msgspec.field(default_factory=Lineage)
 
 
-class _Kept(msgspec.Struct, omit_defaults=True):
+class _SavedValues(msgspec.Struct, omit_defaults=True):
     plain: dict[str, str | int | float | bool | None] = {}
     binary: dict[str, bytes] = {}
     table: str = ""
     """Empty in format 1."""
 
 
-class Ledger:
+class Metadata:
     """A mark says that an event was applied, where applying it again would do harm."""
 
     def __init__(self, database: Database) -> None:
@@ -104,13 +104,13 @@ class Ledger:
         if newest is not None:
             self._database.run(f"DELETE FROM {MARKS.name} WHERE made_at < {int(newest) - _KEPT_S}")
 
-    def layout(self, name: str) -> Layout | None:
+    def state(self, name: str) -> TableState | None:
         return self._read(f"name = {self._database.literal(name)}").get(name)
 
-    def layouts(self) -> dict[str, Layout]:
+    def states(self) -> dict[str, TableState]:
         return self._read("true")
 
-    def _read(self, condition: str) -> dict[str, Layout]:
+    def _read(self, condition: str) -> dict[str, TableState]:
         """It needs no `prepare`, and writes nothing."""
         database = self._database
         if not self._prune_at and database.find(TABLES.name) is None:
@@ -123,17 +123,17 @@ class Ledger:
                 f"The mirror in {database.title} was written by a newer Rowtailor.",
                 "Upgrade Rowtailor, or mirror into another database.",
             )
-        return {name: msgspec.json.decode(text, type=Layout) for name, _, text in rows}
+        return {name: msgspec.json.decode(text, type=TableState) for name, _, text in rows}
 
-    def save(self, name: str, layout: Layout) -> None:
-        row = (name, FORMAT, ENCODER.encode(layout).decode())
+    def save(self, name: str, state: TableState) -> None:
+        row = (name, FORMAT, ENCODER.encode(state).decode())
         self._database.upsert(TABLES, list(TABLES.columns), [row])
 
-    def recall(self, marks: Iterable[str]) -> dict[str, Values]:
+    def read_marks(self, marks: Iterable[str]) -> dict[str, Values]:
         rows = self._database.fetch(MARKS, ["cells"], [(mark,) for mark in dict.fromkeys(marks)])
         return {mark: _parse_values(text) for (mark,), (text,) in rows.items()}
 
-    def remember(self, marks: Mapping[str, Values], table: str = "") -> None:
+    def save_marks(self, marks: Mapping[str, Values], table: str = "") -> None:
         now = int(time.time())
         rows = [(mark, now, _to_text(values, table)) for mark, values in marks.items()]
         if rows:
@@ -141,17 +141,21 @@ class Ledger:
 
     def forget_values(self, table: str, columns: Collection[str]) -> None:
         """Take these columns out of the values that are kept for rows whose key changed."""
-        changed = []
-        for mark, text in self._database.run(
-            f"SELECT mark, cells FROM {MARKS.name} WHERE cells IS NOT NULL"
-        ):
-            kept = msgspec.json.decode(text, type=_Kept)
-            values = kept.plain | kept.binary
-            if kept.table in (table, "") and not values.keys().isdisjoint(columns):
-                others = {name: cell for name, cell in values.items() if name not in columns}
-                changed.append((mark, _to_text(others, kept.table)))
-        if changed:
-            self._database.update(MARKS, ["mark", "cells"], changed)
+        database = self._database
+        query = f"SELECT mark FROM {MARKS.name} WHERE cells IS NOT NULL"
+        if not (marks := database.run(query)):
+            return
+        step = max(1, MOST_BYTES_READ // database.largest_row(MARKS, ["cells"], marks))
+        for start in range(0, len(marks), step):
+            changed, page = [], marks[start : start + step]
+            for (mark,), (text,) in database.fetch(MARKS, ["cells"], page).items():
+                saved = msgspec.json.decode(text, type=_SavedValues)
+                values = saved.plain | saved.binary
+                if saved.table in (table, "") and not values.keys().isdisjoint(columns):
+                    others = {name: value for name, value in values.items() if name not in columns}
+                    changed.append((mark, _to_text(others, saved.table)))
+            if changed:
+                database.update(MARKS, ["mark", "cells"], changed)
 
 
 def stale_name_of(folded_name: str) -> str:
@@ -163,29 +167,27 @@ def to_mark(*parts: Json) -> str:
     return to_id(ENCODER.encode(parts))
 
 
-def position_of(event: Event) -> Json:
-    """Names a change among others like it. Nothing is ever ordered by it."""
-    source = source_of(event)
-    position = [source.get(name) for name in _POSITION]
-    return position if any(position) else event.place
+def positions_of(records: RecordBatch) -> list[Json]:
+    """What tells each change from others like it. Nothing is ever ordered by it."""
+    positions = zip(*(source_field(records, name) for name in _POSITION), strict=True)
+    places = records.places or [None] * len(records)
+    return [each if any(each) else place for each, place in zip(positions, places, strict=True)]
 
 
-def source_of(event: Event) -> Mapping[str, Json]:
-    envelope = event.envelope or (event.value if event.table.shape == "envelope" else None)
-    source = (envelope or {}).get("source")
-    return source if isinstance(source, dict) else {}
+def source_field(records: RecordBatch, name: str) -> Sequence[Json]:
+    return to_values(to_struct(records.metadata.field("source")).field(name))
 
 
 def _to_text(values: Values, table: str) -> str | None:
     if not values:
         return None
-    binary = {name: cell for name, cell in values.items() if type(cell) is bytes}
-    plain = {name: cell for name, cell in values.items() if name not in binary}
-    return ENCODER.encode(_Kept(plain, binary, table)).decode()
+    binary = {name: value for name, value in values.items() if type(value) is bytes}
+    plain = {name: value for name, value in values.items() if name not in binary}
+    return ENCODER.encode(_SavedValues(plain, binary, table)).decode()
 
 
 def _parse_values(text: str | None) -> Values:
     if text is None:
         return {}
-    kept = msgspec.json.decode(text, type=_Kept)
+    kept = msgspec.json.decode(text, type=_SavedValues)
     return kept.plain | kept.binary

@@ -1,0 +1,72 @@
+"""Applies a record batch to a table with a key. Only the last state of each row is written."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import add
+
+from rowtailor.connectors.mirror.database import Database
+from rowtailor.connectors.mirror.key_changes import KeyChanges, filled
+from rowtailor.connectors.mirror.rows import REMOVALS
+from rowtailor.connectors.mirror.types import Table
+from rowtailor.connectors.mirror.values import SqlRow
+from rowtailor.events.unavailable import UNAVAILABLE
+
+
+class Merge:
+    def __init__(self, database: Database, table: Table) -> None:
+        self.lacks_values = False
+        """Whether a row came with unavailable values, and the mirror did not have them."""
+        self._database, self._table = database, table
+        self._rows: dict[SqlRow, SqlRow] = {}
+        self._removed: set[SqlRow] = set()
+
+    def fold(
+        self, ops: Sequence[str], keys: list[SqlRow], images: list[SqlRow], changes: KeyChanges
+    ) -> None:
+        """Work out each row's last state. There is an image for each op that is no removal."""
+        rows, removed, next_image = self._rows, self._removed, iter(images).__next__
+
+        def current(key: SqlRow) -> SqlRow | None:
+            stored = None if key in removed else changes.stored.get(key)
+            return filled(rows[key], stored) if key in rows else stored
+
+        for index, (op, key) in enumerate(zip(ops, keys, strict=True)):
+            if op in REMOVALS:
+                if index in changes.deletes:
+                    changes.save_old_row(index, current(key))
+                rows.pop(key, None)
+                removed.add(key)
+            elif index in changes.inserts:
+                rows[key] = changes.complete_new_row(index, next_image(), current)
+            elif key in rows:
+                rows[key] = filled(next_image(), rows[key])
+            else:
+                rows[key] = next_image()
+        changes.save()
+
+    def write(self, *, is_whole: bool, expects_new: bool) -> None:
+        """`is_whole` says that no image had an unavailable value."""
+        self._database.delete(self._table, list(self._removed))
+        if not is_whole:
+            self._update_partial_rows()
+        if rows := list(map(add, self._rows, self._rows.values())):
+            write = self._database.insert if expects_new else self._database.upsert
+            write(self._table, list(self._table.columns), rows)
+
+    def _update_partial_rows(self) -> None:
+        """Large values that did not change stay where they are, and are not read."""
+        database, table, rows = self._database, self._table, self._rows
+        partial = [key for key, row in rows.items() if UNAVAILABLE in row]
+        stored, others = database.fetch(table, (), partial), table.other_columns
+        groups: dict[tuple[str, ...], list[SqlRow]] = defaultdict(list)
+        for key in partial:
+            if key in stored:
+                values = zip(others, rows.pop(key), strict=True)
+                sent = {name: value for name, value in values if value is not UNAVAILABLE}
+                groups[tuple(sent)].append((*key, *sent.values()))
+            else:
+                self.lacks_values = True
+                rows[key] = filled(rows[key], (None,) * len(others))
+        for names, group in groups.items():
+            if names:
+                database.update(table, (*table.key, *names), group)

@@ -1,0 +1,176 @@
+"""Writes record batches and snapshots to one table of the mirror."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Literal
+from uuid import uuid4
+
+from rowtailor.connectors.mirror.database import Database
+from rowtailor.connectors.mirror.documents import without_lost_documents
+from rowtailor.connectors.mirror.key_changes import KeyChanges, filled
+from rowtailor.connectors.mirror.merge import Merge
+from rowtailor.connectors.mirror.metadata import Metadata, to_mark
+from rowtailor.connectors.mirror.row_ids import ids_of
+from rowtailor.connectors.mirror.rows import REMOVALS, Rows
+from rowtailor.connectors.mirror.scrubbing import Scrubber
+from rowtailor.connectors.mirror.structure import Structure
+from rowtailor.connectors.mirror.types import Table
+from rowtailor.events.arrays import null_rows
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
+from rowtailor.events.table import TableSchema
+
+log = logging.getLogger(__name__)
+
+
+class TableWriter:
+    def __init__(
+        self,
+        database: Database,
+        metadata: Metadata,
+        structure: Structure,
+        scrubber: Scrubber,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.structure, self.scrubber = structure, scrubber
+        self._database, self._metadata, self._warn = database, metadata, warn
+
+    def prepare(self, records: RecordBatch, *, may_insert: bool) -> Callable[[], None] | None:
+        """Fit the table to changes, or to truncates. Gives the work of writing them, if any.
+
+        With `may_insert`, that work fails if a row that seems new is in the table already.
+        """
+        if records.ops[0] == TRUNCATE:
+            return partial(self._truncate, records)
+        if records.table.connector == "mongodb":
+            records = without_lost_documents(records)
+        if not records:
+            return None
+        rows = Rows(records.table, records)
+        if any(records.ops[row] in (UPDATE, *REMOVALS) for row in null_rows(records.keys)):
+            self._warn(
+                f"{self.structure.subject} has no key, so its mirror is only appended to: an update"
+                " adds a row, and a delete removes none. Give it a key under `keys`."
+            )
+        if (rows.only_removes and not rows.key_fields) or not (wanted := self.fit(rows)):
+            return None
+        if wanted.key:
+            return partial(self._merge, records, rows, wanted, may_insert)
+        return partial(self._append, records, rows, wanted)
+
+    def fit(self, rows: Rows) -> Table | None:
+        """Gives the table that the rows need, or None if there is none to write them to."""
+        structure = self.structure
+        wanted = rows.to_table(structure.name)
+        self.scrubber.scrub(rows.schema)
+        if structure.holds(wanted):
+            return wanted
+        is_snapshot = not rows.ops or rows.ops[0] == SNAPSHOT
+        knows_no_key = any(wanted.columns[name].kind == "unknown" for name in wanted.key)
+        with structure.changing():
+            if not structure.exists and (rows.only_removes or not wanted.columns):
+                return None
+            if not structure.exists and knows_no_key:
+                rows.sql_keys(self._database, wanted)  # A null key is refused.
+                return None
+            if not is_snapshot and structure.is_of_the_old_table(wanted):
+                self._warn(
+                    f"Skipping changes to {structure.subject} from before its mirror was set aside."
+                    " To fill the new one, run `rowtailor resnapshot` for that table."
+                )
+                return None
+            error = structure.fit(rows, wanted)
+        if error:
+            raise error
+        return wanted
+
+    def _merge(self, records: RecordBatch, rows: Rows, wanted: Table, may_insert: bool) -> None:
+        database, structure = self._database, self.structure
+        table = structure.table_for(rows, wanted)
+        keys = rows.sql_keys(database, table)
+        images, is_whole = rows.sql_rows(database, table)
+        key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
+        key_changes.load(records, rows, keys, images)
+        merge = Merge(database, table)
+        merge.fold(rows.ops, keys, images, key_changes)
+        seem_new = not structure.lists_stale and set(rows.ops) <= {INSERT, SNAPSHOT}
+        merge.write(is_whole=is_whole, expects_new=may_insert and seem_new)
+        if structure.lists_stale:
+            database.delete(replace(table, name=structure.stale_name), keys)
+        if merge.lacks_values:
+            self._warn(
+                f"A row of {structure.subject} came without its unchanged large values, and the"
+                " mirror does not have them, so they are null. To get them, give the table REPLICA"
+                " IDENTITY FULL, and run `rowtailor resnapshot` for it."
+            )
+
+    def _append(self, records: RecordBatch, rows: Rows, wanted: Table) -> None:
+        table = self.structure.table_for(rows, wanted)
+        images, _ = rows.sql_rows(self._database, table)
+        are_new = self._mark_as_applied(records.take(rows.written))
+        nulls = (None,) * len(table.columns)
+        if new := [filled(image, nulls) for image in compress(images, are_new)]:
+            self._database.insert(table, list(table.columns), new)
+
+    def _truncate(self, records: RecordBatch) -> None:
+        self.structure.load()  # Another worker may have made the table.
+        if not self.structure.exists:
+            return
+        # A table without a key is truncated only once, since its later rows are appended only once.
+        if self.structure.state.key or any(self._mark_as_applied(records)):
+            self._database.empty(self.structure.keys_only)
+
+    def _mark_as_applied(self, records: RecordBatch) -> list[bool]:
+        """Gives whether each record is new, which it is if it had no mark yet."""
+        marks = [to_mark(self.structure.state.epoch, id_) for id_ in ids_of(records)]
+        known = self._metadata.read_marks(marks)
+        self._metadata.save_marks({mark: {} for mark in marks if mark not in known})
+        return [mark not in known for mark in marks]
+
+    # Snapshots. These run inside `structure.changing`.
+
+    def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
+        structure, database = self.structure, self._database
+        table = structure.keys_only
+        if schema.key:
+            database.drop(structure.stale_name)
+            structure.lists_stale = bool(
+                structure.exists and table.key and database.has_rows(table.name)
+            )
+            if structure.lists_stale:
+                database.list_keys(table, structure.stale_name)
+        elif structure.exists and kind == "partial" and database.has_rows(table.name):
+            self._warn(f"A snapshot of {structure.subject}, which has no key, may double its rows.")
+        elif structure.exists and not structure.state.key:
+            database.empty(table)
+        if not structure.exists or (structure.state.is_told_of_snapshots and not schema.key):
+            structure.state.epoch = uuid4().hex
+        structure.state.snapshot = kind
+        structure.save()
+
+    def end_snapshot(self, *, is_quiet: bool = False) -> None:
+        structure, database = self.structure, self._database
+        is_whole, listed = structure.state.snapshot == "whole", structure.lists_stale
+        stale = database.count(structure.stale_name) if listed and not is_quiet else 0
+        if stale and is_whole:
+            table = structure.keys_only
+            database.delete_selected(table, database.select_keys(table.key, structure.stale_name))
+            log.info("Removed %d stale rows from the mirror of %s.", stale, structure.subject)
+        elif stale:
+            log.warning(
+                "%d rows in the mirror of %s may be stale: a snapshot has ended without them. They"
+                " stay, as part of it may not have been seen. Their keys are in the table %s.",
+                *(stale, structure.subject, structure.stale_name),
+            )
+        lineage = structure.state.lineage
+        if lineage.awaits_snapshot and is_whole:
+            # It may have overwritten values that were in clear.
+            lineage.awaits_snapshot = lineage.has_lost_values = False
+            lineage.needs_compacting = True
+        structure.state.snapshot, structure.lists_stale = None, False
+        structure.save()
+        if listed and is_whole:
+            database.drop(structure.stale_name)
