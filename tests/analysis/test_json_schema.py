@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from rowtailor.analysis.json_schema import output_schema
 from rowtailor.formats.reader import RecordReader
-from rowtailor.formats.saved import read_saved
+from rowtailor.formats.saved.reading import read_saved
 from rowtailor.spec import parse_spec, validate_spec
 from rowtailor.steps import TRANSFORMS
 from tests.support.pipeline import ROW, rowtailor
@@ -82,7 +82,7 @@ def test_recorded_events_fit_the_schema_of_the_output(spec):
     content = (CORPUS / "smt" / "input.jsonl").read_bytes()
     spec += "\ncolumns: {exclude: ['*.clash.__*']}"
     batches = read_saved(io.BytesIO(content), "input", RecordReader("shop"))
-    tables = {event.table.name: event.table for events, _ in batches for event in events}
+    tables = {each.table.name: each.table for records, _ in batches for each in records}
     validator = validator_for(output_schema(parse_spec(f"name: shop\n{spec}"), [*tables.values()]))
     lines = apply_to_bytes(spec, content).splitlines()
     assert len(lines) > 8

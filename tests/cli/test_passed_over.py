@@ -7,7 +7,7 @@ from rowtailor import stream
 from rowtailor.cli import progress
 from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver
-from rowtailor.formats.saved import list_files
+from rowtailor.formats.saved.files import list_files
 from rowtailor.runtime.monitor import Monitor
 from tests.support.pipeline import rowtailor
 from tests.support.saved import Table

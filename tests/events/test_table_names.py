@@ -107,7 +107,7 @@ def test_a_schema_file_gives_each_such_table_its_own_types():
         for table in tables_of(change(name, ROW))
     ]
     reader = RecordReader("shop")
-    reader.supply(supplied)
+    reader.schemas.supply(supplied)
     event = reader.read(*parse_line(json.dumps(change("注文", ROW)).encode()))
     assert event.table.row.fields["id"].wire == "int32"
 

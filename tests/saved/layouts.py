@@ -8,7 +8,7 @@ from itertools import chain
 import msgspec
 
 from rowtailor.events.jsontext import ENCODER, parse_json
-from rowtailor.formats.saved import list_files, open_saved
+from rowtailor.formats.saved.files import list_files, open_saved
 from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.apply import apply_spec
 from rowtailor.spec import parse_spec

@@ -1,5 +1,6 @@
 """`rowtailor apply`."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -14,7 +15,7 @@ from rowtailor.cli.progress import log_passed_over
 from rowtailor.connectors.stdout import StdoutSink
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.passed_over import PassedOver
-from rowtailor.formats.saved import list_files, open_saved
+from rowtailor.formats.saved.files import list_files, open_saved
 from rowtailor.runtime.apply import apply_spec
 from rowtailor.spec import load_spec
 
@@ -63,6 +64,7 @@ def apply(
         standard_input if str(path) == "-" else (str(path), open_saved(path)) for path in paths
     )
     sink = StdoutSink(spec.sink.schemas)
+    gc.set_threshold(100_000)  # Batches hold no cycles, so frequent collections would find nothing.
     try:
         for batch in apply_spec(spec, streams, format_, schemas_file, passed_over, paths):
             sink.write(batch)

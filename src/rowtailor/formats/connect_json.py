@@ -1,27 +1,30 @@
 """One key or value as Kafka holds it: JSON, with or without its schema block."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Json
-from rowtailor.events.jsontext import json_decoder, parse_json
+from rowtailor.events.jsontext import parse_json
+from rowtailor.events.types import FieldType, parse_type
 
 MAX_EVENT_DEPTH = 200
 
-Part = tuple[Raw | None, Json]
-"""A schema block, left unparsed, and the payload."""
+SchemaAndValue = tuple[bytes | None, Json]
+"""The text of a schema block, and the parsed payload."""
 
 NULL = Raw(b"null")
 READ_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
-_match_block = re.compile(rb'\{"schema": ?').match
-_CUT = Raw(b"-0")
-_SHORTEST_KNOWN_BLOCK = 512
-_MOST_KNOWN_BLOCKS = 16
+_BEFORE_SCHEMA = re.compile(rb'\s*\{\s*"schema"\s*:\s*')
+_BEFORE_PAYLOAD = re.compile(rb'\s*,\s*"payload"\s*:')
+_PREFIXES_KEPT = 16
+_DESTINATIONS_KEPT = 4096
 _AS_JSON = (
     "Have the connector write JSON: value.converter=org.apache.kafka.connect.json.JsonConverter."
 )
@@ -43,71 +46,95 @@ class NotJson(EventError):
     """The text is not one JSON value."""
 
 
-class Wrapped(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+class _Wrapped(msgspec.Struct, forbid_unknown_fields=True):
     schema: Raw
-    payload: Json
+    payload: Raw
 
 
-class _KnownBlocks:
-    """A block is most of an event's text, and comparing it is far cheaper than scanning it."""
-
-    def __init__(self) -> None:
-        self._blocks: tuple[tuple[bytes, Raw], ...] = ()
-
-    def cut(self, text: bytes, start: int) -> tuple[bytes, Raw | None]:
-        """The text with a mark in place of a known block at `start`, and that block."""
-        for content, block in self._blocks:
-            if text.startswith(content, start):
-                return b"-0".join((text[:start], text[start + len(content) :])), block
-        return text, None
-
-    def restore(self, wrapped: Wrapped, known: Raw | None) -> Part | None:
-        """None if what was cut was not this value's block after all."""
-        if known is not None:
-            return (known, wrapped.payload) if wrapped.schema == _CUT else None
-        if len(wrapped.schema) < _SHORTEST_KNOWN_BLOCK or not _is_object(wrapped.schema):
-            return to_part(wrapped)
-        content = bytes(wrapped.schema)
-        block = Raw(content)
-        self._blocks = ((content, block), *self._blocks[: _MOST_KNOWN_BLOCKS - 1])
-        return block, wrapped.payload
+_parse_wrapped = msgspec.json.Decoder(_Wrapped).decode
 
 
-known_blocks = _KnownBlocks()
-_parse_wrapped = json_decoder(Wrapped).decode
+class ConnectJsonParser:
+    """Splits keys or values into schema and payload. Give one parser only str, or only bytes.
 
+    A schema block is most of the text and seldom changes. So the parser remembers the text that
+    came before recent payloads, and where that comes again it parses only the rest.
+    """
 
-def parse_part(text: bytes | None) -> Part:
-    """No text at all is a null."""
-    if not text:
-        return None, None
-    block = _match_block(text)
-    short, known = known_blocks.cut(text, block.end()) if block else (text, None)
-    try:
+    def __init__(self, parse_payload: Callable[[Any], Json]) -> None:
+        self._parse_payload = parse_payload
+        self._prefixes: dict[str | None, list[tuple[Any, bytes]]] = {}
+
+    def parse(self, text: str | bytes, destination: str | None = None) -> SchemaAndValue:
+        """Raises one of `READ_ERRORS`."""
+        for prefix, block in self._prefixes.get(destination, ()):
+            if text.startswith(prefix) and (rest := text[len(prefix) :].rstrip())[-1:] in (
+                "}",
+                b"}",
+            ):
+                try:
+                    return block, self._parse_payload(rest[:-1])
+                except msgspec.DecodeError:
+                    break  # There may be more members after the payload.
         try:
-            part = known_blocks.restore(_parse_wrapped(short), known)
+            wrapped = _parse_wrapped(text)
         except msgspec.ValidationError:
-            part = None
-        part = part or (None, parse_json(text))
+            return None, self._parse_payload(text)
+        block = bytes(wrapped.schema)
+        if block.startswith(b"{"):
+            self._remember(text, block, destination)
+        elif block != b"null":  # A table may have just these two columns.
+            return None, self._parse_payload(text)
+        return None if block == b"null" else block, self._parse_payload(bytes(wrapped.payload))
+
+    def _remember(self, text: str | bytes, block: bytes, destination: str | None) -> None:
+        encoded = text.encode() if isinstance(text, str) else text
+        start = _BEFORE_SCHEMA.match(encoded)
+        if not start or not encoded.startswith(block, start.end()):
+            return
+        if end := _BEFORE_PAYLOAD.match(encoded, start.end() + len(block)):
+            if len(self._prefixes) >= _DESTINATIONS_KEPT:
+                self._prefixes.clear()
+            prefix = encoded[: end.end()]
+            others = self._prefixes.get(destination, [])[: _PREFIXES_KEPT - 1]
+            latest = prefix.decode() if isinstance(text, str) else prefix, block
+            self._prefixes[destination] = [latest, *others]
+
+
+def _parse_shallow(text: bytes) -> Json:
+    value = parse_json(text)
+    require_shallow(text, value)
+    return value
+
+
+_parser = ConnectJsonParser(_parse_shallow)
+
+
+def parse_connect_json(text: bytes | None, destination: str | None = None) -> SchemaAndValue:
+    """No text at all is a null."""
+    try:
+        return _parser.parse(text, destination) if text else (None, None)
     except READ_ERRORS as error:
-        raise foreign_format(text) or unreadable(error) from None
-    require_shallow(short, part[1])
-    return part
+        raise foreign_format(text or b"") or unreadable(error) from None
 
 
-def to_part(wrapped: Wrapped | None) -> Part:
-    if wrapped is None:
-        return None, None
-    if wrapped.schema == NULL:
-        return None, wrapped.payload
-    if _is_object(wrapped.schema):
-        return wrapped.schema, wrapped.payload
-    # A table may have just these two columns.
-    return None, {"schema": parse_json(wrapped.schema), "payload": wrapped.payload}
+@lru_cache(maxsize=4096)
+def parse_schema_block(text: bytes) -> FieldType:
+    try:
+        return _checked(parse_type(parse_json(text)))
+    except (*READ_ERRORS, AttributeError, KeyError, TypeError):
+        raise EventError(
+            "Its schema block is not one that Kafka Connect's JsonConverter writes.",
+            "Save the events again, unedited.",
+        ) from None
 
 
-def _is_object(member: Raw) -> bool:
-    return memoryview(member)[0] == ord("{")
+def _checked(type_: FieldType) -> FieldType:
+    if not (isinstance(type_.wire, str) and isinstance(type_.name, str | None)):
+        raise TypeError
+    for member in filter(None, (*type_.fields.values(), type_.items, type_.keys)):
+        _checked(member)
+    return type_
 
 
 def may_be_too_deep(text: bytes) -> bool:
@@ -116,7 +143,7 @@ def may_be_too_deep(text: bytes) -> bool:
 
 
 def require_shallow(text: bytes, *values: Json) -> None:
-    """`text` is what the values were read from. Few events have enough brackets to need a look."""
+    """`text` is what the values were read from. With few brackets in it, they cannot be deep."""
     if not may_be_too_deep(text):
         return
     level: Iterable[Json] = values

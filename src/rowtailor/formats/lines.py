@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -14,16 +15,13 @@ from rowtailor.formats.classify import is_envelope
 from rowtailor.formats.connect_json import (
     NULL,
     READ_ERRORS,
-    Part,
-    Wrapped,
-    known_blocks,
-    parse_part,
+    SchemaAndValue,
+    parse_connect_json,
     require_shallow,
-    to_part,
     unreadable,
 )
 
-Record = tuple[str | None, Raw | None, Json, Raw | None, Json, Row | None]
+Record = tuple[str | None, bytes | None, Json, bytes | None, Json, Row | None]
 """Destination, key block, key, value block, value and headers."""
 Members = dict[str, Raw]
 
@@ -38,16 +36,9 @@ _RECORD_KEYS = (
         *("key_schema_id", "value_schema_id", "key_error", "payload_error", "value_size"),
     }
 )
-_find_value_block = re.compile(rb'"value": ?\{"schema": ?').search
+_find_value_block = re.compile(rb'"value": ?(\{)"schema":').search
 # These name the connector's process, and say nothing of the change.
 _CONTEXT_HEADERS = "__debezium.context."
-
-
-class _LineWithSchemas(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    value: Wrapped | None
-    destination: str
-    key: Wrapped | None
-    headers: Row | None = None
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):
@@ -62,8 +53,7 @@ class _Header(msgspec.Struct):
     value: Raw = NULL
 
 
-_parse_with_schemas = json_decoder(_LineWithSchemas).decode
-_parse_without_schemas = json_decoder(Line).decode
+_parse_own_line = json_decoder(Line).decode
 _parse_members = json_decoder(Members | None).decode
 _parse_row = json_decoder(Row | None).decode
 _parse_text = json_decoder(str | None).decode
@@ -74,38 +64,33 @@ def parse_line(line: bytes, holds: Literal["values", "records"] | None = None) -
     """Read one JSON object, which is a record or a bare value. Schema blocks are left unparsed."""
     try:
         if holds == "values" or line.startswith(b'{"schema":'):
-            return (None, None, None, *parse_part(line), None)
+            return (None, None, None, *parse_connect_json(line), None)
         if line.startswith(b'{"destination":'):
             block = _find_value_block(line)
-            if own := _parse_typed(line, block.end()) if block else _parse_untyped(line):
+            if own := _parse_typed(line, block.start(1)) if block else _parse_untyped(line):
                 return own
         members = _parse_members(line) or {}
         if members and (holds == "records" or _is_record(members)):
             return _to_record(members)
-        return (None, None, None, *parse_part(line), None)
+        return (None, None, None, *parse_connect_json(line), None)
     except READ_ERRORS as error:
         raise unreadable(error) from None
 
 
-def _parse_typed(line: bytes, block_start: int) -> Record | None:
-    """Our own line with its schemas, in one pass."""
-    line, known = known_blocks.cut(line, block_start)
-    try:
-        typed: _LineWithSchemas = _parse_with_schemas(line)
-    except msgspec.ValidationError:
-        return None
-    if typed.value is None or (part := known_blocks.restore(typed.value, known)) is None:
-        return None
-    key_block, key = to_part(typed.key)
-    require_shallow(line, key, part[1], typed.headers)
-    headers = _to_own_headers(typed.headers) if typed.headers else None
-    return typed.destination, key_block, key, part[0], part[1], headers
+def _parse_typed(line: bytes, value_start: int) -> Record | None:
+    """Our own line with schemas. Its value is cut off first, so that the block is not scanned."""
+    with suppress(msgspec.DecodeError, EventError):
+        members = _parse_members(line[:value_start] + b"null}")
+        if members.keys() == _OWN_KEYS:
+            members["value"] = Raw(line[value_start:].rstrip().removesuffix(b"}"))
+            return _to_record(members)
+    return None
 
 
 def _parse_untyped(line: bytes) -> Record | None:
     """Our own line without schemas, in one pass."""
     try:
-        own: Line = _parse_without_schemas(line)
+        own: Line = _parse_own_line(line)
     except msgspec.ValidationError:
         return None
     if _is_wrapped(own.key) or _is_wrapped(own.value):
@@ -114,14 +99,14 @@ def _parse_untyped(line: bytes) -> Record | None:
     return own.destination, None, own.key, None, own.value, _to_own_headers(own.headers)
 
 
-def _is_wrapped(part: Json) -> bool:
-    if not (type(part) is dict and len(part) == 2 and "schema" in part and "payload" in part):
+def _is_wrapped(value: Json) -> bool:
+    if not (type(value) is dict and len(value) == 2 and "schema" in value and "payload" in value):
         return False
-    return isinstance(part["schema"], dict | None)
+    return isinstance(value["schema"], dict | None)
 
 
 def _is_record(members: Members) -> bool:
-    """A table may have columns of the same names as a record's members."""
+    """Tells a record around a value from a row whose columns are named like a record's members."""
     names = members.keys()
     has_other_members = not names <= _RECORD_KEYS
     if not has_other_members and (names >= _OWN_KEYS or names > _POSITION_KEYS):
@@ -153,7 +138,7 @@ def _is_record(members: Members) -> bool:
 
 
 def _is_object(member: Raw, value: Json) -> bool:
-    """Other than those that Debezium makes of one column: a decimal or a geometry."""
+    """Whether it is a JSON object, other than the decimal or the geometry of a single column."""
     is_column = type(value) is dict and (value.keys() == {"scale", "value"} or "wkb" in value)
     return bytes(member).startswith(b"{") and not is_column
 
@@ -167,12 +152,12 @@ def _peek(member: Raw) -> Json:
 
 def _to_record(members: Members) -> Record:
     if "destination" in members:
-        headers = _parse_row(members.get("headers", NULL))
+        destination = _parse_text(members["destination"])
         return (
-            _parse_text(members["destination"]),
-            *parse_part(bytes(members.get("key", NULL))),
-            *parse_part(bytes(members.get("value", NULL))),
-            _to_own_headers(headers),
+            destination,
+            *parse_connect_json(bytes(members.get("key", NULL)), destination),
+            *parse_connect_json(bytes(members.get("value", NULL)), destination),
+            _to_own_headers(_parse_row(members["headers"])) if "headers" in members else None,
         )
     if "payload_error" in members or "key_error" in members:
         raise EventError("kcat could not decode this record.", "Mend its -s and -r options.")
@@ -192,18 +177,18 @@ def _text_in(member: Raw) -> str | None:
     return _parse_text(member) if memoryview(member)[0] == ord('"') else None
 
 
-def _parse_held(member: Raw) -> Part:
+def _parse_held(member: Raw) -> SchemaAndValue:
     """Tools that do not decode a record print its JSON as a string."""
     text = _text_in(member)
-    return parse_part(bytes(member) if text is None else text.encode())
+    return parse_connect_json(bytes(member) if text is None else text.encode())
 
 
-def parse_key(text: bytes) -> Part:
+def parse_key(text: bytes) -> SchemaAndValue:
     """A key as Kafka holds it: JSON, or else plain text."""
     if text.lstrip().startswith((b"{", b'"', b"Struct{", b"\0")):
-        return parse_part(text)
+        return parse_connect_json(text)
     try:
-        return parse_part(text)
+        return parse_connect_json(text)
     except EventError:
         return None, text.decode()
 
@@ -220,7 +205,7 @@ def parse_headers(text: Raw | bytes) -> Row | None:
     else:
         texts = (Raw(ENCODER.encode(each)) for each in listed[1::2])
         pairs = list(zip(listed[::2], texts, strict=True))
-    return to_headers((name, parse_part(bytes(value))[1]) for name, value in pairs)
+    return to_headers((name, parse_connect_json(bytes(value))[1]) for name, value in pairs)
 
 
 def to_headers(pairs: Iterable[tuple[str, Json]]) -> Row | None:
@@ -234,7 +219,7 @@ def to_headers(pairs: Iterable[tuple[str, Json]]) -> Row | None:
 
 def _parse_header_text(text: str) -> Json:
     try:
-        return parse_part(text.encode())[1] if text.startswith("{") else text
+        return parse_connect_json(text.encode())[1] if text.startswith("{") else text
     except EventError:
         return text
 

@@ -15,7 +15,8 @@ from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import to_schema_block
-from rowtailor.formats.connect_json import NULL, Wrapped
+from rowtailor.formats.columns import object_type
+from rowtailor.formats.connect_json import NULL
 from rowtailor.formats.lines import Line
 
 KafkaHeaders = list[tuple[str, str | bytes | None]]
@@ -23,9 +24,14 @@ KafkaRecord = tuple[str, bytes | None, bytes | None, KafkaHeaders | None]
 """Topic, key, value and headers."""
 
 _FEWEST_STRUCTS = 8
-"""A struct is much quicker to make and to write than a dict, but its class is slow to define."""
+"""Fewer objects are written as dicts, because a struct's class is slow to define."""
 _ESCAPE_OR_ASTRAL = re.compile(r"\\u[0-9a-f]{4}|\\.|[\U00010000-\U0010ffff]")
 _has_escape_or_astral = re.compile(rb"[\\\xf0-\xf4]").search
+
+
+class _Wrapped(msgspec.Struct, gc=False):
+    schema: Raw
+    payload: Json
 
 
 def to_lines(batch: Batch, *, with_schemas: bool = False) -> bytes:
@@ -63,7 +69,7 @@ def _keys_and_values(records: RecordBatch, with_schemas: bool) -> Iterable[Seque
 
 
 def _with_schema(payloads: Sequence[Json], block: Raw) -> Sequence[Json]:
-    return [None if each is None else Wrapped(block, each) for each in payloads]
+    return [None if each is None else _Wrapped(block, each) for each in payloads]
 
 
 @lru_cache(maxsize=4096)
@@ -102,16 +108,11 @@ def to_encodable(array: Array) -> Sequence[Any]:
 
 
 def _make_objects(fields: Fields, size: int) -> Iterable[Any]:
-    struct = _struct_of(tuple(fields)) if fields and size >= _FEWEST_STRUCTS else None
-    if struct is None:
-        return to_values(StructArray.of(size, fields))
-    return map(struct, *map(to_encodable, fields.values()))
-
-
-@lru_cache(maxsize=4096)
-def _struct_of(names: tuple[str, ...]) -> type[msgspec.Struct] | None:
-    fields = {f"field_{place}": name for place, name in enumerate(names)}
-    try:
-        return msgspec.defstruct("Members", list(fields), rename=fields, gc=False)
-    except ValueError:  # A struct takes no name that JSON must escape.
-        return None
+    if fields and size >= _FEWEST_STRUCTS:
+        try:
+            make = object_type(tuple(zip(fields, repeat(Any))))
+        except ValueError:
+            pass
+        else:
+            return map(make, *map(to_encodable, fields.values()))
+    return to_values(StructArray.of(size, fields))

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
-from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.formats.reader import RecordReader
-from rowtailor.formats.saved import Format, read_saved
+from rowtailor.formats.saved.layouts import Format
+from rowtailor.formats.saved.reading import read_saved, schemas_in
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan import Shaper
 from rowtailor.spec import Spec
@@ -35,7 +35,7 @@ def apply_spec(
     def new_reader() -> RecordReader:
         reader = source.record_reader(spec.name)
         if schemas_file is not None:
-            reader.supply(read_schema_file(schemas_file, spec.name))
+            reader.schemas.supply(read_schema_file(schemas_file, spec.name))
         return reader
 
     shaper = Shaper(spec, look_ahead=lambda: schemas_in(paths, new_reader(), chosen))
@@ -45,6 +45,6 @@ def apply_spec(
     reader.metadata_for = shaper.metadata_for
     for name, stream in streams:
         with stream:
-            for events, _ in read_saved(stream, name, reader, chosen):
-                yield from shaper.shape(Batch(reader.to_records(events)))
+            for records, _ in read_saved(stream, name, reader, chosen):
+                yield from shaper.shape(Batch(records))
     shaper.warn_of_unused_patterns()

@@ -10,8 +10,9 @@ from rowtailor.events.batch import Batch, to_records
 from rowtailor.events.event import MESSAGE, TOMBSTONE, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, FieldType
+from rowtailor.formats.connect_json import parse_schema_block
 from rowtailor.formats.placeholders import PlaceholderReader
-from rowtailor.formats.reader import is_own_message, parse_schema_block
+from rowtailor.formats.reader import is_own_message
 
 
 class Batcher:

@@ -14,22 +14,17 @@ from pydantic import Field
 
 from rowtailor.capture.source import Pipeline, Preflight, SourceConnector, SourceOptions
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.batch import Batch
-from rowtailor.events.event import Event, SetAside
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import SetAside
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.reader import RecordReader
-from rowtailor.formats.saved import (
-    Format,
-    Progress,
-    Unfinished,
-    is_hidden,
-    list_files,
-    open_saved,
-    read_saved,
-)
+from rowtailor.formats.saved.chunks import Unfinished
+from rowtailor.formats.saved.files import is_hidden, list_files, open_saved
+from rowtailor.formats.saved.layouts import Format
+from rowtailor.formats.saved.reading import Progress, read_saved
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.options import LocalPath, OneOrMore, OptionKind
 
@@ -69,19 +64,19 @@ class FileSourceOptions(SourceOptions):
     def record_reader(self, pipeline_name: str) -> RecordReader:
         reader = super().record_reader(pipeline_name)
         if self.schemas is not None:
-            reader.supply(read_schema_file(self.schemas, pipeline_name))
+            reader.schemas.supply(read_schema_file(self.schemas, pipeline_name))
         return reader
 
     def read(
         self, path: Path, reader: RecordReader, done: Progress, set_aside: SetAside | None
-    ) -> Iterator[tuple[list[Event], Progress]]:
+    ) -> Iterator[tuple[list[RecordBatch], Progress]]:
         """What a file holds after `done`. An end that is still being written is left for later."""
         with open_saved(path) as stream:
             size, stamp = _size_and_stamp(os.fstat(stream.fileno()))
             saved = read_saved(stream, str(path), reader, self.format, done, set_aside)
             try:
-                for events, progress in saved:
-                    yield events, (done := progress)
+                for records, progress in saved:
+                    yield records, (done := progress)
             except Unfinished as unfinished:
                 log.warning("%s The next run reads on from there.", unfinished.message)
                 return
@@ -100,8 +95,8 @@ class FileConnector(SourceConnector[FileSourceOptions]):
         reader = self.options.record_reader(self.pipeline.name)
         tables: dict[tuple[str, str], TableSchema] = {}
         for path in list_files(self.options.paths):
-            for events, _ in self.options.read(path, reader, Progress(), None):
-                whole = (event.table for event in events if not event.table.is_partial)
+            for records, _ in self.options.read(path, reader, Progress(), None):
+                whole = (each.table for each in records if not each.table.is_partial)
                 tables |= {(table.destination, table.name): table for table in whole}
         return [table for table in tables.values() if table.shape != "message"]
 
@@ -123,19 +118,15 @@ class FileSource:
         try:
             for name, path in self._files_to_read(stored, passed_over):
                 done, set_aside = files.get(name, Progress()), self._pipeline.set_aside
-                for events, progress in self._options.read(path, reader, done, set_aside):
+                for records, progress in self._options.read(path, reader, done, set_aside):
                     files[name] = progress
-                    unsaved += len(events)
+                    unsaved += sum(map(len, records))
                     # A position lists every file, so it is taken less often the more there are.
                     if unsaved >= len(files) // 100:
                         stored, unsaved = dict(files), 0
-                        yield Batch(
-                            reader.to_records(events),
-                            FileState(stored),
-                            passed_over=passed_over.take(),
-                        )
-                    elif events:
-                        yield Batch(reader.to_records(events), passed_over=passed_over.take())
+                        yield Batch(records, FileState(stored), passed_over=passed_over.take())
+                    elif records:
+                        yield Batch(records, passed_over=passed_over.take())
         except RowtailorError:
             yield Batch([], FileState(files), passed_over=passed_over.take())
             raise
@@ -149,7 +140,7 @@ class FileSource:
     def _files_to_read(
         self, stored: dict[str, Progress], passed_over: PassedOver
     ) -> Iterator[tuple[str, Path]]:
-        """Those with something new, each after the one before it: a tombstone may follow that."""
+        """The files with something new, and the one before each: a tombstone may refer to it."""
         passed = None
         for path in list_files(self._options.paths, passed_over):
             name = os.path.relpath(path, self._pipeline.state.path)

@@ -8,7 +8,7 @@ import re
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Row
 from rowtailor.formats.classify import is_envelope
-from rowtailor.formats.connect_json import Part, parse_part
+from rowtailor.formats.connect_json import SchemaAndValue, parse_connect_json
 from rowtailor.formats.lines import Record, parse_key, to_headers
 from rowtailor.formats.saved.frames import BYTEWISE, scan_json
 
@@ -68,11 +68,11 @@ def _cut_last(text: bytes, outline: bytes, separator: bytes) -> tuple[bytes | No
     return (None, text) if at < 0 else (text[:at], text[at + len(separator) :])
 
 
-def _parse_value(text: bytes, is_certain: bool) -> Part:
+def _parse_value(text: bytes, is_certain: bool) -> SchemaAndValue:
     if _is_null(text.strip()):
         return None, None
     if text.isdigit() or not re.fullmatch(rb"[^{}\0-\x1f]{1,32}", text):
-        return parse_part(text)
+        return parse_connect_json(text)
     if not is_certain:
         raise EventError("What follows this key may be a tombstone's null text.", _SAY_SO)
     return None, None

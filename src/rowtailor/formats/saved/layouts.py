@@ -8,7 +8,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Event
 from rowtailor.events.types import ANY
 from rowtailor.formats.classify import is_envelope
-from rowtailor.formats.connect_json import NotJson, foreign_format, parse_part, unreadable
+from rowtailor.formats.connect_json import NotJson, foreign_format, parse_connect_json, unreadable
 from rowtailor.formats.lines import Record, parse_line
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved import avro
@@ -39,7 +39,7 @@ class Layout:
         self._is_avro = format_ == "avro"
         self._is_printed = format_ == "console"
         self._has_keys: bool | None = None if self._holds is None else False
-        self.moulds = reader.moulds if format_ in ("auto", "records") else {}
+        self.decoders = reader.decoders if format_ in ("auto", "records") else {}
 
     def parse(self, text: bytes) -> Record | None:
         """None for a line that is no record."""
@@ -73,7 +73,13 @@ class Layout:
         if text.strip() == b"NULL":
             return _NOTHING
         if _QUOTED.fullmatch(text):  # As Confluent's S3 sink writes what StringConverter gives it.
-            return (None, None, None, *parse_part(parse_part(text)[1].encode()), None)
+            return (
+                None,
+                None,
+                None,
+                *parse_connect_json(parse_connect_json(text)[1].encode()),
+                None,
+            )
         if _SCHEMA_ID.search(text):
             raise EventError("A schema's id follows this value.", "Leave print.schema.ids off.")
         if _BASE64_CSV.match(text):

@@ -1,7 +1,7 @@
-"""From a stream of bytes to events, starting after those that an earlier run delivered."""
+"""From a stream of bytes to record batches, starting after those that an earlier run delivered."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from itertools import chain
@@ -11,17 +11,21 @@ from zlib import crc32
 import msgspec
 
 from rowtailor.diagnostics import EventError, RowtailorError
+from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import Event, Row, SetAside
-from rowtailor.formats.connect_json import READ_ERRORS, parse_part, unreadable
+from rowtailor.events.table import TableSchema
+from rowtailor.formats.connect_json import READ_ERRORS, parse_connect_json, unreadable
+from rowtailor.formats.decoder import destination_in
 from rowtailor.formats.lines import Record, parse_headers
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.chunks import Unfinished, read_chunks
 from rowtailor.formats.saved.files import open_saved, side_files, topic_of
 from rowtailor.formats.saved.frames import Frame, at_line, split_frames, split_lines
 from rowtailor.formats.saved.layouts import Format, Layout
-from rowtailor.formats.schema_cache import destination_in
 
 _RECALLED_RECORDS = 16
+_BATCH_BYTES = 2**22
+_BATCH_EVENTS = 500
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -53,22 +57,47 @@ def read_saved(
     format_: Format = "auto",
     done: Progress | None = None,
     set_aside: SetAside | None = None,
-) -> Iterator[tuple[list[Event], Progress]]:
-    """Yield events, and the progress after them. Those before a bad record precede its error.
+) -> Iterator[tuple[list[RecordBatch], Progress]]:
+    """Yield records, and the progress after them. Those before a bad record precede its error.
 
     With `done`, the file may still be growing, and an unfinished end raises `Unfinished`.
     With `set_aside`, a bad record is handed to that, and the rest are read.
     """
     file = _SavedFile(name, reader, format_, may_grow=done is not None)
     chunks = split_frames(read_chunks(stream, name), name)
-    for frames in file.skip(chunks, done) if done and done.records else chunks:
-        events: list[Event] = []
-        try:
+    # Reading on in a pipe may block, so its events are given at once.
+    most_bytes = _BATCH_BYTES if stream.seekable() else 0
+    events: list[Event] = []
+    held_bytes, has_progressed = 0, False
+    try:
+        for frames in file.skip(chunks, done) if done and done.records else chunks:
+            has_progressed = True
             file.read(frames, events, set_aside)
-        except EventError:
-            yield events, file.progress
-            raise
-        yield events, file.progress
+            held_bytes += sum(len(text) for _, text in frames)
+            if held_bytes >= most_bytes or len(events) >= _BATCH_EVENTS:
+                yield reader.to_records(events), file.progress
+                events, held_bytes, has_progressed = [], 0, False
+    except RowtailorError:
+        if has_progressed:
+            yield reader.to_records(events), file.progress
+        raise
+    if has_progressed:
+        yield reader.to_records(events), file.progress
+
+
+def schemas_in(paths: Iterable[Path], reader: RecordReader, format_: Format) -> list[TableSchema]:
+    """Each schema in these files once, in the order in which they last occur.
+
+    A pipe can be read only once, so it is left out. So is what cannot be read: the run reports it.
+    """
+    tables: dict[TableSchema, None] = {}
+    for path in filter(Path.is_file, paths):
+        with suppress(RowtailorError), open_saved(path) as stream:
+            saved = read_saved(stream, str(path), reader, format_, Progress(), lambda *fault: None)
+            for records, _ in saved:
+                for each in sorted(records, key=lambda each: each.numbers[-1]):
+                    tables[each.table] = tables.pop(each.table, None)
+    return [table for table in tables if not table.is_partial and table.shape != "message"]
 
 
 class _SavedFile:
@@ -97,10 +126,10 @@ class _SavedFile:
         name, to_event = self._name, self._layout.to_event
         is_open = self._may_grow and frames and not frames[-1][1].endswith(b"\n")
         parse = self._layout.parse_if_whole if is_open else self._layout.parse
-        moulds = {} if self._sides else self._layout.moulds
+        decoders = {} if self._sides else self._layout.decoders
         for number, text in frames:
-            mould = moulds and moulds.get(destination_in(text))
-            if mould and (event := mould.read_line(text)):
+            decoder = decoders and decoders.get(destination_in(text))
+            if decoder and (event := decoder.read_line(text)):
                 event.place = f"{name}:{number}"
                 events.append(event)
                 self._count += 1
@@ -132,7 +161,7 @@ class _SavedFile:
     def _with_topic(self, record: Record, sides: dict[str, bytes]) -> Record:
         destination, key_block, key, value_block, value, headers = record
         if "keys" in sides:
-            key_block, key = parse_part(sides["keys"])
+            key_block, key = parse_connect_json(sides["keys"])
         try:
             headers = _parse_listed(sides["headers"]) if "headers" in sides else headers
         except READ_ERRORS as error:
@@ -162,7 +191,7 @@ class _SavedFile:
         for texts in self._sides.values():
             for _ in range(self._count):
                 next(texts, None)
-        # A tombstone takes its table from the delete before it, and a line its layout.
+        # Read the last few records again: they tell the layout, and the table of a tombstone.
         counted = self._reader.passed_over.take()
         self._read([(number, text + b"\n") for number, text in recalled], [], lambda *_: None)
         self._reader.passed_over.clear()  # The run that first read them has counted them.

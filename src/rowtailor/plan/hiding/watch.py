@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.file.look_ahead import schemas_in
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.mongodb.options import MongoDbOptions
@@ -13,7 +12,8 @@ from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.saved import list_files
+from rowtailor.formats.saved.files import list_files
+from rowtailor.formats.saved.reading import schemas_in
 from rowtailor.plan.hiding.memory import KnownTable, Memory, given_up, layout_of, name_of
 from rowtailor.plan.hiding.moves import (
     Move,

@@ -7,7 +7,7 @@ from confluent_kafka import Message
 
 from rowtailor.diagnostics import EventError
 from rowtailor.events.event import Event, Row
-from rowtailor.formats.connect_json import Part, parse_part
+from rowtailor.formats.connect_json import SchemaAndValue, parse_connect_json
 from rowtailor.formats.lines import parse_key, to_headers
 from rowtailor.formats.reader import RecordReader
 
@@ -22,7 +22,7 @@ def parse_place(place: str) -> tuple[str, int, int]:
     return topic, int(partition), int(offset)
 
 
-def key_of(message: Message) -> Part:
+def key_of(message: Message) -> SchemaAndValue:
     key = message.key()
     try:
         return parse_key(key) if key else (None, None)
@@ -35,11 +35,11 @@ def to_event(message: Message, reader: RecordReader, keeps_headers: bool) -> Eve
     topic, text = message.topic(), message.value()
     listed = message.headers() if keeps_headers else None
     headers = _to_headers(listed) if listed else None
-    mould = reader.moulds.get(topic)
-    if mould and text and (event := mould.read_record(message.key(), text)):
+    decoder = reader.decoders.get(topic)
+    if decoder and text and (event := decoder.read_record(message.key(), text)):
         event.headers = headers
         return event
-    return reader.read(topic, *key_of(message), *parse_part(text), headers)
+    return reader.read(topic, *key_of(message), *parse_connect_json(text, topic), headers)
 
 
 def _to_headers(listed: Iterable[Any]) -> Row | None:

@@ -1,5 +1,6 @@
-"""The short cut gives what the long way gives, or leaves the record to it."""
+"""A decoder cached by schema gives what the general reader gives, or leaves the record to it."""
 
+from decimal import Decimal
 from io import BytesIO
 from pathlib import Path
 from random import Random
@@ -7,17 +8,19 @@ from random import Random
 import msgspec
 import pytest
 
-from rowtailor.formats.connect_json import parse_part
+from rowtailor.events.batch import Batch
+from rowtailor.formats.columns import to_record_batches
+from rowtailor.formats.connect_json import parse_connect_json
 from rowtailor.formats.lines import parse_key
 from rowtailor.formats.reader import RecordReader
-from rowtailor.formats.saved import read_saved
+from rowtailor.formats.saved.reading import read_saved
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 DEEP = b"[" * 300 + b"]" * 300
 
 
-class LongWay(RecordReader):
-    def _mould_for(self, *_):
+class GeneralReader(RecordReader):
+    def _decoder_for(self, *_):
         return None
 
 
@@ -33,13 +36,20 @@ def to_line(record):
 
 def facts_of(event):
     table = event.table
-    return event.destination, event.key, event.value, event.op, table.name, table.key, table.value
+    value = msgspec.to_builtins(
+        event.value,
+        builtin_types=[Decimal],
+        enc_hook=lambda placeholder: {"unavailable": placeholder.spelling},
+    )
+    return event.destination, event.key, value, event.op, table.name, table.key, table.value
 
 
 def outcome(lines, reader):
     faults = []
     saved = read_saved(BytesIO(lines), "x", reader, set_aside=lambda *fault: faults.append(fault))
-    events = [(*facts_of(e), e.headers, e.place) for events, _ in saved for e in events]
+    events = [
+        (*facts_of(e), e.headers, e.place) for records, _ in saved for e in Batch(records).events
+    ]
     return events, [(place, str(error)) for place, _, error in faults]
 
 
@@ -64,7 +74,7 @@ def damaged(text, random):
 @pytest.mark.parametrize("end", [b"\n", b"\r\n"])
 def test_recorded_lines_are_read_the_same(name, end):
     lines = b"".join((to_line(record) + end) * 2 for record in records_of(name))
-    assert outcome(lines, RecordReader("lab")) == outcome(lines, LongWay("lab"))
+    assert outcome(lines, RecordReader("lab")) == outcome(lines, GeneralReader("lab"))
 
 
 def test_damaged_lines_and_records_are_read_the_same():
@@ -75,19 +85,24 @@ def test_damaged_lines_and_records_are_read_the_same():
         others = [*damaged(line, random), line[:-1] + b',"headers":{"a":{"b":1}}}']
         lines = b"".join(b"%b\n%b\n" % (line, other) for other in others)
         reader = RecordReader("lab")
-        assert outcome(lines, reader) == outcome(lines, LongWay("lab"))
+        assert outcome(lines, reader) == outcome(lines, GeneralReader("lab"))
 
         outcome(line + b"\n", reader)
         topic = msgspec.json.decode(record["destination"])
         key, value = (msgspec.json.format(bytes(record[n]), indent=-1) for n in ("key", "value"))
         key = None if key == b"null" else key
-        mould = reader.moulds[topic]
-        assert mould.read_line(line + b"\n") and mould.read_record(key, value)
+        decoder = reader.decoders[topic]
+        assert decoder.read_line(line + b"\n") and decoder.read_record(key, value)
         pairs = [(key, other) for other in damaged(value, random)]
         pairs += [(other, value) for other in (None, b"7", *damaged(key or b"null", random))]
         for pair in pairs:
-            if event := mould.read_record(*pair):
-                parts = (*(parse_key(pair[0]) if pair[0] else (None, None)), *parse_part(pair[1]))
-                assert facts_of(event) == facts_of(LongWay("lab").read(topic, *parts, None))
+            if event := decoder.read_record(*pair):
+                parts = (
+                    *(parse_key(pair[0]) if pair[0] else (None, None)),
+                    *parse_connect_json(pair[1]),
+                )
+                expected = GeneralReader("lab").read(topic, *parts, None)
+                (records,) = to_record_batches([event])
+                assert facts_of(*records.to_events()) == facts_of(expected)
                 fitted += 1
     assert fitted > 100
