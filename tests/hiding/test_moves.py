@@ -173,3 +173,11 @@ def test_a_copy_of_a_collection_stops_the_run(runs):
     runs(USERS, document(KIM, "c"))
     stops(runs, USERS, "shop.backup.profile.pin", document(KIM, "c", collection="backup"))
     assert len(runs("columns: {exclude: ['*.*.ssn', '*.*.profile.pin']}")) == 2
+
+
+@pytest.mark.parametrize("update", ["junk", {"removedFields": [1]}, {"updatedFields": "{"}])
+def test_a_damaged_update_is_an_error_of_its_event(update):
+    record = document(KIM)
+    record["value"]["updateDescription"] = update
+    with pytest.raises(RowtailorError, match=r"events\.jsonl:1"):
+        apply(USERS, record)

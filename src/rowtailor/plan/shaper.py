@@ -9,6 +9,7 @@ from typing import Any
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
+from rowtailor.events.arrays import copy_values, to_values
 from rowtailor.events.batch import Batch, RecordBatch, coalesce
 from rowtailor.events.event import MAX_BATCH_EVENTS, Event
 from rowtailor.events.passed_over import PassedOver
@@ -102,14 +103,16 @@ class Shaper:
             return None, None, mismatch
         if (check := self._event_checks.get(records.table.destination)) is None:
             return plan, records, None
-        events, leak = records.to_events(), None
-        for index, event in enumerate(events):
-            if event.value and (leaks := check(event.op, event.key, event.value)):
-                leak = _mismatch(event, plan, list(map(self._spec.locate, leaks)), _WOULD_LEAK)
-                leak.record, events = records.take([index]), events[:index]
-                break
-        numbers = records.numbers[: len(events)]
-        return plan, RecordBatch.from_events(events, numbers) if events else None, leak
+        if records.table.row.is_open:  # The check may take a field out of a document.
+            records = replace(records, after=copy_values(records.after))
+        changes = zip(records.ops, to_values(records.keys), to_values(records.values), strict=True)
+        for index, (op, key, value) in enumerate(changes):
+            if value and (leaks := check(op, key, value)):
+                located = list(map(self._spec.locate, leaks))
+                leak = _mismatch(records.position_at(index), plan, located, _WOULD_LEAK)
+                leak.record = records.take([index])
+                return plan, records.take(range(index)) if index else None, leak
+        return plan, records, None
 
     def shape_events(self, events: Sequence[Event]) -> Sequence[Event]:
         return [each for batch in self.shape(Batch.from_events(events)) for each in batch.events]

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 
 from rowtailor.compiler.step import Hiding
@@ -37,9 +38,10 @@ class RecentRows:
     def exchange(self, key: bytes, row: Row | None) -> bytes | None:
         if previous := self._rows.pop(key, None):
             self._size -= len(key) + len(previous)
-        if row:
-            text = self._rows[key] = ENCODER.encode(row)
-            self._size += len(key) + len(text)
+        with suppress(UnicodeEncodeError):  # The sink reports text that is not Unicode.
+            if row:
+                text = self._rows[key] = ENCODER.encode(row)
+                self._size += len(key) + len(text)
         while self._size > _KEPT_BYTES:
             self._size -= sum(map(len, self._rows.popitem(last=False)))
         return previous
@@ -69,9 +71,8 @@ class ValueWatch:
     def suspects_in(self, op: str, key: Json, value: Row) -> Suspects:
         envelope = value if self._table.shape == "envelope" else {"after": value}
         before, after = _parsed(envelope.get("before")), _parsed(envelope.get("after"))
-        update = envelope.get("updateDescription") or {}
-        removed = dict.fromkeys(update.get("removedFields") or (), "")
-        if self._originals and (copied := dict(self._copied(removed | (after or before)))):
+        update = _parsed(envelope.get("updateDescription"))
+        if self._originals and (copied := dict(self._copied(after or before, update))):
             return copied
         if self._known is None:
             return {}
@@ -106,7 +107,7 @@ class ValueWatch:
         is_full = len(known.fields) >= _KEPT_FIELDS
         new = set() if is_full else {cell for cell in cells if cell[:2] not in known.fields}
         pairs = self._moved(earlier, cells) if earlier else []
-        if removed := update.get("removedFields"):
+        if removed := _removed_by(update):
             # Without the old value, $rename looks the same as $unset with $set.
             unknown = [path for path in removed if not _any_within(earlier, _path(path))]
             pairs += self._of_same_kind(known, unknown, written)
@@ -147,8 +148,9 @@ class ValueWatch:
                 pairs += ((old, new) for new in namesakes or alike)
         return pairs
 
-    def _copied(self, document: Row) -> Iterator[tuple[str, tuple[str, str]]]:
+    def _copied(self, document: Row, update: Row) -> Iterator[tuple[str, tuple[str, str]]]:
         """The fields that another collection hides, if this document could be one of its own."""
+        document = dict.fromkeys(_removed_by(update), "") | document
         for name, (hiding, is_hidden) in self._originals.items():
             if any(map(hiding, document)):
                 own = {path.partition(".")[0] for path, _ in self._memory.tables[name].fields}
@@ -188,6 +190,11 @@ def _parsed(image: Json) -> Row:
     return image if isinstance(image, dict) else {}
 
 
+def _removed_by(update: Row) -> list[str]:
+    paths = update.get("removedFields")
+    return list(map(str, paths)) if isinstance(paths, list) else []
+
+
 def _cells(value: Json, path: str = "") -> set[Cell]:
     cells: set[Cell] = set()
     members = value.items() if isinstance(value, dict) else (("0", item) for item in value)
@@ -204,7 +211,8 @@ def _cells(value: Json, path: str = "") -> set[Cell]:
 
 @lru_cache(8192)
 def _path(dotted: str, outer: str = "") -> str:
-    return ".".join(part for part in (outer, *dotted.split(".")) if part and not part.isdigit())
+    first, *rest = (f"{outer}.{dotted}" if outer else dotted).split(".")
+    return ".".join((first, *(part for part in rest if not part.isdigit())))
 
 
 def _is_within(path: str, outer: str) -> bool:

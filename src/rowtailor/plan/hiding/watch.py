@@ -152,7 +152,6 @@ class HidingWatch:
         if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
             return None
         watch = ValueWatch(self._spec, self._memory, table, self._recent)
-
         width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
 
         @lru_cache(maxsize=64)
@@ -161,7 +160,7 @@ class HidingWatch:
             self._note_original(table, columns)
 
         def check(op: str, key: Json, value: Row) -> list[Diagnostic]:
-            if 0 < len(row := value.get("after") or ()) < width:
+            if width and 0 < len(row := value.get("after") or ()) < width:
                 note_columns(tuple(row))
             if not (suspects := watch.suspects_in(op, key, value)):
                 return []
