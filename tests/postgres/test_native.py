@@ -5,7 +5,9 @@ import re
 import signal
 import sqlite3
 import time
+from base64 import b64decode
 from contextlib import closing
+from random import Random
 
 import pytest
 
@@ -212,3 +214,15 @@ def test_a_stop_while_the_slot_waits_for_a_transaction_leaves_no_reader(pipeline
         assert process.wait() == 0
         wait_until(lambda: pipeline.slot("active") is None)
     assert changes(pipeline.catch_up()) == [("r", {"id": 1}), ("r", {"id": 2})]
+
+
+def test_bytes_of_any_length_arrive_whole(pipeline, database):
+    database.execute("CREATE TABLE blobs (id int PRIMARY KEY, data bytea)")
+    # Long values are converted in chunks of 196,608 bytes.
+    blobs = [Random(size).randbytes(size) for size in (0, 1, 196_607, 196_608, 196_609, 600_001)]
+    pipeline.write(transforms=[ROW])
+    for first in (0, 10):
+        for id_, blob in enumerate(blobs, first):
+            database.execute("INSERT INTO blobs VALUES (%s, %s)", [id_, blob])
+        rows = values(pipeline.catch_up())
+        assert [b64decode(row["data"], validate=True) for row in rows] == blobs

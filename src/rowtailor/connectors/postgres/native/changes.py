@@ -18,18 +18,21 @@ from rowtailor.events.event import (
 )
 
 Tuple = memoryview | bytes
+"""A row as pgoutput sends it."""
 
 
 class OldRow(NamedTuple):
     """For a record of a change that came with its old row."""
 
     before: Tuple | None
-    key: Tuple
-    """The row whose key the record has."""
+    key: Tuple | None = None
+    """For a record without a new row: the row whose key it has."""
     other_key: Tuple | None = None
     """The row whose key is in its header, if the key has changed."""
 
 
+RawRecord = tuple[str, Tuple | None, OldRow]
+"""Its operation, and its new and old rows."""
 RawChange = tuple[int, int, Transaction, int, str, Tuple | None, OldRow | None]
 """Its number in the stream and in its transaction, that transaction, its LSN, its operation, and
 its new and old rows. It is a plain tuple, since there is one for every change."""
@@ -41,8 +44,8 @@ def to_records(decoder: Decoder, changes: Sequence[RawChange]) -> RecordBatch:
     before, keys, headers = StructArray(len(ops)), decoder.to_keys(after), None
     if any(old):
         before = _to_rows(decoder, [each and each.before for each in old])
-        keyed = [each.key if each else row for each, row in zip(old, new, strict=True)]
-        keys = decoder.to_keys(_to_rows(decoder, keyed))
+        old_keys = decoder.to_keys(_to_rows(decoder, [each and each.key for each in old]))
+        keys = StructArray(len(ops), [*keys.groups, *old_keys.groups])
         others = decoder.to_keys(_to_rows(decoder, [each and each.other_key for each in old]))
         headers = list(map(_to_headers, ops, to_values(others))) if others.groups else None
     parts = ops, lsns, transactions, totals
@@ -57,13 +60,13 @@ def to_records(decoder: Decoder, changes: Sequence[RawChange]) -> RecordBatch:
 
 
 def _to_rows(decoder: Decoder, tuples: Sequence[Tuple | None]) -> StructArray:
-    sent = list(filter(None, tuples))
+    sent = [each for each in tuples if each is not None]
     if not sent:
         return StructArray(len(tuples))
     dense = decoder.to_rows(pgoutput.read_columns(sent), len(sent))
     if len(sent) == len(tuples):
         return dense
-    rows = [row for row, each in enumerate(tuples) if each]
+    rows = [row for row, each in enumerate(tuples) if each is not None]
     return to_struct(combine(len(tuples), [(rows, dense)]))
 
 
@@ -71,11 +74,9 @@ def _to_headers(op: str, other_key: Row | None) -> Row | None:
     return other_key and {OLD_KEY_HEADER if op == INSERT else NEW_KEY_HEADER: other_key}
 
 
-def records_of_update(
-    decoder: Decoder, old: Tuple, new: Tuple
-) -> list[tuple[str, Tuple | None, OldRow]]:
+def records_of_update(decoder: Decoder, old: Tuple, new: Tuple) -> list[RawRecord]:
     """An update that changes the key is a delete, its tombstone and an insert, as in Debezium."""
-    was, now = pgoutput.read_cells(old), pgoutput.read_cells(new)
+    was, now = pgoutput.read_rows([old, new])[0]
     if pgoutput.UNCHANGED in now:
         # A large value that an update left alone is in the old row, if the identity covers it.
         now = [
@@ -84,11 +85,9 @@ def records_of_update(
         ]
         new = pgoutput.to_tuple(now)
     if not decoder.knows_old_key or all(was[n] == now[n] for n in decoder.key_places):
-        return [(UPDATE, new, OldRow(old, new))]
-    return [*records_of_delete(old, new), (INSERT, new, OldRow(None, new, old))]
+        return [(UPDATE, new, OldRow(old))]
+    return [*records_of_delete(old, new), (INSERT, new, OldRow(None, None, old))]
 
 
-def records_of_delete(
-    old: Tuple, new: Tuple | None = None
-) -> list[tuple[str, Tuple | None, OldRow]]:
+def records_of_delete(old: Tuple, new: Tuple | None = None) -> list[RawRecord]:
     return [(DELETE, None, OldRow(old, old, new)), (TOMBSTONE, None, OldRow(None, old, new))]

@@ -73,7 +73,7 @@ class Relation:
 
 def read_columns(tuples: Sequence[memoryview | bytes]) -> list[Column]:
     """The columns of many tuples of one table, with None for NULL."""
-    rows, texts = _read_rows(tuples)
+    rows, texts = read_rows(tuples)
     columns: list[Any] = list(zip(*rows, strict=True))
     others = len(columns) * len(rows) - texts
     for place, column in enumerate(columns):
@@ -91,11 +91,7 @@ def _is_text(column: Sequence[Cell]) -> bool:
     return {*map(type, column)} == {str}
 
 
-def read_cells(one: memoryview | bytes) -> list[Cell]:
-    return _read_rows([one])[0][0]
-
-
-def _read_rows(tuples: Sequence[memoryview | bytes]) -> tuple[list[list[Cell]], int]:
+def read_rows(tuples: Sequence[memoryview | bytes]) -> tuple[list[list[Cell]], int]:
     """Gives the cells of each tuple, and how many of them are text.
 
     A tuple is nearly MessagePack: a 16-bit count, then for each cell a tag and a 32-bit length, or

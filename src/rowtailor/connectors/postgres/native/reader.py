@@ -74,7 +74,9 @@ class NativeReader(Reader):
                     may_hold = bool(messages) and held_bytes < MOST_BYTES and not stream.has_ended
                     batch = pending.take(may_hold=may_hold)
                     held_bytes = 0 if batch.records else held_bytes
-                    yield replace(batch, has_more=is_full(messages, size))
+                    batch = replace(batch, has_more=is_full(messages, size))
+                    messages.clear()  # One of them may hold hundreds of megabytes.
+                    yield batch
 
     def confirm(self, lsn: int) -> None:
         if self._walsender is not None:

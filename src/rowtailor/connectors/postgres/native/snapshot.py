@@ -84,9 +84,9 @@ class Snapshot:
         progress = SnapshotProgress(table)
         held: list[memoryview] = []
         while True:
-            received, _, has_ended = read_copy_data(self._connection)
+            lines, _, has_ended = read_copy_data(self._connection)
             # A row is held until it is known not to be the last.
-            lines = [*held, *received]
+            lines[:0] = held
             held = [] if has_ended or not lines else [lines.pop()]
             stages = ["true"] * len(lines)
             if lines and not progress.rows:
@@ -103,12 +103,11 @@ class Snapshot:
         self,
         decoder: Decoder,
         transaction: Transaction,
-        lines: Sequence[memoryview],
+        lines: list[memoryview],
         stages: Sequence[str],
     ) -> RecordBatch:
         width, count, table = len(decoder.layout.cells), len(lines), decoder.table
-        cells = b"".join(lines).decode().replace("\n", "\t").split("\t")
-        rows = decoder.to_rows([_to_column(cells[n:-1:width]) for n in range(width)], count)
+        rows = decoder.to_rows(_take_columns(lines, width), count)
         ops = [SNAPSHOT] * count
         metadata = decoder.to_metadata(
             ops, [self._lsn] * count, [transaction] * count, None, stages
@@ -117,14 +116,28 @@ class Snapshot:
         return RecordBatch(table, table.destination, range(count), ops, *parts)
 
 
+def _take_columns(lines: list[memoryview], width: int) -> list[Column]:
+    """Each copy of the text is let go once the next is made, since a value may be huge."""
+    data = b"".join(lines)
+    lines.clear()
+    text = data.decode()
+    del data
+    text = text.replace("\n", "\t")
+    cells = text.split("\t")
+    del text
+    return [_to_column(cells[place:-1:width]) for place in range(width)]
+
+
 def _to_column(cells: list[str]) -> Column:
     if not (backslashes := "".join(cells).count("\\")):
         return cells
     column = [None if cell == _NULL else cell for cell in cells]
     if backslashes == column.count(None):
         return column
-    return [cell and _ESCAPE.sub(_unescape, cell) for cell in column]
+    return [cell and _unescaped(cell) for cell in column]
 
 
-def _unescape(escape: re.Match[str]) -> str:
-    return _ESCAPED[escape[1]]
+def _unescaped(cell: str) -> str:
+    if cell.startswith("\\\\") and cell.find("\\", 2) < 0:  # As every bytea does.
+        return cell[1:]
+    return _ESCAPE.sub(lambda escape: _ESCAPED[escape[1]], cell)

@@ -28,6 +28,8 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ARRAYS_WITH_MARKERS = (
     *("text", "varchar", "bpchar", "json", "jsonb", "bytea", "int4", "int8", "date", "uuid"),
 )
+_HEX_CHUNK = 6 << 16
+"""Six digits are three bytes, which base64 writes without padding."""
 _HAS_SRID = 0x20000000
 
 
@@ -92,6 +94,17 @@ class _Labels(dict[str, str]):
 
 def _to_base64(data: bytes) -> str:
     return b2a_base64(data, newline=False).decode()
+
+
+def _hex_to_base64(text: str) -> str:
+    """A large value goes in chunks, so that no whole copy is made of its text or its bytes."""
+    if len(text) <= _HEX_CHUNK:
+        return _to_base64(bytes.fromhex(text[2:]))
+    chunks = (text[start : start + _HEX_CHUNK] for start in range(2, len(text), _HEX_CHUNK))
+    encoded = ""
+    for chunk in chunks:
+        encoded += _to_base64(bytes.fromhex(chunk))
+    return encoded
 
 
 def _numeric_converter(type_: FieldType) -> Conversion | Converter:
@@ -191,7 +204,7 @@ _BY_NAME: dict[str, Conversion | Converter] = {
     **dict.fromkeys(("geometry", "geography"), _to_geometry),
     **dict.fromkeys(("vector", "halfvec"), msgspec.json.Decoder(list[float]).decode),
     "bool": {"t": True, "f": False}.__getitem__,
-    "bytea": lambda text: _to_base64(bytes.fromhex(text[2:])),
+    "bytea": _hex_to_base64,
     "timetz": time_texts.to_zoned_time,
     "interval": time_texts.to_interval,
     "point": _to_point,
