@@ -11,8 +11,6 @@ from tests.support.pipeline import ROW, rowtailor, values
 TEXT = "__debezium_unavailable_value"
 LARGE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)"
 
-pytestmark = pytest.mark.parametrize("engine", [None])
-
 
 @pytest.fixture
 def notes(database):
@@ -35,6 +33,24 @@ def test_a_mirror_holds_it(pipeline, database, notes):
     query = "SELECT id, body, data FROM notes ORDER BY id"
     with closing(sqlite3.connect(file)) as mirror, database.connect() as source:
         assert mirror.execute(query).fetchall() == source.execute(query).fetchall()
+
+
+def test_only_values_that_were_not_sent_are_unavailable(pipeline, database):
+    columns = {"body": "%s", "data": "%s::text::bytea", "tags": "ARRAY[%s]"}
+    database.execute("CREATE TABLE notes (id int PRIMARY KEY, body text, data bytea, tags text[])")
+    file = pipeline.folder / "mirror.db"
+    pipeline.write(sink={"type": "table", "url": f"sqlite:///{file}"}).catch_up()
+    large = ", ".join(columns.values()) % ((LARGE,) * 3)
+    database.execute(f"INSERT INTO notes VALUES (1, {large}), (2, {large})")
+    typed = ", ".join(f"{name} = {value % repr(TEXT)}" for name, value in columns.items())
+    database.execute(f"UPDATE notes SET {typed} WHERE id = 1")
+    database.execute("UPDATE notes SET id = id")
+    database.execute("UPDATE notes SET id = id + 10")
+    pipeline.catch_up()
+    query = "SELECT id, body, data, tags FROM notes ORDER BY id"
+    with closing(sqlite3.connect(file)) as mirror, database.connect() as source:
+        mirrored = [(*row, json.loads(tags)) for *row, tags in mirror.execute(query)]
+        assert mirrored == source.execute(query).fetchall()
 
 
 def test_a_template_reads_it_also_when_a_dead_letter_is_replayed(pipeline, database, notes):

@@ -1,4 +1,4 @@
-"""Record batches from what the parsers give: dicts, or msgspec structs."""
+"""Record batches from what the parsers give: dicts, msgspec structs, or the engine's columns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from rowtailor.events.arrays import Array, StructArray, combine, take, to_struct, to_values
+from rowtailor.events.arrays import Array, Group, StructArray, combine, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch, split_envelopes
-from rowtailor.events.event import Event, Row
+from rowtailor.events.event import Event, Json, Row
 from rowtailor.events.table import TableSchema
 
 _ATTRIBUTES = ("op", "before", "after")
@@ -48,6 +48,16 @@ def to_record_batch(
     rows, envelopes = (values, StructArray(len(ops))) if table.shape == "row" else (None, values)
     columns = keys, *split_envelopes(envelopes), rows, headers, places
     return RecordBatch(table, table.destination, numbers, ops, *columns)
+
+
+def parse_column(column: Json, length: int) -> Array:
+    """A column from Debezium's engine: a list, or structs as StructWriter.java splits them."""
+    if type(column) is list:
+        return column
+    if not (rows := column.get("rows", range(length))):
+        return StructArray(length)
+    fields = {name: parse_column(each, len(rows)) for name, each in column["fields"].items()}
+    return StructArray(length, [Group(rows, fields)])
 
 
 def to_record_batches(events: Sequence[Event]) -> list[RecordBatch]:

@@ -4,7 +4,7 @@ JSON does not set them apart from the same text typed by a user. But Debezium se
 a snapshot and of a true insert, so there the text is the user's own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,9 @@ from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, INSERT, OLD_KEY_HEADER, SNAPSHOT, Json
 from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import Placeholder, spellings_for
+
+Cells = Collection[tuple[int, str]]
+"""The number of a record and the name of a column, for each."""
 
 
 class PlaceholderReader:
@@ -24,13 +27,22 @@ class PlaceholderReader:
         self._last_deletes: dict[str, Json] = {}
         """The source block of each destination's last delete."""
 
-    def read(self, batches: Sequence[RecordBatch]) -> list[RecordBatch]:
-        return [each if each.table.connector == "mongodb" else self._read(each) for each in batches]
+    def read(self, batches: Sequence[RecordBatch], literals: Cells = ()) -> list[RecordBatch]:
+        """`literals` are the cells that are known to hold a user's own text."""
+        return [
+            self._read(each, literals) if self._may_have_any(each) else each for each in batches
+        ]
 
-    def _read(self, records: RecordBatch) -> RecordBatch:
-        if set(records.ops) == {SNAPSHOT}:
-            return records
-        mark = partial(self._mark, records)
+    def _may_have_any(self, records: RecordBatch) -> bool:
+        if records.table.connector == "mongodb":
+            return False
+        if records.headers or len(set(records.ops)) > 1:
+            return True
+        # Of a run of inserts, only the first can follow the delete of a key change.
+        return self._may_lack(records, 0)
+
+    def _read(self, records: RecordBatch, literals: Cells) -> RecordBatch:
+        mark = partial(self._mark, records, literals)
         marked = replace(records)
         for part in ("before", "after") if records.rows is None else ("rows",):
             setattr(marked, part, to_struct(getattr(records, part)).map_groups(mark))
@@ -38,7 +50,9 @@ class PlaceholderReader:
             self._last_deletes[records.destination] = self._delete_before(records, len(records))
         return marked
 
-    def _mark(self, records: RecordBatch, rows: Sequence[int], fields: Fields) -> Fields:
+    def _mark(
+        self, records: RecordBatch, literals: Cells, rows: Sequence[int], fields: Fields
+    ) -> Fields:
         marked: dict[str, Array] = {}
         for name, array in fields.items():
             cells = to_values(array)
@@ -47,7 +61,9 @@ class PlaceholderReader:
             if any(type(each) in types and each in cells for each in spellings):
                 marked[name] = [
                     Placeholder(cell)
-                    if cell in spellings and self._may_lack(records, row)
+                    if cell in spellings
+                    and self._may_lack(records, row)
+                    and (records.numbers[row], name) not in literals
                     else cell
                     for row, cell in zip(rows, cells, strict=True)
                 ]

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from rowtailor.capture.pending import Pending
-from rowtailor.connectors.debezium.engine import SCHEMAS, TRANSFORMED, Item, Schemas
-from rowtailor.events.batch import Batch, to_records
-from rowtailor.events.event import MESSAGE, TOMBSTONE, Event
+from rowtailor.connectors.debezium.engine import RECORDS, SCHEMAS, Item, Schemas
+from rowtailor.events.arrays import to_values
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import MESSAGE, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, FieldType
+from rowtailor.formats.columns import parse_column, to_record_batch
 from rowtailor.formats.connect_json import parse_schema_block
 from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.formats.reader import is_own_message
@@ -24,7 +26,7 @@ class Batcher:
         *,
         wants_messages: bool = False,
     ) -> None:
-        """`to_position` is shown every other note, and gives a position where one is reached."""
+        """`to_position` takes a commit or another note, and gives its position, if any."""
         self.is_last: Callable[[Any], bool] = lambda position: False
         """Nothing is given after such a position."""
         self.has_ended = False
@@ -33,40 +35,51 @@ class Batcher:
         self._pending = pending or Pending[Any](None)
         self._wants_messages = wants_messages
         self._placeholders = PlaceholderReader()
+        self._next_number = 0
         self._schemas: dict[int, Schemas] = {}
         self._tables: dict[int, TableSchema] = {}
 
     def to_batch(self, items: list[Item]) -> Batch:
-        pending, tables = self._pending, self._tables
-        events: list[Event] = []
+        pending = self._pending
+        # Each run of the engine counts its records from 0, and `pending` outlives it.
+        shift = pending.next_number - self._next_number
+        records: list[RecordBatch] = []
         checkpoints: list[tuple[int, object]] = []
-        for stream, key, value, headers in items:
-            if stream >= 0:
-                table = tables[stream]
-                op = TOMBSTONE if value is None else value["op"]
-                if op != MESSAGE or (self._wants_messages and not is_own_message(value)):
-                    events.append(Event(table.destination, key, value, headers, op, table))
-                elif not is_own_message(value):
-                    pending.passed_over["logical_message"] += 1
-            elif stream == TRANSFORMED:
-                number, op, value = value
-                table = tables[number]
-                events.append(Event(table.destination, key, value, headers, op, table))
-            elif stream == SCHEMAS:
-                schemas = self._schemas[value["stream"]] = Schemas(**value)
-                tables[schemas.stream] = self._describe(schemas)
-            elif (position := self._to_position(stream, value)) is not None:
-                checkpoints.append((pending.next_number + len(events), position))
-                if self.is_last(position):
-                    self.has_ended = True
-                    break
-        numbers = range(pending.next_number, pending.next_number + len(events))
-        records = self._placeholders.read(to_records(events, numbers))
-        pending.add(records, checkpoints, numbers.stop)
+        for kind, number, content in items:
+            # Records are written after the commits among them, so they may follow the last one.
+            if kind == RECORDS and (
+                not self.has_ended or content["numbers"][0] < self._next_number
+            ):
+                records += self._to_records(content, shift)
+            if self.has_ended:
+                continue
+            self._next_number = number
+            if kind == SCHEMAS:
+                schemas = self._schemas[content["stream"]] = Schemas(**content)
+                self._tables[schemas.stream] = self._describe(schemas)
+            elif kind != RECORDS and (position := self._to_position(kind, content)) is not None:
+                checkpoints.append((number + shift, position))
+                self.has_ended = self.is_last(position)
+        end = self._next_number + shift
+        pending.add([kept for each in records if (kept := each.split(end)[0])], checkpoints, end)
         return pending.take(may_hold=bool(items))
 
+    def _to_records(self, content: Row, shift: int) -> list[RecordBatch]:
+        """Reads what RecordBatch.java writes."""
+        numbers, ops = [number + shift for number in content["numbers"]], list(content["ops"])
+        keys, values = (parse_column(content[name], len(ops)) for name in ("keys", "values"))
+        table = self._tables[content["stream"]]
+        records = to_record_batch(table, numbers, ops, keys, values, content.get("headers"))
+        if MESSAGE in ops and not table.is_transformed:
+            users = [n for n, value in enumerate(to_values(values)) if not is_own_message(value)]
+            if users and not self._wants_messages:
+                self._pending.passed_over["logical_message"] += len(users)
+            return [records.take(users)] if users and self._wants_messages else []
+        literals = {(number + shift, name) for number, name in content["literals"]}
+        return self._placeholders.read([records], literals)
+
     def describe_again(self) -> None:
-        """The tables whose replica identity was not known."""
+        """Describe again the tables whose replica identity was not known."""
         for stream, table in self._tables.items():
             if table.identity is None and table.shape == "envelope":
                 self._tables[stream] = self._describe(self._schemas[stream])

@@ -8,13 +8,11 @@ from typing import Any
 
 from rowtailor.connectors.debezium.jvm import abandon_jvm_at_exit, start_jvm
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
-from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import json_decoder
 
-SCHEMAS, COMMIT, SNAPSHOT_DONE, TRANSFORMED = -1, -2, -3, -4
-BEGIN, HEARTBEAT, OFFSETS, HISTORY, BUNDLE = -5, -6, -7, -8, -9
-Item = tuple[int, Json, Any, Row | None]
-"""A stream's number or one of the notes above, then key, value and headers."""
+RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, BEGIN, HEARTBEAT, OFFSETS, HISTORY = range(8)
+Item = tuple[int, int, Any]
+"""One of the kinds above, the number of the engine's next record, and the content."""
 
 _parse_chunk = json_decoder(list[Item]).decode
 _TAKE_TIMEOUT_MS = 100
@@ -26,9 +24,9 @@ _BROKEN_LINKS = {
     *("com.mongodb.MongoNotPrimaryException", "com.mongodb.MongoNodeIsRecoveringException"),
     "com.mongodb.MongoCursorNotFoundException",  # A snapshot's, after ten idle minutes.
 }
-# The first characters of a SQLSTATE: a deadlock or a lock that was not got in time, no room for a
-# connection, a slot that is not yet let go of, and a statement or a session that was ended.
-_PASSING = ("40", "53300", "55006", "57014", "57P", "70100")
+# Prefixes of the SQLSTATEs that a retry may get past: a deadlock or a lock timeout, too many
+# connections, a slot that is still in use, and a cancelled statement or a terminated session.
+_TRANSIENT_STATES = ("40", "53300", "55006", "57014", "57P", "70100")
 
 # A spec's `advanced` may change these.
 _DEFAULTS = {
@@ -54,7 +52,7 @@ _FIXED = {
     "skipped.operations": "none",
     "event.converting.failure.handling.mode": "fail",
     "event.processing.failure.handling.mode": "fail",
-    # We retry, so that it shows, and so that it starts from what the sink really has.
+    # Rowtailor retries instead, so that an outage is reported and resumes from the stored position.
     "errors.max.retries": "0",
 }
 
@@ -131,7 +129,9 @@ class Engine:
         states = [str(each.getSQLState()) for each in chain if isinstance(each, sql_error)]
         # Class 08 is a broken connection, unless there never was one: then a setting is wrong.
         is_broken = any(s.startswith("08") for s in states) or any(map(_is_broken_link, chain))
-        if any(s.startswith(_PASSING) for s in states) or (is_broken and self._has_connected):
+        if any(s.startswith(_TRANSIENT_STATES) for s in states) or (
+            is_broken and self._has_connected
+        ):
             return Outage(f"Lost the connection to the database: {cause}.")
         return RowtailorError(
             f"Debezium's engine stopped: {cause}.",

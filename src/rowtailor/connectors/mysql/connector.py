@@ -171,7 +171,7 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         return table.with_columns({**table.row.fields, **decimals}) if decimals else table
 
     def state_at_snapshot(self, notes: Sequence[Item], undefined: Collection[str]) -> CaptureState:
-        records = [json.loads(text) for kind, _, text, _ in notes if kind == HISTORY]
+        records = [json.loads(text) for kind, _, text in notes if kind == HISTORY]
         now = History()
         for record in records:
             now.apply(record)

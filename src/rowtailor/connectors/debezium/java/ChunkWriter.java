@@ -6,6 +6,7 @@ import com.fasterxml.jackson.databind.json.JsonMapper;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -13,41 +14,36 @@ import java.util.Properties;
 import java.util.Queue;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.Struct;
-import org.apache.kafka.connect.header.Header;
 import org.apache.kafka.connect.json.JsonConverter;
 import org.apache.kafka.connect.source.SourceRecord;
 
 /**
- * Writes a batch as one JSON array of [stream, key, value, headers].
+ * Writes a batch as one JSON array of [kind, number, content], which batcher.py reads.
  *
- * <p>Streams are numbered from 0, one for each topic. A negative number marks one of the notes
- * below. A topic's schemas are written when they change, not with each record.
+ * <p>Records are numbered in commit order, and each other item has the number of the next record.
+ * A stream stands for a topic and its schemas, which are written only when they change.
  */
 final class ChunkWriter {
-    private static final int SCHEMAS = -1;
-    private static final int COMMIT = -2;
-    private static final int SNAPSHOT_DONE = -3;
-    /** Its value is [stream, op, value], since a Java step may have taken the op out. */
-    private static final int TRANSFORMED = -4;
+    /** Records of one stream, in columns. See RecordBatch. */
+    private static final int RECORDS = 0;
+    private static final int SCHEMAS = 1;
+    private static final int COMMIT = 2;
+    private static final int SNAPSHOT_DONE = 3;
     /** These two carry their offset, and are written where the property rowtailor.notes is "marks". */
-    private static final int BEGIN = -5;
-    private static final int HEARTBEAT = -6;
+    private static final int BEGIN = 4;
+    private static final int HEARTBEAT = 5;
     /** Ends a batch where that property is "offsets". See OffsetTracker. */
-    private static final int OFFSETS = -7;
+    private static final int OFFSETS = 6;
     /** A record of the schema history. It may be ahead of the events around it. */
-    private static final int HISTORY = -8;
-    /** Its value is [stream, envelope], and a list in that or in its key has an item for each row. */
-    private static final int BUNDLE = -9;
-    private static final int FEWEST_IN_BUNDLE = 10;
-    private static final List<String> BLOCKS = List.of("before", "after", "source", "transaction");
+    private static final int HISTORY = 7;
     private static final String NOTIFICATIONS = "__rowtailor.notifications";
 
-    private record Stream(int number, Schema key, Schema value, ValueWriter keys, ValueWriter values) {}
+    record Stream(int number, Schema key, Schema value, ValueWriter keys, ValueWriter values) {}
 
     /** A table's own topic, and the one that Java steps sent it to. */
     private record Route(String from, String to) {}
 
-    private record Form(Route route, Schema original, Schema key, Schema value) {}
+    private record Schemas(Route route, Schema original, Schema key, Schema value) {}
 
     private final JsonMapper mapper =
             JsonMapper.builder().enable(StreamWriteFeature.USE_FAST_DOUBLE_WRITER).build();
@@ -61,11 +57,14 @@ final class ChunkWriter {
     private final Chain chain;
     private final Queue<String> history;
     private final boolean writesMarks;
-    private final boolean writesBundles;
+    private final boolean knowsPlaceholders;
     private final OffsetTracker progress;
     private final Map<String, String> tablesByTopic = new HashMap<>();
-    private final Map<Form, Stream> forms = new HashMap<>();
+    private final Map<Schemas, Stream> transformedStreams = new HashMap<>();
     private final Map<Route, Stream> latestByRoute = new HashMap<>();
+    /** By topic, the records that are yet to be written. */
+    private final Map<String, RecordBatch> batches = new LinkedHashMap<>();
+    private long nextNumber;
 
     /** The chain is null where the spec has no Java step. */
     ChunkWriter(Properties properties, Chain chain, Queue<String> history) {
@@ -74,7 +73,7 @@ final class ChunkWriter {
         String notes = properties.getProperty("rowtailor.notes");
         writesMarks = "marks".equals(notes);
         progress = "offsets".equals(notes) ? new OffsetTracker() : null;
-        writesBundles = properties.containsKey("rowtailor.bundles") && chain == null && progress == null;
+        knowsPlaceholders = ExactPostgresConnector.class.getName().equals(properties.getProperty("connector.class"));
         prefix = properties.getProperty("topic.prefix") + ".";
         transactions = prefix + "transaction";
         String metadata = properties.getProperty("rowtailor.metadata");
@@ -89,70 +88,19 @@ final class ChunkWriter {
             for (String change; (change = history.poll()) != null; ) {
                 writeNote(json, HISTORY, change);
             }
-            for (int start = 0, end; start < records.size(); start = end) {
-                end = writesBundles ? endOfLikeRows(records, start) : records.size();
-                if (writesBundles && end - start >= FEWEST_IN_BUNDLE) {
-                    writeBundle(json, records.subList(start, end));
-                } else {
-                    for (SourceRecord record : records.subList(start, end)) {
-                        writeRecord(json, record);
-                    }
-                }
+            for (SourceRecord record : records) {
+                writeRecord(json, record);
             }
+            for (RecordBatch batch : batches.values()) {
+                writeBatch(json, batch);
+            }
+            batches.clear();
             if (progress != null) {
                 writeNote(json, OFFSETS, progress.take());
             }
             json.writeEndArray();
         }
         return bytes.toByteArray();
-    }
-
-    private static int endOfLikeRows(List<SourceRecord> records, int start) {
-        int end = start + 1;
-        if (isNewRow(records.get(start))) {
-            while (end < records.size() && isLike(records.get(start), records.get(end)) && isNewRow(records.get(end))) {
-                end++;
-            }
-        }
-        return end;
-    }
-
-    private static boolean isNewRow(SourceRecord record) {
-        return record.value() instanceof Struct envelope
-                && envelope.schema().field("after") != null
-                && envelope.get("after") instanceof Struct
-                && envelope.get("before") == null
-                && record.headers().isEmpty();
-    }
-
-    private static boolean isLike(SourceRecord first, SourceRecord other) {
-        return first.valueSchema() == other.valueSchema()
-                && first.keySchema() == other.keySchema()
-                && first.topic().equals(other.topic())
-                && (first.key() == null) == (other.key() == null)
-                && first.value() instanceof Struct one
-                && other.value() instanceof Struct two
-                && one.get("op").equals(two.get("op"))
-                && (one.get("transaction") == null) == (two.get("transaction") == null);
-    }
-
-    private void writeBundle(JsonGenerator json, List<SourceRecord> rows) throws IOException {
-        Stream stream = streamOf(json, rows.get(0));
-        json.writeStartArray();
-        json.writeNumber(BUNDLE);
-        if (rows.get(0).key() == null) {
-            json.writeNull();
-        } else {
-            Struct[] keys = rows.stream().map(SourceRecord::key).toArray(Struct[]::new);
-            ((StructWriter) stream.keys()).writeColumns(json, keys, List.of());
-        }
-        json.writeStartArray();
-        json.writeNumber(stream.number());
-        Struct[] envelopes = rows.stream().map(SourceRecord::value).toArray(Struct[]::new);
-        ((StructWriter) stream.values()).writeColumns(json, envelopes, BLOCKS);
-        json.writeEndArray();
-        json.writeNull();
-        json.writeEndArray();
     }
 
     private void writeRecord(JsonGenerator json, SourceRecord record) throws IOException {
@@ -179,11 +127,40 @@ final class ChunkWriter {
             if (progress != null) {
                 progress.sawEvent(record);
             }
-            if (chain != null && chain.appliesTo(tableOf(record))) {
-                writeTransformed(json, record);
-            } else {
-                writeEvent(json, record, streamOf(json, record));
-            }
+            addEvent(json, record);
+        }
+    }
+
+    private void addEvent(JsonGenerator json, SourceRecord original) throws IOException {
+        // A Java step may take the op out of the value, so it is read first.
+        String op = original.value() instanceof Struct envelope ? envelope.getString("op") : "x";
+        String table = chain == null ? null : tableOf(original);
+        boolean isTransformed = chain != null && chain.appliesTo(table);
+        SourceRecord record = isTransformed ? chain.apply(original, table, op) : original;
+        if (record == null) {
+            return;
+        }
+        Stream stream = isTransformed ? transformedStreamOf(json, table, original, record) : streamOf(json, record);
+        RecordBatch batch = batches.get(record.topic());
+        if (batch == null || batch.stream != stream) {
+            writeBatch(json, batch);
+            batch = new RecordBatch(stream);
+            batches.put(record.topic(), batch);
+        }
+        // Python looks for placeholders only in updates, deletes and the halves of a key change.
+        if (knowsPlaceholders && (op.equals("u") || op.equals("d") || !original.headers().isEmpty())) {
+            batch.addLiterals(nextNumber, original);
+        }
+        batch.add(nextNumber++, op, record);
+    }
+
+    private void writeBatch(JsonGenerator json, RecordBatch batch) throws IOException {
+        if (batch != null) {
+            json.writeStartArray();
+            json.writeNumber(RECORDS);
+            json.writeNumber(nextNumber);
+            batch.write(json);
+            json.writeEndArray();
         }
     }
 
@@ -208,26 +185,6 @@ final class ChunkWriter {
         return null;
     }
 
-    private void writeTransformed(JsonGenerator json, SourceRecord original) throws IOException {
-        String table = tablesByTopic.get(original.topic());
-        String op = original.value() instanceof Struct envelope ? envelope.getString("op") : "x";
-        SourceRecord record = chain.apply(original, table, op);
-        if (record == null) {
-            return;
-        }
-        Stream stream = transformedStreamOf(json, table, original, record);
-        json.writeStartArray();
-        json.writeNumber(TRANSFORMED);
-        stream.keys().writeOrNull(json, record.key());
-        json.writeStartArray();
-        json.writeNumber(stream.number());
-        json.writeString(op);
-        stream.values().writeOrNull(json, record.value());
-        json.writeEndArray();
-        writeHeaders(json, record);
-        json.writeEndArray();
-    }
-
     /** Transforms may give each operation a schema of its own, so a route has many streams at once. */
     private Stream transformedStreamOf(JsonGenerator json, String table, SourceRecord original, SourceRecord record)
             throws IOException {
@@ -241,43 +198,21 @@ final class ChunkWriter {
         if (latest != null && record.key() == null && Objects.equals(value, latest.value())) {
             key = latest.key();
         }
-        Form form = new Form(route, original.valueSchema(), key, value);
-        Stream stream = forms.get(form);
+        Schemas schemas = new Schemas(route, original.valueSchema(), key, value);
+        Stream stream = transformedStreams.get(schemas);
         if (stream == null) {
-            stream = new Stream(streams.size() + forms.size(), key, value, ValueWriter.of(key), ValueWriter.of(value));
-            forms.put(form, stream);
+            stream = new Stream(streams.size() + transformedStreams.size(), key, value, ValueWriter.of(key), ValueWriter.of(value));
+            transformedStreams.put(schemas, stream);
             writeSchemas(json, stream, record.topic(), table, true);
         }
         latestByRoute.put(route, stream);
         return stream;
     }
 
-    /** Connectors name its schema differently, but of what is left here only a change has an op. */
+    /** Connectors name its schema differently, but any record without an op that gets here is one. */
     private static boolean isHeartbeat(SourceRecord record) {
         Schema schema = record.valueSchema();
         return schema != null && schema.field("op") == null;
-    }
-
-    private static void writeEvent(JsonGenerator json, SourceRecord record, Stream stream) throws IOException {
-        json.writeStartArray();
-        json.writeNumber(stream.number());
-        stream.keys().writeOrNull(json, record.key());
-        stream.values().writeOrNull(json, record.value());
-        writeHeaders(json, record);
-        json.writeEndArray();
-    }
-
-    private static void writeHeaders(JsonGenerator json, SourceRecord record) throws IOException {
-        if (record.headers().isEmpty()) {
-            json.writeNull();
-        } else {
-            json.writeStartObject();
-            for (Header header : record.headers()) {
-                json.writeFieldName(header.key());
-                ValueWriter.of(header.schema()).writeOrNull(json, header.value());
-            }
-            json.writeEndObject();
-        }
     }
 
     /** A tombstone has no value schema and a truncate no key schema. Neither is a change of schema. */
@@ -288,9 +223,9 @@ final class ChunkWriter {
         if (known != null && (value == null || value == known.value()) && (key == null || key == known.key())) {
             return known;
         }
-        int number = known == null ? streams.size() + forms.size() : known.number();
-        boolean isResumable = wanted == null || value.field("after") == null;
-        ValueWriter values = isResumable ? ValueWriter.of(value) : ValueWriter.ofSome(value, wanted);
+        int number = known == null ? streams.size() + transformedStreams.size() : known.number();
+        boolean isWrittenWhole = wanted == null || value.field("after") == null;
+        ValueWriter values = isWrittenWhole ? ValueWriter.of(value) : ValueWriter.ofSome(value, wanted);
         Stream stream = new Stream(number, key, value, ValueWriter.of(key), values);
         streams.put(record.topic(), stream);
         writeSchemas(json, stream, record.topic(), tableOf(record), false);
@@ -299,6 +234,8 @@ final class ChunkWriter {
 
     private void writeSchemas(JsonGenerator json, Stream stream, String topic, String table, boolean isTransformed)
             throws IOException {
+        // The stream's number may have stood for other schemas until now.
+        writeBatch(json, batches.remove(topic));
         writeNote(json, SCHEMAS, Map.of(
                 "stream", stream.number(),
                 "destination", topic,
@@ -308,12 +245,11 @@ final class ChunkWriter {
                 "is_transformed", isTransformed));
     }
 
-    private static void writeNote(JsonGenerator json, int kind, Object content) throws IOException {
+    private void writeNote(JsonGenerator json, int kind, Object content) throws IOException {
         json.writeStartArray();
         json.writeNumber(kind);
-        json.writeNull();
+        json.writeNumber(nextNumber);
         json.writeObject(content);
-        json.writeNull();
         json.writeEndArray();
     }
 }

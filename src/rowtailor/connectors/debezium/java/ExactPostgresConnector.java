@@ -1,5 +1,6 @@
 package rowtailor;
 
+import io.debezium.connector.postgresql.PgOid;
 import io.debezium.connector.postgresql.PostgresConnector;
 import io.debezium.connector.postgresql.PostgresConnectorTask;
 import io.debezium.connector.postgresql.UnchangedToastedReplicationMessageColumn;
@@ -7,8 +8,10 @@ import io.debezium.data.Bits;
 import io.debezium.data.VariableScaleDecimal;
 import io.debezium.relational.Column;
 import io.debezium.relational.ValueConverter;
+import io.debezium.relational.ValueConverterProvider;
 import io.debezium.service.spi.ServiceRegistry;
 import java.sql.SQLException;
+import java.sql.Types;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
@@ -52,10 +55,17 @@ public final class ExactPostgresConnector extends PostgresConnector {
     }
 
     private static final class Converters extends ConverterOverrides {
+        private boolean knowsPlaceholders;
+
         @Override
         ValueConverter overrideFor(Column column) {
             var builtIn = builtIns();
             SchemaBuilder builder = builtIn.schemaBuilder(column);
+            if (!knowsPlaceholders) {
+                learnPlaceholder(builtIn, "text", Types.VARCHAR, PgOid.TEXT);
+                learnPlaceholder(builtIn, "bytea", Types.BINARY, PgOid.BYTEA);
+                knowsPlaceholders = true;
+            }
             if (builder == null || !lacksPlaceholder(builder)) {
                 return null;
             }
@@ -76,6 +86,13 @@ public final class ExactPostgresConnector extends PostgresConnector {
                 return data instanceof PgArray array ? convertArray(array, converter) : converter.convert(data);
             };
         }
+    }
+
+    /** Debezium's placeholders for arrays and maps hold the same objects as those for text and bytea. */
+    private static void learnPlaceholder(ValueConverterProvider builtIn, String type, int jdbcType, int oid) {
+        Column column = Column.editor().name(type).type(type).jdbcType(jdbcType).nativeType(oid).optional(true).create();
+        ValueConverter converter = builtIn.converter(column, new Field(type, 0, builtIn.schemaBuilder(column).build()));
+        SpecialValues.addPlaceholder(converter.convert(UnchangedToastedReplicationMessageColumn.UNCHANGED_TOAST_VALUE));
     }
 
     private static boolean lacksPlaceholder(Schema schema) {

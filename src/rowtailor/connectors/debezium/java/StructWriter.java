@@ -3,7 +3,6 @@ package rowtailor;
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.io.SerializedString;
 import java.io.IOException;
-import java.util.Arrays;
 import java.util.List;
 import java.util.function.Function;
 import org.apache.kafka.connect.data.Field;
@@ -41,25 +40,39 @@ final class StructWriter implements ValueWriter {
         json.writeEndObject();
     }
 
-    /** Each field is an array. A field among the blocks is null in all, or is written in this way too. */
-    void writeColumns(JsonGenerator json, Struct[] structs, List<String> blocks) throws IOException {
-        json.writeStartObject();
-        for (int index = 0; index < fields.length; index++) {
-            json.writeFieldName(names[index]);
-            Field field = fields[index];
-            if (!blocks.contains(field.name())) {
-                json.writeStartArray();
-                for (Struct struct : structs) {
-                    writers[index].writeOrNull(json, member(struct, index));
-                }
-                json.writeEndArray();
-            } else if (structs[0].get(field) == null) {
-                json.writeNull();
-            } else {
-                Struct[] inner = Arrays.stream(structs).map(struct -> struct.get(field)).toArray(Struct[]::new);
-                ((StructWriter) writers[index]).writeColumns(json, inner, List.of());
+    /**
+     * Writes {rows, fields}: the indices of the structs, if some are null, and a column for each field.
+     * A struct inside is split in the same way only if it is among the blocks.
+     */
+    @Override
+    public void writeColumn(JsonGenerator json, Object[] values, List<String> blocks) throws IOException {
+        int[] rows = new int[values.length];
+        int count = 0;
+        for (int row = 0; row < values.length; row++) {
+            if (values[row] instanceof SpecialValues.Unavailable) {
+                ValueWriter.super.writeColumn(json, values, blocks);
+                return;
+            } else if (values[row] != null) {
+                rows[count++] = row;
             }
         }
+        json.writeStartObject();
+        if (count < values.length) {
+            json.writeFieldName("rows");
+            json.writeArray(rows, 0, count);
+        }
+        json.writeObjectFieldStart("fields");
+        Object[] column = new Object[count];
+        for (int index = 0; index < fields.length; index++) {
+            for (int at = 0; at < count; at++) {
+                column[at] = member((Struct) values[rows[at]], index);
+            }
+            json.writeFieldName(names[index]);
+            boolean staysWhole = writers[index] instanceof StructWriter && !blocks.contains(fields[index].name());
+            ValueWriter writer = staysWhole ? writers[index]::write : writers[index];
+            writer.writeColumn(json, column, List.of());
+        }
+        json.writeEndObject();
         json.writeEndObject();
     }
 

@@ -28,6 +28,15 @@ interface ValueWriter {
         }
     }
 
+    /** Writes many values as one array. StructWriter writes an array for each field instead. */
+    default void writeColumn(JsonGenerator json, Object[] values, List<String> blocks) throws IOException {
+        json.writeStartArray();
+        for (Object value : values) {
+            writeOrNull(json, value);
+        }
+        json.writeEndArray();
+    }
+
     static ValueWriter of(Schema schema) {
         if (schema == null) {
             return JsonGenerator::writeObject;
