@@ -21,7 +21,7 @@ from rowtailor.models import (
     extract_all,
     records_from_batch,
 )
-from rowtailor.models.schemas import parse_layout
+from rowtailor.models.schemas import parse_schema
 from tests.models import records as r
 from tests.models.inserted import TOKEN
 from tests.models.records import Record, array, change, column, decoded, recorded_events, struct
@@ -159,10 +159,10 @@ def test_an_unknown_numeric_mode_is_refused():
 def test_a_schema_is_parsed_once_and_a_new_one_takes_effect():
     old = change({"fee_once": r.MONEY}, after={"fee_once": "ELM="})
     new = change({"fee_once": column("bytes", r.DECIMAL, scale="3")}, after={"fee_once": "ELM="})
-    parsed = parse_layout.cache_info().misses
+    parsed = parse_schema.cache_info().misses
     fees = [str(read(record).payload.after["fee_once"]) for record in (old, old, new, new, old)]
     assert fees == ["42.75", "42.75", "4.275", "4.275", "42.75"]
-    assert parse_layout.cache_info().misses == parsed + 2
+    assert parse_schema.cache_info().misses == parsed + 2
 
 
 @pytest.mark.parametrize(

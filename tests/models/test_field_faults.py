@@ -182,3 +182,23 @@ def test_a_null_key_stays_null():
     keys = (extractor.raw_key, extractor.key_dict, record.key, event.key, event.key_dict)
     assert keys == (None,) * 5
     assert event.extract_primary_key() is None
+
+
+@pytest.mark.parametrize(
+    ("op", "headers", "is_the_text"),
+    [
+        ("r", None, True),
+        ("c", [], True),
+        ("c", [("other", b"1")], True),
+        ("c", [("__debezium.oldkey", b'{"id":1}')], False),
+        ("c", None, False),
+        ("u", [], False),
+    ],
+)
+def test_the_placeholders_text_is_kept_where_every_value_is_sent(op, headers, is_the_text):
+    text = "__debezium_unavailable_value"
+    record = change({"body": r.TEXT}, op, after={"body": text})
+    if headers is not None:
+        record.headers = lambda: headers
+    event = DebeziumEventModel.from_json_record(record)
+    assert event.payload.after == {"body": text if is_the_text else UNAVAILABLE}

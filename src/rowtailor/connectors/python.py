@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -13,7 +13,7 @@ from rowtailor.compiler.custom import describe_exception, import_custom
 from rowtailor.connectors.sink import SinkContext, SinkOptions
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
-from rowtailor.events.event import MESSAGE, Event
+from rowtailor.events.event import MESSAGE
 from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.options import (
     Name,
@@ -80,41 +80,43 @@ class PythonSink(Sink):
             ) from error
 
     def write(self, batch: Batch) -> None:
-        pairs: list[tuple[Event, DebeziumEventModel]] = []
+        if any(MESSAGE in records.ops for records in batch.records):
+            raise RowtailorError(
+                "The python sink takes row changes only, so logical messages would be lost.",
+                "Leave `source.messages` out, or choose another sink.",
+            )
         try:
-            pairs.extend(self._with_models(batch.events))
-        except Refusal:
-            self._deliver(pairs)
-            raise
-        self._deliver(pairs)
+            models = self._maker.to_models(batch)
+        except EventError:
+            models = self._to_models_one_by_one(batch)
+        self._deliver(batch, models)
 
     def close(self) -> None:
         with closing(self._loop):
             if self._close:
                 self._call(self._close)
 
-    def _with_models(self, events: Sequence[Event]) -> Iterator[tuple[Event, "DebeziumEventModel"]]:
-        for event in events:
-            if event.op == MESSAGE:
-                raise RowtailorError(
-                    "The python sink takes row changes only, so logical messages would be lost.",
-                    "Leave `source.messages` out, or choose another sink.",
-                )
+    def _to_models_one_by_one(self, batch: Batch) -> list["DebeziumEventModel | None"]:
+        """Refuses the first event that cannot be converted, once those before it are delivered."""
+        models: list[DebeziumEventModel | None] = []
+        for index in range(batch.size):
             try:
-                for model in self._maker.to_models((event,)):
-                    yield event, model
+                models += self._maker.to_models(batch.slice(index, index + 1))
             except EventError as error:
-                raise Refusal(event, error.message, error.fix) from None
+                self._deliver(batch, models)
+                raise Refusal(batch.events[index], error.message, error.fix) from None
+        return models
 
-    def _deliver(self, pairs: list[tuple[Event, "DebeziumEventModel"]]) -> None:
+    def _deliver(self, batch: Batch, models: Sequence["DebeziumEventModel | None"]) -> None:
         try:
-            if pairs:
-                self._call(self._write, [model for _, model in pairs])
+            if delivered := list(filter(None, models)):
+                self._call(self._write, delivered)
         except Refuse as refusal:
-            for event, model in pairs:
-                if model is refusal.event:
+            for index, model in enumerate(models):
+                if model is not None and model is refusal.event:
                     message = f'"{self._name}" refused this event: {refusal.reason}'
-                    raise Refusal(event, message, "Mend the row or the function.") from refusal
+                    fix = "Mend the row or the function."
+                    raise Refusal(batch.events[index], message, fix) from refusal
             raise RowtailorError(
                 f'"{self._name}" refused something that is not in its batch.',
                 "Give `Refuse` the event itself, not its row or a copy.",

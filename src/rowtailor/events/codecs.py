@@ -12,7 +12,16 @@ from rowtailor.events.temporal_codecs import TIME_CONVERSIONS
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE, Placeholder, placeholder_for, spellings_for
 
-__all__ = ["Codec", "Kind", "codec_for", "decoder_for", "encoder_for", "in_field", "to_json"]
+__all__ = [
+    "Codec",
+    "Kind",
+    "codec_for",
+    "conversion_for",
+    "decoder_for",
+    "encoder_for",
+    "in_field",
+    "to_json",
+]
 
 Convert = Callable[[Any], Any]
 
@@ -27,7 +36,7 @@ class Codec:
 
 
 def codec_for(type_: FieldType) -> Codec:
-    conversion = _conversion_for(type_)
+    conversion = conversion_for(type_)
     return Codec(
         conversion.kind, _guarded(conversion.read, type_), _guarded(conversion.write, type_)
     )
@@ -38,7 +47,7 @@ def decoder_for(type_: FieldType, *, is_raw: bool = False) -> Convert:
 
     `is_raw` is for JSON that has not been through a batch, and so only spells its placeholders.
     """
-    conversion = _conversion_for(type_)
+    conversion = conversion_for(type_)
     read, markers = conversion.read, spellings_for(type_) if is_raw else ()
     if conversion.kind in ("uuid", "json"):
         markers += ("",)  # What Debezium invents for a NOT NULL column that a delete lacks.
@@ -92,7 +101,7 @@ def _misfit(error: Exception, type_: FieldType) -> EventError:
     )
 
 
-def _conversion_for(type_: FieldType) -> Conversion:
+def conversion_for(type_: FieldType) -> Conversion:
     """A logical type that we do not know is read as its wire type."""
     try:
         entry = _BY_NAME.get(type_.name or "") or _BY_WIRE[type_.wire]

@@ -22,6 +22,7 @@ from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import MARKER, UNAVAILABLE
 
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
+_parse_uuid = msgspec.json.Decoder(UUID).decode
 _UNSIGNED_BIGINTS = ("BIGINT UNSIGNED", "SERIAL")
 
 
@@ -127,7 +128,7 @@ TEXT = Conversion("text", partial(expect, str), _write_text)
 BYTES = Conversion("bytes", partial(a2b_base64, strict_mode=True), _write_bytes)
 HEX = Conversion("bytes", unhexlify, bytes.hex)
 UUID_TEXT = Conversion(
-    "uuid", lambda text: msgspec.convert(text, UUID), lambda value: str(expect(UUID, value))
+    "uuid", lambda text: _parse_uuid('"' + text + '"'), lambda value: str(expect(UUID, value))
 )
 ENUM_SET = Conversion(
     "set",

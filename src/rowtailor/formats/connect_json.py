@@ -23,6 +23,7 @@ READ_ERRORS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 _BEFORE_SCHEMA = re.compile(rb'\s*\{\s*"schema"\s*:\s*')
 _BEFORE_PAYLOAD = re.compile(rb'\s*,\s*"payload"\s*:')
+_CLOSING_BRACE = ("}", ord("}"))
 _PREFIXES_KEPT = 16
 _DESTINATIONS_KEPT = 4096
 _AS_JSON = (
@@ -67,13 +68,11 @@ class ConnectJsonParser:
 
     def parse(self, text: str | bytes, destination: str | None = None) -> SchemaAndValue:
         """Raises one of `READ_ERRORS`."""
+        text = text.rstrip()
         for prefix, block in self._prefixes.get(destination, ()):
-            if text.startswith(prefix) and (rest := text[len(prefix) :].rstrip())[-1:] in (
-                "}",
-                b"}",
-            ):
+            if text.startswith(prefix) and text[-1] in _CLOSING_BRACE:
                 try:
-                    return block, self._parse_payload(rest[:-1])
+                    return block, self._parse_payload(text[len(prefix) : -1])
                 except msgspec.DecodeError:
                     break  # There may be more members after the payload.
         try:

@@ -12,7 +12,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import Convert, in_field
 from rowtailor.events.event import Json, Row
 from rowtailor.events.types import ANY, FieldType
-from rowtailor.models.schemas import NO_SCHEMA, SCHEMAS_KEPT, Layout
+from rowtailor.models.schemas import NO_SCHEMA, SCHEMAS_KEPT, ParsedSchema
 
 _MILLIS_IN_DAY = 86_400_000
 
@@ -25,21 +25,21 @@ def to_source_record(record: Any) -> Any:
     return record
 
 
-def read_java(value: Any, schema: Any) -> tuple[Layout, Json]:
+def read_java(value: Any, schema: Any) -> tuple[ParsedSchema, Json]:
     if value is None:
         return NO_SCHEMA, None
     if schema is None:
         raise EventError(
             "the record has a value but no Connect schema.", "Pass Debezium's own SourceRecords."
         )
-    layout, walk = _prepare(schema)
-    return layout, walk(value)
+    parsed, walk = _prepare(schema)
+    return parsed, walk(value)
 
 
 @lru_cache(SCHEMAS_KEPT)
-def _prepare(schema: Any) -> tuple[Layout, Convert]:
+def _prepare(schema: Any) -> tuple[ParsedSchema, Convert]:
     type_ = _to_type(schema)
-    return Layout(type_), _walker_for(type_)
+    return ParsedSchema(type_), _walker_for(type_)
 
 
 def _to_type(schema: Any) -> FieldType:

@@ -1,15 +1,18 @@
 """From a parsed envelope or key to typed values, the same in both modes."""
 
+from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import codec_for, in_field, to_json
-from rowtailor.events.event import OPERATIONS, Json, Row
+from rowtailor.events.codecs import Convert, codec_for, in_field, to_json
+from rowtailor.events.event import INSERT, OLD_KEY_HEADER, OPERATIONS, SNAPSHOT, Json, Row
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.types import FieldType
+from rowtailor.events.unavailable import Unavailable
 from rowtailor.formats.classify import ENVELOPE_MEMBERS, classify
 from rowtailor.models.rows import ConversionConfig
-from rowtailor.models.schemas import Layout
+from rowtailor.models.schemas import ParsedSchema
 
 ROW_OPS = tuple(OPERATIONS.values())
 UNKNOWN_OP = f"is not one of {', '.join(ROW_OPS)}"
@@ -20,43 +23,76 @@ _NOT_UNWRAPPED = "The models read Debezium's envelope: remove any transform that
 
 
 def to_payload(
-    layout: Layout, envelope: Json, destination: str, config: ConversionConfig | None
+    parsed: ParsedSchema,
+    envelope: Json,
+    destination: str,
+    config: ConversionConfig | None,
+    record: Any,
 ) -> Row | None:
     """The fields of a DebeziumPayloadModel, or None for a record that is no row change."""
     if envelope is None:
         return None
     if type(envelope) is not dict:
         raise EventError('field "value" is not an object.', _AS_WRITTEN)
-    op, schema_name = envelope.get("op"), layout.type.name or ""
-    kind = classify(envelope, None, schema_name, destination)
-    if kind not in ("envelope", "row", "cloud_event") or not envelope:
+    op = envelope.get("op")
+    is_usual = parsed.is_envelope and op in ROW_OPS
+    if not is_usual and not _is_row_change(envelope, parsed.type.name or "", destination):
         return None
-    if "op" not in envelope:
-        raise EventError('field "op" is missing.', _NOT_UNWRAPPED)
-    if op not in ROW_OPS:
-        raise EventError(f'field "op" {UNKNOWN_OP}.', _AS_WRITTEN)
-    if kind == "row" and (schema_name.endswith(".Value") or envelope.keys() - ENVELOPE_MEMBERS):
-        raise EventError('field "op" is a column of an unwrapped row.', _NOT_UNWRAPPED)
     before, after = envelope.get("before"), envelope.get("after")
     ts_ms, source = envelope.get("ts_ms"), envelope.get("source")
-    if type(ts_ms) is not int and ts_ms is not None:
-        raise EventError('field "ts_ms" is not an integer.', _AS_WRITTEN)
-    if type(source) is not dict and source is not None:
-        raise EventError('field "source" is not an object.', _AS_WRITTEN)
+    check_metadata(type(ts_ms), type(source))
     if before is not None:
-        before = _to_row(layout, "before", before, config)
+        before = to_row(parsed.before.decode, "before", before)
     if after is not None:
-        after = _to_row(layout, "after", after, config)
+        after = to_row(parsed.after.decode, "after", after)
+        if Unavailable in map(type, after.values()) and _has_every_value(op, record):
+            # Where the type cannot hold the placeholder's text, it is a placeholder after all.
+            with suppress(EventError):
+                after = to_row(parsed.after.decode_literally, "after", envelope["after"])
+    if config is not None:
+        before, after = parsed.before.adapt(before, config), parsed.after.adapt(after, config)
     return {"before": before, "after": after, "op": op, "ts_ms": ts_ms, "source": source}
 
 
-def _to_row(layout: Layout, image: str, encoded: Json, config: ConversionConfig | None) -> Row:
+def check_metadata(ts_ms_type: type, source_type: type) -> None:
+    if ts_ms_type is not int and ts_ms_type is not NoneType:
+        raise EventError('field "ts_ms" is not an integer.', _AS_WRITTEN)
+    if source_type is not dict and source_type is not NoneType:
+        raise EventError('field "source" is not an object.', _AS_WRITTEN)
+
+
+def _is_row_change(envelope: Row, schema_name: str, destination: str) -> bool:
+    """False for Debezium's own records. Raises for a value that is neither."""
+    kind = classify(envelope, None, schema_name, destination)
+    if kind not in ("envelope", "row", "cloud_event") or not envelope:
+        return False
+    if "op" not in envelope:
+        raise EventError('field "op" is missing.', _NOT_UNWRAPPED)
+    if envelope["op"] not in ROW_OPS:
+        raise EventError(f'field "op" {UNKNOWN_OP}.', _AS_WRITTEN)
+    if kind == "row" and (schema_name.endswith(".Value") or envelope.keys() - ENVELOPE_MEMBERS):
+        raise EventError('field "op" is a column of an unwrapped row.', _NOT_UNWRAPPED)
+    return True
+
+
+def _has_every_value(op: Json, record: Any) -> bool:
+    """True for a snapshot's row, and for an insert whose headers show that it is no key change."""
+    if op != INSERT or not callable(getattr(record, "headers", None)):
+        return bool(op == SNAPSHOT)
+    return OLD_KEY_HEADER not in map(_name_of_header, record.headers() or ())
+
+
+def _name_of_header(header: Any) -> str:
+    """Of a header from Debezium's engine or from Kafka Connect, a pair, or a dict's key."""
+    if get_name := getattr(header, "getKey", None) or getattr(header, "key", None):
+        return str(get_name())
+    return header if isinstance(header, str) else str(header[0])
+
+
+def to_row(decode: Convert, image: str, encoded: Json) -> Row:
     try:
-        if type(encoded) is str:  # MongoDB sends a document as JSON text.
-            row = _parse_document(encoded)
-        else:
-            decoder = layout.after if image == "after" else layout.before
-            row = (decoder.decode if config is None else decoder.configured(config))(encoded)
+        # MongoDB sends a document as JSON text.
+        row = _parse_document(encoded) if type(encoded) is str else decode(encoded)
     except EventError as error:
         raise in_field(error, image) from None
     if type(row) is not dict:
@@ -64,11 +100,11 @@ def _to_row(layout: Layout, image: str, encoded: Json, config: ConversionConfig 
     return row
 
 
-def to_key(layout: Layout, encoded: Json, config: ConversionConfig | None) -> Any:
-    if layout.type.is_open:
+def to_key(parsed: ParsedSchema, encoded: Json, config: ConversionConfig | None) -> Any:
+    if parsed.type.is_open:
         return encoded
     try:
-        return layout.whole.configured(config)(encoded)
+        return parsed.whole.adapt(parsed.whole.decode(encoded), config)
     except EventError as error:
         raise in_field(error, "key") from None
 

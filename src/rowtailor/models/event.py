@@ -89,8 +89,8 @@ class DebeziumEventModel(BaseModel):
         """Read a JSON-mode record. A tombstone, or any record that is no row change, gives None."""
         destination, partition = to_text(record.destination()) or "", record.partition()
         try:
-            layout, envelope = parse_value(destination, to_text(record.value()))
-            payload = to_payload(layout, envelope, destination, conversion_config)
+            parsed, envelope = parse_value(destination, to_text(record.value()))
+            payload = to_payload(parsed, envelope, destination, conversion_config, record)
         except EventError as error:
             raise at_destination(error, destination) from None
         if payload is None:
@@ -99,7 +99,7 @@ class DebeziumEventModel(BaseModel):
             "destination": destination,
             "partition": None if partition is None else int(partition),
             "key": to_text(record.key()),
-            "event_schema": layout.model,
+            "event_schema": parsed.model,
             "payload": assemble_payload(payload),
         }
         # A subclass may have fields and validators of its own.
@@ -162,7 +162,7 @@ class DebeziumEventModel(BaseModel):
 
     def _decode_key(self, config: ConversionConfig | None) -> Any:
         try:
-            return to_key(*parse_key(self.key), config)
+            return to_key(*parse_key(self.destination, self.key), config)
         except EventError as error:
             raise at_destination(error, self.destination) from None
 

@@ -12,7 +12,7 @@ from rowtailor.models.connect_mode import read_java, to_source_record
 from rowtailor.models.envelope import at_destination, to_key, to_key_text, to_payload
 from rowtailor.models.json_mode import JsonRecord, parse_key, parse_value, to_text
 from rowtailor.models.rows import ConversionConfig
-from rowtailor.models.schemas import Layout
+from rowtailor.models.schemas import ParsedSchema
 
 
 class TypedImages:
@@ -51,13 +51,13 @@ class Extractor(TypedImages, ABC):
         self._record = record
         self._config = conversion_config
         try:
-            layout, envelope = self._read_value()
-            payload = to_payload(layout, envelope, self.destination, conversion_config)
+            parsed, envelope = self._read_value()
+            payload = to_payload(parsed, envelope, self.destination, conversion_config, record)
         except EventError as error:
             raise at_destination(error, self.destination) from None
         parts = payload or envelope or {}
         self.is_row_change = payload is not None
-        self.schema = layout.block
+        self.schema = parsed.block
         self.op: str | None = parts.get("op")
         self.before = parts.get("before")
         self.after = parts.get("after")
@@ -68,8 +68,8 @@ class Extractor(TypedImages, ABC):
     def key_dict(self) -> Any:
         """The key's typed values by column, or None for a null key."""
         try:
-            layout, key = self._read_key()
-            return to_key(layout, key, self._config)
+            parsed, key = self._read_key()
+            return to_key(parsed, key, self._config)
         except EventError as error:
             raise at_destination(error, self.destination) from None
 
@@ -79,10 +79,10 @@ class Extractor(TypedImages, ABC):
         """The key as JSON text."""
 
     @abstractmethod
-    def _read_value(self) -> tuple[Layout, Json]: ...
+    def _read_value(self) -> tuple[ParsedSchema, Json]: ...
 
     @abstractmethod
-    def _read_key(self) -> tuple[Layout, Json]: ...
+    def _read_key(self) -> tuple[ParsedSchema, Json]: ...
 
 
 class ConnectMessageExtractor(Extractor):
@@ -101,11 +101,11 @@ class ConnectMessageExtractor(Extractor):
     def raw_key(self) -> str | None:
         return to_text(self._record.key())
 
-    def _read_value(self) -> tuple[Layout, Json]:
+    def _read_value(self) -> tuple[ParsedSchema, Json]:
         return parse_value(self.destination, to_text(self._record.value()))
 
-    def _read_key(self) -> tuple[Layout, Json]:
-        return parse_key(self.raw_key)
+    def _read_key(self) -> tuple[ParsedSchema, Json]:
+        return parse_key(self.destination, self.raw_key)
 
 
 class SourceRecordExtractor(Extractor):
@@ -125,10 +125,10 @@ class SourceRecordExtractor(Extractor):
     def raw_key(self) -> str | None:
         return to_key_text(self.key_dict)
 
-    def _read_value(self) -> tuple[Layout, Json]:
+    def _read_value(self) -> tuple[ParsedSchema, Json]:
         return read_java(self._record.value(), self._record.valueSchema())
 
-    def _read_key(self) -> tuple[Layout, Json]:
+    def _read_key(self) -> tuple[ParsedSchema, Json]:
         return read_java(self._record.key(), self._record.keySchema())
 
 
@@ -150,8 +150,8 @@ def struct_to_dict(
 ) -> Any:
     """A Java Struct as a dict of typed values, or as an instance of the class for `topic`."""
     try:
-        layout, encoded = read_java(struct, schema)
-        row = layout.whole.configured(cfg)(encoded)
+        parsed, encoded = read_java(struct, schema)
+        row = parsed.whole.adapt(parsed.whole.decode(encoded), cfg)
     except EventError as error:
         raise at_destination(error, topic or "struct") from None
     return to_mapped(row, topic_class_map, topic, may_be_partial=True)

@@ -1,15 +1,15 @@
 """Keys and values as JSON text, with or without a schema block."""
 
-import re
 from decimal import Decimal
 from typing import Any, Protocol
 
 import msgspec
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import Json
-from rowtailor.events.jsontext import ENCODER, json_decoder, parse_json
-from rowtailor.models.schemas import AS_CONVERTED, NO_SCHEMA, SCHEMAS_KEPT, Layout, parse_layout
+from rowtailor.events.event import Json, Row
+from rowtailor.events.jsontext import ENCODER, parse_json
+from rowtailor.formats.connect_json import READ_ERRORS, ConnectJsonParser
+from rowtailor.models.schemas import AS_CONVERTED, NO_SCHEMA, ParsedSchema, parse_schema
 
 
 class JsonRecord(Protocol):
@@ -21,82 +21,45 @@ class JsonRecord(Protocol):
     def partition(self) -> Any: ...
 
 
-_MALFORMED = (msgspec.MsgspecError, UnicodeError, RecursionError)
-_parse_members = json_decoder(dict[str, msgspec.Raw]).decode
-_parse_keeping_digits = msgspec.json.Decoder(float_hook=Decimal).decode
-_BEFORE_SCHEMA = re.compile(r'\s*\{\s*"schema"\s*:\s*')
-_BEFORE_PAYLOAD = re.compile(r'\s*,\s*"payload"\s*:')
-
-# Most of a value is its schema block, which seldom changes. So for each destination we keep the
-# text that led up to its last payload, and parse only what follows that.
-_last_seen: dict[str, tuple[str, Layout]] = {}
+_values = ConnectJsonParser(parse_json)
+# A key's fractions are Decimals, so that `1.50` can be spelled as it was.
+_keys = ConnectJsonParser(msgspec.json.Decoder(float_hook=Decimal).decode)
 
 
-def to_text(part: Any) -> str | None:
-    if part is None:
-        return None
-    if isinstance(part, dict):
-        part = ENCODER.encode(part)
+def to_text(given: Any) -> str | None:
+    if given is None or type(given) is str:
+        return given
+    if isinstance(given, dict):
+        given = ENCODER.encode(given)
     # Text that is not UTF-8 gets through here, to be reported as malformed JSON.
-    return part.decode(errors="surrogateescape") if isinstance(part, bytes) else str(part)
+    return given.decode(errors="surrogateescape") if isinstance(given, bytes) else str(given)
 
 
-def parse_value(destination: str, text: str | None) -> tuple[Layout, Json]:
-    """Split a value into its schema and its payload, which is None for a tombstone."""
-    if text is None:
-        return NO_SCHEMA, None
-    if (seen := _last_seen.get(destination)) and text.startswith(seen[0]) and text[-1] == "}":
-        try:
-            return seen[1], parse_json(text[len(seen[0]) : -1])
-        except _MALFORMED:
-            pass  # There may be more members after the payload.
-    try:
-        if (parts := _split(text)) is None:
-            return NO_SCHEMA, parse_json(text)
-        schema, payload = parts[0], parse_json(parts[1])
-    except _MALFORMED:
-        raise _not_json("value") from None
-    layout = parse_layout(schema)
-    _remember(destination, text, schema.decode(), layout)
-    return layout, payload
-
-
-def parse_key(text: str | None) -> tuple[Layout, Json]:
-    """Like `parse_value`. Fractions are Decimals, so that `1.50` can be spelt as it was."""
+def parse_value(
+    destination: str, text: str | None, name: str = "value"
+) -> tuple[ParsedSchema, Json]:
+    """Split a value or a key into its schema and its payload, which is None for a null."""
     if text is None:
         return NO_SCHEMA, None
     try:
-        schema, payload = _split(text) or (b"null", text)
-        return parse_layout(schema), _parse_keeping_digits(payload)
-    except _MALFORMED:
-        raise _not_json("key") from None
+        block, payload = (_values if name == "value" else _keys).parse(text, destination)
+    except READ_ERRORS:
+        raise EventError(f'field "{name}" is not valid JSON.', AS_CONVERTED) from None
+    if block is not None:
+        return parse_schema(block), payload
+    return (
+        _unwrap(payload) if type(payload) is dict and "payload" in payload else (NO_SCHEMA, payload)
+    )
 
 
-def _split(text: str) -> tuple[bytes, msgspec.Raw] | None:
-    """The schema and the payload, where the text is JsonConverter's pair of them."""
-    try:
-        members = _parse_members(text)
-    except msgspec.ValidationError:
-        return None
-    if "payload" not in members:
-        return None
-    schema = bytes(members.get("schema", b"null"))
-    # Without schemas, a key may have columns with these very names.
-    is_wrapper = schema.startswith(b"{") or (schema == b"null" and len(members) <= 2)
-    if "schema" not in members:
-        is_wrapper = len(members) == 1 and bytes(members["payload"]).startswith((b"{", b"null"))
-    return (schema, members["payload"]) if is_wrapper else None
+def parse_key(destination: str, text: str | None) -> tuple[ParsedSchema, Json]:
+    return parse_value(destination, text, "key")
 
 
-def _remember(destination: str, text: str, schema: str, layout: Layout) -> None:
-    start = _BEFORE_SCHEMA.match(text)
-    if not start or not text.startswith(schema, start.end()):
-        return
-    if end := _BEFORE_PAYLOAD.match(text, start.end() + len(schema)):
-        if len(_last_seen) >= SCHEMAS_KEPT:
-            _last_seen.clear()
-        _last_seen[destination] = (text[: end.end()], layout)
-
-
-def _not_json(part: str) -> EventError:
-    return EventError(f'field "{part}" is not valid JSON.', AS_CONVERTED)
+def _unwrap(members: Row) -> tuple[ParsedSchema, Json]:
+    """The models also take a payload with no schema beside it, or with further members."""
+    if isinstance(members.get("schema"), dict):
+        return parse_schema(ENCODER.encode(members["schema"])), members["payload"]
+    # Without schemas, a key may have a column named `payload`.
+    is_wrapper = len(members) == 1 and isinstance(members["payload"], dict | None)
+    return NO_SCHEMA, members["payload"] if is_wrapper else members

@@ -1,18 +1,25 @@
-"""Typed rows from encoded ones, by one generated function per schema."""
+"""Typed rows from encoded ones: one at a time by a generated function, or a column at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property, partial
+from types import NoneType
 from typing import Any, Literal
 
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import EventError, missing_extra
 from rowtailor.events import temporal
-from rowtailor.events.codecs import Convert, codec_for, decoder_for, in_field
+from rowtailor.events.arrays import Array, Fields, copy_values, to_struct, to_values
+from rowtailor.events.codecs import Convert, codec_for, conversion_for, decoder_for, in_field
 from rowtailor.events.event import Row
 from rowtailor.events.scalars import integer_range, is_unsigned_bigint
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import MARKER, UNAVAILABLE
+
+_PLAIN_TYPES = {"string": str, "boolean": bool, "int16": int, "int32": int, "int64": int}
+_KINDS_THAT_REFUSE_PLACEHOLDERS = ("date", "time", "timestamp", "duration", "uuid")
 
 
 @dataclass
@@ -32,41 +39,90 @@ class ConversionConfig:
 class RowDecoder:
     """Decodes the values of one type: a row, or a key."""
 
-    def __init__(self, type_: FieldType, is_raw: bool) -> None:
+    def __init__(self, type_: FieldType) -> None:
         self._type = type_
-        self._configured: dict[tuple[str, bool], Convert] = {}
-        # A shaped row may have a placeholder in a field that its schema does not list.
-        is_row = type_.wire == "struct" and (is_raw or not type_.is_open)
-        self.decode: Convert = (
-            _compile(type_, is_raw) if is_row else decoder_for(type_, is_raw=is_raw)
-        )
+        self._adapters: dict[tuple[str, bool], Convert | None] = {}
 
-    def configured(self, config: ConversionConfig | None) -> Convert:
+    @cached_property
+    def decode(self) -> Convert:
+        """For Debezium's JSON, in which a placeholder is known by its spelling."""
+        is_row = self._type.wire == "struct"
+        return _compile(self._type) if is_row else decoder_for(self._type, is_raw=True)
+
+    @cached_property
+    def decode_literally(self) -> Convert:
+        """For a value in which no text is a placeholder."""
+        return decoder_for(self._type)
+
+    def adapt(self, decoded: Any, config: ConversionConfig | None) -> Any:
         if config is None:
-            return self.decode
+            return decoded
         choice = (config.numeric_mode, config.tz_aware)
-        if choice not in self._configured:
-            decode, adapt = self.decode, _adapter_for(self._type, config)
-            self._configured[choice] = (lambda row: adapt(decode(row))) if adapt else decode
-        return self._configured[choice]
+        if choice not in self._adapters:
+            self._adapters[choice] = _adapter_for(self._type, config)
+        return adapter(decoded) if (adapter := self._adapters[choice]) else decoded
+
+    def decode_array(self, array: Array, config: ConversionConfig | None) -> Sequence[Any]:
+        """For a column of a batch. Rows are decoded a field at a time, and made only once."""
+        struct = to_struct(array)
+        if struct.others or self._type.wire != "struct":
+            values: Sequence[Any] = list(map(self.decode_literally, copy_values(array)))
+        else:
+            values = to_values(struct.map_groups(self._decode_fields))
+        return values if config is None else [self.adapt(each, config) for each in values]
+
+    def _decode_fields(self, rows: Sequence[int], fields: Fields) -> Fields:
+        decoded: Fields = {}
+        for name, array in fields.items():
+            try:
+                decoded[name] = _decode_column(array, self._type.fields.get(name, ANY))
+            except EventError as error:
+                raise in_field(error, name) from None
+        return decoded
 
 
-def _compile(type_: FieldType, is_raw: bool) -> Callable[[Row], Row]:
+def _decode_column(array: Array, type_: FieldType) -> Sequence[Any]:
+    conversion, cells = conversion_for(type_), to_values(array)
+    if type_.name is None and set(map(type, cells)) <= {_PLAIN_TYPES.get(type_.wire), NoneType}:
+        if not type_.wire.startswith("int"):
+            return cells
+        numbers, limits = [0, *filter(None, cells)], integer_range(type_.wire)
+        if min(numbers) in limits and max(numbers) in limits and not is_unsigned_bigint(type_):
+            return cells
+    if conversion.kind not in ("any", "list", "object"):
+        # A placeholder or a misfit raises here, and is dealt with below.
+        with suppress(Exception):
+            read = conversion.read
+            return [None if cell is None else read(cell) for cell in cells]
+    return list(map(decoder_for(type_), copy_values(array)))
+
+
+def _compile(type_: FieldType) -> Callable[[Row], Row]:
     code = Writer("decode_row", "encoded")
     with code.block("if type(encoded) is not dict"):
         code.line(f"return {code.bind(decoder_for(type_))}(encoded)")
     code.line("row = encoded.copy()")
     for name, member in type_.fields.items():
-        field = code.literal(name)
-        decode = code.bind(decoder_for(member, is_raw=is_raw), f"decode_{name}")
+        field, conversion = code.literal(name), conversion_for(member)
+        decode = code.bind(partial(_decode_field, name, decoder_for(member, is_raw=True)))
         code.line(f"cell = row.get({field})")
         with code.block(f"if {_needs_decoding(member)}"):
-            with code.block("try"):
+            if conversion.kind not in _KINDS_THAT_REFUSE_PLACEHOLDERS:
                 code.line(f"row[{field}] = {decode}(cell)")
-            with code.block(f"except {code.bind(EventError)} as error"):
-                code.line(f"raise {code.bind(in_field)}(error, {field}) from None")
+                continue
+            with code.block("try"):
+                code.line(f"row[{field}] = {code.bind(conversion.read, f'read_{name}')}(cell)")
+            with code.block(f"except {code.bind(Exception)}"):
+                code.line(f"row[{field}] = {decode}(cell)")
     code.line("return row")
     return code.load()
+
+
+def _decode_field(name: str, decode: Convert, cell: Any) -> Any:
+    try:
+        return decode(cell)
+    except EventError as error:
+        raise in_field(error, name) from None
 
 
 def _needs_decoding(type_: FieldType) -> str:

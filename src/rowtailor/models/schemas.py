@@ -58,38 +58,35 @@ class DebeziumSchema:
         return f"DebeziumSchema(name={self.name!r}, type={self.type!r})"
 
 
-class Layout:
-    """All that follows from one schema. Without a schema, values stay as they came."""
+class ParsedSchema:
+    """A schema with its decoders. Without a schema, values stay as they came."""
 
-    def __init__(
-        self, type_: FieldType, block: dict[str, Any] | None = None, *, is_raw: bool = True
-    ) -> None:
-        """See `decoder_for` for `is_raw`."""
+    def __init__(self, type_: FieldType, block: dict[str, Any] | None = None) -> None:
         self.type = type_
-        self._is_raw = is_raw
         self.block = block
         self.model = None if block is None else DebeziumSchemaModel.model_validate(block)
+        self.is_envelope = (type_.name or "").endswith(".Envelope")
 
     @cached_property
     def whole(self) -> RowDecoder:
-        return RowDecoder(self.type, self._is_raw)
+        return RowDecoder(self.type)
 
     @cached_property
     def before(self) -> RowDecoder:
-        return RowDecoder(self.type.fields.get("before", OPEN_STRUCT), self._is_raw)
+        return RowDecoder(self.type.fields.get("before", OPEN_STRUCT))
 
     @cached_property
     def after(self) -> RowDecoder:
-        return RowDecoder(self.type.fields.get("after", OPEN_STRUCT), self._is_raw)
+        return RowDecoder(self.type.fields.get("after", OPEN_STRUCT))
 
 
-NO_SCHEMA = Layout(OPEN_STRUCT)
+NO_SCHEMA = ParsedSchema(OPEN_STRUCT)
 
 
 @lru_cache(SCHEMAS_KEPT)
-def parse_layout(text: bytes) -> Layout:
+def parse_schema(text: bytes) -> ParsedSchema:
     try:
         block = parse_json(text)
-        return Layout(parse_type(block), block) if block else NO_SCHEMA
+        return ParsedSchema(parse_type(block), block) if block else NO_SCHEMA
     except (AttributeError, KeyError, TypeError, ValueError):
         raise EventError('field "schema" is not a Kafka Connect schema.', AS_CONVERTED) from None

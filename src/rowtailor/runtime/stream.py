@@ -89,7 +89,7 @@ class Stream:
             feed = resources.enter_context(unopened)
             # Start the source now, so that what the caller commits from here on is captured.
             first = list(islice(feed, 1))
-            if first and not first[0].events:
+            if first and not first[0].records:
                 feed.acknowledge(first[0])  # It may carry the position that capture starts from.
             self._batches = chain(first, feed)
             self._feed, self._resources = feed, resources.pop_all()
@@ -158,7 +158,7 @@ class Stream:
             if (batch := next(self._batches, None)) is None:
                 return False
             self.passed_over.update(batch.passed_over)
-            if models := self._maker.to_models(batch.events):
+            if models := list(filter(None, self._maker.to_models(batch))):
                 self._ready = (batch, models)
             else:
                 feed.acknowledge(batch)
