@@ -38,10 +38,10 @@ _LOGIN_NAMES = re.compile("authorization|cookie|token|secret|password|api-?key",
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _HEADER_FIX = "Use one line of ASCII. Encode anything else, as the receiver expects it."
 _ENCODED_SECRET_PREFIX = "whsec_"
-_BLAMES_THE_BODY = (400, 413, 422)
-_ASKS_TO_WAIT = (408, 409, 423, 425, 429)
+_BAD_BODY_STATUSES = (400, 413, 422)
+_RETRY_STATUSES = (408, 409, 423, 425, 429)
 """409 is the answer to a retry while the first request with its key is still in progress."""
-_NEVER_WORKS = (501, 505)
+_PERMANENT_SERVER_ERRORS = (501, 505)
 _LONGEST_WAIT_S = 3600
 _MOST_REPLY_CHUNKS = 16
 _BODY = b'{"events":[%b]}'
@@ -150,14 +150,14 @@ class HttpSink(Sink):
     def write(self, batch: Batch) -> None:
         if not batch.records:
             return
-        # To start over would never get past a receiver that takes only so many requests a minute.
+        # After an outage, go on with the requests that are left: a rate limit may never pass all.
         if batch is not self._unfinished:
             self._requests, self._unfinished = deque(self._to_requests(batch)), batch
         while self._requests:
             status = self._post(self._requests[0])
             entries = self._requests.popleft()
-            if status in _BLAMES_THE_BODY:
-                self._narrow_down(entries, status)
+            if status in _BAD_BODY_STATUSES:
+                self._bisect(entries, status)
         self._unfinished = None
 
     def rewind(self) -> None:
@@ -187,7 +187,7 @@ class HttpSink(Sink):
             entries.append(entry)
         yield entries
 
-    def _narrow_down(self, entries: list[_Entry], status: int) -> None:
+    def _bisect(self, entries: list[_Entry], status: int) -> None:
         if half := len(entries) // 2:
             self._requests.extendleft((entries[half:], entries[:half]))
             return
@@ -203,7 +203,7 @@ class HttpSink(Sink):
         import httpx
 
         body = _BODY % b",".join(entry.json for entry in entries)
-        # Receivers refuse a known key with another body, and events that come again have new times.
+        # The key is the body's hash: receivers refuse a known key that comes with another body.
         headers = {"Idempotency-Key": f'"{to_id(body)}"', **self._signature(entries, body)}
         request = self._client.stream("POST", self._options.url, content=body, headers=headers)
         try:
@@ -218,7 +218,7 @@ class HttpSink(Sink):
         except httpx.HTTPError as error:
             raise to_connection_failure(error, self._address) from None
         if not response.is_success:
-            self._raise_unless_the_body_is_blamed(response)
+            self._raise_unless_bad_body(response)
         return response.status_code
 
     def _signature(self, entries: list[_Entry], body: bytes) -> dict[str, str]:
@@ -230,15 +230,19 @@ class HttpSink(Sink):
         signature = f"v1,{b64encode(digest).decode()}"
         return {"Webhook-Id": id_, "Webhook-Timestamp": now, "Webhook-Signature": signature}
 
-    def _raise_unless_the_body_is_blamed(self, response: "httpx.Response") -> None:
+    def _raise_unless_bad_body(self, response: "httpx.Response") -> None:
         """The reply's own words are never shown: they may quote a row."""
         status, wait = response.status_code, response.headers.get("Retry-After")
         message = f"{self._address} answered with status {status}."
         if status < 400:
             fix = "Redirects are not followed, lest secrets go astray. Put the new place in `url`."
-        elif wait or status in _ASKS_TO_WAIT or (status >= 500 and status not in _NEVER_WORKS):
+        elif (
+            wait
+            or status in _RETRY_STATUSES
+            or (status >= 500 and status not in _PERMANENT_SERVER_ERRORS)
+        ):
             raise Outage(message, retry_after_s=_parse_retry_after(wait or ""))
-        elif status in _BLAMES_THE_BODY:
+        elif status in _BAD_BODY_STATUSES:
             return
         elif status in (401, 403):
             fix = "Check the sink's `secret_headers` and `signing_secret`."
@@ -257,7 +261,7 @@ def _to_client(options: HttpSinkOptions) -> "httpx.Client":
 
     headers, context = _headers_of(options), to_ssl_context(options.tls or Tls())
     timeout_s = options.timeout.total_seconds()
-    # Such a login is meant for this machine, and HTTP_PROXY would take it elsewhere.
+    # A login over plain HTTP is meant for this machine, so it must not go through a proxy.
     may_use_proxy = not options.has_unguarded_login
     try:
         return httpx.Client(

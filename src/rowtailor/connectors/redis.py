@@ -22,7 +22,7 @@ from rowtailor.options.urls import UrlOptions
 if TYPE_CHECKING:
     import redis
 
-_PASSING_TROUBLES = {
+_TRANSIENT_ERRORS = {
     "OOM": "is out of memory",
     "READONLY": "is a replica",
     "LOADING": "is loading its data",
@@ -33,7 +33,7 @@ _PASSING_TROUBLES = {
 }
 _LOGIN_FIX = "Check the sink's `user` and `password`."
 _CLUSTER = ("is part of a cluster", "Use a server that is not in cluster mode.")
-_LASTING_TROUBLES = {
+_PERMANENT_ERRORS = {
     "NOAUTH": ("refused the login", _LOGIN_FIX),
     "DENIED": ("is in protected mode", "Give the server a password, and the sink too."),
     "NOPERM": ("forbids the write", "Allow the user MULTI, XADD and EXEC on the streams' keys."),
@@ -42,7 +42,7 @@ _LASTING_TROUBLES = {
     "CROSSSLOT": _CLUSTER,
     "CLUSTERDOWN": _CLUSTER,
 }
-_OTHER_TROUBLE = ("refused the write", f"{_LOGIN_FIX[:-1]}, and that `database` exists.")
+_OTHER_ERROR = ("refused the write", f"{_LOGIN_FIX[:-1]}, and that `database` exists.")
 # Other words in braces are left alone, since Redis keys have them as hash tags.
 _PLACEHOLDER = re.compile(
     r"\{\{.*\}\}|\$\{.*\}|\{\s*(source\.)?(table|destination|topic|schema|collection|db|database|op)"
@@ -140,14 +140,14 @@ class RedisSink(Sink):
         import redis
 
         code = _code_of(error)
-        if code in _PASSING_TROUBLES:
-            return Outage(f"{self._address} {_PASSING_TROUBLES[code]} ({code}).")
+        if code in _TRANSIENT_ERRORS:
+            return Outage(f"{self._address} {_TRANSIENT_ERRORS[code]} ({code}).")
         if isinstance(error, redis.InvalidResponse):
             return RowtailorError(f"{self._address} answers as no Redis does.", "Check its `port`.")
         if not code and isinstance(error, redis.ConnectionError | redis.TimeoutError):
             return to_connection_failure(error, self._address)
-        trouble, fix = _LASTING_TROUBLES.get(code, _OTHER_TROUBLE)
-        return RowtailorError(f"{self._address} {trouble}.", fix)
+        cause, fix = _PERMANENT_ERRORS.get(code, _OTHER_ERROR)
+        return RowtailorError(f"{self._address} {cause}.", fix)
 
 
 def _code_of(error: "redis.RedisError") -> str:
@@ -165,7 +165,7 @@ def _code_of(error: "redis.RedisError") -> str:
         exceptions.ClusterCrossSlotError: "CROSSSLOT",
         exceptions.ClusterDownError: "CLUSTERDOWN",
     }
-    # The second is EXEC's own, when the trouble began after the last XADD was queued.
+    # EXEC uses the second wording, for an error that began after the last XADD was queued.
     reply = re.split("caused error: |discarded because of: ", str(error))[-1]
     word = re.match(r"[A-Z]+(?= )", reply)
     is_reply = word and isinstance(error, exceptions.ResponseError)

@@ -279,7 +279,11 @@ class Batch:
         return sliced
 
 
-def to_records(events: Sequence[Event], numbers: Iterable[int] = ()) -> list[RecordBatch]:
+def to_records(
+    events: Sequence[Event],
+    numbers: Iterable[int] = (),
+    build: Callable[[list[Event], list[int]], RecordBatch] = RecordBatch.from_events,
+) -> list[RecordBatch]:
     runs: list[tuple[list[Event], list[int]]] = []
     latest: dict[str, tuple[list[Event], list[int]]] = {}
     for number, event in zip(numbers or count(), events, strict=False):
@@ -289,4 +293,4 @@ def to_records(events: Sequence[Event], numbers: Iterable[int] = ()) -> list[Rec
             latest[event.destination] = run
         run[0].append(event)
         run[1].append(number)
-    return [RecordBatch.from_events(*run) for run in runs]
+    return [build(*run) for run in runs]

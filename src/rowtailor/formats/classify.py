@@ -21,8 +21,8 @@ _NOTIFICATION_MEMBERS = frozenset({"id", "type", "aggregate_type", "additional_d
 _SIGNAL_MEMBERS = frozenset({"id", "type", "data"})
 _SIGNAL_TYPES = ("log", "execute-snapshot", "stop-snapshot", "pause-snapshot", "resume-snapshot")
 _ADDED_BY_UNWRAPPING = frozenset({"__deleted", "__op", "__table", "__source_table"})
-# Each record that is no row has one of these, so most rows need no further look.
-_TELLING_MEMBERS = frozenset({"source", "ts_ms", "data_collections", "type", "additional_data"})
+# Every record that is not a row has one of these members, so most rows need no more checks.
+_CONTROL_MEMBERS = frozenset({"source", "ts_ms", "data_collections", "type", "additional_data"})
 _BY_SCHEMA_NAME: dict[str, ControlKind] = {
     "Heartbeat": "heartbeat",
     "ServerNameKey": "heartbeat",
@@ -45,7 +45,7 @@ def classify(value: Row, key: Json, schema_name: str, destination: str | None) -
             return "row"
     if "op" in value and is_envelope(value, key):
         return "message" if value["op"] == MESSAGE else "envelope"
-    if _TELLING_MEMBERS.isdisjoint(value) or not _ADDED_BY_UNWRAPPING.isdisjoint(value):
+    if _CONTROL_MEMBERS.isdisjoint(value) or not _ADDED_BY_UNWRAPPING.isdisjoint(value):
         return "row"
     if "specversion" in value and str(value.get("type")).startswith("io.debezium."):
         return "cloud_event" if "data" in value or "data_base64" in value else "row"
@@ -96,7 +96,7 @@ def is_envelope(value: Row, key: Json = None) -> bool:
 
 
 def control_kind_by_shape(value: Row) -> ControlKind | None:
-    """What a value has exactly the form of. A row may have that form too, so this is no proof."""
+    """The kind of record that a value looks like. A row may look the same, so this is no proof."""
     if len(value) == 1 and type(value.get("ts_ms")) is int:
         return "heartbeat"
     if "data_collections" in value and value.keys() - {"ts_ms"} == _MARKER_MEMBERS:
@@ -105,7 +105,7 @@ def control_kind_by_shape(value: Row) -> ControlKind | None:
 
 
 def _control_kind(value: Row, key: Json, destination: str) -> ControlKind | None:
-    """Of a value that has no schema, or whose schema was renamed."""
+    """The kind of a value that has no schema, or whose schema was renamed."""
     if destination.startswith(_HEARTBEAT_TOPICS):
         return "heartbeat"
     if "source" in value and _is_schema_change(value):

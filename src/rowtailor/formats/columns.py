@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from rowtailor.events.arrays import Array, Group, StructArray, combine, take, to_struct, to_values
-from rowtailor.events.batch import RecordBatch, split_envelopes
+from rowtailor.events.batch import RecordBatch, split_envelopes, to_records
 from rowtailor.events.event import Event, Json, Row
 from rowtailor.events.table import TableSchema
 
@@ -21,18 +21,13 @@ class JsonObject(msgspec.Struct, gc=False):
 
 
 @lru_cache(maxsize=16_384)
-def object_type(
-    members: tuple[tuple[str, Any], ...], *, is_closed: bool = True
-) -> type[JsonObject]:
+def object_type(members: tuple[tuple[str, Any], ...], *, is_closed: bool = True) -> Any:
     """The class for these names and types. A name that JSON must escape raises ValueError."""
     fields = [
         (name if name in _ATTRIBUTES else f"member_{index}", type_, msgspec.field(name=name))
         for index, (name, type_) in enumerate(members)
     ]
-    made: Any = msgspec.defstruct(
-        "Object", fields, bases=(JsonObject,), forbid_unknown_fields=is_closed
-    )
-    return made  # type: ignore[no-any-return]
+    return msgspec.defstruct("Object", fields, bases=(JsonObject,), forbid_unknown_fields=is_closed)
 
 
 def to_record_batch(
@@ -61,19 +56,12 @@ def parse_column(column: Json, length: int) -> Array:
 
 
 def to_record_batches(events: Sequence[Event]) -> list[RecordBatch]:
-    """One for each destination, and another wherever its schema changes."""
-    runs: list[tuple[TableSchema, list[int]]] = []
-    latest: dict[str, tuple[TableSchema, list[int]]] = {}
-    for number, event in enumerate(events):
-        run = latest.get(event.destination)
-        if run is None or run[0] is not event.table:
-            runs.append(run := (event.table, []))
-            latest[event.destination] = run
-        run[1].append(number)
-    return [_transpose(table, numbers, to_values(take(events, numbers))) for table, numbers in runs]
+    """Like `to_records`, for events whose keys and values may be `JsonObject`s."""
+    return to_records(events, build=_transpose)
 
 
-def _transpose(table: TableSchema, numbers: list[int], events: Sequence[Event]) -> RecordBatch:
+def _transpose(events: Sequence[Event], numbers: Sequence[int]) -> RecordBatch:
+    table = events[0].table
     _, keys, values, headers, ops, _, _, places, *_ = zip(*map(astuple, events), strict=True)
     rest = (each if any(each) else None for each in (headers, places))
     return to_record_batch(table, numbers, ops, _to_array(keys), _to_array(values), *rest)

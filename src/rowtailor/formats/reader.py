@@ -25,12 +25,7 @@ from rowtailor.formats.columns import to_record_batches
 from rowtailor.formats.connect_json import parse_schema_block
 from rowtailor.formats.decoder import SchemaDecoder
 from rowtailor.formats.placeholders import PlaceholderReader
-from rowtailor.formats.table_names import (
-    TableName,
-    name_in_key,
-    name_in_row,
-    name_in_source,
-)
+from rowtailor.formats.table_names import TableName, name_in_key, name_in_row, name_in_source
 from rowtailor.formats.table_schemas import Origin, TableSchemas, is_named, key_type_of
 
 log = logging.getLogger(__name__)
@@ -45,7 +40,7 @@ def is_own_message(value: Row) -> bool:
 
 
 class RecordReader:
-    """Turns the records of one stream, in order, into events."""
+    """Reads the records of one stream, in order. `to_records` puts its events into columns."""
 
     def __init__(
         self, pipeline: str, *, has_full_identity: bool = False, wants_messages: bool = False
@@ -225,7 +220,7 @@ def _is_same_key(known: FieldType | None, key: FieldType | None) -> bool:
 
 
 def _has_columns(table: TableSchema, columns: tuple[str, ...]) -> bool:
-    """Code for a typed table counts on each of its columns being there."""
+    """Whether a row still fits. A typed table's plan needs every one of its columns."""
     known = table.row.fields
     if tuple(known) == columns:
         return True

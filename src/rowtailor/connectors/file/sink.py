@@ -16,7 +16,7 @@ from typing import Annotated, Literal
 import msgspec
 from pydantic import ByteSize, Field
 
-from rowtailor.connectors.file.sink_path import OutputPath, objection_to
+from rowtailor.connectors.file.sink_path import OutputPath, problem_with_path
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.disk import sync_folder
@@ -54,8 +54,8 @@ class FileSinkOptions(SinkOptions):
 
 
 def _problems_at(path: Path) -> list[Diagnostic]:
-    objection = objection_to(path)
-    return [Diagnostic(Code.SINK_NOT_OWNED, ("sink", "path"), *objection)] if objection else []
+    problem = problem_with_path(path)
+    return [Diagnostic(Code.SINK_NOT_OWNED, ("sink", "path"), *problem)] if problem else []
 
 
 class FileSink(Sink):

@@ -61,7 +61,7 @@ def _require_a_plain_file(given: Any) -> Any:
 OutputPath = Annotated[LocalPath, BeforeValidator(_require_a_plain_file)]
 
 
-def objection_to(path: Path) -> tuple[str, str] | None:
+def problem_with_path(path: Path) -> tuple[str, str] | None:
     """Why what is at this path must be left alone, and the fix. Raises OSError."""
     # A character device holds nothing to harm, and reports its own errors on a write.
     if not path.exists() or path.is_char_device():

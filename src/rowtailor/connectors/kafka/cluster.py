@@ -1,4 +1,4 @@
-"""One Kafka cluster: its topics, its groups, and stretches of its records."""
+"""One Kafka cluster: its topics, its groups, and ranges of its records."""
 
 import time
 from collections import deque
@@ -24,7 +24,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
-from rowtailor.connectors.kafka.failures import is_lasting, to_failure
+from rowtailor.connectors.kafka.failures import is_permanent, to_failure
 
 Partition = tuple[str, int]
 Offsets = dict[Partition, int]
@@ -33,11 +33,11 @@ Request = Callable[..., Mapping[Any, Future[Any]]]
 LARGEST_RECORD_BYTES = 100_000_000
 
 _LONGEST_CONNECT_S = 10
-_MOMENT_S = 0.05
+_POLL_S = 0.05
 _PAUSE_S = 0.25
 _FIRST_WAIT_S = 3.0
 _NEVER_S = 3600
-_CHANGING_HANDS = (
+_RETRIABLE_ERRORS = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.NOT_COORDINATOR,
@@ -48,7 +48,7 @@ _CHANGING_HANDS = (
     KafkaError._TRANSPORT,
     KafkaError._WAIT_COORD,
 )
-# Errors arrive as results and events. So the log is kept short, in a queue that nobody reads.
+# Errors arrive as results and events, so librdkafka's own log goes to a queue that is never read.
 _CLIENT = {
     "client.id": "rowtailor",
     "log_level": 0,
@@ -94,7 +94,7 @@ class Cluster:
         self._name = f"Kafka at {broker}"
         self.settings: dict[str, Any] = {**_CLIENT, **settings}
         self._errors: deque[KafkaError] = deque(maxlen=20)
-        self._onlookers: dict[str, Consumer] = {}
+        self._offset_readers: dict[str, Consumer] = {}
 
     def failure(self, error: KafkaError, attempt: str) -> Exception:
         return to_failure(error, f"{attempt} {self._name}")
@@ -127,7 +127,7 @@ class Cluster:
         }
 
     def _metadata(self) -> ClusterMetadata:
-        """A request only times out. Why the connection failed is told on the side."""
+        """A request only times out, so the cause is taken from the client's error callback."""
         self._admin.poll(0)
         self._errors.clear()
         deadline_s = time.monotonic() + min(self.timeout_s, _LONGEST_CONNECT_S)
@@ -137,18 +137,18 @@ class Cluster:
                 return self._admin.list_topics(timeout=wait_s)
             except KafkaException as error:
                 self._admin.poll(0)
-                told = [e for e in self._errors if e.code() != KafkaError._ALL_BROKERS_DOWN]
-                lasting = next(filter(is_lasting, told), None)
+                reported = [e for e in self._errors if e.code() != KafkaError._ALL_BROKERS_DOWN]
+                permanent = next(filter(is_permanent, reported), None)
                 wait_s = min(wait_s * 2, deadline_s - time.monotonic())
-                if lasting or wait_s <= 0:
-                    cause = lasting or (told[-1] if told else error.args[0])
+                if permanent or wait_s <= 0:
+                    cause = permanent or (reported[-1] if reported else error.args[0])
                     self._disconnect()
                     raise self.failure(cause, "connect to") from error
 
     def _disconnect(self) -> None:
         """A client may hold on to a broker that is gone, or to its old leader epochs."""
         vars(self).pop("_admin", None)
-        self._onlookers.clear()
+        self._offset_readers.clear()
 
     def create_topic(
         self, name: str, partitions: int | None, replicas: int | None, settings: dict[str, str]
@@ -157,10 +157,10 @@ class Cluster:
         topic = NewTopic(name, partitions or -1, replicas or -1, config=settings)
         attempt = f"create the topic {name} on"
         self._ask(attempt, AdminClient.create_topics, [topic], KafkaError.TOPIC_ALREADY_EXISTS)
-        # Brokers hear of it a moment after the controller.
+        # The brokers learn of a new topic a moment after the controller.
         deadline_s = time.monotonic() + self.timeout_s
         while name not in self.topics() and time.monotonic() < deadline_s:
-            time.sleep(_MOMENT_S)
+            time.sleep(_POLL_S)
 
     def topic_settings(self, name: str) -> dict[str, str]:
         """Empty, if this user may not see them."""
@@ -173,7 +173,7 @@ class Cluster:
         return self._offsets(partitions, "earliest", IsolationLevel.READ_UNCOMMITTED)
 
     def ends(self, partitions: Iterable[Partition], *, is_settled: bool = False) -> Offsets:
-        """Unless `is_settled`, they lie past transactions that are still open."""
+        """With `is_settled`, they stop at the first transaction that is still open."""
         level = IsolationLevel.READ_COMMITTED if is_settled else IsolationLevel.READ_UNCOMMITTED
         return self._offsets(partitions, "latest", level)
 
@@ -184,23 +184,23 @@ class Cluster:
         return {(p.topic, p.partition): each.offset for p, each in found.items()}
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> Offsets:
-        """A consumer asks: an admin client crashes the process if the group has moved."""
+        """Uses a consumer, because the admin client crashes if the group's coordinator moved."""
         wanted = [TopicPartition(*each) for each in partitions]
 
         def ask(wait_s: float) -> Offsets:
-            if group not in self._onlookers:
-                unwaiting = {"isolation.level": "read_uncommitted"}
-                self._onlookers[group] = self.consumer(group, unwaiting)
+            if group not in self._offset_readers:
+                uncommitted = {"isolation.level": "read_uncommitted"}
+                self._offset_readers[group] = self.consumer(group, uncommitted)
             try:
-                found = positions_of(self._onlookers[group], wanted, wait_s)
+                found = positions_of(self._offset_readers[group], wanted, wait_s)
             except KafkaException:
-                # It only times out. That the group is forbidden is told on the side.
-                if (told := self._onlookers[group].poll(0)) is not None:
-                    raise KafkaException(told.error()) from None
+                # The request only times out. An authorization error arrives through `poll`.
+                if (event := self._offset_readers[group].poll(0)) is not None:
+                    raise KafkaException(event.error()) from None
                 raise
             return {partition: offset for partition, offset in found.items() if offset >= 0}
 
-        return self._insist(f"read the position of the group {group} on", ask)
+        return self._retry(f"read the position of the group {group} on", ask)
 
     def count_members(self, group: str) -> int:
         attempt, missing = f"describe the group {group} on", KafkaError.GROUP_ID_NOT_FOUND
@@ -214,7 +214,7 @@ class Cluster:
     def _ask(
         self, attempt: str, request: Request, subjects: object, harmless: int | None = None
     ) -> dict[Any, Any]:
-        """The answers to an admin request. There are none if it fails in the harmless way."""
+        """The results of an admin request, or none if it fails with the `harmless` error code."""
 
         def ask(wait_s: float) -> dict[Any, Any]:
             # librdkafka aborts the process if it finds a group's broker after its own timeout.
@@ -223,12 +223,12 @@ class Cluster:
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
             return {subject: future.result() for subject, future in futures.items()}
 
-        return self._insist(attempt, ask, harmless)
+        return self._retry(attempt, ask, harmless)
 
-    def _insist(
+    def _retry(
         self, attempt: str, ask: Callable[[float], dict[Any, Any]], harmless: int | None = None
     ) -> dict[Any, Any]:
-        """Ask until the timeout while brokers change places, and wait longer each time."""
+        """Retry until the timeout while leaders or coordinators move, with longer waits."""
         deadline_s, wait_s = time.monotonic() + self.timeout_s, _FIRST_WAIT_S
         while True:
             try:
@@ -237,7 +237,7 @@ class Cluster:
                 if (error := failure.args[0]).code() == harmless:
                     return {}
             self._disconnect()
-            if error.code() not in _CHANGING_HANDS or time.monotonic() + _PAUSE_S >= deadline_s:
+            if error.code() not in _RETRIABLE_ERRORS or time.monotonic() + _PAUSE_S >= deadline_s:
                 raise self.failure(error, attempt)
             time.sleep(_PAUSE_S)
             wait_s *= 2

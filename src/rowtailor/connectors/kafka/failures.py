@@ -1,4 +1,4 @@
-"""librdkafka's errors, sorted into those that waiting mends and those that it does not."""
+"""librdkafka's errors, sorted into transient and permanent ones."""
 
 import re
 
@@ -12,7 +12,7 @@ _SIZE = "Raise the topic's max.message.bytes, and let this user describe its con
 _DAMAGE = "A stored batch is damaged, or unpacks to over 100 MB. Move the group past it."
 _LAYOUT = "Check `partitions` and `replicas`, or create the topic yourself."
 
-_LASTING = {
+_PERMANENT = {
     KafkaError._AUTHENTICATION: _LOGIN,
     KafkaError.SASL_AUTHENTICATION_FAILED: _LOGIN,
     KafkaError._SSL: "Check `tls`: `ca` for your own authority, `cert` and `key` if it asks.",
@@ -53,8 +53,8 @@ _REFUSED_CERTIFICATE = re.compile(r"alert (?:[\w ]*certificate|unknown ca)")
 _CHATTER = re.compile(r"^\w+://\S+ | ?\(after \d+ms in state .*| ?Local: | ?Broker: ")
 
 
-def is_lasting(error: KafkaError) -> bool:
-    return _code_of(error) in _LASTING and not _CUT_OFF.search(error.str())
+def is_permanent(error: KafkaError) -> bool:
+    return _code_of(error) in _PERMANENT and not _CUT_OFF.search(error.str())
 
 
 def _code_of(error: KafkaError) -> int:
@@ -65,6 +65,6 @@ def _code_of(error: KafkaError) -> int:
 def to_failure(error: KafkaError, attempt: str) -> RowtailorError:
     """`attempt` completes "Cannot"."""
     message = f"Cannot {attempt}: {_CHATTER.sub(' ', error.str()).strip(' .')}."
-    if is_lasting(error):
-        return RowtailorError(message, _LASTING[_code_of(error)])
+    if is_permanent(error):
+        return RowtailorError(message, _PERMANENT[_code_of(error)])
     return Outage(message, "Check `brokers`, that they are up, and whether they need TLS or SASL.")

@@ -42,7 +42,7 @@ def require_topic(name: str) -> str:
     return name
 
 
-def lasting(shortest_s: int, longest_s: int) -> AfterValidator:
+def duration_between(shortest_s: int, longest_s: int) -> AfterValidator:
     def require(duration: timedelta) -> timedelta:
         if not shortest_s <= duration.total_seconds() <= longest_s:
             raise ValueError("Kafka does not allow that.", f"Give {shortest_s}s to {longest_s}s.")
@@ -64,7 +64,7 @@ class BrokerOptions(Options):
     )
     """The SASL mechanism."""
     tls: Annotated[Tls | None, AfterValidator(check_without_libpq)] = None
-    timeout: Annotated[Duration, lasting(2, 900)] = timedelta(seconds=30)
+    timeout: Annotated[Duration, duration_between(2, 900)] = timedelta(seconds=30)
     """How long a request or a transaction may take before it counts as an outage."""
 
     @model_validator(mode="after")

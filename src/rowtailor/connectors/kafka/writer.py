@@ -21,7 +21,7 @@ _PRODUCER = {
     # Java's choice for a key. Records without one stay in one partition, and so in order.
     "partitioner": "murmur2",
     "linger.ms": 20,
-    # A connection that closes also wakes a producer that `_send_offsets` has left, so that it ends.
+    # Closing idle connections lets a producer that `_send_offsets` has abandoned come to an end.
     "connections.max.idle.ms": 60_000,
     "allow.auto.create.topics": False,
     # Callers check a record against its topic's limit, and send one batch at a time.
@@ -36,10 +36,10 @@ _GRACE_S = 2
 
 
 class Writer:
-    """`send` never fails. `commit` does, for all that was sent since the last one.
+    """A producer. `send` never raises: `commit` reports any failure since the last commit.
 
-    With a transaction id, none of that is then delivered, or all of it if only the answer was lost.
-    Without one, any part of it may be.
+    After a failure in a transaction, no record is delivered, or all are if only the reply was lost.
+    Without a transaction, any of them may be delivered.
     """
 
     def __init__(

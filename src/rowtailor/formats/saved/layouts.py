@@ -17,7 +17,7 @@ from rowtailor.formats.saved.console import parse_printed
 Format = Literal["auto", "values", "records", "console", "avro"]
 
 # What the consumers write to standard error, which is often saved along with the events.
-_CHATTER = re.compile(
+_STATUS_LINE = re.compile(
     rb"Processed a total of \d+ messages\s*\Z"
     rb"|% (?:Reached (?:end|stop)|Auto-selecting|Waiting for group|Group \S+ rebalanced)"
 )
@@ -30,7 +30,7 @@ _NOTHING: Record = (None, None, None, None, None, None)
 
 
 class Layout:
-    """Reads the records of one file in order. What one shows of the layout settles the next."""
+    """Reads the records of one file in order. Earlier records settle the layout of later ones."""
 
     def __init__(self, reader: RecordReader, format_: Format) -> None:
         self._reader = reader
@@ -55,7 +55,9 @@ class Layout:
 
     def _parse_printed(self, text: bytes) -> Record | None:
         try:
-            found = None if _CHATTER.match(text) else parse_printed(text, self._format == "console")
+            found = (
+                None if _STATUS_LINE.match(text) else parse_printed(text, self._format == "console")
+            )
         except UnicodeError as error:
             raise unreadable(error) from None
         if found is None:
@@ -67,7 +69,7 @@ class Layout:
     def _parse_other(self, text: bytes, error: NotJson) -> Record | None:
         if text.startswith(BOM_UTF8):  # Files that were joined keep their marks.
             return self.parse(text[len(BOM_UTF8) :]) if text[len(BOM_UTF8) :].strip() else None
-        if _CHATTER.match(text):
+        if _STATUS_LINE.match(text):
             self._reader.passed_over["status_line"] += 1
             return None
         if text.strip() == b"NULL":

@@ -36,7 +36,7 @@ class Progress(msgspec.Struct, frozen=True):
     finished_size: int | None = None
     """The file's size when it was last read to its end."""
     records_crc: int | None = None
-    """Of all those records. It tells a file that has grown from another of the same name.
+    """The checksum of those records, which tells a grown file from another of the same name.
 
     Earlier releases did not store it, and then only the first record can be compared.
     """
@@ -204,7 +204,7 @@ def _parse_listed(text: bytes) -> Row | None:
 
 
 def _crc_of(frames: list[Frame], crc: int = 0) -> int:
-    """Without line breaks, since a last line may get its own after it was read."""
+    """Leaves out line breaks, since a last line may get its own after it was read."""
     for _, text in frames:
         crc = crc32(text.strip(), crc)
     return crc

@@ -23,7 +23,7 @@ class TopicUsers:
         # Kafka refuses a topic that differs from another only in dots and underscores.
         users = self._users[topic.replace(".", "_")]
         for other_destination, (other_topic, other) in users.items():
-            # Otherwise two destinations with one table's name are those of two databases.
+            # Without a Java step, one table name at two destinations means two databases.
             is_rerouted = table.is_transformed and table.name == other.name
             is_same_table = is_rerouted or other.name in (*table.former_names, table.later_name)
             if other_topic == topic and (other_destination == destination or is_same_table):

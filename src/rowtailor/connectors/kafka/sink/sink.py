@@ -26,7 +26,7 @@ _HEADER_FRAMING_BYTES = 10
 @dataclass(frozen=True, slots=True)
 class _Topic:
     name: str
-    room_bytes: int
+    limit_bytes: int
     is_compacted: bool
     seen_at_s: float
 
@@ -35,19 +35,19 @@ class _Topic:
         largest = sum(max(map(len, filter(None, each)), default=0) for each in (keys, values))
         has_needed_keys = all(keys) or not self.is_compacted
         # Checking the columns is much quicker, and nearly always settles it.
-        if largest <= self.room_bytes and has_needed_keys and not any(headers):
+        if largest <= self.limit_bytes and has_needed_keys and not any(headers):
             return True
-        return not any(map(self.objection, records))
+        return not any(map(self.problem_with, records))
 
-    def objection(self, record: KafkaRecord) -> tuple[str, str] | None:
+    def problem_with(self, record: KafkaRecord) -> tuple[str, str] | None:
         """Why the broker would refuse this record, and the fix."""
         _, key, value, headers = record
         size = len(key or b"") + len(value or b"")
         for name, text in headers or ():
             size += len(name.encode()) + len(text or b"") + _HEADER_FRAMING_BYTES
-        if size > self.room_bytes:
+        if size > self.limit_bytes:
             return (
-                f"An event has {size:,} bytes, and {self.name} takes {self.room_bytes:,}.",
+                f"An event has {size:,} bytes, and {self.name} takes {self.limit_bytes:,}.",
                 "Raise the topic's max.message.bytes, or exclude the large column.",
             )
         if self.is_compacted and key is None:
@@ -59,7 +59,7 @@ class _Topic:
 
 
 class KafkaSink(Sink):
-    """It refuses what a topic would, since a broker's refusal would spoil a whole transaction."""
+    """Checks records against their topics first, since a broker's refusal aborts a transaction."""
 
     def __init__(
         self,
@@ -97,10 +97,10 @@ class KafkaSink(Sink):
         records = batch.in_commit_order([records for records, _ in encoded])
         if not all(fits for _, fits in encoded):
             for index, record in enumerate(records):
-                if objection := self._topics[record[0]].objection(record):
+                if problem := self._topics[record[0]].problem_with(record):
                     self._writer.send(records[:index])
                     self.flush()
-                    raise Refusal(batch.events[index], *objection)
+                    raise Refusal(batch.events[index], *problem)
         self._writer.send(records)
 
     def flush(self) -> None:
@@ -145,7 +145,7 @@ class KafkaSink(Sink):
 
     def _describe(self, name: str) -> _Topic:
         settings = self._cluster.topic_settings(name)
-        room = self._writer.fit(settings)
+        limit = self._writer.fit(settings)
         is_compacted = "compact" in settings.get("cleanup.policy", "")
-        self._topics[name] = _Topic(name, room, is_compacted, time.monotonic())
+        self._topics[name] = _Topic(name, limit, is_compacted, time.monotonic())
         return self._topics[name]

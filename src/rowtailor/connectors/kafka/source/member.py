@@ -49,7 +49,7 @@ class Member:
             self._subscribed = names
 
     def join(self) -> None:
-        """Wait for this member's partitions, only to hold them."""
+        """Wait until this member has its partitions, without reading from them."""
         self.subscribe()
         while self._subscribed and self.generation is None:
             for message in self.take(1):
@@ -80,7 +80,7 @@ class Member:
         self._consumer.close()
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        # Asked later, a member that was thrown out may name none, and Kafka would fence nothing.
+        # Read it now: once evicted, a member may have no generation, and Kafka could not fence it.
         self.generation = consumer.consumer_group_metadata()
         try:
             # This waits for the last holder's open transaction.

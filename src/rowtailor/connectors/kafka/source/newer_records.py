@@ -17,7 +17,7 @@ from rowtailor.formats.reader import RecordReader
 def still_newest(topics: Topics, ops: Mapping[str, str], undelivered: Collection[str]) -> set[str]:
     """The places, of those in `ops`, that no later record of their row follows.
 
-    Later records at `undelivered` places do not count. Of one that Kafka has dropped, nobody knows.
+    Later records at `undelivered` places do not count. A place that Kafka has dropped is left out.
     """
     starts: Offsets = {}
     for topic, number, offset in map(parse_place, ops):
@@ -37,7 +37,7 @@ def still_newest(topics: Topics, ops: Mapping[str, str], undelivered: Collection
                 is_tombstone = message.value() is None
                 by_row[row] = [at for at in by_row[row] if is_tombstone and ops[at] == DELETE]
         if ops.get(place) == TRUNCATE:
-            # It is about every row, and has no order against other partitions.
+            # A truncate affects every row, and has no order against other partitions.
             if len(known[position[0]]) == 1:
                 by_row.setdefault(b"", []).append(place)
         elif place in ops:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from rowtailor.capture.source import Pipeline, SourceOptions
-from rowtailor.connectors.kafka.options import BrokerOptions, lasting, require_topic
+from rowtailor.connectors.kafka.options import BrokerOptions, duration_between, require_topic
 from rowtailor.events.table import is_glob_match
 from rowtailor.options import Duration, Name, OneOrMore, OptionKind
 
 if TYPE_CHECKING:
     from rowtailor.connectors.kafka.source.topics import Topics
 
-_LETTERS_SUFFIX = ".dead-letters"
+_DEAD_LETTERS_SUFFIX = ".dead-letters"
 
 
 def _require_pattern(pattern: str) -> str:
@@ -42,7 +42,7 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
     """The default is `rowtailor_<name>.dead-letters`, with the environment as in the group."""
     headers: Literal["keep", "drop"] = "keep"
     """Headers that are kept must be text."""
-    session_timeout: Annotated[Duration, lasting(1, 3600)] = timedelta(seconds=20)
+    session_timeout: Annotated[Duration, duration_between(1, 3600)] = timedelta(seconds=20)
     """How long a worker may be silent before the others take its partitions."""
 
     def connect(self, pipeline: Pipeline) -> "Topics":
@@ -58,12 +58,12 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
             self.headers == "keep",
             self.group or own_name,
             self.session_timeout.total_seconds(),
-            self.dead_letter_topic or own_name + _LETTERS_SUFFIX,
+            self.dead_letter_topic or own_name + _DEAD_LETTERS_SUFFIX,
         )
 
     def reads(self, topic: str) -> bool:
         """No glob finds Kafka's own topics, Debezium's heartbeats, or dead letters."""
-        is_aside = topic.startswith("__") or topic.endswith(_LETTERS_SUFFIX)
-        if is_aside or topic == self.dead_letter_topic:
+        is_internal = topic.startswith("__") or topic.endswith(_DEAD_LETTERS_SUFFIX)
+        if is_internal or topic == self.dead_letter_topic:
             return topic in self.topics
         return any(is_glob_match(topic, pattern) for pattern in self.topics)

@@ -41,12 +41,12 @@ class KafkaSource:
         self._reader = topics.new_reader()
         self._reader.placeholders = PlaceholderReader(has_headers=topics.keeps_headers)
         self._set_aside = pipeline.set_aside
-        self._goals: Offsets | None = None
-        """The ends that the group has yet to reach, if the run is to end there."""
+        self._end_offsets: Offsets | None = None
+        """With `until_caught_up`, the end offsets that the group has yet to reach."""
         self._next_progress_s = 0.0
         try:
             if until_caught_up:
-                self._goals = self.cluster.ends(topics.partitions())
+                self._end_offsets = self.cluster.ends(topics.partitions())
             preflight(topics.last_worked(), list(topics.missing()))
         except Outage as outage:  # Only a connection that once worked is retried.
             raise RowtailorError(outage.message, outage.fix) from outage
@@ -57,7 +57,7 @@ class KafkaSource:
             with closing(Member(self.topics)) as self.member, closing(self.writer):
                 while not self._is_caught_up():
                     if time.monotonic() >= refresh_at_s:
-                        # It also shows an outage, which librdkafka would wait out in silence.
+                        # This also detects an outage, which librdkafka would not report.
                         self.member.subscribe()
                         refresh_at_s = time.monotonic() + refresh_s
                     yield from self._to_batches(self.member.take(MAX_BATCH_EVENTS))
@@ -75,18 +75,20 @@ class KafkaSource:
         self._reach(position.offsets)
 
     def _is_caught_up(self) -> bool:
-        """Other workers' partitions count too."""
-        if self._goals and time.monotonic() >= self._next_progress_s:
-            self._reach(self.cluster.committed(self.group, self._goals))
+        """Whether the whole group has reached the end offsets, with other workers' partitions."""
+        if self._end_offsets and time.monotonic() >= self._next_progress_s:
+            self._reach(self.cluster.committed(self.group, self._end_offsets))
             self._next_progress_s = time.monotonic() + _PROGRESS_INTERVAL_S
-        return self._goals == {}
+        return self._end_offsets == {}
 
     def _reach(self, offsets: Offsets) -> None:
-        if self._goals:
-            self._goals = {p: end for p, end in self._goals.items() if offsets.get(p, 0) < end}
+        if self._end_offsets:
+            self._end_offsets = {
+                p: end for p, end in self._end_offsets.items() if offsets.get(p, 0) < end
+            }
 
     def _to_batches(self, messages: Sequence[Message]) -> Iterator[Batch]:
-        """One batch. What came before a record that stops the run is given first."""
+        """Yields one batch. If a record cannot be read, it ends there, and the error follows."""
         events: list[Event] = []
         offsets: Offsets = {}
         failure = None
@@ -108,7 +110,7 @@ class KafkaSource:
             if (fault := message.error()) is not None:
                 if fault.code() != KafkaError._PARTITION_EOF:
                     raise self.cluster.failure(fault, f"read {topic or self.group} from")
-                # Past the markers of transactions, which take offsets and are never delivered.
+                # Move past transaction markers, which take offsets and are never delivered.
                 offsets[topic, partition] = offset
                 continue
             place = to_place(topic, partition, offset)

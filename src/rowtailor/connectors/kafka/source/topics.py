@@ -72,7 +72,7 @@ class Topics:
         return self._sample(starts, reached)[0]
 
     def missing(self) -> Iterator[Diagnostic]:
-        """A glob may wait for its topics, so long as there is something to read."""
+        """A glob that matches nothing is only a warning, if there is another topic to read."""
         known = self.cluster.topics()
         read = list(filter(self.reads, known))
         for index, pattern in enumerate(self.patterns):
