@@ -211,6 +211,8 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
 
 def _moved_away(hidden: str, old: Layout, table: TableSchema) -> list[str]:
     """A column can move anywhere in MySQL, as a new one takes its name and its place."""
+    if table.key and hidden in table.key.fields:
+        return []  # The key would have followed it to its new name.
     new = layout_of(table)
     added = [name for name in new if name not in old and hidden in new]
     if table.connector in ("mysql", "mariadb") and table.logged_renames is None:

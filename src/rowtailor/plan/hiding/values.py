@@ -38,7 +38,7 @@ class RecentRows:
     def exchange(self, key: bytes, row: Row | None) -> bytes | None:
         if previous := self._rows.pop(key, None):
             self._size -= len(key) + len(previous)
-        with suppress(UnicodeEncodeError):  # The sink reports text that is not Unicode.
+        with suppress(UnicodeEncodeError):  # JSON can spell text that is not Unicode.
             if row:
                 text = self._rows[key] = ENCODER.encode(row)
                 self._size += len(key) + len(text)
