@@ -100,17 +100,17 @@ class Flushing:
     """A sink that takes a list of events, and flushes after each write."""
 
     def __init__(self, sink):
-        self._sink, self._batch = sink, Batch([])
+        self.sink, self._batch = sink, Batch([])
 
     def __getattr__(self, name):
-        return getattr(self._sink, name)
+        return getattr(self.sink, name)
 
     def write(self, events):
         # A run that retries gives the sink the same batch again.
         if [*map(id, events)] != [*map(id, self._batch.events)]:
             self._batch = Batch.from_events(events)
-        self._sink.write(self._batch)
-        self._sink.flush()
+        self.sink.write(self._batch)
+        self.sink.flush()
 
 
 class Delivering:
@@ -258,6 +258,11 @@ class LogContract(SinkContract):
 class MirrorContract(SinkContract):
     def rows_in(self, target, table):
         return target.rows(table)
+
+    def test_many_inserts_that_come_again_overwrite_their_rows(self, target, pipeline):
+        items, rows = pipeline.table(), [(id_, "new") for id_ in range(300)]
+        pipeline.write([items.insert(150, "old")], [items.insert(*row) for row in rows])
+        self.assert_holds(target, items, *rows)
 
     def test_a_truncate_removes_only_what_came_before_it(self, target, pipeline):
         items, notes = pipeline.table(), pipeline.table("notes")

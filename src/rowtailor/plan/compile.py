@@ -65,6 +65,9 @@ def compile_plan(
     said = (each for each in flow.diagnostics if not table.is_partial or each.code in _ABOUT_KEYS)
     diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
+    if metadata_read is None and context.needs_unique_keys and not flow.custom_steps:
+        # A mirror stores the images, and reads only `source` of the rest of an envelope.
+        metadata_read = frozenset({*flow.metadata_read, "source"})
     sent = spec.source.lets_through() if spec.source else EventFilter()
     return Plan(
         table=table,

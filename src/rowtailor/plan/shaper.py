@@ -148,7 +148,9 @@ class Shaper:
         return self._metadata_of(plans)
 
     def metadata_for(self, table: TableSchema) -> frozenset[str] | None:
-        needed = self._metadata_of([self._compile(table)])
+        """For `apply`, which prints whole envelopes whatever the spec's sink is."""
+        plan = self._compile(table)
+        needed = self._metadata_of([plan]) if plan.output.shape == "row" else None
         return None if needed is None else frozenset(needed)
 
     def with_later_names(self, table: TableSchema) -> TableSchema:

@@ -16,7 +16,9 @@ from rowtailor.connectors.duckdb.mirror import DuckDb
 from rowtailor.connectors.mysql import mirror as mysql
 from rowtailor.connectors.sqlite.mirror import Sqlite
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.runtime.dead_letters import file_store as file_box
+from rowtailor.events.batch import Batch
+from rowtailor.events.protocols import Refusal
+from rowtailor.runtime.dead_letters import file_store
 from tests.sinks.contract import Delivering
 from tests.sinks.table.mirrors import DuckDbMirror, PostgresMirror
 from tests.support.pipeline import wait_until
@@ -60,6 +62,23 @@ def test_ctrl_c_ends_the_statement_in_postgresql_too(database):
         sink.write([pipeline.table().update(1, "new")])
     wait_until(lambda: not sleepers())
     assert database.execute("TABLE items") == [(1, "old")]
+
+
+def test_postgresql_commits_in_the_background_and_refuses_at_the_flush(database):
+    database.execute("CREATE TABLE items (id int PRIMARY KEY, label varchar(3))")
+    pipeline = Delivering(PostgresMirror(database).sink)
+    items = pipeline.table()
+    batch = Batch.from_events([items.insert(2, "b"), items.insert(3, "long"), items.insert(4, "d")])
+    with pipeline.open() as flushing, database.connect() as other:
+        flushing.write([items.insert(1, "a")])
+        other.execute("BEGIN; LOCK items IN SHARE MODE")
+        flushing.sink.write(batch)
+        other.execute("COMMIT")
+        flushing.prepare([])
+        with pytest.raises(Refusal, match="too long") as refusal:
+            flushing.flush()
+    assert refusal.value.event is batch.events[1]
+    assert database.execute("TABLE items ORDER BY 1") == [(1, "a"), (2, "b")]
 
 
 def test_ctrl_c_in_duckdb_stays_a_keyboard_interrupt(tmp_path):
@@ -118,11 +137,11 @@ def test_a_text_that_sqlite_cannot_decode_is_not_quoted(tmp_path):
 
 
 def test_dead_letters_that_another_program_has_locked(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_box, "_BUSY_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(file_store, "_BUSY_TIMEOUT_S", 0.05)
     with (
-        closing(file_box.FileBox(StateDirectory(tmp_path))) as box,
+        closing(file_store.FileStore(StateDirectory(tmp_path))) as store,
         closing(sqlite3.connect(tmp_path / "dead-letters.db")) as other,
     ):
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(RowtailorError, match="Close it in other programs"):
-            box.remove(["any"])
+            store.remove(["any"])

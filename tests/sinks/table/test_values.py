@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rowtailor.connectors.postgres.mirror_values import to_array_text
+from rowtailor.diagnostics import ConversionError
 from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec import validate_spec
@@ -67,6 +68,68 @@ def test_a_postgresql_mirror_has_its_source_s_types_and_values(postgres, databas
             run_pipeline(spec, tmp_path, until_caught_up=True)
         for query in (_TYPES, "SELECT e::text FROM everything e ORDER BY id"):
             assert copy.execute(query) == database.execute(query)
+
+
+def prices_after_a_nan(database, folder, sink, key="PRIMARY KEY", **sections):
+    """Gives the way to run a pipeline whose stream has three rows, the second with a NaN."""
+    database.execute(f"CREATE TABLE items (id int {key}, price numeric(12, 2))")
+    database.execute("ALTER TABLE items REPLICA IDENTITY FULL")
+    source = database.source | {"tables": ["public.items"]}
+
+    def run(**more):
+        spec = validate_spec({"name": "nan", "source": source, "sink": sink} | sections | more)
+        run_pipeline(spec, folder / "state", until_caught_up=True)
+
+    run()
+    database.execute("INSERT INTO items VALUES (1, 1.5), (2, 'NaN'), (3, -1)")
+    return run
+
+
+PRICES = "SELECT id, price::text FROM items ORDER BY id"
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@pytest.mark.parametrize("transforms", [[], [{"type": "Shape"}]])
+def test_a_decimal_nan_reaches_postgresql(postgres, database, tmp_path, key, transforms):
+    with fresh_database(postgres) as copy:
+        sink = PostgresMirror(copy).sink
+        prices_after_a_nan(database, tmp_path, sink, key, transforms=transforms)()
+        assert copy.execute(PRICES) == [(1, "1.50"), (2, "NaN"), (3, "-1.00")]
+
+
+def test_a_nan_does_not_keep_another_row_from_becoming_a_dead_letter(postgres, database, tmp_path):
+    with fresh_database(postgres) as copy:
+        sink = PostgresMirror(copy).sink
+        run = prices_after_a_nan(database, tmp_path, sink, on_error="dead_letter")
+        copy.execute("ALTER TABLE items ADD CHECK (id <> 1)")
+        run()
+        assert copy.execute(PRICES) == [(2, "NaN"), (3, "-1.00")]
+
+
+def test_a_value_that_cannot_be_converted_stops_the_run_and_is_not_lost(database, tmp_path, sqlite):
+    run = prices_after_a_nan(database, tmp_path, sqlite.sink, on_error="dead_letter")
+    with pytest.raises(ConversionError, match=r"(?s)public\.items\.price.*decimals: text"):
+        run()
+    assert sqlite.tuples() == [(1, "1.50")]
+    run(values={"decimals": "text"})
+    assert sqlite.tuples() == [(1, "1.50"), (2, "NaN"), (3, "-1.00")]
+
+
+def test_a_step_s_result_is_stored_rather_than_the_source_s_text(postgres, database, tmp_path):
+    database.execute("""
+        CREATE TABLE items (id int PRIMARY KEY, a int, b date, c date);
+        INSERT INTO items VALUES (1, 7, '1970-01-03', '2024-02-29')
+    """)
+    transforms = [
+        {"type": "Shape"},
+        {"type": "RenameFields", "fields": {"a": "b", "b": "a"}},
+        {"type": "CastFields", "fields": {"c": "string"}},
+    ]
+    with fresh_database(postgres) as copy:
+        source, sink = database.source | {"tables": ["public.items"]}, PostgresMirror(copy).sink
+        spec = {"name": "steps", "source": source, "sink": sink, "transforms": transforms}
+        run_pipeline(validate_spec(spec), tmp_path, until_caught_up=True)
+        assert copy.execute("SELECT a::text, b, c FROM items") == [("1970-01-03", 7, "2024-02-29")]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -16,10 +16,7 @@ import duckdb
 from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
-from rowtailor.connectors.mirror.safety import (
-    TableProblem,
-    not_a_table,
-)
+from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, Write, write_json
 from rowtailor.diagnostics import Outage, RowtailorError
@@ -218,9 +215,6 @@ class DuckDb(FileDatabase):
             f" FROM duckdb_columns() WHERE {table} ORDER BY column_index"
         )
 
-    def sql_type(self, table: Table, column: str) -> str:
-        return self._spell(table.columns[column])
-
     def _spell(self, type_: ColumnType) -> str:
         match type_.kind:
             case "integer":
@@ -231,7 +225,7 @@ class DuckDb(FileDatabase):
                 return f"DECIMAL({type_.size or _MOST_DIGITS},{type_.scale})"
             case "array" if type_.items:
                 return f"{self._spell(type_.items)}[]" if _is_list(type_) else "JSON"
-        return self.sql_types.get(type_.kind, "VARCHAR")
+        return super()._spell(type_)
 
     def writer(self, type_: ColumnType) -> Write:
         if type_.kind in ("bytes", "bits"):

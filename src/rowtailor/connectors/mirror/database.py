@@ -127,9 +127,6 @@ class Database(ABC):
         """Names that lead to one table fold to one text."""
         return name
 
-    def is_same_column(self, one: str, other: str) -> bool:
-        return one.lower() == other.lower()
-
     def compact(self, names: Names) -> None:
         """Remove the earlier values of these tables from the disk. Call it between transactions."""
         return
@@ -142,7 +139,10 @@ class Database(ABC):
         return f'CAST({column} AS text) COLLATE "C"'
 
     def sql_type(self, table: Table, column: str) -> str:
-        return self.sql_types.get(table.columns[column].kind, self.sql_types["text"])
+        return self._spell(table.columns[column])
+
+    def _spell(self, type_: ColumnType) -> str:
+        return self.sql_types.get(type_.kind, self.sql_types["text"])
 
     def writer(self, type_: ColumnType) -> Write:
         return WRITERS[type_.kind]
@@ -217,7 +217,7 @@ class Database(ABC):
         return self.close()
 
     def rest(self) -> None:
-        """Nothing is to be written for now."""
+        """Called while the pipeline is idle."""
         return
 
     def close(self) -> None:
@@ -252,7 +252,7 @@ class Database(ABC):
         self.run(f"CREATE TABLE {self.quote(table.name)} {body}")
 
     def _tagged(self, columns: str, tag: str) -> str:
-        """A constraint that always holds. Unlike an object id, it survives a dump and restore."""
+        """The tag is in a constraint that always holds, which survives a dump and restore."""
         return f"({columns}, CHECK ({tag} <> ''))"
 
     def _definition(self, name: str, sql_type: str, default: SqlValue = None) -> str:
@@ -269,9 +269,9 @@ class Database(ABC):
 
     @abstractmethod
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
-        """Give a column its type in `table`. Where that commits, it must bear being repeated."""
+        """Give a column its type in `table`. If that commits, it must be safe to repeat."""
 
-    # Rows. Each starts with its key, and so do `columns`.
+    # Rows. In each row and in `columns`, the key comes first.
 
     def upsert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         others = [self.quote(name) for name in columns[len(table.key) :]]

@@ -1,6 +1,6 @@
 """What a spec hides, as rules that a mirror can record for each column and compare later.
 
-A rule is a text: its method, a colon, and what tells it from other rules of that method.
+A rule is a text such as `exclude:ssn`: its method, and then what identifies it within that method.
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,6 +1,6 @@
 """Which of the source's columns each column of a mirror's table holds, and how they were hidden.
 
-The spec and the source's tables both change between runs, so the metadata keeps this.
+The spec and the source's tables both change between runs, so this is kept in the table's state.
 """
 
 from collections.abc import Collection, Mapping

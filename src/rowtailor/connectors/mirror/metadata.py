@@ -1,4 +1,4 @@
-"""The two tables in which the sink keeps its own records, beside the mirror's."""
+"""The sink's own two tables: the state of each mirrored table, and marks of applied events."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -50,7 +50,7 @@ class TableState(msgspec.Struct, omit_defaults=True):
 
     destination: str
     epoch: str
-    """Is part of every mark, and is renewed when the rows that the marks speak of are gone."""
+    """Part of every mark. A new one voids the old marks, when the table starts empty again."""
     key: tuple[str, ...] = ()
     columns: dict[str, ColumnType] = {}
     widened_from: dict[str, ColumnType] = {}
@@ -58,11 +58,11 @@ class TableState(msgspec.Struct, omit_defaults=True):
     snapshot: Literal["whole", "partial"] | None = None
     """A snapshot is under way. It is `partial` where we may not see all of its rows."""
     is_told_of_snapshots: bool = False
-    """Whether the source says when a snapshot begins, so that the events' own word is not taken."""
+    """Whether the source announces its snapshots. If so, `source.snapshot` is ignored."""
     is_outgrown: bool = False
-    """Whether the pipeline has stopped at a change that this state cannot take."""
+    """Whether the pipeline has stopped at a schema change that the table cannot take."""
     name: str = ""
-    """As it is spelled. the metadata's own key may be in lower case."""
+    """As it is spelled. The key of its row in `TABLES` may be in lower case."""
     owner: Owner | None = None
     tag: str = ""
     """As `Table.tag`. Empty for a table that the user made, and in format 1."""
@@ -79,7 +79,7 @@ class _SavedValues(msgspec.Struct, omit_defaults=True):
 
 
 class Metadata:
-    """A mark says that an event was applied, where applying it again would do harm."""
+    """A mark records that an event was applied. Only events that must not be repeated get one."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -99,7 +99,7 @@ class Metadata:
         self._prune_at = time.monotonic() + _PRUNED_EVERY_S
 
     def _prune(self) -> None:
-        """Age counts from the newest mark, so that a pipeline may stand still for any time."""
+        """Age is counted from the newest mark, so a pipeline may be stopped for long."""
         ((newest,),) = self._database.run(f"SELECT max(made_at) FROM {MARKS.name}")
         if newest is not None:
             self._database.run(f"DELETE FROM {MARKS.name} WHERE made_at < {int(newest) - _KEPT_S}")

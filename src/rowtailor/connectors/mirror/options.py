@@ -134,7 +134,7 @@ class TableSinkOptions(UrlOptions, SinkOptions):
             with closing(options._database()) as database:
                 database.is_read_only = True
                 registry = TableRegistry(database, options._naming(), context, self.adopt)
-                return registry.judge(deliveries)
+                return registry.check(deliveries)
         except SpecError as error:
             return list(error.diagnostics)
         except Outage as outage:

@@ -31,7 +31,7 @@ _ADOPT = (
 
 
 class Ownership:
-    """All but `identify_source` run inside a transaction. None of them writes."""
+    """Its methods write nothing. All but `identify_source` run inside a transaction."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class Ownership:
         )
 
     def claim(self, name: str, schema: TableSchema | None, destination: str) -> TableState:
-        """The state under which this pipeline may write a table. Raises if it may not."""
+        """The table's state, if this pipeline may write the table. Otherwise it raises."""
         database = self._database
         stored, found = self._metadata.state(self._naming.fold(name)), database.find(name)
         if (
@@ -78,7 +78,7 @@ class Ownership:
             and stored.name
             and len({*map(database.fold_table_name, (stored.name, name))}) > 1
         ):
-            # the metadata ignores case where this server does not.
+            # The sink's own table ignores the case of names, and this server does not.
             if database.find(stored.name):
                 raise self._refusal(
                     name, TableProblem(f'differs only in case from "{stored.name}"')
@@ -92,18 +92,22 @@ class Ownership:
         if found is None:
             is_continued = stored and stored.destination == destination
             is_ours = stored and (stored.owner is None or self.is_ours(stored))
-            state = stored if stored and is_continued and is_ours else _new_state(destination)
+            state = (
+                stored
+                if stored and is_continued and is_ours
+                else TableState(destination, uuid4().hex)
+            )
         else:
             state = self._claim_existing(name, found, stored, destination)
             if schema is not None:
                 self._require_keys_fit(name, found, schema, state)
         state.name, state.is_beside_source = name, is_beside_source
         if found is not None:
-            self.sign(state)
+            self.record_owner(state)
         return state
 
-    def sign(self, state: TableState) -> None:
-        """Only a table that exists has an owner, since anyone may yet make one of that name."""
+    def record_owner(self, state: TableState) -> None:
+        """Call it only once the table exists: until then anyone may make it."""
         if self.source is not None or state.owner is None:
             state.owner = self._owner()
 
@@ -122,12 +126,12 @@ class Ownership:
         self, found: CatalogTable, wanted: Table, schema: TableSchema
     ) -> None:
         """Refuse a table that would take two of the source's rows for one."""
-        database = self._database
+        database, fold = self._database, self._naming.fold
         for problem in database.merging_constraints(wanted):
             raise self._refusal(wanted.name, problem)
         collations = database.loose_collations(wanted.name) if wanted.key else {}
         for column in wanted.key:
-            own = next((n for n in found.sql_types if database.is_same_column(n, column)), None)
+            own = next((n for n in found.sql_types if fold(n) == fold(column)), None)
             if own is None:
                 continue
             type_, sql_type = wanted.columns[column], found.sql_types[own]
@@ -207,7 +211,7 @@ class Ownership:
         elif has_rows:
             cause = "holds rows that this pipeline did not write"
             self._refuse_unless_adopted(name, TableProblem(cause, is_adoptable=True))
-        state = _new_state(destination)
+        state = TableState(destination, uuid4().hex)
         if stored:
             state.key, state.columns = stored.key, stored.columns
             state.widened_from = stored.widened_from
@@ -268,7 +272,3 @@ class Ownership:
             f" DELETE FROM {TABLES.name} WHERE name = {entry};"
         )
         return name_clash(name, theirs, ours, otherwise)
-
-
-def _new_state(destination: str) -> TableState:
-    return TableState(destination, uuid4().hex)

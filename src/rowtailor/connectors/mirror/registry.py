@@ -13,7 +13,6 @@ from rowtailor.connectors.mirror.lineage import ColumnLineage, add_origins, foll
 from rowtailor.connectors.mirror.metadata import MARKS, Metadata, TableState, source_field
 from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash, subject_of
 from rowtailor.connectors.mirror.ownership import Ownership
-from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext
@@ -76,7 +75,7 @@ class TableRegistry:
         self.metadata.prepare()
         return writer
 
-    def judge(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+    def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         """Why the pipeline may not write these tables. Nothing is changed."""
         if not self._database.exists:
             return []
@@ -91,7 +90,7 @@ class TableRegistry:
                     self._ownership.claim(name, table, table.destination)
                 except MirrorError as error:
                     found.append(_to_diagnostic(error))
-            # Once the sink's own tables are there, the user may have been left fewer privileges.
+            # Once the sink's own tables exist, the user may work with fewer privileges.
             if not found and not self._database.find(MARKS.name):
                 try:
                     self._database.require_privileges()
@@ -100,10 +99,10 @@ class TableRegistry:
         return found
 
     def prepare(self, deliveries: Sequence[Delivery]) -> list[str]:
-        """Judge the tables and hide their rows. Gives those that await a snapshot since then."""
+        """Check the tables, and apply new hiding rules. Gives those that need a snapshot then."""
         self.forget()
         self._ownership.identify_source()
-        if refusals := self.judge(deliveries):
+        if refusals := self.check(deliveries):
             raise SpecError(refusals)
         if not self._database.exists:
             return []
@@ -145,8 +144,8 @@ class TableRegistry:
         if self._database.find(name):
             return False
         state = self.metadata.state(self._naming.fold(name))
-        # Without columns, its snapshot had no row to make a table from. And the events that wait
-        # for an outgrown table have to be skipped before a snapshot makes the new one.
+        # A state without columns is that of an empty table of documents. After a stop at a schema
+        # change, the old events must be skipped before a snapshot makes the new table.
         return state is None or (bool(state.columns) and not state.is_outgrown)
 
     def compact(self) -> None:
@@ -173,7 +172,7 @@ class TableRegistry:
             with writer.structure.changing():
                 writer.structure.state.lineage.successors += sorted(new)
                 writer.structure.save()
-        # A snapshot removes the rows that the source no longer has, which an archive is to keep.
+        # A snapshot would remove deleted rows, which a spec that drops deletes means to keep.
         may_snapshot = delivery.can_snapshot and bool(
             kinds & {"delete", TOMBSTONES} or "insert" not in kinds
         )
@@ -199,7 +198,7 @@ class TableRegistry:
         if not (self._ownership.is_ours(state) or (successor and state.owner is None)):
             return
         if not (state.lineage.tables or former_name):
-            return  # Which rules apply to it is known once an event of its table comes.
+            return  # Its source table is not known until an event of that table comes.
         writer = None
         with suppress(MirrorError):  # It is no longer the pipeline's to write.
             writer = self._open(name, None, state.destination, name, successor)
@@ -227,7 +226,7 @@ class TableRegistry:
         subject: str,
         delivery: Delivery | None = None,
     ) -> TableWriter:
-        """Record the claim on a table. Judge it first, since this makes the sink's own tables."""
+        """Record the claim on a table. Check it first, since this makes the sink's own tables."""
         database, metadata = self._database, self.metadata
         metadata.prepare()
         with database.transaction(changes_tables=True):
@@ -240,8 +239,7 @@ class TableRegistry:
             if state.owner and state != metadata.state(self._naming.fold(name)):
                 structure.save()
             structure.load()
-        scrubber = Scrubber(database, metadata, self._hiding, structure)
-        return TableWriter(database, metadata, structure, scrubber, self.warn)
+        return TableWriter(structure, self.warn)
 
     def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:
         naming = self._naming

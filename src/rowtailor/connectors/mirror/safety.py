@@ -12,7 +12,7 @@ class TableProblem:
     """Ends a sentence that begins with the table's name."""
     fix: str = "Choose another table under `sink.names`, or another `sink.schema`."
     is_adoptable: bool = False
-    """Whether it is no more than rows of the user's, which `adopt` takes over."""
+    """Whether the only harm is to the user's rows, which `adopt: true` permits."""
 
 
 def merges_rows(cause: str, fix: str) -> TableProblem:

@@ -2,8 +2,8 @@
 
 A value is masked in place where its mask can be computed from what is stored. Otherwise it becomes
 null, until a new snapshot brings the right one. A snapshot also brings back the values that the
-spec no longer hides. Each step can be repeated after a crash, since the metadata records the new
-rules only together with the last.
+spec no longer hides. Each step can be repeated after a crash, since the new rules are
+recorded only together with the last step.
 """
 
 import logging
@@ -14,18 +14,15 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import (
     EXCLUDE,
     HASH,
     INDIRECT,
     NESTED,
     REDACT,
-    HidingRules,
     method_of,
 )
 from rowtailor.connectors.mirror.lineage import ANY_COLUMN, ColumnLineage
-from rowtailor.connectors.mirror.metadata import Metadata
 from rowtailor.connectors.mirror.naming import MirrorError
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.structure import Structure
@@ -85,7 +82,7 @@ _REDACTED_AS_TEXT = ("uuid", "json", "timestamptz")
 class _Fix:
     column: str
     action: Literal["blank", "hash", "redact", "prune", "keep"]
-    """`keep` is for values that may be hidden already, in a table that has no record of it."""
+    """`keep` is for a table with no recorded rules, whose values may be hidden already."""
     type: ColumnType | None = None
     """The column's new type, if it needs one."""
     is_refilled: bool = False
@@ -97,11 +94,9 @@ class _Fix:
 class Scrubber:
     """For one table, whose structure is loaded."""
 
-    def __init__(
-        self, database: Database, metadata: Metadata, hiding: HidingRules, structure: Structure
-    ) -> None:
-        self._database, self._metadata, self._hiding = database, metadata, hiding
+    def __init__(self, structure: Structure) -> None:
         self._structure = structure
+        self._database, self._hiding = structure.database, structure.hiding
         self._wanted: Mapping[str, ColumnType] = {}
         self._last_schema: TableSchema | None = None
 
@@ -152,7 +147,7 @@ class Scrubber:
                 f" {error.message}",
                 "Let its hidden columns take nulls and texts of 64 characters, or drop them.",
             ) from None
-        self._tell([fix for fix in fixes if fix.column in hidden], lost)
+        self._log([fix for fix in fixes if fix.column in hidden], lost)
 
     # What to do
 
@@ -246,7 +241,7 @@ class Scrubber:
     def _forget(self, names: list[str]) -> None:
         """Marks and free pages hold values even of a column that the user has dropped."""
         if names:
-            self._metadata.forget_values(self._structure.name, names)
+            self._structure.metadata.forget_values(self._structure.name, names)
             self._structure.state.lineage.needs_compacting = True
 
     def _blank(self, fixes: list[_Fix]) -> None:
@@ -309,7 +304,7 @@ class Scrubber:
             column.rules, column.retyped_from = rules, None
         self._structure.save()
 
-    def _tell(self, fixes: list[_Fix], lost: list[_Fix]) -> None:
+    def _log(self, fixes: list[_Fix], lost: list[_Fix]) -> None:
         structure = self._structure
         if names := [fix.column for fix in fixes if fix.action != "keep"]:
             log.info('Hid %s in the rows that "%s" already had.', ", ".join(names), structure.name)

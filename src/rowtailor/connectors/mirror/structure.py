@@ -1,4 +1,4 @@
-"""One table's columns: made, added to and widened as its events call for."""
+"""Creates one table of the mirror, and adds and widens its columns as its events need."""
 
 import logging
 import re
@@ -35,12 +35,13 @@ class Structure:
         state: TableState,
         subject: str,
     ) -> None:
-        """`state` is the one that `ownership` has granted."""
+        """`state` comes from `ownership.claim`. `subject` names the source's table in messages."""
         self.name, self.state, self.subject = state.name, state, subject
         self.stale_name = stale_name_of(naming.fold(state.name))
-        self.lists_stale = False
-        self._database, self._metadata, self._naming = database, metadata, naming
-        self._ownership, self._hiding = ownership, hiding
+        self.has_stale_table = False
+        """Whether `stale_name` lists the keys that the current snapshot has not brought yet."""
+        self.database, self.metadata, self._naming = database, metadata, naming
+        self._ownership, self.hiding = ownership, hiding
         self._fold = naming.fold
         self._found: CatalogTable | None = None
         self._ours: dict[str, ColumnType] = {}
@@ -57,8 +58,8 @@ class Structure:
         return Table(self.name, key, {}, tag=self.state.tag)
 
     def load(self) -> None:
-        database, fold = self._database, self._fold
-        state, destination = self._metadata.state(fold(self.name)), self.state.destination
+        database, fold = self.database, self._fold
+        state, destination = self.metadata.state(fold(self.name)), self.state.destination
         self._found = found = database.find(self.name)
         if (
             state is None
@@ -69,7 +70,7 @@ class Structure:
             # Someone may have made, replaced or adopted the table since it was granted.
             state = self._ownership.claim(self.name, None, destination)
         self.state = state
-        self.lists_stale = bool(state.snapshot and found and database.find(self.stale_name))
+        self.has_stale_table = bool(state.snapshot and found and database.find(self.stale_name))
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
         recorded = Table(self.name, state.key, state.columns)
         self._present = in_catalog
@@ -82,12 +83,12 @@ class Structure:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """A transaction that may change this table. Another worker may have, so it is read anew."""
-        with self._database.transaction(changes_tables=True):
+        with self.database.transaction(changes_tables=True):
             self.load()
             yield
 
     def save(self) -> None:
-        self._metadata.save(self._fold(self.name), self.state)
+        self.metadata.save(self._fold(self.name), self.state)
 
     def has_column(self, name: str) -> bool:
         return self._fold(name) in self._present
@@ -113,7 +114,7 @@ class Structure:
             name: self._ours.get(self._fold(name), type_) for name, type_ in wanted.columns.items()
         }
         # With no schema to say that a column is gone, a field that a row lacks is null.
-        # And the first half of a key change may have to take any column along.
+        # The delete of a key change may have to save the value of any column.
         if rows.is_open or not rows.schema.is_typed or rows.only_removes:
             absent = self._present.keys() - set(map(self._fold, columns))
             columns |= {n: t for n, t in self.state.columns.items() if self._fold(n) in absent}
@@ -143,8 +144,8 @@ class Structure:
         is_free = not wanted.key and not self.state.key
         return is_free or set(map(self._fold, found)) == set(map(self._fold, wanted.key))
 
-    def is_of_the_old_table(self, wanted: Table) -> bool:
-        """Whether these are the events before the change at which the user set the table aside."""
+    def predates_rebuild(self, wanted: Table) -> bool:
+        """Whether these events fit the table that the user dropped after a schema change."""
         if self.exists or not self.state.is_outgrown or not self._has_key(wanted):
             return False
         old = self.state.columns
@@ -171,7 +172,7 @@ class Structure:
             )
             self._alter(rows, wanted)
         if not rows.schema.is_partial:
-            self.state.lineage = self._hiding.traced(self.state, rows.schema, is_hidden=True)
+            self.state.lineage = self.hiding.traced(self.state, rows.schema, is_hidden=True)
             self.save()
         self.load()
         return None
@@ -181,13 +182,13 @@ class Structure:
         state.key, state.columns = wanted.key, dict(wanted.columns)
         state.is_outgrown, state.widened_from, state.lineage = False, {}, Lineage()
         state.tag = f"made by rowtailor {uuid4().hex[:12]}"
-        self._ownership.sign(state)
-        if not state.snapshot:  # Its beginning has renewed the epoch, and left a mark in it.
+        self._ownership.record_owner(state)
+        if not state.snapshot:  # A snapshot has renewed the epoch, and has a mark in it.
             state.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
         self.save()
-        self._database.drop(self.stale_name)
-        self._database.create(replace(wanted, tag=state.tag))
+        self.database.drop(self.stale_name)
+        self.database.create(replace(wanted, tag=state.tag))
 
     def _alter(self, rows: Rows, wanted: Table) -> None:
         state, fold = self.state, self._fold
@@ -211,14 +212,14 @@ class Structure:
         """The source sends no event for the rows that a new column's default has filled."""
         default = None if may_be_renamed else self._default_of(wanted, name, field)
         if (may_be_renamed or field.default is not None or not field.optional) and (
-            self._database.has_rows(self.name)
+            self.database.has_rows(self.name)
         ):
             log.warning(
                 'Added "%s" to the mirror of %s, as %s in the rows it has. If the source has other'
                 " values there, run `rowtailor resnapshot` for that table.",
                 *(name, self.subject, "null" if default is None else "its default"),
             )
-        self._database.add_column(wanted, name, default)
+        self.database.add_column(wanted, name, default)
 
     def _default_of(self, wanted: Table, name: str, field: FieldType) -> SqlValue:
         kind = wanted.columns[name].kind
@@ -231,10 +232,10 @@ class Structure:
         is_zero = field.default in zeros or str(field.default).strip("0-") == ""
         if is_zero and kind not in (*NUMBERS, "boolean", "text"):
             return None
-        return to_sql_values(self._database, wanted, name, field, [field.default])[0][0]
+        return to_sql_values(self.database, wanted, name, field, [field.default])[0][0]
 
     def _widen_recorded(self) -> None:
-        database, state = self._database, self.state
+        database, state = self.database, self.state
         for name, before in state.widened_from.items():
             after = state.columns[name]
             old, new = (replace(self.keys_only, columns={name: each}) for each in (before, after))
@@ -242,7 +243,7 @@ class Structure:
             if is_respelled or database.sql_type(old, name) != database.sql_type(new, name):
                 log.info('Widening "%s" in the mirror of %s.', name, self.subject)
                 database.widen(new, name, before)
-                if self.lists_stale and name in new.key:
+                if self.has_stale_table and name in new.key:
                     database.widen(replace(new, name=self.stale_name), name, before)
         state.widened_from = {}
         self.save()

@@ -8,11 +8,10 @@ from itertools import compress
 from typing import Literal
 from uuid import uuid4
 
-from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.documents import without_lost_documents
 from rowtailor.connectors.mirror.key_changes import KeyChanges, filled
 from rowtailor.connectors.mirror.merge import Merge
-from rowtailor.connectors.mirror.metadata import Metadata, to_mark
+from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.row_ids import ids_of
 from rowtailor.connectors.mirror.rows import REMOVALS, Rows
 from rowtailor.connectors.mirror.scrubbing import Scrubber
@@ -27,16 +26,9 @@ log = logging.getLogger(__name__)
 
 
 class TableWriter:
-    def __init__(
-        self,
-        database: Database,
-        metadata: Metadata,
-        structure: Structure,
-        scrubber: Scrubber,
-        warn: Callable[[str], None],
-    ) -> None:
-        self.structure, self.scrubber = structure, scrubber
-        self._database, self._metadata, self._warn = database, metadata, warn
+    def __init__(self, structure: Structure, warn: Callable[[str], None]) -> None:
+        self.structure, self.scrubber = structure, Scrubber(structure)
+        self._database, self._metadata, self._warn = structure.database, structure.metadata, warn
 
     def prepare(self, records: RecordBatch, *, may_insert: bool) -> Callable[[], None] | None:
         """Fit the table to changes, or to truncates. Gives the work of writing them, if any.
@@ -76,7 +68,7 @@ class TableWriter:
             if not structure.exists and knows_no_key:
                 rows.sql_keys(self._database, wanted)  # A null key is refused.
                 return None
-            if not is_snapshot and structure.is_of_the_old_table(wanted):
+            if not is_snapshot and structure.predates_rebuild(wanted):
                 self._warn(
                     f"Skipping changes to {structure.subject} from before its mirror was set aside."
                     " To fill the new one, run `rowtailor resnapshot` for that table."
@@ -96,9 +88,9 @@ class TableWriter:
         key_changes.load(records, rows, keys, images)
         merge = Merge(database, table)
         merge.fold(rows.ops, keys, images, key_changes)
-        seem_new = not structure.lists_stale and set(rows.ops) <= {INSERT, SNAPSHOT}
+        seem_new = not structure.has_stale_table and set(rows.ops) <= {INSERT, SNAPSHOT}
         merge.write(is_whole=is_whole, expects_new=may_insert and seem_new)
-        if structure.lists_stale:
+        if structure.has_stale_table:
             database.delete(replace(table, name=structure.stale_name), keys)
         if merge.lacks_values:
             self._warn(
@@ -137,10 +129,10 @@ class TableWriter:
         table = structure.keys_only
         if schema.key:
             database.drop(structure.stale_name)
-            structure.lists_stale = bool(
+            structure.has_stale_table = bool(
                 structure.exists and table.key and database.has_rows(table.name)
             )
-            if structure.lists_stale:
+            if structure.has_stale_table:
                 database.list_keys(table, structure.stale_name)
         elif structure.exists and kind == "partial" and database.has_rows(table.name):
             self._warn(f"A snapshot of {structure.subject}, which has no key, may double its rows.")
@@ -153,7 +145,7 @@ class TableWriter:
 
     def end_snapshot(self, *, is_quiet: bool = False) -> None:
         structure, database = self.structure, self._database
-        is_whole, listed = structure.state.snapshot == "whole", structure.lists_stale
+        is_whole, listed = structure.state.snapshot == "whole", structure.has_stale_table
         stale = database.count(structure.stale_name) if listed and not is_quiet else 0
         if stale and is_whole:
             table = structure.keys_only
@@ -167,10 +159,10 @@ class TableWriter:
             )
         lineage = structure.state.lineage
         if lineage.awaits_snapshot and is_whole:
-            # It may have overwritten values that were in clear.
+            # The values that the snapshot overwrote may still be in free pages.
             lineage.awaits_snapshot = lineage.has_lost_values = False
             lineage.needs_compacting = True
-        structure.state.snapshot, structure.lists_stale = None, False
+        structure.state.snapshot, structure.has_stale_table = None, False
         structure.save()
         if listed and is_whole:
             database.drop(structure.stale_name)

@@ -6,25 +6,16 @@ the server works through a whole transaction while the next batch is decoded.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Any, ClassVar
 
 import psycopg
-from psycopg.adapt import Transformer
-from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.sql import quote as to_literal
 
 from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
 from rowtailor.connectors.mirror.naming import MirrorError
-from rowtailor.connectors.mirror.safety import (
-    TableProblem,
-    cascades,
-    not_a_table,
-)
+from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
 from rowtailor.connectors.postgres.libpq import (
@@ -41,6 +32,7 @@ from rowtailor.connectors.postgres.mirror_values import (
     write_array,
     write_bits,
 )
+from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.source_identity import DatabaseId, read_postgres_id
 from rowtailor.events.types import ANY, TEXT, FieldType
@@ -67,7 +59,6 @@ _SETTINGS = {
     "default_transaction_isolation": "read committed",
     **dict.fromkeys(TIMEOUTS, "0"),
 }
-_CANCEL_TIMEOUT_S = 2
 # Converting any other kind changes some values, as by moving a time to UTC.
 _VERBATIM_KINDS = (
     *("boolean", "integer", "float", "decimal", "bytes"),
@@ -95,6 +86,7 @@ class Postgres(Database):
     _size_of = "octet_length"
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "boolean",
+        "text": "text",
         "bytes": "bytea",
         "bits": "bit varying",
         "uuid": "uuid",
@@ -134,8 +126,7 @@ class Postgres(Database):
             "SELECT set_config('synchronous_commit', 'local', false)"
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
-        connection.pgconn.enter_pipeline_mode()
-        return connection
+        return PipelinedConnection(connection)
 
     def _explain(self, error: Any) -> RowtailorError:
         state, text = error.sqlstate or "", first_line(error)
@@ -155,56 +146,20 @@ class Postgres(Database):
 
     def _start(self, sql: str) -> None:
         parameters, self._parameters = self._parameters, []
-        self._connection.pgconn.send_query_params(sql.encode(), parameters)
-        self._send()
+        self._connection.send(sql, parameters)
 
     def run(self, sql: str) -> list[SqlRow]:
         self._start(sql)
-        result, transformer = self._results()[-1], Transformer(self._connection)
-        transformer.set_pgresult(result)
-        return transformer.load_rows(0, result.ntuples, tuple)
+        return list(self._connection.wait())
 
     def wait(self) -> None:
         with self._connected():
-            self._results()
-
-    def _results(self) -> list[Any]:
-        """Wait for the statements that were started, and raise the first error among them."""
-        pgconn, results = self._connection.pgconn, list[Any]()
-        pgconn.pipeline_sync()
-        self._send()
-        while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
-            while pgconn.is_busy() or self._connection.closed:
-                self._await_socket(EVENT_READ)  # It raises if the connection is lost.
-            if (result := pgconn.get_result()) is not None:
-                results.append(result)
-        for result in results:
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise error_from_result(result, "utf-8")
-        return results[:-1]
-
-    def _send(self) -> None:
-        while self._connection.pgconn.flush():
-            self._await_socket(EVENT_READ | EVENT_WRITE)
-
-    def _await_socket(self, events: int) -> None:
-        with DefaultSelector() as selector:  # Unlike libpq's own wait, this one ends at Ctrl-C.
-            selector.register(self._connection.pgconn.socket, events)
-            selector.select()
-        self._connection.pgconn.consume_input()
-
-    def close(self) -> None:
-        """The server would go on with a statement of `_start`, and hold its locks meanwhile."""
-        connection = self._connection
-        if connection and connection.pgconn.transaction_status == TransactionStatus.ACTIVE:
-            with suppress(psycopg.Error):
-                connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
-        super().close()
+            self._connection.wait()
 
     def _begin(self, changes_tables: bool) -> None:
         self._changes_tables = changes_tables
         self._start("BEGIN READ ONLY" if self.is_read_only else "BEGIN")
-        # Set in each transaction, since behind a pooler the next one may get another session.
+        # It is set anew each time, since behind a pooler the session may be another.
         if self.schema is not None:
             self._start(f"SET LOCAL search_path = {self.quote(self.schema)}")
         if changes_tables:
@@ -249,11 +204,8 @@ class Postgres(Database):
     def read_id(self) -> DatabaseId:
         return read_postgres_id(self.run)
 
-    def is_same_column(self, one: str, other: str) -> bool:
-        return one == other
-
     def compact(self, names: Names) -> None:
-        """The planner's statistics hold a column's most common values."""
+        """It analyzes too, since the planner's statistics hold a column's most common values."""
         schema = f"{self.quote(self.schema)}." if self.schema else ""
         with self._connected():
             self.run(f"VACUUM (ANALYZE) {', '.join(schema + self.quote(n) for n in names)}")
@@ -341,9 +293,6 @@ class Postgres(Database):
     def literal(self, value: SqlValue) -> str:
         return to_literal(value)
 
-    def sql_type(self, table: Table, column: str) -> str:
-        return self._spell(table.columns[column])
-
     def _spell(self, type_: ColumnType) -> str:
         match type_.kind:
             case "integer":
@@ -358,11 +307,12 @@ class Postgres(Database):
                 return "json" if type_.origin == "json" else "jsonb"
             case "array" if type_.items:
                 return f"{self._spell(type_.items)}[]"
-        return self.sql_types.get(type_.kind, "text")
+        return super()._spell(type_)
 
     def reads_text_of(self, source_type: str, type_: ColumnType) -> bool:
         if type_.kind != "decimal":
             source_type = re.sub(r"\(\d\)", "", source_type)  # The precision of a time.
+        # A numeric without a scale is converted, which drops the zeros that end its fraction.
         is_same_type = source_type == self._spell(type_) != "numeric"
         return is_same_type and type_.kind in _VERBATIM_KINDS
 
@@ -426,7 +376,7 @@ class Postgres(Database):
 
     def list_keys(self, table: Table, name: str) -> None:
         self.run(f"CREATE TABLE {self.quote(name)} AS {self.select_keys(table.key, table.name)}")
-        # Where all tables are published, rows cannot be deleted from one without it.
+        # If a publication covers all tables, rows cannot be deleted from one that has no key.
         self.run(f"ALTER TABLE {self.quote(name)} ADD PRIMARY KEY ({self._list(table.key)})")
 
     def widen(self, table: Table, column: str, before: ColumnType) -> None:

@@ -8,10 +8,7 @@ from typing import Any, ClassVar
 
 from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
-from rowtailor.connectors.mirror.safety import (
-    TableProblem,
-    not_a_table,
-)
+from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
 from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, Write
 from rowtailor.diagnostics import Outage, RowtailorError
