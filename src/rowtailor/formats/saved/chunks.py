@@ -13,7 +13,8 @@ MAX_EVENT_BYTES = 64 * 2**20
 MAX_EXPANSION = 500
 """How many times its size a gzip file may grow, once it is past the size of one event."""
 
-_CHUNK_BYTES = 2**18
+_CHUNK_BYTES = 2**19
+"""A chunk becomes one batch. Larger ones are slower, since they outgrow the CPU's cache."""
 _GZIP = b"\x1f\x8b"
 _UNPACK = "Unpack it first. Only gzip is read as it is."
 _AS_JSON = "Have the sink write JSON, or convert the file to JSON Lines."

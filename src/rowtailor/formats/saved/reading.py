@@ -24,8 +24,6 @@ from rowtailor.formats.saved.frames import Frame, at_line, split_frames, split_l
 from rowtailor.formats.saved.layouts import Format, Layout
 
 _RECALLED_RECORDS = 16
-_BATCH_BYTES = 2**22
-_BATCH_EVENTS = 500
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -65,23 +63,13 @@ def read_saved(
     """
     file = _SavedFile(name, reader, format_, may_grow=done is not None)
     chunks = split_frames(read_chunks(stream, name), name)
-    # Reading on in a pipe may block, so its events are given at once.
-    most_bytes = _BATCH_BYTES if stream.seekable() else 0
-    events: list[Event] = []
-    held_bytes, has_progressed = 0, False
-    try:
-        for frames in file.skip(chunks, done) if done and done.records else chunks:
-            has_progressed = True
+    for frames in file.skip(chunks, done) if done and done.records else chunks:
+        events: list[Event] = []
+        try:
             file.read(frames, events, set_aside)
-            held_bytes += sum(len(text) for _, text in frames)
-            if held_bytes >= most_bytes or len(events) >= _BATCH_EVENTS:
-                yield reader.to_records(events), file.progress
-                events, held_bytes, has_progressed = [], 0, False
-    except RowtailorError:
-        if has_progressed:
+        except EventError:
             yield reader.to_records(events), file.progress
-        raise
-    if has_progressed:
+            raise
         yield reader.to_records(events), file.progress
 
 
