@@ -85,3 +85,15 @@ def test_a_swap_in_one_statement_stops_the_run_and_names_the_way_out(pipeline, d
     db.execute(f"INSERT INTO people VALUES (1, 'seen', '{SECRET}')")
     assert "hides the right columns by today's names" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []
+
+
+def test_events_under_a_passing_name_of_the_table_stop_the_run(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text)")
+    assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
+    db.execute(f"RENAME TABLE people TO tmp; INSERT INTO tmp VALUES (1, '{SECRET}')")
+    db.execute("RENAME TABLE tmp TO folk")
+    assert f"Hide {db.name}.tmp.ssn too" in run(
+        pipeline.write("*", columns={"exclude": "folk.ssn"})
+    )
+    assert run(pipeline.write("*", columns={"exclude": ["folk.ssn", "tmp.ssn"]})) is None
+    assert files_with_secret(pipeline.folder) == []

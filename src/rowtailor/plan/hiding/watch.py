@@ -201,13 +201,17 @@ class HidingWatch:
             self._note_original(table, table.row.fields)
 
     def _note_original(self, table: TableSchema | str, columns: Collection[str]) -> None:
-        if self._is_saved and (hidden := frozenset(filter(self._spec.hiding_in(table), columns))):
+        if hidden := frozenset(filter(self._spec.hiding_in(table), columns)):
             name = table if isinstance(table, str) else name_of(table)
             self._originals.setdefault((frozenset(columns), hidden), name)
 
     def _moves_in(self, table: TableSchema) -> list[Move]:
         moves = find_moves(self._spec, self._memory, table)
-        return moves or [*moves_to_copy(self._spec, self._memory, self._originals, table)]
+        # A table that was renamed twice has events under a name that no catalog has shown.
+        is_gone = self._has_catalog and name_of(table) not in self._latest and not table.table_id
+        if moves or table.is_document or not (self._is_saved or is_gone):
+            return moves
+        return list(moves_to_copy(self._spec, self._memory, self._originals, table))
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         self._note([table])
