@@ -12,7 +12,9 @@ from rowtailor.events.arrays import Array, Fields, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, INSERT, OLD_KEY_HEADER, SNAPSHOT, Json
 from rowtailor.events.types import ANY
-from rowtailor.events.unavailable import Placeholder, spellings_for
+from rowtailor.events.unavailable import Placeholder, can_be_unavailable, spellings_for
+
+_OTHER_TEXT_TYPES = ("io.debezium.data.Enum", "io.debezium.data.EnumSet", "io.debezium.data.Ltree")
 
 Cells = Collection[tuple[int, str]]
 """The number of a record and the name of a column, for each."""
@@ -29,19 +31,11 @@ class PlaceholderReader:
 
     def read(self, batches: Sequence[RecordBatch], literals: Cells = ()) -> list[RecordBatch]:
         """`literals` are the cells that are known to hold a user's own text."""
-        return [
-            self._read(each, literals) if self._may_have_any(each) else each for each in batches
-        ]
-
-    def _may_have_any(self, records: RecordBatch) -> bool:
-        if records.table.connector == "mongodb":
-            return False
-        if records.headers or len(set(records.ops)) > 1:
-            return True
-        # Of a run of inserts, only the first can follow the delete of a key change.
-        return self._may_lack(records, 0)
+        return [self._read(each, literals) for each in batches]
 
     def _read(self, records: RecordBatch, literals: Cells) -> RecordBatch:
+        if records.table.connector == "mongodb" or set(records.ops) == {SNAPSHOT}:
+            return records
         mark = partial(self._mark, records, literals)
         marked = replace(records)
         for part in ("before", "after") if records.rows is None else ("rows",):
@@ -56,13 +50,15 @@ class PlaceholderReader:
         marked: dict[str, Array] = {}
         for name, array in fields.items():
             cells = to_values(array)
-            types = set(map(type, cells))
-            spellings = spellings_for(records.table.row.fields.get(name, ANY))
+            types, type_ = set(map(type, cells)), records.table.row.fields.get(name, ANY)
+            spellings = spellings_for(type_)
             if any(type(each) in types and each in cells for each in spellings):
+                # Rowtailor's own inserts have a placeholder for a column that is not streamed.
+                may_be_literal = can_be_unavailable(type_) or type_.name in _OTHER_TEXT_TYPES
                 marked[name] = [
                     Placeholder(cell)
                     if cell in spellings
-                    and self._may_lack(records, row)
+                    and (not may_be_literal or self._may_lack(records, row))
                     and (records.numbers[row], name) not in literals
                     else cell
                     for row, cell in zip(rows, cells, strict=True)

@@ -37,18 +37,17 @@ class ModelMaker:
 
     def _convert(self, records: RecordBatch) -> list[DebeziumEventModel | None]:
         key_schema, schema = _schemas_of(records.table)
+        ops = [DELETE if op == TOMBSTONE else op for op in records.ops]
+        images = self._images(records, schema, ops)
         encoded_keys = keys = copy_values(records.keys)
         if not key_schema.type.is_open:
             keys = list(self._decode(key_schema.whole, "key", records.keys))
-        ops = [DELETE if op == TOMBSTONE else op for op in records.ops]
         metadata = [copy_values(records.metadata.field(name)) for name in ("ts_ms", "source")]
         for types in product(*(set(map(type, column)) for column in metadata)):
             check_metadata(*types)
         payloads = (
             {"before": before, "after": after, "op": op, "ts_ms": ts_ms, "source": source}
-            for before, after, op, ts_ms, source in zip(
-                *self._images(records, schema, ops), ops, *metadata, strict=True
-            )
+            for before, after, op, ts_ms, source in zip(*images, ops, *metadata, strict=True)
         )
         models: list[DebeziumEventModel | None] = [
             assemble_event(
