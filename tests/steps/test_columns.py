@@ -115,6 +115,7 @@ def test_a_hidden_field_does_not_show_in_what_a_mongodb_update_set(columns, has_
         if each["value"] and each["value"]["payload"]["op"] == "u"
     )
     envelope = record["value"]["payload"]
+    envelope["before"] = json.dumps(json.loads(envelope["before"]) | {"card": {"private": "old"}})
     envelope["updateDescription"] = {
         "updatedFields": '{"card.number": "private", "cards": 2}',
         "removedFields": ["card.private", "note"],

@@ -246,7 +246,8 @@ def moves_to_copy(
         is_telling = table.shape == "envelope" or columns - hidden - key.keys()
         if name != subject and is_telling and is_alike(columns, table.row.fields):
             for column in sorted(each for each in hidden if seen.get(each) is not Hiding.NONE):
-                if may_be_shown(spec, table, column):
+                is_less_hidden = spec.hiding_in(table)(column) < spec.hiding_in(name)(column)
+                if is_less_hidden and may_be_shown(spec, table, column):
                     way = _to_confirm(rules, subject, column)
                     yield _move(spec, (name, column), (subject, column), False, way)
 
