@@ -242,15 +242,15 @@ class DuckDb(FileDatabase):
             return f"CAST(to_json(CAST({column} AS VARCHAR[])) AS VARCHAR)"
         return f"CAST({column} AS VARCHAR)"
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
         cells = (
             f"from_json(r[{n}], '[\"VARCHAR\"]')" if _is_list(table.columns[name]) else f"r[{n}]"
             for n, name in enumerate(columns, 1)
         )
         self._connection.execute(
-            f"INSERT INTO {self.quote(table.name)} ({self._list(columns)})"
+            f"INSERT INTO {self.quote(table.name)} AS t ({self._list(columns)})"
             f" SELECT {', '.join(cells)}"
-            " FROM (SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS r)",
+            f" FROM (SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS r) {then}",
             [ENCODER.encode(rows).decode()],
         )
 

@@ -73,7 +73,8 @@ class Database(ABC):
         """Rows of one text each: the parts of a table's definition that may hold its tag."""
 
     @abstractmethod
-    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None: ...
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
+        """`then` ends the statement. The table needs an alias, in case it is named `excluded`."""
 
     @abstractmethod
     def current_schema(self) -> str:
@@ -276,12 +277,8 @@ class Database(ABC):
     def upsert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         others = [self.quote(name) for name in columns[len(table.key) :]]
         settings = ", ".join(f"{name} = excluded.{name}" for name in others)
-        self._start(
-            f"INSERT INTO {self.quote(table.name)} AS t ({self._list(columns)})"
-            f" SELECT * FROM {self._stage(table, columns, rows)} AS s WHERE true"
-            f" ON CONFLICT ({self._list(table.key)})"
-            f" DO {f'UPDATE SET {settings}' if others else 'NOTHING'}"
-        )
+        action = f"UPDATE SET {settings}" if others else "NOTHING"
+        self.insert(table, columns, rows, f"ON CONFLICT ({self._list(table.key)}) DO {action}")
 
     def update(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         self._start(

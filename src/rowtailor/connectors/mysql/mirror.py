@@ -340,12 +340,10 @@ class MySql(Database):
             f"CREATE TABLE {self.quote(name)} ({key}) AS {self.select_keys(table.key, table.name)}"
         )
 
-    def insert(
-        self, table: Table, columns: Names, rows: Sequence[SqlRow], ending: str = ""
-    ) -> None:
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
         into = f"{self.quote(table.name)} ({self._list(columns)})"
         for values in self._in_statements(rows):
-            self.run(f"INSERT INTO {into} VALUES {values}{ending}")
+            self.run(f"INSERT INTO {into} VALUES {values} {then}")
 
     def _in_statements(self, rows: Sequence[SqlRow]) -> Iterator[str]:
         texts: list[str] = []
@@ -364,7 +362,7 @@ class MySql(Database):
         names = map(self.quote, columns[len(table.key) :] or columns)
         new = f"{OWN_PREFIX}new"
         settings = ", ".join(f"{name} = {new}.{name}" for name in names)
-        self.insert(table, columns, rows, f" AS {new} ON DUPLICATE KEY UPDATE {settings}")
+        self.insert(table, columns, rows, f"AS {new} ON DUPLICATE KEY UPDATE {settings}")
 
     def update(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         self.run(

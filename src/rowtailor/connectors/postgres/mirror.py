@@ -342,10 +342,11 @@ class Postgres(Database):
     def _as_sql_value(self, column: str, type_: ColumnType) -> str:
         return f"{column}::text"
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
         self._start(
-            f"INSERT INTO {self.quote(table.name)} ({self._list(columns)}) OVERRIDING SYSTEM VALUE"
-            f" SELECT * FROM {self._stage(table, columns, rows)} AS s"
+            f"INSERT INTO {self.quote(table.name)} AS t ({self._list(columns)})"
+            " OVERRIDING SYSTEM VALUE"
+            f" SELECT * FROM {self._stage(table, columns, rows)} AS s {then}"
         )
 
     def _stage(

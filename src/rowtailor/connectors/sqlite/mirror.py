@@ -141,11 +141,11 @@ class Sqlite(FileDatabase):
     def writer(self, type_: ColumnType) -> Write:
         return _write_float if type_.kind == "float" else super().writer(type_)
 
-    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
-        into = f"{self.quote(table.name)} ({self._list(columns)})"
+    def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
+        into = f"{self.quote(table.name)} AS t ({self._list(columns)})"
         places = ", ".join("?" * len(columns))
         try:
-            self._connection.executemany(f"INSERT INTO {into} VALUES ({places})", rows)
+            self._connection.executemany(f"INSERT INTO {into} VALUES ({places}) {then}", rows)
         except OverflowError:
             raise refused_row(self.title, "an integer has more than 64 bits") from None
 
