@@ -96,6 +96,17 @@ class TestHiding:
         fleet.write(source={"group": f"{fleet.name}-anew"}, columns={"exclude": "*.*.pan"})
         assert self.rows(fleet)[-3:] == [{"id": 1}, {"id": 2}, {"id": 3}]
 
+    def test_a_stop_that_rests_on_earlier_values_outlasts_a_restart(self, fleet):
+        items = Table(has_schemas=False)
+        fleet.write(columns={"exclude": "items.ssn"})
+        fleet.send(items.insert(id=1, note="open", ssn="078-05"))
+        fleet.send(items.update(id=1, note="078-05", ssn="open"))
+        for _ in range(2):
+            with pytest.raises(SchemaMismatch, match=r"items\.note"):
+                fleet.catch_up()
+        fleet.write(columns={"exclude": ["items.ssn", "items.note"]})
+        assert self.rows(fleet) == [{"id": 1, "note": "open"}, {"id": 1}]
+
 
 class TestSink:
     def test_keys_partitions_and_headers_are_those_of_connect(self, fleet, kafka):

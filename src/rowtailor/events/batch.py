@@ -213,8 +213,12 @@ class Batch:
     """The tables whose every row is about to be sent, starting with this batch."""
     snapshots_ended: Sequence[TableSchema] = ()
     """The tables whose every row has been sent, with this batch. Its position records that."""
-    position_before: Callable[[Event], object] | None = None
-    """In place of `checkpoints`, for a source that can resume at any of its records."""
+    position_before: Callable[[Event, str], object] | None = None
+    """In place of `checkpoints`, for a source that can resume at any of its records.
+
+    Such a source has no state directory, so it also stores a note on why the run stopped there."""
+    notes: Collection[str] = ()
+    """The notes that are stored with the source's position."""
     is_rewound: bool = False
     """Whether the source starts again from its stored position, with this batch."""
     passed_over: Mapping[str, int] = field(default_factory=dict)

@@ -58,6 +58,8 @@ class StepFailure(EventError):
     """The event alone, as the source gave it."""
     path: SpecPath
     """The step's place in the spec."""
+    note: str = ""
+    """What a later run must know in order to stop at this event too."""
 
     @property
     def is_the_events_fault(self) -> bool:

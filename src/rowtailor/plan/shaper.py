@@ -75,10 +75,12 @@ class Shaper:
         if batch.snapshots_begun or batch.is_rewound:
             begun = self.outputs_of(batch.snapshots_begun)
             yield Batch([], snapshots_begun=begun, is_rewound=batch.is_rewound)
+        if self._hiding.read_notes(batch.notes):
+            self._plans.clear()
         shaped, failures = Execution(self._admit, may_skip=set_aside is not None).run(batch.records)
         for failure in failures:
             if set_aside is None or not failure.is_the_events_fault:
-                yield from _to_batches(shaped, position=_position_before(failure.record, batch))
+                yield from _to_batches(shaped, position=_position_before(failure, batch))
                 raise failure
             set_aside(failure)
         skipped = PassedOver(superseded_update=sum(each.skipped for each in shaped))
@@ -110,6 +112,7 @@ class Shaper:
             if value and (leaks := check(op, key, value)):
                 located = list(map(self._spec.locate, leaks))
                 leak = _mismatch(records.position_at(index), plan, located, _WOULD_LEAK)
+                leak.note = self._hiding.note_on(plan.table)
                 leak.record = records.take([index])
                 return plan, records.take(range(index)) if index else None, leak
         return plan, records, None
@@ -256,9 +259,10 @@ def _to_batches(shaped: Sequence[RecordBatch], **rest: Any) -> Iterator[Batch]:
     yield replace(whole, records=whole.slice(starts[-1]).records) if starts[1:] else whole
 
 
-def _position_before(failed: RecordBatch, batch: Batch) -> object | None:
+def _position_before(failure: StepFailure, batch: Batch) -> object | None:
+    failed = failure.record
     if batch.position_before is not None:
-        return batch.position_before(failed.position_at(0))
+        return batch.position_before(failed.position_at(0), failure.note)
     reached = [each for number, each in batch.checkpoints if number <= _first_number(failed)]
     return reached[-1] if reached else None
 

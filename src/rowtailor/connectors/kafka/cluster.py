@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from confluent_kafka import (
     Consumer,
@@ -71,8 +71,23 @@ _CONSUMER = {
 }
 
 
+class OffsetWithMetadata(int):
+    """Kafka stores a short text beside each committed offset."""
+
+    metadata: str
+
+    def __new__(cls, offset: int, metadata: str) -> Self:
+        made = super().__new__(cls, offset)
+        made.metadata = metadata
+        return made
+
+
+def metadata_of(offset: int) -> str:
+    return offset.metadata if isinstance(offset, OffsetWithMetadata) else ""
+
+
 def to_topic_partitions(offsets: Mapping[Partition, int]) -> list[TopicPartition]:
-    return [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
+    return [TopicPartition(*each, offset, metadata_of(offset)) for each, offset in offsets.items()]
 
 
 def position_of(message: Message) -> tuple[str, int, int]:
@@ -85,7 +100,7 @@ def positions_of(consumer: Consumer, partitions: list[TopicPartition], timeout_s
     found = consumer.committed(partitions, timeout_s) if partitions else []
     if error := next((each.error for each in found if each.error), None):
         raise KafkaException(error)
-    return {(each.topic, each.partition): each.offset for each in found}
+    return {(p.topic, p.partition): OffsetWithMetadata(p.offset, p.metadata or "") for p in found}
 
 
 class Cluster:

@@ -1,8 +1,12 @@
 """Judges a catalog, and each new schema in a stream, by what the spec is meant to hide."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Literal
+
+import msgspec
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.file.source import FileSourceOptions
@@ -27,7 +31,7 @@ from rowtailor.plan.hiding.moves import (
 )
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
-from rowtailor.plan.hiding.values import RecentRows, ValueWatch
+from rowtailor.plan.hiding.values import RecentRows, Suspects, ValueWatch
 from rowtailor.plan.missing import has_catalog, is_catalog
 from rowtailor.plan.renames import follow_renames
 from rowtailor.spec import Spec
@@ -38,6 +42,10 @@ LookAhead = Callable[[], Sequence[TableSchema]]
 """Gives the source's tables as they are now, or as they are further on in saved events."""
 EventCheck = Callable[[str, Json, Row], list[Diagnostic]]
 """Gives the errors in an event, from its operation, key and value. It may change the value."""
+
+_NOTE_VERSION = 1
+_MOST_IN_NOTE = 8
+"""Kafka keeps at most 4 kB beside an offset."""
 
 
 def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
@@ -73,6 +81,7 @@ class HidingWatch:
         self._has_looked = False
         self._seen: Sequence[TableSchema] = ()
         self._recent = RecentRows()
+        self._notes_read: set[str] = set()
         is_hiding = spec.columns.table_patterns or any(step.withholds for step in spec.transforms)
         has_documents = isinstance(spec.source, MongoDbOptions)
         self.metadata_read = ["updateDescription"] if is_hiding and has_documents else []
@@ -170,6 +179,23 @@ class HidingWatch:
             return [move.diagnostic for move in self._moves_in(table)]
 
         return check if watch.is_needed else None
+
+    def note_on(self, table: TableSchema) -> str:
+        """A table's suspected columns, for a source that has no state directory to keep them in."""
+        name = name_of(table)
+        suspects = [*self._memory.tables.get(name, KnownTable()).suspects.items()]
+        return msgspec.json.encode((_NOTE_VERSION, name, dict(suspects[:_MOST_IN_NOTE]))).decode()
+
+    def read_notes(self, notes: Iterable[str]) -> bool:
+        """Suspect those columns again. Gives whether any note was new."""
+        new = set(notes) - self._notes_read
+        self._notes_read |= new
+        for note in new:
+            with suppress(msgspec.DecodeError):  # Other programs store their own texts there.
+                _, name, suspects = msgspec.json.decode(note, type=tuple[Literal[1], str, Suspects])
+                self._memory.tables.setdefault(name, KnownTable()).suspects |= suspects
+            self._examine.cache_clear()
+        return bool(new)
 
     def unused_patterns(self) -> list[str]:
         return [pattern.text for pattern in self._patterns.unused()]

@@ -9,7 +9,7 @@ from functools import partial
 from confluent_kafka import KafkaError, Message
 
 from rowtailor.capture.source import Pipeline, Preflight
-from rowtailor.connectors.kafka.cluster import Offsets, position_of
+from rowtailor.connectors.kafka.cluster import Offsets, OffsetWithMetadata, metadata_of, position_of
 from rowtailor.connectors.kafka.source.member import Member
 from rowtailor.connectors.kafka.source.messages import parse_place, to_event, to_place
 from rowtailor.connectors.kafka.source.topics import Topics
@@ -99,7 +99,9 @@ class KafkaSource:
         before = partial(self._position_before, messages)
         position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
         records = self._reader.to_records(events)
-        yield Batch(records, position, position_before=before, passed_over=passed_over)
+        assert self.member is not None
+        notes = set(map(metadata_of, self.member.positions.values())) - {""}
+        yield Batch(records, position, position_before=before, passed_over=passed_over, notes=notes)
         if failure is not None:
             raise failure
 
@@ -125,13 +127,19 @@ class KafkaSource:
                 self._set_aside(place, message.value() or b"", placed)
             offsets[topic, partition] = offset + 1
 
-    def _position_before(self, messages: Sequence[Message], event: Event) -> Position | None:
+    def _position_before(
+        self, messages: Sequence[Message], event: Event, note: str
+    ) -> Position | None:
         failed = parse_place(event.place or "")
         offsets: Offsets = {}
         for position in (position_of(each) for each in messages if each.error() is None):
             if position == failed:
                 break
             offsets[position[:2]] = position[2] + 1
+        if note:
+            assert self.member is not None
+            offsets[failed[:2]] = OffsetWithMetadata(failed[2], note)
+            return Position(offsets, self.member.generation)
         return self._to_position(offsets)
 
     def _to_position(self, offsets: Offsets) -> Position | None:
