@@ -67,6 +67,9 @@ class Topics(Target):
 
 
 class TestContract(LogContract):
+    # Partitions keep the order of each key, and no other.
+    assert_in_order = LogContract.assert_logged
+
     @pytest.fixture
     def target(self, kafka, request):
         return Topics(kafka, "5s" if "fails" in request.node.name else "60s")

@@ -7,7 +7,9 @@ each row's last state, and give the class a `target` fixture: a `Target` that st
 import json
 from collections import defaultdict
 from contextlib import closing
+from itertools import pairwise
 from operator import itemgetter
+from random import Random
 from uuid import uuid4
 
 import pytest
@@ -160,7 +162,29 @@ class SinkContract:
         )
         self.assert_holds(target, items, (1, "changed"), (3, "old"), (4, "new"))
 
-    def test_a_batch_is_there_when_write_returns(self, target, pipeline):
+    @pytest.mark.parametrize("cuts", [0, 3, 25])
+    def test_cutting_a_stream_anywhere_gives_the_same_output(self, target, pipeline, cuts):
+        random, events = Random(7), []
+        tables = {pipeline.table(): {}, pipeline.table("notes"): {}}
+        for turn in range(80):
+            table, id_ = random.choice(list(tables)), random.randrange(6)
+            rows = tables[table]
+            if id_ in rows and random.random() < 0.3:
+                del rows[id_]
+                events += table.delete(id_)
+            else:
+                events.append((table.update if id_ in rows else table.insert)(id_, str(turn)))
+                rows[id_] = str(turn)
+        ends = sorted({0, len(events), *Random(cuts).sample(range(len(events)), cuts)})
+        pipeline.write(*(events[start:end] for start, end in pairwise(ends)))
+        for table, rows in tables.items():
+            self.assert_holds(target, table, *sorted(rows.items()))
+            self.assert_in_order(target, table, [e for e in events if e.table is table.schema])
+
+    def assert_in_order(self, target, table, events):
+        """Only a log shows the order in which it was written."""
+
+    def test_a_batch_is_there_when_flush_returns(self, target, pipeline):
         items = pipeline.table()
         with pipeline.open() as sink:
             sink.write([items.insert(1, "a")])
@@ -234,6 +258,9 @@ class LogContract(SinkContract):
             else:
                 rows.pop(str(key), None)
         return rows.values()
+
+    def assert_in_order(self, target, table, events):
+        assert target.events(table) == [(event.key, event.value) for event in events]
 
     def assert_logged(self, target, table, events):
         sent = [(event.key, event.value) for event in events]
