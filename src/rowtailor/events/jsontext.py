@@ -1,5 +1,7 @@
 """JSON in and out, without rounding a number on the way."""
 
+import json
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -29,5 +31,39 @@ def _to_plain(value: object) -> Any:
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
 
-ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_to_plain)
+_STRICT_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_to_plain)
+
+
+class _Encoder:
+    """JSON can hold half of a surrogate pair, but UTF-8 cannot. Such text is written escaped."""
+
+    def encode(self, value: Any) -> bytes:
+        try:
+            return _STRICT_ENCODER.encode(value)
+        except UnicodeEncodeError:
+            return self._encode_in_parts(value)
+
+    def encode_lines(self, values: Sequence[Any]) -> bytes:
+        try:
+            return _STRICT_ENCODER.encode_lines(values)
+        except UnicodeEncodeError:
+            return b"".join(self.encode(value) + b"\n" for value in values)
+
+    def _encode_in_parts(self, value: Any) -> bytes:
+        if isinstance(value, msgspec.Struct):
+            omits_defaults = value.__struct_config__.omit_defaults
+            value = {
+                field.encode_name: member
+                for field in msgspec.structs.fields(value)
+                if (member := getattr(value, field.name)) is not field.default or not omits_defaults
+            }
+        if isinstance(value, dict):
+            members = (self.encode(str(n)) + b":" + self.encode(v) for n, v in value.items())
+            return b"{%b}" % b",".join(members)
+        if isinstance(value, str):
+            return json.dumps(value).encode()
+        return b"[%b]" % b",".join(map(self.encode, value))
+
+
+ENCODER = _Encoder()
 parse_json = json_decoder().decode

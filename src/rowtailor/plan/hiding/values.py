@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import lru_cache, partial
 
 from rowtailor.compiler.step import Hiding
@@ -38,10 +37,9 @@ class RecentRows:
     def exchange(self, key: bytes, row: Row | None) -> bytes | None:
         if previous := self._rows.pop(key, None):
             self._size -= len(key) + len(previous)
-        with suppress(UnicodeEncodeError):  # JSON can spell text that is not Unicode.
-            if row:
-                text = self._rows[key] = ENCODER.encode(row)
-                self._size += len(key) + len(text)
+        if row:
+            text = self._rows[key] = ENCODER.encode(row)
+            self._size += len(key) + len(text)
         while self._size > _KEPT_BYTES:
             self._size -= sum(map(len, self._rows.popitem(last=False)))
         return previous

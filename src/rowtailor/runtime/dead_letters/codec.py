@@ -25,7 +25,7 @@ from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
 from rowtailor.plan.hiding.memory import Memory
 from rowtailor.plan.hiding.watch import read_ahead
-from rowtailor.plan.plan import Plan
+from rowtailor.plan.plan import Plan, describe
 from rowtailor.plan.renames import follow_ids, follow_renames
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, Owner, StoredEvent
 from rowtailor.spec import Spec
@@ -164,7 +164,15 @@ class DeadLetterCodec:
                 (event,) = run_plan(plan, event)
             except StepFailure:
                 return None
-        key, value, headers = parse_json(ENCODER.encode((event.key, event.value, event.headers)))
+        text = ENCODER.encode((event.key, event.value, event.headers))
+        try:
+            key, value, headers = parse_json(text)
+        except msgspec.DecodeError as error:
+            raise RowtailorError(
+                f"{describe(event)}: the event cannot become a dead letter, since it holds text"
+                " that is not valid Unicode.",
+                "Mend the text in the source, or list its field under `columns.exclude`.",
+            ) from error
         parts = event.destination, event.op, key, value, headers, masked, schema
         lookalikes = tuple(_spelled_unavailable(event))
         return StoredEvent(*parts, event.table.table_id, {**event.table.column_ids}, lookalikes)
