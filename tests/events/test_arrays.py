@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from rowtailor.events import arrays
 from rowtailor.events.arrays import StructArray, TextArray
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.formats.lines import Line
 from rowtailor.formats.writer import to_encodable
 
 cells = st.none() | st.integers(0, 9) | st.lists(st.integers(0, 9), max_size=1)
@@ -57,3 +58,30 @@ def test_only_the_texts_that_are_read_are_converted_and_only_once():
     taken = arrays.take(texts, [0, 2])
     assert arrays.to_values(taken) == arrays.to_values(taken) == [1, 3]
     assert seen == ["1", "3"]
+
+
+def test_taking_each_of_many_different_documents_reads_every_group_once():
+    reads = []
+
+    class Rows(list):
+        def __iter__(self):
+            reads.append(self)
+            return super().__iter__()
+
+    struct = StructArray(200, [arrays.Group(Rows([n]), {f"f{n}": [n]}) for n in range(200)])
+    for n in range(200):
+        assert arrays.to_values(arrays.take(struct, [n])) == [{f"f{n}": n}]
+    assert len(reads) <= 200
+
+
+def test_a_copy_shares_no_list_that_stands_in_place_of_an_object():
+    rows = [{"a": 1}, [2]]
+    arrays.copy_values(arrays.to_struct(rows))[1].clear()
+    assert rows[1] == [2]
+
+
+def test_a_lone_surrogate_is_written_escaped():
+    rows = [{"a": ["é", "x\ud800"], "\udc00": 1}, *({"a": f"\ud800{n}"} for n in range(9))]
+    lines = [Line("to", 1, value) for value in to_encodable(arrays.to_struct(rows))]
+    written = [json.loads(line.decode()) for line in ENCODER.encode_lines(lines).splitlines()]
+    assert written == [{"destination": "to", "key": 1, "value": row} for row in rows]

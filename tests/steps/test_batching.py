@@ -5,6 +5,8 @@ from random import Random
 
 import pytest
 
+from rowtailor.compiler.kernels import set_field
+from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.formats.writer import to_lines
 from rowtailor.plan import Shaper, StepFailure
 from rowtailor.spec.load import validate_spec
@@ -36,6 +38,10 @@ SPECS = {
         "values": {"decimals": "text"},
     },
     "keys": {"keys": {"*": ["id", "state"]}, "transforms": [ROW]},
+    "key changes among failures": {
+        "keys": {"*": "state"},
+        "transforms": [ROW, adding(["share"], "{{ 60 // (record.qty % 4) }}")],
+    },
     "operations": {"transforms": [{"type": "Keep", "operations": ["update", "delete"]}]},
     "rules": {"transforms": [OPEN]},
     "leaving": {"transforms": [OPEN | {"on_leave": "delete"}, ROW | {"deletes": "tombstone"}]},
@@ -117,3 +123,19 @@ def test_the_delete_of_a_key_change_goes_out_when_its_insert_is_set_aside():
     )
     assert [json.loads(line)["key"]["payload"] for line in lines] == [{"state": "open"}] * 2
     assert len(failures) == 1
+
+
+def test_a_skipped_update_is_counted_once_whatever_fails_after_it():
+    items = Table(state=TEXT, qty=INT)
+    row = {"id": 1, "state": "open", "qty": 1}
+    records = [items.update(row, **row | {"qty": qty}) for qty in (1, 0, 1, 1, 1, 1, 1)]
+    keep = {"type": "Keep", "when": "{{ record.state == 'open' }}"}
+    steps = [keep, ROW, adding(["share"], "{{ 60 // record.qty }}")]
+    for count in (1, len(records)):
+        (batch,) = cut(records[:count], ())
+        (updates,) = batch.records
+        updates.after = set_field(updates.after, "state", [PLACEHOLDER] + ["open"] * (count - 1))
+        updates.superseded = {updates.numbers[0]}
+        shaper = Shaper(validate_spec({"name": "shop", "keys": {"*": "qty"}, "transforms": steps}))
+        (shaped,) = shaper.shape(batch, lambda failure: None)
+        assert shaped.passed_over == {"superseded_update": 1}

@@ -54,12 +54,13 @@ class StructArray:
     that is in no group is null, unless `others` has a value for it, such as a key that is a number.
     """
 
-    __slots__ = ("groups", "length", "others")
+    __slots__ = ("_locations", "groups", "length", "others")
 
     def __init__(
         self, length: int, groups: Sequence[Group] = (), others: Mapping[int, Any] | None = None
     ) -> None:
         self.length, self.groups, self.others = length, groups, others or {}
+        self._locations: dict[int, tuple[int, int]] | None = None
 
     @classmethod
     def of(cls, length: int, fields: Fields) -> "StructArray":
@@ -73,6 +74,15 @@ class StructArray:
     def is_uniform(self) -> bool:
         """Whether one group holds every row."""
         return len(self.groups) == 1 and len(self.groups[0].rows) == self.length
+
+    @property
+    def locations(self) -> Mapping[int, tuple[int, int]]:
+        """Each row's group and its offset there. It is cached, so that small takes stay cheap."""
+        if self._locations is None:
+            self._locations = {}
+            for number, group in enumerate(self.groups):
+                self._locations.update(zip(group.rows, zip(repeat(number), count()), strict=False))
+        return self._locations
 
     def field(self, name: str) -> Array:
         """One field of every row. It is null where the row is null or lacks the field."""
@@ -130,7 +140,10 @@ def to_values(array: Array) -> Sequence[Any]:
 def copy_values(array: Array) -> list[Any]:
     """The array's values, which share no dict or list with the array or with each other."""
     if isinstance(array, StructArray):
-        return array.build(lambda fields, size: _make_dicts(fields, size, copy_values))
+        copies = array.build(lambda fields, size: _make_dicts(fields, size, copy_values))
+        for row, value in array.others.items():
+            copies[row] = _copy(value)
+        return copies
     values = to_values(array)
     return list(values if _CONTAINERS.isdisjoint(map(type, values)) else map(_copy, values))
 
@@ -196,9 +209,7 @@ def _picker(rows: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 
 
 def _take_groups(array: StructArray, rows: Sequence[int]) -> StructArray:
-    owners: dict[int, tuple[int, int]] = {}
-    for number, group in enumerate(array.groups):
-        owners.update(zip(group.rows, zip(repeat(number), count()), strict=False))
+    owners = array.locations
     taken: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for new_row, owner in enumerate(map(owners.get, rows) if owners else ()):
         if owner is not None:

@@ -92,7 +92,8 @@ class RecordBatch:
     def to_events(self) -> list[Event]:
         """The records as objects of their own, which a caller may change."""
         envelopes = repeat(None) if self.rows is None else to_values(self.metadata)
-        parts = copy_values(self.keys), copy_values(self.values), self.headers or repeat(None)
+        headers = copy_values(self.headers) if self.headers else repeat(None)
+        parts = copy_values(self.keys), copy_values(self.values), headers
         rest = self.ops, repeat(self.table), envelopes, self.places or repeat(None)
         return list(map(Event, repeat(self.destination), *parts, *rest))
 

@@ -4,9 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
-from heapq import heappop, heappush
-from itertools import count
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -36,8 +33,8 @@ class Execution:
     def __init__(self, admit: Admit, *, may_skip: bool = False, tap: Tap | None = None) -> None:
         """With `may_skip`, it goes on past a record whose failure is its own fault."""
         self._admit, self._may_skip, self._tap = admit, may_skip, tap
-        self._queue: list[tuple[int, int, Callable[[], None]]] = []
-        self._ties = count()
+        self.skipped = 0
+        """How many superseded updates a filter has left out."""
         self._paused: list[_Part] = []
         self._shaped: list[RecordBatch] = []
         self._failures: dict[int, StepFailure] = {}
@@ -46,20 +43,15 @@ class Execution:
 
     def run(self, batches: Sequence[RecordBatch]) -> tuple[list[RecordBatch], list[StepFailure]]:
         """Gives what is to be delivered, and the failures in order. Only the last can be fatal."""
-        for records in batches:
-            self._schedule(records, partial(self._start, records))
-        while self._queue:
-            # The earliest work goes first, so no later table is admitted once the run must stop.
-            while self._queue and self._queue[0][0] < self._limit:
-                heappop(self._queue)[-1]()
-            self._queue.clear()
+        # The earliest table goes first, so no later one is admitted once the run must stop.
+        for records in sorted(batches, key=lambda each: each.numbers[0]):
+            if records.numbers[0] < self._limit:
+                self._start(records)
+        while self._paused:
             paused, self._paused = self._paused, []
             self._resume(paused)
         failures = [each for n, each in sorted(self._failures.items()) if n <= self._limit]
         return list(map(self._before_limit, self._shaped)), failures
-
-    def _schedule(self, records: RecordBatch, work: Callable[[], None]) -> None:
-        heappush(self._queue, (records.numbers[0], next(self._ties), work))
 
     def _start(self, source: RecordBatch) -> None:
         plan, records, failure = self._admit(source)
@@ -71,23 +63,36 @@ class Execution:
             self._shaped.append(records)
 
     def _run(self, part: _Part) -> None:
-        """Records that fail together are tried again in smaller pieces, down to single ones."""
+        """If a stage fails, try it again on smaller pieces, down to single records.
+
+        Each piece is finished before the next begins. The records of a key change share a number,
+        so nothing could put them back in order later.
+        """
+        records = part.records
+        if records.numbers[0] >= self._limit or self._try_stage(part):
+            return
+        size = math.ceil(len(records) / _PIECES)
+        for start in range(0, len(records), size):
+            piece = records.take(range(start, min(start + size, len(records))))
+            self._run(part._replace(records=piece))
+
+    def _try_stage(self, part: _Part) -> bool:
+        """Gives False if the stage failed, and it is not yet known for which record."""
         plan, _, stage, records = part
         try:
             results = plan.run_stage(stage, records, self._tap)
         except StepFailure as failure:
             if len(records) == 1:
                 self._fail_at(part, 0, failure)
-                return
-            size = math.ceil(len(records) / _PIECES)
-            for start in range(0, len(records), size):
-                piece = records.take(range(start, min(start + size, len(records))))
-                self._schedule(piece, partial(self._run, part._replace(records=piece)))
-            return
+            return len(records) == 1
+        self.skipped += results[0].skipped
+        for each in results:
+            each.skipped = 0
         if stage == len(plan.stages) - 1:
             self._shaped += results
         else:
             self._paused += (part._replace(stage=stage + 1, records=each) for each in results)
+        return True
 
     def _resume(self, parts: Sequence[_Part]) -> None:
         """The user's code may keep state, so it sees each row once, and all tables in order."""
@@ -98,7 +103,7 @@ class Execution:
                 self._fail_at(each.part, index, failure)
         for each in calls:
             if records := self._before_limit(each.result()):
-                self._schedule(records, partial(self._run, each.part._replace(records=records)))
+                self._run(each.part._replace(records=records))
 
     def _fail_at(self, part: _Part, index: int, failure: StepFailure) -> None:
         in_source = bisect_left(part.source.numbers, part.records.numbers[index])

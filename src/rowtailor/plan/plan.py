@@ -163,8 +163,8 @@ class Plan:
             batch.rows = [before if after is None else after for before, after in images]
         if batch.rows is None or TRUNCATE not in batch.ops:
             return [batch]
-        tombstones = null_rows(batch.metadata)
-        truncates = [n for n, op in enumerate(batch.ops) if op == TRUNCATE and n not in tombstones]
+        tombstones = set(null_rows(batch.metadata))
+        truncates = {n for n, op in enumerate(batch.ops) if op == TRUNCATE} - tombstones
         cuts = sorted({0, len(batch), *truncates, *(n + 1 for n in truncates)})
         parts = [batch.take(range(start, end)) for start, end in pairwise(cuts)]
         for start, part in zip(cuts, parts, strict=False):

@@ -77,13 +77,14 @@ class Shaper:
             yield Batch([], snapshots_begun=begun, is_rewound=batch.is_rewound)
         if self._hiding.read_notes(batch.notes):
             self._plans.clear()
-        shaped, failures = Execution(self._admit, may_skip=set_aside is not None).run(batch.records)
+        execution = Execution(self._admit, may_skip=set_aside is not None)
+        shaped, failures = execution.run(batch.records)
         for failure in failures:
             if set_aside is None or not failure.is_the_events_fault:
                 yield from _to_batches(shaped, position=_position_before(failure, batch))
                 raise failure
             set_aside(failure)
-        skipped = PassedOver(superseded_update=sum(each.skipped for each in shaped))
+        skipped = PassedOver(superseded_update=execution.skipped)
         yield from _to_batches(
             shaped,
             position=batch.position,
@@ -105,8 +106,10 @@ class Shaper:
             return None, None, mismatch
         if (check := self._event_checks.get(records.table.destination)) is None:
             return plan, records, None
-        if records.table.row.is_open:  # The check may take a field out of a document.
-            records = replace(records, after=copy_values(records.after))
+        if records.table.row.is_open:
+            # The check may take a suspect field out of a document. The copies go into the source's
+            # own record batch, because dead letters are made from it and must lack the field too.
+            records.after = copy_values(records.after)
         changes = zip(records.ops, to_values(records.keys), to_values(records.values), strict=True)
         for index, (op, key, value) in enumerate(changes):
             if value and (leaks := check(op, key, value)):
