@@ -12,7 +12,7 @@ from benchmarks.orders import Shop, empty_shop, write_spec
 from benchmarks.report import Row
 from rowtailor.analysis.preview import preview_table
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 TABLES = 1_000
 CHECK_AT_MOST_S = 5

@@ -2,7 +2,7 @@
 
 import json
 
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.support.saved import INT, MONEY, TEXT, column
 
 ID = INT | {"optional": False}

@@ -7,8 +7,8 @@ import pytest
 from rowtailor.analysis.check import check_spec
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.events.types import to_schema_block
-from rowtailor.plan import compile_plan
-from rowtailor.spec import load_spec
+from rowtailor.plan.compile import compile_plan
+from rowtailor.spec.load import load_spec
 from tests.support.saved import CORPUS
 
 MORE_TABLES = """

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from rowtailor.plan import StepFailure
-from rowtailor.plan.plan import SchemaMismatch
+from rowtailor.plan.plan import SchemaMismatch, StepFailure
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.support.saved import INT, TEXT, Table, apply
 
 NOT_RED = "transforms: [{type: Keep, rules: [{column: colour, is_not: red}]}]\n"

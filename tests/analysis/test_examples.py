@@ -4,7 +4,7 @@ import pytest
 
 from rowtailor.analysis.examples import run_examples
 from rowtailor.diagnostics import RowtailorError, SpecError
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.support.pipeline import rowtailor
 from tests.support.shop import COLUMNS, ORDERS, table_of, write_schemas
 

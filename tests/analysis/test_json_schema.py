@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from rowtailor.analysis.json_schema import output_schema
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.reading import read_saved
-from rowtailor.spec import parse_spec, validate_spec
+from rowtailor.spec.load import parse_spec, validate_spec
 from rowtailor.steps import TRANSFORMS
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import CORPUS, apply_to_bytes

@@ -10,7 +10,7 @@ from rowtailor.analysis.check import check_spec
 from rowtailor.analysis.preview import preview_table
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 TABLE_COUNT = 30
 # Two values of each type, spelt so that both SQL and `--set` read them.

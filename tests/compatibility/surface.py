@@ -19,7 +19,7 @@ from rowtailor.console.web.app import create_app
 from rowtailor.diagnostics import Code
 from rowtailor.models import DebeziumPayloadModel
 from rowtailor.runtime.stream import EventBatch
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 RECORD = Path(__file__).with_name("surface.txt")
 REQUIRES = " requires:"

@@ -11,7 +11,7 @@ from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql.history import HistoryFiles
 from rowtailor.console.core import accounts, deployments, secrets
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror, restore_sqlite
 from tests.sinks.table.conftest import target  # noqa: F401

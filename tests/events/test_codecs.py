@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import codec_for, decoder_for, encoder_for, to_json
+from rowtailor.events.codecs import codec_for, decoder_for, encoder_for
 from rowtailor.events.jsontext import ENCODER, parse_json
+from rowtailor.events.scalars import to_json
 from rowtailor.events.temporal import INFINITY, NEGATIVE_INFINITY, DistantTime
 from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType, parse_type
 from rowtailor.events.unavailable import UNAVAILABLE

@@ -13,7 +13,7 @@ from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.types import FieldType, to_schema_block
 from rowtailor.models import DebeziumEventModel
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.models.records import Record
 from tests.support.saved import TEXT, Table, read_corpus, struct
 

@@ -6,7 +6,7 @@ import logging
 from rowtailor.analysis.check import check_file
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 SECRET = "s3cr3t-4111"
 

@@ -8,7 +8,7 @@ from rowtailor.runtime.dead_letters.commands import (
     list_dead_letters,
     replay_dead_letters,
 )
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
 from tests.support.pipeline import ROW, wait_until
 

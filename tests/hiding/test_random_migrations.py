@@ -10,7 +10,7 @@ import pytest
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.dead_letters.commands import replay_dead_letters
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.hiding.search import SECRET, files_with_secret, run
 from tests.support.pipeline import ROW
 

@@ -7,7 +7,7 @@ import pytest
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.hiding.search import SECRET, files_with_secret, save
 from tests.support.pipeline import rowtailor
 from tests.support.saved import INT, TEXT, Table, apply, rows

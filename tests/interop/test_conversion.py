@@ -12,7 +12,7 @@ from rowtailor.diagnostics import RowtailorError, to_path_text
 from rowtailor.events.patterns import to_globs, to_regex
 from rowtailor.interop.exporting import BLOCKING_PREFIX, export_spec
 from rowtailor.interop.importing import import_config
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import read_corpus
 from tests.support.shop import LINES, ORDERS, spec_of, tables_for, write_spec

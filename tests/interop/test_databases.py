@@ -7,7 +7,7 @@ import pytest
 from rowtailor.diagnostics import SpecError
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_config
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 
 LOGIN = {"host": "db", "port": 7, "user": "cdc", "password": {"env": "PASSWORD"}}
 SOURCES = {

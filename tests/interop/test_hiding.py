@@ -13,7 +13,7 @@ from rowtailor.events.patterns import to_every_glob
 from rowtailor.events.table import is_glob_match
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_config
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.interop.test_conversion import CONNECT, CONNECTOR, chain, gaps, imported
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import Table, apply

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from rowtailor.connectors.debezium.jars import to_jar_file
 from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.plan import compile_plan
+from rowtailor.plan.compile import compile_plan
 from rowtailor.programs import find_jdk
 from rowtailor.steps.java import Java
 from tests.support import saved

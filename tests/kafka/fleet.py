@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from rowtailor.connectors.registry import load_connector
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.pipeline import ROWTAILOR, rowtailor
 

@@ -26,8 +26,7 @@ from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Code, EventError, Outage, RowtailorError, SpecError
 from rowtailor.events.event import NEW_KEY_HEADER
 from rowtailor.events.protocols import Refusal
-from rowtailor.plan import StepFailure
-from rowtailor.plan.plan import SchemaMismatch
+from rowtailor.plan.plan import SchemaMismatch, StepFailure
 from rowtailor.runtime.dead_letters.commands import list_dead_letters, replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from tests.sinks.contract import Delivering, LogContract, Target

@@ -5,7 +5,7 @@ import re
 from io import BytesIO
 
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.manual.page import ROOT, assert_shows, examples_in, follows, to_events
 from tests.manual.shop import SALE, SOURCE, SPEC, envelope_of, values_of
 from tests.models import records

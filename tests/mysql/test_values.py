@@ -12,7 +12,7 @@ import pytest
 from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.types import parse_type, to_schema_block
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.support.jdk import ensure_jdk
 from tests.support.mysql import fresh_mysql_database
 from tests.support.pipeline import Pipeline

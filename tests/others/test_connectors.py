@@ -14,7 +14,7 @@ from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.programs import install
-from rowtailor.spec import load_spec, parse_spec
+from rowtailor.spec.load import load_spec, parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.jdk import ensure_jdk
 from tests.support.mysql import mysql, mysql_database  # noqa: F401

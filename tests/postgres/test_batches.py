@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from rowtailor.plan import StepFailure
+from rowtailor.plan.plan import StepFailure
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.steps import values as formats
 from tests.postgres.random_tables import Workload
 from tests.postgres.test_engines_agree import comparable

@@ -11,7 +11,7 @@ from rowtailor.connectors.postgres.reselect import window
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.feed import open_feed
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.support.pipeline import changes, mirror
 
 NOTES = """

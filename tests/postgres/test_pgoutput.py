@@ -7,11 +7,11 @@ import pytest
 
 from rowtailor.capture.pending import Pending
 from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.database import fresh_database
 from tests.support.pipeline import Pipeline
@@ -44,16 +44,18 @@ def recording(postgres, tmp_path_factory):
             spec = load_spec(pipeline.write(source={"messages": True}).file)
         options, about = pipeline_of(spec)
         about.state.path.mkdir(parents=True)
-        layouts = Layouts(connection, options, about, History(connection, about.state), None)
+        mappings = TableMappings(connection, options, about, History(connection, about.state), None)
         known = {}
-        read_layout = layouts.of_relation
-        layouts.of_relation = lambda r, *rest: (
+        read_layout = mappings.of_relation
+        mappings.of_relation = lambda r, *rest: (
             known.get(r) or known.setdefault(r, read_layout(r, *rest))
         )
 
         def decode(messages):
             pending = Pending(Position(1, {}))
-            Stream(pending, layouts, {"source.lsn"}, answer=None).feed([*map(memoryview, messages)])
+            Stream(pending, mappings, {"source.lsn"}, answer=None).feed(
+                [*map(memoryview, messages)]
+            )
             events = pending.take(may_hold=False).events
             return [(event.op, (event.value or {}).get("after")) for event in events]
 

@@ -8,7 +8,7 @@ import pytest
 from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.programs import cache_dir
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.support.certificates import write_certificates
 from tests.support.database import fresh_database
 from tests.support.pipeline import Pipeline, changes, rowtailor

@@ -18,8 +18,8 @@ from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.formats.lines import parse_line
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.writer import to_lines
-from rowtailor.plan import Shaper, StepFailure
-from rowtailor.plan.plan import SchemaMismatch
+from rowtailor.plan.plan import SchemaMismatch, StepFailure
+from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime import retry as outages
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
 from rowtailor.runtime.dead_letters.commands import (
@@ -29,7 +29,7 @@ from rowtailor.runtime.dead_letters.commands import (
 )
 from rowtailor.runtime.dead_letters.record import parse_letter
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from tests.support.pipeline import ROW, Pipeline, rowtailor, wait_until
 from tests.support.saved import CORPUS
 

@@ -11,7 +11,7 @@ from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.formats.saved.files import list_files, open_saved
 from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.support.saved import CORPUS
 
 _AVRO_NAMES = {"int8": "int", "int16": "int", "int32": "int", "int64": "long"}

@@ -11,7 +11,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.jsontext import parse_json
 from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.feed import open_feed
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.saved.layouts import LAYOUTS, corpus, lines, shape, text, to_avro
 from tests.support.saved import Table

@@ -19,8 +19,8 @@ from rowtailor.events.batch import Batch
 from rowtailor.events.event import DELETE, INSERT, SNAPSHOT, TOMBSTONE, TRUNCATE, UPDATE, Event
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.events.types import TEXT, FieldType
-from rowtailor.plan import Shaper
-from rowtailor.spec import validate_spec
+from rowtailor.plan.shaper import Shaper
+from rowtailor.spec.load import validate_spec
 from rowtailor.spec.pipeline import sink_context_of
 
 INT = FieldType("int32", optional=False)

@@ -15,7 +15,7 @@ from rowtailor.events.event import INSERT, Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.formats.writer import to_lines
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.sinks.contract import Flushing, LogContract, Target, events_in
 
 TABLE = TableSchema("public.items", "shop.public.items", None, OPEN_STRUCT, "row")

@@ -9,7 +9,7 @@ from rowtailor.diagnostics import Code
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT, TEXT, FieldType
 from rowtailor.plan.preflight import check_tables
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 
 
 def table(name, key="id", prefix="shop", **facts):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rowtailor.diagnostics import SpecError
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 from tests.support.pipeline import rowtailor
 from tests.support.saved import INT, MONEY, TEXT, Table, column, rows

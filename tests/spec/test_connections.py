@@ -10,7 +10,7 @@ from rowtailor.connectors.postgres.libpq import default_settings, tls_settings
 from rowtailor.diagnostics import SpecError
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_config
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 SYSTEM = ssl.get_default_verify_paths().cafile or "system"

@@ -1,7 +1,7 @@
 import pytest
 
 from rowtailor.diagnostics import SpecError
-from rowtailor.spec import load_spec, parse_spec
+from rowtailor.spec.load import load_spec, parse_spec
 
 SOURCE = "source: {type: postgres, database: shop, user: cdc, tables: orders, %s}"
 

@@ -9,9 +9,9 @@ from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import TEXT, FieldType
 from rowtailor.formats.placeholders import PlaceholderReader
-from rowtailor.plan import compile_plan
+from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 
 COLUMNS = {
     "id": FieldType("int64", optional=False),

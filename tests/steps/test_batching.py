@@ -8,7 +8,8 @@ import pytest
 from rowtailor.compiler.kernels import set_field
 from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.formats.writer import to_lines
-from rowtailor.plan import Shaper, StepFailure
+from rowtailor.plan.plan import StepFailure
+from rowtailor.plan.shaper import Shaper
 from rowtailor.spec.load import validate_spec
 from rowtailor.steps import TRANSFORMS
 from tests.support.saved import INT, TEXT, Table

@@ -10,7 +10,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.events.unavailable import MARKER
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 from tests.steps.orders import (
     COLUMNS,
     KEY_ONLY,

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 
 from rowtailor.diagnostics import EventError, SpecError
-from rowtailor.events.codecs import codec_for, decoder_for, to_json
+from rowtailor.events.codecs import codec_for, decoder_for
+from rowtailor.events.scalars import to_json
 from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import MARKER
-from rowtailor.plan import StepFailure
+from rowtailor.plan.plan import StepFailure
 from tests.compiler.grammar import FORMS, OWN_FORMS, expressions
 from tests.steps.orders import COLUMNS, KEY_ONLY, ORDER, add, codes, plan_for, remove, run, table
 

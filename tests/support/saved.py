@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rowtailor.formats.writer import to_lines
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 
 CORPUS = Path(__file__).parents[1] / "corpus"
 UNAVAILABLE = "__debezium_unavailable_value"

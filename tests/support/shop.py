@@ -8,7 +8,7 @@ from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.table import to_destination
 from rowtailor.events.types import TEXT, FieldType
 from rowtailor.formats.schema_file import to_schema_file
-from rowtailor.spec import parse_spec
+from rowtailor.spec.load import parse_spec
 
 INT = FieldType("int32")
 ID = FieldType("int32", optional=False)

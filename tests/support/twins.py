@@ -12,7 +12,7 @@ import pathlib, sys
 from rowtailor.capture import pending
 from rowtailor.connectors.postgres.native import session
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 spec = load_spec(pathlib.Path(sys.argv[1]))
 if spec.environment == "single":

@@ -23,7 +23,8 @@ from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.preflight import check_secrets, check_tables
-from rowtailor.spec import Spec, load_spec
+from rowtailor.spec.load import load_spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 

@@ -11,16 +11,16 @@ from msgspec.structs import replace as replace_fields
 
 from rowtailor.analysis.sample_events import Sender, parse_row
 from rowtailor.diagnostics import RowtailorError, did_you_mean
-from rowtailor.events.codecs import to_json
 from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.event import DELETE, OPERATIONS, TRUNCATE, UPDATE, Event, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
+from rowtailor.events.scalars import to_json
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.events.types import ANY
 from rowtailor.options import to_yaml_value
-from rowtailor.plan import Shaper
-from rowtailor.spec import Spec
+from rowtailor.plan.shaper import Shaper
 from rowtailor.spec.examples import Expected, Given, SpecTest
+from rowtailor.spec.model import Spec
 
 
 @dataclass(frozen=True, slots=True)

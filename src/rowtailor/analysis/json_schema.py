@@ -13,8 +13,8 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.types import PRIVATE_PREFIX, FieldType
 from rowtailor.events.unavailable import MARKER, can_be_unavailable
 from rowtailor.options.urls import UrlOptions
-from rowtailor.plan import Plan
-from rowtailor.spec import Spec
+from rowtailor.plan.plan import Plan
+from rowtailor.spec.model import Spec
 
 Schema = dict[str, Any]
 

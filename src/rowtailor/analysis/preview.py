@@ -12,10 +12,11 @@ from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import OPERATIONS, TOMBSTONE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
-from rowtailor.plan import Plan, PlannedStep, StepFailure, compile_plan
+from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
+from rowtailor.plan.plan import Plan, PlannedStep, StepFailure
 from rowtailor.plan.preflight import check_limits
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 Status = Literal["known", "unknown", "failed"]
 

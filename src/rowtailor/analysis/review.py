@@ -18,10 +18,11 @@ from rowtailor.compiler.step import Stage, Transform
 from rowtailor.diagnostics import Code, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
-from rowtailor.plan import Plan, compile_plan
+from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.drift import find_drift
+from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import likely_rename
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.java import Java
 
 _EVENTS = {
@@ -99,7 +100,9 @@ class _Output:
         for earlier, each in pairwise(self.plan.steps):
             step = each.step
             if each.path in custom and (not isinstance(step, Java) or step.sees_rows):
-                given = {n: (c.recipe, to_type_text(c.type)) for n, c in earlier.columns.items()}
+                given = {
+                    n: (c.derivation, to_type_text(c.type)) for n, c in earlier.columns.items()
+                }
                 opaque.append(_OpaqueStep(str(each), given))
             is_blind = each.output.row.is_open and step.stage is Stage.FIELDS
             if isinstance(step, Transform) and (is_blind or each.path in custom):

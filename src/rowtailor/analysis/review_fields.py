@@ -35,7 +35,7 @@ def with_origins(column: Column, renames: Mapping[str, str]) -> Column:
             return (ORIGIN, renames.get(part[1], part[1]))
         return tuple(map(rename, part))
 
-    return replace(column, recipe=rename(column.recipe)) if renames else column
+    return replace(column, derivation=rename(column.derivation)) if renames else column
 
 
 def compare_fields(
@@ -58,7 +58,7 @@ def compare_fields(
 
 
 def _renamed_to(column: Column, added: Mapping[str, Column]) -> str | None:
-    return next((name for name in added if column.recipe == added[name].recipe != ()), None)
+    return next((name for name in added if column.derivation == added[name].derivation != ()), None)
 
 
 def _compare_field(field: str, old: Column, new: Column) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def _compare_field(field: str, old: Column, new: Column) -> Iterator[Finding]:
     elif old.type.fields and can_nest(old.type):
         members = [{name: each.member(name) for name in each.type.fields} for each in (old, new)]
         yield from compare_fields(*members, is_new_open=new.type.is_open, parent=f"{field}.")
-    elif old.recipe != new.recipe:
+    elif old.derivation != new.derivation:
         yield Kind.BREAKING, field, f'"{field}" gets other values than it did.'
     elif choices := _choices(new.type) - _choices(old.type):
         yield Kind.ADDITIVE, field, f'"{field}" may now also be {", ".join(sorted(choices))}.'

@@ -24,7 +24,7 @@ from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import placeholder_for
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keep.rules import Rule
 from rowtailor.steps.shape import DELETED_FLAG

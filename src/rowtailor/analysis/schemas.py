@@ -7,8 +7,9 @@ from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.plan import Plan, compile_plan
-from rowtailor.spec import Spec
+from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.plan import Plan
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

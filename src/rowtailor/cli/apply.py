@@ -17,7 +17,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.formats.saved.files import list_files, open_saved
 from rowtailor.runtime.apply import apply_spec
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def apply(

@@ -15,7 +15,7 @@ from rowtailor.runtime.dead_letters.commands import (
     replay_dead_letters,
 )
 from rowtailor.runtime.dead_letters.record import DeadLetter
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 dead_letters = typer.Typer(
     name="dead-letters",

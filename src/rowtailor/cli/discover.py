@@ -5,7 +5,7 @@ import sys
 from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.cli.arguments import SpecFile
 from rowtailor.formats.schema_file import to_schema_file
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def discover(spec_file: SpecFile) -> None:

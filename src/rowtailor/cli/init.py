@@ -16,7 +16,8 @@ from rowtailor.analysis.schemas import discover_schemas
 from rowtailor.diagnostics import Code, RowtailorError, SpecError, did_you_mean
 from rowtailor.events.table import TableSchema
 from rowtailor.options.urls import UrlOptions
-from rowtailor.spec import Spec, validate_spec
+from rowtailor.spec.load import validate_spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.starter import needed_sql, source_type_for, to_pipeline_name, to_starter
 
 _say = partial(typer.echo, err=True)

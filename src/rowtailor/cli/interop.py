@@ -9,7 +9,7 @@ from rowtailor.cli.arguments import SpecFile
 from rowtailor.interop.config import Converted
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_file
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 AllowGaps = Annotated[
     bool,

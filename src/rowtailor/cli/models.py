@@ -5,7 +5,7 @@ import sys
 from rowtailor.analysis.schemas import compile_plans, load_schemas
 from rowtailor.cli.arguments import SchemasFile, SpecFile
 from rowtailor.models.generate import to_module_source
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def models(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:

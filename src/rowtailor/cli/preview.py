@@ -17,7 +17,7 @@ from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

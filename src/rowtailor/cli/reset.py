@@ -7,7 +7,7 @@ import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

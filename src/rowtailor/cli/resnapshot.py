@@ -6,7 +6,7 @@ import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
 from rowtailor.runtime.resnapshot import request_resnapshot
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def resnapshot(

@@ -9,7 +9,7 @@ import typer
 from rowtailor.analysis.changes import Kind, any_at_least, to_markdown, to_report, to_text
 from rowtailor.analysis.review import review_specs
 from rowtailor.cli.arguments import AsJson, SchemasFile
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def review(

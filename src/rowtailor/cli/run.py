@@ -19,7 +19,8 @@ from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.events.batch import Batch
 from rowtailor.runtime.report import Reporter
 from rowtailor.runtime.run import Watcher, run_pipeline
-from rowtailor.spec import Spec, load_spec
+from rowtailor.spec.load import load_spec
+from rowtailor.spec.model import Spec
 
 
 def run(

@@ -9,7 +9,7 @@ import typer
 from rowtailor.analysis.json_schema import output_schema, spec_schema
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import SchemasFile
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def schema(

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

@@ -7,7 +7,7 @@ import typer
 from rowtailor.analysis.examples import run_examples
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.cli.arguments import SchemasFile, SpecFile
-from rowtailor.spec import load_spec
+from rowtailor.spec.load import load_spec
 
 
 def test(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:

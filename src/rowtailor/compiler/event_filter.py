@@ -39,7 +39,7 @@ class EventFilter:
 
 @dataclass(frozen=True, slots=True)
 class TemplateCondition:
-    meaning: object
+    normal_form: object
     source: str = field(compare=False)
 
     def implies(self, other: Condition) -> bool:

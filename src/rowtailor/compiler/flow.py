@@ -65,7 +65,7 @@ class Flow:
         self.shape: EventShape = "envelope"
         self.key = table.key
         self.columns = {
-            name: Column(type_, frozenset({name}), recipe=((ORIGIN, name),))
+            name: Column(type_, frozenset({name}), derivation=((ORIGIN, name),))
             for name, type_ in row.fields.items()
         }
         self.image_columns = self.columns
@@ -74,7 +74,7 @@ class Flow:
         """Whether the row may hold fields beyond `columns`. Clashes then show only at run time."""
         self.gone: dict[str, str] = {}
         """What became of each column that the row no longer has."""
-        self.excused: set[str] = set()
+        self.already_reported: set[str] = set()
         """Fields that are missing only because of a mistake that is already reported."""
         self.identity = table.identity
         self.metadata_read: set[str] = set()
@@ -120,7 +120,7 @@ class Flow:
             self.report(Code.MISSING_COLUMN, message, fix, *at)
         elif self.is_open:
             return Column(ANY)
-        elif name not in self.excused:
+        elif name not in self.already_reported:
             message, path = f'{self.subject} has no column "{name}".', (*self.path, *at)
             fix = did_you_mean(name, self.columns, fix)
             self.diagnostics.append(
@@ -347,7 +347,7 @@ class Flow:
         return f"({unavailable} if {' and '.join(conditions)} else {decoded})"
 
     @contextmanager
-    def about(self, name: str) -> Iterator[None]:
+    def naming_column(self, name: str) -> Iterator[None]:
         """Name this column if the code written inside meets a value that it cannot handle."""
         with self.code.block("try"):
             yield

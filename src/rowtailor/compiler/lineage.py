@@ -5,11 +5,11 @@ from typing import Any
 
 from rowtailor.events.types import FieldType
 
-Recipe = tuple[tuple[Any, ...], ...]
+Derivation = tuple[tuple[Any, ...], ...]
 ORIGIN = "column"
-"""In a recipe, `(ORIGIN, name)` is a column of the table."""
+"""In a derivation, `(ORIGIN, name)` is a column of the table."""
 PUT = "put"
-"""In a recipe, starts `(PUT, path, ...)`: a value was put at that path inside the field."""
+"""In a derivation, starts `(PUT, path, ...)`: a value was put at that path inside the field."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,17 +20,19 @@ class Column:
     origins: frozenset[str] = frozenset()
     """The table's columns that the value comes from."""
     is_masked: bool = False
-    recipe: Recipe = ()
-    """How the value is made. Fields with equal recipes hold equal values."""
+    derivation: Derivation = ()
+    """How the value is made. Fields with equal derivations hold equal values."""
 
-    def after(self, *treatment: object) -> "Column":
-        return replace(self, recipe=(*self.recipe, treatment))
+    def derived_by(self, *treatment: object) -> "Column":
+        return replace(self, derivation=(*self.derivation, treatment))
 
     def member(self, name: str) -> "Column":
-        """A field of this struct. What was put beside it is no part of its recipe."""
-        recipe = tuple(
+        """A field of this struct. What was put beside it is no part of its derivation."""
+        derivation = tuple(
             (PUT, part[1][1:], *part[2:]) if part[0] == PUT else part
-            for part in self.recipe
+            for part in self.derivation
             if part[0] != PUT or part[1][:1] in ((), (name,))
         )
-        return replace(self, type=self.type.fields[name], recipe=(*recipe, ("member", name)))
+        return replace(
+            self, type=self.type.fields[name], derivation=(*derivation, ("member", name))
+        )

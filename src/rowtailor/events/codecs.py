@@ -60,7 +60,7 @@ def decoder_for(type_: FieldType, *, is_raw: bool = False) -> Convert:
         try:
             return read(encoded)
         except Exception as error:
-            raise _misfit(error, type_) from None
+            raise _to_type_error(error, type_) from None
 
     return decode
 
@@ -86,12 +86,12 @@ def _guarded(convert: Convert, type_: FieldType) -> Convert:
         try:
             return convert(value)
         except Exception as error:
-            raise _misfit(error, type_) from None
+            raise _to_type_error(error, type_) from None
 
     return guarded
 
 
-def _misfit(error: Exception, type_: FieldType) -> EventError:
+def _to_type_error(error: Exception, type_: FieldType) -> EventError:
     """Other exceptions may quote the value, so they are neither shown nor chained."""
     if isinstance(error, EventError):
         return error

@@ -9,7 +9,7 @@ from rowtailor.events.patterns import may_overlap, overlap_of, to_regex, to_tabl
 from rowtailor.events.table import is_glob
 from rowtailor.interop import config
 from rowtailor.interop.config import Notes
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import readings_of, split_column_name
 from rowtailor.steps.java import Java
 from rowtailor.steps.shape import Shape

@@ -42,10 +42,10 @@ from rowtailor.interop.export_columns import (
 )
 from rowtailor.interop.formats import as_reference, write_connect, write_server
 from rowtailor.plan.preflight import check_limits
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.add_fields import AddFields
-from rowtailor.steps.columns import split_column_name
+from rowtailor.steps.columns.rules import split_column_name
 from rowtailor.steps.java import Java
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import key_columns_property

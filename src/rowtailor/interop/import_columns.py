@@ -6,7 +6,7 @@ from rowtailor.compiler.equivalent import Properties
 from rowtailor.events.patterns import may_overlap, overlap_of, to_every_glob
 from rowtailor.interop.config import Notes
 from rowtailor.interop.formats import without_salt
-from rowtailor.steps.columns import split_column_name
+from rowtailor.steps.columns.rules import split_column_name
 
 INCLUDE_PROPERTY = "column.include.list"
 

@@ -33,8 +33,8 @@ from rowtailor.interop.import_columns import (
     to_hiding_globs,
 )
 from rowtailor.options import Secret, models_in, type_names
-from rowtailor.spec import parse_spec
 from rowtailor.spec.document import MAX_SPEC_BYTES
+from rowtailor.spec.load import parse_spec
 from rowtailor.steps.keys import KEY_COLUMNS_PROPERTY
 from rowtailor.steps.values import PROPERTIES
 

@@ -5,9 +5,10 @@ from types import NoneType
 from typing import Any
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import Convert, codec_for, in_field, to_json
+from rowtailor.events.codecs import Convert, codec_for, in_field
 from rowtailor.events.event import INSERT, OLD_KEY_HEADER, OPERATIONS, SNAPSHOT, Json, Row
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.scalars import to_json
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import Unavailable
 from rowtailor.formats.classify import ENVELOPE_MEMBERS, classify

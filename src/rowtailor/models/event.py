@@ -14,8 +14,8 @@ from pydantic import (
 )
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import to_json
 from rowtailor.events.event import DELETE, INSERT, SNAPSHOT, TRUNCATE, UPDATE, Row
+from rowtailor.events.scalars import to_json
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.models.classes import to_instance
 from rowtailor.models.envelope import ROW_OPS, UNKNOWN_OP, at_destination, to_key, to_payload

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
-from rowtailor.events.codecs import Kind, codec_for
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.conversion import Kind
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
 

@@ -9,8 +9,8 @@ from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.plan import Plan, PlannedStep
-from rowtailor.spec import Spec
 from rowtailor.spec.load import needs_row_shape
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
 from rowtailor.steps.java import is_reshaped, report_misplaced

@@ -6,7 +6,7 @@ from functools import partial
 from rowtailor.connectors.sink import Delivery
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.remove_fields import RemoveFields
 

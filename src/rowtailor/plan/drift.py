@@ -11,10 +11,10 @@ from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file, to_schema_file
 from rowtailor.plan.compile import compile_plan
-from rowtailor.plan.hiding.memory import layout_of, name_of
+from rowtailor.plan.hiding.history import column_types_of, name_of
 from rowtailor.plan.hiding.moves import moves_by_place
 from rowtailor.plan.renames import likely_rename
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ BREAKING = (Code.MISSING_COLUMN, Code.RULE_NEVER_MATCHES)
 
 def find_drift(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Diagnostic]:
     """What a table's new schema breaks or would show, as far as the two schemas alone tell."""
-    found = moves_by_place(spec, name_of(worked), layout_of(worked), current)
+    found = moves_by_place(spec, name_of(worked), column_types_of(worked), current)
     moves = [move.diagnostic for move in found]
     said = {move.path[:2] for move in moves}
     return [*moves, *(d for d in _broken_steps(spec, worked, current) if d.path[:2] not in said)]

@@ -112,7 +112,7 @@ class Execution:
 
     def _fail(self, failure: StepFailure) -> None:
         number = failure.record.numbers[0]
-        if self._may_skip and failure.is_the_events_fault:
+        if self._may_skip and failure.is_skippable:
             self._failures.setdefault(number, failure)
         else:
             self._failures[number], self._limit = failure, min(self._limit, number)
@@ -143,7 +143,7 @@ class _Calls:
             self._rows[index], self._known[index] = step(self._rows[index], self._known[index])
         except Exception as error:
             self._failed.add(index)
-            failure = self.part.plan.blame(error, self.part.records.take([index]), path)
+            failure = self.part.plan.to_failure(error, self.part.records.take([index]), path)
             failure.__cause__ = error
             return failure
         return None

@@ -62,11 +62,11 @@ class StepFailure(EventError):
     """What a later run must know in order to stop at this event too."""
 
     @property
-    def is_the_events_fault(self) -> bool:
+    def is_skippable(self) -> bool:
         """Then it may become a dead letter. A service or a disk that fails is not its fault."""
         cause: BaseException | None = self
         while cause is not None:
-            if isinstance(cause, _NO_FAULT_OF_AN_EVENT):
+            if isinstance(cause, _NEVER_SKIPPED):
                 return False
             cause = cause.__cause__
         return True
@@ -78,7 +78,7 @@ class SchemaMismatch(StepFailure):
     diagnostics: Sequence[Diagnostic]
 
 
-_NO_FAULT_OF_AN_EVENT = (SchemaMismatch, BareKey, ConversionError, Outage, OSError, MemoryError)
+_NEVER_SKIPPED = (SchemaMismatch, BareKey, ConversionError, Outage, OSError, MemoryError)
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Plan:
             lines = (line for frame, line in frames if frame.f_code is function.__code__)
             place = stage, next(lines, self.stages[stage].next_line_number)
             path = [step.path for step in self.steps if step.start <= place][-1]
-            raise self.blame(error, batch, path) from error
+            raise self.to_failure(error, batch, path) from error
         self._memory.clear()
         self._memory.update(memory)
         return shaped
@@ -172,7 +172,7 @@ class Plan:
                 part.table, part.rows = self._truncate_output, [{"__op": TRUNCATE}]
         return parts
 
-    def blame(self, error: Exception, batch: RecordBatch, path: SpecPath) -> StepFailure:
+    def to_failure(self, error: Exception, batch: RecordBatch, path: SpecPath) -> StepFailure:
         """It names the first record, which is the right one in a batch of one."""
         step = next(step for step in reversed(self.steps) if step.path == path)
         if isinstance(error, ConversionError):

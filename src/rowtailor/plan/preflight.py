@@ -17,9 +17,9 @@ from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import BREAKING, DriftWatch, to_stop
 from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
-from rowtailor.plan.missing import is_catalog, missing_columns, refuse_idle_steps
+from rowtailor.plan.missing_columns import is_catalog, missing_columns, refuse_idle_steps
 from rowtailor.plan.plan import Plan
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.java import engine_steps
 
 _CAVEATS: dict[Caveat, str] = {

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rowtailor.diagnostics import closest
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.table import TableSchema
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import is_confirmed
 
 

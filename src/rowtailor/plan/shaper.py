@@ -19,10 +19,10 @@ from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
 from rowtailor.plan.execution import Execution
 from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead, read_ahead
-from rowtailor.plan.missing import has_catalog, is_named
+from rowtailor.plan.missing_columns import has_catalog, is_named
 from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Shaper:
         execution = Execution(self._admit, may_skip=set_aside is not None)
         shaped, failures = execution.run(batch.records)
         for failure in failures:
-            if set_aside is None or not failure.is_the_events_fault:
+            if set_aside is None or not failure.is_skippable:
                 yield from _to_batches(shaped, position=_position_before(failure, batch))
                 raise failure
             set_aside(failure)
@@ -144,7 +144,7 @@ class Shaper:
         self._warn(diagnostics)
         if errors := [diagnostic for diagnostic in diagnostics if diagnostic.is_error]:
             raise SpecError(errors)
-        self._warned.update(_gist(each) for plan in plans for each in plan.diagnostics)
+        self._warned.update(_warning_key(each) for plan in plans for each in plan.diagnostics)
         self._is_checked = True
         self._drift.start_from(tables)
         self._hiding.start_from(tables)
@@ -228,14 +228,17 @@ class Shaper:
 
     def _warn_of_drift(self, event: Event, plan: Plan, broken: Sequence[Diagnostic]) -> None:
         if (mark := tuple(broken)) not in self._warned:
-            self._warned.update((mark, *map(_gist, broken)))
+            self._warned.update((mark, *map(_warning_key, broken)))
             verdict = "does not fit the schema of this event"
             log.warning("%s", _mismatch(event, plan, broken, verdict))
 
     def _warn(self, diagnostics: Iterable[Diagnostic]) -> None:
         for diagnostic in diagnostics:
-            if diagnostic.code.severity == "warning" and _gist(diagnostic) not in self._warned:
-                self._warned.add(_gist(diagnostic))
+            if (
+                diagnostic.code.severity == "warning"
+                and _warning_key(diagnostic) not in self._warned
+            ):
+                self._warned.add(_warning_key(diagnostic))
                 log.warning("%s", diagnostic)
 
 
@@ -270,7 +273,7 @@ def _position_before(failure: StepFailure, batch: Batch) -> object | None:
     return reached[-1] if reached else None
 
 
-def _gist(diagnostic: Diagnostic) -> tuple[SpecPath, str]:
+def _warning_key(diagnostic: Diagnostic) -> tuple[SpecPath, str]:
     return diagnostic.path, diagnostic.message
 
 

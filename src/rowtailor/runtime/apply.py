@@ -11,8 +11,8 @@ from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.layouts import Format
 from rowtailor.formats.saved.reading import read_saved, schemas_in
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.plan import Shaper
-from rowtailor.spec import Spec
+from rowtailor.plan.shaper import Shaper
+from rowtailor.spec.model import Spec
 
 
 def apply_spec(

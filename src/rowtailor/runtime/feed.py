@@ -14,9 +14,9 @@ from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.plan import Shaper
+from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.retry import Backoff, OnOutage
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 Shape = Callable[[Shaper, Batch], Iterator[Batch]]

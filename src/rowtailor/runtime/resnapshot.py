@@ -5,7 +5,7 @@ from pathlib import Path
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import is_table_match
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

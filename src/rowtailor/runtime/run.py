@@ -18,7 +18,7 @@ from rowtailor.runtime.dead_letters.stores import open_store
 from rowtailor.runtime.delivery import Deliverer
 from rowtailor.runtime.feed import open_feed
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import sink_context_of
 
 log = logging.getLogger(__name__)

@@ -11,21 +11,22 @@ from rowtailor.compiler.constants import fresh_copy, type_of_constant, unavailab
 from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import CONNECT, Equivalent, NoEquivalent, Smt
 from rowtailor.compiler.flow import Flow
-from rowtailor.compiler.lineage import PUT, Column, Recipe
+from rowtailor.compiler.lineage import PUT, Column, Derivation
 from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.compiler.templates.evaluation import Evaluation
 from rowtailor.compiler.templates.literals import is_template
 from rowtailor.compiler.templates.normal_form import (
     COPY,
-    meaning_of,
-    meaning_of_constant,
-    settled_text,
+    constant_text,
+    normal_form_of,
+    normal_form_of_constant,
 )
-from rowtailor.compiler.templates.options import EVENT, PLAIN_RECORD, Sees, Segment
+from rowtailor.compiler.templates.options import EVENT, PLAIN_RECORD, Segment, TemplateValidator
 from rowtailor.compiler.templates.results import CONVERSIONS
 from rowtailor.diagnostics import Code, EventError, SpecPath
-from rowtailor.events.codecs import codec_for, decoder_for, to_json
+from rowtailor.events.codecs import codec_for, decoder_for
 from rowtailor.events.event import DELETE, Row
+from rowtailor.events.scalars import to_json
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.options import OneOrMore, Options, picks, to_yaml_value
@@ -34,7 +35,9 @@ from rowtailor.steps.values import transcoder
 _INSERT_FIELD = CONNECT + "InsertField$Value"
 _FRACTIONS = ("decimal", "float")
 _CLASH_FIX = "Choose another name, or add `overwrite: true` to the field."
-_CONDITION = Sees((*EVENT, "value", "path"), (*PLAIN_RECORD, "value", "path"), is_condition=True)
+_CONDITION = TemplateValidator(
+    (*EVENT, "value", "path"), (*PLAIN_RECORD, "value", "path"), is_condition=True
+)
 
 
 class AddedField(Options):
@@ -44,7 +47,9 @@ class AddedField(Options):
         OneOrMore[Segment], Field(min_length=1, max_length=paths.MAX_SEGMENTS), picks("new_path")
     ]
     """Where it goes. Missing parents are made, as lists where digits follow."""
-    value: Annotated[Any, AfterValidator(Sees().check), Field(examples=["{{ pipeline.name }}"])]
+    value: Annotated[
+        Any, AfterValidator(TemplateValidator().check), Field(examples=["{{ pipeline.name }}"])
+    ]
     """A template, or a constant, which keeps its YAML type."""
     value_type: Literal["string", "integer", "number", "boolean"] | None = None
     """Converts the value, or fails. Null stays null."""
@@ -65,7 +70,7 @@ class AddedField(Options):
         if not is_template(self.value):
             constant = _to_constant(self.value, self.value_type)
             return constant if isinstance(constant, str) else None
-        return settled_text(self.value, context) if self.value_type in (None, "string") else None
+        return constant_text(self.value, context) if self.value_type in (None, "string") else None
 
     def to_debezium(self, context: Context) -> Smt:
         name, text = ".".join(self.path), self.fixed_text(context)
@@ -147,23 +152,23 @@ class _Addition:
                 type_ = self._write_conditionally(condition) if condition else self._write_nested()
         if not self._is_plain:
             self._check_place()
-            recipe = self._recipe(condition) if self._flow.has_taps else ()
-            self._update_schema(type_, recipe, is_conditional=condition is not None)
+            derivation = self._derivation(condition) if self._flow.has_taps else ()
+            self._update_schema(type_, derivation, is_conditional=condition is not None)
 
-    def _recipe(self, condition: str | None) -> Recipe:
+    def _derivation(self, condition: str | None) -> Derivation:
         flow, field = self._flow, self._field
         value: tuple[Any, ...]
         if (text := field.fixed_text(flow.context)) is not None:
-            value = meaning_of_constant(str(text))
+            value = normal_form_of_constant(str(text))
         elif self._template:
-            value = meaning_of(field.value, flow.columns, flow.context)
+            value = normal_form_of(field.value, flow.columns, flow.context)
         else:
-            value = meaning_of_constant(_to_constant(field.value, field.value_type))
+            value = normal_form_of_constant(_to_constant(field.value, field.value_type))
         if condition is None and not self._path[1:]:
-            return cast(Recipe, value[1]) if value[0] == COPY else (value,)
+            return cast(Derivation, value[1]) if value[0] == COPY else (value,)
         earlier = flow.columns.get(self._path[0], Column(ANY))
-        guard = condition and meaning_of(condition, flow.columns, flow.context)
-        return earlier.after(PUT, self._path[1:], value, guard).recipe
+        guard = condition and normal_form_of(condition, flow.columns, flow.context)
+        return earlier.derived_by(PUT, self._path[1:], value, guard).derivation
 
     def _write_conditionally(self, source: str) -> FieldType:
         code = self._code
@@ -273,13 +278,15 @@ class _Addition:
             message = f'{flow.subject} already has a field "{name}".'
             flow.report(Code.FIELD_CLASH, message, _CLASH_FIX, *self._at, "path")
 
-    def _update_schema(self, type_: FieldType, recipe: Recipe, is_conditional: bool) -> None:
+    def _update_schema(
+        self, type_: FieldType, derivation: Derivation, is_conditional: bool
+    ) -> None:
         flow, name = self._flow, self._path[0]
         origins = self._origins
         if name in flow.columns and (is_conditional or self._path[1:]):
             origins |= flow.columns[name].origins
         row_type = _with_field(flow.row_type, self._path, type_)
-        flow.columns[name] = Column(row_type.fields[name], origins, recipe=recipe)
+        flow.columns[name] = Column(row_type.fields[name], origins, derivation=derivation)
         flow.gone.pop(name, None)
 
 

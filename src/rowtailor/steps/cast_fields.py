@@ -18,11 +18,11 @@ from rowtailor.compiler.step import Example, Stage, Transform
 from rowtailor.compiler.true_values import TrueValues, recall
 from rowtailor.diagnostics import Code, EventError
 from rowtailor.events import temporal
-from rowtailor.events.codecs import codec_for, decoder_for, encoder_for, to_json
+from rowtailor.events.codecs import codec_for, decoder_for, encoder_for
 from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.scalars import integer_range, is_unsigned_bigint
+from rowtailor.events.scalars import integer_range, is_unsigned_bigint, to_json
 from rowtailor.events.temporal import DAY, INFINITY, NEGATIVE_INFINITY, DistantTime
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
@@ -165,7 +165,7 @@ class CastFields(Transform):
             flow.code.line(
                 f"batch.rows = {flow.code.call(kernels.convert_field, *arguments, *known)}"
             )
-            flow.columns[name] = replace(column, type=target).after("cast", to)
+            flow.columns[name] = replace(column, type=target).derived_by("cast", to)
 
 
 def _caster(source: FieldType, target: FieldType, to: TypeName, name: str) -> Callable[..., Json]:

@@ -21,7 +21,7 @@ from rowtailor.compiler.equivalent import (
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Example, Hiding, Stage, Transform
 from rowtailor.compiler.templates.evaluation import Evaluation
-from rowtailor.compiler.templates.options import EVENT, PLAIN_SETTINGS, Sees, Segment
+from rowtailor.compiler.templates.options import EVENT, PLAIN_SETTINGS, Segment, TemplateValidator
 from rowtailor.diagnostics import Code, SpecPath
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import DELETE, Json, Row
@@ -31,7 +31,9 @@ from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.options import OneOrMore, picks
 
-_CONDITION = Sees((*EVENT, "property"), (*PLAIN_SETTINGS, "property"), is_condition=True)
+_CONDITION = TemplateValidator(
+    (*EVENT, "property"), (*PLAIN_SETTINGS, "property"), is_condition=True
+)
 
 
 def require_one_any_depth(pointer: list[str]) -> list[str]:
@@ -109,7 +111,7 @@ class RemoveFields(Transform):
                 with flow.each_whole_row():
                     _write_conditional_removal(flow, pointer, self.condition)
             remove_from_schema(flow, pointer, is_certain=self.condition is None)
-            _note_in_recipes(flow, pointer, self.condition)
+            _note_in_derivations(flow, pointer, self.condition)
 
     def _refuse_other_case(self, flow: Flow, missing: str, at: SpecPath) -> None:
         listed = {name for pointer in self.field_pointers for name in pointer}
@@ -119,12 +121,12 @@ class RemoveFields(Transform):
                 flow.report(Code.HIDES_NOTHING, message, f'List "{name}".', *at)
 
 
-def _note_in_recipes(flow: Flow, pointer: paths.Path, condition: str | None) -> None:
+def _note_in_derivations(flow: Flow, pointer: paths.Path, condition: str | None) -> None:
     """A removal that the schema does not show still changes the value."""
     for name, column in flow.columns.items():
         rests = paths.remainders(pointer, name, flow.columns)
         if rests and (condition or (not column.type.fields and _may_nest(column.type))):
-            flow.columns[name] = column.after("without", tuple(rests), condition)
+            flow.columns[name] = column.derived_by("without", tuple(rests), condition)
 
 
 def _may_nest(type_: FieldType) -> bool:

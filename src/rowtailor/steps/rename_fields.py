@@ -60,7 +60,7 @@ class RenameFields(Transform):
 
     def compile(self, flow: Flow) -> None:
         renames = {old: new for old, new in self.fields.items() if flow.find(old, "fields", old)}
-        flow.excused.update(new for old, new in self.fields.items() if old not in renames)
+        flow.already_reported.update(new for old, new in self.fields.items() if old not in renames)
         if not renames:
             return
         for old, new in renames.items():

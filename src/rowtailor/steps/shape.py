@@ -162,7 +162,7 @@ class Shape(Transform):
             flow.claim(DELETED_FLAG, fix, "deletes")
             flags = f"['true' if op == {DELETE!r} else 'false' for op in batch.ops]"
             flow.set_field(DELETED_FLAG, flags)
-            flow.columns[DELETED_FLAG] = Column(TEXT).after(DELETED_FLAG)
+            flow.columns[DELETED_FLAG] = Column(TEXT).derived_by(DELETED_FLAG)
 
 
 def _compile_metadata(flow: Flow, entry: str, *at: str | int) -> None:
@@ -183,13 +183,13 @@ def _compile_metadata(flow: Flow, entry: str, *at: str | int) -> None:
             fix = f"Add it with AddFields, as {{{{ {_IMAGES[block]}.{field} }}}}."
         message = f'The events of {flow.subject} have no metadata "{origin}".'
         flow.report(Code.UNKNOWN_METADATA, message, fix, *at)
-        flow.excused.add(name)
+        flow.already_reported.add(name)
         return
 
     flow.claim(name, f"Give the metadata another name, such as {origin}:cdc_{field}.", *at)
     path = filter(None, (block, field))
     flow.set_field(name, "batch.ops" if origin == "op" else flow.metadata_array(*path))
-    flow.columns[name] = Column(type_.to_optional()).after("metadata", block, field)
+    flow.columns[name] = Column(type_.to_optional()).derived_by("metadata", block, field)
 
 
 _UNWRAPPED = FieldType("struct", fields={"op": TEXT})

@@ -17,7 +17,7 @@ from rowtailor.console.core.policy import Policy, set_policy
 from rowtailor.console.core.spec_options import runs_code, undeclared_options
 from rowtailor.diagnostics import SpecError, to_path_text
 from rowtailor.options import Credential, OptionKind, Options, Secret
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from tests.support.console import staffed_console
 
 SOURCE = {"type": "postgres", "host": "db.invalid", "database": "d", "user": "u", "tables": "*"}

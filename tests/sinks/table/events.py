@@ -8,7 +8,7 @@ from rowtailor.events.batch import Batch
 from rowtailor.formats.lines import parse_line
 from rowtailor.formats.reader import RecordReader
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.support.saved import INT, TEXT, column, struct
 
 LONG = column("int64")

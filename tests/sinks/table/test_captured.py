@@ -8,7 +8,7 @@ import pytest
 from rowtailor.analysis.check import check_spec
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from rowtailor.spec.pipeline import sink_context_of
 from tests.sinks.contract import Flushing, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror, SqliteMirror

@@ -10,7 +10,7 @@ from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.mysql.mirror import MySql
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.sinks.table.events import LONG, Saved, Table
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror
 from tests.support.database import fresh_database

@@ -10,7 +10,7 @@ from rowtailor.compiler.event_filter import ALL_KINDS, LEAVING, EventFilter
 from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
 from rowtailor.events.protocols import Refusal
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.sinks.contract import Delivering
 from tests.sinks.table.events import VISITS, Table, to_events
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror

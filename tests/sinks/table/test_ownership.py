@@ -7,7 +7,7 @@ import pytest
 
 from rowtailor.analysis.check import check_spec
 from rowtailor.diagnostics import Code, RowtailorError, SpecError
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror
 from tests.sinks.table.events import Saved, Table

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from rowtailor.connectors.sink import SinkContext
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.sinks.contract import Delivering, Flushing
 from tests.sinks.table.events import LONG, VISITS, Table, to_events
 from tests.support.saved import TEXT

@@ -12,7 +12,7 @@ from rowtailor.connectors.postgres.mirror_values import to_array_text
 from rowtailor.diagnostics import ConversionError
 from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.run import run_pipeline
-from rowtailor.spec import validate_spec
+from rowtailor.spec.load import validate_spec
 from tests.sinks.table.events import Saved, Table
 from tests.sinks.table.mirrors import PostgresMirror
 from tests.support.database import fresh_database

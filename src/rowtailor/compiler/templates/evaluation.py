@@ -37,7 +37,8 @@ from rowtailor.compiler.templates.scopes import EventScope, PlainScope
 from rowtailor.compiler.templates.syntax import ReadText
 from rowtailor.compiler.templates.template import ROWS, Template, column_access, parse_template
 from rowtailor.diagnostics import Code, EventError, did_you_mean
-from rowtailor.events.codecs import encoder_for, to_json
+from rowtailor.events.codecs import encoder_for
+from rowtailor.events.scalars import to_json
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
 

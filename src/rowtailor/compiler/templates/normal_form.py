@@ -14,8 +14,8 @@ from rowtailor.compiler.templates.template import column_access, parse_template
 COPY = "copy"
 
 
-def meaning_of(source: str, columns: Mapping[str, Column], context: Context) -> Any:
-    """Equal for templates that give equal results. A plain copy gives `(COPY, recipe)`."""
+def normal_form_of(source: str, columns: Mapping[str, Column], context: Context) -> Any:
+    """Equal for templates that give equal results. A plain copy gives `(COPY, derivation)`."""
     template = parse_template(str(source), STRICT)
 
     def spell(node: Any) -> object:
@@ -26,9 +26,9 @@ def meaning_of(source: str, columns: Mapping[str, Column], context: Context) -> 
         if isinstance(node, nodes.Getitem) and (read := column_access(node, ("record", *SETTINGS))):
             holder, name = read
             if holder in SETTINGS:
-                return meaning_of_constant(getattr(context, holder).get(name))
+                return normal_form_of_constant(getattr(context, holder).get(name))
             if name in columns:
-                return (COPY, columns[name].recipe)
+                return (COPY, columns[name].derivation)
         if isinstance(node, nodes.Name) and node.name in SETTINGS:
             return repr(getattr(context, node.name))
         return (type(node).__name__, *(spell(getattr(node, name)) for name in node.fields))
@@ -36,11 +36,11 @@ def meaning_of(source: str, columns: Mapping[str, Column], context: Context) -> 
     return spell(template.expression or template.tree.body)
 
 
-def meaning_of_constant(value: object) -> tuple[str, str]:
+def normal_form_of_constant(value: object) -> tuple[str, str]:
     return ("Const", repr(value))
 
 
-def settled_text(source: str, context: Context) -> str | None:
+def constant_text(source: str, context: Context) -> str | None:
     """The text of a template that is the same for every event."""
     template = parse_template(str(source), STRICT)
     is_random = any(node.name == "random" for node in template.tree.find_all(nodes.Filter))

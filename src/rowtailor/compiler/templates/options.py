@@ -20,7 +20,7 @@ FOR_PLAIN_RECORDS = {"is_plain": True}
 
 
 @dataclass(frozen=True, slots=True)
-class Sees:
+class TemplateValidator:
     """Checks a template, and which variables it may use in a spec and on plain records."""
 
     in_spec: tuple[str, ...] = EVENT
@@ -48,5 +48,5 @@ def _digits_as_text(segment: Any) -> Any:
 
 
 Segment = Annotated[str, BeforeValidator(_digits_as_text)]
-NameTemplate = Annotated[Segment, AfterValidator(Sees(SETTINGS).check)]
+NameTemplate = Annotated[Segment, AfterValidator(TemplateValidator(SETTINGS).check)]
 """Part of a field's name. In a spec it cannot depend on the event, or the schema would."""

@@ -13,8 +13,8 @@ from jinja2 import Undefined, UndefinedError
 from jinja2.exceptions import SecurityError
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import to_json
 from rowtailor.events.jsontext import ENCODER, parse_number
+from rowtailor.events.scalars import to_json
 from rowtailor.events.unavailable import UNAVAILABLE
 
 SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None), Decimal})

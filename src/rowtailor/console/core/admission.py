@@ -30,8 +30,9 @@ from rowtailor.console.core.spec_options import (
 from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.options import OptionKind, Secret, options_of_kind
-from rowtailor.spec import Spec, validate_spec
 from rowtailor.spec.document import SourceMap
+from rowtailor.spec.load import validate_spec
+from rowtailor.spec.model import Spec
 
 _ROW_SECTIONS = ("columns", "values", "transforms", "tests")
 """Text in these sections is a field name, a value or a template, and so opens nothing."""

@@ -21,9 +21,9 @@ from rowtailor.console.core.source_types import has_catalog, lacks_discovery
 from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema
-from rowtailor.plan import compile_plan
+from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.preflight import check_tables
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 _CATALOG_TTL_S = 60

@@ -29,7 +29,7 @@ from rowtailor.console.core.history import (
 from rowtailor.console.core.tables import metrics, now, pipelines
 from rowtailor.runtime.dead_letters.commands import discard_dead_letters, list_dead_letters
 from rowtailor.runtime.dead_letters.record import DeadLetter
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 METRICS_RETENTION = timedelta(hours=6)

@@ -7,8 +7,8 @@ from rowtailor.compiler.step import Stage
 from rowtailor.console.core.errors import Problem, to_problems
 from rowtailor.console.core.spec_text import read_document, rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
-from rowtailor.spec import validate_spec
 from rowtailor.spec.document import SourceMap
+from rowtailor.spec.load import validate_spec
 from rowtailor.steps import TRANSFORMS
 
 _ESSENTIAL = ("name", "environment", "source")

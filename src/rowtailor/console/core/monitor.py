@@ -31,7 +31,7 @@ from rowtailor.console.core.tables import metrics, now
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.plan.drift import find_drift
 from rowtailor.runtime.report import read_report
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 # Polls run in parallel, so that a server that does not answer does not hold up the others.

@@ -38,7 +38,7 @@ from rowtailor.console.core.spec_text import rewrite, to_data, to_diff
 from rowtailor.console.core.tables import environments
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
 from rowtailor.events.table import TableSchema
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 _DISCARDED = Diagnostic(
     Code.EVENTS_DISCARDED,

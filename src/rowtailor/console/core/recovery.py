@@ -18,7 +18,7 @@ from rowtailor.console.core.history import load_live_version, load_schemas_of
 from rowtailor.runtime.dead_letters import commands as dead_letters
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, State
 from rowtailor.runtime.resnapshot import request_resnapshot
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 MAX_LISTED = 200
 

@@ -12,7 +12,8 @@ from rowtailor.console.core.console import Instance
 from rowtailor.console.core.history import load_live_version, load_schemas_of
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.types import FieldType
-from rowtailor.plan import Plan, compile_plan
+from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.plan import Plan
 from rowtailor.runtime.report import SampledEvent, read_report
 
 Verdict = Literal["match", "unknown", "missing", "unexpected", "different"]

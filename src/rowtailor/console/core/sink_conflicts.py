@@ -19,7 +19,7 @@ from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.table import TableSchema
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 _FIXES: dict[type, str] = {

@@ -18,7 +18,7 @@ from rowtailor.console.pages.loading import load_into
 from rowtailor.console.pages.widgets import box, card, empty, notice, pill, show_problem, text
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import is_glob, is_table_match
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 _TABLES = ("source", "tables")
 

@@ -9,8 +9,15 @@ from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath
 from rowtailor.events.table import TableSchema, is_glob, is_table_match
-from rowtailor.plan.hiding.memory import KnownTable, Layout, Memory, given_up, layout_of, name_of
-from rowtailor.spec import Spec
+from rowtailor.plan.hiding.history import (
+    ColumnTypes,
+    HidingHistory,
+    KnownTable,
+    column_types_of,
+    formerly_hidden,
+    name_of,
+)
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.nested_fields import NestedHider
 from rowtailor.steps.columns.rules import Rules, deciding_rule, is_confirmed, treatment_by
 
@@ -28,21 +35,21 @@ class Move(NamedTuple):
     """The table and the hidden column that it may be."""
 
 
-def find_moves(spec: Spec, memory: Memory, table: TableSchema) -> list[Move]:
-    moves = [*_by_id(spec, memory, table), *_by_other_table_name(spec, memory, table)]
-    known = memory.tables.get(name_of(table))
+def find_moves(spec: Spec, history: HidingHistory, table: TableSchema) -> list[Move]:
+    moves = [*_by_id(spec, history, table), *_by_other_table_name(spec, history, table)]
+    known = history.tables.get(name_of(table))
     is_followed = known is not None and table.table_id is not None and known.id == table.table_id
     layouts = known.layouts if known and not is_followed and not table.omitted else []
     if known and layouts and not table.is_partial and [*table.row.fields] not in map(list, layouts):
         left_out = {n for n in layouts[-1] if known.hiding[n] and n not in table.row.fields}
         moves += moves_by_place(spec, name_of(table), layouts[-1], table, left_out)
     if known and not table.is_partial:
-        moves += _by_suspicion(spec, known, table)
+        moves += _by_suspects(spec, known, table)
     firsts = {move.name or move.diagnostic.path: move for move in reversed(moves)}
     return list(reversed(firsts.values()))
 
 
-def _by_suspicion(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[Move]:
+def _by_suspects(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[Move]:
     subject, rules = name_of(table), spec.columns.rules_of(table)
     for name, old in known.suspects.items():
         is_present = table.is_document or {name, name.partition(".")[0]} & table.row.fields.keys()
@@ -51,7 +58,7 @@ def _by_suspicion(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator
     # If the columns look as they did, older events cannot be told from those after a rename.
     is_unchanged = [list(table.row.fields)] == [*map(list, known.layouts[-1:])]
     present = {*table.row.fields, *(path for path, _ in known.fields)} if is_unchanged else set()
-    for name in sorted(given_up(spec, known, table) & present):
+    for name in sorted(formerly_hidden(spec, known, table) & present):
         if may_be_shown(spec, table, name):
             message = f"{subject}.{name} was hidden, and events from before a rename may have it."
             way = _to_confirm(rules, subject, name)
@@ -71,9 +78,9 @@ def may_be_shown(spec: Spec, table: TableSchema, path: str) -> bool:
     return False
 
 
-def follow_logged_renames(spec: Spec, memory: Memory, table: TableSchema) -> None:
+def follow_logged_renames(spec: Spec, history: HidingHistory, table: TableSchema) -> None:
     """Suspect each name that a hidden column has been given. The log may be ahead of the events."""
-    if not table.logged_renames or (known := memory.tables.get(name_of(table))) is None:
+    if not table.logged_renames or (known := history.tables.get(name_of(table))) is None:
         return
     # MySQL's statements may spell a column in any letter case.
     spelt = {name.casefold(): name for name in (*known.hiding, *table.row.fields)}
@@ -81,21 +88,21 @@ def follow_logged_renames(spec: Spec, memory: Memory, table: TableSchema) -> Non
         old, new = (spelt.setdefault(name.casefold(), name) for name in names)
         is_hidden = known.hiding.get(old) or hiding_by_name(spec, table, old)
         if position not in known.renames_seen and (is_hidden or old in known.suspects):
-            memory.note_suspects(table, {new: known.suspects.get(old, (name_of(table), old))})
+            history.note_suspects(table, {new: known.suspects.get(old, (name_of(table), old))})
     known.renames_seen.update(position for position, _, _ in table.logged_renames)
 
 
-def _by_id(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
+def _by_id(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[Move]:
     today = table.later_name or table.name
     hiding, rules = spec.hiding_in(today), spec.columns.rules_of(today)
-    captured = memory.catalog
-    shown_before = memory.shown_names(table)
+    captured = history.catalog
+    shown_before = history.shown_names(table)
     names_today = {table.later_column_names.get(each) or each for each in table.column_ids}
     for column, ids in table.column_ids.items():
         name = table.later_column_names.get(column) or column
-        remembered = [memory.hidden[id_] for id_ in ids if id_ in memory.hidden]
+        remembered = [history.hidden[id_] for id_ in ids if id_ in history.hidden]
         names = [each for known in remembered for each in known.names]
-        if (table.name, column) != (today, name) and not memory.was_shown_as(table, column):
+        if (table.name, column) != (today, name) and not history.was_shown_as(table, column):
             names.append((table.name, column))
         if column in table.dropped_columns or not names or hiding(name) is Hiding.HIDDEN:
             continue
@@ -132,10 +139,10 @@ def _to_confirm(rules: Rules, table: str, column: str) -> str:
     return f"list it under `columns` with include: [{others}{table}.{column}]"
 
 
-def _by_other_table_name(spec: Spec, memory: Memory, table: TableSchema) -> Iterator[Move]:
+def _by_other_table_name(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[Move]:
     """A table that was renamed, or that is part of another, must be covered as that name is."""
     today = table.later_name or table.name
-    former = [name for name in table.former_names if memory.was_restricted_as(table, name)]
+    former = [name for name in table.former_names if history.was_restricted_as(table, name)]
     for other in (*former, *([table.name] if table.later_name else []), *table.parent_names):
         subject = f"{today} {'is part of' if other in table.parent_names else 'was named'} {other}"
         otherwise = "or leave it out of `source.tables`"
@@ -158,13 +165,13 @@ def _by_other_table_name(spec: Spec, memory: Memory, table: TableSchema) -> Iter
 
 
 def moves_by_place(
-    spec: Spec, old_table: str, old: Layout, table: TableSchema, left_out: Collection[str] = ()
+    spec: Spec, old_table: str, old: ColumnTypes, table: TableSchema, left_out: Collection[str] = ()
 ) -> Iterator[Move]:
     """Without ids, any shown column that stands where a hidden one stood may be that one.
 
     `left_out` are old columns that were hidden, whether or not the spec names them.
     """
-    new, subject = layout_of(table), name_of(table)
+    new, subject = column_types_of(table), name_of(table)
     now, rules = spec.hiding_in(table), spec.columns.rules_of(table)
     was = now if old_table == subject else spec.hiding_in(old_table)
     keeps_order = table.connector == "postgresql" and table.is_typed and not table.table_id
@@ -179,7 +186,7 @@ def moves_by_place(
                 yield _move(spec, (old_table, hidden), (subject, name), False, confirming)
 
 
-def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> list[str]:
+def _suspects(hidden: str, old: ColumnTypes, new: ColumnTypes, *, keeps_order: bool) -> list[str]:
     """`keeps_order` says that columns never move, and that new ones come last."""
     old_names, new_names = list(old), list(new)
     place = old_names.index(hidden)
@@ -209,11 +216,11 @@ def _suspects(hidden: str, old: Layout, new: Layout, *, keeps_order: bool) -> li
     return [*added, *retyped, *displaced]
 
 
-def _moved_away(hidden: str, old: Layout, table: TableSchema) -> list[str]:
+def _moved_away(hidden: str, old: ColumnTypes, table: TableSchema) -> list[str]:
     """A column can move anywhere in MySQL, as a new one takes its name and its place."""
     if table.key and hidden in table.key.fields:
         return []  # The key would have followed it to its new name.
-    new = layout_of(table)
+    new = column_types_of(table)
     added = [name for name in new if name not in old and hidden in new]
     if table.connector in ("mysql", "mariadb") and table.logged_renames is None:
         return [name for name in added if new[name] in (old[hidden], "string")]
@@ -235,11 +242,11 @@ def is_chosen(spec: Spec, table: TableSchema) -> bool:
 
 
 def moves_to_copy(
-    spec: Spec, memory: Memory, originals: Originals, table: TableSchema
+    spec: Spec, history: HidingHistory, originals: Originals, table: TableSchema
 ) -> Iterator[Move]:
     """In files and topics, a table that is renamed or copied turns up as one more table."""
     subject, rules = name_of(table), spec.columns.rules_of(table)
-    seen: Mapping[str, Hiding] = memory.tables.get(subject, KnownTable()).hiding
+    seen: Mapping[str, Hiding] = history.tables.get(subject, KnownTable()).hiding
     key = table.key.fields if table.key else {}
     for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
         # Bare rows that share only a key and the hidden column are too little to go by.
@@ -252,13 +259,15 @@ def moves_to_copy(
                     yield _move(spec, (name, column), (subject, column), False, way)
 
 
-def moves_to_new_tables(spec: Spec, memory: Memory, tables: Sequence[TableSchema]) -> list[Move]:
+def moves_to_new_tables(
+    spec: Spec, history: HidingHistory, tables: Sequence[TableSchema]
+) -> list[Move]:
     """A new table may be a copy of one with hidden columns, or without ids, that table renamed."""
-    earlier, names = set(memory.catalog), set(map(name_of, tables))
+    earlier, names = set(history.catalog), set(map(name_of, tables))
     new = (t for t in tables if name_of(t) not in earlier and not t.former_names)
     moves: list[Move] = []
-    for table, name in product(new, earlier & memory.tables.keys()):
-        known, is_gone = memory.tables[name], name not in names
+    for table, name in product(new, earlier & history.tables.keys()):
+        known, is_gone = history.tables[name], name not in names
         old = known.layouts[-1] if known.layouts else {}
         shared = len(old.keys() & table.row.fields.keys())
         if table.row.is_open:

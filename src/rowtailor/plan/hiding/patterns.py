@@ -11,8 +11,8 @@ from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
 from rowtailor.events.table_index import TableIndex
-from rowtailor.plan.hiding.memory import Memory, name_of
-from rowtailor.spec import Spec
+from rowtailor.plan.hiding.history import HidingHistory, name_of
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import is_confirmed, readings_of
 
 # How like a pattern's table another must be. Less will do where it has the pattern's column too.
@@ -44,14 +44,14 @@ def patterns_of(spec: Spec) -> Iterator[Pattern]:
 class PatternCheck:
     """A pattern counts as used once it has matched, in this run or an earlier one."""
 
-    def __init__(self, spec: Spec, memory: Memory) -> None:
-        self._spec, self._memory = spec, memory
+    def __init__(self, spec: Spec, history: HidingHistory) -> None:
+        self._spec, self._history = spec, history
         patterns = list(patterns_of(spec))
         self._index = TableIndex((table, each) for each in patterns for table, _ in each.readings)
         self._unused = dict.fromkeys(patterns)
         self._table_names: set[str] = set()
-        # The memory learns of a pattern's match only after `note` has.
-        self._is_remembered = cache(self._is_in_memory)
+        # The history learns of a pattern's match only after `note` has.
+        self._is_remembered = cache(self._is_in_history)
 
     def note(self, tables: Iterable[TableSchema]) -> None:
         for table in tables:
@@ -95,11 +95,11 @@ class PatternCheck:
             return False
         if not any(table.matches(each) for each, _ in pattern.readings):
             return True
-        hiding, was_hidden = self._spec.hiding_in(table), self._memory.was_hidden
+        hiding, was_hidden = self._spec.hiding_in(table), self._history.was_hidden
         live = table.row.fields.keys() - table.dropped_columns
         return not any(was_hidden(table, name) and not hiding(name) for name in live)
 
-    def _is_in_memory(self, pattern: Pattern) -> bool:
+    def _is_in_history(self, pattern: Pattern) -> bool:
         return any(
             column is None
             or any(
@@ -108,7 +108,7 @@ class PatternCheck:
                 if pattern.is_allow_list or level
             )
             for tables, column in pattern.readings
-            for table_name, known in self._memory.tables.items()
+            for table_name, known in self._history.tables.items()
             if is_table_match(table_name, tables)
         )
 

@@ -7,8 +7,8 @@ from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.hiding.patterns import is_typo
-from rowtailor.plan.missing import is_named, is_withholding_nothing
-from rowtailor.spec import Spec
+from rowtailor.plan.missing_columns import is_named, is_withholding_nothing
+from rowtailor.spec.model import Spec
 
 
 def lacked_by(spec: Spec, table: TableSchema) -> Iterator[Diagnostic]:

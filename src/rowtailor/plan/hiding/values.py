@@ -11,9 +11,9 @@ from rowtailor.events.documents import parse_document
 from rowtailor.events.event import INSERT, SNAPSHOT, UPDATE, Json, Row
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
-from rowtailor.plan.hiding.memory import KnownTable, Memory, name_of
+from rowtailor.plan.hiding.history import HidingHistory, KnownTable, name_of
 from rowtailor.plan.hiding.moves import hiding_by_name, is_alike, is_chosen, may_be_shown
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.copies import TELLING_LENGTH
 from rowtailor.steps.columns.nested_fields import NestedHider
 
@@ -48,20 +48,22 @@ class RecentRows:
 class ValueWatch:
     """Judges the events of one table, in their order."""
 
-    def __init__(self, spec: Spec, memory: Memory, table: TableSchema, recent: RecentRows) -> None:
-        self._spec, self._memory, self._table, self._recent = spec, memory, table, recent
+    def __init__(
+        self, spec: Spec, history: HidingHistory, table: TableSchema, recent: RecentRows
+    ) -> None:
+        self._spec, self._history, self._table, self._recent = spec, history, table, recent
         self._name = name_of(table)
-        self._known = known = memory.tables.get(self._name)
+        self._known = known = history.tables.get(self._name)
         self._was_read_whole = bool(known and known.is_read_whole)
         self._is_hidden = _hidden_paths(spec, table)
         self._is_shown = lru_cache(8192)(partial(may_be_shown, spec, table))
         self._hidden_columns = list(filter(spec.hiding_in(table), table.row.fields))
         self._originals = {
             name: (lru_cache(8192)(spec.hiding_in(name)), _hidden_paths(spec, name))
-            for name, other in (memory.tables.items() if table.is_document else ())
+            for name, other in (history.tables.items() if table.is_document else ())
             if name != self._name and not is_chosen(spec, table)
             # No catalog has the collection that `$out` fills and then renames.
-            if self._name in other.later_tables or self._name not in memory.catalog
+            if self._name in other.later_tables or self._name not in history.catalog
         }
         self.is_needed = bool(self._originals or (known and table.is_document))
         self.is_needed |= bool(self._hidden_columns)
@@ -127,7 +129,7 @@ class ValueWatch:
             self._recent.exchange(row, None)
         is_whole = op == SNAPSHOT and isinstance(self._spec.source, MongoDbOptions)
         if (new or is_whole) and not any(self._is_shown(path) for _, path in pairs):
-            self._memory.note_fields(known, (cell[:2] for cell in new), is_whole)
+            self._history.note_fields(known, (cell[:2] for cell in new), is_whole)
         return pairs
 
     def _of_same_kind(
@@ -151,7 +153,7 @@ class ValueWatch:
         document = dict.fromkeys(_removed_by(update), "") | document
         for name, (hiding, is_hidden) in self._originals.items():
             if any(map(hiding, document)):
-                own = {path.partition(".")[0] for path, _ in self._memory.tables[name].fields}
+                own = {path.partition(".")[0] for path, _ in self._history.tables[name].fields}
                 if 4 * len(own & document.keys()) >= 3 * len(document) or is_alike(own, document):
                     for path in sorted({cell[0] for cell in _cells(document)}):
                         is_settled = self._known and path in self._known.hiding

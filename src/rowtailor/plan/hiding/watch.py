@@ -18,7 +18,13 @@ from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.saved.files import list_files
 from rowtailor.formats.saved.reading import schemas_in
-from rowtailor.plan.hiding.memory import KnownTable, Memory, given_up, layout_of, name_of
+from rowtailor.plan.hiding.history import (
+    HidingHistory,
+    KnownTable,
+    column_types_of,
+    formerly_hidden,
+    name_of,
+)
 from rowtailor.plan.hiding.moves import (
     Move,
     Originals,
@@ -32,9 +38,9 @@ from rowtailor.plan.hiding.moves import (
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
 from rowtailor.plan.hiding.values import RecentRows, Suspects, ValueWatch
-from rowtailor.plan.missing import has_catalog, is_catalog
+from rowtailor.plan.missing_columns import has_catalog, is_catalog
 from rowtailor.plan.renames import follow_renames
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.java import is_reshaped
 
@@ -73,12 +79,12 @@ class HidingWatch:
         self._spec, self._look_ahead = spec, look_ahead
         self._is_shared = spec.source is not None and spec.source.is_shared
         self._is_saved = spec.source is None or not has_catalog(spec)
-        self._memory = Memory(spec, None if self._is_shared else state)
+        self._history = HidingHistory(spec, None if self._is_shared else state)
         self._examine = lru_cache(maxsize=16_384)(self._examined)
-        self._patterns = PatternCheck(spec, self._memory)
+        self._patterns = PatternCheck(spec, self._history)
         self._latest: dict[str, TableSchema] = {}
         self._has_catalog = False
-        self._has_looked = False
+        self._has_read_tables = False
         self._seen: Sequence[TableSchema] = ()
         self._recent = RecentRows()
         self._notes_read: set[str] = set()
@@ -87,23 +93,23 @@ class HidingWatch:
         self.metadata_read = ["updateDescription"] if is_hiding and has_documents else []
         """What `event_check` needs of the envelope beside its images."""
         self._originals: Originals = {}
-        for name, known in self._memory.tables.items():
+        for name, known in self._history.tables.items():
             for layout in (*known.layouts, known.last_columns):
                 self._note_original(name, layout)
 
     def check(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         """The errors in these tables. A catalog has every table that the pipeline captures."""
         errors = self._errors_in(tables, is_catalog=is_catalog)
-        if errors and not (is_catalog or self._has_looked):
-            self._look()  # Other events than these may have the column.
+        if errors and not (is_catalog or self._has_read_tables):
+            self._read_tables()  # Other events than these may have the column.
             return self._errors_in(tables, is_catalog=is_catalog)
         return errors
 
     def _errors_in(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
-        spec, memory = self._spec, self._memory
+        spec, history = self._spec, self._history
         self._note(tables)
         moves = [move for table in tables for move in self._moves_in(table)]
-        moves += moves_to_new_tables(spec, memory, tables) if is_catalog and not moves else ()
+        moves += moves_to_new_tables(spec, history, tables) if is_catalog and not moves else ()
         misses = [
             miss
             for table in tables
@@ -118,18 +124,19 @@ class HidingWatch:
 
     def check_saved(self) -> list[Diagnostic]:
         """The error at which a run would stop, in saved events that it has yet to read."""
-        for table in self._seen if self._has_looked else self._look():
+        for table in self._seen if self._has_read_tables else self._read_tables():
             followed, errors = self._judge(table)
             if errors:
                 return errors
-            self._memory.accept(followed)
+            self._history.accept(followed)
         return []
 
     def check_at_start(self, tables: Sequence[TableSchema]) -> list[Diagnostic]:
         """The same before a run, which may ask the source for more."""
         spec = self._spec
         if self._is_shared and (spec.columns.table_patterns or spec.transforms):
-            self._look()  # The topics may hold events from before a rename, and from after it.
+            # The topics may hold events from both before and after a rename.
+            self._read_tables()
         if errors := self.check(tables, is_catalog=is_catalog(spec, tables)):
             self._note_stop(tables)
         return errors
@@ -138,11 +145,11 @@ class HidingWatch:
         """Remember tables that have passed every check."""
         self._examine.cache_clear()
         for table in tables:
-            self._memory.accept(table)
+            self._history.accept(table)
         if is_catalog(self._spec, tables):
             self._has_catalog, self._latest = True, {name_of(each): each for each in tables}
-            self._memory.note_catalog(tables)
-        self._memory.save()
+            self._history.note_catalog(tables)
+        self._history.save()
 
     def admit(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         """An event's schema with the later names of its columns, and the errors that it has."""
@@ -152,7 +159,7 @@ class HidingWatch:
         if errors:
             self._note_stop([followed])
         else:
-            self._memory.accept(followed)
+            self._history.accept(followed)
         return followed, errors
 
     def event_check(self, table: TableSchema) -> EventCheck | None:
@@ -160,12 +167,12 @@ class HidingWatch:
         is_described = table.is_typed and table.connector and not table.is_document
         if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
             return None
-        watch = ValueWatch(self._spec, self._memory, table, self._recent)
+        watch = ValueWatch(self._spec, self._history, table, self._recent)
         width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
 
         @lru_cache(maxsize=64)
         def note_columns(columns: tuple[str, ...]) -> None:
-            self._memory.note_columns(table, columns)
+            self._history.note_columns(table, columns)
             self._note_original(table, columns)
 
         def check(op: str, key: Json, value: Row) -> list[Diagnostic]:
@@ -173,7 +180,7 @@ class HidingWatch:
                 note_columns(tuple(row))
             if not (suspects := watch.suspects_in(op, key, value)):
                 return []
-            self._memory.note_suspects(table, suspects)
+            self._history.note_suspects(table, suspects)
             self._note_stop([table])
             self._examine.cache_clear()
             return [move.diagnostic for move in self._moves_in(table)]
@@ -183,7 +190,7 @@ class HidingWatch:
     def note_on(self, table: TableSchema) -> str:
         """A table's suspected columns, for a source that has no state directory to keep them in."""
         name = name_of(table)
-        suspects = [*self._memory.tables.get(name, KnownTable()).suspects.items()]
+        suspects = [*self._history.tables.get(name, KnownTable()).suspects.items()]
         return msgspec.json.encode((_NOTE_VERSION, name, dict(suspects[:_MOST_IN_NOTE]))).decode()
 
     def read_notes(self, notes: Iterable[str]) -> bool:
@@ -193,7 +200,7 @@ class HidingWatch:
         for note in new:
             with suppress(msgspec.DecodeError):  # Other programs store their own texts there.
                 _, name, suspects = msgspec.json.decode(note, type=tuple[Literal[1], str, Suspects])
-                self._memory.tables.setdefault(name, KnownTable()).suspects |= suspects
+                self._history.tables.setdefault(name, KnownTable()).suspects |= suspects
             self._examine.cache_clear()
         return bool(new)
 
@@ -204,22 +211,22 @@ class HidingWatch:
         """The names, at any step, of the columns that earlier runs have hidden."""
         return {
             name
-            for table, known in self._memory.tables.items()
+            for table, known in self._history.tables.items()
             for column, level in known.hiding.items()
             for name in (self._spec.names_of(table, column) if level else ())
         }
 
     def save(self) -> None:
-        self._memory.save()
+        self._history.save()
 
     def _note_stop(self, tables: Sequence[TableSchema]) -> None:
         moves = [(table, move) for table in tables for move in self._moves_in(table)]
         for table, move in moves:
             if move.name is not None:
-                self._memory.note_stop(table, move.name, move.column)
+                self._history.note_stop(table, move.name, move.column)
                 if move.origin and not table.table_id:
-                    self._memory.note_suspects(table, {move.name: move.origin})
-        self._memory.save()
+                    self._history.note_suspects(table, {move.name: move.origin})
+        self._history.save()
 
     def _note(self, tables: Sequence[TableSchema]) -> None:
         self._patterns.note(tables)
@@ -232,53 +239,59 @@ class HidingWatch:
             self._originals.setdefault((frozenset(columns), hidden), name)
 
     def _moves_in(self, table: TableSchema) -> list[Move]:
-        moves = find_moves(self._spec, self._memory, table)
+        moves = find_moves(self._spec, self._history, table)
         # A table that was renamed twice has events under a name that no catalog has shown.
         is_gone = self._has_catalog and name_of(table) not in self._latest and not table.table_id
         if moves or table.is_document or not (self._is_saved or is_gone):
             return moves
-        return list(moves_to_copy(self._spec, self._memory, self._originals, table))
+        return list(moves_to_copy(self._spec, self._history, self._originals, table))
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         self._note([table])
-        follow_logged_renames(self._spec, self._memory, table)
-        if self._is_surprising(table):
-            tables = self._look()
+        follow_logged_renames(self._spec, self._history, table)
+        if self._may_have_changed(table):
+            tables = self._read_tables()
             if self._has_catalog:
                 if errors := self.check(tables, is_catalog=True):
                     return table, errors
                 self.start_from(tables)
         followed, errors = self._judge(table)
-        if not (self._has_looked or self._has_catalog) and (errors or self._may_be_older(table)):
-            self._look()
+        if not (self._has_read_tables or self._has_catalog) and (
+            errors or self._may_be_older(table)
+        ):
+            self._read_tables()
             return self._judge(table)
         return followed, errors
 
     def _judge(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         later = self._schemas_after(table)
         # Rows without a schema may just leave out their nulls, so a guess could mix up columns.
-        was_hidden = self._memory.was_hidden
+        was_hidden = self._history.was_hidden
         table = follow_renames(self._spec, table, later, was_hidden, may_guess=table.is_typed)
-        table = self._without_given_up(table, later)
+        table = self._without_formerly_hidden(table, later)
         hiding = self._spec.hiding_in(table)
         guessed = {} if table.table_id else table.later_column_names
         settled = {name for name, later in guessed.items() if later is None or hiding(later)}
         found = self._moves_in(table)
         if later and not (table.is_typed or table.is_partial):
-            found += moves_by_place(self._spec, name_of(table), layout_of(later[-1]), table)
+            found += moves_by_place(self._spec, name_of(table), column_types_of(later[-1]), table)
         moves = list(dict.fromkeys(m.diagnostic for m in found if m.name not in settled))
         misses = list(self._patterns.in_table(table, may_lack_tables=not self._has_catalog))
         if not self._has_catalog:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
 
-    def _without_given_up(self, table: TableSchema, later: Sequence[TableSchema]) -> TableSchema:
+    def _without_formerly_hidden(
+        self, table: TableSchema, later: Sequence[TableSchema]
+    ) -> TableSchema:
         """Leave a column out of older events, if the spec now hides it by a later name alone."""
-        known = self._memory.tables.get(name_of(table), KnownTable())
+        known = self._history.tables.get(name_of(table), KnownTable())
         if not later or list(later[-1].row.fields) == list(table.row.fields):
-            known.given_up.clear()
+            known.formerly_hidden.clear()
             return table
-        names = (known.given_up | given_up(self._spec, known, table)) & table.row.fields.keys()
+        names = (
+            known.formerly_hidden | formerly_hidden(self._spec, known, table)
+        ) & table.row.fields.keys()
         left_out = {name: None for name in names if may_be_shown(self._spec, table, name)}
         return replace(table, later_column_names={**left_out, **table.later_column_names})
 
@@ -295,24 +308,24 @@ class HidingWatch:
 
     def _may_be_older(self, table: TableSchema) -> bool:
         """Whether a first event may be from before a rename that the spec has been mended for."""
-        if table.is_partial or name_of(table) in self._memory.tables:
-            hiding, was_hidden = self._spec.hiding_in(table), self._memory.was_hidden
+        if table.is_partial or name_of(table) in self._history.tables:
+            hiding, was_hidden = self._spec.hiding_in(table), self._history.was_hidden
             return any(was_hidden(table, name) and not hiding(name) for name in table.row.fields)
         return self._patterns.waits_for_a_column_of(table) or any(lacked_by(self._spec, table))
 
     def _known_columns(self, tables: Sequence[TableSchema] = ()) -> set[str]:
         """Those of all tables that have been seen so far."""
-        remembered = (known.hiding for known in self._memory.tables.values())
+        remembered = (known.hiding for known in self._history.tables.values())
         return self.hidden_before().union(
             *remembered, *(table.row.fields for table in (*self._seen, *tables))
         )
 
-    def _is_surprising(self, table: TableSchema) -> bool:
+    def _may_have_changed(self, table: TableSchema) -> bool:
         """Whether the source may have changed since its tables were read."""
         if table.is_partial:
             return False
         if (latest := self._latest.get(table.later_name or name_of(table))) is None:
-            return self._has_catalog and bool(self._memory.tables)
+            return self._has_catalog and bool(self._history.tables)
         if table.table_id:
             return False  # The source has looked its columns up already.
         is_shaped = self._spec.columns.reads_rows(table) or any(
@@ -321,9 +334,9 @@ class HidingWatch:
         is_live = self._has_catalog or self._is_shared
         return bool(is_live and is_shaped and table.row.fields.keys() - latest.row.fields.keys())
 
-    def _look(self) -> Sequence[TableSchema]:
+    def _read_tables(self) -> Sequence[TableSchema]:
         tables = self._look_ahead()
-        self._has_looked, self._seen = True, tables
+        self._has_read_tables, self._seen = True, tables
         self._latest = {name_of(table): table for table in tables}
         self._note(tables)
         return tables

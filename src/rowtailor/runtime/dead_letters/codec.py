@@ -20,15 +20,15 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import Placeholder, spellings_for
 from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
-from rowtailor.plan import Shaper, StepFailure
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
-from rowtailor.plan.hiding.memory import Memory
+from rowtailor.plan.hiding.history import HidingHistory
 from rowtailor.plan.hiding.watch import read_ahead
-from rowtailor.plan.plan import Plan, describe
+from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.renames import follow_ids, follow_renames
+from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, Owner, StoredEvent
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.remove_fields import RemoveFields
 from rowtailor.steps.values import Values
@@ -47,7 +47,7 @@ class DeadLetterCodec:
         hiding = [*spec.columns.entries(), *(step.model_dump_json() for step in removals)]
         self.hidden_by = sha256(repr(hiding).encode()).hexdigest()[:16] if hiding else None
         self._shaper = Shaper(spec, watches_hiding=False)
-        self._cover_of = lru_cache(maxsize=1024)(self._make_cover)
+        self._masking_of = lru_cache(maxsize=1024)(self._make_masking)
         self._key_plan_of = lru_cache(maxsize=1024)(self._make_key_plan)
         self._followed = lru_cache(maxsize=1024)(self._follow)
 
@@ -70,7 +70,7 @@ class DeadLetterCodec:
 
     def of_event(self, number: int, event: Event, cause: Cause, error: EventError) -> DeadLetter:
         """The event's schema says what has become of its columns since."""
-        stored, table = self._covered(event), event.table
+        stored, table = self._to_stored(event), event.table
         parts = {"table": table.name or event.destination, "place": event.place, "event": stored}
         return self._letter(_identity_of(stored, event.place), cause, error, number=number, **parts)
 
@@ -78,7 +78,7 @@ class DeadLetterCodec:
         """Whether the spec may hide what it did not when the letter was written."""
         return self.hidden_by not in (None, letter.hidden_by)
 
-    def hidden_again(self, letter: DeadLetter) -> DeadLetter:
+    def with_current_hiding(self, letter: DeadLetter) -> DeadLetter:
         """The letter as `columns` would store it today. Without the source, it has no event."""
         if not self.is_outdated(letter):
             return letter
@@ -86,7 +86,7 @@ class DeadLetterCodec:
         stored = letter.event
         if stored and self._spec.columns.table_patterns:
             is_away = self.catalog is None
-            stored = None if is_away else self._covered(_to_event(stored, self._table_of(stored)))
+            stored = None if is_away else self._to_stored(_to_event(stored, self._table_of(stored)))
         return changed(letter, event=stored, record=record, hidden_by=self.hidden_by)
 
     def is_foreign(self, letter: DeadLetter) -> bool:
@@ -157,8 +157,8 @@ class DeadLetterCodec:
             **parts,
         )
 
-    def _covered(self, event: Event) -> StoredEvent | None:
-        plan, masked, schema = self._cover_of(event.table)
+    def _to_stored(self, event: Event) -> StoredEvent | None:
+        plan, masked, schema = self._masking_of(event.table)
         if plan is not None:
             try:
                 (event,) = run_plan(plan, event)
@@ -177,7 +177,7 @@ class DeadLetterCodec:
         lookalikes = tuple(_spelled_unavailable(event))
         return StoredEvent(*parts, event.table.table_id, {**event.table.column_ids}, lookalikes)
 
-    def _make_cover(self, table: TableSchema) -> tuple[Plan | None, tuple[str, ...], str]:
+    def _make_masking(self, table: TableSchema) -> tuple[Plan | None, tuple[str, ...], str]:
         rules = [] if table.shape == "message" else self._spec.columns.rules_of(table)
         if not rules and None not in table.later_column_names.values():
             return None, tuple(table.hashed), _to_schema_text(table)
@@ -211,15 +211,15 @@ class DeadLetterCodec:
         """A stored schema, with the names that its table and its columns have today."""
         table = self._parse_table(schema, masked)
         table = replace(table, table_id=table_id, column_ids=dict(column_ids))
-        spec, memory = self._spec, Memory(self._spec, self._state)
+        spec, history = self._spec, HidingHistory(self._spec, self._state)
         is_shaped = spec.columns.table_patterns or spec.transforms or spec.keys
-        if not (is_shaped or memory.tables) or not self.catalog:
+        if not (is_shaped or history.tables) or not self.catalog:
             return table
         if self._is_of_another_database(table_id):
             table = replace(table, table_id=None, column_ids={})
         latest = [each for each in self.catalog if each.name == table.name][-1:]
         table = follow_ids(table, self.catalog) if table.table_id else table
-        return follow_renames(spec, table, latest, memory.was_hidden)
+        return follow_renames(spec, table, latest, history.was_hidden)
 
 
 def _identity_of(stored: StoredEvent | None, place: str | None) -> object:

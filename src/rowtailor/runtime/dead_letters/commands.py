@@ -13,7 +13,7 @@ from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.dead_letters.record import DeadLetter
 from rowtailor.runtime.dead_letters.store import DeadLetterStore
 from rowtailor.runtime.dead_letters.stores import open_store
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 _POLL_INTERVAL_S = 0.3
@@ -41,7 +41,7 @@ def list_dead_letters(spec: Spec, state_dir: Path | None = None) -> Iterator[Dea
 def find_dead_letter(spec: Spec, state_dir: Path | None, letter_id: str) -> DeadLetter:
     with closing(open_store(spec, state_dir)) as store:
         (letter,) = _choose(store, [letter_id])
-    return DeadLetterCodec(spec, state_dir).hidden_again(letter)
+    return DeadLetterCodec(spec, state_dir).with_current_hiding(letter)
 
 
 def discard_dead_letters(spec: Spec, state_dir: Path | None, ids: Collection[str] | None) -> int:
@@ -72,8 +72,8 @@ def replay_dead_letters(
         asked = {letter.id for letter in _queue(store, chosen)}
         deadline_s = time.monotonic() + wait_s
         while _any_queued(store, asked):
-            with store.alone() as is_alone:
-                if is_alone:
+            with store.try_lock() as is_locked:
+                if is_locked:
                     _replay_queued(spec, store)
                     break
             if time.monotonic() >= deadline_s:

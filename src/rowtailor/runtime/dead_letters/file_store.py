@@ -28,7 +28,7 @@ PRAGMA user_version = {LETTER_VERSION};
 
 
 class FileStore(DeadLetterStore):
-    sees_newer_rows = False
+    detects_superseded = False
 
     def __init__(self, state: StateDirectory) -> None:
         self._state, self.state_dir = state, state.path
@@ -63,22 +63,22 @@ class FileStore(DeadLetterStore):
             self._select("WHERE state = 'queued' ORDER BY number LIMIT ?", _REPLAYS_AT_ONCE)
         )
 
-    def settle(self) -> None:
+    def commit(self) -> None:
         if self._connection is not None:
             with self._explained():
                 self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
-    def alone(self) -> Iterator[bool]:
+    def try_lock(self) -> Iterator[bool]:
         with ExitStack() as held:
-            is_alone = True
+            is_locked = True
             try:
                 held.enter_context(self._state.locked())
             except RowtailorError as error:
                 if not isinstance(error.__cause__, Timeout):
                     raise
-                is_alone = False
-            yield is_alone
+                is_locked = False
+            yield is_locked
 
     def close(self) -> None:
         if self._connection is not None:

@@ -16,19 +16,19 @@ from rowtailor.diagnostics import EventError, Outage
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
-from rowtailor.plan import Shaper, StepFailure
-from rowtailor.plan.plan import describe
+from rowtailor.plan.plan import StepFailure, describe
+from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
 from rowtailor.runtime.dead_letters.key_index import KeyIndex
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.store import DeadLetterStore
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 
 log = logging.getLogger(__name__)
 
 OnDeadLetters = Callable[[Sequence[DeadLetter]], None]
 
-_LOOK_INTERVAL_S = 1
+_POLL_INTERVAL_S = 1
 
 
 class DeadLetterHandler:
@@ -42,7 +42,7 @@ class DeadLetterHandler:
         self._takes_letters = spec.on_error == "dead_letter"
         self.codec = DeadLetterCodec(spec, store.state_dir)
         self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
-        self._has_hidden_again = self.codec.hidden_by is None
+        self._is_hiding_current = self.codec.hidden_by is None
         self._rows = KeyIndex()
         self._next_number = 1
         self._first_unwritten: float = math.inf
@@ -52,13 +52,13 @@ class DeadLetterHandler:
         self._superseded: set[str] = set()
         """The letters that the batch being written supersedes, unless the sink refuses it."""
         self._unreadable: list[DeadLetter] = []
-        self._next_look_s = 0.0
+        self._next_poll_s = 0.0
 
     def open(self, source: Source | None) -> None:
         """Call it once no other process can deliver."""
         if source is not None:
             self._store.attach(source)
-        if not self._store.sees_newer_rows:
+        if not self._store.detects_superseded:
             for letter in self._store.letters():
                 self._next_number = letter.number + 1
                 self._watch(letter)
@@ -128,8 +128,8 @@ class DeadLetterHandler:
 
     def replay_queued(self, sink: Sink) -> list[RecordBatch]:
         """Replay some of the letters that were asked for, and give what the sink took."""
-        has_work = self._rows or self._store.sees_newer_rows or not self._has_hidden_again
-        if not has_work or time.monotonic() < self._next_look_s:
+        has_work = self._rows or self._store.detects_superseded or not self._is_hiding_current
+        if not has_work or time.monotonic() < self._next_poll_s:
             return []
         letters: Sequence[DeadLetter] = ()
         try:
@@ -143,7 +143,7 @@ class DeadLetterHandler:
             log.warning("%s Dead letters are replayed later.", outage.message)
             return []
         finally:
-            self._next_look_s = time.monotonic() + (0 if letters else _LOOK_INTERVAL_S)
+            self._next_poll_s = time.monotonic() + (0 if letters else _POLL_INTERVAL_S)
 
     def replay_all_queued(self, sink: Sink) -> None:
         self._hide_stored_letters()
@@ -152,19 +152,19 @@ class DeadLetterHandler:
 
     def _hide_stored_letters(self) -> None:
         """Once, and only after the spec has passed its checks, since it cannot be undone."""
-        if self._has_hidden_again:
+        if self._is_hiding_current:
             return
         outdated = list(filter(self.codec.is_outdated, self._store.letters()))
         own = [letter for letter in outdated if not self.codec.is_foreign(letter)]
-        self._has_hidden_again = not own or self.codec.catalog is not None
-        if own and self._has_hidden_again:
-            self._store.add(list(map(self.codec.hidden_again, own)))
-            self._store.settle()
+        self._is_hiding_current = not own or self.codec.catalog is not None
+        if own and self._is_hiding_current:
+            self._store.add(list(map(self.codec.with_current_hiding, own)))
+            self._store.commit()
         self.codec.forget_catalog()
 
     def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[RecordBatch]:
         taken = [event for letter in letters for event in self._replay(letter, sink)]
-        self._store.settle()
+        self._store.commit()
         return taken
 
     def _replay(self, letter: DeadLetter, sink: Sink) -> list[RecordBatch]:
@@ -199,7 +199,7 @@ class DeadLetterHandler:
         return self.codec.of_event(offset + record.numbers[0], event, cause, error)
 
     def _watch(self, letter: DeadLetter) -> None:
-        if letter.event and letter.state != "superseded" and not self._store.sees_newer_rows:
+        if letter.event and letter.state != "superseded" and not self._store.detects_superseded:
             keys = self.codec.keys_of(letter.event)
             self._rows.watch(letter.id, letter.number, letter.event, keys)
 
@@ -208,8 +208,8 @@ class DeadLetterHandler:
             self._store.add(letters)
             more = f" (and {len(letters) - 1:,} more)" if len(letters) > 1 else ""
             log.warning("Dead letter %s%s: %s", letters[0].id, more, letters[0].reason)
-            for tell in self._listeners:
-                tell(letters)
+            for listener in self._listeners:
+                listener(letters)
 
 
 def _write_around_refusals(batch: Batch, first: Refusal, sink: Sink) -> dict[int, Refusal]:

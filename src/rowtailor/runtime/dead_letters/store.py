@@ -15,7 +15,7 @@ class DeadLetterStore(Protocol):
 
     state_dir: Path | None
     """The pipeline's state directory, if it has one."""
-    sees_newer_rows: bool
+    detects_superseded: bool
     """Whether `queued` finds out by itself which letters are superseded."""
 
     def attach(self, source: Source) -> None:
@@ -35,12 +35,12 @@ class DeadLetterStore(Protocol):
     def remove(self, ids: Collection[str]) -> None: ...
 
     def queued(self) -> list[DeadLetter]:
-        """The oldest letters that this process is to replay now. Call `settle` after them."""
+        """The oldest letters that this process is to replay now. Call `commit` after them."""
 
-    def settle(self) -> None:
+    def commit(self) -> None:
         """Commit what a replay did, and leave no copy of what was removed."""
 
-    def alone(self) -> AbstractContextManager[bool]:
+    def try_lock(self) -> AbstractContextManager[bool]:
         """Whether no pipeline runs, so that the caller may deliver in its place."""
 
     def close(self) -> None: ...

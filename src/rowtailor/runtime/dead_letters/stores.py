@@ -5,7 +5,7 @@ from pathlib import Path
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.runtime.dead_letters.file_store import FileStore
 from rowtailor.runtime.dead_letters.store import DeadLetterStore
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 

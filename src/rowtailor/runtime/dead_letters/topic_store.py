@@ -25,17 +25,17 @@ _TOPIC_SETTINGS = {"cleanup.policy": "compact", "max.message.bytes": str(LARGEST
 
 
 class TopicStore(DeadLetterStore):
-    """In a worker, changes are committed with the source's position, or by `settle`."""
+    """In a worker, changes are committed with the source's position, or by `commit`."""
 
     state_dir = None
-    sees_newer_rows = True
+    detects_superseded = True
 
     def __init__(self, topics: Topics, *, takes_letters: bool) -> None:
         self._topics = topics
         self._takes_letters = takes_letters
         self._own_writer = Writer(topics.cluster, "zstd")
         self._source: KafkaSource | None = None
-        self._stand_in: Member | None = None
+        self._own_member: Member | None = None
         self._read_to: Offsets = {}
         self._queued: dict[str, DeadLetter] = {}
         self._undelivered: dict[str, str] = {}
@@ -74,7 +74,7 @@ class TopicStore(DeadLetterStore):
         self._send([(self._topics.letters, each.encode(), None, None) for each in ids])
 
     def queued(self) -> list[DeadLetter]:
-        member = self._source.member if self._source else self._stand_in
+        member = self._source.member if self._source else self._own_member
         has_no_topic = self._source is not None and not self._read_to
         if member is None or has_no_topic or self._writer.is_busy:
             return []
@@ -86,20 +86,20 @@ class TopicStore(DeadLetterStore):
         ops = {each.place: each.event.op for each in held if each.place and each.event}
         newest = still_newest(self._topics, ops, set(self._undelivered.values()))
         self.add([replace(each, state="superseded") for each in held if each.place not in newest])
-        self.settle()
+        self.commit()
         return sorted((each for each in held if each.place in newest), key=_place_of)
 
-    def settle(self) -> None:
+    def commit(self) -> None:
         self._writer.commit()
 
     @contextmanager
-    def alone(self) -> Iterator[bool]:
+    def try_lock(self) -> Iterator[bool]:
         """It joins the group, so that a worker which starts meanwhile waits."""
         if self._topics.cluster.count_members(self._topics.group):
             yield False
             return
-        with closing(Member(self._topics)) as self._stand_in:
-            self._stand_in.join()
+        with closing(Member(self._topics)) as self._own_member:
+            self._own_member.join()
             yield True
 
     def close(self) -> None:

@@ -242,7 +242,7 @@ def _refuse_to_enter(flow: Flow, rules: Rules, name: str, type_: FieldType) -> N
 
 def _note_mask(flow: Flow, name: str, method: str, salt: Secret | None) -> None:
     if column := flow.columns.get(name):
-        masked = column.after(method, method == "hash" and salt)
+        masked = column.derived_by(method, method == "hash" and salt)
         flow.columns[name] = replace(masked, is_masked=True)
 
 

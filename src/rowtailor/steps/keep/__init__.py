@@ -13,8 +13,8 @@ from rowtailor.compiler.event_filter import Condition as RowCondition
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
-from rowtailor.compiler.templates.normal_form import meaning_of
-from rowtailor.compiler.templates.options import Sees
+from rowtailor.compiler.templates.normal_form import normal_form_of
+from rowtailor.compiler.templates.options import TemplateValidator
 from rowtailor.diagnostics import Code
 from rowtailor.events.arrays import null_rows
 from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, TRUNCATE, UPDATE
@@ -28,13 +28,13 @@ from rowtailor.steps.keep.outcomes import (
     KEYLESS_DELETE,
     NO_DOCUMENT,
     Outcomes,
-    Undecided,
-    keys_of_removals,
+    UnknownHandler,
+    keys_of_deletes,
 )
 from rowtailor.steps.keep.rules import Rule
 
 Operation = Literal["insert", "update", "delete", "snapshot", "truncate"]
-Condition = Annotated[str, AfterValidator(Sees(is_condition=True).check)]
+Condition = Annotated[str, AfterValidator(TemplateValidator(is_condition=True).check)]
 
 
 class When(Options):
@@ -101,8 +101,8 @@ class Keep(Transform):
         parts: list[list[tuple[RowCondition, ...]]] = []
         for rule in (*self.rules, *([When(when=self.when)] if self.when else ())):
             if isinstance(rule, When):
-                meaning = meaning_of(rule.when, columns, context)
-                parts.append([(TemplateCondition(meaning, rule.when),)])
+                normal_form = normal_form_of(rule.when, columns, context)
+                parts.append([(TemplateCondition(normal_form, rule.when),)])
             elif rule.column in columns:
                 parts.append(to_clauses(rule, columns[rule.column].type, self.match == "all"))
             else:
@@ -141,15 +141,15 @@ class Keep(Transform):
         code = flow.code
         code.line(f"outcomes = {code.call(Outcomes, code.bind(KeyOnly(flow)))}")
         code.line(f"tombstones = set({code.call(null_rows, 'batch.metadata')})")
-        keys, headers = code.call(keys_of_removals, "batch"), code.call(repeat, "None")
+        keys, headers = code.call(keys_of_deletes, "batch"), code.call(repeat, "None")
         with flow.each_row(key=keys, headers=f"batch.headers or {headers}"):
             self._judge_record(flow, checks)
             if self.on_unknown != "keep":
-                with code.block("if doubt"):
+                with code.block("if unknown"):
                     if self.on_unknown == "fail":
-                        undecided = Undecided(flow.subject, flow.full_identity_fix)
-                        code.line(code.call(undecided.fail_or_skip, "batch", "index", "doubt"))
-                    code.line("outcomes.dropped[index] = doubt.cause.rstrip('.')", "continue")
+                        handler = UnknownHandler(flow.subject, flow.full_identity_fix)
+                        code.line(code.call(handler.fail_or_skip, "batch", "index", "unknown"))
+                    code.line("outcomes.dropped[index] = unknown.cause.rstrip('.')", "continue")
             with code.block("if failed"):
                 if self.on_leave == "drop":
                     code.line("outcomes.dropped[index] = failed")
@@ -162,9 +162,9 @@ class Keep(Transform):
         code, before, after = flow.code, flow.image("before"), flow.image("after")
         # The key of a delete that was dropped. Its tombstone may be in the next batch.
         place = code.bind(flow.path, "path")
-        code.line("failed = doubt = None")
+        code.line("failed = unknown = None")
         with code.block(f"if {after} is not None"):
-            self._judge(flow, checks, after, "failed", "doubt")
+            self._judge(flow, checks, after, "failed", "unknown")
         with code.block("elif index in tombstones"):
             is_dropped = f"memory.pop({place}, None) == [key]"
             code.line(f"failed = 'its delete was dropped' if {is_dropped} else None")
@@ -173,26 +173,26 @@ class Keep(Transform):
                 self._judge_without_row(flow, checks)
             with code.block("else"):
                 self._judge_delete(flow, checks)
-            is_dropped = "failed or doubt" if self.on_unknown == "drop" else "failed"
+            is_dropped = "failed or unknown" if self.on_unknown == "drop" else "failed"
             code.line(f"memory[{place}] = [key] if {is_dropped} else None")
         with code.block(f"elif op != {TRUNCATE!r}"):
             # MongoDB may send an update with only the fields that it changed.
             self._judge_without_row(flow, checks)
             if any(check.reads_columns for check in checks):
-                code.line(f"doubt = None if failed else {code.bind(NO_DOCUMENT, 'no_document')}")
+                code.line(f"unknown = None if failed else {code.bind(NO_DOCUMENT, 'no_document')}")
 
     def _judge_without_row(self, flow: Flow, checks: list[Check]) -> None:
         """Run the checks that need no column, if they alone can rule an event out."""
         usable = [check for check in checks if not check.reads_columns]
         flow.code.line("failed = None")
         if self.match == "all" or usable == checks:
-            self._judge(flow, usable, "before", "failed", "doubt")
+            self._judge(flow, usable, "before", "failed", "unknown")
 
     def _judge_delete(self, flow: Flow, checks: list[Check]) -> None:
         """A delete that may be of a delivered row must go out. It then shows only the key."""
         code, key_only = flow.code, KeyOnly(flow)
         if flow.identity is not None:
-            self._judge(flow, checks, "before", "failed", "doubt")
+            self._judge(flow, checks, "before", "failed", "unknown")
             if not any(check.is_blind for check in checks):
                 return
         else:
@@ -200,7 +200,7 @@ class Keep(Transform):
             self._judge_without_row(flow, checks)
             with code.block("if not failed"):
                 code.line("outside = None")
-                self._judge(flow, checks, "before", "outside", "doubt")
+                self._judge(flow, checks, "before", "outside", "unknown")
                 if flow.table.is_typed and not key_only.has_key:
                     # No key can stand for the row, but the schema tells which values are real.
                     read = {name for check in checks for name in check.fields}
@@ -208,28 +208,30 @@ class Keep(Transform):
                     are_real = code.call(key_only.are_real, flow.image("before", *read), names)
                     with code.block(f"if outside and {are_real}"):
                         code.line("failed, outside = outside, None")
-                code.line(f"doubt = (doubt or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}")
-        with code.block("if doubt"):
+                code.line(
+                    f"unknown = (unknown or outside) and {code.bind(KEYLESS_DELETE, 'keyless')}"
+                )
+        with code.block("if unknown"):
             if key_only.has_key:
-                code.line("outcomes.blanked.add(index)", "doubt = None")
+                code.line("outcomes.blanked.add(index)", "unknown = None")
                 key_only.allow_in(flow)
             else:
                 before = flow.image("before", is_whole=True)
                 with code.block(f"if not {code.call(key_only.has_more_than_a_key, before)}"):
-                    code.line("doubt = None")
+                    code.line("unknown = None")
 
     def _compile_leaving(self, flow: Flow, checks: list[Check]) -> None:
         code = flow.code
         about_rows = [check for check in checks if not check.reads_event]
         can_look_back = self.match == "all" or about_rows == checks
-        code.line("was_outside = unsure = None")
+        code.line("was_outside = was_unknown = None")
         if can_look_back:
             with code.block(f"if op == {UPDATE!r} and before is not None"):
-                self._judge(flow, about_rows, "before", "was_outside", "unsure")
+                self._judge(flow, about_rows, "before", "was_outside", "was_unknown")
         with code.block(f"if op != {UPDATE!r} or was_outside"):
             code.line("outcomes.dropped[index] = failed")
         with code.block("else"):
-            was_inside = "before is not None and not unsure" if can_look_back else "False"
+            was_inside = "before is not None and not was_unknown" if can_look_back else "False"
             code.line(f"outcomes.leaving[index] = {was_inside}")
 
         if flow.identity is None or not can_look_back:
@@ -248,8 +250,10 @@ class Keep(Transform):
                 "on_leave",
             )
 
-    def _judge(self, flow: Flow, checks: list[Check], image: str, failed: str, doubt: str) -> None:
-        """Set the variable `failed` to the reason why an image fails, or `doubt` to why the
+    def _judge(
+        self, flow: Flow, checks: list[Check], image: str, failed: str, unknown: str
+    ) -> None:
+        """Set the variable `failed` to the reason why an image fails, or `unknown` to why the
         checks cannot tell. Both must be None before, and stay so if the image matches."""
         code = flow.code
         if self.match == "all":
@@ -257,17 +261,17 @@ class Keep(Transform):
                 with code.block(f"if not {failed}"):
                     holds = check.write(image)
                     with code.block(f"if {holds} is False"):
-                        code.line(f"{failed}, {doubt} = {code.literal(check.reason)}, None")
+                        code.line(f"{failed}, {unknown} = {code.literal(check.reason)}, None")
                     with code.block(f"elif {holds} is not True"):
-                        code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
+                        code.line(f"{unknown} = {code.bind(check.unknown, 'unknown')}")
             return
         code.line(f"{failed} = 'none of the rules holds'")
         for check in checks:
             with code.block(f"if {failed}"):
                 holds = check.write(image)
                 with code.block(f"if {holds} is True"):
-                    code.line(f"{failed} = {doubt} = None")
+                    code.line(f"{failed} = {unknown} = None")
                 with code.block(f"elif {holds} is not False"):
-                    code.line(f"{doubt} = {code.bind(check.doubt, 'doubt')}")
-        with code.block(f"if {doubt}"):
+                    code.line(f"{unknown} = {code.bind(check.unknown, 'unknown')}")
+        with code.block(f"if {unknown}"):
             code.line(f"{failed} = None")

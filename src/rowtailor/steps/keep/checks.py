@@ -23,7 +23,7 @@ _GUARDS = ("defined", "undefined", "default", "d")
 _UNSTREAMED = ("unsent", "snapshot_only")
 
 
-class Doubt(NamedTuple):
+class UnknownReason(NamedTuple):
     """Why a check cannot tell whether a row matches."""
 
     cause: str
@@ -35,7 +35,7 @@ class Check:
     write: Callable[[str], str]
     """Writes the test of an image. Gives a variable that is True, False or UNAVAILABLE."""
     reason: str
-    doubt: Doubt
+    unknown: UnknownReason
     """What UNAVAILABLE means."""
     fields: Sequence[str] = ()
     reads_columns: bool = True
@@ -51,14 +51,14 @@ class Checks:
     def __init__(self, flow: Flow, tables: Sequence[str], operations: Sequence[str] | None) -> None:
         self._flow = flow
         self._names_table = any(flow.table.matches(each) for each in tables if not is_glob(each))
-        self._sees_deletes = operations is None or "delete" in operations
-        self._sees_changes = operations is None or bool({"insert", "update"} & {*operations})
+        self._keeps_deletes = operations is None or "delete" in operations
+        self._keeps_changes = operations is None or bool({"insert", "update"} & {*operations})
 
     def of_rule(self, rule: Rule, at: SpecPath) -> Check:
         flow, name, subject = self._flow, rule.column, f'the rule "{rule}"'
         column = flow.find_to_read(name, *at)
         if column is None:
-            return self._constant(self._doubt_if_missed(name, subject))
+            return self._constant(self._unknown_if_missing(name, subject))
         test, problem = rule.test_for(column.type)
         if problem:
             fix = f"Give a value and an operator that fit {flow.subject}.{name}."
@@ -68,12 +68,12 @@ class Checks:
             # A column of numbers that was text for a while still spells numbers.
             was_number = flow.context.has_drifted and codec_for(column.type).kind == "text"
             column = replace(column, type=FieldType("string", DECIMAL_TEXT))
-            test, misfit = rule.test_for(column.type)
-            if misfit or not was_number:
-                return self._constant(Doubt(f'column "{name}": {problem}', fix))
+            test, text_problem = rule.test_for(column.type)
+            if text_problem or not was_number:
+                return self._constant(UnknownReason(f'column "{name}": {problem}', fix))
         if column.is_masked and not _fits_a_mask(rule):
             cause = f'{subject} cannot be judged, since "{name}" is masked before any step.'
-            return self._constant(Doubt(cause, "Use another column, or unmask it."))
+            return self._constant(UnknownReason(cause, "Use another column, or unmask it."))
         is_blind = self._note_read(name, column, at)
         if_large = self._verdict_if_large(rule, column)
         if if_large is None:
@@ -81,7 +81,7 @@ class Checks:
 
         def write(image: str) -> str:
             code, value = flow.code, flow.true_value(image, name, column)
-            with flow.about(name):
+            with flow.naming_column(name):
                 code.line(f"holds = {code.bind(test)}({value})")
             if if_large is not None and image == "after":
                 # Headers come with the insert that is the second half of a change of key.
@@ -90,8 +90,8 @@ class Checks:
                     code.line(f"holds = {if_large}")
             return "holds"
 
-        doubt = self._unsent_doubt(subject, [name])
-        return Check(write, f"{subject} does not hold", doubt, [name], is_blind=is_blind)
+        unknown = self._unknown_if_unsent(subject, [name])
+        return Check(write, f"{subject} does not hold", unknown, [name], is_blind=is_blind)
 
     def of_template(self, source: str, at: SpecPath) -> Check:
         flow, subject = self._flow, f"the condition {source}"
@@ -109,32 +109,34 @@ class Checks:
             )
         if not flow.is_open and (flow.context.has_drifted or not expects_gaps):
             for name in template.fields:
-                if name not in flow.columns and (doubt := self._doubt_if_missed(name, subject)):
-                    return self._constant(doubt)
+                if name not in flow.columns and (
+                    unknown := self._unknown_if_missing(name, subject)
+                ):
+                    return self._constant(unknown)
         names = sorted(template.origins)
         blind = [self._note_read(name, Column(ANY, frozenset({name})), at) for name in names]
         flow.origins_judged |= template.origins
         return Check(
             lambda image: templates[image].write_truth(),
             f"{subject} does not hold",
-            self._unsent_doubt(subject, names),
+            self._unknown_if_unsent(subject, names),
             template.fields,
             reads_columns=template.reads("record") or template.reads("before"),
             reads_event=any(map(template.reads, ("before", "op", "source"))),
             is_blind=any(blind),
         )
 
-    def _constant(self, doubt: Doubt | None) -> Check:
+    def _constant(self, unknown: UnknownReason | None) -> Check:
         """A check that holds for every row, or else can judge none."""
         code = self._flow.code
 
         def write(image: str) -> str:
-            code.line(f"holds = {code.bind(UNAVAILABLE, 'UNAVAILABLE') if doubt else True}")
+            code.line(f"holds = {code.bind(UNAVAILABLE, 'UNAVAILABLE') if unknown else True}")
             return "holds"
 
-        return Check(write, "", doubt or Doubt("", ""), is_blind=doubt is not None)
+        return Check(write, "", unknown or UnknownReason("", ""), is_blind=unknown is not None)
 
-    def _doubt_if_missed(self, name: str, subject: str) -> Doubt | None:
+    def _unknown_if_missing(self, name: str, subject: str) -> UnknownReason | None:
         """None where the step is for many tables, and this one just has no such column.
 
         The same where the column has gone, and the spec says `on_drift: warn`.
@@ -142,25 +144,27 @@ class Checks:
         flow = self._flow
         cause = f'{subject} cannot be judged, since the event has no column "{name}".'
         if name in flow.gone or name in flow.table.omitted:
-            return Doubt(cause, "Steps do not see an excluded column. Use another, or deliver it.")
+            return UnknownReason(
+                cause, "Steps do not see an excluded column. Use another, or deliver it."
+            )
         if flow.context.lets_drift_pass:
             return None
         is_misspelt = name.casefold() in map(str.casefold, flow.columns)
         # Rows that name no table cannot be taken for those of another table.
         is_meant = self._names_table or not flow.table.name
         if is_meant or flow.context.has_drifted or is_misspelt:
-            return Doubt(cause, "Correct the name, or the step's `tables`.")
+            return UnknownReason(cause, "Correct the name, or the step's `tables`.")
         return None
 
     def _note_read(self, name: str, column: Column, at: SpecPath) -> bool:
         """Report which events will lack a column. Gives whether before images may."""
         flow = self._flow
-        if self._sees_changes and flow.table.caveats.get(name) in _UNSTREAMED:
+        if self._keeps_changes and flow.table.caveats.get(name) in _UNSTREAMED:
             message = f'PostgreSQL does not stream "{name}" of {flow.subject}, so no change has it.'
             fix = "Filter by the columns that it is made from, or publish it."
             flow.report(Code.UNSUPPORTED, message, fix, *at)
         is_blind = not flow.is_in_deletes(column)
-        if is_blind and self._sees_deletes and flow.identity is not None:
+        if is_blind and self._keeps_deletes and flow.identity is not None:
             message = f'A delete from {flow.subject} does not carry "{name}", so all are kept.'
             flow.report(Code.RULE_BLIND_ON_DELETE, message, flow.full_identity_fix, *at)
         return is_blind
@@ -171,18 +175,20 @@ class Checks:
         is_postgres = table.connector == "postgresql" and not table.is_transformed
         return rule.verdict_if_large(codec_for(column.type).kind) if is_postgres else None
 
-    def _unsent_doubt(self, subject: str, names: Sequence[str]) -> Doubt:
+    def _unknown_if_unsent(self, subject: str, names: Sequence[str]) -> UnknownReason:
         flow, listed = self._flow, " or ".join(f'"{name}"' for name in names) or "a column"
         cause = f"{subject} needs a value of {listed} that was not sent with this event."
         if flow.table.connector == "mongodb":
             fix = "For a field that only some documents have, use a `when` template."
-            return Doubt(f"{subject} needs {listed}, which this document lacks.", fix)
+            return UnknownReason(f"{subject} needs {listed}, which this document lacks.", fix)
         if flow.table.connector != "postgresql":
-            return Doubt(cause, "Have the source send whole rows, or filter by another column.")
+            return UnknownReason(
+                cause, "Have the source send whole rows, or filter by another column."
+            )
         fix = f"{flow.full_identity_fix} Later changes then carry it."
         if flow.identity is None:
             fix += " If every table has that already, say `replica_identity: full` on the source."
-        return Doubt(cause, fix)
+        return UnknownReason(cause, fix)
 
 
 def _fits_a_mask(rule: Rule) -> bool:

@@ -9,7 +9,7 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import Change, RecordBatch
 from rowtailor.events.event import DELETE, TOMBSTONE, Json, Row
-from rowtailor.steps.keep.checks import Doubt
+from rowtailor.steps.keep.checks import UnknownReason
 from rowtailor.steps.keep.images import KeyOnly
 
 log = logging.getLogger(__name__)
@@ -19,11 +19,11 @@ _WAYS_OUT = (
     " or set them aside with `on_error: dead_letter`."
 )
 _NO_KEY_FIX = "Save the events with their keys, or name the key's columns under `keys`."
-KEYLESS_DELETE = Doubt(
+KEYLESS_DELETE = UnknownReason(
     "this delete may be of a row outside the filter, and has no key to stand for it.",
     f"{_NO_KEY_FIX} If every table has REPLICA IDENTITY FULL, say `replica_identity: full`.",
 )
-NO_DOCUMENT = Doubt(
+NO_DOCUMENT = UnknownReason(
     "this update comes without its document.",
     "Give the connector a `capture.mode` that sends whole documents. If it has one, the document"
     " was deleted before it was looked up, and its delete follows.",
@@ -60,21 +60,21 @@ class Outcomes:
         return [(op, key, envelope | {"before": self._key_only.of(envelope["before"])}, headers)]
 
 
-def keys_of_removals(batch: RecordBatch) -> Iterable[Json]:
+def keys_of_deletes(batch: RecordBatch) -> Iterable[Json]:
     """Only deletes and tombstones are judged by their keys, and most batches have none."""
     return to_values(batch.keys) if {DELETE, TOMBSTONE} & {*batch.ops} else repeat(None)
 
 
-class Undecided:
+class UnknownHandler:
     """Fails each event that the rules cannot judge, unless a later event makes up for it."""
 
     def __init__(self, subject: str, fix: str) -> None:
         self._subject, self._fix = subject, fix
         self._count = 0
 
-    def fail_or_skip(self, batch: RecordBatch, index: int, doubt: Doubt) -> None:
+    def fail_or_skip(self, batch: RecordBatch, index: int, unknown: UnknownReason) -> None:
         if batch.numbers[index] not in batch.superseded:
-            raise EventError(doubt.cause, f"{doubt.fix} {_WAYS_OUT}")
+            raise EventError(unknown.cause, f"{unknown.fix} {_WAYS_OUT}")
         batch.skipped += 1
         self._count += 1
         if str(self._count).rstrip("0") == "1":  # The first, the tenth, the hundredth.

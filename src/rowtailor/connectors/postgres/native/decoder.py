@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from rowtailor.connectors.postgres.native.columns import Conversion
+from rowtailor.connectors.postgres.native.conversion import Conversion
+from rowtailor.connectors.postgres.native.converters import NewLabel
 from rowtailor.connectors.postgres.native.pgoutput import UNCHANGED, Column, WithUnchanged
-from rowtailor.connectors.postgres.native.texts import NewLabel
 from rowtailor.diagnostics import ConversionError
 from rowtailor.events.arrays import Array, Fields, StructArray, TextArray
 from rowtailor.events.event import Json, Row
@@ -34,7 +34,7 @@ class Transaction(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class TableMapping:
     """A table's schema, and how its columns come."""
 
     table: TableSchema
@@ -49,31 +49,31 @@ class Layout:
 
 
 class Decoder:
-    def __init__(self, layout: Layout, metadata: Collection[str] | None) -> None:
+    def __init__(self, mapping: TableMapping, metadata: Collection[str] | None) -> None:
         """`metadata` names what the envelope needs beside its images. None stands for all."""
-        self.layout = layout
-        self.table = table = layout.table
+        self.mapping = mapping
+        self.table = table = mapping.table
         self.key_names = list(table.key.fields) if table.key else []
-        self.key_places = [n for n, name in enumerate(layout.cells) if name in self.key_names]
+        self.key_places = [n for n, name in enumerate(mapping.cells) if name in self.key_names]
         self.knows_old_key = table.key is not None and (
             table.identity is None or table.identity >= table.key.fields.keys()
         )
         self._metadata = metadata
         self._converters = {
             name: partial(_convert, conversion, f"{table.name}.{name}")
-            for name, conversion in layout.conversions.items()
+            for name, conversion in mapping.conversions.items()
             if conversion
         }
 
     def to_rows(self, columns: Sequence[Column], count: int) -> StructArray:
-        sent = dict(zip(self.layout.cells, columns, strict=True))
+        sent = dict(zip(self.mapping.cells, columns, strict=True))
         return StructArray.of(
             count,
             {
                 name: self._to_array(name, sent[name])
-                if name in self.layout.conversions
+                if name in self.mapping.conversions
                 else [placeholder] * count
-                for name, placeholder in self.layout.placeholders.items()
+                for name, placeholder in self.mapping.placeholders.items()
             },
         )
 
@@ -81,12 +81,14 @@ class Decoder:
         return rows.select(self.key_names) if self.key_names else StructArray(len(rows))
 
     def _to_array(self, name: str, texts: Sequence[Any]) -> Array:
-        conversion = self.layout.conversions[name]
+        conversion = self.mapping.conversions[name]
         if isinstance(texts, WithUnchanged):
             values = [None if text == UNCHANGED else text for text in texts]
             converted = self._converters[name](values) if conversion else values
             pairs = zip(texts, converted, strict=True)
-            return [self.layout.placeholders[name] if text == UNCHANGED else v for text, v in pairs]
+            return [
+                self.mapping.placeholders[name] if text == UNCHANGED else v for text, v in pairs
+            ]
         if conversion is None:
             return texts
         convert = self._converters[name]
@@ -101,7 +103,7 @@ class Decoder:
         stages: Sequence[str] | None = None,
     ) -> StructArray:
         """`totals` count each record in its transaction. `stages` are for a snapshot."""
-        count, place = len(ops), self.layout.place
+        count, place = len(ops), self.mapping.place
 
         def same(value: Json) -> Callable[[], Array]:
             return lambda: [value] * count
@@ -131,7 +133,7 @@ class Decoder:
         fields: Fields = dict.fromkeys(("before", "after"), [None] * count)
         fields["source"] = StructArray.of(count, wanted)
         if self._is_wanted("transaction"):
-            places = list(map(self._to_place, transactions, lsns, totals or ()))
+            places = list(map(self._to_transaction_block, transactions, lsns, totals or ()))
             fields["transaction"] = places or [None] * count
         fields["op"] = ops
         now = time.time_ns()
@@ -146,7 +148,7 @@ class Decoder:
             return True
         return not path[1:] and any(name.startswith(f"{path[0]}.") for name in wanted)
 
-    def _to_place(self, transaction: Transaction, lsn: int, total: int) -> Row | None:
+    def _to_transaction_block(self, transaction: Transaction, lsn: int, total: int) -> Row | None:
         if transaction.xid is None:
             return None
         counts = transaction.counts = transaction.counts or {}

@@ -9,7 +9,7 @@ from rowtailor.connectors.postgres import replication, snapshot_point
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.native import snapshot, walsender
-from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.session import MOST_BYTES, is_full, open_session
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
@@ -20,7 +20,7 @@ from rowtailor.events.batch import Batch
 class NativeReader(Reader):
     def __init__(self, context: ReaderContext) -> None:
         super().__init__(context)
-        self._layouts = Layouts(
+        self._mappings = TableMappings(
             context.connection,
             context.options,
             context.pipeline,
@@ -50,7 +50,7 @@ class NativeReader(Reader):
     def _copy(
         self, connection: Connection, tables: Sequence[Table], lsn: int, resume_at: int | None
     ) -> Iterator[Batch]:
-        rows = snapshot.Snapshot(connection, self._layouts, self.context.metadata, lsn)
+        rows = snapshot.Snapshot(connection, self._mappings, self.context.metadata, lsn)
         return rows.batches(tables, Position(resume_at, self.context.state.snapshotted))
 
     def stream(self, until_lsn: int | None) -> Batches:
@@ -63,7 +63,7 @@ class NativeReader(Reader):
             closing(walsender.Walsender(connection)) as sender,
         ):
             yield from sender.start(state.slot, state.publication, self.lsn)
-            stream = Stream(pending, self._layouts, context.metadata, sender.answer, until_lsn)
+            stream = Stream(pending, self._mappings, context.metadata, sender.answer, until_lsn)
             self._walsender, self._stream = sender, stream
             with self._confirming_on_close():
                 held_bytes = 0

@@ -12,7 +12,7 @@ from rowtailor.connectors.postgres import snapshot_point
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
-from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.pgoutput import Column
 from rowtailor.connectors.postgres.native.progress import SnapshotProgress
 from rowtailor.connectors.postgres.native.session import read_copy_data, run_command
@@ -30,11 +30,15 @@ _NULL = "\\N"
 
 class Snapshot:
     def __init__(
-        self, connection: Connection, layouts: Layouts, metadata: Collection[str] | None, lsn: int
+        self,
+        connection: Connection,
+        mappings: TableMappings,
+        metadata: Collection[str] | None,
+        lsn: int,
     ) -> None:
         """The connection's transaction has begun, and sees all that committed before `lsn`."""
         self._connection = connection
-        self._layouts = layouts
+        self._mappings = mappings
         self._metadata = metadata
         self._lsn = lsn
 
@@ -49,16 +53,16 @@ class Snapshot:
             )
             transaction = Transaction(xid, micros)
             for table in tables:
-                layout = self._layouts.of_table(self._connection, table, self._lsn)
-                decoder = Decoder(layout, self._metadata)
-                yield Batch([], snapshots_begun=[layout.table])
+                mapping = self._mappings.of_table(self._connection, table, self._lsn)
+                decoder = Decoder(mapping, self._metadata)
+                yield Batch([], snapshots_begun=[mapping.table])
                 last = Batch([])
                 if table in filled:
                     first = "first" if table is filled[0] else "first_in_data_collection"
                     end = "last" if table is filled[-1] else "last_in_data_collection"
                     last = yield from self._copy(table, decoder, transaction, first, end)
                 position = Position(position.lsn, position.snapshotted | {table.name: table.oid})
-                yield replace(last, position=position, snapshots_ended=[layout.table])
+                yield replace(last, position=position, snapshots_ended=[mapping.table])
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
             raise Outage(snapshot_point.TABLE_CHANGED) from error
 
@@ -68,7 +72,7 @@ class Snapshot:
         snapshot_point.require_unchanged(self._connection, tables)
 
     def _rows_of(self, table: Table) -> str:
-        return self._layouts.restriction_of(table).rows_of(table)
+        return self._mappings.restriction_of(table).rows_of(table)
 
     def _has_rows(self, table: Table) -> bool:
         query = f"SELECT EXISTS (SELECT FROM {self._rows_of(table)})".encode()
@@ -78,7 +82,7 @@ class Snapshot:
         self, table: Table, decoder: Decoder, transaction: Transaction, first: str, last: str
     ) -> Generator[Batch, None, Batch]:
         """`first` and `last` are those rows' `source.snapshot`. Gives the last batch unsent."""
-        columns = sql.SQL(", ").join(map(sql.Identifier, decoder.layout.cells)).as_string()
+        columns = sql.SQL(", ").join(map(sql.Identifier, decoder.mapping.cells)).as_string()
         query = f"COPY (SELECT {columns} FROM {self._rows_of(table)}) TO STDOUT"
         yield from run_command(self._connection, query)
         progress = SnapshotProgress(table)
@@ -106,7 +110,7 @@ class Snapshot:
         lines: list[memoryview],
         stages: Sequence[str],
     ) -> RecordBatch:
-        width, count, table = len(decoder.layout.cells), len(lines), decoder.table
+        width, count, table = len(decoder.mapping.cells), len(lines), decoder.table
         rows = decoder.to_rows(_take_columns(lines, width), count)
         ops = [SNAPSHOT] * count
         metadata = decoder.to_metadata(

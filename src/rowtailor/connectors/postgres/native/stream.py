@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from rowtailor.capture.pending import Pending
 from rowtailor.connectors.postgres.native import changes, pgoutput
 from rowtailor.connectors.postgres.native.changes import OldRow, RawChange, Tuple
+from rowtailor.connectors.postgres.native.converters import NewLabel
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
-from rowtailor.connectors.postgres.native.layouts import Layouts
+from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.pgoutput import FIRST_TUPLE, Relation, read_header
-from rowtailor.connectors.postgres.native.texts import NewLabel
 from rowtailor.connectors.postgres.native.walsender import DATA, KEEPALIVE
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import to_lsn_text
@@ -30,7 +30,7 @@ class Stream:
     def __init__(
         self,
         pending: Pending[Position],
-        layouts: Layouts,
+        mappings: TableMappings,
         metadata: Collection[str] | None,
         answer: Callable[[memoryview], None],
         until: int | None = None,
@@ -38,7 +38,7 @@ class Stream:
         """With `until`, it ends before the first transaction that commits there or later."""
         self.has_ended = False
         self._pending = pending
-        self._layouts = layouts
+        self._mappings = mappings
         self._metadata = metadata
         self._answer = answer
         self._until = until
@@ -50,14 +50,14 @@ class Stream:
         """A record's number less this is its place in its transaction, as Debezium counts."""
         self._relations: dict[int, Relation] = {}
         self._decoders: dict[int, Decoder | None] = {}
-        self._earlier: dict[int, Decoder | None] = {}
+        self._previous_decoders: dict[int, Decoder | None] = {}
         self._labels: set[str] = set()
         self._changes: dict[int, list[RawChange]] = {}
         """By their table's OID. They are decoded when the messages at hand have been read."""
         self._records: list[RecordBatch] = []
         self._checkpoints: list[tuple[int, Position]] = []
-        layout = layouts.of_messages()
-        self._messages = Decoder(layout, None) if layout else None
+        mapping = mappings.of_messages()
+        self._messages = Decoder(mapping, None) if mapping else None
 
     def feed(self, messages: Sequence[memoryview]) -> None:
         try:
@@ -74,7 +74,7 @@ class Stream:
         self._records, self._checkpoints = [], []
 
     def describe_again(self) -> None:
-        self._earlier |= self._decoders
+        self._previous_decoders |= self._decoders
         self._decoders.clear()
 
     def _read(self, messages: Sequence[memoryview]) -> None:
@@ -151,7 +151,7 @@ class Stream:
         if kind == pgoutput.RELATION:
             self._decode(oid, self._changes.pop(oid, []))
             self._relations[oid] = pgoutput.read_relation(message)
-            self._earlier[oid] = self._decoders.pop(oid, self._earlier.get(oid))
+            self._previous_decoders[oid] = self._decoders.pop(oid, self._previous_decoders.get(oid))
         elif kind == pgoutput.TRUNCATE:
             for truncated in pgoutput.read_truncate(message):
                 if self._decoder_of(truncated, self._transaction):
@@ -180,10 +180,10 @@ class Stream:
         if oid not in self._decoders:
             lsn = transaction.previous_commit or self._pending.position.lsn or 0
             relation = self._relations[oid]
-            layout = self._layouts.of_relation(relation, lsn, transaction.xid, self._labels)
+            mapping = self._mappings.of_relation(relation, lsn, transaction.xid, self._labels)
             # PostgreSQL describes a table anew after each VACUUM, and most often nothing changed.
-            if not ((decoder := self._earlier.get(oid)) and decoder.layout is layout):
-                decoder = Decoder(layout, self._metadata) if layout else None
+            if not ((decoder := self._previous_decoders.get(oid)) and decoder.mapping is mapping):
+                decoder = Decoder(mapping, self._metadata) if mapping else None
             self._decoders[oid] = decoder
         return self._decoders[oid]
 

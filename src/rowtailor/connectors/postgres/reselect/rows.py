@@ -12,7 +12,7 @@ from rowtailor.connectors.postgres import catalog, discovery
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.libpq import first_line
 from rowtailor.connectors.postgres.mapping import CatalogColumn, to_exact_type
-from rowtailor.connectors.postgres.native.texts import NewLabel, conversion_for
+from rowtailor.connectors.postgres.native.converters import NewLabel, conversion_for
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import decoder_for

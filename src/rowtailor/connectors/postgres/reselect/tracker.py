@@ -48,7 +48,7 @@ class TrackedRow:
     read_before_lsn: int | None = None
     """Once it has been looked for: a position after every change that the reading could show."""
 
-    def settle(self, values: Row) -> None:
+    def resolve(self, values: Row) -> None:
         """End the wait. A value that is not among these stays unavailable."""
         for update in self.waiting:
             found = {name: values[name] for name in update.missing if name in values}
@@ -99,7 +99,7 @@ class Tracker:
         types, earlier = event.table.row.fields, list(row.schema.row.fields)
         if list(types)[: len(earlier)] != earlier:
             # Columns were renamed or dropped, so names no longer tell which value has changed.
-            row.settle({})
+            row.resolve({})
             row.known = {}
         row.schema, row.key = event.table, dict(event.key)
         row.xid = ((event.value or {}).get("source", {}).get("txId") or 0) % 2**32

@@ -73,7 +73,7 @@ class Window:
             self._hold(batch)
             batch = Batch([])
         if self._is_between_transactions:
-            self._settle_read_rows()
+            self._resolve_read_rows()
         if (count := self._count_ready()) is None:
             yield batch
         while count is not None:
@@ -101,13 +101,13 @@ class Window:
         if isinstance(batch.position, Position):
             self._lsn = batch.position.lsn or 0
 
-    def _settle_read_rows(self) -> None:
+    def _resolve_read_rows(self) -> None:
         """A reading is right once the stream has shown every change that came before it."""
         for row in self._tracker.waiting_rows:
             if row.read_before_lsn is not None:
                 is_latest = row.reading is not None and row.reading.xid == row.xid
                 if is_latest or self._lsn >= row.read_before_lsn:
-                    row.settle(row.reading.values if row.reading else {})
+                    row.resolve(row.reading.values if row.reading else {})
 
     def _count_ready(self, *, may_wait: bool = True) -> int | None:
         """How many events of the first batch can go on, or None. Reads the values they need."""
@@ -153,7 +153,7 @@ class Window:
         readings = read_rows(self._connection, first.schema, names, keys, MOST_BYTES)
         if readings is None:
             for row in rows:
-                row.settle({})
+                row.resolve({})
             return True
         lsn = None
         for row, reading in zip(rows, readings, strict=False):
@@ -162,7 +162,7 @@ class Window:
                 and reading.xid == row.xid
                 and (self._is_between_transactions or reading.is_from_first_command)
             ):
-                row.settle(reading.values)
+                row.resolve(reading.values)
             else:
                 lsn = lsn or replication.emit_marker(self._connection)
                 row.reading, row.read_before_lsn = reading, lsn

@@ -10,9 +10,9 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.mapping import CatalogColumn, to_exact_type
-from rowtailor.connectors.postgres.native.decoder import Layout
+from rowtailor.connectors.postgres.native.converters import conversion_for, unavailable_for
+from rowtailor.connectors.postgres.native.decoder import TableMapping
 from rowtailor.connectors.postgres.native.pgoutput import Relation
-from rowtailor.connectors.postgres.native.texts import conversion_for, unavailable_for
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction, read_restrictions
 from rowtailor.connectors.postgres.state import new_state
@@ -24,7 +24,7 @@ Identity = frozenset[str] | None
 """The columns that a before image carries, or None where that is not known."""
 
 
-class Layouts:
+class TableMappings:
     def __init__(
         self,
         connection: Connection,
@@ -42,12 +42,12 @@ class Layouts:
         self._identity_at = identity_at
         self._last_key = last_key
         self._money_digits = catalog.read_money_digits(connection)
-        self._latest: dict[str, tuple[object, Layout]] = {}
+        self._latest: dict[str, tuple[object, TableMapping]] = {}
 
     def restriction_of(self, table: Table) -> Restriction:
         return self._restrictions.get(table.oid, UNRESTRICTED)
 
-    def of_table(self, connection: Connection, table: Table, lsn: int) -> Layout:
+    def of_table(self, connection: Connection, table: Table, lsn: int) -> TableMapping:
         """As that connection's snapshot has it. Its cells are only those that are needed."""
         is_listed = self.restriction_of(table).lists
         columns = discovery.read_columns(connection, [table])[table.oid]
@@ -57,12 +57,12 @@ class Layouts:
         cells = [column.name for column in columns]
         key = table.key if all(map(is_listed, table.key)) else []
         ids = self._history.of_events(table.oid, table.name, cells, lsn, unsent=unlisted)
-        layout = self._layout(table.schema, table.relation, columns, cells, key, identity, ids)
-        return replace(layout, cells=list(layout.conversions))
+        mapping = self._mapping(table.schema, table.relation, columns, cells, key, identity, ids)
+        return replace(mapping, cells=list(mapping.conversions))
 
     def of_relation(
         self, relation: Relation, lsn: int, xid: int | None, labels: Collection[str]
-    ) -> Layout | None:
+    ) -> TableMapping | None:
         """None for a table that is not captured. Its enums once had these `labels` too."""
         connection = self._connection
         if not self._is_captured(relation.name) and not self._history.name_of(relation.oid):
@@ -93,7 +93,7 @@ class Layouts:
                 columns = self._with_unsent(table, columns)
         unlisted = [n for t in tables for n in t.columns if not self.restriction_of(t).lists(n)]
         ids = self._history.of_events(relation.oid, relation.name, cells, lsn, xid, unlisted)
-        return self._layout(
+        return self._mapping(
             relation.schema, relation.relation, columns, cells, key, identity, ids, labels
         )
 
@@ -101,11 +101,11 @@ class Layouts:
         patterns = self._options.tables
         return name in patterns or any(is_table_match(name, each) for each in patterns)
 
-    def of_messages(self) -> Layout | None:
+    def of_messages(self) -> TableMapping | None:
         if not self._options.messages:
             return None
         table = _message_schema(f"{self._pipeline.name}.message")
-        return Layout(table, self._place("", ""), (), {}, {})
+        return TableMapping(table, self._source_fields("", ""), (), {}, {})
 
     def _with_unsent(self, table: Table, sent: list[CatalogColumn]) -> list[CatalogColumn]:
         """Add the columns that the stream never has, each after the one that it follows."""
@@ -121,7 +121,7 @@ class Layouts:
                 place += 1
         return columns
 
-    def _layout(
+    def _mapping(
         self,
         schema: str,
         relation: str,
@@ -131,7 +131,7 @@ class Layouts:
         identity: Identity,
         ids: Mapping[str, Any],
         labels: Collection[str] = (),
-    ) -> Layout:
+    ) -> TableMapping:
         """The same object for as long as nothing changes, since plans are cached on its schema."""
         name, facts = f"{schema}.{relation}", (columns, cells, key, identity, ids, set(labels))
         if name in self._latest and self._latest[name][0] == facts:
@@ -153,10 +153,10 @@ class Layouts:
             if c.name in cells
         }
         placeholders = {c.name: unavailable_for(c, table.row.fields[c.name]) for c in kept}
-        place = self._place(schema, relation)
-        layout = Layout(table, place, cells, conversions, placeholders)
-        self._latest[name] = (facts, layout)
-        return layout
+        place = self._source_fields(schema, relation)
+        mapping = TableMapping(table, place, cells, conversions, placeholders)
+        self._latest[name] = (facts, mapping)
+        return mapping
 
     def _is_omitted(
         self, table: str, key: Sequence[str], column: str, ids: Mapping[str, Any]
@@ -165,7 +165,7 @@ class Layouts:
         is_renamed = column in ids.get("later_column_names", ())
         return not (is_renamed or column in key) and self._pipeline.columns.excludes(table, column)
 
-    def _place(self, schema: str, table: str) -> dict[str, str]:
+    def _source_fields(self, schema: str, table: str) -> dict[str, str]:
         pipeline, database = self._pipeline.name, self._options.database
         return {"name": pipeline, "db": database, "schema": schema, "table": table}
 

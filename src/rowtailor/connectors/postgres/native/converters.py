@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from rowtailor.connectors.postgres.mapping import CatalogColumn
-from rowtailor.connectors.postgres.native import time_texts
-from rowtailor.connectors.postgres.native.columns import Conversion, Converter
+from rowtailor.connectors.postgres.native import temporal_converters
+from rowtailor.connectors.postgres.native.conversion import Conversion, Converter
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
@@ -75,13 +75,13 @@ def _for_scalar(
         case "money":
             return _money_converter(type_, money_digits)
         case "date":
-            return time_texts.date_converter(type_)
+            return temporal_converters.date_converter(type_)
         case "time":
-            return time_texts.time_converter(type_)
+            return temporal_converters.time_converter(type_)
         case "timestamp":
-            return time_texts.timestamp_converter(type_)
+            return temporal_converters.timestamp_converter(type_)
         case "timestamptz":
-            return time_texts.zoned_timestamp_converter(column.modifier)
+            return temporal_converters.zoned_timestamp_converter(column.modifier)
         case "bit" | "varbit":
             return "1".__eq__ if type_.wire == "boolean" else _to_bits
     return _BY_NAME.get(column.type_name)
@@ -205,8 +205,8 @@ _BY_NAME: dict[str, Conversion | Converter] = {
     **dict.fromkeys(("vector", "halfvec"), msgspec.json.Decoder(list[float]).decode),
     "bool": {"t": True, "f": False}.__getitem__,
     "bytea": _hex_to_base64,
-    "timetz": time_texts.to_zoned_time,
-    "interval": time_texts.to_interval,
+    "timetz": temporal_converters.to_zoned_time,
+    "interval": temporal_converters.to_interval,
     "point": _to_point,
     "sparsevec": _to_sparse_vector,
     "hstore": _to_hstore,

@@ -8,13 +8,13 @@ from rowtailor.capture.state import StateDirectory
 from rowtailor.compiler.step import Hiding
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.java import is_reshaped
 
 _FILE, _VERSION = "hidden.json", 1
 _KEPT_LAYOUTS = 8
 
-Layout = dict[str, str]
+ColumnTypes = dict[str, str]
 """A table's columns in order, each with its kind of value."""
 
 
@@ -22,7 +22,7 @@ class KnownTable(msgspec.Struct):
     id: str | None = None
     hiding: dict[str, Hiding] = {}
     """Each column that it ever had, and how far that was hidden when it was last seen."""
-    layouts: list[Layout] = []
+    layouts: list[ColumnTypes] = []
     """The last few that were accepted, with the newest last."""
     shown_as: dict[str, list[str]] = {}
     """By a column's id: each name under which it has been shown."""
@@ -34,7 +34,7 @@ class KnownTable(msgspec.Struct):
     """The positions in the source's log of the renames that have been followed."""
     hidden_names: set[str] = set()
     """The columns and the patterns' columns that the spec hid when the table was last seen."""
-    given_up: set[str] = set()
+    formerly_hidden: set[str] = msgspec.field(name="given_up", default_factory=set)
     """The names that the spec has stopped hiding in favour of others. Older events lose them."""
     fields: set[tuple[str, str]] = set()
     """Of a collection: each path that its documents have had, with the kind of its value."""
@@ -60,7 +60,7 @@ class _Stored(msgspec.Struct):
     catalog: set[str] = set()
 
 
-def layout_of(table: TableSchema) -> Layout:
+def column_types_of(table: TableSchema) -> ColumnTypes:
     return {name: type_.name or type_.wire for name, type_ in table.row.fields.items()}
 
 
@@ -73,14 +73,14 @@ def hidden_names(spec: Spec, table: TableSchema) -> set[str]:
     return named.union(filter(spec.hiding_in(table), table.row.fields))
 
 
-def given_up(spec: Spec, known: KnownTable, table: TableSchema) -> set[str]:
+def formerly_hidden(spec: Spec, known: KnownTable, table: TableSchema) -> set[str]:
     """A spec that hides another column in place of one may have been mended for a rename."""
     now = hidden_names(spec, table)
     has_others = now - known.hidden_names and not table.table_id
     return known.hidden_names - now if has_others else set()
 
 
-class Memory:
+class HidingHistory:
     """It holds names only, and only those of tables from which the spec hides something."""
 
     def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
@@ -120,7 +120,7 @@ class Memory:
             names = self._stored.restricted.setdefault(table.table_id, [])
             names += {table.later_name or table.name} - set(names)
         known.hiding |= levels
-        known.given_up |= given_up(self._spec, known, table)
+        known.formerly_hidden |= formerly_hidden(self._spec, known, table)
         known.hidden_names = hidden_names(self._spec, table)
         if table.is_document:  # Its patterns count as matched, so it may be dropped or renamed.
             known.hiding |= dict.fromkeys(known.hidden_names, Hiding.HIDDEN)
@@ -133,7 +133,7 @@ class Memory:
             if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
                 known.shown_as[id_].append(name)
         if not table.omitted:  # Otherwise the places of its columns are not known.
-            layout = layout_of(table)
+            layout = column_types_of(table)
             others = [each for each in known.layouts if list(each) != list(layout)]
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
 

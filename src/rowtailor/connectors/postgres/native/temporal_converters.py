@@ -8,7 +8,7 @@ from itertools import repeat
 from operator import floordiv, sub
 from typing import Any
 
-from rowtailor.connectors.postgres.native.columns import Conversion
+from rowtailor.connectors.postgres.native.conversion import Conversion
 from rowtailor.events import temporal
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.temporal import DAY, MICROSECOND, MILLISECOND, DistantTime

@@ -9,7 +9,7 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.table import TableSchema, is_glob
 from rowtailor.plan.plan import Plan
-from rowtailor.spec import Spec
+from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import split_column_name
 
 _IDLE = {
