@@ -74,7 +74,7 @@ class NativeReader(Reader):
                     may_hold = bool(messages) and held_bytes < MOST_BYTES and not stream.has_ended
                     batch = pending.take(may_hold=may_hold)
                     held_bytes = 0 if batch.records else held_bytes
-                    batch = replace(batch, has_more=is_full(messages, size))
+                    batch = replace(batch, has_more=bool(batch.records) and is_full(messages, size))
                     messages.clear()  # One of them may hold hundreds of megabytes.
                     yield batch
 
