@@ -17,13 +17,13 @@ class Pending(Generic[P]):
 
     def __init__(self, start: P) -> None:
         self.position = start
-        """The latest that the engine has reached."""
+        """The latest position that the engine has reached."""
         self.next_number = 0
         self._records: list[RecordBatch] = []
         self.passed_over = PassedOver()
         self._checkpoints: list[tuple[int, P]] = []
         self.is_between_transactions = True
-        """Whether a position covers all that was handed on."""
+        """Whether the records handed on so far end at the end of a transaction."""
 
     def add(
         self, records: Sequence[RecordBatch], checkpoints: Sequence[tuple[int, P]], next_number: int
@@ -35,7 +35,11 @@ class Pending(Generic[P]):
             self.position = checkpoints[-1][1]
 
     def take(self, *, may_hold: bool) -> Batch:
-        """The start of a transaction may wait for its end, so that a clean stop repeats nothing."""
+        """Hand on the records of whole transactions.
+
+        With `may_hold`, the start of a transaction waits for its end, so that a clean stop repeats
+        nothing.
+        """
         records, checkpoints = self._records, self._checkpoints
         if checkpoints:
             halves = [each.split(checkpoints[-1][0]) for each in records]

@@ -44,6 +44,6 @@ def type_of_constant(value: Any, value_type: str | None = None) -> FieldType:
 
 
 def fresh_copy(code: Writer, value: Any) -> str:
-    """An expression for a value that a later step may change. It may be a secret of `config`."""
+    """An expression for a copy of a constant, which a later step may change. It may be a secret."""
     name = code.bind(value, "constant")
     return f"{code.bind(deepcopy)}({name})" if isinstance(value, list | dict) else name

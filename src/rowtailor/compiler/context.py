@@ -17,11 +17,11 @@ class Context:
     needs_unique_keys: bool = False
     """Whether the sink keeps one row for each key, as a mirror does."""
     has_secrets: bool = True
-    """False where a plan is only looked at, so that it needs no salt."""
+    """False if the plan is only inspected and never run, so that it needs no salt."""
     has_drifted: bool = False
     """True where the schema has changed under the steps."""
     lets_drift_pass: bool = False
-    """True where it has, and the spec says that a step which no longer fits lets events pass."""
+    """True if the schema has changed, and the spec lets events pass a step that no longer fits."""
     is_reshaped: bool = False
     """True where Java steps have seen the row, so that its fields are no longer the columns."""
     parameters: Mapping[SpecPath, Mapping[str, Any]] | None = None

@@ -36,7 +36,7 @@ class CustomCode:
     def __init__(
         self, name: str, folder: Path | None, options: Mapping[str, Any], offers: Mapping[str, Any]
     ) -> None:
-        """It is given all `options`, and those of `offers` that it has a parameter for."""
+        """The user's code gets all `options`, and those `offers` that it has a parameter for."""
         self._name = name
         target = import_custom(name, folder)
         try:
@@ -84,7 +84,7 @@ def _keywords_of(function: Callable[..., Any]) -> set[str]:
 
 def import_custom(name: str, folder: Path | None) -> Any:
     if folder and str(folder) not in sys.path:
-        # Last, so that a file beside the spec cannot stand in for an installed module.
+        # The folder goes last, so that a file beside the spec cannot shadow an installed module.
         sys.path.append(str(folder))
     try:
         return resolve_name(name)
@@ -96,7 +96,7 @@ def import_custom(name: str, folder: Path | None) -> Any:
 
 
 def describe_exception(error: BaseException) -> str:
-    """An exception's type and place. Its text may quote a row or a secret, so few are shown."""
+    """Describe an exception by type and place. Most texts are left out, as they may quote a row."""
     frames = extract_tb(error.__traceback__)
     is_about_names = isinstance(error, ImportError | SyntaxError | AttributeError | NameError)
     if is_about_names or (isinstance(error, TypeError) and "argument" in str(error)):

@@ -45,14 +45,15 @@ class Smt:
 
     @property
     def truthful_options(self) -> Properties:
-        """Unless told not to, Connect's transforms turn a NULL into the column's default."""
+        """Add the option that stops Connect's transforms from turning a NULL into the column's
+        default."""
         options = dict(self.options)
         if self.short_name in _REPLACE_NULLS:
             options.setdefault(NULLS_OPTION, "false")
         return options
 
     def texts(self, class_name: str, *known: str) -> dict[str, str] | None:
-        """The options, if this is that class, and it has only these and no secret among them."""
+        """The options as text. None if the class differs, or an option is unlisted or a secret."""
         texts = {name: text for name, text in self.options.items() if isinstance(text, str)}
         is_known = self.options.keys() <= texts.keys() & {*known, NULLS_OPTION}
         return texts if self.class_name == class_name and is_known else None
@@ -66,7 +67,7 @@ class Equivalent:
 
 
 class NoEquivalent(Exception):
-    """Its text ends the sentence "Debezium has nothing for ..."."""
+    """Debezium lacks this. The text completes the sentence "Debezium has nothing for ..."."""
 
 
 def to_list_option(*names: str, refusing: str = ",") -> str:

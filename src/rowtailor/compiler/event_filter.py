@@ -7,13 +7,13 @@ from rowtailor.events.event import OPERATIONS
 
 TOMBSTONES = "tombstone"
 LEAVING = "leave"
-"""The delete for a row that stops matching."""
+"""The kind of the delete that is sent when a row stops matching a filter."""
 ALL_KINDS = frozenset({*OPERATIONS, TOMBSTONES, LEAVING})
 
 
 class Condition(Protocol):
     def implies(self, other: "Condition") -> bool:
-        """Whether the other is sure to hold where this does. False where that is not known."""
+        """Whether `other` holds whenever this condition does. False if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)

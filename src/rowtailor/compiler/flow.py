@@ -35,7 +35,7 @@ Changes = Mapping[str, Change]
 
 @dataclass(slots=True)
 class _Loop:
-    """What the code inside `Flow.each_row` has asked for."""
+    """The inputs that the code inside `Flow.each_row` needs."""
 
     inputs: dict[str, str]
     """An array's expression for each variable."""
@@ -69,7 +69,7 @@ class Flow:
             for name, type_ in row.fields.items()
         }
         self.image_columns = self.columns
-        """The columns of `before` and `after`. They part from `columns` at the row shape."""
+        """The columns of `before` and `after`. From the row shape on, `columns` may differ."""
         self.is_open = row.is_open
         """Whether the row may hold fields beyond `columns`. Clashes then show only at run time."""
         self.gone: dict[str, str] = {}
@@ -82,7 +82,7 @@ class Flow:
         self.stages = [code]
         """The functions of the plan. `code` is the last."""
         self.custom_steps: dict[int, tuple[SpecPath, CustomStep]] = {}
-        """By the stage that follows each."""
+        """The custom steps, each under the number of the stage that follows it."""
         self.origins_named: set[str] = set()
         """The table's columns behind the fields that steps ask for by name."""
         self.origins_judged: set[str] = set()
@@ -195,7 +195,7 @@ class Flow:
         self._assign("after", kernel, arguments)
 
     def change_keys(self, kernel: Callable[..., Array], *arguments: object) -> None:
-        """The same for the keys, and for the other key that a key change has in a header."""
+        """Pass the keys through a kernel, including the other key in a key change's header."""
         code = self.code
         self._assign("keys", kernel, arguments)
         with code.block("if batch.headers"):
@@ -211,7 +211,7 @@ class Flow:
         self.code.line(f"batch.rows = {call}")
 
     def set_constant(self, name: str, value: Json) -> None:
-        # Bound and not spelled out, since it may be a secret of `config`.
+        # The value is bound and not written as a literal, since it may be a secret from `config`.
         arguments = "batch.rows", self.code.literal(name), self.code.bind(value, "constant")
         self.code.line(f"batch.rows = {self.code.call(kernels.set_constant, *arguments)}")
 
@@ -252,7 +252,7 @@ class Flow:
         self.code.line(f"batch = batch.rewrite({indices}, {change})")
 
     def drop(self, reasons: str) -> None:
-        """Leave records undelivered. `reasons` gives a dict from their indices to sentences."""
+        """Drop records. `reasons` is an expression for a dict from their indices to the reasons."""
         self.code.line(f"dropped = {reasons}")
         self.tap("dropped")
         self.code.line("batch = batch.without(dropped)")
@@ -291,7 +291,7 @@ class Flow:
 
     @contextmanager
     def each_whole_row(self) -> Iterator[None]:
-        """The same for code that changes `row` in place, or gives it another value."""
+        """Like `each_row`, for code that changes `row` in place or assigns to it."""
         self.code.line(f"batch.rows = {self.code.call(copy_values, 'batch.rows')}")
         with self.each_row(row="batch.rows"):
             yield
@@ -299,7 +299,7 @@ class Flow:
 
     @contextmanager
     def computing_field(self, name: str) -> Iterator[str]:
-        """The same for code that computes one field. It assigns the value to what this gives."""
+        """Like `each_row`, for code that computes one field. Yields the target to assign it to."""
         self.code.line("computed = [None] * len(batch)")
         with self.each_row():
             yield "computed[index]"
@@ -348,7 +348,7 @@ class Flow:
 
     @contextmanager
     def naming_column(self, name: str) -> Iterator[None]:
-        """Name this column if the code written inside meets a value that it cannot handle."""
+        """Name this column in any error that the enclosed code raises."""
         with self.code.block("try"):
             yield
         with self.code.block("except Exception as error"):

@@ -70,7 +70,7 @@ def convert_field(objects: Array, name: str, convert: Callable[..., Json], *more
 
 
 def edit_objects(objects: Array, edit: Callable[[Row], None]) -> Array:
-    """For a function that needs each object whole, and changes it in place."""
+    """Apply `edit`, which changes a dict in place, to a copy of each object."""
     copies = copy_values(objects)
     for each in copies:
         if type(each) is dict:
@@ -86,7 +86,7 @@ def read_objects(objects: Array, names: Collection[str]) -> Sequence[Row | None]
 def change_header_keys(
     batch: RecordBatch, kernel: Callable[..., Array], *arguments: Any
 ) -> list[Row | None]:
-    """A key change repeats the other key in a header, which must not escape a mask."""
+    """Apply a kernel to the key in each key change's header, so that masks cover it too."""
     changed = copy_values(batch.headers or ())
     for name in (NEW_KEY_HEADER, OLD_KEY_HEADER):
         holders = [headers for headers in changed if headers and name in headers]
@@ -111,7 +111,7 @@ def naming_column(name: str) -> Iterator[None]:
 def in_column(error: Exception, name: str) -> EventError:
     if isinstance(error, EventError):
         return EventError(f'column "{name}": {error.message}', error.fix)
-    # Other exceptions may quote the value.
+    # The exception's text is left out, since it may quote the value.
     return EventError(
         f'column "{name}" holds a value that does not fit its type ({type(error).__name__}).',
         "Check that the event's schema is the one it was written with.",

@@ -9,7 +9,7 @@ Derivation = tuple[tuple[Any, ...], ...]
 ORIGIN = "column"
 """In a derivation, `(ORIGIN, name)` is a column of the table."""
 PUT = "put"
-"""In a derivation, starts `(PUT, path, ...)`: a value was put at that path inside the field."""
+"""In a derivation, `(PUT, path, ...)` says that a value was put at that path in the field."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Column:
         return replace(self, derivation=(*self.derivation, treatment))
 
     def member(self, name: str) -> "Column":
-        """A field of this struct. What was put beside it is no part of its derivation."""
+        """One field of this struct. Its derivation leaves out what was put in the other fields."""
         derivation = tuple(
             (PUT, part[1][1:], *part[2:]) if part[0] == PUT else part
             for part in self.derivation

@@ -57,7 +57,8 @@ def member_type(type_: FieldType, key: Any) -> FieldType:
 
 
 def remainders(pointer: Path, key: str, siblings: Any = ()) -> list[Path]:
-    """What is left of a pointer after this key: nothing if it ends here, none if it cannot pass."""
+    """The parts of a pointer that remain to be matched after this key. An empty part means that the
+    pointer ends here, and no parts mean that it does not match."""
     head, rest = pointer[0], pointer[1:]
     if head == ANY_DEPTH:
         return [pointer, *(remainders(rest, key, siblings) if rest else [()])]
@@ -69,7 +70,7 @@ def remainders(pointer: Path, key: str, siblings: Any = ()) -> list[Path]:
 
 
 def find(container: Container, pointer: Path, type_: FieldType) -> Iterator[Place]:
-    """Each place that a pointer matches. The caller may change it, and must run to the end."""
+    """Yield each place that a pointer matches. The caller may change it, and must read all."""
     for key, rests in _candidates(container, pointer):
         member = member_type(type_, key)
         if () in rests:
@@ -102,7 +103,7 @@ def to_document(cell: Json, type_: FieldType) -> Container | None:
 
 
 def remove(container: Container, key: Any) -> None:
-    """A list keeps its length, so that its other items keep their places."""
+    """Remove the value at a place. A list keeps its length, so its other items do not move."""
     if isinstance(container, list):
         container[key] = None
     else:
@@ -117,7 +118,7 @@ def put(
     may_overwrite: bool,
     is_delete: bool = False,
 ) -> None:
-    """Set a value, making the parents that are missing. One that was not sent is left as it is."""
+    """Set a value, and create its missing parents. An unavailable parent is left as it is."""
     key, is_new = _make_room(container, path[0])
     rest, member = path[1:], member_type(type_, key)
     if not rest:
@@ -161,6 +162,6 @@ def is_metadata(name: Any) -> bool:
 
 
 def replace_contents(row: dict[str, Json], fields: dict[str, Json]) -> None:
-    """A caller's plain record is changed in place."""
+    """Replace a row's fields in place, since the caller of a transformation holds the dict."""
     row.clear()
     row.update(fields)

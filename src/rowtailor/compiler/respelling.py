@@ -1,4 +1,4 @@
-"""What the steps share that respell every field's name."""
+"""Shared code for the steps that rewrite every field's name, such as KeysToLower."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -75,7 +75,7 @@ def _respell_row(
 
 
 def _with_objects_respelled(fields: Row, type_: FieldType, respell: Respell) -> Row:
-    """Copies, since two fields may hold the same object."""
+    """Rename inside copies of the nested objects, since two fields may hold the same object."""
     copy = dict(fields)
     for name, cell in fields.items():
         if isinstance(cell, dict) and paths.is_container(

@@ -37,9 +37,9 @@ class Hiding(IntEnum):
 
     NONE = 0
     PARTLY = 1
-    """Some of the fields inside it, or some of its values."""
+    """Some fields inside the column are hidden, or some of its values."""
     REMOVED = 2
-    """Earlier steps, the key and dead letters still have it."""
+    """A step removes the column. Earlier steps, the key and dead letters still have it."""
     HIDDEN = 3
 
 
@@ -69,7 +69,7 @@ class Step(Options):
         return False
 
     def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
-        """Tells by a column's name how far the step hides it, in a table or one of this name."""
+        """Give a function that says how far this step hides each column of a table."""
         return lambda column: Hiding.NONE
 
     def name_after(self, field: str) -> str:
@@ -108,7 +108,7 @@ class Transform(Step):
 
     @property
     def withholds(self) -> bool:
-        """Whether it keeps rows or values back, so that it must not miss its table or column."""
+        """Whether the step holds back rows or values. A missed table or column is then an error."""
         return self.stage is Stage.KEEP
 
     def sample_texts(self) -> Mapping[str, str]:
@@ -116,7 +116,7 @@ class Transform(Step):
         return {}
 
     def to_debezium(self, context: Context) -> Equivalent:
-        """What does the same in Debezium, for every table."""
+        """The Debezium transforms that do the same as this step, for every table."""
         raise NoEquivalent(f"the step {self.type_name()}")
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The one place that owns indents, names and literals in generated code."""
+"""Writes generated code: its indents, names and literals."""
 
 import linecache
 import re

@@ -164,7 +164,7 @@ def _make_dicts(
 
 @cache
 def _dict_maker(width: int) -> Any:
-    """Takes names, and gives a function from values to a dict. It is twice as quick as `zip`."""
+    """Generate a function that builds dicts of this width, twice as fast as `dict(zip())`."""
     names, values = ([f"{letter}{n}" for n in range(width)] for letter in "nv")
     members = ", ".join(map(": ".join, zip(names, values, strict=True)))
     return eval(f"lambda {', '.join(names)}: lambda {', '.join(values)}: {{{members}}}")
@@ -186,7 +186,7 @@ def take(array: Array, rows: Sequence[int]) -> Array:
 
 
 def taker(rows: Sequence[int]) -> Callable[[Any], Any]:
-    """`take`, for many arrays."""
+    """Make a function that takes these indices from any array."""
     pick = _picker(rows)
 
     def take_from(array: Array) -> Array:
@@ -225,7 +225,7 @@ def _take_groups(array: StructArray, rows: Sequence[int]) -> StructArray:
 
 
 def combine(length: int, parts: Sequence[tuple[Sequence[int], Array]]) -> Array:
-    """One array from parts, each with the ascending indices of its values. Others are null."""
+    """Build one array from parts, each with its row indices. Other rows are null."""
     structs = [(rows, part) for rows, part in parts if isinstance(part, StructArray)]
     if not parts or len(structs) < len(parts):
         return _scatter(length, [(rows, to_values(part)) for rows, part in parts])

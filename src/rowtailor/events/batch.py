@@ -56,7 +56,7 @@ class RecordBatch:
     numbers: Sequence[int]
     """Each record's place in its batch's commit order. Records made from one change share it."""
     ops: Sequence[str]
-    """What happened. A delete that is delivered with a null value is still a DELETE."""
+    """Each record's operation. A delete that is delivered with a null value is still a DELETE."""
     keys: Array
     before: Array
     after: Array
@@ -68,19 +68,19 @@ class RecordBatch:
     places: Sequence[str | None] | None = None
     """The file and line of each saved event, or its topic, partition and offset."""
     true_values: Sequence[Any] | None = None
-    """After the user's own step: the Python values that it left in each row."""
+    """The Python values that a custom step left in each row, if one has run."""
     superseded: Collection[int] = ()
-    """The numbers of the updates that lack a large value for good: a later change replaced it
-    before the source could read it again, and carries all that the update changed."""
+    """The numbers of the updates whose large value could not be read again, because a later change
+    had replaced it. That later change carries everything that the update changed."""
     skipped: int = 0
-    """How many of those a filter has left out, since it could not judge them."""
+    """How many superseded updates a filter has left out, because it could not judge them."""
 
     def __len__(self) -> int:
         return len(self.ops)
 
     @classmethod
     def from_events(cls, events: Sequence[Event], numbers: Sequence[int]) -> "RecordBatch":
-        """The events have one table and one destination."""
+        """All events must have the same table and destination."""
         table, destination = events[0].table, events[0].destination
         _, keys, values, headers, ops, _, envelopes, places, *_ = zip(
             *map(astuple, events), strict=True
@@ -98,7 +98,7 @@ class RecordBatch:
         return list(map(Event, repeat(self.destination), *parts, *rest))
 
     def position_at(self, index: int) -> Event:
-        """A record without its key and its images. It has all that a message needs to name it."""
+        """A record without its key and images, which is enough to name it in a message."""
         one = self.take([index])
         (event,) = replace(one, keys=[None], before=[None], after=[None], rows=None).to_events()
         return event
@@ -204,20 +204,22 @@ def coalesce(parts: Iterable[RecordBatch]) -> list[RecordBatch]:
 @dataclass(frozen=True, eq=False)
 class Batch:
     records: Sequence[RecordBatch]
-    """One for each table, and another where its schema changes. None of them is empty, and
-    those of one destination follow each other in time."""
+    """One record batch for each table, and another wherever its schema changes. None is empty, and
+    those of one destination are in commit order."""
     position: object | None = None
     """Where the source resumes without a gap once these records are durable, if anywhere."""
     checkpoints: Sequence[tuple[int, object]] = ()
-    """The same inside the batch: a record's number, and the position before that record."""
+    """Resume points inside the batch: a record's number, and the position before that record."""
     snapshots_begun: Sequence[TableSchema] = ()
     """The tables whose every row is about to be sent, starting with this batch."""
     snapshots_ended: Sequence[TableSchema] = ()
     """The tables whose every row has been sent, with this batch. Its position records that."""
     position_before: Callable[[Event, str], object] | None = None
-    """In place of `checkpoints`, for a source that can resume at any of its records.
+    """Replaces `checkpoints` for a source that can resume at any record.
 
-    Such a source has no state directory, so it also stores a note on why the run stopped there."""
+    It takes the event to resume at, and a note on why the run stopped there. Such a source has no
+    state directory, so it stores the note with its position.
+    """
     notes: Collection[str] = ()
     """The notes that are stored with the source's position."""
     is_rewound: bool = False
@@ -230,7 +232,7 @@ class Batch:
 
     @classmethod
     def from_events(cls, events: Sequence[Event], *args: Any, **options: Any) -> Self:
-        """The other arguments are those after `records`. The events are numbered from 0."""
+        """Number the events from 0. The other arguments are the fields after `records`."""
         batch = cls(to_records(events), *args, **options)
         vars(batch)["events"] = events
         return batch
@@ -242,7 +244,7 @@ class Batch:
 
     @cached_property
     def numbers(self) -> Sequence[int]:
-        """Those of `events`."""
+        """The record number of each of `events`."""
         return self.in_commit_order([each.numbers for each in self.records])
 
     @cached_property
@@ -278,7 +280,7 @@ class Batch:
         for part, row in self._locations[start:stop]:
             spans[part] = range(spans[part].start if part in spans else row, row + 1)
         sliced = Batch([self.records[part].take(spans[part]) for part in sorted(spans)])
-        # A sink that is given the rest after a refusal knows its events by identity.
+        # A refusal names its event by identity, so the slice must share the same objects.
         if "events" in vars(self):
             vars(sliced)["events"] = self.events[start:stop]
         return sliced

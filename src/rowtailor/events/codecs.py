@@ -28,7 +28,7 @@ Convert = Callable[[Any], Any]
 
 @dataclass(frozen=True, slots=True)
 class Codec:
-    """Converts values that are neither null nor unavailable. A misfit raises `EventError`."""
+    """Converts values that are neither null nor unavailable. A bad value raises `EventError`."""
 
     kind: Kind
     decode: Convert
@@ -50,7 +50,7 @@ def decoder_for(type_: FieldType, *, is_raw: bool = False) -> Convert:
     conversion = conversion_for(type_)
     read, markers = conversion.read, spellings_for(type_) if is_raw else ()
     if conversion.kind in ("uuid", "json"):
-        markers += ("",)  # What Debezium invents for a NOT NULL column that a delete lacks.
+        markers += ("",)  # Debezium sends the empty text for a NOT NULL column that a delete lacks.
 
     def decode(encoded: Any) -> Any:
         if encoded is None:
@@ -92,7 +92,7 @@ def _guarded(convert: Convert, type_: FieldType) -> Convert:
 
 
 def _to_type_error(error: Exception, type_: FieldType) -> EventError:
-    """Other exceptions may quote the value, so they are neither shown nor chained."""
+    """Make an `EventError` that hides any other exception, whose text may quote the value."""
     if isinstance(error, EventError):
         return error
     return EventError(

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
-    """One type's way in and out. A misfit may raise anything: `Codec` words the error."""
+    """Reads and writes one type. It may raise any exception, which `Codec` turns into a message."""
 
     kind: Kind
     read: Callable[[Any], Any]

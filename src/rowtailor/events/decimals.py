@@ -14,7 +14,7 @@ _ONE, _TENTH = Decimal(1), Decimal("0.1")
 
 
 def _unit(scale: int) -> Decimal:
-    """The last digit that a column of this scale holds."""
+    """The smallest step that a column of this scale can hold, such as 0.01."""
     return _ONE.scaleb(-scale, _EXACT)
 
 

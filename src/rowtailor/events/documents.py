@@ -7,7 +7,7 @@ from rowtailor.events.jsontext import parse_number
 
 
 def _unwrap_long(members: dict[str, Any]) -> Any:
-    """Drivers pick 32 or 64 bits by a number's size, and one field should not come in two forms."""
+    """Turn `$numberLong` into an integer, so that small and large numbers have the same form."""
     digits = members.get("$numberLong")
     return int(digits) if digits and len(members) == 1 else members
 

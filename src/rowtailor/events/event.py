@@ -34,7 +34,7 @@ OLD_KEY_HEADER = "__debezium.oldkey"
 MAX_BATCH_EVENTS = 10_000
 
 SetAside = Callable[[str, bytes, EventError], None]
-"""Takes the place, the content and the fault of a record that cannot be read."""
+"""Receives the location, the bytes and the error of a record that cannot be read."""
 
 
 class Event(msgspec.Struct, gc=False):
@@ -50,4 +50,4 @@ class Event(msgspec.Struct, gc=False):
     """In the row shape: the envelope that the row was taken from, without its images."""
     place: str | None = None
     id: str | None = None
-    """What a sink has called it. It stays the same when the event is written again."""
+    """The id that a sink gave the event. It stays the same when the event is written again."""

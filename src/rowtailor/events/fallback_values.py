@@ -12,7 +12,7 @@ _ZEROS: tuple[Any, ...] = (
 
 
 def fallback_values_for(type_: FieldType) -> tuple[Any, ...]:
-    """Encoded values that prove nothing about a row, if its replica identity is not known."""
+    """The encoded values that Debezium may have filled in for a column of this type."""
     if type_.optional and type_.wire != "any":
         return (None,)
     zero_with_scale = f"{0:.{type_.parameters.get('scale', '0').lstrip('-')}f}"

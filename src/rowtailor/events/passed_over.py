@@ -7,7 +7,7 @@ from rowtailor.diagnostics import to_count
 
 
 class PassedOver(Counter[str]):
-    """By kind, such as `heartbeat`. A kind is a noun in the singular, and a label in metrics."""
+    """Counts by kind, such as `heartbeat`. A kind is a singular noun, and a label in metrics."""
 
     def take(self) -> dict[str, int]:
         """The counts since the last call."""

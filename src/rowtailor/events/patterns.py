@@ -16,7 +16,7 @@ _WILDCARDS = {".*": "*", "[^.]+": "*", "[^.]*": "*", ".+": "?*"}
 
 
 def to_regex(glob: str, *, is_topic: bool = False) -> str:
-    """Holds no comma, colon or dollar, since Debezium splits or expands a property at those."""
+    """Translate a glob. The result has no comma, colon or dollar, which Debezium would parse."""
     return "".join(_to_regex_part(part, is_topic) for part in _GLOB_PART.findall(glob))
 
 
@@ -112,7 +112,7 @@ def _is_wild(glob: str) -> bool:
 def _choices_of(regex: str) -> Iterator[str]:
     if group := _GROUP.search(regex):
         if regex.startswith(("*", "+", "?", "{"), group.end()) or group[1].startswith("?"):
-            yield regex  # No glob says a repeated group, a look-ahead or a flag.
+            yield regex  # A glob cannot express a repeated group, a look-ahead or a flag.
             return
         for choice in group[1].split("|"):
             yield from _choices_of(regex[: group.start()] + choice + regex[group.end() :])

@@ -52,7 +52,7 @@ class Sink(Protocol):
         return
 
     def attach(self, source: Source) -> None:
-        """Meet the source, before the first write.
+        """Receive the source, before the first write.
 
         A sink that can commit the source's position together with its events arranges that here.
         Its writes are then durable once they are acknowledged.

@@ -27,7 +27,7 @@ _UNSIGNED_BIGINTS = ("BIGINT UNSIGNED", "SERIAL")
 
 
 def is_unsigned_bigint(type_: FieldType) -> bool:
-    """MySQL's top half arrives negative, and only `column.propagate.source.type` tells."""
+    """Its large values arrive negative. Only `column.propagate.source.type` shows the type."""
     column_type = type_.parameters.get("__debezium.source.column.type", "").upper()
     return type_.wire == "int64" and column_type.startswith(_UNSIGNED_BIGINTS)
 

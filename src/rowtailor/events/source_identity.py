@@ -8,7 +8,7 @@ from typing import Any
 @dataclass(frozen=True, slots=True)
 class DatabaseId:
     server: str | None
-    """None where the server does not let this user ask."""
+    """The server's id, or None if this user may not read it."""
     database: str = ""
     """Empty for MySQL, whose source can capture every database of its server."""
 
@@ -20,7 +20,8 @@ class DatabaseId:
 @dataclass(frozen=True, slots=True)
 class SourceIdentity:
     label: str
-    """The same for every address of the source. A mirror records it as part of a table's owner."""
+    """A name that is the same for every address of the source. A mirror stores it in a table's
+    owner."""
     databases: Sequence[DatabaseId] = ()
     """The databases whose changes the source reads: its own, and any that it is a replica of."""
     patterns: Sequence[str] = ()

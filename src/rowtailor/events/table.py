@@ -15,7 +15,7 @@ Caveat = Literal["dropped", "raw_bytes", "nested", "misread", "snapshot_only", "
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TableSchema:
-    """Compared by identity: a source makes one per distinct schema, and plans are cached on it."""
+    """A table's schema. It is compared by identity, because plans are cached on the object."""
 
     name: str
     """`schema.table`, or empty where the events do not say."""
@@ -36,7 +36,7 @@ class TableSchema:
     is_transformed: bool = False
     """True where the events have been through the spec's Java steps."""
     database_types: Mapping[str, str] = field(default_factory=dict)
-    """Each column's type in SQL. This and what follows are known only from a catalog."""
+    """Each column's type in SQL. This field and the next ones are known only from a catalog."""
     caveats: Mapping[str, Caveat] = field(default_factory=dict)
     as_of_lsn: int | None = None
     """Events before this position are older than the catalog that was read."""
@@ -45,23 +45,23 @@ class TableSchema:
     former_names: tuple[str, ...] = ()
     """The names that the table had before, where the source follows it by identity."""
     former_column_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The same for each of its columns that was renamed."""
+    """The earlier names of each renamed column."""
     logged_renames: tuple[tuple[str, str, str], ...] | None = None
     """Each rename of a column that the source's log has shown: its position there, the old name
     and the new one. None where a column may have been renamed unseen."""
     later_name: str | None = None
     """The table's name today, if it was renamed after these events."""
     later_column_names: Mapping[str, str | None] = field(default_factory=dict)
-    """The same for columns. None stands for one that must stay out of these events."""
+    """Today's name of each column that was renamed after these events. None removes the column."""
     dropped_columns: frozenset[str] = frozenset()
     """The columns of these events that the table no longer has."""
     parent_names: tuple[str, ...] = ()
     """The tables that it is a partition of, or inherits from."""
     table_id: str | None = None
-    """What the table is known by whatever its name, where the source can tell."""
+    """An id that survives a rename of the table, if the source has one."""
     column_ids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The same for each column. A catalog adds the ids that it has in the table's partitions, and
-    an event has several where the source cannot tell which column it is."""
+    """The ids of each column. A catalog adds the column's ids in the table's partitions. An event
+    has several if the source cannot tell which column it is."""
     column_versions: Mapping[str, int] = field(default_factory=dict)
     """A number that changes whenever the column is altered, even if its name ends up the same."""
     hashed: frozenset[str] = frozenset()
@@ -86,7 +86,7 @@ class TableSchema:
         return replace(self, value=row if self.shape == "row" else self.value.with_fields(images))
 
     def as_streamed(self) -> "TableSchema":
-        """Without the columns that only a snapshot has."""
+        """The schema without the columns that only a snapshot has."""
         if "snapshot_only" not in self.caveats.values():
             return self
         columns = self.row.fields.items()

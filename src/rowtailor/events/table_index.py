@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class TableIndex(Generic[T]):
-    """Things by the table pattern that each has. What it finds is still to be matched."""
+    """An index of items by table pattern. The caller must still match what it finds."""
 
     def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
         self._entries: dict[str | None, list[tuple[int, T]]] = defaultdict(list)
@@ -20,7 +20,7 @@ class TableIndex(Generic[T]):
             self._entries[None if is_loose else _ending(pattern)].append((place, item))
 
     def near(self, table: TableSchema | str) -> list[T]:
-        """Those whose pattern is a glob, or ends as the table's name does in any letter case."""
+        """The items whose pattern is a glob, or ends like the table's name in any letter case."""
         names = [table] if isinstance(table, str) else [table.name or table.destination]
         if not isinstance(table, str) and table.later_name:
             names.append(table.later_name)

@@ -167,7 +167,7 @@ TIME_CONVERSIONS = {
         "time", lambda text: temporal.to_time(*temporal.parse_time(text)), _write_time_text
     ),
     ISO_DATE: Conversion("date", _read_date_text, _write_date_text),
-    # The `Z` of these two is Debezium's habit: the column has no zone.
+    # Debezium adds a `Z` to these two types, although the column has no zone.
     ISO_TIME: Conversion(
         "time", lambda text: temporal.to_time(temporal.parse_time(text)[0]), _write_time_text
     ),

@@ -20,7 +20,7 @@ class Unavailable(Enum):
 
 
 UNAVAILABLE: Final = Unavailable.UNAVAILABLE
-"""The true value, which rules, templates and the user's code see."""
+"""The Python value that rules, templates and the user's code see."""
 
 
 class Placeholder:
@@ -30,7 +30,7 @@ class Placeholder:
 
     def __init__(self, spelling: Any) -> None:
         self.spelling = spelling
-        """What JSON has in its place."""
+        """The value that is written to JSON for it."""
 
 
 # How Debezium spells an unchanged TOAST value in each type (UnchangedToastedPlaceholder).
@@ -73,7 +73,7 @@ def can_be_unavailable(type_: FieldType) -> bool:
 
 
 def placeholder_for(type_: FieldType) -> Placeholder:
-    """Spelled as Debezium itself would send it for this type."""
+    """Make the placeholder that Debezium would send for this type."""
     return Placeholder(_spelling_for(type_))
 
 

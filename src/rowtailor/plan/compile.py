@@ -61,7 +61,7 @@ def compile_plan(
         _refuse_key_left_out(flow, [name for name in source_key if renames.get(name, name) is None])
     if not table.name and table.destination == spec.name:
         _require_no_table_names(flow, spec)
-    # A partial schema has only the key, so what is said about other columns would be wrong.
+    # A partial schema has only the key, so diagnostics about other columns would be wrong.
     said = (each for each in flow.diagnostics if not table.is_partial or each.code in _ABOUT_KEYS)
     diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
@@ -85,7 +85,7 @@ def compile_plan(
 
 
 def _renames_that_the_spec_means(spec: Spec, table: TableSchema) -> Renames:
-    """An older event keeps a column's old name, unless the spec speaks of its new one."""
+    """The renames to apply to an older event: those whose new name the spec uses."""
     later = table.later_column_names
     if not later:
         return {}
@@ -103,7 +103,7 @@ def _renames_that_the_spec_means(spec: Spec, table: TableSchema) -> Renames:
 
 
 def _without_clashes(renames: Renames, table: TableSchema) -> Renames:
-    """A column that holds another's new name takes its own new name, or has been dropped since."""
+    """Also rename or drop each column whose old name is now another column's new name."""
     renames, columns = dict(renames), {*table.row.fields, *table.omitted}
     while taken := columns.intersection(renames.values()) - renames.keys():
         renames |= {name: table.later_column_names.get(name) for name in taken}
@@ -143,7 +143,7 @@ def _refuse_key_left_out(flow: Flow, names: list[str]) -> None:
 
 
 def _require_no_table_names(flow: Flow, spec: Spec) -> None:
-    """A mask that silently matched nothing would leak its column."""
+    """Refuse table patterns for events that name no table, since a mask would miss its column."""
     patterns = {path: step.table_patterns for path, step in spec.steps()}
     for path, tables in (*patterns.items(), (("keys",), list(spec.keys))):
         if any(pattern.strip("*.") for pattern in tables):

@@ -12,7 +12,7 @@ from rowtailor.steps.remove_fields import RemoveFields
 
 
 def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
-    """A table that a step does not fit has none. No secret is read."""
+    """One delivery for each table whose plan has no errors. No secret is read."""
     can_resnapshot = spec.source is not None and spec.source.can_resnapshot
     return [
         Delivery(

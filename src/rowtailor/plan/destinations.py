@@ -15,7 +15,7 @@ class Destinations:
         self._tables: dict[str, str] = {}
 
     def clashes_of(self, plan: Plan) -> list[Diagnostic]:
-        """With the tables that came before."""
+        """Register a plan's table, and report a clash with any table registered before."""
         table = plan.output
         clash = None if self._goes_by_table else self._by_name(table)
         if self._kafka and not clash and plan.event_filter.kinds and not plan.errors:

@@ -35,7 +35,7 @@ def find_drift(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Di
 def _broken_steps(spec: Spec, worked: TableSchema, current: TableSchema) -> list[Diagnostic]:
     """What a table's new schema breaks, beyond what was already wrong with its old one."""
     plan = compile_plan(spec, current, is_preview=True)
-    # A field that is to be removed may go. Whether it has only moved is for `plan.hiding` to say.
+    # A field that the spec removes may be dropped. `plan.hiding` checks whether it was renamed.
     problems = [
         each
         for each in plan.diagnostics
@@ -52,7 +52,7 @@ def _broken_steps(spec: Spec, worked: TableSchema, current: TableSchema) -> list
 
 
 def to_stop(broken: Diagnostic) -> Diagnostic:
-    """Drift as the error that it will be, once a run meets an event with the new schema."""
+    """Turn a drift warning into the error that a run raises when it meets the new schema."""
     message = f"{broken.message} The table has changed, and a run stops at its next event."
     return replace(broken, code=Code.SCHEMA_DRIFT, message=message, fix=f"{broken.fix} {WAYS_OUT}")
 
@@ -93,7 +93,7 @@ class DriftWatch:
         return _broken_steps(self._spec, old, table) if old and not _is_alike(old, table) else []
 
     def start_from(self, catalog: Sequence[TableSchema]) -> None:
-        """Trust the catalog for each table, unless it breaks what worked."""
+        """Take the catalog's schemas as working, except those that break a step."""
         self._catalog = _by_stream(catalog)
         trusted = _by_stream(table for table in catalog if not self._drift_of(table))
         kept = (t for s, t in self._worked.items() if t.is_transformed or s in self._catalog)
@@ -102,7 +102,7 @@ class DriftWatch:
         self.save()
 
     def judge(self, table: TableSchema) -> list[Diagnostic]:
-        """What this schema breaks. If nothing, it is now the last one that worked."""
+        """Give the steps that this schema breaks. If there are none, remember it as working."""
         stream = _stream_of(table)
         worked = self._worked.get(stream)
         if table.is_partial or (worked and _is_alike(worked, table)):
@@ -122,7 +122,7 @@ class DriftWatch:
         return replace(table.with_columns({**table.row.fields, **unseen}), caveats=earlier.caveats)
 
     def is_over(self, event: Event, broken: Sequence[Diagnostic]) -> bool:
-        """Whether this event is from before the catalog, in which the table fits the spec."""
+        """Whether the event predates the catalog, in which the table fits the spec again."""
         stream = _stream_of(event.table)
         catalog = self._catalog.get(stream)
         lsn = ((event.value or {}).get("source") or {}).get("lsn") if catalog else None
@@ -137,7 +137,7 @@ class DriftWatch:
             self._is_saved = True
 
     def _to_store(self, table: TableSchema) -> TableSchema:
-        """A hidden column's default is the value of every row that was there before the column."""
+        """Remove hidden columns' defaults, since a default is the value of all older rows."""
         hiding, columns = self._spec.hiding_in(table), table.row.fields.items()
         return table.with_columns(
             {n: replace(t, default=None) if t.default and hiding(n) else t for n, t in columns}
@@ -149,7 +149,7 @@ def _by_stream(tables: Iterable[TableSchema]) -> dict[Stream, TableSchema]:
 
 
 def _stream_of(table: TableSchema) -> Stream:
-    """What Java steps make of a table is not in the catalog, so it has a history of its own."""
+    """Identify a schema history. Java steps' output is in no catalog, so it has its own."""
     return table.destination, table.name, table.is_transformed
 
 
@@ -163,7 +163,7 @@ def _is_alike(old: TableSchema, new: TableSchema) -> bool:
 
 
 def _log_retyped(old: TableSchema, new: TableSchema) -> None:
-    """A template may still run on the new type, and yet mean something else."""
+    """Warn of columns whose type changed, since a template may now mean something else."""
     for name, type_ in new.row.fields.items():
         kinds = codec_for(old.row.fields.get(name, type_)).kind, codec_for(type_).kind
         if kinds[0] != kinds[1] and "any" not in kinds:

@@ -13,7 +13,7 @@ from rowtailor.events.event import Event
 from rowtailor.plan.plan import Plan, StepFailure, Tap
 
 Admit = Callable[[RecordBatch], tuple[Plan | None, RecordBatch | None, StepFailure | None]]
-"""Gives a record batch's plan, the records that it may shape, and why it may shape no more."""
+"""Gives a record batch's plan, the records that may be shaped, and the failure after them."""
 
 _PIECES = 16
 
@@ -31,7 +31,7 @@ class Execution:
     """The outcome is the same as if each record had been shaped alone, in commit order."""
 
     def __init__(self, admit: Admit, *, may_skip: bool = False, tap: Tap | None = None) -> None:
-        """With `may_skip`, it goes on past a record whose failure is its own fault."""
+        """With `may_skip`, the run goes on past a record whose failure is skippable."""
         self._admit, self._may_skip, self._tap = admit, may_skip, tap
         self.skipped = 0
         """How many superseded updates a filter has left out."""
@@ -95,7 +95,10 @@ class Execution:
         return True
 
     def _resume(self, parts: Sequence[_Part]) -> None:
-        """The user's code may keep state, so it sees each row once, and all tables in order."""
+        """Run each part's custom step and next stage.
+
+        The user's code may keep state, so it sees each row once, and all tables in commit order.
+        """
         calls = [_Calls(part) for part in parts]
         turns = [(n, each, index) for each in calls for index, n in each.turns()]
         for number, each, index in sorted(turns, key=itemgetter(0)):
@@ -156,7 +159,7 @@ class _Calls:
 
 
 def run_plan(plan: Plan, event: Event, tap: Tap | None = None) -> Sequence[Event]:
-    """What one event becomes."""
+    """Shape one event, and raise if a step fails."""
     execution = Execution(lambda records: (plan, records, None), tap=tap)
     shaped, failures = execution.run(to_records([event]))
     if failures:

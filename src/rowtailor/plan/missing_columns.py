@@ -37,7 +37,8 @@ def is_named(spec: Spec, path: SpecPath, table: TableSchema) -> bool:
 
 
 def missing_columns(spec: Spec, plans: Sequence[Plan]) -> Iterator[Diagnostic]:
-    """A step for many tables is sound if any of them has its column, unless a template reads it."""
+    """Report missing columns. A step for many tables needs its column in only one of them, unless a
+    template reads the column."""
     lacking: dict[tuple[SpecPath, str], list[Diagnostic]] = defaultdict(list)
     named: list[Diagnostic] = []
     for plan in plans:
@@ -69,7 +70,7 @@ def has_catalog(spec: Spec) -> bool:
 
 
 def is_catalog(spec: Spec, tables: Sequence[object]) -> bool:
-    """A source that could not be asked gives no tables."""
+    """Whether these are all of the source's tables. An unreachable source gives none."""
     return bool(tables) and has_catalog(spec)
 
 
@@ -102,7 +103,7 @@ def refuse_idle_steps(
 
 
 def is_withholding_nothing(diagnostic: Diagnostic) -> bool:
-    """Whether it is about the missing column of a Keep rule, or of RemoveFields."""
+    """Whether a diagnostic is about a missing column of a Keep rule or of RemoveFields."""
     match diagnostic.code, diagnostic.path:
         case Code.MISSING_COLUMN, ("transforms", _, "rules", _):
             return True

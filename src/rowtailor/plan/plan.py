@@ -31,7 +31,7 @@ from rowtailor.events.types import TEXT, FieldType
 from rowtailor.steps.columns.copies import BareKey
 
 Tap = Callable[[SpecPath, RecordBatch, Mapping[int, str] | None], None]
-"""Is shown the batch after each step, and before a step drops records, with the reason for each."""
+"""Receives the batch after each step, and the reasons for any records that are to be dropped."""
 
 _TRUNCATE_ROW = FieldType("struct", fields={"__op": TEXT})
 
@@ -55,15 +55,15 @@ class StepFailure(EventError):
     """A step could not handle an event."""
 
     record: RecordBatch
-    """The event alone, as the source gave it."""
+    """A record batch with only the failed event, as the source gave it."""
     path: SpecPath
     """The step's place in the spec."""
     note: str = ""
-    """What a later run must know in order to stop at this event too."""
+    """A note that is stored with the position, so that a later run stops at this event too."""
 
     @property
     def is_skippable(self) -> bool:
-        """Then it may become a dead letter. A service or a disk that fails is not its fault."""
+        """Whether the event may become a dead letter. It may not if a service or a disk failed."""
         cause: BaseException | None = self
         while cause is not None:
             if isinstance(cause, _NEVER_SKIPPED):
@@ -89,7 +89,7 @@ class Plan:
     stages: Sequence[Writer]
     """The generated functions, in order. Most plans have one."""
     metadata_read: frozenset[str] | None
-    """What the code reads of the envelope beside its images. None: it delivers the envelope."""
+    """The envelope's metadata that the code reads. None if it delivers the whole envelope."""
     origins_judged: frozenset[str]
     """The columns that decide whether a row is delivered."""
     origins_named: frozenset[str]
@@ -99,7 +99,7 @@ class Plan:
     context: Context
     source_event_filter: EventFilter
     renames: Renames
-    """What the code does first, to events from before a rename. `table` has the new names."""
+    """The renames that the code applies first to older events. `table` has the new names."""
     _memory: dict[object, object] = field(default_factory=dict)
     """What steps carry over from one batch to the next."""
 
@@ -134,7 +134,7 @@ class Plan:
         return replace(self.table, key=None, value=_TRUNCATE_ROW, shape="row")
 
     def run_stage(self, stage: int, batch: RecordBatch, tap: Tap | None) -> list[RecordBatch]:
-        """A failure leaves the plan and the batch unchanged."""
+        """Run one generated function. A failure leaves the plan and the batch unchanged."""
         function, memory = self._functions[stage], dict(self._memory)
         try:
             shaped = [function(copy(batch), memory, tap)]
@@ -145,7 +145,7 @@ class Plan:
                 convert_texts(each.keys)
                 convert_texts(each.values)
         except Exception as error:
-            # The traceback knows the step, so the generated code need not keep track of it.
+            # The failing line identifies the step, so generated code need not track it.
             frames = walk_tb(error.__traceback__)
             lines = (line for frame, line in frames if frame.f_code is function.__code__)
             place = stage, next(lines, self.stages[stage].next_line_number)
@@ -156,7 +156,7 @@ class Plan:
         return shaped
 
     def to_output(self, batch: RecordBatch) -> list[RecordBatch]:
-        """What a batch is delivered as. In the row shape, a truncate has a schema of its own."""
+        """Give a batch its output schema. In the row shape, a truncate has its own schema."""
         batch = replace(batch, table=self.output, true_values=None)
         if batch.rows is None and self.table.shape == "row":
             images = zip(to_values(batch.before), to_values(batch.after), strict=True)
@@ -173,7 +173,7 @@ class Plan:
         return parts
 
     def to_failure(self, error: Exception, batch: RecordBatch, path: SpecPath) -> StepFailure:
-        """It names the first record, which is the right one in a batch of one."""
+        """Wrap an error in a failure that names the step and the batch's first record."""
         step = next(step for step in reversed(self.steps) if step.path == path)
         if isinstance(error, ConversionError):
             cause, fix = error.message, error.fix

@@ -1,4 +1,4 @@
-"""All that a spec and its tables' schemas show to be wrong, said once each."""
+"""Finds every problem in a spec and its tables' schemas, and reports each once."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -109,14 +109,14 @@ def summarise(
 
 
 def _without_knock_ons(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """Where a value would be shown, the missing column or table needs no word of its own."""
+    """Drop each missing column or table that an error about hiding already covers."""
     shown = {each.path for each in diagnostics if each.code in ABOUT_HIDING}
     outer = {path[:end] for path in shown for end in range(1, len(path) + 1)}
     return [each for each in diagnostics if each.code not in _MISSES or each.path not in outer]
 
 
 def check_secrets(spec: Spec) -> Sequence[Diagnostic]:
-    """Those of the steps. The source reads its own when it connects."""
+    """Check the secrets that the steps use. The source checks its own when it connects."""
     try:
         if spec.columns.salt is not None and "hash" in spec.columns.mask.values():
             spec.columns.salt.reveal(("columns", "salt"))

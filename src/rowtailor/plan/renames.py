@@ -30,7 +30,7 @@ def follow_renames(
         gone = frozenset(table.row.fields.keys() - latest.row.fields.keys())
         guesses = _guess(spec, table, latest, was_hidden)
         for name, new in guesses.items():
-            # A schema in between that has neither name shows that one went before the other came.
+            # If a schema in between has neither name, the column was dropped and not renamed.
             names = {name, *(latest.row.fields.keys() - table.row.fields.keys())}
             is_drop = any(
                 names.isdisjoint(each.row.fields) and len(each.row.fields) < len(table.row.fields)
@@ -52,7 +52,7 @@ def _guess(
     latest: TableSchema,
     was_hidden: Callable[[TableSchema, str], bool | None],
 ) -> dict[str, str | None]:
-    """Go by each column's place. A wrong guess may hide a value, but never shows one."""
+    """Guess renames from column order. A wrong guess may hide a value, but never shows one."""
     hiding, old, new = spec.hiding_in(table), table.row.fields, latest.row.fields
     later: dict[str, str | None] = {}
     for name in old.keys() - new.keys():
@@ -97,7 +97,7 @@ def follow_ids(table: TableSchema, catalog: Sequence[TableSchema]) -> TableSchem
 
 
 def likely_rename(column: str, old: TableSchema, new: TableSchema) -> str | None:
-    """A renamed column keeps its type and its place among the others, or some of its name."""
+    """Guess a column's new name from its type, its place and the likeness of the names."""
     before, after = old.row.fields, new.row.fields
     if column not in before or column in after:
         return None
@@ -109,7 +109,7 @@ def likely_rename(column: str, old: TableSchema, new: TableSchema) -> str | None
 
 
 def _in_its_place(column: str, old: TableSchema, new: TableSchema) -> tuple[list[str], list[str]]:
-    """The columns that went from the same place as this one, and those that came there."""
+    """The columns that disappeared from this column's place, and those that appeared there."""
     before, after = old.row.fields, new.row.fields
 
     def place(name: str, names: Sequence[str]) -> int:

@@ -27,7 +27,7 @@ from rowtailor.spec.model import Spec
 log = logging.getLogger(__name__)
 
 
-# Errors name an event by these, and sinks tell a repeated one by them.
+# Errors name an event by this metadata, and sinks use it to recognise a repeated event.
 _POSITION_METADATA = {
     f"source.{name}" for name in ("connector", "ts_ms", "snapshot", "lsn", "file", "pos", "row")
 }
@@ -35,7 +35,7 @@ _WOULD_LEAK = "would let through what it should hold back"
 
 
 class Shaper:
-    """Without a state directory, as for `apply`, drift is reported and stops nothing."""
+    """Shapes batches. Without a state directory, as in `apply`, drift is only reported."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Shaper:
         look_ahead: LookAhead | None = None,
         watches_hiding: bool = True,
     ) -> None:
-        """`watches_hiding` is for whole tables: an example or a dead letter may lack columns."""
+        """Turn `watches_hiding` off for examples and dead letters, which may lack columns."""
         self._spec = spec
         self._keeps_envelopes = keeps_envelopes
         self._is_running = state is not None
@@ -68,9 +68,10 @@ class Shaper:
     def shape(
         self, batch: Batch, set_aside: Callable[[StepFailure], None] | None = None
     ) -> Iterator[Batch]:
-        """Give what a batch becomes. A record that fails is given to `set_aside`, if it may be.
+        """Yield the shaped batches.
 
-        Otherwise this gives what came before that record, with its position, and then raises.
+        A record that fails goes to `set_aside` if its failure is skippable. Otherwise the records
+        before it are yielded, with their position, and the failure is raised.
         """
         if batch.snapshots_begun or batch.is_rewound:
             begun = self.outputs_of(batch.snapshots_begun)
@@ -96,7 +97,7 @@ class Shaper:
     def _admit(
         self, records: RecordBatch
     ) -> tuple[Plan | None, RecordBatch | None, StepFailure | None]:
-        """A logical message has no plan, and passes as it is."""
+        """Find a record batch's plan, and check for leaks. A logical message has no plan."""
         if records.table.shape == "message":
             return None, records, None
         try:
@@ -154,17 +155,17 @@ class Shaper:
         return self._metadata_of(plans)
 
     def metadata_for(self, table: TableSchema) -> frozenset[str] | None:
-        """For `apply`, which prints whole envelopes whatever the spec's sink is."""
+        """The metadata that `apply` needs. It prints whole envelopes, whatever the sink is."""
         plan = self._compile(table)
         needed = self._metadata_of([plan]) if plan.output.shape == "row" else None
         return None if needed is None else frozenset(needed)
 
     def with_later_names(self, table: TableSchema) -> TableSchema:
-        """An event's schema, with what has become of its columns since."""
+        """An event's schema, with today's names for the columns that were renamed since."""
         return table if table.shape == "message" else self._hiding.admit(table)[0]
 
     def warn_of_unused_patterns(self) -> None:
-        """For the end of an input, when no further table can come."""
+        """Call this at the end of the input, when no further table can come."""
         for pattern in self._hiding.unused_patterns():
             log.warning('"%s" matched no event, so it has held nothing back.', pattern)
 
@@ -214,7 +215,7 @@ class Shaper:
         return plan
 
     def _is_noise(self, diagnostic: Diagnostic, table: TableSchema) -> bool:
-        """A step for many tables may lack its column in some. Preflight has seen them all."""
+        """Whether a column is missing from only some of a step's tables, as preflight found."""
         if diagnostic.missing is None or is_named(self._spec, diagnostic.path, table):
             return False
         return self._is_checked
@@ -243,7 +244,8 @@ class Shaper:
 
 
 def _read_ahead_in_a_run(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
-    """The source is started again after an outage, and then tells whether a failure lasts."""
+    """Read the source's tables. A failure becomes an outage, so that the source restarts and
+    reports it if it lasts."""
     try:
         return read_ahead(spec, state)
     except RowtailorError as error:
@@ -257,7 +259,7 @@ def _first_number(records: RecordBatch) -> int:
 
 
 def _to_batches(shaped: Sequence[RecordBatch], **rest: Any) -> Iterator[Batch]:
-    """One batch, unless that would be too long. The last then has the position."""
+    """Yield one batch, or several if it would be too long. Only the last has the position."""
     whole = Batch(coalesce(sorted(filter(None, shaped), key=_first_number)), **rest)
     starts = range(0, whole.size, MAX_BATCH_EVENTS)
     for start in starts[:-1]:

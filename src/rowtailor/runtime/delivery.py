@@ -1,4 +1,4 @@
-"""Write, flush, acknowledge: the way of each shaped batch into the sink."""
+"""Writes each shaped batch to the sink, flushes it, and then acknowledges it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ class Deliverer:
         dead_letters: DeadLetterHandler,
         listeners: Sequence[Callable[[Batch], None]],
     ) -> None:
-        """The listeners are shown what the sink has taken for good."""
+        """The listeners receive each batch once it is durable and acknowledged."""
         self._feed, self._sink, self._dead_letters = feed, sink, dead_letters
         self._listeners = listeners
         self._unflushed: Batch | None = None

@@ -20,9 +20,9 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 Shape = Callable[[Shaper, Batch], Iterator[Batch]]
-"""`Shaper.shape`, or what stands in for it."""
+"""`Shaper.shape`, or a wrapper around it."""
 OnTables = Callable[[Sequence[TableSchema]], Sequence[str]]
-"""Is shown the source's tables, and may raise to stop. Gives those that need a new snapshot."""
+"""Receives the source's tables, and gives those that need a new snapshot. It may raise."""
 
 
 class _SnapshotsRequested(Exception):
@@ -30,7 +30,7 @@ class _SnapshotsRequested(Exception):
 
 
 class _Preflight:
-    """The shaper's preflight, and then that of whoever watches the tables."""
+    """Runs the shaper's preflight, and then `on_tables`."""
 
     def __init__(self, shaper: Shaper, state: StateDirectory) -> None:
         self.on_tables: OnTables = lambda tables: ()
@@ -81,7 +81,7 @@ class Feed:
         return self._batches
 
     def acknowledge(self, batch: Batch) -> bool:
-        """Say that this batch and all before it are delivered. If False, they come again."""
+        """Record that this batch and all before it are delivered. If False, they come again."""
         if batch.position is not None:
             self._shaper.remember_schemas()
             try:
@@ -116,7 +116,7 @@ class Feed:
 
 
 class _UnusedDirectory(StateDirectory):
-    """The workers on a shared source learn from it which schemas have worked."""
+    """Never stores schemas, since the workers of a shared source read them from that source."""
 
     def save_schemas(self, content: bytes) -> None:
         pass
@@ -152,7 +152,8 @@ def open_feed(
 
         def watch(on_tables: OnTables) -> None:
             preflight.on_tables = on_tables
-            if not options.can_resnapshot:  # It has no catalog, so the last delivered ones count.
+            # Without a catalog, use the tables that were last delivered.
+            if not options.can_resnapshot:
                 on_tables(preflight.tables or last_worked())
 
         backoff = Backoff("source", on_outage)

@@ -89,7 +89,7 @@ class Monitor:
 
 @contextmanager
 def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
-    """Answer on another thread. Gives the port, which the system chooses for 0."""
+    """Serve on another thread. Gives the port, which the system chooses if it is 0."""
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -110,7 +110,7 @@ def serving(monitor: Monitor, host: str, port: int) -> Iterator[int]:
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def handle_error(self, request: object, client_address: object) -> None:
-            """A scraper that hangs up is no news."""
+            """Ignore errors, such as a scraper that hangs up."""
 
     try:
         server = Server((host, port), Handler)

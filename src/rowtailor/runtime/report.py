@@ -29,7 +29,7 @@ _INTERVAL_S = 1
 
 @dataclass(frozen=True, slots=True)
 class SampledEvent:
-    """Only what the sink was given, so masks and exclusions hold."""
+    """A delivered event. It is sampled after shaping, so masks and exclusions apply."""
 
     at: datetime
     table: str
@@ -42,7 +42,7 @@ class SampledEvent:
 class Report(msgspec.Struct):
     pid: int = 0
     delivered: int = 0
-    """By this run and by earlier ones that reported to the same file."""
+    """The events delivered by this run, and by earlier runs that reported to the same file."""
     sample: list[SampledEvent] = []
     is_reading: bool = False
     has_advanced: bool = False
@@ -53,7 +53,7 @@ class Report(msgspec.Struct):
     outage: str | None = None
     """Why the source or the sink is away, while it is."""
     dead_letters: int = 0
-    """Set aside by this run."""
+    """How many events this run has set aside."""
     passed_over: dict[str, int] = {}
     """What this run has read and left out, such as heartbeats, by kind."""
 
@@ -62,7 +62,7 @@ _parse_report = json_decoder(Report).decode
 
 
 def read_report(file: Path) -> Report:
-    """It is not synced, so a power cut may leave it empty."""
+    """Read a report. The file is not synced, so a power cut may leave it empty."""
     try:
         report: Report = _parse_report(file.read_bytes())
     except (OSError, msgspec.DecodeError):
@@ -71,7 +71,7 @@ def read_report(file: Path) -> Report:
 
 
 class Reporter:
-    """Per batch it keeps a count and a few references. All other work is done once a second."""
+    """Writes the report once a second. Each batch costs only a count and a few references."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -129,7 +129,7 @@ class Reporter:
             draft.write_bytes(ENCODER.encode(self._report))
             draft.replace(self._file)
         except OSError as error:
-            # Events matter more than the report on them.
+            # A report that cannot be written must not stop the run.
             log.warning("Cannot write the report %s: %s.", self._file, error.strerror)
         self._due_at_s = time.monotonic() + _INTERVAL_S
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Side = Literal["source", "sink"]
 OnOutage = Callable[[Side, Outage | None], None]
-"""Told of each failed attempt, and with None when that side is back."""
+"""Is called after each failed attempt, and with None when that side is back."""
 
 FIRST_RETRY_S: float = 1
 LONGEST_RETRY_S: float = 30
@@ -32,7 +32,7 @@ class Backoff:
         self._is_away = False
 
     def wait_out(self, outage: Outage) -> Iterator[None]:
-        """Announce the next attempt. The result ticks until it is due, so a caller can give up."""
+        """Log the next attempt. The result yields until it is due, so a caller can stop early."""
         wait_s = max(self._delay_s, outage.retry_after_s)
         self._delay_s = min(self._delay_s * 2, LONGEST_RETRY_S)
         self._is_away = True
@@ -62,7 +62,7 @@ class Stopped(Exception):
 
 
 class RetryingSink(Sink):
-    """Opens a sink and makes each call until it works. Meanwhile nobody reads the source."""
+    """Opens a sink, and retries each call through outages. The source is not read meanwhile."""
 
     def __init__(
         self, open_sink: Callable[[], Sink], backoff: Backoff, should_stop: Callable[[], bool]
@@ -74,7 +74,7 @@ class RetryingSink(Sink):
         self.sink = self.retry(open_sink)
 
     def write(self, batch: Batch) -> None:
-        """An outage or a refusal is left for `flush` to deal with."""
+        """Write a batch. An outage or a refusal is kept, and `flush` retries or raises it."""
         self._batch, self._failure = batch, None
         try:
             self.sink.write(batch)

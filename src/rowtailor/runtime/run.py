@@ -52,7 +52,7 @@ def run_pipeline(
         spec,
         state_dir,
         until_caught_up=until_caught_up,
-        # A mended spec may read metadata of a dead letter that this one does not.
+        # A corrected spec may need metadata of a dead letter that this spec does not read.
         keeps_envelopes=keeps_letters or spec.sink.reads_envelopes,
         shape=handler.shape,
         set_aside=handler.set_aside if keeps_letters else None,

@@ -76,7 +76,7 @@ class Stream:
         self._held: Batch | None = None
         """The batch that the caller has, until it is acknowledged."""
         self._ready: tuple[Batch, list[DebeziumEventModel]] | None = None
-        """The next one. It waits here, so that a cancelled wait for it loses nothing."""
+        """The next batch. It is kept here, so that a cancelled wait for it loses nothing."""
         self._failure: BaseException | None = None
         self.passed_over = PassedOver()
         """How many of Debezium's own records were read and left out so far, by kind."""
@@ -168,7 +168,7 @@ class Stream:
         return True
 
     def _hand_over(self, batch: Batch, models: list[DebeziumEventModel]) -> EventBatch:
-        # The position alone, so that a batch which the caller keeps does not keep its raw events.
+        # Hold only the position, so that a batch which the caller keeps frees its raw events.
         held = Batch([], batch.position)
         with self._lock:
             self._held, self._ready = held, None

@@ -176,7 +176,8 @@ class _Addition:
         is_in_deletes = self._flow.is_in_deletes(Column(ANY, self._origins)) or not self._origins
         path = code.bind(self._field.path, "path")
         condition = self._read(source, "condition", value=true_value, path=path)
-        # In a spec a condition guards the value, unless it needs it. In Airbyte it never does.
+        # In a spec the value is computed only if the condition holds, unless the condition reads
+        # it. Airbyte always computes it.
         is_value_first = self._is_plain or condition.reads("value")
         if is_value_first:
             cell, type_ = self._write_value(is_conditional=True)
@@ -242,7 +243,7 @@ class _Addition:
         old = self._slot.type
         if self._is_plain or old is None or not (self._slot.is_fixed or is_conditional):
             return value, type_
-        # The field has one type, which values that this step leaves alone share.
+        # The field has one type, so the new values must share it with those that stay.
         is_null = self._field.value is None
         target = old if self._slot.is_fixed or is_null or _can_hold(old, type_) else ANY
         if target.to_optional() != type_:
@@ -332,7 +333,7 @@ def _with_field(holder: FieldType, path: paths.Path, type_: FieldType) -> FieldT
 def _to_constant(value: Any, value_type: str | None) -> Any:
     if value_type is None:
         return to_yaml_value(value)
-    # As it was typed: 007 and 1.10 are meant as text here.
+    # Use the text as it was typed, since 007 and 1.10 are meant as text here.
     is_as_typed = value_type == "string" and isinstance(value, str)
     return CONVERSIONS[value_type](str(value) if is_as_typed else to_yaml_value(value))
 

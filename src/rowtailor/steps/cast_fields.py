@@ -93,7 +93,7 @@ def _to_date(value: Any) -> date | DistantTime:
 class _Cast:
     convert: Callable[[Any], Any]
     from_kinds: tuple[str, ...]
-    """Beside text, and values whose kind shows only at run time."""
+    """The kinds that can be cast. Text, and values of a kind unknown until run time, always can."""
     needs: str
     sample: str
 

@@ -109,7 +109,7 @@ class DpathFlattenFields(Transform):
 
 
 def _type_at(type_: FieldType, pointer: paths.Path) -> FieldType:
-    """Only a path of plain names through structs is sure to lead somewhere."""
+    """The type at a path. It is known only for a path of plain names through structs."""
     for segment in pointer:
         if type_.wire != "struct" or paths.is_glob(segment):
             return ANY

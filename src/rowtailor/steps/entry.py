@@ -14,7 +14,7 @@ from rowtailor.events.event import DELETE, TRUNCATE, Row
 
 
 class Entry(Step):
-    """Brings every kind of input to one form: an envelope whose images hold only the truth."""
+    """Brings every kind of input to one form: an envelope without Debezium's filler values."""
 
     stage: ClassVar[Stage] = Stage.SOURCE
 

@@ -87,7 +87,8 @@ class FlattenFields(Transform):
                 type_ = paths.member_type(parent.type, key)
                 type_ = type_.to_optional() if parent.type.optional else type_
                 member = self._member((*parent.path, key), cell, type_)
-                # Airbyte looks only at the names that are placed, and so overwrites the waiting.
+                # Airbyte checks only the names placed so far, and so overwrites fields that come
+                # later.
                 if has_met_list or key in (leaves if member.inside else reserved):
                     member = member._replace(name=f"{parent.name}.{key}")
                 if not member.inside:

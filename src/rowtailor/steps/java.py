@@ -126,7 +126,7 @@ class Java(Transform):
 
     @property
     def fits_anywhere(self) -> bool:
-        """Whether it does the same before and after our own steps."""
+        """Whether the transform gives the same result before and after Rowtailor's own steps."""
         return self.class_ in _ROUTERS and (not self.predicate or self.predicate.class_ == BY_TOPIC)
 
     @property
@@ -188,7 +188,8 @@ class Java(Transform):
 
 
 def _refuse_hidden_columns(flow: Flow) -> None:
-    """Masks apply after the engine. The connector omits what is excluded, unless its key has it."""
+    """Refuse a Java step that would see a hidden column. Masks apply after the engine, and the
+    connector omits an excluded column only if it is not in the key."""
     masked = [name for name, column in flow.columns.items() if column.is_masked]
     in_key = [name for name in flow.gone if flow.table.key and name in flow.table.key.fields]
     for name in (*masked, *in_key):

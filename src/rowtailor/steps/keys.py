@@ -44,7 +44,7 @@ class Keys(Step):
         if not types or (flow.key and list(types) == list(flow.key.fields)):
             return
         flow.key = FieldType("struct", f"{flow.table.destination}.Key", False, fields=types)
-        # Where rows come unwrapped and unflagged, a tombstone is the only word of a delete.
+        # If rows come unwrapped and without `__deleted`, a tombstone is the only sign of a delete.
         has_bare_tombstones = flow.table.shape == "row" and "__deleted" not in flow.columns
         rekey = _Rekeyer(types, has_bare_tombstones).rekey
         flow.rewrite("range(len(batch))", flow.code.bind(rekey))
@@ -81,7 +81,8 @@ class Keys(Step):
 
 
 def key_columns_property(keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Debezium joins all entries that fit a table, so each is kept off those of earlier ones."""
+    """Build `message.key.columns`. Debezium merges all entries that match a table, so each entry
+    excludes the tables of earlier ones."""
     entries: list[str] = []
     taken = ""
     for tables, columns in keys.items():
@@ -105,7 +106,7 @@ class _Rekeyer:
             stale = (NEW_KEY_HEADER, OLD_KEY_HEADER)
             headers = {name: cell for name, cell in headers.items() if name not in stale} or None
         if value is None:
-            # A tombstone has only the source's key, so each delete brings its own instead.
+            # A tombstone has only the old key, so drop it. Its delete makes a new one.
             return [(op, self._key_of(key), None, headers)] if self._has_bare_tombstones else []
 
         before, after = value.get("before"), value.get("after")

@@ -100,7 +100,7 @@ _encode_any = encoder_for(ANY)
 
 
 class _Runner:
-    """Hands a row over as true values, and encodes only what comes back changed."""
+    """Gives the user's code a row of Python values, and encodes only those that it changes."""
 
     def __init__(self, step: Python, flow: Flow, given: FieldType) -> None:
         promised = flow.row_type
@@ -165,5 +165,5 @@ class _Runner:
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """`True == 1` and `1.0 == 1.00`, so equality would miss changes."""
+    """Compare strictly. `True == 1` and `1.0 == 1.00`, so equality would miss changes."""
     return old is new or (isinstance(old, dict | list | set) and repr(old) == repr(new))

@@ -31,7 +31,7 @@ DELETED_FLAG = "__deleted"
 _ENVELOPE_FIELDS = ("op", "ts_ms", "ts_us", "ts_ns")
 _TRANSACTION_FIELDS = ("id", "total_order", "data_collection_order")
 _IMAGES = {"before": "before", "after": "record"}
-"""By their names in a template."""
+"""The name that each image has in a template."""
 _MODE = "delete.tombstone.handling.mode"
 _MODES = {
     "flag": "rewrite",
@@ -123,7 +123,7 @@ class Shape(Transform):
         code = flow.code
         flow.shape = "row"
         flow.columns = dict(flow.columns)
-        # Where rows come unwrapped and unflagged, a tombstone is the only word of a delete.
+        # If rows come unwrapped and without `__deleted`, a tombstone is the only sign of a delete.
         is_the_delete = flow.table.shape == "row" and DELETED_FLAG not in flow.columns
         if self.deletes == "drop" or not (is_the_delete or self.deletes == "flag_and_tombstone"):
             flow.drop(code.call(self._to_drop, "batch"))
@@ -141,14 +141,14 @@ class Shape(Transform):
         return dropped
 
     def _to_rows(self, batch: RecordBatch) -> Array:
-        """A row is null where its value is. Later steps leave such a record alone."""
+        """The row to deliver for each record. Later steps skip a record whose row is null."""
         after, tombstones = to_struct(batch.after), set(null_rows(batch.metadata))
         rowless = (TRUNCATE, DELETE) if self.deletes == "tombstone" else (TRUNCATE,)
         gone = [n for n in null_rows(after) if n not in tombstones and batch.ops[n] not in rowless]
         if not gone:
             return after
         befores, keys = (to_values(take(array, gone)) for array in (batch.before, batch.keys))
-        # MongoDB sends only a key.
+        # A delete from MongoDB has no before image, so its key serves as the row.
         rows = [dict(before or key or ()) for before, key in zip(befores, keys, strict=True)]
         others = to_struct(combine(len(batch), [(gone, to_struct(rows))]))
         return StructArray(len(batch), [*after.groups, *others.groups], after.others)

@@ -1,4 +1,4 @@
-"""Airbyte's classes. Each hands its options to the spec's step of the same name."""
+"""Airbyte's classes. Each passes its options to the spec's step of the same name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, asdict, dataclass, field

@@ -59,7 +59,7 @@ def _build_step(definition: Any, inherited: Mapping[str, Any]) -> Any:
 
 
 def _build(class_: type, definition: Any, inherited: Mapping[str, Any], at: SpecPath) -> Any:
-    """Parameters pass down, and stand in for the options that a component leaves out."""
+    """Build a component. It inherits parameters, which fill in the options that it leaves out."""
     _require_mapping(definition, at)
     _require_mapping(own := definition.get("$parameters") or {}, (*at, "$parameters"))
     parameters = {**inherited, **own}

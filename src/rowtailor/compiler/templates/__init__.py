@@ -1,1 +1,1 @@
-"""Writing and loading generated Python."""
+"""Jinja templates: parsing, checking, and compiling them to Python."""

@@ -48,7 +48,7 @@ def _limit_items(sequence: Any, times: int) -> None:
 
 
 def _size(value: Any) -> int:
-    """Nested items count, or repeating a repeated list would get round the limit."""
+    """Count nested items too, or repeating a repeated list would get round the limit."""
     match value:
         case str() | bytes():
             return 1 + len(value)
@@ -60,7 +60,7 @@ def _size(value: Any) -> int:
 
 
 def _mixing(operate: Operator, on_decimals: Operator | None = None) -> Operator:
-    """Let a decimal meet a float, which then counts as the digits that it is written with."""
+    """Allow arithmetic on a decimal and a float. The float counts as the digits that it prints."""
     on_decimals = on_decimals or operate
 
     def mixed(left: Any, right: Any) -> Any:

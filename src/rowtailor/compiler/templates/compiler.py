@@ -28,7 +28,7 @@ _COMPARISONS = {
 }
 _TEXT_METHODS = ("split", "strip", "lower", "upper", "replace", "startswith", "endswith")
 _METHODS = {**dict.fromkeys(_TEXT_METHODS, "str"), "get": "dict"}
-# What a filter without arguments does to a `str`.
+# The `str` method that does the same as each filter without arguments.
 _TEXT_SHORTCUTS = {
     "upper": ".upper()",
     "lower": ".lower()",

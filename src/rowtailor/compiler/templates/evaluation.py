@@ -44,7 +44,7 @@ from rowtailor.events.unavailable import UNAVAILABLE
 
 
 class Evaluation:
-    """Making one reports its missing columns. The `write_` methods then write its code."""
+    """One use of a template. The constructor reports missing columns, and `write_*` write code."""
 
     def __init__(
         self, flow: Flow, source: str, *at: str | int, image: str = "row", **variables: str
@@ -68,7 +68,7 @@ class Evaluation:
 
     @property
     def fields(self) -> list[str]:
-        """Those of `record` that it may read."""
+        """The fields of `record` that the template may read."""
         read = self.scope.read if isinstance(self.scope, EventScope) else {}
         return [name for row, name in read if row == "record"]
 

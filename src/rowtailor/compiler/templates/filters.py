@@ -58,7 +58,8 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "hmac": _hmac,
     "base64encode": _base64encode,
     "base64decode": _base64decode,
-    "base64binascii_decode": _base64encode,  # Despite its name, Airbyte's encodes.
+    # Airbyte's filter of this name encodes, despite the name.
+    "base64binascii_decode": _base64encode,
     "string": _string,
     "regex_search": _regex_search,
     "regex_replace": _regex_replace,

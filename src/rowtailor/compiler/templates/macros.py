@@ -119,4 +119,4 @@ MACROS = {function.__name__: function for function in _FUNCTIONS}
 TIME_MACROS = frozenset(
     {"now_utc", "today_utc", "today_with_timezone", "str_to_datetime", "duration"}
 )
-"""Those that give a date or a duration."""
+"""The macros that return a date or a duration."""

@@ -15,7 +15,7 @@ COPY = "copy"
 
 
 def normal_form_of(source: str, columns: Mapping[str, Column], context: Context) -> Any:
-    """Equal for templates that give equal results. A plain copy gives `(COPY, derivation)`."""
+    """Templates with equal normal forms give equal results. A copy is `(COPY, derivation)`."""
     template = parse_template(str(source), STRICT)
 
     def spell(node: Any) -> object:
@@ -49,5 +49,5 @@ def constant_text(source: str, context: Context) -> str | None:
     try:
         value = template.render({name: getattr(context, name) for name in SETTINGS})
     except Exception:
-        return None  # The plan reports why.
+        return None  # The plan reports the template's error.
     return str(value) if isinstance(value, str) else None

@@ -140,7 +140,7 @@ CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def to_failure(error: Exception, source: str) -> EventError:
-    """Word a template's failure without a value of the record or the config."""
+    """Describe a template's failure without quoting the record or the config."""
     guard = "Guard it, as in `{{ record.a.b if record.a else none }}`, or use `| default(...)`."
     if isinstance(error, EventError):
         cause, fix = error.message, error.fix

@@ -102,7 +102,7 @@ class EventScope:
         code = self._code
         cell, field, image = code.variable("cell"), code.literal(name), self._images[row]
         unavailable = code.bind(UNAVAILABLE, "UNAVAILABLE")
-        # A field that no column stands behind may be absent without having been withheld.
+        # A field that comes from no column may simply be absent, and is then not unavailable.
         is_withheld = f"op == {DELETE!r}" if self._of(row, name).origins else "False"
         otherwise = f"{code.bind(_absent)}({image}, {field}, {is_withheld})"
         is_there = f"({cell} := {self._true_value(row, name)}) is not {unavailable}"
@@ -178,7 +178,7 @@ def _absent(image: Row, name: str, is_withheld: bool) -> Undefined:
 
 
 def _without_before(op: str) -> Undefined:
-    """An insert had no row before it. An update or a delete had one, which was not sent."""
+    """Stand in for a missing before image: null for an insert, and unavailable otherwise."""
     if op in (UPDATE, DELETE):
         raise NotSent
     return Undefined()

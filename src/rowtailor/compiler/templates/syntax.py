@@ -10,7 +10,7 @@ from jinja2.visitor import NodeTransformer
 from rowtailor.compiler.templates.sandbox import COMPARISON_TEST, TEXT_FILTER
 
 ReadText = Callable[[str], Any]
-"""How output is read that is all the template's own text."""
+"""Converts output that consists only of the template's own text."""
 
 
 class Normalizer(NodeTransformer):

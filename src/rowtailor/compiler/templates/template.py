@@ -33,7 +33,7 @@ _HELP = "See docs/templates.md. For the text {{ itself, write {{ '{{' }}."
 
 
 class Template:
-    """Its mistakes raise `ValueError(cause, fix)`, as options models expect."""
+    """A parsed template. A mistake raises `ValueError(cause, fix)`, as options models expect."""
 
     def __init__(self, source: str, sandbox: Sandbox, read_text: ReadText) -> None:
         self.source = source
@@ -140,7 +140,7 @@ def _parse(source: str, sandbox: Sandbox) -> nodes.Template:
 
 
 def _undeclared(tree: nodes.Template) -> set[str]:
-    """This uses the tree up: Jinja's analysis folds constants in place."""
+    """Find the outer variables. This changes the tree, since Jinja folds constants in place."""
     # Jinja also lists a name that is set in a branch, since it might be an outer one.
     assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "store"}
     return meta.find_undeclared_variables(tree) - (assigned - {*ROWS, "config"})

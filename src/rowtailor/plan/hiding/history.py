@@ -23,19 +23,21 @@ class KnownTable(msgspec.Struct):
     hiding: dict[str, Hiding] = {}
     """Each column that it ever had, and how far that was hidden when it was last seen."""
     layouts: list[ColumnTypes] = []
-    """The last few that were accepted, with the newest last."""
+    """The last few column lists that passed the checks, with the newest last."""
     shown_as: dict[str, list[str]] = {}
     """By a column's id: each name under which it has been shown."""
     last_columns: list[str] = []
-    """Those of the last event without a schema that lacked some, as it does after a drop."""
+    """The columns of the last schemaless event that lacked some, as events do after a drop."""
     suspects: dict[str, tuple[str, str]] = {}
-    """By a column's name: the table and hidden column that it may be, until the spec settles it."""
+    """For each suspect column, the table and hidden column that it may be. An entry stays until the
+    spec hides or confirms the column."""
     renames_seen: set[str] = set()
     """The positions in the source's log of the renames that have been followed."""
     hidden_names: set[str] = set()
     """The columns and the patterns' columns that the spec hid when the table was last seen."""
     formerly_hidden: set[str] = msgspec.field(name="given_up", default_factory=set)
-    """The names that the spec has stopped hiding in favour of others. Older events lose them."""
+    """The names that the spec stopped hiding when it began to hide others. They are removed from
+    older events."""
     fields: set[tuple[str, str]] = set()
     """Of a collection: each path that its documents have had, with the kind of its value."""
     is_read_whole: bool = False
@@ -48,7 +50,7 @@ class HiddenColumn(msgspec.Struct):
     names: list[tuple[str, str]] = []
     """Each table and column name that it has had while it was hidden, the latest last."""
     version: int | None = None
-    """Its version when the spec last hid it. None once it has stopped a run."""
+    """The column's version when the spec last hid it. None once the column has stopped a run."""
 
 
 class _Stored(msgspec.Struct):
@@ -74,14 +76,14 @@ def hidden_names(spec: Spec, table: TableSchema) -> set[str]:
 
 
 def formerly_hidden(spec: Spec, known: KnownTable, table: TableSchema) -> set[str]:
-    """A spec that hides another column in place of one may have been mended for a rename."""
+    """The names that the spec stopped hiding when it began to hide others, as after a rename."""
     now = hidden_names(spec, table)
     has_others = now - known.hidden_names and not table.table_id
     return known.hidden_names - now if has_others else set()
 
 
 class HidingHistory:
-    """It holds names only, and only those of tables from which the spec hides something."""
+    """The names, never the values, of the columns in tables from which the spec hides something."""
 
     def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
         self._spec, self._state = spec, state
@@ -122,9 +124,10 @@ class HidingHistory:
         known.hiding |= levels
         known.formerly_hidden |= formerly_hidden(self._spec, known, table)
         known.hidden_names = hidden_names(self._spec, table)
-        if table.is_document:  # Its patterns count as matched, so it may be dropped or renamed.
+        # Count its patterns as matched, so that the collection may be dropped or renamed.
+        if table.is_document:
             known.hiding |= dict.fromkeys(known.hidden_names, Hiding.HIDDEN)
-        # The checks have passed, so the spec settles each suspect that is there under its own name.
+        # The checks have passed, so the spec hides or confirms each suspect that is present.
         present = table.row.fields.keys() - table.later_column_names.keys()
         for name in list(known.suspects):
             if table.is_document or {name, name.partition(".")[0]} & present:
@@ -138,7 +141,8 @@ class HidingHistory:
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
 
     def note_stop(self, table: TableSchema, name: str, column: str) -> None:
-        """The spec may now list this name of a column, even once the table has lost it."""
+        """Record a column name at which a run stopped, so that the spec may list it even after a
+        drop."""
         today = table.later_name or name_of(table)
         self.tables.setdefault(today, KnownTable()).hiding[name] = Hiding.HIDDEN
         self._is_touched = True
@@ -153,7 +157,8 @@ class HidingHistory:
             for name in earlier & self.tables.keys():
                 known = self.tables[name]
                 known.later_tables |= new
-                # One that is gone may have been renamed, and then its documents are the new one's.
+                # A collection that is gone may have been renamed, so the new ones inherit its
+                # fields.
                 for other in new & self.tables.keys() if name not in names else ():
                     self.note_fields(self.tables[other], known.fields, known.is_read_whole)
             self._stored.catalog, self._is_touched = set(names), True
@@ -172,7 +177,7 @@ class HidingHistory:
         self._is_touched = True
 
     def was_hidden(self, table: TableSchema, column: str) -> bool | None:
-        """None for a column that has never been seen."""
+        """Whether a column was hidden when it was last seen. None if it has never been seen."""
         if ids := table.column_ids.get(column):
             return any(id_ in self.hidden for id_ in ids)
         level = self.tables.get(name_of(table), KnownTable()).hiding.get(column)

@@ -22,7 +22,7 @@ from rowtailor.steps.columns.nested_fields import NestedHider
 from rowtailor.steps.columns.rules import Rules, deciding_rule, is_confirmed, treatment_by
 
 Originals = dict[tuple[frozenset[str], frozenset[str]], str]
-"""A table's name, by its columns and the hidden ones among them."""
+"""Maps a table's columns, and the hidden ones among them, to the table's name."""
 
 
 class Move(NamedTuple):
@@ -79,7 +79,7 @@ def may_be_shown(spec: Spec, table: TableSchema, path: str) -> bool:
 
 
 def follow_logged_renames(spec: Spec, history: HidingHistory, table: TableSchema) -> None:
-    """Suspect each name that a hidden column has been given. The log may be ahead of the events."""
+    """Mark the new name of each renamed hidden column as suspect, even before its events arrive."""
     if not table.logged_renames or (known := history.tables.get(name_of(table))) is None:
         return
     # MySQL's statements may spell a column in any letter case.
@@ -116,7 +116,7 @@ def _by_id(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[M
             if hiding_by_name(spec, *old) > hiding(name) and not (is_taken and is_meant):
                 way = confirming if is_taken else f"stop hiding {'.'.join(old)}, and {confirming}"
                 yield _move(spec, old, (today, name), is_certain, way)._replace(column=column)
-        # A spec that no longer hides it may have been mended for a name that it has lost again.
+        # The spec may have been edited for a new name, and the column then renamed back.
         as_it_is = (today, name), table.column_versions[column]
         has_changed = any((each.names[-1], each.version) != as_it_is for each in remembered)
         if has_changed and not hiding(name) and not is_meant:
@@ -126,7 +126,8 @@ def _by_id(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[M
 
 
 def hiding_by_name(spec: Spec, table: TableSchema | str, column: str) -> Hiding:
-    """An allow-list lacks every name that a column once had, so that says nothing of the column."""
+    """How far the spec hides a column by naming it. An allow-list is ignored, since it also lacks
+    the old name of every renamed column."""
     rules = spec.columns.rules_of(table)
     is_unlisted = treatment_by(rules, column) and not deciding_rule(rules, column)
     return Hiding.NONE if is_unlisted else spec.hiding_in(table)(column)
@@ -140,7 +141,7 @@ def _to_confirm(rules: Rules, table: str, column: str) -> str:
 
 
 def _by_other_table_name(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[Move]:
-    """A table that was renamed, or that is part of another, must be covered as that name is."""
+    """Report rules that cover a table's former name or its parent, but not the table itself."""
     today = table.later_name or table.name
     former = [name for name in table.former_names if history.was_restricted_as(table, name)]
     for other in (*former, *([table.name] if table.later_name else []), *table.parent_names):
@@ -187,7 +188,10 @@ def moves_by_place(
 
 
 def _suspects(hidden: str, old: ColumnTypes, new: ColumnTypes, *, keeps_order: bool) -> list[str]:
-    """`keeps_order` says that columns never move, and that new ones come last."""
+    """The columns that a hidden column may have become.
+
+    `keeps_order` says that columns never move, and that new ones come last.
+    """
     old_names, new_names = list(old), list(new)
     place = old_names.index(hidden)
     kept_old, kept_new = [n for n in old if n in new], [n for n in new if n in old]
@@ -217,7 +221,7 @@ def _suspects(hidden: str, old: ColumnTypes, new: ColumnTypes, *, keeps_order: b
 
 
 def _moved_away(hidden: str, old: ColumnTypes, table: TableSchema) -> list[str]:
-    """A column can move anywhere in MySQL, as a new one takes its name and its place."""
+    """The new columns that may be the hidden one, if another column took its name and its place."""
     if table.key and hidden in table.key.fields:
         return []  # The key would have followed it to its new name.
     new = column_types_of(table)
@@ -234,7 +238,7 @@ def is_alike(original: Collection[str], columns: Collection[str]) -> bool:
 
 
 def is_chosen(spec: Spec, table: TableSchema) -> bool:
-    """Whether the source names this very table or topic, so that it has not come in unseen."""
+    """Whether the source lists this table or topic by its exact name, and not through a glob."""
     if isinstance(spec.source, KafkaSourceOptions):
         return table.destination in spec.source.topics
     patterns = spec.source.table_patterns if spec.source else ()
@@ -244,12 +248,15 @@ def is_chosen(spec: Spec, table: TableSchema) -> bool:
 def moves_to_copy(
     spec: Spec, history: HidingHistory, originals: Originals, table: TableSchema
 ) -> Iterator[Move]:
-    """In files and topics, a table that is renamed or copied turns up as one more table."""
+    """Find hidden columns in a table that looks like a copy of another.
+
+    In files and topics, a renamed table also looks like a copy.
+    """
     subject, rules = name_of(table), spec.columns.rules_of(table)
     seen: Mapping[str, Hiding] = history.tables.get(subject, KnownTable()).hiding
     key = table.key.fields if table.key else {}
     for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
-        # Bare rows that share only a key and the hidden column are too little to go by.
+        # Unwrapped rows must share more than a key and the hidden column to count as a copy.
         is_telling = table.shape == "envelope" or columns - hidden - key.keys()
         if name != subject and is_telling and is_alike(columns, table.row.fields):
             for column in sorted(each for each in hidden if seen.get(each) is not Hiding.NONE):
@@ -262,7 +269,7 @@ def moves_to_copy(
 def moves_to_new_tables(
     spec: Spec, history: HidingHistory, tables: Sequence[TableSchema]
 ) -> list[Move]:
-    """A new table may be a copy of one with hidden columns, or without ids, that table renamed."""
+    """Find hidden columns in new tables, which may be copies or, without ids, renamed tables."""
     earlier, names = set(history.catalog), set(map(name_of, tables))
     new = (t for t in tables if name_of(t) not in earlier and not t.former_names)
     moves: list[Move] = []

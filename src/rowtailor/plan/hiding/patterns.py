@@ -15,7 +15,8 @@ from rowtailor.plan.hiding.history import HidingHistory, name_of
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import is_confirmed, readings_of
 
-# How like a pattern's table another must be. Less will do where it has the pattern's column too.
+# How similar a table's name must be to a pattern. The lower ratio applies if the table also has the
+# pattern's column.
 _ALIKE, _SOMEWHAT_ALIKE = 0.8, 0.75
 
 
@@ -24,7 +25,7 @@ class Pattern:
     path: SpecPath
     text: str
     readings: tuple[tuple[str, str | None], ...]
-    """Its table and its column, in each way that it can be read. A step's has no column."""
+    """Each way to read the pattern as a table and a column. A step's pattern has no column."""
     is_allow_list: bool = False
 
     @property
@@ -42,7 +43,7 @@ def patterns_of(spec: Spec) -> Iterator[Pattern]:
 
 
 class PatternCheck:
-    """A pattern counts as used once it has matched, in this run or an earlier one."""
+    """Finds patterns that miss. One that has matched, even in an earlier run, counts as used."""
 
     def __init__(self, spec: Spec, history: HidingHistory) -> None:
         self._spec, self._history = spec, history
@@ -50,7 +51,7 @@ class PatternCheck:
         self._index = TableIndex((table, each) for each in patterns for table, _ in each.readings)
         self._unused = dict.fromkeys(patterns)
         self._table_names: set[str] = set()
-        # The history learns of a pattern's match only after `note` has.
+        # Caching is safe, because `note` sees each new match before the history does.
         self._is_remembered = cache(self._is_in_history)
 
     def note(self, tables: Iterable[TableSchema]) -> None:
@@ -61,16 +62,19 @@ class PatternCheck:
                     del self._unused[pattern]
 
     def unused(self) -> list[Pattern]:
-        """Those that name a table, and have never matched."""
+        """The patterns that name a table, and have never matched."""
         return [p for p in self._unused if p.names_its_table and not self._is_remembered(p)]
 
     def waits_for_a_column_of(self, table: TableSchema) -> bool:
-        """Or for a column of another table that this one has too, as it would before a rename."""
+        """Whether an unused pattern names this table, or names a column that this table has.
+
+        Either can mean that the events are from before a rename.
+        """
         readings = (each.readings[0] for each in self._unused)
         return any(table.matches(name) or column in table.row.fields for name, column in readings)
 
     def without_table(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
-        """For a catalog, which has every table: the patterns that name none of them."""
+        """Report the patterns that match none of a catalog's tables."""
         for pattern in self.unused():
             if not any(_readings_for(pattern, table) for table in tables):
                 named = pattern.readings[0][0]
@@ -78,7 +82,7 @@ class PatternCheck:
                 yield _miss(pattern, f'"{named}" matches none of the captured tables', fix)
 
     def in_table(self, table: TableSchema, *, may_lack_tables: bool) -> Iterator[Diagnostic]:
-        """What misses this table or its columns. `note` must have seen it."""
+        """Report the patterns that miss this table or its columns. Call `note` first."""
         far = self._unused if may_lack_tables else ()
         for pattern in dict.fromkeys((*self._index.near(table), *far)):
             if _matches(pattern, table):
@@ -90,7 +94,7 @@ class PatternCheck:
                 yield from [miss] if miss else []
 
     def _has_matched_before(self, pattern: Pattern, table: TableSchema) -> bool:
-        """A hidden column may be dropped. But an old name must not excuse showing its new one."""
+        """Whether a pattern matched earlier, and no hidden column would now be shown."""
         if not self._is_remembered(pattern):
             return False
         if not any(table.matches(each) for each, _ in pattern.readings):
@@ -129,7 +133,7 @@ class PatternCheck:
     def _by_typo(
         self, pattern: Pattern, table: TableSchema, may_lack_tables: bool
     ) -> Diagnostic | None:
-        """A pattern may be for a column or a table that is yet to come, unless it nearly fits."""
+        """Report a near miss. Any other pattern may be for a future column or table."""
         for tables, column in pattern.readings:
             if column is None:
                 is_near = may_lack_tables and _is_near(table, tables, _ALIKE)
@@ -165,7 +169,7 @@ class PatternCheck:
 
 
 def is_typo(first: str, second: str) -> bool:
-    """Whether two names differ by case and punctuation, and by one slip of the hand at most."""
+    """Whether two names differ only by case, punctuation and at most one mistyped letter."""
     short, long = sorted(map(_letters_of, (first, second)), key=len)
     if short == long or len(long) < 3:
         return short == long and bool(short)
@@ -182,13 +186,13 @@ def _letters_of(name: str) -> str:
 
 
 def _is_nearly(name: str, column: str) -> bool:
-    """The last part alone may be the column, where a pattern starts with a topic's prefix."""
+    """Whether a name nearly matches a pattern's column, or its last part after a topic prefix."""
     last = column.rpartition(".")[2]
     return _is_folded_match(name, column) or is_typo(name, column) or name == last != column
 
 
 def _may_be_meant(table: TableSchema, pattern: str, may_lack_tables: bool) -> bool:
-    """Whether a pattern that does not match a table could be a slip for it."""
+    """Whether a pattern that does not match a table could be a typo for it."""
     schema, _, name = pattern.rpartition(".")
     if is_glob(name):
         is_misspelt = not is_glob(schema) and is_typo(schema, table.name.rpartition(".")[0])

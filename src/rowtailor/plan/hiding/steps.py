@@ -22,7 +22,10 @@ def lacked_by(spec: Spec, table: TableSchema) -> Iterator[Diagnostic]:
 def misspelt_columns(
     spec: Spec, table: TableSchema, known_columns: Callable[[], Collection[str]]
 ) -> Iterator[Diagnostic]:
-    """A table that is yet to come may have the column, unless this one is plainly meant."""
+    """Report missing columns that look like typos, or whose step names this very table.
+
+    Any other missing column may belong to a table that is yet to come.
+    """
     for each in lacked_by(spec, table):
         assert each.missing is not None
         is_near = any(is_typo(name, each.missing) for name in table.row.fields)

@@ -19,12 +19,12 @@ from rowtailor.steps.columns.nested_fields import NestedHider
 
 _KEPT_BYTES = 2**24
 _KEPT_FIELDS = 2_000
-"""A collection with more has data in its field names, so a new name means nothing there."""
+"""A collection with more fields than this keeps data in their names, so new names are ignored."""
 
 Cell = tuple[str, str, Json]
 """A value's path without the indexes of arrays, its kind, and the value."""
 Suspects = dict[str, tuple[str, str]]
-"""By a shown field: the table and the hidden field that its values may have come from."""
+"""For each shown field, the table and the hidden field that its values may have come from."""
 
 
 class RecentRows:
@@ -108,7 +108,7 @@ class ValueWatch:
         new = set() if is_full else {cell for cell in cells if cell[:2] not in known.fields}
         pairs = self._moved(earlier, cells) if earlier else []
         if removed := _removed_by(update):
-            # Without the old value, $rename looks the same as $unset with $set.
+            # Without the old value, `$rename` cannot be told from `$unset` with `$set`.
             unknown = [path for path in removed if not _any_within(earlier, _path(path))]
             pairs += self._of_same_kind(known, unknown, written)
         if new and op != INSERT and (op != SNAPSHOT or self._was_read_whole):
@@ -149,7 +149,8 @@ class ValueWatch:
         return pairs
 
     def _copied(self, document: Row, update: Row) -> Iterator[tuple[str, tuple[str, str]]]:
-        """The fields that another collection hides, if this document could be one of its own."""
+        """Yield the fields that another collection hides, if this document looks like a copy from
+        it."""
         document = dict.fromkeys(_removed_by(update), "") | document
         for name, (hiding, is_hidden) in self._originals.items():
             if any(map(hiding, document)):
@@ -168,7 +169,7 @@ class ValueWatch:
 
 
 def _hidden_paths(spec: Spec, table: TableSchema | str) -> Callable[[str], bool]:
-    """Tells whether the spec names a path as hidden. One that an allow-list lacks is not."""
+    """Give a test for paths that the spec hides by name, and not merely by an allow-list."""
     hider = NestedHider([r for r in spec.columns.rules_of(table) if r.action != "include"], {})
 
     @lru_cache(8192)

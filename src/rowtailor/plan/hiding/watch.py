@@ -47,7 +47,7 @@ from rowtailor.steps.java import is_reshaped
 LookAhead = Callable[[], Sequence[TableSchema]]
 """Gives the source's tables as they are now, or as they are further on in saved events."""
 EventCheck = Callable[[str, Json, Row], list[Diagnostic]]
-"""Gives the errors in an event, from its operation, key and value. It may change the value."""
+"""Takes an event's operation, key and value, and gives its errors. It may change the value."""
 
 _NOTE_VERSION = 1
 _MOST_IN_NOTE = 8
@@ -55,7 +55,7 @@ _MOST_IN_NOTE = 8
 
 
 def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
-    """Ask a pipeline's source. Without a state directory, events do not come from that source."""
+    """Read the tables of a pipeline's source. Without a state directory, give none."""
     if state is None:
         return ()
     source, pipeline = pipeline_of(spec, state.path)
@@ -64,7 +64,7 @@ def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema
             list_files(source.paths), source.record_reader(spec.name), source.format
         )
     elif isinstance(source, KafkaSourceOptions):
-        # Its workers store nothing, so only old events show a column that has been dropped.
+        # Kafka workers store no history, so only old events show a column that was dropped.
         topics = source.connect(pipeline)
         tables = [*topics.oldest(), *topics.inspect()[0]]
     else:
@@ -132,7 +132,7 @@ class HidingWatch:
         return []
 
     def check_at_start(self, tables: Sequence[TableSchema]) -> list[Diagnostic]:
-        """The same before a run, which may ask the source for more."""
+        """Like `check`, at the start of a run. It may read more tables from the source."""
         spec = self._spec
         if self._is_shared and (spec.columns.table_patterns or spec.transforms):
             # The topics may hold events from both before and after a rename.
@@ -163,7 +163,8 @@ class HidingWatch:
         return followed, errors
 
     def event_check(self, table: TableSchema) -> EventCheck | None:
-        """For an admitted table whose schema says too little: it is to be shown each event."""
+        """Give a check to run on each event, if the table's schema alone cannot show a moved
+        column."""
         is_described = table.is_typed and table.connector and not table.is_document
         if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
             return None
@@ -194,7 +195,7 @@ class HidingWatch:
         return msgspec.json.encode((_NOTE_VERSION, name, dict(suspects[:_MOST_IN_NOTE]))).decode()
 
     def read_notes(self, notes: Iterable[str]) -> bool:
-        """Suspect those columns again. Gives whether any note was new."""
+        """Restore the suspects that `note_on` stored. Gives whether any note was new."""
         new = set(notes) - self._notes_read
         self._notes_read |= new
         for note in new:
@@ -296,7 +297,7 @@ class HidingWatch:
         return replace(table, later_column_names={**left_out, **table.later_column_names})
 
     def _schemas_after(self, table: TableSchema) -> list[TableSchema]:
-        """As far as they are known, with the latest last."""
+        """The known later schemas of a table, with the latest last."""
         if (latest := self._latest.get(name_of(table))) is None:
             return []
         if self._has_catalog or self._is_shared:
@@ -314,7 +315,7 @@ class HidingWatch:
         return self._patterns.waits_for_a_column_of(table) or any(lacked_by(self._spec, table))
 
     def _known_columns(self, tables: Sequence[TableSchema] = ()) -> set[str]:
-        """Those of all tables that have been seen so far."""
+        """The columns of all tables that have been seen so far."""
         remembered = (known.hiding for known in self._history.tables.values())
         return self.hidden_before().union(
             *remembered, *(table.row.fields for table in (*self._seen, *tables))
@@ -345,7 +346,7 @@ class HidingWatch:
 def _once_for_each_place(
     moves: Sequence[Diagnostic], misses: Iterable[Diagnostic]
 ) -> list[Diagnostic]:
-    """A pattern whose column has moved also misses it, and the first says more."""
+    """Report each place in the spec once. A moved column explains more than a missed pattern."""
     said = {move.path for move in moves}
     firsts = {miss.path: miss for miss in reversed(list(misses)) if miss.path not in said}
     return [*moves, *reversed(firsts.values())]

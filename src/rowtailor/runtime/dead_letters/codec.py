@@ -1,4 +1,4 @@
-"""Makes dead letters of events, and events of dead letters, as one spec says."""
+"""Converts events to dead letters and back, and applies the spec's hiding to them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.remove_fields import RemoveFields
 from rowtailor.steps.values import Values
 
-# They say when the connector saw the change, so they differ when it is sent again.
+# These fields say when the connector saw the change, so they differ when it is sent again.
 _SENDING_TIMES = ("ts_ms", "ts_us", "ts_ns")
 
 
@@ -69,7 +69,7 @@ class DeadLetterCodec:
         return self._letter((place, record), "unreadable", error, **parts)
 
     def of_event(self, number: int, event: Event, cause: Cause, error: EventError) -> DeadLetter:
-        """The event's schema says what has become of its columns since."""
+        """Make a dead letter of an event, whose schema must have today's names for its columns."""
         stored, table = self._to_stored(event), event.table
         parts = {"table": table.name or event.destination, "place": event.place, "event": stored}
         return self._letter(_identity_of(stored, event.place), cause, error, number=number, **parts)
@@ -79,7 +79,7 @@ class DeadLetterCodec:
         return self.hidden_by not in (None, letter.hidden_by)
 
     def with_current_hiding(self, letter: DeadLetter) -> DeadLetter:
-        """The letter as `columns` would store it today. Without the source, it has no event."""
+        """Apply today's `columns` to a letter. If the source is away, the event is left out."""
         if not self.is_outdated(letter):
             return letter
         record = None if self._spec.columns.table_patterns else letter.record
@@ -123,7 +123,7 @@ class DeadLetterCodec:
         )
 
     def keys_of(self, stored: StoredEvent) -> list[Json] | None:
-        """The keys under which it would be delivered. None if it may touch any row."""
+        """The keys under which an event would be delivered. None if it may touch any row."""
         key_plan = self._key_plan_of(stored.schema, stored.masked)
         table = key_plan.table
         event = _to_event(stored, table)
@@ -131,7 +131,7 @@ class DeadLetterCodec:
             return None
         if table.shape == "message":
             return []
-        # Whatever is wrong with the other columns must not stop the plan.
+        # Keep only the key's columns, so that a bad value in another cannot fail the plan.
         names = {*(key_plan.context.key_columns or ()), *(table.key.fields if table.key else ())}
         for image in _images_of(event).values():
             for name in image.keys() - names:
@@ -145,7 +145,7 @@ class DeadLetterCodec:
     def _letter(
         self, identity: object, cause: Cause, error: EventError, **parts: Any
     ) -> DeadLetter:
-        """An event that comes again after a crash gets the same id, and replaces its letter."""
+        """Make a letter. An event that is repeated after a crash gets the same id again."""
         return DeadLetter(
             id=sha256(ENCODER.encode(identity)).hexdigest()[:16],
             at=datetime.now(UTC),

@@ -27,7 +27,7 @@ class Replay:
     superseded: list[DeadLetter] = field(default_factory=list)
     """Not sent, since their rows have changed. They stay until they are discarded."""
     failed: list[DeadLetter] = field(default_factory=list)
-    """Each has its latest reason."""
+    """The letters that failed again, each with its latest reason."""
     queued: list[DeadLetter] = field(default_factory=list)
     """The running pipeline has not come to them yet. It will, or its next run will."""
 
@@ -107,7 +107,7 @@ def _replay_queued(spec: Spec, store: DeadLetterStore) -> None:
 
 
 def _require_sound_hiding(spec: Spec, codec: DeadLetterCodec, state_dir: Path | None) -> None:
-    """No run has checked this spec, and a typo in it would show what it is meant to hide."""
+    """Check the spec's hiding as a run would, since a typo in it could show a hidden value."""
     if codec.hidden_by is not None and codec.catalog:
         latest = {(each.destination, each.name): each for each in codec.catalog}.values()
         state = pipeline_of(spec, state_dir)[1].state

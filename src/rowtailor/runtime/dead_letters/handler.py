@@ -32,7 +32,7 @@ _POLL_INTERVAL_S = 1
 
 
 class DeadLetterHandler:
-    """Under `on_error: stop` it only looks after the letters of earlier runs."""
+    """Handles dead letters. Under `on_error: stop` it only tracks those of earlier runs."""
 
     def __init__(
         self, spec: Spec, store: DeadLetterStore, listeners: Sequence[OnDeadLetters] = ()
@@ -48,14 +48,14 @@ class DeadLetterHandler:
         self._first_unwritten: float = math.inf
         """The first number of a batch that is shaped, and not yet given to the sink."""
         self._origins = WeakKeyDictionary[Batch, tuple[Batch, int]]()
-        """For each shaped batch: the source's batch, and what turns its numbers into letters'."""
+        """For each shaped batch: its source batch, and the offset from record to letter number."""
         self._superseded: set[str] = set()
         """The letters that the batch being written supersedes, unless the sink refuses it."""
         self._unreadable: list[DeadLetter] = []
         self._next_poll_s = 0.0
 
     def open(self, source: Source | None) -> None:
-        """Call it once no other process can deliver."""
+        """Load the waiting letters. Call it only when no other process can deliver."""
         if source is not None:
             self._store.attach(source)
         if not self._store.detects_superseded:
@@ -123,7 +123,7 @@ class DeadLetterHandler:
         return taken
 
     def forget_superseded(self) -> None:
-        """Call it once the batch that `supersede` was shown is durable."""
+        """Forget superseded letters. Call it once the batch given to `supersede` is durable."""
         self._rows.forget(self._superseded)
 
     def replay_queued(self, sink: Sink) -> list[RecordBatch]:
@@ -151,7 +151,10 @@ class DeadLetterHandler:
             self._replay_each(letters, sink)
 
     def _hide_stored_letters(self) -> None:
-        """Once, and only after the spec has passed its checks, since it cannot be undone."""
+        """Apply the spec's hiding to the stored letters, once.
+
+        This cannot be undone, so it must run only after the spec has passed its checks.
+        """
         if self._is_hiding_current:
             return
         outdated = list(filter(self.codec.is_outdated, self._store.letters()))
@@ -168,7 +171,7 @@ class DeadLetterHandler:
         return taken
 
     def _replay(self, letter: DeadLetter, sink: Sink) -> list[RecordBatch]:
-        if letter.event is None:  # Hiding has taken its event away since it was queued.
+        if letter.event is None:  # Hiding removed the letter's event after it was queued.
             self._store.update(replace(letter, state="waiting"))
             return []
         superseded: set[str] = set()
@@ -213,7 +216,7 @@ class DeadLetterHandler:
 
 
 def _write_around_refusals(batch: Batch, first: Refusal, sink: Sink) -> dict[int, Refusal]:
-    """Gives the refusals, by their events' indices.
+    """Write the events after the first refusal, and give all refusals by their events' indices.
 
     A sink finds a bad event by halving what it is given. So the closer refusals follow each other,
     the fewer events it is given at once.

@@ -1,4 +1,4 @@
-"""The rows that waiting letters are about, so that a newer change to one is noticed."""
+"""An index of waiting dead letters by key, to notice when a newer change supersedes one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class KeyIndex:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
         self._ids: dict[str, dict[bytes, set[str]]] = {}
-        """By destination and key."""
+        """The letters' ids, by destination and key."""
 
     def __bool__(self) -> bool:
         return bool(self._entries)
@@ -50,7 +50,7 @@ class KeyIndex:
         return set().union(*self._ids.get(destination, {}).values())
 
     def superseded_by(self, shaped: Iterable[RecordBatch], offset: int) -> set[str]:
-        """The letters that are older than one of these records, and about its row.
+        """The ids of the letters whose row one of these records changes later.
 
         `offset` turns a record's number into the number that its letter would have.
         """
@@ -66,7 +66,7 @@ class KeyIndex:
                     ids = {*by_row.get(_to_row(key), ()), *by_row.get(_ANY_ROW, ())}
                 for id_ in ids:
                     entry = self._entries[id_]
-                    # A delete's own tombstone is no newer row.
+                    # The tombstone that follows a delete does not supersede that delete.
                     is_own_tombstone = entry.is_delete and op == TOMBSTONE
                     if entry.number < offset + number and not is_own_tombstone:
                         found.add(id_)

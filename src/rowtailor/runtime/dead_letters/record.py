@@ -13,7 +13,7 @@ LETTER_VERSION = 1
 
 Cause = Literal["unreadable", "step", "sink"]
 State = Literal["waiting", "queued", "superseded"]
-"""`queued` is waiting with a replay asked for. A `superseded` letter's row has changed since."""
+"""A `queued` letter is to be replayed. A `superseded` letter's row has changed since."""
 
 
 class StoredEvent(msgspec.Struct, frozen=True):
@@ -28,9 +28,9 @@ class StoredEvent(msgspec.Struct, frozen=True):
     """A schema file with the event's table."""
     table_id: str | None = None
     column_ids: dict[str, tuple[str, ...]] = {}
-    """Where the source has ids. They tell what a column is called when the letter is replayed."""
+    """The columns' ids, if the source has any. A replay finds today's names by them."""
     lookalikes: tuple[tuple[str, str], ...] = ()
-    """By image and column: the real values that are spelled like an unavailable one."""
+    """The image and column of each real value that is spelled like an unavailable one."""
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -50,7 +50,7 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     version: int = LETTER_VERSION
     id: str
     number: int
-    """Its event's turn among those that the pipeline has read."""
+    """The event's sequence number among all that the pipeline has read."""
     at: datetime
     state: State = "waiting"
     cause: Cause
@@ -60,7 +60,7 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     place: str | None = None
     event: StoredEvent | None = None
     record: bytes | None = None
-    """What could not be read. It is withheld, as an event may be, where `columns` cannot apply."""
+    """The bytes of an unreadable record. They are left out if the spec hides any column."""
     owner: Owner | None = None
     """Letters of release 0.1.0 have none, and belong to whoever has their store."""
     hidden_by: str | None = None

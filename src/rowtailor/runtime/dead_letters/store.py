@@ -19,13 +19,13 @@ class DeadLetterStore(Protocol):
     """Whether `queued` finds out by itself which letters are superseded."""
 
     def attach(self, source: Source) -> None:
-        """Serve the run that reads this source."""
+        """Connect the store to the source of the current run."""
 
     def letters(self) -> Iterator[DeadLetter]:
         """Oldest first."""
 
     def add(self, letters: Sequence[DeadLetter]) -> None:
-        """Each takes the place of one with its id."""
+        """Store letters. Each replaces any letter with the same id."""
 
     def update(self, letter: DeadLetter) -> None: ...
 
@@ -41,6 +41,6 @@ class DeadLetterStore(Protocol):
         """Commit what a replay did, and leave no copy of what was removed."""
 
     def try_lock(self) -> AbstractContextManager[bool]:
-        """Whether no pipeline runs, so that the caller may deliver in its place."""
+        """Try to take the pipeline's place. Yields False if a pipeline is running."""
 
     def close(self) -> None: ...

@@ -94,7 +94,7 @@ class TopicStore(DeadLetterStore):
 
     @contextmanager
     def try_lock(self) -> Iterator[bool]:
-        """It joins the group, so that a worker which starts meanwhile waits."""
+        """Join the consumer group if it is empty, so that a worker which starts meanwhile waits."""
         if self._topics.cluster.count_members(self._topics.group):
             yield False
             return
@@ -129,7 +129,7 @@ class TopicStore(DeadLetterStore):
     def _changes(
         self, read_to: Offsets, *, is_settled: bool
     ) -> Iterator[tuple[str, DeadLetter | None]]:
-        """What follows `read_to`, which moves on."""
+        """Yield the topic's records after `read_to`, and then advance `read_to` in place."""
         cluster = self._topics.cluster
         if not read_to:
             read_to |= cluster.starts(cluster.topics().get(self._topics.letters, ()))

@@ -43,7 +43,7 @@ def _require_a_table(name: str) -> str:
             f'"{name}" does not name both a table and a column.',
             f"Write schema.table.column, or *.*.{name.strip('.')} for every table.",
         )
-    # A name may hold a comma. But as a glob, a whole list would match nothing and pass.
+    # A name may hold a comma. But a comma-separated list read as one glob would hide nothing.
     if "," in name and is_glob(name) and all("." in part for part in name.split(",")):
         raise ValueError(f'"{name}" is several names in one.', "Write each as an item of the list.")
     if "\\." in name and is_glob(name):
@@ -116,7 +116,7 @@ class Columns(Step):
         rules = [rule for tables, rule in self._index.near(table) if table.matches(tables)]
         listed = next((rule for rule in rules if rule.action == "include"), None)
         if listed and table.shape == "row":
-            # Such rows have metadata beside their columns, such as the flag of a delete.
+            # Unwrapped rows have metadata beside their columns, such as the flag of a delete.
             added = filter(paths.is_metadata, table.row.fields)
             rules += (replace(listed, column=name) for name in added)
         return Rules(rules)
@@ -229,7 +229,7 @@ def _write_exclusion(flow: Flow, name: str, *, is_in_key: bool) -> None:
 
 
 def _refuse_to_enter(flow: Flow, rules: Rules, name: str, type_: FieldType) -> None:
-    """Rules name fields inside a column that is no document, so none of them can be followed."""
+    """Report rules that name a field inside a column that cannot have fields."""
     listing = [rule for rule in rules.near(name) if rule.action == "include"]
     if rules.listed and not any(rule.matches(name) for rule in listing):
         _write_exclusion(flow, name, is_in_key=False)
@@ -266,7 +266,7 @@ def _pruned(type_: FieldType, path: tuple[str, ...], hider: NestedHider) -> Fiel
 
 
 def _has_text_key(flow: Flow) -> bool:
-    """As Debezium sends a document's `_id`: as JSON text, and under another name."""
+    """Whether the key holds a document's `_id` as Debezium sends it: renamed, as JSON text."""
     key = flow.table.key
     return flow.table.connector == "mongodb" and key is not None and _ID_IN_KEY in key.fields
 
@@ -280,9 +280,9 @@ def _text_key_hider(hider: NestedHider) -> Callable[[Row], None]:
 
 
 def _refuse_hidden_key(flow: Flow, rules: Rules) -> None:
-    """Only a hash keeps the keys of different rows apart."""
+    """Report a hidden key column, unless it is hashed: only a hash keeps different keys apart."""
     if flow.table.is_partial and flow.context.key_columns:
-        return  # The key that it came with is not delivered.
+        return  # The source's key is not delivered.
     for name in (_DOCUMENT_ID,) if _has_text_key(flow) else flow.key_columns:
         method = treatment_by(rules, name)
         inside = [rule for rule in rules.reaching_into(name) if rule.column.startswith(name)]

@@ -17,17 +17,18 @@ from rowtailor.steps.columns.rules import Rules, deciding_rule, treatment_by
 IsHidden = Callable[[str], bool]
 
 TELLING_LENGTH = 4
-"""A shorter value may well equal a hidden value by chance."""
+"""The shortest value that counts as a copy. A shorter one may equal a hidden value by chance."""
 
 
 class BareKey(EventError):
-    """This stops a run. Were the event set aside, its tombstone would still show the key."""
+    """A key is a bare hidden value. The run stops, since its tombstone would show it too."""
 
 
 def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> None:
-    """Write this before the row is changed, since some copies are known only by their values.
+    """Write the code that removes copies of hidden values.
 
-    `remover` takes out every hidden field, masked ones too.
+    It must run before the row is masked, since some copies are recognised only by their values.
+    `remover` takes out every hidden field, including masked ones.
     """
     code, table = flow.code, flow.table
 
@@ -60,7 +61,7 @@ def write_removal_of_copies(flow: Flow, rules: Rules, remover: NestedHider) -> N
 
 
 def _without_queries(metadata: Array) -> Array:
-    """With MySQL's `include.query`, the statement comes along with all of its literals."""
+    """Remove the SQL that MySQL's `include.query` adds, since its literals may be hidden values."""
     sources = to_struct(kernels.get_field(metadata, "source"))
     if not any(to_values(sources.field("query"))):
         return metadata
@@ -85,7 +86,7 @@ def _header_filter(is_hidden: IsHidden) -> Callable[[int, Change], list[Change]]
 
         def is_copy(name: str, cell: Json) -> bool:
             if name in (NEW_KEY_HEADER, OLD_KEY_HEADER):
-                # An object is masked as the key is. Anything else cannot be looked into.
+                # A key that is an object gets masked later. Any other key is removed.
                 return not isinstance(cell, dict)
             if isinstance(cell, dict):
                 return any(is_copy(*member) for member in cell.items())
@@ -101,7 +102,7 @@ def _header_filter(is_hidden: IsHidden) -> Callable[[int, Change], list[Change]]
 
 def _key_check(is_hidden: IsHidden) -> Callable[..., None]:
     def check_key(key: Json, before: Row | None, after: Row | None) -> None:
-        """A key that is a bare value does not say which column it is."""
+        """Refuse a bare key that equals a hidden value, since it does not name its column."""
         texts = _hidden_texts(is_hidden, before, after)
         shown = _hidden_texts(lambda name: not is_hidden(name), before, after)
         if (name := texts.get(str(key))) and str(key) not in shown:
@@ -122,7 +123,7 @@ def _refuse_first_tombstone() -> None:
 
 def _update_filter(remover: NestedHider) -> Callable[[Row], None]:
     def filter_update(envelope: Row) -> None:
-        """MongoDB tells what an update did, by paths, and a hidden field would show there."""
+        """Remove hidden fields from MongoDB's description of an update."""
         for name in ("patch", "filter"):  # Debezium 1 has the command itself in these.
             if envelope.get(name):
                 envelope[name] = None

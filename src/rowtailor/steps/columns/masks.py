@@ -21,7 +21,7 @@ def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
         if type(encoded) is Placeholder:
             return PLACEHOLDER
         if codec.kind == "decimal":
-            # By its digits, so that equal amounts join across tables with different scales.
+            # Hash a decimal by its digits, so that equal amounts join across different scales.
             whole, _, fraction = f"{codec.decode(encoded):f}".partition(".")
             encoded = f"{whole}.{fraction.rstrip('0')}".rstrip(".")
         data = encoded.encode() if isinstance(encoded, str) else ENCODER.encode(encoded)

@@ -16,14 +16,14 @@ _PRECEDENCE = {"exclude": 2, "redact": 1, "hash": 1, "include": 0}
 
 
 def split_column_name(name: str) -> tuple[str, str]:
-    """Part `schema.table.column` into table and column. Further dots belong to the column."""
+    """Split `schema.table.column` into table and column. Further dots belong to the column."""
     *table, column = name.split(".", 2)
     return ".".join(table), column
 
 
 @lru_cache(maxsize=4096)
 def readings_of(pattern: str, action: Action) -> tuple[tuple[str, str], ...]:
-    """Each way to part a pattern into table and column, since both may hold dots themselves."""
+    """Each way to split a pattern into table and column, since both may hold dots themselves."""
     parts = pattern.split(".")
     cuts = [*range(2, len(parts))]
     # `users.profile.ssn` may be a nested field. An allow-list must not apply on such a guess.
@@ -71,7 +71,7 @@ class Rules(tuple[ColumnRule, ...]):
         return index
 
     def near(self, column: str) -> list[ColumnRule]:
-        """Those that may match a column or reach into it."""
+        """The rules that may match a column, or a field inside it."""
         found = (*self._by_name.get(column.partition(".")[0], ()), *self._by_name.get(None, ()))
         return [rule for _, rule in sorted(found, key=itemgetter(0))]
 
@@ -80,7 +80,7 @@ class Rules(tuple[ColumnRule, ...]):
 
 
 def deciding_rule(rules: Rules, column: str) -> ColumnRule | None:
-    """An exclusion comes first, then the last mask, and then an entry of `include`."""
+    """The rule for a column: an exclusion, else the last mask, else an `include` entry."""
     matching = [rule for rule in rules.near(column) if rule.matches(column)]
     return max(reversed(matching), key=lambda rule: _PRECEDENCE[rule.action], default=None)
 

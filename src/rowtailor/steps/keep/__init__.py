@@ -113,7 +113,7 @@ class Keep(Transform):
         return EventFilter(frozenset(kinds), tuple(clauses))
 
     def to_debezium(self, context: Context) -> Equivalent:
-        """`operations` are the connector's business, since it has no transform for them."""
+        """Debezium filters `operations` with a connector property, so no transform is needed."""
         if self.rules or self.when:
             raise NoEquivalent("rules on a row's values")
         return Equivalent()
@@ -160,7 +160,7 @@ class Keep(Transform):
 
     def _judge_record(self, flow: Flow, checks: list[Check]) -> None:
         code, before, after = flow.code, flow.image("before"), flow.image("after")
-        # The key of a delete that was dropped. Its tombstone may be in the next batch.
+        # `memory` keeps the key of a dropped delete, since its tombstone may be in the next batch.
         place = code.bind(flow.path, "path")
         code.line("failed = unknown = None")
         with code.block(f"if {after} is not None"):
@@ -189,20 +189,20 @@ class Keep(Transform):
             self._judge(flow, usable, "before", "failed", "unknown")
 
     def _judge_delete(self, flow: Flow, checks: list[Check]) -> None:
-        """A delete that may be of a delivered row must go out. It then shows only the key."""
+        """Judge a delete. If its row may have been delivered, it is sent with only its key."""
         code, key_only = flow.code, KeyOnly(flow)
         if flow.identity is not None:
             self._judge(flow, checks, "before", "failed", "unknown")
             if not any(check.is_blind for check in checks):
                 return
         else:
-            # Debezium may have invented values here, so a mismatch need not mean a row outside.
+            # Debezium may have filled in values, so a row that fails here may still have matched.
             self._judge_without_row(flow, checks)
             with code.block("if not failed"):
                 code.line("outside = None")
                 self._judge(flow, checks, "before", "outside", "unknown")
                 if flow.table.is_typed and not key_only.has_key:
-                    # No key can stand for the row, but the schema tells which values are real.
+                    # There is no key to send alone, but the schema tells which values are real.
                     read = {name for check in checks for name in check.fields}
                     names = code.literal(frozenset(read & flow.columns.keys()))
                     are_real = code.call(key_only.are_real, flow.image("before", *read), names)

@@ -36,11 +36,11 @@ class Check:
     """Writes the test of an image. Gives a variable that is True, False or UNAVAILABLE."""
     reason: str
     unknown: UnknownReason
-    """What UNAVAILABLE means."""
+    """What to report when the test gives UNAVAILABLE."""
     fields: Sequence[str] = ()
     reads_columns: bool = True
     reads_event: bool = False
-    """Whether it asks about the change itself, and so says nothing of the row before it."""
+    """Whether the check reads the change itself, such as `op`, and so cannot judge the old row."""
     is_blind: bool = False
     """Whether a before image may lack a value that it needs."""
 
@@ -127,7 +127,7 @@ class Checks:
         )
 
     def _constant(self, unknown: UnknownReason | None) -> Check:
-        """A check that holds for every row, or else can judge none."""
+        """A check that always holds or, if `unknown` is given, never can tell."""
         code = self._flow.code
 
         def write(image: str) -> str:
@@ -137,9 +137,10 @@ class Checks:
         return Check(write, "", unknown or UnknownReason("", ""), is_blind=unknown is not None)
 
     def _unknown_if_missing(self, name: str, subject: str) -> UnknownReason | None:
-        """None where the step is for many tables, and this one just has no such column.
+        """Why a missing column makes the check unknown, or None if the check is to pass.
 
-        The same where the column has gone, and the spec says `on_drift: warn`.
+        It passes if the step is for many tables and this one just lacks the column, or if the
+        column was dropped and the spec says `on_drift: warn`.
         """
         flow = self._flow
         cause = f'{subject} cannot be judged, since the event has no column "{name}".'
@@ -150,7 +151,7 @@ class Checks:
         if flow.context.lets_drift_pass:
             return None
         is_misspelt = name.casefold() in map(str.casefold, flow.columns)
-        # Rows that name no table cannot be taken for those of another table.
+        # If the rows do not name their table, assume that the step is meant for them.
         is_meant = self._names_table or not flow.table.name
         if is_meant or flow.context.has_drifted or is_misspelt:
             return UnknownReason(cause, "Correct the name, or the step's `tables`.")
@@ -170,7 +171,8 @@ class Checks:
         return is_blind
 
     def _verdict_if_large(self, rule: Rule, column: Column) -> bool | None:
-        """PostgreSQL leaves a value out of an update only if it is stored out of line."""
+        """The rule's result for a value that PostgreSQL left out because it is large, if that is
+        known."""
         table = self._flow.table
         is_postgres = table.connector == "postgresql" and not table.is_transformed
         return rule.verdict_if_large(codec_for(column.type).kind) if is_postgres else None
@@ -192,7 +194,7 @@ class Checks:
 
 
 def _fits_a_mask(rule: Rule) -> bool:
-    """A mask keeps nulls, and a hash can be compared with another."""
+    """Whether a rule works on a masked column: it compares only with null or with hashes."""
     return rule.is_equality and all(
         each is None or _HASH.fullmatch(str(each)) for each in rule.operands
     )

@@ -34,12 +34,12 @@ class KeyOnly:
         return all(image.get(name) not in self._invented.get(name, (None,)) for name in names)
 
     def has_more_than_a_key(self, image: Row) -> bool:
-        """For a before image whose key is not known."""
+        """Guess whether a before image holds more than a key, when the key is not known."""
         return sum(self.are_real(image, [name]) for name in image.keys() - self._metadata) > 1
 
 
 def _key_columns(flow: Flow) -> set[str]:
-    """Those of the source's key, and of the one that the spec chooses."""
+    """The columns of the source's key, and of the key that the spec chooses."""
     table = flow.table
     names = {*flow.key_columns, *(table.key.fields if table.key else ())}
     # The key of a MongoDB document has its `_id` under the name `id`.
@@ -48,6 +48,6 @@ def _key_columns(flow: Flow) -> set[str]:
 
 
 def _is_metadata(flow: Flow, name: str) -> bool:
-    """Unwrapping adds fields such as `__deleted`, without which a delete would pass for a row."""
+    """Whether unwrapping added this field. Without `__deleted`, a delete would look like a row."""
     is_added = flow.table.shape == "row" and name.startswith("__")
     return is_added and not name.startswith(("__before", "__after", "__updateDescription"))

@@ -38,7 +38,7 @@ class Outcomes:
     def __init__(self, key_only: KeyOnly) -> None:
         self._key_only = key_only
         self.dropped: dict[int, str] = {}
-        """With the reason."""
+        """The records to drop, each with the reason."""
         self.blanked: set[int] = set()
         """The deletes that may be of a row outside the filter, and so show only its key."""
         self.leaving: dict[int, bool] = {}
@@ -46,7 +46,7 @@ class Outcomes:
 
     def apply_to(self, batch: RecordBatch) -> RecordBatch:
         changed = sorted(self.blanked.union(self.leaving).difference(self.dropped))
-        # The indices that they have once the dropped records are gone.
+        # Map each changed record's index after the drops to its index before them.
         gone = sorted(self.dropped)
         indices = {index - bisect_left(gone, index): index for index in changed}
         kept = batch.without(self.dropped)
@@ -66,7 +66,7 @@ def keys_of_deletes(batch: RecordBatch) -> Iterable[Json]:
 
 
 class UnknownHandler:
-    """Fails each event that the rules cannot judge, unless a later event makes up for it."""
+    """Fails each event that the rules cannot judge, unless a later change supersedes it."""
 
     def __init__(self, subject: str, fix: str) -> None:
         self._subject, self._fix = subject, fix
@@ -89,7 +89,7 @@ class UnknownHandler:
 def _to_delete(
     key: Json, update: Row, headers: Row | None, key_only: KeyOnly, was_inside: bool
 ) -> list[Change]:
-    """The delete and tombstone for a row that left. No value from outside the filter is in them."""
+    """Make the delete and tombstone for a row that left the filter, without its new values."""
     if was_inside:
         before = update["before"]
     elif key_only.has_key:
@@ -99,7 +99,7 @@ def _to_delete(
         raise EventError(
             "this row has left the filter, and has no key for its delete.", _NO_KEY_FIX
         )
-    if before:  # An unwrapped row tells its own operation.
+    if before:  # An unwrapped row has fields that name its operation.
         before = before | {name: mark for name, mark in _DELETE_MARKS.items() if name in before}
     delete = update | {"before": before, "after": None, "op": DELETE}
     # MongoDB's account of the update, and MySQL's statement, hold the new values too.

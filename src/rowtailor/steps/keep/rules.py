@@ -98,9 +98,9 @@ class Rule(Options):
         return self.operand if self._positive == "is_one_of" else [self.operand]
 
     def test_for(self, type_: FieldType) -> tuple[Verdict, str | None]:
-        """The test of a true value, and why it can never match, if it cannot.
+        """Give the test of a decoded value, and the reason if it can never match.
 
-        The test gives UNAVAILABLE for a value that is.
+        The test gives UNAVAILABLE for an unavailable value.
         """
         problem = None
         try:
@@ -116,7 +116,7 @@ class Rule(Options):
         return holds, problem
 
     def verdict_if_large(self, kind: str) -> bool | None:
-        """Whether it holds for a value that is stored out of line. None if that depends on it."""
+        """Whether the rule holds for any value large enough to be TOASTed. None if that varies."""
 
         def is_small(operand: Any) -> bool:
             is_text = kind in ("text", "any") and not isinstance(operand, list | dict)

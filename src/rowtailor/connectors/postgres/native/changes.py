@@ -22,7 +22,7 @@ Tuple = memoryview | bytes
 
 
 class OldRow(NamedTuple):
-    """For a record of a change that came with its old row."""
+    """The tuples of a change that came with its old row."""
 
     before: Tuple | None
     key: Tuple | None = None
@@ -32,10 +32,10 @@ class OldRow(NamedTuple):
 
 
 RawRecord = tuple[str, Tuple | None, OldRow]
-"""Its operation, and its new and old rows."""
+"""A record's operation, new row and old row."""
 RawChange = tuple[int, int, Transaction, int, str, Tuple | None, OldRow | None]
-"""Its number in the stream and in its transaction, that transaction, its LSN, its operation, and
-its new and old rows. It is a plain tuple, since there is one for every change."""
+"""A change's number in the stream, its number in its transaction, the transaction, its LSN, its
+operation, and its new and old rows. A plain tuple is the cheapest to make."""
 
 
 def to_records(decoder: Decoder, changes: Sequence[RawChange]) -> RecordBatch:

@@ -14,9 +14,9 @@ Converter = Callable[[str], Json]
 class Conversion:
     one: Converter
     many: Callable[[Sequence[str]], Sequence[Json]] | None = None
-    """A quicker way to the same values. It raises ValueError to leave a column to `one`."""
+    """Converts a whole column faster. If it raises ValueError, `one` is used instead."""
     is_eager: bool = False
-    """Whether it can find that the table's schema is out of date, and so cannot be put off."""
+    """Whether to convert at once, because a value can show that the schema is out of date."""
 
     def of_column(self, texts: Sequence[Any]) -> Sequence[Json]:
         if not all(texts) and None in texts:

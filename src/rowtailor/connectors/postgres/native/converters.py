@@ -40,7 +40,7 @@ class NewLabel(Exception):
 def conversion_for(
     column: CatalogColumn, type_: FieldType, money_digits: int, past_labels: Collection[str]
 ) -> Conversion | None:
-    """None stands for the text itself."""
+    """Give the conversion for a column, or None if its text is delivered as it is."""
     if column.labels is not None:
         column = replace(column, labels=[*column.labels, *past_labels])
     found = _for_scalar(column, (column.dimensions and type_.items) or type_, money_digits)
@@ -135,7 +135,7 @@ def _numeric_converter(type_: FieldType) -> Conversion | Converter:
 
 
 def _money_converter(type_: FieldType, digits: int) -> Converter:
-    """The C locale shows the stored integer. The database's own says where its point is."""
+    """In the C locale the text has the stored integer's digits, and `digits` places its point."""
     encode, scale = codec_for(type_).encode, int(type_.parameters["scale"])
     padding = "0" * (scale - digits)
     return lambda text: encode(Decimal(f"{re.sub('[$,.]', '', text)}{padding}E-{scale}"))

@@ -35,15 +35,15 @@ class Transaction(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True, slots=True)
 class TableMapping:
-    """A table's schema, and how its columns come."""
+    """How the columns that PostgreSQL sends map to a table's schema."""
 
     table: TableSchema
     place: Mapping[str, str]
-    """Its `name`, `db`, `schema` and `table`, as the source block gives them."""
+    """The `name`, `db`, `schema` and `table` of the envelope's source block."""
     cells: Sequence[str]
     """The names of the columns that PostgreSQL sends, in order."""
     conversions: Mapping[str, Conversion | None]
-    """Of the columns that are sent and not excluded. Any other field is unavailable."""
+    """The conversion of each column that is sent and not excluded. Other fields are unavailable."""
     placeholders: Mapping[str, Placeholder]
     """For each field of the schema, what stands for an unavailable value."""
 

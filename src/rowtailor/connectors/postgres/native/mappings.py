@@ -1,4 +1,4 @@
-"""Each table's schema and conversions: from the catalog, and as the stream says it once was."""
+"""Builds each table's mapping: from the catalog for a snapshot, and from the stream for changes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -48,7 +48,7 @@ class TableMappings:
         return self._restrictions.get(table.oid, UNRESTRICTED)
 
     def of_table(self, connection: Connection, table: Table, lsn: int) -> TableMapping:
-        """As that connection's snapshot has it. Its cells are only those that are needed."""
+        """Map a table as that connection's snapshot sees it, with only the needed columns."""
         is_listed = self.restriction_of(table).lists
         columns = discovery.read_columns(connection, [table])[table.oid]
         unlisted = [column.name for column in columns if not is_listed(column.name)]
@@ -63,7 +63,10 @@ class TableMappings:
     def of_relation(
         self, relation: Relation, lsn: int, xid: int | None, labels: Collection[str]
     ) -> TableMapping | None:
-        """None for a table that is not captured. Its enums once had these `labels` too."""
+        """Map a table as the stream describes it, or give None if it is not captured.
+
+        `labels` are enum labels that the stream has shown and the catalog no longer has.
+        """
         connection = self._connection
         if not self._is_captured(relation.name) and not self._history.name_of(relation.oid):
             return None
@@ -87,7 +90,8 @@ class TableMappings:
         if (tables or usual) and set(usual) <= set(cells) and not had_another_key:
             key = usual  # Only the catalog has the order of its columns.
         for table in tables:
-            if table.is_partitioned:  # Its partitions' identities count, and the stream has none.
+            # The replica identities of its partitions apply, and the stream does not send them.
+            if table.is_partitioned:
                 identity = self._identity_at(table, lsn)
             if not set(table.columns) <= set(cells):
                 columns = self._with_unsent(table, columns)
@@ -132,7 +136,7 @@ class TableMappings:
         ids: Mapping[str, Any],
         labels: Collection[str] = (),
     ) -> TableMapping:
-        """The same object for as long as nothing changes, since plans are cached on its schema."""
+        """Reuse the last mapping if nothing has changed, since plans are cached on its schema."""
         name, facts = f"{schema}.{relation}", (columns, cells, key, identity, ids, set(labels))
         if name in self._latest and self._latest[name][0] == facts:
             return self._latest[name][1]
@@ -161,7 +165,8 @@ class TableMappings:
     def _is_omitted(
         self, table: str, key: Sequence[str], column: str, ids: Mapping[str, Any]
     ) -> bool:
-        """What becomes of a column that has been renamed since is for the plan to say."""
+        """Whether to leave a column out. One that was renamed since is kept, for the plan to
+        decide."""
         is_renamed = column in ids.get("later_column_names", ())
         return not (is_renamed or column in key) and self._pipeline.columns.excludes(table, column)
 

@@ -36,7 +36,7 @@ def run_command(connection: Connection, command: str) -> Generator[Batch, None, 
         try:
             yield Batch([])
         except GeneratorExit:
-            # Or the server would go on waiting, and hold the slot, after we are gone.
+            # Cancel the command, or the server would keep waiting and hold the slot.
             with suppress(psycopg.Error):
                 connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
             raise
@@ -70,7 +70,7 @@ def is_full(messages: Sequence[memoryview], size: int) -> bool:
 
 
 def _receive(connection: Connection, timeout_s: float) -> bool:
-    """Whether anything came. It reads regardless, since TLS can hold bytes that poll misses."""
+    """Wait for input, and give whether any came. It always reads, as poll misses TLS's buffer."""
     poller = select.poll()
     poller.register(connection.pgconn.socket, select.POLLIN)
     is_readable = bool(poller.poll(timeout_s * 1000))

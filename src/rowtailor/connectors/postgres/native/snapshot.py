@@ -43,7 +43,7 @@ class Snapshot:
         self._lsn = lsn
 
     def batches(self, tables: Sequence[Table], position: Position) -> Iterator[Batch]:
-        """The batch that ends a table has a position: this one, with the tables read so far."""
+        """Yield the tables' rows. Each table's last batch has `position`, with that table added."""
         try:
             yield from self._lock(tables)
             filled = [table for table in tables if self._has_rows(table)]
@@ -81,7 +81,10 @@ class Snapshot:
     def _copy(
         self, table: Table, decoder: Decoder, transaction: Transaction, first: str, last: str
     ) -> Generator[Batch, None, Batch]:
-        """`first` and `last` are those rows' `source.snapshot`. Gives the last batch unsent."""
+        """Yield a table's batches, and return the last one instead of yielding it.
+
+        `first` and `last` are the values of `source.snapshot` for the first and the last row.
+        """
         columns = sql.SQL(", ").join(map(sql.Identifier, decoder.mapping.cells)).as_string()
         query = f"COPY (SELECT {columns} FROM {self._rows_of(table)}) TO STDOUT"
         yield from run_command(self._connection, query)
@@ -121,7 +124,7 @@ class Snapshot:
 
 
 def _take_columns(lines: list[memoryview], width: int) -> list[Column]:
-    """Each copy of the text is let go once the next is made, since a value may be huge."""
+    """Split COPY's lines into columns. Each copy is freed early, since a value may be huge."""
     data = b"".join(lines)
     lines.clear()
     text = data.decode()

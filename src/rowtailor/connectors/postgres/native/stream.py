@@ -47,13 +47,13 @@ class Stream:
         self._previous_commit: int | None = None
         self._number = pending.next_number
         self._uncounted = 0
-        """A record's number less this is its place in its transaction, as Debezium counts."""
+        """Subtract this from a record's number to get Debezium's `total_order`."""
         self._relations: dict[int, Relation] = {}
         self._decoders: dict[int, Decoder | None] = {}
         self._previous_decoders: dict[int, Decoder | None] = {}
         self._labels: set[str] = set()
         self._changes: dict[int, list[RawChange]] = {}
-        """By their table's OID. They are decoded when the messages at hand have been read."""
+        """The undecoded changes by table OID. They are decoded at the end of `feed`."""
         self._records: list[RecordBatch] = []
         self._checkpoints: list[tuple[int, Position]] = []
         mapping = mappings.of_messages()
@@ -169,7 +169,8 @@ class Stream:
         try:
             self._records.append(changes.to_records(decoder, raw))
         except NewLabel as new:
-            # The schema changes at the first row with that label, wherever a batch may start.
+            # Split in halves, so that the schema changes exactly at the first row with the new
+            # label.
             if len(raw) == 1:
                 self._labels.update(new.args)
                 self.describe_again()
@@ -189,7 +190,7 @@ class Stream:
 
     def _message(self, is_transactional: bool, prefix: str, content: bytes, lsn: int) -> None:
         number = self._number
-        self._number += 1  # Debezium counts it, delivered or not.
+        self._number += 1  # Debezium counts a message even if it is not delivered.
         if prefix == OWN_MESSAGE_PREFIX:
             return
         if self._messages is None:

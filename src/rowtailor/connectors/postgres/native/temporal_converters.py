@@ -84,7 +84,7 @@ def time_converter(type_: FieldType) -> Callable[[str], int]:
 
 
 def to_zoned_time(text: str) -> str:
-    """Moved to UTC. The end of a day stays what it is."""
+    """Convert a time of day to UTC. 24:00:00 in UTC stays as it is."""
     nanos, zone = temporal.parse_time(f"{text}:00" if text[-3] in "+-" else text)
     offset = temporal.clock_nanos((zone and zone.utcoffset(None)) or timedelta())
     utc = (nanos - offset) % DAY if offset else nanos

@@ -34,7 +34,7 @@ def create_slot(
 
 
 class Walsender:
-    """Reads a slot. A thread answers for it while the sink is slow, or the server would hang up."""
+    """Reads a slot. A thread sends status updates, so that a slow sink causes no timeout."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

@@ -80,7 +80,7 @@ def read_rows(
         ]
         for xid, is_from_first_command, *cells in _fetch(connection, query, texts, most_bytes):
             try:
-                # A null comes as the empty text, and a value that is stored out of line is neither.
+                # Skip nulls, which come as the empty text. A TOASTed value is never null or empty.
                 values = {
                     name: conversion.one(cell) if conversion else cell
                     for name, conversion, cell in zip(wanted, conversions, cells, strict=True)
@@ -153,7 +153,7 @@ def _current_columns(
 
 
 def _is_alike(ours: FieldType, theirs: FieldType) -> bool:
-    """Debezium's engine encodes a few types in another way, and a column's type may change."""
+    """Whether two types have one encoding. Debezium's differs for a few, and types can change."""
     return (ours.wire, ours.name) == (theirs.wire, theirs.name)
 
 

@@ -46,10 +46,10 @@ class TrackedRow:
     """The columns that any of the waiting updates lacks."""
     reading: Reading | None = None
     read_before_lsn: int | None = None
-    """Once it has been looked for: a position after every change that the reading could show."""
+    """After the row is read: an LSN later than every change that the read could have seen."""
 
     def resolve(self, values: Row) -> None:
-        """End the wait. A value that is not among these stays unavailable."""
+        """Give the waiting updates these values. Any other missing value stays unavailable."""
         for update in self.waiting:
             found = {name: values[name] for name in update.missing if name in values}
             _after(update.event).update(deepcopy(found))
@@ -63,7 +63,7 @@ class Tracker:
         self._needed_columns = needed_columns
         self._rows: dict[tuple[str, bytes], TrackedRow] = {}
         self.has_merged = False
-        """Whether the last events took over values from earlier ones, which may be left out."""
+        """Whether the last events took values from earlier updates, which a filter may now skip."""
 
     @property
     def waiting_rows(self) -> list[TrackedRow]:

@@ -1,4 +1,4 @@
-"""The batches that wait for large values, in order."""
+"""Holds batches, in order, while the large values that their updates lack are read again."""
 
 import logging
 from bisect import bisect_left
@@ -25,19 +25,19 @@ from rowtailor.events.unavailable import Placeholder
 log = logging.getLogger(__name__)
 
 MOST_HELD_EVENTS = 100_000
-"""Past this, the oldest updates go on without their values."""
+"""Once more events are held, the oldest updates are released without their values."""
 MOST_BYTES = 16 * 2**20
-"""Of the large values in one query, and in one batch."""
+"""The limit on the large values in one query, and in one released batch."""
 _MOST_KEYS = 5_000
 
 
 @dataclass(slots=True)
 class _Held:
     batch: Batch
-    """It has no records, and its checkpoints count `events`."""
+    """The batch without its records. Its checkpoints are indices into `events`."""
     events: Sequence[Event]
     updates: dict[int, Update]
-    """By the `id` of their events."""
+    """The waiting updates, by the `id` of their events."""
 
 
 class Window:
@@ -85,7 +85,7 @@ class Window:
             yield self._release(count)
 
     def _hold(self, batch: Batch) -> None:
-        # Not `batch.events`: the reader still has the batch, and would keep every value alive.
+        # Avoid the cached `batch.events`: the reader holds the batch, and would keep every value.
         events = batch.in_commit_order([records.to_events() for records in batch.records])
         checkpoints = [(bisect_left(batch.numbers, n), each) for n, each in batch.checkpoints]
         batch = replace(batch, records=(), checkpoints=checkpoints, has_more=False)
@@ -102,7 +102,7 @@ class Window:
             self._lsn = batch.position.lsn or 0
 
     def _resolve_read_rows(self) -> None:
-        """A reading is right once the stream has shown every change that came before it."""
+        """Accept the values of each read once the stream has shown all changes before it."""
         for row in self._tracker.waiting_rows:
             if row.read_before_lsn is not None:
                 is_latest = row.reading is not None and row.reading.xid == row.xid
@@ -116,7 +116,7 @@ class Window:
         first, size = self._held[0], 0
         is_full = self._held_events > MOST_HELD_EVENTS
         may_wait &= not is_full
-        # Most readings prove nothing until their transaction has ended.
+        # Inside a transaction, a later change may still alter the row, so wait for its end.
         may_read = self._is_between_transactions or not may_wait
         for count, event in enumerate(first.events):
             if size >= MOST_BYTES:
@@ -193,7 +193,7 @@ class Window:
         superseded = set()
         for number, event in enumerate(events):
             if update := held.updates.pop(id(event), None):
-                update.missing.clear()  # It is on its way, so nothing may change it any more.
+                update.missing.clear()  # The event is released, so nothing may change it any more.
                 if update.is_superseded:
                     superseded.add(number)
         records = [replace(each, superseded=superseded) for each in to_records(events)]
