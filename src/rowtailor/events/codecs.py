@@ -7,21 +7,9 @@ from typing import Any
 from rowtailor.diagnostics import EventError
 from rowtailor.events import decimals, geometry, scalars
 from rowtailor.events.conversion import Conversion, Kind, expect
-from rowtailor.events.scalars import to_json
 from rowtailor.events.temporal_codecs import TIME_CONVERSIONS
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE, Placeholder, placeholder_for, spellings_for
-
-__all__ = [
-    "Codec",
-    "Kind",
-    "codec_for",
-    "conversion_for",
-    "decoder_for",
-    "encoder_for",
-    "in_field",
-    "to_json",
-]
 
 Convert = Callable[[Any], Any]
 

@@ -32,8 +32,6 @@ from rowtailor.steps.columns.rules import (
     treatment_by,
 )
 
-__all__ = ["Columns", "split_column_name"]
-
 _DOCUMENT_ID, _ID_IN_KEY = "_id", "id"
 
 
