@@ -42,7 +42,10 @@ def time_type(name, wire="int64"):
         pytest.param(time_type("MicroTime"), 108900000000, "30:15:00Z", id="fault 8"),
         (time_type("MicroTime"), -5400000000, "-01:30:00Z"),
         pytest.param(
-            column("bytes"), "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==", UNAVAILABLE, id="fault 11"
+            column("bytes"),
+            "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
+            UNAVAILABLE,
+            id="unavailable",
         ),
         (column("array", items=MONEY), ["ELM=", None], ["42.75", None]),
         (MONEY, None, None),
@@ -50,7 +53,7 @@ def time_type(name, wire="int64"):
 )
 def test_a_format_is_exact(type_, encoded, expected):
     table = Table(cell=type_)
-    assert rows(ALL_FORMATS, table.insert(id=1, cell=encoded)) == [{"id": 1, "cell": expected}]
+    assert rows(ALL_FORMATS, table.update(id=1, cell=encoded)) == [{"id": 1, "cell": expected}]
 
 
 @pytest.mark.parametrize(
