@@ -39,7 +39,6 @@ def test_an_excluded_column_is_in_neither_image(table):
 
 
 def test_masks_leave_null_and_unavailable_as_they_are(table):
-    """Field fault 10."""
     records = [table.update(id=1, card=card, pin=1234) for card in ("4111", None, UNAVAILABLE)]
     for method, masked, pin in (("hash", hashed("4111"), hashed(1234)), ("redact", "", 0)):
         assert rows(masks(card=method, pin=method), *records) == [
@@ -59,7 +58,6 @@ def test_masks_leave_null_and_unavailable_as_they_are(table):
     ],
 )
 def test_every_form_of_the_marker_is_unavailable(type_, marker):
-    """Field fault 11."""
     update = Table(big=type_).update(id=1, big=marker)
     assert rows(masks(big="hash"), update) == [{"id": 1, "big": UNAVAILABLE}]
     assert rows("transforms: [{type: Keep, rules: {column: big, is_not_empty: true}}]", update)

@@ -97,7 +97,6 @@ def test_rules_leave_a_truncate_alone():
 
 @pytest.mark.parametrize("invented", [None, ""])
 def test_a_key_only_delete_is_kept(invented):
-    """Field fault 13."""
     events = apply(keep(OPEN), *items.delete(id=1, state=invented))
     assert changes(events) == [("d", ONE), (None, ONE)]
 
@@ -112,7 +111,6 @@ def test_a_whole_delete_is_judged_on_the_row_before():
 
 
 def test_a_row_that_leaves_the_filter_is_deleted():
-    """Field fault 20."""
     records = [items.insert(id=1, state="open"), items.update(id=1, state="shut")]
     records += [items.update(id=1, state="open")]
     events = apply(keep(f"{OPEN}, on_leave: delete"), *records)

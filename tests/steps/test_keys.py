@@ -23,7 +23,6 @@ def test_every_operation_gets_the_chosen_key():
 
 
 def test_a_changed_key_is_a_delete_and_an_insert():
-    """Field fault 18."""
     events = apply(BY_SKU, sku_change)
     assert changes(events) == [("d", A), (None, A), ("c", B)]
     assert events[0]["headers"] == {"__debezium.newkey": B}

@@ -21,7 +21,6 @@ FLAGGED = {"key": 4, "__deleted": "true"}
     ],
 )
 def test_a_delete_and_its_tombstone_are_one_delete(deletes, expected, has_schemas):
-    """Field fault 14."""
     spec = f"""
 values: {{decimals: text}}
 transforms:
@@ -45,7 +44,6 @@ def test_a_null_key_stays_null_and_heartbeats_are_not_rows():
 
 
 def test_flatten_takes_a_null_struct_and_leaves_a_list():
-    """Field fault 25."""
     table = Table(addr=struct(city=TEXT, zip=TEXT), tags=column("array", items=TEXT))
     (event,) = apply(ROW + "- {type: Flatten}", table.insert(id=1, addr=None, tags=["a", "b"]))
     assert event["value"] == {"id": 1, "addr.city": None, "addr.zip": None, "tags": ["a", "b"]}

@@ -76,7 +76,6 @@ def test_a_result_is_encoded_in_the_type_that_the_plan_predicts(template, expect
     "text", ["4711", "12E3", "1_000", "1.10", "00", "0x1F", "None", "1,2", "55J", "007"]
 )
 def test_a_copied_text_stays_that_text(way, text):
-    """Field fault 26."""
     assert run(plan_for(add(way("{{ record.email }}"))), email=text)["out"] == text
 
 
