@@ -120,7 +120,6 @@ def test_a_rule_is_only_warned_of_where_another_table_may_have_its_column(check)
 
 
 def test_keys_do_not_see_added_fields_and_a_removal_is_named(check):
-    """Field fault 27."""
     seen = add("seen", "'{{ record.meta.x }}'")
     (found,) = check(f"keys: {{orders: [seen]}}\n{on_rows(seen)}")
     assert (found["severity"], found["path"]) == ("warning", "keys.orders[0]")

@@ -16,7 +16,6 @@ def ids(events):
 
 
 def test_a_renamed_column_stops_the_run_until_the_spec_is_mended(pipeline, database):
-    """Field fault 28."""
     database.execute(f"{PAINTS}; CREATE TABLE brushes (id int PRIMARY KEY)")
     process = pipeline.write(transforms=[keep(column="colour", is_not="red")]).start_streaming()
     database.execute("ALTER TABLE paints ADD added int; INSERT INTO paints VALUES (1, 'blue')")
@@ -73,7 +72,6 @@ def test_a_misspelt_rule_stops_a_run_before_it_makes_anything(pipeline, database
 
 
 def test_a_retyped_column_stops_the_run_until_the_table_is_mended(pipeline, database):
-    """Field fault 29."""
     database.execute(PAINTS)
     pipeline.write(transforms=[keep(column="qty", greater_than=5)]).catch_up()
     database.execute("INSERT INTO paints (id, qty) VALUES (1, 9)")
@@ -111,7 +109,6 @@ def test_an_excluded_column_does_not_escape_by_a_new_name(pipeline, database):
 
 
 def test_run_refuses_what_check_refuses_before_it_touches_the_database(pipeline, database):
-    """Field fault 19."""
     database.execute("CREATE TABLE members (id int PRIMARY KEY, email text)")
     sound = pipeline.command("check", "--json")
     assert (sound.returncode, json.loads(sound.stdout)) == (0, {"diagnostics": []})

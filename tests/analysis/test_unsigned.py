@@ -4,7 +4,6 @@ from tests.support.saved import column
 
 
 def test_precise_mode_is_recommended_for_an_unsigned_bigint(tmp_path):
-    """Field fault 3."""
     unsigned = column("int64", parameters={"__debezium.source.column.type": "BIGINT UNSIGNED"})
     schemas = write_schemas(tmp_path, table("parts", serial_no=unsigned, count=column("int64")))
     (found,) = check_spec(spec_of("", "{type: file}"), schemas)

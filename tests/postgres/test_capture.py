@@ -53,7 +53,6 @@ def test_snapshot_only_ends_by_itself_and_leaves_nothing_on_the_server(pipeline,
 
 
 def test_null_is_not_replaced_by_the_default(pipeline, database):
-    """Field fault 12."""
     database.execute("CREATE TABLE members (id int PRIMARY KEY, tier text DEFAULT 'bronze')")
     database.execute("INSERT INTO members VALUES (1, NULL)")
     rename = {"type": "RenameFields", "fields": {"tier": "level"}}
@@ -64,7 +63,6 @@ def test_null_is_not_replaced_by_the_default(pipeline, database):
 
 
 def test_a_rule_does_not_swallow_a_key_only_delete(pipeline, database, pets):
-    """Field fault 13."""
     keep = {"type": "Keep", "rules": [{"column": "name", "is": "Rex"}]}
     pipeline.write(transforms=[keep, ROW]).catch_up()
     database.execute("DELETE FROM pets")
@@ -84,7 +82,6 @@ def test_deletes_from_before_a_change_of_replica_identity_are_kept(pipeline, dat
 
 
 def test_a_changed_message_key_is_a_delete_and_an_insert(pipeline, database, pets):
-    """Field fault 18."""
     database.execute("ALTER TABLE pets REPLICA IDENTITY FULL")
     pipeline.write(keys={"public.pets": ["name"]}).catch_up()
     database.execute("UPDATE pets SET name = 'Max'")

@@ -187,7 +187,7 @@ def test_an_event_that_a_step_cannot_handle_is_named_and_comes_again(pipeline, d
 
 
 def test_the_slot_advances_while_nothing_is_delivered(pipeline, database, pets):
-    """Field fault 31: idle tables, a filter that drops all, and writes to another database."""
+    """Idle tables, a filter that drops all, and writes to another database."""
     database.execute("CREATE TABLE busy (n int)")
     keep = {"type": "Keep", "operations": ["truncate"]}
     pipeline.write("public.pets", transforms=[keep]).start_streaming()

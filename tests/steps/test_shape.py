@@ -35,7 +35,6 @@ transforms:
 
 
 def test_a_null_key_stays_null_and_heartbeats_are_not_rows():
-    """Field faults 15 and 24."""
     table = Table()
     heartbeat = {"destination": "__debezium-heartbeat.shop", "key": None, "value": {"ts_ms": 17}}
     keyless = table.insert(id=1) | {"key": None}

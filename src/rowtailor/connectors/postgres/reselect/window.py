@@ -47,12 +47,9 @@ class Window:
         self._tracker = Tracker(needed_columns)
         self._held: deque[_Held] = deque()
         self._held_events = 0
-        self._first_reading_lsn: int | None = None
         self._is_between_transactions = True
         self._lsn = 0
         self._has_warned = False
-        self.is_past_first_reading = False
-        """Whether all that was committed before the first wait for the stream has been released."""
 
     @property
     def is_empty(self) -> bool:
@@ -166,7 +163,6 @@ class Window:
             else:
                 lsn = lsn or replication.emit_marker(self._connection)
                 row.reading, row.read_before_lsn = reading, lsn
-        self._first_reading_lsn = self._first_reading_lsn or lsn
         return True
 
     def _warn_of_limit(self, table: TableSchema) -> None:
@@ -188,8 +184,6 @@ class Window:
         self._held_events -= count
         if not self._held:
             self._tracker = Tracker(self._needed_columns)
-        if isinstance(batch.position, Position) and self._first_reading_lsn:
-            self.is_past_first_reading = (batch.position.lsn or 0) >= self._first_reading_lsn
         superseded = set()
         for number, event in enumerate(events):
             if update := held.updates.pop(id(event), None):
