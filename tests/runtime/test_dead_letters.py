@@ -341,6 +341,8 @@ def test_a_letter_is_shaped_as_its_event_would_have_been(bakery, corpus, mask, t
     for event in events:
         letter = codec.of_event(1, event, "step", EventError("Bad."))
         stored = parse_letter(ENCODER.encode(letter))
+        if event.op == "r":  # A replayed row is no part of a whole snapshot.
+            event.value["source"]["snapshot"] = "incremental"
         (direct,) = shaper.shape(Batch.from_events([event]))
         assert to_lines(codec.reshape(stored), with_schemas=True) == to_lines(
             direct, with_schemas=True

@@ -248,6 +248,19 @@ class SinkContract:
         assert "private" not in str(failure.value)
         self.assert_holds(target, items, (1, "private"), (2, "private"))
 
+    def test_a_snapshot_goes_on_after_a_restart(self, target, pipeline):
+        items, notes = pipeline.table(), pipeline.table("notes")
+        with pipeline.open() as sink:
+            sink.begin_snapshot([items.schema])
+            sink.write([items.snapshot(1, "a"), items.snapshot(2, "b"), notes.insert(1, "n")])
+        pipeline.write([items.update(1, "newer"), items.snapshot(2, "b"), items.snapshot(3, "c")])
+        for _ in range(2):  # The second time is after a crash before the acknowledgement.
+            with pipeline.open() as sink:
+                sink.write([*items.delete(2), items.snapshot(4, "d")])
+                sink.end_snapshot([items.schema])
+        self.assert_holds(target, items, (1, "newer"), (3, "c"), (4, "d"))
+        self.assert_holds(target, notes, (1, "n"))
+
 
 class LogContract(SinkContract):
     def rows_in(self, target, table):
@@ -308,6 +321,34 @@ class MirrorContract(SinkContract):
             sink.write([items.snapshot(1, "a"), items.snapshot(3, "c")])
             sink.end_snapshot([items.schema])
         self.assert_holds(target, items, (1, "a"), (3, "c"))
+
+    def test_a_snapshot_over_several_runs_removes_exactly_the_stale_rows(self, target, pipeline):
+        items, notes = pipeline.table(), pipeline.table("notes")
+        pipeline.write([table.insert(n, "old") for table in (items, notes) for n in range(1, 7)])
+        with pipeline.open() as sink:
+            sink.begin_snapshot([items.schema, notes.schema])
+            sink.write([items.snapshot(1, "read"), notes.snapshot(1, "read")])
+        pipeline.write(
+            [items.snapshot(1, "read"), items.update(2, "streamed"), *items.delete(3)],
+            [items.insert(0, "streamed"), notes.truncate(), notes.insert(2, "streamed")],
+        )
+        for _ in range(2):
+            with pipeline.open() as sink:
+                sink.write([items.snapshot(5, "read")])
+                sink.end_snapshot([items.schema])
+        rows = (0, "streamed"), (1, "read"), (2, "streamed"), (5, "read")
+        self.assert_holds(target, items, *rows)
+        with pipeline.open() as sink:
+            sink.end_snapshot([notes.schema])
+        self.assert_holds(target, notes, (2, "streamed"))
+
+    def test_snapshot_rows_outside_a_snapshot_remove_nothing(self, target, pipeline):
+        items = pipeline.table()
+        pipeline.write([items.insert(1, "a"), items.insert(2, "b")])
+        with pipeline.open() as sink:
+            sink.write([items.snapshot(2, "again")])
+            sink.end_snapshot([items.schema])
+        self.assert_holds(target, items, (1, "a"), (2, "again"))
 
 
 def events_in(lines, table):

@@ -51,7 +51,7 @@ class StoringSink(Sink, Protocol):
         """Refuse what it may not write, and hide in its rows what the spec now hides.
 
         It is called before the source changes anything, and again whenever the source reads its
-        tables anew. Gives the tables that need a new snapshot, until one of them has ended.
+        tables anew. Gives the tables that need a new snapshot, until one of them has begun.
         `delivered` has the destinations of earlier runs, whose rows the source will not send again
         by itself.
         """

@@ -66,12 +66,20 @@ class Sink(Protocol):
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         """Every row of these tables follows. The schemas are the shaped ones.
 
-        A snapshot that is interrupted begins again, and does not end first.
+        The rows come in chunks, between changes to these tables and others. The snapshot goes on
+        after a restart without another call, so what the sink notes here must be durable, and
+        chunks may come again. A second call means that it starts over from its first row.
+
+        Snapshot rows also come outside any snapshot. They are only some of their table's rows.
         """
         return
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        """A row that was not written since `begin_snapshot` is no longer in the source."""
+        """A row that no event has written since `begin_snapshot` is no longer in the source.
+
+        After a crash, the last chunks and this call may come again. Without an open snapshot it
+        must remove nothing.
+        """
         return
 
     def close(self) -> None: ...

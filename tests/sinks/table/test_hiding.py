@@ -2,6 +2,8 @@
 
 import itertools
 import json
+from contextlib import closing
+from dataclasses import replace
 from hashlib import sha256
 
 import pytest
@@ -9,9 +11,11 @@ import pytest
 from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.mysql.mirror import MySql
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
-from tests.sinks.table.events import LONG, Saved, Table
+from rowtailor.spec.pipeline import sink_context_of
+from tests.sinks.table.events import LONG, Saved, Table, to_events
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror
 from tests.support.database import fresh_database
 from tests.support.pipeline import ROW
@@ -329,6 +333,26 @@ def test_a_crash_at_any_commit_hashes_each_value_once(tmp_path, mysql_database, 
         except Crash:
             assert saved.run().tuples() == [(hashed(1), hashed(19000), hashed(SECRET))]
     assert commits > 5
+
+
+def test_only_a_snapshot_that_began_after_a_new_mask_fills_in_its_values(sqlite):
+    (event,) = to_events([ITEMS.insert(1, SECRET, "a")])
+
+    def run(salt, *calls):
+        """Gives the tables that the sink asks for at the start."""
+        spec = {"name": "shop", "sink": sqlite.sink, "columns": masks(salt, ssn="hash")}
+        spec = validate_spec(spec)
+        (delivery,) = to_deliveries(spec, [event.table])
+        with closing(spec.sink.open(sink_context_of(spec))) as sink:
+            asked = sink.prepare([replace(delivery, can_snapshot=True)])
+            for call in calls:
+                getattr(sink, call)([delivery.table])
+        return asked
+
+    assert not run("one", "begin_snapshot")
+    assert run("two", "end_snapshot") == run("two", "begin_snapshot") == ["public.items"]
+    assert not run("two", "end_snapshot")
+    assert not run("two")
 
 
 # With a source that can take another snapshot

@@ -2,13 +2,17 @@
 
 from contextlib import closing
 
+import pytest
+
 from rowtailor.connectors.sink import SinkContext
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.spec.load import validate_spec
 from tests.sinks.contract import Delivering, Flushing
-from tests.sinks.table.events import LONG, VISITS, Table, to_events
-from tests.support.saved import TEXT
+from tests.sinks.table.events import LONG, VISITS, Saved, Table, to_events
+from tests.support.saved import TEXT, UNAVAILABLE
 
 ITEMS = Table()
+PAGES = Table(body=TEXT, label=TEXT)
 
 
 def snapshot(*ids, table=ITEMS):
@@ -79,6 +83,44 @@ def test_each_table_ends_by_its_own_last_row(in_sqlite):
     assert [mirror.tuples(name) for name in ("items", "notes", "tags")] == [
         *([(1,)], [(1,), (2,)], [(3,)])
     ]
+
+
+def test_the_last_row_of_one_table_ends_no_snapshot_that_is_under_way(in_sqlite):
+    notes = Table("public.notes")
+    in_sqlite.run([ITEMS.insert(id_) for id_ in (1, 2, 3, 4)])
+    *start, last = snapshot(1, 2, 3)
+    assert len(in_sqlite.run(start, snapshot(1, 2, table=notes)).tuples()) == 4
+    assert in_sqlite.run(last).tuples() == [(1,), (2,), (3,)]
+
+
+def test_a_moved_row_takes_no_value_from_a_stale_one(saved):
+    saved.run(PAGES.insert(1, "mine", "a"), PAGES.insert(2, "stale", "b"))
+    saved.run(PAGES.snapshot("first", 1, "mine", "a"))
+    mirror = saved.run(PAGES.move(1, 2, UNAVAILABLE, "a"), PAGES.snapshot("last", 3, "c", "c"))
+    assert mirror.tuples() == [(2, "mine", "a"), (3, "c", "c")]
+
+
+@pytest.mark.parametrize(("updated", "body"), [(2, "large"), (0, None)])
+def test_a_large_value_is_reported_only_if_no_chunk_brings_it(saved, caplog, updated, body):
+    mirror = saved.run(
+        PAGES.snapshot("first", 1, "large", "a"),
+        PAGES.update(updated, UNAVAILABLE, "b"),
+        PAGES.snapshot("last", 2, "large", "b"),
+    )
+    assert (updated, body, "b") in mirror.tuples()
+    assert ("without its unchanged large values" in caplog.text) == (body is None)
+
+
+def test_a_last_row_that_is_replayed_into_a_file_removes_nothing_behind_it(tmp_path, in_sqlite):
+    (folder := tmp_path / "upstream").mkdir()
+    upstream = Saved(folder, in_sqlite.target)
+    sink = {"type": "file", "path": str(in_sqlite.file), "schemas": True}
+    fragile = {"type": "Keep", "when": "{{ 1 // (3 - record.id) >= 0 }}"}
+    upstream.sections = {"sink": sink, "on_error": "dead_letter", "transforms": [fragile]}
+    upstream.run(snapshot(1, 2, 3), ITEMS.snapshot("last", 2))
+    upstream.sections["transforms"] = []
+    assert replay_dead_letters(validate_spec(upstream.spec), folder / "state", None).delivered
+    assert in_sqlite.run().tuples() == [(1,), (2,), (3,)]
 
 
 def test_rows_are_only_reported_where_the_first_row_was_not_seen(in_sqlite, caplog):

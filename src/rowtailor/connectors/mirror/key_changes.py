@@ -44,6 +44,8 @@ class KeyChanges:
         self.inserts: dict[int, _Half] = {}
         self.stored: dict[SqlRow, SqlRow] = {}
         """The rows that the mirror has under their old and new keys."""
+        self.maybe_stale: set[SqlRow] = set()
+        """The new keys under which the mirror has a row from before the current snapshot."""
         self._database, self._metadata, self._table, self._epoch = database, metadata, table, epoch
         self._others = table.other_columns
         self._known: dict[str, Values] = {}
@@ -72,6 +74,11 @@ class KeyChanges:
                 raise TooLarge
         self.stored = database.fetch(table, self._others, involved)
         self._known = self._metadata.read_marks(marks)
+
+    def find_stale(self, stale: Table) -> None:
+        """Such a row may be gone from the source, so a moved row takes no value from it."""
+        new_keys = [self._keys[index] for index in self.inserts]
+        self.maybe_stale = set(self._database.fetch(stale, (), new_keys))
 
     def _find(self, records: RecordBatch, images: list[SqlRow]) -> None:
         next_image = iter(images).__next__
@@ -104,10 +111,10 @@ class KeyChanges:
     def complete_new_row(
         self, index: int, image: SqlRow, current: Callable[[SqlRow], SqlRow | None]
     ) -> SqlRow:
-        half = self.inserts[index]
+        half, key = self.inserts[index], self._keys[index]
         if half.own_mark is not None and half.own_mark in self._known:
             values = self._known[half.own_mark]
-        elif (row := current(self._keys[index])) is not None:
+        elif key not in self.maybe_stale and (row := current(key)) is not None:
             values = self._named(row)  # A snapshot has already brought the row under its new key.
         elif half.shared_mark in self._known:
             values = self._known[half.shared_mark]

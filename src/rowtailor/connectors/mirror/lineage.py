@@ -53,6 +53,8 @@ class Lineage(msgspec.Struct, omit_defaults=True):
     """The columns of a table that was adopted with rows in it."""
     awaits_snapshot: bool = False
     """Whether the spec has hidden values, or stopped hiding them, since the last snapshot."""
+    is_refilling: bool = False
+    """Whether a snapshot has begun since then. One that began earlier has passed some rows."""
     has_lost_values: bool = False
     """Whether some of those could not be masked in place, so that only a snapshot brings them."""
     needs_compacting: bool = False

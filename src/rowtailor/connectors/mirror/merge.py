@@ -14,8 +14,8 @@ from rowtailor.events.unavailable import UNAVAILABLE
 
 class Merge:
     def __init__(self, database: Database, table: Table) -> None:
-        self.lacks_values = False
-        """Whether a row came with unavailable values, and the mirror did not have them."""
+        self.lacking: set[SqlRow] = set()
+        """The keys of the rows that came with unavailable values which the mirror did not have."""
         self._database, self._table = database, table
         self._rows: dict[SqlRow, SqlRow] = {}
         self._removed: set[SqlRow] = set()
@@ -42,6 +42,8 @@ class Merge:
                 rows[key] = filled(next_image(), rows[key])
             else:
                 rows[key] = next_image()
+            if changes.maybe_stale:
+                changes.maybe_stale.discard(key)
         changes.save()
 
     def write(self, *, is_whole: bool, expects_new: bool) -> None:
@@ -65,7 +67,7 @@ class Merge:
                 sent = {name: value for name, value in values if value is not UNAVAILABLE}
                 groups[tuple(sent)].append((*key, *sent.values()))
             else:
-                self.lacks_values = True
+                self.lacking.add(key)
                 rows[key] = filled(rows[key], (None,) * len(others))
         for names, group in groups.items():
             if names:

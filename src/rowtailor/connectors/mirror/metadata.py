@@ -57,6 +57,8 @@ class TableState(msgspec.Struct, omit_defaults=True):
     """The earlier types of the columns whose widening a crash may have cut short."""
     snapshot: Literal["whole", "partial"] | None = None
     """A snapshot is under way. It is `partial` where we may not see all of its rows."""
+    has_only_first_row: bool = False
+    """Whether that snapshot has brought nothing but a row that is marked `first`."""
     is_told_of_snapshots: bool = False
     """Whether the source announces its snapshots. If so, `source.snapshot` is ignored."""
     is_outgrown: bool = False

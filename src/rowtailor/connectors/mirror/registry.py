@@ -59,6 +59,11 @@ class TableRegistry:
             self._warned.add(message)
             log.warning("%s", message)
 
+    def is_told_of_snapshots(self, destination: str) -> bool:
+        """False also for a table that has not been opened."""
+        writer = self._by_destination.get(destination)
+        return writer is not None and writer.structure.state.is_told_of_snapshots
+
     def writer_for(self, schema: TableSchema, records: RecordBatch | None = None) -> TableWriter:
         """The writer for a shaped schema. Call it outside a transaction."""
         writer = self._by_destination.get(schema.destination)
@@ -181,7 +186,9 @@ class TableRegistry:
         writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
         self._by_destination[table.destination] = writer
         lineage = writer.structure.state.lineage
-        return may_snapshot and lineage.awaits_snapshot and (is_harmless or lineage.has_lost_values)
+        # Asking again would make a snapshot that is under way start over.
+        is_due = lineage.awaits_snapshot and not lineage.is_refilling
+        return may_snapshot and is_due and (is_harmless or lineage.has_lost_values)
 
     def _scrub_left_over(
         self, name: str, state: TableState, deliveries: Sequence[Delivery]

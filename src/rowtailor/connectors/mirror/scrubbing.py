@@ -177,11 +177,15 @@ class Scrubber:
                     " fill a new one with `rowtailor resnapshot`, or for files and Kafka with"
                     " `rowtailor reset`.",
                 )
-            structure.state.lineage.awaits_snapshot = True
+            self._await_snapshot()
             stored, wanted = structure.own_type(name), self._wanted.get(name)
             if can_refill and stored and wanted and wanted.kind not in (stored.kind, "unknown"):
                 fixes.append(_Fix(name, "blank", wanted, is_refilled=True))
         return fixes
+
+    def _await_snapshot(self) -> None:
+        lineage = self._structure.state.lineage
+        lineage.awaits_snapshot, lineage.is_refilling = True, False
 
     def _plan(self, hidden: _Rules) -> list[_Fix]:
         lineage = self._structure.state.lineage
@@ -246,13 +250,14 @@ class Scrubber:
 
     def _blank(self, fixes: list[_Fix]) -> None:
         database, structure = self._database, self._structure
-        table, lineage = structure.keys_only, structure.state.lineage
+        table = structure.keys_only
         for fix in fixes:
             if fix.action == "blank" and structure.is_key(fix.column):
                 database.empty(table)
             elif fix.action == "blank":
                 database.fill(table, fix.column, None)
-        lineage.awaits_snapshot |= any(fix.is_refilled for fix in fixes)
+        if any(fix.is_refilled for fix in fixes):
+            self._await_snapshot()
         structure.save()
         if any(structure.is_key(fix.column) and fix.action != "keep" for fix in fixes):
             database.drop(structure.stale_name)

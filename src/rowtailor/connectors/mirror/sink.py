@@ -32,9 +32,8 @@ class TableSink(StoringSink):
     def __init__(self, database: Database, registry: TableRegistry, context: SinkContext) -> None:
         self._database, self._registry, self._context = database, registry, context
         self._inferred = InferredSnapshots(registry.metadata, is_in_order=context.is_in_order)
-        self._announced: set[str] = set()
-        """The destinations whose source says when their snapshots begin and end."""
         self._in_inferred_snapshot: set[str] = set()
+        """The destinations whose further snapshot rows change nothing in the table's state."""
         self._unflushed: tuple[range, bool] | None = None
         """The span that the database is committing, and whether that is its first attempt."""
         self._unreported: RowtailorError | None = None
@@ -66,9 +65,7 @@ class TableSink(StoringSink):
             if stage in FIRSTS or (stage and destination not in self._in_inferred_snapshot):
                 self._commit(range(start, index))
                 start, record = index, self._record_at(index)
-                with self._changing(record.table, record) as writer:
-                    self._inferred.begin(writer, record)
-                self._in_inferred_snapshot.add(destination)
+                self._begin_inferred_snapshot(record)
             if stage in LASTS:
                 self._commit(range(start, index + 1))
                 start = index + 1
@@ -86,9 +83,9 @@ class TableSink(StoringSink):
             with self._forgetting_on_failure():
                 self._registry.writer_for(table).fit(Rows(table))
             with self._changing(table) as writer:
-                writer.structure.state.is_told_of_snapshots = True
+                state = writer.structure.state
+                state.is_told_of_snapshots, state.has_only_first_row = True, False
                 writer.begin_snapshot(table, "whole")
-            self._announced.add(table.destination)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         for table in tables:
@@ -181,7 +178,8 @@ class TableSink(StoringSink):
         return self._identified.slice(index, index + 1).records[0]
 
     def _may_be_inferred(self, records: RecordBatch) -> bool:
-        return records.destination not in self._announced and SNAPSHOT in records.ops
+        is_told = self._registry.is_told_of_snapshots(records.destination)
+        return not is_told and SNAPSHOT in records.ops
 
     def _inferred_stages(self) -> list[tuple[str, str | None]]:
         """Each record's destination, and its place in a snapshot that no source has announced."""
@@ -192,6 +190,16 @@ class TableSink(StoringSink):
             stages = stages_of(records) if self._may_be_inferred(records) else [None] * len(records)
             parts.append(zip(repeat(records.destination), stages))
         return batch.in_commit_order(parts)
+
+    def _begin_inferred_snapshot(self, record: RecordBatch) -> None:
+        with self._forgetting_on_failure():
+            self._registry.writer_for(record.table, record).scrubber.scrub(record.table)
+        with self._changing(record.table, record) as writer:
+            self._inferred.begin(writer, record)
+        if writer.structure.state.has_only_first_row:
+            self._in_inferred_snapshot.discard(record.destination)
+        else:
+            self._in_inferred_snapshot.add(record.destination)
 
     def _end_inferred_snapshot(self, record: RecordBatch) -> None:
         with self._changing(record.table) as writer:

@@ -2,6 +2,7 @@
 
 Stale rows are removed only if the snapshot was seen from its first row, and in order. Its first
 and last rows leave marks, since a last row that came again would look like a snapshot of one row.
+Rows marked `incremental` are only some of a table's, and begin and end nothing.
 """
 
 from collections.abc import Iterable
@@ -14,12 +15,12 @@ from rowtailor.events.event import SNAPSHOT
 
 FIRSTS = ("first", "first_in_data_collection")
 LASTS = ("last", "last_in_data_collection")
-_STAGES = (*FIRSTS, *LASTS, "true")
+STAGES = (*FIRSTS, *LASTS, "true")
 
 
 def stages_of(records: RecordBatch) -> list[str | None]:
     pairs = zip(records.ops, source_field(records, "snapshot"), strict=True)
-    return [stage if op == SNAPSHOT and stage in _STAGES else None for op, stage in pairs]
+    return [stage if op == SNAPSHOT and stage in STAGES else None for op, stage in pairs]
 
 
 class InferredSnapshots:
@@ -31,9 +32,13 @@ class InferredSnapshots:
     def begin(self, writer: TableWriter, record: RecordBatch) -> None:
         """For a table's first row, or the first that this run sees of a snapshot."""
         (stage,) = stages_of(record)
-        if writer.structure.state.snapshot and stage not in FIRSTS:
-            return
-        if self._is_new(writer, record, "begin", "end"):
+        state = writer.structure.state
+        if state.snapshot and stage not in FIRSTS:
+            if state.has_only_first_row:
+                state.has_only_first_row = False
+                writer.structure.save()
+        elif self._is_new(writer, record, "begin", "end"):
+            state.has_only_first_row = stage == "first"
             # A table's only row is marked as its last.
             is_whole = self._is_in_order and stage != "true"
             writer.begin_snapshot(record.table, "whole" if is_whole else "partial")
@@ -45,9 +50,10 @@ class InferredSnapshots:
             self._metadata.save_marks({_mark(writer, record, "end"): {}})
             writer.end_snapshot(is_quiet=not is_new)
         # If the very first table has one row, that row is marked `first`, and none is its last.
+        # Any other open snapshot may still be under way.
         for other in others if is_new and stages_of(record) == ["last"] else ():
             state = other.structure.state
-            if state.snapshot == "whole" and not state.is_told_of_snapshots:
+            if state.snapshot == "whole" and state.has_only_first_row:
                 other.end_snapshot()
 
     def note_refusal(self, writer: TableWriter, record: RecordBatch) -> None:

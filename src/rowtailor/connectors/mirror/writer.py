@@ -17,6 +17,7 @@ from rowtailor.connectors.mirror.rows import REMOVALS, Rows
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import Table
+from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.events.arrays import null_rows
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
@@ -24,11 +25,15 @@ from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
 
+_MOST_LACKING = 100_000
+
 
 class TableWriter:
     def __init__(self, structure: Structure, warn: Callable[[str], None]) -> None:
         self.structure, self.scrubber = structure, Scrubber(structure)
         self._database, self._metadata, self._warn = structure.database, structure.metadata, warn
+        self._lacking: set[SqlRow] = set()
+        """Keys whose rows lack a large value, which the current snapshot may still bring."""
 
     def prepare(self, records: RecordBatch, *, may_insert: bool) -> Callable[[], None] | None:
         """Fit the table to changes, or to truncates. Gives the work of writing them, if any.
@@ -86,17 +91,29 @@ class TableWriter:
         images, is_whole = rows.sql_rows(database, table)
         key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
         key_changes.load(records, rows, keys, images)
+        stale = replace(table, name=structure.stale_name)
+        if structure.has_stale_table:
+            key_changes.find_stale(stale)
         merge = Merge(database, table)
         merge.fold(rows.ops, keys, images, key_changes)
         seem_new = not structure.has_stale_table and set(rows.ops) <= {INSERT, SNAPSHOT}
         merge.write(is_whole=is_whole, expects_new=may_insert and seem_new)
         if structure.has_stale_table:
-            database.delete(replace(table, name=structure.stale_name), keys)
-        if merge.lacks_values:
+            database.delete(stale, keys)
+        if self._lacking:
+            self._lacking.difference_update(compress(keys, (op != UPDATE for op in rows.ops)))
+        if len(self._lacking) < _MOST_LACKING:
+            self._lacking |= merge.lacking
+        if not structure.state.snapshot:
+            self._warn_of_lacking_values()
+
+    def _warn_of_lacking_values(self) -> None:
+        if self._lacking:
+            self._lacking.clear()
             self._warn(
-                f"A row of {structure.subject} came without its unchanged large values, and the"
-                " mirror does not have them, so they are null. To get them, give the table REPLICA"
-                " IDENTITY FULL, and run `rowtailor resnapshot` for it."
+                f"A row of {self.structure.subject} came without its unchanged large values, and"
+                " the mirror does not have them, so they are null. To get them, give the table"
+                " REPLICA IDENTITY FULL, and run `rowtailor resnapshot` for it."
             )
 
     def _append(self, records: RecordBatch, rows: Rows, wanted: Table) -> None:
@@ -114,6 +131,9 @@ class TableWriter:
         # A table without a key is truncated only once, since its later rows are appended only once.
         if self.structure.state.key or any(self._mark_as_applied(records)):
             self._database.empty(self.structure.keys_only)
+        if self.structure.has_stale_table:
+            self._database.empty(replace(self.structure.keys_only, name=self.structure.stale_name))
+        self._lacking.clear()
 
     def _mark_as_applied(self, records: RecordBatch) -> list[bool]:
         """Gives whether each record is new, which it is if it had no mark yet."""
@@ -140,7 +160,8 @@ class TableWriter:
             database.empty(table)
         if not structure.exists or (structure.state.is_told_of_snapshots and not schema.key):
             structure.state.epoch = uuid4().hex
-        structure.state.snapshot = kind
+        structure.state.snapshot, lineage = kind, structure.state.lineage
+        lineage.is_refilling = lineage.awaits_snapshot and kind == "whole"
         structure.save()
 
     def end_snapshot(self, *, is_quiet: bool = False) -> None:
@@ -158,11 +179,12 @@ class TableWriter:
                 *(stale, structure.subject, structure.stale_name),
             )
         lineage = structure.state.lineage
-        if lineage.awaits_snapshot and is_whole:
+        if lineage.is_refilling and is_whole:
             # The values that the snapshot overwrote may still be in free pages.
-            lineage.awaits_snapshot = lineage.has_lost_values = False
+            lineage.awaits_snapshot = lineage.is_refilling = lineage.has_lost_values = False
             lineage.needs_compacting = True
         structure.state.snapshot, structure.has_stale_table = None, False
         structure.save()
         if listed and is_whole:
             database.drop(structure.stale_name)
+        self._warn_of_lacking_values()

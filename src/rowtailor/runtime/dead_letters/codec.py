@@ -12,9 +12,10 @@ from uuid import uuid4
 import msgspec
 from msgspec.structs import replace as changed
 
+from rowtailor.connectors.mirror.snapshots import STAGES
 from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.batch import Batch
-from rowtailor.events.event import TRUNCATE, Event, Json, Row
+from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
@@ -118,6 +119,10 @@ class DeadLetterCodec:
                 "Replay it once the source can be reached.",
             )
         event = _to_event(letter.event, self._table_of(letter.event))
+        source = (event.value or {}).get("source") if event.table.shape != "row" else None
+        if event.op == SNAPSHOT and isinstance(source, dict) and source.get("snapshot") in STAGES:
+            # Out of its place, this row would look like the start or the whole of a snapshot.
+            source["snapshot"] = "incremental"
         return Batch(
             [r for each in self._shaper.shape(Batch.from_events([event])) for r in each.records]
         )
