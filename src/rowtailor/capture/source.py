@@ -8,7 +8,8 @@ from typing import ClassVar, Generic, Literal, TypeVar
 from rowtailor.capture.state import StateDirectory
 from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
 from rowtailor.compiler.step import Hiding
-from rowtailor.diagnostics import Diagnostic
+from rowtailor.diagnostics import Diagnostic, RowtailorError
+from rowtailor.events.batch import SnapshotProgress
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
@@ -113,6 +114,17 @@ class SourceConnector(ABC, Generic[AnyOptions]):
     @abstractmethod
     def status(self) -> dict[str, object]:
         """Where the pipeline stands. Sizes are named `..._bytes`."""
+
+    def snapshot_progress(self) -> list[SnapshotProgress]:
+        """The unfinished snapshots, from the state directory alone."""
+        return []
+
+    def check_where(self, table: str, where: str) -> None:
+        """Raise unless a snapshot of this captured table can be limited by this SQL condition."""
+        raise RowtailorError(
+            "Only PostgreSQL's native engine can snapshot some of a table's rows.",
+            "Leave the condition out, to send the whole table again.",
+        )
 
     def created(self) -> list[str]:
         """What this pipeline made outside its state directory."""

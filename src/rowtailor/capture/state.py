@@ -1,6 +1,6 @@
 """A pipeline's state directory: its position, its schemas, and a lock for one process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -15,6 +15,10 @@ from rowtailor.disk import replace_file
 STATE_VERSION = 1
 State = TypeVar("State", bound=msgspec.Struct)
 
+Key = tuple[str, ...]
+"""The values of a key's columns, as the database spells them in text."""
+_KEYS_PER_REQUEST = 5000
+
 
 class _Version(msgspec.Struct):
     version: int
@@ -25,10 +29,12 @@ class _Stored(msgspec.Struct, Generic[State]):
     source: State
 
 
-class SnapshotRequest(msgspec.Struct, frozen=True):
+class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int
     id: str
     table: str
+    where: str | None = None
+    keys: tuple[Key, ...] | None = None
 
 
 class StateDirectory:
@@ -85,12 +91,24 @@ class StateDirectory:
         with self._explaining_errors():
             replace_file(self.schemas_file, content)
 
-    def request_snapshot(self, table: str) -> None:
-        """Ask for a table's rows to be sent again. This works while the pipeline runs."""
+    def request_snapshot(
+        self, table: str, *, where: str | None = None, keys: Sequence[Sequence[str]] | None = None
+    ) -> None:
+        """Ask for a table's rows to be sent again. This works while the pipeline runs.
+
+        `where` or `keys` choose some of the rows. Give a `where` to the source's `check_where`
+        first. A source that cannot read single keys reads the whole table.
+        """
+        parts: list[tuple[Key, ...] | None] = [None]
+        if keys is not None:
+            # The state holds the keys of one request at a time, and is saved with each position.
+            starts = range(0, len(keys), _KEYS_PER_REQUEST)
+            parts = [tuple(map(tuple, keys[n : n + _KEYS_PER_REQUEST])) for n in starts]
         with self._explaining_errors():
             self._requests.mkdir(parents=True, exist_ok=True)
-            request = SnapshotRequest(STATE_VERSION, uuid4().hex, table)
-            replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
+            for part in parts:
+                request = SnapshotRequest(STATE_VERSION, uuid4().hex, table, where, part)
+                replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
         with self._explaining_errors():

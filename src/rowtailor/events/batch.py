@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, repeat
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from msgspec.structs import astuple
 
@@ -201,6 +201,15 @@ def coalesce(parts: Iterable[RecordBatch]) -> list[RecordBatch]:
     return [join(run) if run[1:] else run[0] for run in runs]
 
 
+class SnapshotProgress(NamedTuple):
+    table: str
+    """The source's name for it."""
+    rows: int
+    """How many rows have been sent, by earlier runs too."""
+    estimated_rows: int | None
+    is_done: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Batch:
     records: Sequence[RecordBatch]
@@ -214,6 +223,8 @@ class Batch:
     """The tables whose every row is about to be sent, starting with this batch."""
     snapshots_ended: Sequence[TableSchema] = ()
     """The tables whose every row has been sent, with this batch. Its position records that."""
+    snapshot_progress: Sequence[SnapshotProgress] = ()
+    """The tables whose snapshots were planned, went on or ended, with this batch."""
     position_before: Callable[[Event, str], object] | None = None
     """Replaces `checkpoints` for a source that can resume at any record.
 

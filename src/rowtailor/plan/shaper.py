@@ -90,6 +90,7 @@ class Shaper:
             shaped,
             position=batch.position,
             snapshots_ended=self.outputs_of(batch.snapshots_ended),
+            snapshot_progress=batch.snapshot_progress,
             passed_over=skipped + PassedOver(batch.passed_over),
             has_more=batch.has_more,
         )

@@ -1,6 +1,5 @@
 """Every row of some tables, by COPY, as of one moment."""
 
-import re
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -13,19 +12,13 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
-from rowtailor.connectors.postgres.native.pgoutput import Column
 from rowtailor.connectors.postgres.native.progress import SnapshotProgress
+from rowtailor.connectors.postgres.native.rows import take_columns, to_records
 from rowtailor.connectors.postgres.native.session import read_copy_data, run_command
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.diagnostics import Outage
-from rowtailor.events.arrays import StructArray
-from rowtailor.events.batch import Batch, RecordBatch
-from rowtailor.events.event import SNAPSHOT
-
-_ESCAPE = re.compile(r"\\(.)")
-_ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
-_NULL = "\\N"
+from rowtailor.events.batch import Batch
 
 
 class Snapshot:
@@ -101,50 +94,8 @@ class Snapshot:
             if has_ended and (stages[-1] != "first" or last == "last"):
                 stages[-1] = last
             progress.count(len(lines))
-            records = [self._to_records(decoder, transaction, lines, stages)] if lines else []
+            cells = take_columns(lines, len(decoder.mapping.cells))  # type: ignore[arg-type]
+            records = [to_records(decoder, cells, stages, transaction, self._lsn)] if stages else []
             if has_ended:
                 return Batch(records)
             yield Batch(records, has_more=bool(records))
-
-    def _to_records(
-        self,
-        decoder: Decoder,
-        transaction: Transaction,
-        lines: list[memoryview],
-        stages: Sequence[str],
-    ) -> RecordBatch:
-        width, count, table = len(decoder.mapping.cells), len(lines), decoder.table
-        rows = decoder.to_rows(_take_columns(lines, width), count)
-        ops = [SNAPSHOT] * count
-        metadata = decoder.to_metadata(
-            ops, [self._lsn] * count, [transaction] * count, None, stages
-        )
-        parts = decoder.to_keys(rows), StructArray(count), rows, metadata
-        return RecordBatch(table, table.destination, range(count), ops, *parts)
-
-
-def _take_columns(lines: list[memoryview], width: int) -> list[Column]:
-    """Split COPY's lines into columns. Each copy is freed early, since a value may be huge."""
-    data = b"".join(lines)
-    lines.clear()
-    text = data.decode()
-    del data
-    text = text.replace("\n", "\t")
-    cells = text.split("\t")
-    del text
-    return [_to_column(cells[place:-1:width]) for place in range(width)]
-
-
-def _to_column(cells: list[str]) -> Column:
-    if not (backslashes := "".join(cells).count("\\")):
-        return cells
-    column = [None if cell == _NULL else cell for cell in cells]
-    if backslashes == column.count(None):
-        return column
-    return [cell and _unescaped(cell) for cell in column]
-
-
-def _unescaped(cell: str) -> str:
-    if cell.startswith("\\\\") and cell.find("\\", 2) < 0:  # As every bytea does.
-        return cell[1:]
-    return _ESCAPE.sub(lambda escape: _ESCAPED[escape[1]], cell)
