@@ -162,7 +162,7 @@ class EventError(RowtailorError, ValueError):
 
 
 class ConversionError(EventError):
-    """A value's text cannot be converted to the column's type. No dead letter could hold it."""
+    """A value's text cannot be converted to the column's type."""
 
 
 class Outage(RowtailorError):

@@ -78,7 +78,7 @@ class SchemaMismatch(StepFailure):
     diagnostics: Sequence[Diagnostic]
 
 
-_NEVER_SKIPPED = (SchemaMismatch, BareKey, ConversionError, Outage, OSError, MemoryError)
+_NEVER_SKIPPED = (SchemaMismatch, BareKey, Outage, OSError, MemoryError)
 
 
 @dataclass(frozen=True)

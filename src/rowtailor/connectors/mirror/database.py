@@ -394,6 +394,5 @@ class Database(ABC):
 def refused_row(title: str, cause: str) -> EventError:
     return EventError(
         f"{title} refuses the row: {cause}.",
-        "Mend the row, or alter the mirror's table to take it: a text column takes any value."
-        " With `on_error: dead_letter` such rows are set aside.",
+        "Mend the row, or alter the mirror's table to take it: a text column takes any value.",
     )

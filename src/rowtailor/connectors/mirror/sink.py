@@ -15,7 +15,7 @@ from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
-from rowtailor.diagnostics import ConversionError, EventError, RowtailorError
+from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.protocols import Refusal
@@ -151,8 +151,7 @@ class TableSink(StoringSink):
         self._commit(span[len(span) // 2 :])
 
     def _refuse(self, index: int, error: Exception) -> NoReturn:
-        # A dead letter is no remedy for a table's fault, and cannot hold an unconverted value.
-        if not isinstance(error, EventError) or isinstance(error, ConversionError):
+        if not isinstance(error, EventError):  # A dead letter is no remedy for a table's fault.
             raise error
         record = self._record_at(index)
         if self._may_be_inferred(record) and (stage := stages_of(record)[0]):

@@ -28,6 +28,7 @@ from rowtailor.plan.hiding.watch import read_ahead
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.renames import follow_ids, follow_renames
 from rowtailor.plan.shaper import Shaper
+from rowtailor.runtime.dead_letters.decimals import has_text_decimal
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, Owner, StoredEvent
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -123,9 +124,15 @@ class DeadLetterCodec:
         if event.op == SNAPSHOT and isinstance(source, dict) and source.get("snapshot") in STAGES:
             # Out of its place, this row would look like the start or the whole of a snapshot.
             source["snapshot"] = "incremental"
-        return Batch(
-            [r for each in self._shaper.shape(Batch.from_events([event])) for r in each.records]
-        )
+        shaped = [r for b in self._shaper.shape(Batch.from_events([event])) for r in b.records]
+        if letter.has_special_decimal and self._spec.values.decimals == "bytes":
+            types = (type_ for each in shaped for type_ in (each.table.key, each.table.value))
+            if any(map(has_text_decimal, types)):
+                raise EventError(
+                    "It has a NaN or an infinity in a decimal, which bytes cannot hold.",
+                    "Set `values: {decimals: text}`, or list the column under `columns.exclude`.",
+                )
+        return Batch(shaped)
 
     def keys_of(self, stored: StoredEvent) -> list[Json] | None:
         """The keys under which an event would be delivered. None if it may touch any row."""

@@ -12,13 +12,15 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from rowtailor.diagnostics import EventError, Outage
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.diagnostics import ConversionError, EventError, Outage
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.plan import StepFailure, describe
 from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
+from rowtailor.runtime.dead_letters.decimals import unconvertible_in, with_special_decimals_as_text
 from rowtailor.runtime.dead_letters.key_index import KeyIndex
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter
 from rowtailor.runtime.dead_letters.store import DeadLetterStore
@@ -40,6 +42,8 @@ class DeadLetterHandler:
         self._store = store
         self._listeners = listeners
         self._takes_letters = spec.on_error == "dead_letter"
+        # A mirror converts only what its database cannot read, and refuses that row itself.
+        self._converts_first = self._takes_letters and not isinstance(spec.sink, TableSinkOptions)
         self.codec = DeadLetterCodec(spec, store.state_dir)
         self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
         self._is_hiding_current = self.codec.hidden_by is None
@@ -81,6 +85,8 @@ class DeadLetterHandler:
             self._watch(letters[-1])
 
         for shaped in shaper.shape(batch, on_failure if self._takes_letters else None):
+            if self._converts_first:
+                shaped = _without_unconvertible(shaped, batch, on_failure)
             self._add(letters.copy())
             letters.clear()
             self._origins[shaped] = batch, offset
@@ -103,15 +109,16 @@ class DeadLetterHandler:
 
     def write_around(self, batch: Batch, first: Refusal, sink: Sink) -> Batch:
         """Write the rest of a batch, and set aside what the sink refuses. Gives what it took."""
-        if not self._takes_letters:
-            message = f"{describe(first.event)}: {first.message}"
-            fix = f"{first.fix} To set such events aside, write `on_error: dead_letter`."
-            raise Refusal(first.event, message, fix.strip()) from first
         (source, offset), letters = self._origins[batch], {}
+        if not self._takes_letters:
+            index = next(n for n, event in enumerate(batch.events) if event is first.event)
+            error = _located(first, _record_of(source, batch.numbers[index]))
+            fix = f"{first.fix} To set such events aside, write `on_error: dead_letter`."
+            raise Refusal(first.event, error.message, fix.strip()) from first
         refusals = _write_around_refusals(batch, first, sink)
         for index, refusal in refusals.items():
             record = _record_of(source, batch.numbers[index])
-            error = EventError(f"{describe(record.position_at(0))}: {refusal.message}", refusal.fix)
+            error = _located(refusal, record)
             letters[record.numbers[0]] = self._of_record(record, offset, "sink", error)
         for letter in letters.values():
             self._watch(letter)
@@ -197,9 +204,14 @@ class DeadLetterHandler:
     def _of_record(
         self, record: RecordBatch, offset: int, cause: Cause, error: EventError
     ) -> DeadLetter:
-        (event,) = record.to_events()
+        try:
+            storable = with_special_decimals_as_text(record)
+            (event,) = storable.to_events()
+        except ConversionError as failure:
+            raise _located(failure, record) from failure
         event.table = self._with_later_names(event.table)
-        return self.codec.of_event(offset + record.numbers[0], event, cause, error)
+        letter = self.codec.of_event(offset + record.numbers[0], event, cause, error)
+        return replace(letter, has_special_decimal=storable is not record)
 
     def _watch(self, letter: DeadLetter) -> None:
         if letter.event and letter.state != "superseded" and not self._store.detects_superseded:
@@ -234,6 +246,25 @@ def _write_around_refusals(batch: Batch, first: Refusal, sink: Sink) -> dict[int
             start, size = index + 1, index - next(reversed(refusals))
             refusals[index] = refusal.with_traceback(None)
     return refusals
+
+
+def _without_unconvertible(
+    shaped: Batch, source: Batch, set_aside: Callable[[StepFailure], None]
+) -> Batch:
+    """A column that no step has read is still PostgreSQL's text, and may fail to convert."""
+    errors = dict(pair for records in shaped.records for pair in unconvertible_in(records))
+    if not errors:
+        return shaped
+    for number, error in sorted(errors.items()):
+        record = _record_of(source, number)
+        failure = StepFailure(_located(error, record).message, error.fix)
+        failure.record = record
+        set_aside(failure)
+    return shaped.without(n for n, number in enumerate(shaped.numbers) if number in errors)
+
+
+def _located(error: EventError, record: RecordBatch) -> EventError:
+    return EventError(f"{describe(record.position_at(0))}: {error.message}", error.fix)
 
 
 def _record_of(batch: Batch, number: int) -> RecordBatch:

@@ -65,6 +65,8 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     """Letters of release 0.1.0 have none, and belong to whoever has their store."""
     hidden_by: str | None = None
     """A digest of what the spec hid when the letter was last written."""
+    has_special_decimal: bool = False
+    """Whether the event has a column as text, because it holds a NaN or an infinity."""
 
 
 class _Version(msgspec.Struct):
