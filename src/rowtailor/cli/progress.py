@@ -8,7 +8,10 @@ from typing import Self
 
 from rowtailor.cli.output import log
 from rowtailor.diagnostics import to_count
+from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import describe_counts
+from rowtailor.runtime.progress import SnapshotSummary
+from rowtailor.runtime.watcher import Watcher
 
 _LIVE_INTERVAL_S = 0.5
 _LOG_INTERVAL_S = 10
@@ -21,7 +24,7 @@ def log_passed_over(counts: Mapping[str, int]) -> None:
         log.info("Passed over %s.", describe_counts(counts))
 
 
-class Progress:
+class Progress(Watcher):
     """Counts delivered events: on a live line, or in a log line now and then."""
 
     def __init__(self, *, is_live: bool) -> None:
@@ -30,6 +33,7 @@ class Progress:
         self._passed_over: Counter[str] = Counter()
         self._passed_over_shown = 0
         self._passed_over_due_at = self._shown_at + _LOG_INTERVAL_S
+        self._snapshot: SnapshotSummary | None = None
         self._live = None
         if is_live:
             # Rich takes long to import, and only a terminal needs it.
@@ -59,6 +63,13 @@ class Progress:
             log.info("Delivered %s.", to_count(self._total, "event"))
         log_passed_over(self._passed_over)
 
+    def on_delivered(self, batch: Batch) -> None:
+        self.count(batch.size)
+        self.count_passed_over(batch.passed_over)
+
+    def on_snapshot(self, summary: SnapshotSummary | None) -> None:
+        self._snapshot = summary
+
     def count_passed_over(self, counts: Mapping[str, int]) -> None:
         self._passed_over.update(counts)
         total, now = self._passed_over.total(), time.monotonic()
@@ -74,8 +85,14 @@ class Progress:
             return
         rate = (self._total - self._total_shown) / elapsed_s
         text = f"Events delivered: {self._total:,} ({rate:,.1f} a second)"
+        if snapshot := self._snapshot:
+            names = [each.table for each in snapshot.tables]
+            subject = to_count(len(names), "table") if names[1:] else names[0]
+            text = f"Snapshot of {subject}: {snapshot}. Events delivered: {self._total:,}"
         if self._live:
-            self._spinner.update(text=text)
-        elif rate:
+            from rich.text import Text  # A table's name is no markup.
+
+            self._spinner.update(text=Text(text))
+        elif rate or snapshot:
             log.info("%s.", text)
         self._total_shown, self._shown_at = self._total, time.monotonic()

@@ -11,13 +11,22 @@ from rowtailor.spec.load import load_spec
 
 def resnapshot(
     spec_file: SpecFile,
-    table: Annotated[str, typer.Argument(metavar="TABLE", help="schema.table. Globs work.")],
+    tables: Annotated[
+        list[str], typer.Argument(metavar="TABLE...", help="schema.table. Globs work.")
+    ],
+    where: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SQL", help="Only the rows that meet this condition. None is removed."
+        ),
+    ] = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Have every row of a table sent again, by a running pipeline or by its next run.
+    """Have the rows of some tables sent again, by a running pipeline or by its next run.
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    names = ", ".join(request_resnapshot(load_spec(spec_file), state_dir, table))
+    names = ", ".join(request_resnapshot(load_spec(spec_file), state_dir, *tables, where=where))
     when = "A running pipeline takes it now, and a stopped one at its next run."
-    typer.echo(f"Asked for a snapshot of {names}. {when}", err=True)
+    subject = names if where is None else f"the matching rows of {names}"
+    typer.echo(f"Asked for a snapshot of {subject}. {when}", err=True)

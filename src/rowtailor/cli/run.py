@@ -16,9 +16,9 @@ from rowtailor.cli.arguments import SpecFile, StateDir
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
 from rowtailor.connectors.stdout import StdoutOptions
-from rowtailor.events.batch import Batch
 from rowtailor.runtime.report import Reporter
-from rowtailor.runtime.run import Watcher, run_pipeline
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.model import Spec
 
@@ -95,18 +95,12 @@ def _run(
     gc.freeze()
     gc.set_threshold(100_000)
     with Progress(is_live=may_be_live and _has_screen_to_itself(spec)) as progress:
-
-        def count(batch: Batch) -> None:
-            progress.count(batch.size)
-            progress.count_passed_over(batch.passed_over)
-
         run_pipeline(
             spec,
             state_dir,
             until_caught_up=until_caught_up,
             should_stop=lambda: stop.is_made,
-            on_delivered=count,
-            watchers=watchers,
+            watchers=[progress, *watchers],
         )
 
 

@@ -7,20 +7,25 @@ from rich.filesize import decimal
 
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
+from rowtailor.runtime.progress import SnapshotSummary, describe_rows, read_summary
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
+_MOST_TABLES = 10
+
 
 def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = False) -> None:
-    """Show a pipeline's position, its lag, and what the source retains for it.
+    """Show a pipeline's position, its lag, its snapshots, and what the source retains for it.
 
     Example: rowtailor status shop.yaml
     """
 
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
-    facts = {"pipeline": pipeline.name, **load_connector(source, pipeline).status()}
+    connector = load_connector(source, pipeline)
+    facts = {"pipeline": pipeline.name, **connector.status()}
+    snapshot = read_summary(pipeline.state, connector.snapshot_progress())
     if as_json:
-        typer.echo(json.dumps(facts))
+        typer.echo(json.dumps(facts | {"snapshot": snapshot and _to_json(snapshot)}))
         return
     for name, fact in facts.items():
         if isinstance(fact, bool):
@@ -29,3 +34,27 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
             fact = decimal(fact)
         label = name.removesuffix("_bytes").replace("_", " ").replace("wal", "WAL")
         typer.echo(f"{label:<14}{'-' if fact is None else fact}")
+    if snapshot:
+        _print_snapshot(snapshot)
+
+
+def _print_snapshot(snapshot: SnapshotSummary) -> None:
+    typer.echo(f"{'snapshot':<14}{snapshot}")
+    tables = sorted(snapshot.tables, key=lambda each: -each.rows)
+    for each in tables[:_MOST_TABLES]:
+        typer.echo(f"{'':<14}{each.table}: {describe_rows(each.rows, each.estimated_rows)}")
+    if others := tables[_MOST_TABLES:]:
+        typer.echo(f"{'':<14}and {len(others):,} more")
+
+
+def _to_json(snapshot: SnapshotSummary) -> dict[str, object]:
+    return {
+        "rows": snapshot.rows,
+        "estimated_rows": snapshot.estimated_rows,
+        "rows_per_second": snapshot.rows_per_second,
+        "seconds_left": snapshot.seconds_left,
+        "tables": [
+            {"table": each.table, "rows": each.rows, "estimated_rows": each.estimated_rows}
+            for each in snapshot.tables
+        ],
+    }

@@ -1,5 +1,6 @@
 """A run's Prometheus metrics and its health, over HTTP."""
 
+import math
 import socket
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,9 @@ from rowtailor.events.arrays import to_struct, to_values
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter
+from rowtailor.runtime.progress import SnapshotSummary
 from rowtailor.runtime.retry import Side
+from rowtailor.runtime.watcher import Watcher
 
 try:
     import prometheus_client as prometheus
@@ -24,7 +27,7 @@ except ImportError as error:
 Answer = tuple[HTTPStatus, str, bytes]
 
 
-class Monitor:
+class Monitor(Watcher):
     def __init__(self, pipeline: str, environment: str | None) -> None:
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=registry)
@@ -44,6 +47,13 @@ class Monitor:
         self._outage = gauge("outage", "1 while that side is away.", "side")
         self._lag = gauge("lag_seconds", "The age of the last event when it was delivered.")
         self._stored_at = gauge("position_timestamp_seconds", "When a position was last stored.")
+        self._snapshot = (
+            gauge("snapshot_tables", "Tables whose snapshot is unfinished."),
+            gauge("snapshot_rows", "Rows that the current snapshots have delivered."),
+            gauge("snapshot_estimated_rows", "About how many rows they have in all."),
+            gauge("snapshot_rows_per_second", "Their rate over the last minute."),
+            gauge("snapshot_remaining_seconds", "About how long they will still take."),
+        )
         for cause in get_args(Cause):
             self._dead_letters.labels(cause)
         for side in get_args(Side):
@@ -74,6 +84,14 @@ class Monitor:
     def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         for letter in letters:
             self._dead_letters.labels(letter.cause).inc()
+
+    def on_snapshot(self, summary: SnapshotSummary | None) -> None:
+        values: Sequence[float | None] = [0] * len(self._snapshot)
+        if summary:
+            counts = len(summary.tables), summary.rows, summary.estimated_rows
+            values = *counts, summary.rows_per_second, summary.seconds_left
+        for gauge, value in zip(self._snapshot, values, strict=True):
+            gauge.set(math.nan if value is None else value)
 
     def answer(self, path: str, accepted: str = "") -> Answer:
         if path == "/metrics":

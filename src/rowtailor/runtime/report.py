@@ -17,6 +17,7 @@ import msgspec
 from rowtailor.diagnostics import ConversionError, Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER, json_decoder
+from rowtailor.runtime.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,7 @@ def read_report(file: Path) -> Report:
     return report
 
 
-class Reporter:
+class Reporter(Watcher):
     """Writes the report once a second. Each batch costs only a count and a few references."""
 
     def __init__(self, file: Path) -> None:

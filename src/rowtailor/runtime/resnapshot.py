@@ -9,10 +9,13 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 
-def request_resnapshot(spec: Spec, state_dir: Path | None, table: str) -> list[str]:
-    """Ask for the captured tables that a name or glob fits, and give their names.
+def request_resnapshot(
+    spec: Spec, state_dir: Path | None, *tables: str, where: str | None = None
+) -> list[str]:
+    """Ask for the captured tables that these names or globs fit, and give their names.
 
-    A running pipeline starts on them soon, and a stopped one when it next runs.
+    A running pipeline starts on them soon, and a stopped one when it next runs. If a name or the
+    SQL condition is wrong for one table, none is asked for.
     """
     source, pipeline = pipeline_of(spec, state_dir)
     if not source.can_resnapshot:
@@ -20,11 +23,24 @@ def request_resnapshot(spec: Spec, state_dir: Path | None, table: str) -> list[s
             f"A {getattr(source, 'type', '')} source cannot snapshot a table again.",
             "To read everything again, run `rowtailor reset`.",
         )
-    captured = [each.name for each in load_connector(source, pipeline).discover()]
+    if where is not None and not where.strip():
+        raise RowtailorError(
+            "The condition of --where is empty.", "Leave --where out, to send every row."
+        )
+    connector = load_connector(source, pipeline)
+    captured = [each.name for each in connector.discover()]
+    names = list(dict.fromkeys(n for table in tables for n in _matching(spec, table, captured)))
+    if where is not None:
+        for name in names:
+            connector.check_where(name, where)
+    for name in names:
+        pipeline.state.request_snapshot(name, where=where)
+    return names
+
+
+def _matching(spec: Spec, table: str, captured: list[str]) -> list[str]:
     names = [table] if table in captured else [n for n in captured if is_table_match(n, table)]
     if not names:
         fix = did_you_mean(table, captured, "Name one that `rowtailor discover` lists.")
         raise RowtailorError(f'"{table}" is none of the tables that {spec.name} captures.', fix)
-    for name in names:
-        pipeline.state.request_snapshot(name)
     return names

@@ -5,31 +5,24 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
+from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import StoringSink
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
-from rowtailor.runtime.dead_letters.record import DeadLetter
 from rowtailor.runtime.dead_letters.stores import open_store
 from rowtailor.runtime.delivery import Deliverer
 from rowtailor.runtime.feed import open_feed
+from rowtailor.runtime.progress import SnapshotTracker
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
+from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
-from rowtailor.spec.pipeline import sink_context_of
+from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 log = logging.getLogger(__name__)
-
-
-class Watcher(Protocol):
-    def on_delivered(self, batch: Batch) -> None: ...
-
-    def on_outage(self, side: Side, outage: Outage | None) -> None: ...
-
-    def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None: ...
 
 
 def run_pipeline(
@@ -68,7 +61,8 @@ def run_pipeline(
             if isinstance(sink.sink, StoringSink):
                 earlier = {table.destination for table in feed.last_worked()}
                 feed.watch_tables(partial(_prepare, spec, sink, sink.sink, earlier))
-            listeners = [on_delivered, *(watcher.on_delivered for watcher in watchers)]
+            tracker = _track_snapshots(spec, state_dir, watchers)
+            listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in watchers)]
             with Deliverer(feed, sink, handler, listeners) as deliverer:
                 for batch in feed:
                     deliverer.deliver(batch)
@@ -77,6 +71,14 @@ def run_pipeline(
             handler.replay_all_queued(sink)
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")
+
+
+def _track_snapshots(
+    spec: Spec, state_dir: Path | None, watchers: Sequence[Watcher]
+) -> SnapshotTracker:
+    options, pipeline = pipeline_of(spec, state_dir)
+    unfinished = load_connector(options, pipeline).snapshot_progress()
+    return SnapshotTracker(pipeline.state, unfinished, [each.on_snapshot for each in watchers])
 
 
 def _prepare(

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from rowtailor.connectors.sink import SinkContext
+from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.spec.load import validate_spec
 from tests.sinks.contract import Delivering, Flushing
@@ -109,6 +110,22 @@ def test_a_large_value_is_reported_only_if_no_chunk_brings_it(saved, caplog, upd
     )
     assert (updated, body, "b") in mirror.tuples()
     assert ("without its unchanged large values" in caplog.text) == (body is None)
+
+
+def test_a_row_that_would_be_refused_without_its_large_value_waits_for_its_chunk(target, caplog):
+    target.query("CREATE TABLE items (id int PRIMARY KEY, body text NOT NULL, label text)")
+    early, *rows = to_events(
+        [PAGES.update(1, UNAVAILABLE, "a"), PAGES.snapshot("last", 1, "large", "a")]
+    )
+    waiting = SnapshotProgress("public.items", 0, 1)
+    with Delivering(target.sink).open() as pipeline:
+        pipeline.sink.write(Batch.from_events([early], snapshot_progress=[waiting]))
+        pipeline.flush()
+        pipeline.begin_snapshot([early.table])
+        pipeline.write(rows)
+        pipeline.end_snapshot([early.table])
+    assert target.tuples() == [(1, "large", "a")]
+    assert "large values" not in caplog.text
 
 
 def test_a_last_row_that_is_replayed_into_a_file_removes_nothing_behind_it(tmp_path, in_sqlite):

@@ -107,9 +107,7 @@ def test_a_nan_does_not_keep_another_row_from_becoming_a_dead_letter(postgres, d
 
 
 @pytest.mark.parametrize("transforms", [[], [{"type": "Shape"}]])
-def test_a_nan_stops_the_run_and_is_not_lost(
-    database, tmp_path, sqlite, transforms
-):
+def test_a_nan_stops_the_run_and_is_not_lost(database, tmp_path, sqlite, transforms):
     run = prices_after_a_nan(database, tmp_path, sqlite.sink, transforms=transforms)
     with pytest.raises(EventError, match=r"(?s)at LSN.*items\.price.*decimals: text") as failure:
         run()

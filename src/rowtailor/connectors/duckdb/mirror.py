@@ -133,6 +133,10 @@ class DuckDb(FileDatabase):
     def drop_temporary(self, name: str) -> None:
         self.run(f"DROP TABLE IF EXISTS temp.main.{name}")
 
+    def not_null_columns(self, name: str) -> Iterable[SqlRow]:
+        columns = f"duckdb_columns() WHERE {self._is_table(name)}"
+        return self.run(f"SELECT column_name FROM {columns} AND NOT is_nullable")
+
     def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return self.run(f"SELECT sql FROM duckdb_tables() WHERE {self._is_table(name)}")
 

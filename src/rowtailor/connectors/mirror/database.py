@@ -69,6 +69,10 @@ class Database(ABC):
         """Each column's name, its type, and whether it is in the primary key."""
 
     @abstractmethod
+    def not_null_columns(self, name: str) -> Iterable[SqlRow]:
+        """Rows of one name each."""
+
+    @abstractmethod
     def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         """Rows of one text each: the parts of a table's definition that may hold its tag."""
 

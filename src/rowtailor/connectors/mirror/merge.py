@@ -1,7 +1,7 @@
 """Applies a record batch to a table with a key. Only the last state of each row is written."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import add
 
 from rowtailor.connectors.mirror.database import Database
@@ -46,29 +46,33 @@ class Merge:
                 changes.maybe_stale.discard(key)
         changes.save()
 
-    def write(self, *, is_whole: bool, expects_new: bool) -> None:
-        """`is_whole` says that no image had an unavailable value."""
+    def write(self, *, is_whole: bool, expects_new: bool, required: Collection[str] = ()) -> None:
+        """`is_whole` says that no image had an unavailable value.
+
+        A new row that lacks the value of a `required` column is left out.
+        """
         self._database.delete(self._table, list(self._removed))
         if not is_whole:
-            self._update_partial_rows()
+            self._update_partial_rows(required)
         if rows := list(map(add, self._rows, self._rows.values())):
             write = self._database.insert if expects_new else self._database.upsert
             write(self._table, list(self._table.columns), rows)
 
-    def _update_partial_rows(self) -> None:
+    def _update_partial_rows(self, required: Collection[str]) -> None:
         """Large values that did not change stay where they are, and are not read."""
         database, table, rows = self._database, self._table, self._rows
         partial = [key for key, row in rows.items() if UNAVAILABLE in row]
         stored, others = database.fetch(table, (), partial), table.other_columns
         groups: dict[tuple[str, ...], list[SqlRow]] = defaultdict(list)
         for key in partial:
+            values = zip(others, row := rows.pop(key), strict=True)
+            sent = {name: value for name, value in values if value is not UNAVAILABLE}
             if key in stored:
-                values = zip(others, rows.pop(key), strict=True)
-                sent = {name: value for name, value in values if value is not UNAVAILABLE}
                 groups[tuple(sent)].append((*key, *sent.values()))
-            else:
-                self.lacking.add(key)
-                rows[key] = filled(rows[key], (None,) * len(others))
+                continue
+            self.lacking.add(key)
+            if all(name in sent for name in required):
+                rows[key] = filled(row, (None,) * len(others))
         for names, group in groups.items():
             if names:
                 database.update(table, (*table.key, *names), group)

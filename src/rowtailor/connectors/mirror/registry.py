@@ -38,6 +38,8 @@ class TableRegistry:
         self._left_over: list[TableWriter] = []
         self._forgotten_at = 0.0
         self._warned: set[str] = set()
+        self.being_read: set[str] = set()
+        """The source's tables whose snapshots are unfinished, as far as the source says."""
 
     @property
     def in_use(self) -> Iterable[TableWriter]:
@@ -246,7 +248,7 @@ class TableRegistry:
             if state.owner and state != metadata.state(self._naming.fold(name)):
                 structure.save()
             structure.load()
-        return TableWriter(structure, self.warn)
+        return TableWriter(structure, self.warn, self.being_read)
 
     def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:
         naming = self._naming

@@ -34,6 +34,8 @@ class TableSink(StoringSink):
         self._inferred = InferredSnapshots(registry.metadata, is_in_order=context.is_in_order)
         self._in_inferred_snapshot: set[str] = set()
         """The destinations whose further snapshot rows change nothing in the table's state."""
+        self._read_with_last_batch: set[str] = set()
+        """The source's tables whose snapshots that batch has finished."""
         self._unflushed: tuple[range, bool] | None = None
         """The span that the database is committing, and whether that is its first attempt."""
         self._unreported: RowtailorError | None = None
@@ -55,6 +57,10 @@ class TableSink(StoringSink):
         self._batch = self._identified = _NO_BATCH
 
     def write(self, batch: Batch) -> None:
+        progress, being_read = batch.snapshot_progress, self._registry.being_read
+        being_read -= self._read_with_last_batch
+        being_read |= {each.table for each in progress}
+        self._read_with_last_batch = {each.table for each in progress if each.is_done}
         if not batch.records:
             self._database.rest()
             return

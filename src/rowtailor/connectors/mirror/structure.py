@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from uuid import uuid4
@@ -95,6 +95,10 @@ class Structure:
 
     def is_key(self, name: str) -> bool:
         return self._fold(name) in map(self._fold, self.keys_only.key)
+
+    def refusing_null(self, names: Iterable[str]) -> set[str]:
+        found = {self._fold(name) for (name,) in self.database.not_null_columns(self.name)}
+        return {name for name in names if self._fold(name) in found}
 
     def own_type(self, name: str) -> ColumnType | None:
         """None for a column whose type the user chose."""

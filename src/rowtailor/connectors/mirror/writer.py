@@ -1,7 +1,7 @@
 """Writes record batches and snapshots to one table of the mirror."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -29,7 +29,11 @@ _MOST_LACKING = 100_000
 
 
 class TableWriter:
-    def __init__(self, structure: Structure, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, structure: Structure, warn: Callable[[str], None], being_read: Container[str]
+    ) -> None:
+        """`being_read` has the source's tables whose snapshots are unfinished, begun or not."""
+        self._being_read = being_read
         self.structure, self.scrubber = structure, Scrubber(structure)
         self._database, self._metadata, self._warn = structure.database, structure.metadata, warn
         self._lacking: set[SqlRow] = set()
@@ -97,14 +101,19 @@ class TableWriter:
         merge = Merge(database, table)
         merge.fold(rows.ops, keys, images, key_changes)
         seem_new = not structure.has_stale_table and set(rows.ops) <= {INSERT, SNAPSHOT}
-        merge.write(is_whole=is_whole, expects_new=may_insert and seem_new)
+        # The snapshot will bring a row whole that the table would refuse without its large values.
+        is_being_read = rows.schema.name in self._being_read
+        required = (
+            structure.refusing_null(table.other_columns) if is_being_read and not is_whole else ()
+        )
+        merge.write(is_whole=is_whole, expects_new=may_insert and seem_new, required=required)
         if structure.has_stale_table:
             database.delete(stale, keys)
         if self._lacking:
             self._lacking.difference_update(compress(keys, (op != UPDATE for op in rows.ops)))
         if len(self._lacking) < _MOST_LACKING:
             self._lacking |= merge.lacking
-        if not structure.state.snapshot:
+        if not (structure.state.snapshot or is_being_read):
             self._warn_of_lacking_values()
 
     def _warn_of_lacking_values(self) -> None:
@@ -112,8 +121,9 @@ class TableWriter:
             self._lacking.clear()
             self._warn(
                 f"A row of {self.structure.subject} came without its unchanged large values, and"
-                " the mirror does not have them, so they are null. To get them, give the table"
-                " REPLICA IDENTITY FULL, and run `rowtailor resnapshot` for it."
+                " the mirror does not have them, so they are null, or the row is left out if"
+                " they may not be. To get them, give the table REPLICA IDENTITY FULL, and run"
+                " `rowtailor resnapshot` for it."
             )
 
     def _append(self, records: RecordBatch, rows: Rows, wanted: Table) -> None:

@@ -259,6 +259,10 @@ class MySql(Database):
         """MySQL drops a constraint that names no column whenever any column is dropped."""
         return f"({columns}) COMMENT {tag}"
 
+    def not_null_columns(self, name: str) -> Iterable[SqlRow]:
+        columns = f"information_schema.columns {self._where_table(name)}"
+        return self.run(f"SELECT column_name FROM {columns} AND is_nullable = 'NO'")
+
     def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return [(row[1],) for row in self.run(f"SHOW CREATE TABLE {self.quote(name)}")]
 

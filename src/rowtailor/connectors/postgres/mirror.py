@@ -227,6 +227,10 @@ class Postgres(Database):
             " AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
 
+    def not_null_columns(self, name: str) -> Iterable[SqlRow]:
+        columns = f"pg_attribute WHERE attrelid = {self._oid_of(name)}"
+        return self.run(f"SELECT attname FROM {columns} AND attnotnull")
+
     def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return self.run(
             "SELECT pg_get_constraintdef(oid) FROM pg_constraint"

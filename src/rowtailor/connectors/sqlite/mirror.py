@@ -87,6 +87,9 @@ class Sqlite(FileDatabase):
         named = f"name = {self.literal(name)} COLLATE NOCASE"
         return f"FROM sqlite_master WHERE type IN ('table', 'view') AND {named}"
 
+    def not_null_columns(self, name: str) -> Iterable[SqlRow]:
+        return self.run(f'SELECT name FROM pragma_table_info({self.literal(name)}) WHERE "notnull"')
+
     def _definitions_of(self, name: str) -> Iterable[SqlRow]:
         return self.run(f"SELECT sql {self._from_master(name)}")
 

@@ -1,0 +1,25 @@
+"""What a run tells the terminal, the metrics and the report."""
+
+from collections.abc import Sequence
+
+from rowtailor.diagnostics import Outage
+from rowtailor.events.batch import Batch
+from rowtailor.runtime.dead_letters.record import DeadLetter
+from rowtailor.runtime.progress import SnapshotSummary
+from rowtailor.runtime.retry import Side
+
+
+class Watcher:
+    """A subclass overrides what it wants to hear of."""
+
+    def on_delivered(self, batch: Batch) -> None:
+        """The batch is durable and acknowledged."""
+
+    def on_outage(self, side: Side, outage: Outage | None) -> None:
+        """None says that the side is back."""
+
+    def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
+        """These are stored."""
+
+    def on_snapshot(self, summary: SnapshotSummary | None) -> None:
+        """None says that all snapshots are done."""
