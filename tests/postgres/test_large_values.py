@@ -163,14 +163,15 @@ def test_a_short_value_needs_no_reading(pipeline, database):
 
 
 @on_one_engine
-def test_an_update_that_cannot_wait_any_longer_fails(pipeline, database, monkeypatch):
+@pytest.mark.parametrize("limit", ["MOST_HELD_EVENTS", "MOST_HELD_BYTES"])
+def test_an_update_that_cannot_wait_any_longer_fails(pipeline, database, monkeypatch, limit):
     add_notes(database, "secret")
     pipeline.write(transforms=[PUBLIC]).catch_up()
     database.execute("UPDATE notes SET label = 'hush'")
     database.execute("INSERT INTO notes SELECT generate_series(2, 9000)")
     database.execute("UPDATE notes SET body = large('public'), label = 'open' WHERE id = 1")
     with monkeypatch.context() as patch, pytest.raises(RowtailorError, match="was not sent"):
-        patch.setattr(window, "MOST_HELD_EVENTS", 0)
+        patch.setattr(window, limit, 0)
         run_here(pipeline)
     run_here(pipeline)
     assert labels(pipeline.events()) == [(1, "open")]

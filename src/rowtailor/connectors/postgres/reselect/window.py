@@ -18,14 +18,15 @@ from rowtailor.connectors.postgres.reselect.tracker import (
 )
 from rowtailor.events.arrays import to_struct, to_values
 from rowtailor.events.batch import Batch, to_records
-from rowtailor.events.event import UPDATE, Event
+from rowtailor.events.event import UPDATE, Event, Json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.unavailable import Placeholder
 
 log = logging.getLogger(__name__)
 
 MOST_HELD_EVENTS = 100_000
-"""Once more events are held, the oldest updates are released without their values."""
+MOST_HELD_BYTES = 200 * 2**20
+"""Past either limit, the oldest updates are released without their values."""
 MOST_BYTES = 16 * 2**20
 """The limit on the large values in one query, and in one released batch."""
 _MOST_KEYS = 5_000
@@ -38,6 +39,7 @@ class _Held:
     events: Sequence[Event]
     updates: dict[int, Update]
     """The waiting updates, by the `id` of their events."""
+    size_bytes: int
 
 
 class Window:
@@ -46,7 +48,7 @@ class Window:
         self._needed_columns = needed_columns
         self._tracker = Tracker(needed_columns)
         self._held: deque[_Held] = deque()
-        self._held_events = 0
+        self._held_events = self._held_bytes = 0
         self._is_between_transactions = True
         self._lsn = 0
         self._has_warned = False
@@ -92,8 +94,10 @@ class Window:
             for held in self._held:
                 held.batch = replace(held.batch, position=None, checkpoints=())
             batch = replace(batch, checkpoints=())
-        self._held.append(_Held(batch, events, {id(update.event): update for update in updates}))
+        size = sum(_text_size(event.value) for event in events)
+        self._held.append(_Held(batch, events, {id(each.event): each for each in updates}, size))
         self._held_events += len(events)
+        self._held_bytes += size
         self._is_between_transactions = batch.position is not None
         if isinstance(batch.position, Position):
             self._lsn = batch.position.lsn or 0
@@ -111,7 +115,7 @@ class Window:
         if not self._held:
             return None
         first, size = self._held[0], 0
-        is_full = self._held_events > MOST_HELD_EVENTS
+        is_full = self._held_events > MOST_HELD_EVENTS or self._held_bytes > MOST_HELD_BYTES
         may_wait &= not is_full
         # Inside a transaction, a later change may still alter the row, so wait for its end.
         may_read = self._is_between_transactions or not may_wait
@@ -169,9 +173,9 @@ class Window:
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                "An update of %s goes on without a large value: over %s later events would have to"
-                " be held to learn whether the value has changed since.",
-                *(table.name, f"{MOST_HELD_EVENTS:,}"),
+                "An update of %s goes on without a large value: over %s later events, or %s MiB of"
+                " them, would have to be held to learn whether the value has changed since.",
+                *(table.name, f"{MOST_HELD_EVENTS:,}", MOST_HELD_BYTES // 2**20),
             )
 
     def _release(self, count: int) -> Batch:
@@ -181,6 +185,7 @@ class Window:
             batch, held.batch = _split(held.batch, count)
         else:
             batch = self._held.popleft().batch
+            self._held_bytes -= held.size_bytes
         self._held_events -= count
         if not self._held:
             self._tracker = Tracker(self._needed_columns)
@@ -192,6 +197,12 @@ class Window:
                     superseded.add(number)
         records = [replace(each, superseded=superseded) for each in to_records(events)]
         return replace(batch, records=records)
+
+
+def _text_size(value: Json) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_text_size, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0
 
 
 def _split(batch: Batch, count: int) -> tuple[Batch, Batch]:
