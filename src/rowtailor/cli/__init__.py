@@ -29,6 +29,7 @@ COMMANDS = {
     "export": "Print the spec as a Debezium configuration.",
     "import": "Print a Debezium configuration as a spec.",
     "status": "Show a pipeline's position, its lag, and what the source retains for it.",
+    "verify": "Compare a mirror with its source, and exit with 1 if they differ.",
     "resnapshot": "Have every row of a table sent again, by a running pipeline or by its next run.",
     "reset": "Drop the slot, publication or consumer group of a pipeline, and forget its position.",
     "serve": "Run the console: its pages, its API and the pipelines that it has deployed.",

@@ -21,6 +21,7 @@ from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
+from rowtailor.verify.removal import Remover
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +63,16 @@ def run_pipeline(
                 earlier = {table.destination for table in feed.last_worked()}
                 feed.watch_tables(partial(_prepare, spec, sink, sink.sink, earlier))
             tracker = _track_snapshots(spec, state_dir, watchers)
+            remover = resources.enter_context(closing(Remover(spec, state_dir)))
             listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in watchers)]
+            listeners.append(remover.on_delivered)
             with Deliverer(feed, sink, handler, listeners) as deliverer:
                 for batch in feed:
                     deliverer.deliver(batch)
                     if should_stop():
                         return
             handler.replay_all_queued(sink)
+            remover.finish()
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")
 

@@ -8,11 +8,13 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import duckdb
 
+from rowtailor.connectors.duckdb.turns import Turns
 from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
@@ -31,6 +33,7 @@ _STILL_IN_FREE_BLOCKS = (
 )
 _MOST_DIGITS = 38
 _HOLD_S = 1
+_PATIENCE_S = 30
 _READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
 _INTEGERS = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER"}
 _REFUSALS = {
@@ -177,6 +180,8 @@ class DuckDb(FileDatabase):
 
     @contextmanager
     def _connected(self, changes_tables: bool = False) -> Iterator[None]:
+        if not self.is_read_only:
+            self._turns.give_way(self.close)
         try:
             with super()._connected(changes_tables):
                 yield
@@ -188,6 +193,28 @@ class DuckDb(FileDatabase):
     def _begin(self, changes_tables: bool) -> None:
         self._used_at = time.monotonic()
         super()._begin(changes_tables)
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self._path)
+
+    def take_turn(self) -> None:
+        if not self.is_read_only:
+            return
+        self._turns.ask(self.close)
+        deadline = time.monotonic() + _PATIENCE_S
+        while self._connection is None:
+            try:
+                with self._connected():
+                    self._turns.begin()
+            except Outage:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+    def end_turn(self) -> None:
+        self.close()
+        self._turns.end()
 
     def rest(self) -> None:
         """No other process can read the file while we hold it."""

@@ -22,6 +22,7 @@ from rowtailor.options.tls import Tls
 
 Names = Sequence[str]
 
+ROWS_STREAMED = 32
 MOST_BYTES_READ = 16 << 20
 """How much of the mirror's own data may be in memory at once, unless one row is larger."""
 
@@ -167,6 +168,12 @@ class Database(ABC):
         cursor = self._connection.execute(sql)
         return list(cursor.fetchall()) if cursor.description else []
 
+    def stream(self, query: str) -> Iterator[list[SqlRow]]:
+        """A query's rows, a few at a time. Run nothing else meanwhile."""
+        cursor = self._connection.execute(query)
+        while rows := cursor.fetchmany(ROWS_STREAMED):
+            yield rows
+
     def _start(self, sql: str) -> None:
         """Run a statement, perhaps without waiting for it. `run` or `wait` raises its error."""
         self.run(sql)
@@ -220,6 +227,13 @@ class Database(ABC):
             with suppress(*self.driver_errors):
                 return self._end("ROLLBACK", changes_tables)
         return self.close()
+
+    def take_turn(self) -> None:
+        """Called before a reader's transaction, where the pipeline cannot write during one."""
+        return
+
+    def end_turn(self) -> None:
+        return
 
     def rest(self) -> None:
         """Called while the pipeline is idle."""

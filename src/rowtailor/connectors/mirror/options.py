@@ -11,6 +11,7 @@ from rowtailor.compiler.step import Transform
 from rowtailor.connectors.mirror.checks import check_deliveries
 from rowtailor.connectors.mirror.database import Database, Login
 from rowtailor.connectors.mirror.naming import Dialect, Naming
+from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
@@ -114,6 +115,17 @@ class TableSinkOptions(UrlOptions, SinkOptions):
         database = options._database()
         registry = TableRegistry(database, options._naming(), context, self.adopt)
         return TableSink(database, registry, context)
+
+    def read_back(self, context: SinkContext, *, may_write: bool = False) -> MirrorReader:
+        options = self._with_url_read()
+
+        def connect() -> tuple[Database, TableRegistry]:
+            database = options._database()
+            # MySQL makes no temporary table in a read-only transaction.
+            database.is_read_only = not may_write and options.dialect != "mysql"
+            return database, TableRegistry(database, options._naming(), context, self.adopt)
+
+        return MirrorReader(connect)
 
     def with_defaults(self, step: Transform) -> Transform:
         if (

@@ -82,6 +82,15 @@ class TableRegistry:
         self.metadata.prepare()
         return writer
 
+    def find(self, schema: TableSchema) -> Structure:
+        """A shaped schema's table, to be read only. Call it inside a transaction."""
+        name = self._name_of(schema)
+        state = self._ownership.claim(name, schema, schema.destination)
+        parts = self._database, self.metadata, self._naming, self._ownership, self._hiding
+        structure = Structure(*parts, state, subject_of(schema))
+        structure.load()
+        return structure
+
     def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         """Why the pipeline may not write these tables. Nothing is changed."""
         if not self._database.exists:

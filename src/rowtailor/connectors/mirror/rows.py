@@ -72,6 +72,9 @@ class Rows:
     def only_removes(self) -> bool:
         return bool(self.ops) and not self.written
 
+    def values_of(self, name: str) -> Sequence[Json]:
+        return to_values(self._images.field(name))
+
     def _of_written(self, array: Array) -> Array:
         return array if len(self.written) == len(self.ops) else take(array, self.written)
 

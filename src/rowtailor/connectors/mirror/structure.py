@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from uuid import uuid4
@@ -93,6 +93,14 @@ class Structure:
     def has_column(self, name: str) -> bool:
         return self._fold(name) in self._present
 
+    @property
+    def sql_types(self) -> Mapping[str, str]:
+        """Each column's type in the catalog, by folded name."""
+        return self._present
+
+    def sql_type(self, name: str) -> str | None:
+        return self._present.get(self._fold(name))
+
     def is_key(self, name: str) -> bool:
         return self._fold(name) in map(self._fold, self.keys_only.key)
 
@@ -132,7 +140,7 @@ class Structure:
         return (
             self.exists
             and not self.state.widened_from
-            and self._has_key(wanted)
+            and self.has_key(wanted)
             and all(self._holds_column(name, type_) for name, type_ in wanted.columns.items())
         )
 
@@ -142,7 +150,7 @@ class Structure:
             return self._fold(name) in self._present and name in self.state.columns
         return widest(ours, type_) == ours
 
-    def _has_key(self, wanted: Table) -> bool:
+    def has_key(self, wanted: Table) -> bool:
         """A table that the user made for a source without a key may have one of its own."""
         found = self._found.key if self._found else self.state.key
         is_free = not wanted.key and not self.state.key
@@ -150,7 +158,7 @@ class Structure:
 
     def predates_rebuild(self, wanted: Table) -> bool:
         """Whether these events fit the table that the user dropped after a schema change."""
-        if self.exists or not self.state.is_outgrown or not self._has_key(wanted):
+        if self.exists or not self.state.is_outgrown or not self.has_key(wanted):
             return False
         old = self.state.columns
         return all(
@@ -257,7 +265,7 @@ class Structure:
             f'Drop or rename the mirror\'s table "{self.name}", run the pipeline again, and then'
             f" run `rowtailor resnapshot` for {self.subject}."
         )
-        if self._found and not self._has_key(wanted):
+        if self._found and not self.has_key(wanted):
             theirs, ours = (", ".join(key) or "nothing" for key in (wanted.key, self._found.key))
             return MirrorError(
                 f"{self.subject} is keyed by {theirs}, and its mirror by {ours}, so rows would"

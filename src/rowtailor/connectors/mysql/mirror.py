@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import pymysql
 from pymysql.converters import escape_string
 
-from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.database import ROWS_STREAMED, Database, Login, Names, refused_row
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.safety import (
     TableProblem,
@@ -192,6 +192,12 @@ class MySql(Database):
                     raise MirrorError(message, "List some under `columns.exclude`.") from None
                 raise
             return list(cursor.fetchall())
+
+    def stream(self, query: str) -> Iterator[list[SqlRow]]:
+        with self._connection.cursor(pymysql.cursors.SSCursor) as cursor:
+            cursor.execute(query.encode())
+            while rows := cursor.fetchmany(ROWS_STREAMED):
+                yield list(rows)
 
     def _begin(self, changes_tables: bool) -> None:
         if changes_tables:

@@ -152,6 +152,11 @@ class Postgres(Database):
         self._start(sql)
         return list(self._connection.wait())
 
+    def stream(self, query: str) -> Iterator[list[SqlRow]]:
+        self._start(f"DECLARE rows NO SCROLL CURSOR FOR {query}")
+        while rows := self.run("FETCH 10000 FROM rows"):
+            yield rows
+
     def wait(self) -> None:
         with self._connected():
             self._connection.wait()

@@ -1,0 +1,67 @@
+"""`rowtailor verify`."""
+
+import gc
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.diagnostics import to_count
+from rowtailor.spec.load import load_spec
+from rowtailor.verify.report import TableReport
+from rowtailor.verify.run import WAIT_S, verify_tables
+
+
+def verify(
+    spec_file: SpecFile,
+    tables: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TABLE]...", help="schema.table. Globs work. Default: all."),
+    ] = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Have the pipeline mend the rows that differ.")
+    ] = False,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long the pipeline may lag.")
+    ] = WAIT_S,
+    state_dir: StateDir = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare a mirror with its source, and exit with 1 if they differ.
+
+    Example: rowtailor verify shop.yaml public.orders
+    """
+    gc.set_threshold(100_000)  # Batches hold no cycles, so frequent collections would find nothing.
+    spec, reports = load_spec(spec_file), []
+    for report in verify_tables(spec, state_dir, tables or (), repairs=repair, wait_s=wait):
+        reports.append(report)
+        if not as_json:
+            typer.echo("\n  ".join(_lines_of(report)))
+    if as_json:
+        typer.echo(json.dumps({"tables": list(map(asdict, reports))}))
+    if to_repair := sum(report.to_repair for report in reports):
+        when = "A running pipeline does that now, and a stopped one at its next run."
+        typer.echo(f"Asked for the repair of {to_count(to_repair, 'row')}. {when}", err=True)
+    if any(report.differences for report in reports):
+        raise typer.Exit(1)
+
+
+def _lines_of(report: TableReport) -> Iterator[str]:
+    kinds = ("missing", "extra", "different", "pending")
+    counts = [f"{count:,} {kind}" for kind in kinds if (count := getattr(report, kind))]
+    yield f"{report.table}: {to_count(report.rows, 'row')}, {', '.join(counts) or 'equal'}"
+    for kind, keys in report.keys.items():
+        shown = (" ".join(f"{name}={_quoted(text)}" for name, text in key.items()) for key in keys)
+        yield f"{kind}: {', '.join(shown)}{', ...' * (getattr(report, kind) > len(keys))}"
+    if report.columns:
+        yield "columns: " + ", ".join(f"{name} ({n:,})" for name, n in report.columns.items())
+    yield from (f"{name} is left out, since {why}." for name, why in report.left_out.items())
+    yield from report.notes
+
+
+def _quoted(text: str) -> str:
+    is_plain = text.replace("-", "").isalnum()
+    return text if is_plain else json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,125 @@
+"""A source's table and its mirror, opened for comparing."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.reader import MirrorReader, MirrorTable
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.diagnostics import RowtailorError, SpecError
+from rowtailor.events.batch import RecordBatch
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.preflight import check_secrets, check_tables
+from rowtailor.spec.model import Spec
+from rowtailor.spec.pipeline import pipeline_of, sink_context_of
+from rowtailor.verify.shaping import Shaping, UnknownChanges
+from rowtailor.verify.source import ChangeLog, Chunk, Source, SourceTable
+
+_LOG_READ_EVERY_S = 10
+
+
+@contextmanager
+def open_both(
+    spec: Spec, state_dir: Path | None, *, may_write: bool = False
+) -> Iterator[tuple[Source, MirrorReader]]:
+    options, pipeline = pipeline_of(spec, state_dir)
+    if not isinstance(spec.sink, TableSinkOptions):
+        raise RowtailorError(
+            f"A {getattr(spec.sink, 'type', '')} sink cannot be read back, so there is nothing to"
+            " compare with the source.",
+            "`verify` works on a mirror: a sink with `type: table`.",
+        )
+    if not isinstance(options, PostgresOptions):
+        raise RowtailorError(
+            f"`verify` cannot read a {getattr(options, 'type', '')} source.",
+            "It compares a mirror with a PostgreSQL source.",
+        )
+    from rowtailor.verify.postgres import open_postgres
+
+    with open_postgres(options, pipeline) as source:
+        # A mask that has lost its column to a rename would let hidden keys into the report.
+        found = check_tables(spec, source.schemas, check_secrets(spec), pipeline.state)
+        if errors := [diagnostic for diagnostic in found if diagnostic.is_error]:
+            raise SpecError(errors)
+        with closing(spec.sink.read_back(sink_context_of(spec), may_write=may_write)) as reader:
+            yield source, reader
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    source: SourceTable
+    shaping: Shaping
+    mirror: MirrorTable
+
+    @classmethod
+    def of(cls, spec: Spec, source: Source, reader: MirrorReader, schema: TableSchema) -> "Pair":
+        table = source.table(schema.name)
+        shaping = Shaping(spec, table.schema, schema)
+        mirror = MirrorTable(reader, shaping.plan.output)
+        mirror.left_out.update(shaping.left_out)
+        return cls(table, shaping, mirror)
+
+    @property
+    def may_keep_rows(self) -> bool:
+        """Whether the spec means the mirror to hold rows that the source would not send now."""
+        return self.shaping.has_varying_filter or not self.shaping.delivers_removals
+
+    @property
+    def has_unmasked_keys(self) -> bool:
+        """Whether the spec hides a key column that the mirror may still hold in the clear."""
+        hidden = filter(self.shaping.is_hidden, self.mirror.wanted.key)
+        return not all(map(self.mirror.is_masked, hidden))
+
+    def learn_from(self, chunk: Chunk, *, may_wait: bool) -> None:
+        self.shaping.learn_from(chunk.records, may_wait=may_wait)
+        self.mirror.left_out.update(self.shaping.left_out)
+
+    def is_in_snapshot(self) -> bool:
+        is_first = self.source.awaits_snapshot()
+        self.mirror.reload()
+        return is_first or self.mirror.is_in_snapshot
+
+    @contextmanager
+    def watching(self, on_changes: Callable[[RecordBatch], None]) -> Iterator["Watch"]:
+        """What is read inside differs truly, unless `on_changes` is given a change to that row.
+
+        The log is read from a position that the mirror had reached before, to one that lies after
+        all that was read. So a row without a change was the same throughout, on both sides.
+        """
+        with self.source.watch() as log:
+            watch = Watch(self, log, on_changes, self.is_in_snapshot())
+            yield watch
+            watch.read_log()
+            watch.is_blind |= self.is_in_snapshot()
+
+
+@dataclass(slots=True)
+class Watch:
+    _pair: Pair
+    _log: ChangeLog
+    _on_changes: Callable[[RecordBatch], None]
+    is_blind: bool
+    """Whether a change may be on its way to any row, as during a snapshot or after a truncate."""
+
+    def alongside(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Keep reading the log during a long scan, so that the source need not retain it."""
+        read_at = time.monotonic()
+        for chunk in chunks:
+            yield chunk
+            if time.monotonic() - read_at > _LOG_READ_EVERY_S:
+                self.read_log()
+                read_at = time.monotonic()
+
+    def read_log(self) -> None:
+        mirror = self._pair.mirror
+        for changes in self._log.read():
+            # The first change that has a new column adds it to all of the mirror's rows.
+            self.is_blind |= mirror.structure is not None and mirror.lacks_columns
+            try:
+                if not self.is_blind:
+                    self._on_changes(changes)
+            except UnknownChanges:
+                self.is_blind = True

@@ -1,0 +1,101 @@
+"""Verifies a pipeline's tables, one after another."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from rowtailor.connectors.mirror.reader import MirrorReader
+from rowtailor.diagnostics import RowtailorError, did_you_mean
+from rowtailor.events.table import TableSchema, is_table_match
+from rowtailor.spec.model import Spec
+from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.verify.comparison import Comparison
+from rowtailor.verify.keyless import compare_keyless
+from rowtailor.verify.pair import Pair, open_both
+from rowtailor.verify.repair import Repairs
+from rowtailor.verify.report import TableReport
+from rowtailor.verify.source import Source
+
+WAIT_S = 30
+
+
+def verify_tables(
+    spec: Spec,
+    state_dir: Path | None = None,
+    tables: Sequence[str] = (),
+    *,
+    repairs: bool = False,
+    wait_s: float = WAIT_S,
+) -> Iterator[TableReport]:
+    """`tables` are names or globs. The default is all that the spec captures."""
+    state = pipeline_of(spec, state_dir)[1].state
+    if repairs and getattr(spec.source, "snapshot", None) == "only":
+        raise RowtailorError(
+            "With `snapshot: only` there is no stream, so single rows cannot be repaired.",
+            "Run `rowtailor reset`, and then the pipeline again.",
+        )
+    with open_both(spec, state_dir) as (source, reader):
+        waiting = _Waiting(source, reader, wait_s)
+        for schema in _chosen(spec, source.schemas, tables):
+            pair, report = Pair.of(spec, source, reader, schema), TableReport(schema.name)
+            _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
+            if report.pending:
+                report.note(waiting.cause_of_pending(pair))
+            yield report
+
+
+def _compare(
+    pair: Pair, report: TableReport, wait: Callable[[], bool], repairs: Repairs | None
+) -> None:
+    if pair.mirror.wanted.key:
+        Comparison(pair, report, wait, repairs).run()
+    else:
+        compare_keyless(pair, report, wait)
+        if report.differences:
+            report.note("It has no key, so a row that differs counts as one missing and one extra.")
+        if report.differences and repairs:
+            repairs.send_all(report.differences)
+    report.left_out = pair.shaping.left_out
+    if pair.shaping.has_varying_filter:
+        report.note(
+            "A filter depends on the time or on the event, so missing and extra rows are not"
+            " looked for."
+        )
+    elif pair.may_keep_rows:
+        report.note("The spec keeps rows that have left, so extra rows are not looked for.")
+
+
+class _Waiting:
+    """Waits for the pipeline, until it has once been too slow."""
+
+    def __init__(self, source: Source, reader: MirrorReader, timeout_s: float) -> None:
+        self._source, self._reader, self._timeout_s = source, reader, timeout_s
+        self._is_behind = False
+
+    def wait(self) -> bool:
+        if self._is_behind or not self._source.is_pipeline_running():
+            return False
+        self._reader.database.end_turn()
+        self._is_behind = not self._source.wait_for_pipeline(self._timeout_s)
+        return not self._is_behind
+
+    def cause_of_pending(self, pair: Pair) -> str:
+        if pair.is_in_snapshot():
+            return "Its snapshot has not finished. Verify it again afterwards."
+        if not self._source.is_pipeline_running():
+            return (
+                "The pipeline is not running, and has yet to deliver changes to the pending rows."
+            )
+        if self._is_behind:
+            return f"The pipeline did not catch up within {self._timeout_s:g} s."
+        return "The pending rows were changed again each time that they were read."
+
+
+def _chosen(spec: Spec, schemas: Sequence[TableSchema], names: Sequence[str]) -> list[TableSchema]:
+    captured, chosen = [schema.name for schema in schemas], set[str]()
+    for name in names:
+        found = [name] if name in captured else [n for n in captured if is_table_match(n, name)]
+        if not found:
+            fix = did_you_mean(name, captured, "Name one that `rowtailor discover` lists.")
+            raise RowtailorError(f'"{name}" is none of the tables that {spec.name} captures.', fix)
+        chosen.update(found)
+    return [schema for schema in schemas if schema.name in chosen or not names]

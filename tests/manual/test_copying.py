@@ -1,0 +1,23 @@
+"""The guide to copying a database."""
+
+from tests.manual.page import ROOT, assert_shows, follows
+from tests.support.debian import ensure_program
+
+
+@follows("docs/copy-and-prove.md")
+def test_copy_and_prove(page, shop):
+    for program in ("jq", "sqlite3"):
+        ensure_program(program)
+    shop.execute("DROP TABLE orders;" + (ROOT / "examples" / "shop.sql").read_text())
+    page.write("shop.yaml", page.take("yaml"))
+    for words in ("export", "rowtailor check", "rowtailor run"):
+        page.run(words)
+    page.run_console("rowtailor verify")
+
+    page.run("sqlite3")
+    command, _, shown = page.take("console").partition("\n")
+    assert_shows(shown, page.shell(command.removeprefix("$ "), status=1).stdout)
+    assert "the repair of 3 rows" in page.run("--repair").stderr
+    assert page.run("rowtailor verify").stdout.count("equal") == 2
+    for words in ("rowtailor run", "proof.json", "jq -e", "rowtailor reset"):
+        page.run(words)

@@ -1,0 +1,46 @@
+"""What `rowtailor verify` prints, and how it exits."""
+
+import json
+
+import pytest
+
+from rowtailor.diagnostics import RowtailorError
+from tests.support.pipeline import rowtailor
+
+
+@pytest.mark.extended
+def test_json_has_the_counts_and_a_difference_exits_with_1(in_sqlite, items):
+    copy = in_sqlite
+    copy.database.execute("CREATE TABLE pets (id int PRIMARY KEY)")
+    copy.catch_up()
+    copy.plant("DELETE FROM items WHERE id < 3")
+    done = rowtailor("verify", copy.file, "--json")
+    names = ("table", "rows", "missing", "extra", "different")
+    tables = [tuple(table[name] for name in names) for table in json.loads(done.stdout)["tables"]]
+    assert tables == [("public.items", 50, 2, 0, 0), ("public.pets", 0, 0, 0, 0)]
+    assert done.returncode == 1
+    done = rowtailor("verify", copy.file, "p*")
+    assert (done.returncode, done.stdout) == (0, "public.pets: 0 rows, equal\n")
+
+
+def test_what_cannot_be_verified_is_refused_with_the_reason(in_sqlite, items):
+    copy = in_sqlite
+    with pytest.raises(RowtailorError, match="has not started yet"):
+        copy.verify()
+    copy.catch_up()
+    with pytest.raises(RowtailorError, match=r'Did you mean "public\.items"'):
+        copy.verify("public.itmes")
+    with pytest.raises(RowtailorError, match="A file sink cannot be read back"):
+        copy.write(sink={"type": "file", "path": "out.jsonl"}).verify()
+    with pytest.raises(RowtailorError, match="cannot read a mysql source"):
+        copy.write({"type": "mysql"}).verify()
+
+
+def test_a_snapshot_without_a_stream_is_verified(in_sqlite, items):
+    copy = in_sqlite
+    copy.write({"snapshot": "only"}).catch_up()
+    assert copy.findings() == {}
+    copy.database.execute("DELETE FROM items WHERE id = 1")
+    assert copy.findings() == {("items", "extra"): 1}
+    with pytest.raises(RowtailorError, match="rowtailor reset"):
+        copy.verify(repairs=True)
