@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rowtailor.verify import comparison, digests, postgres, range_hashes
+from rowtailor.verify import comparison, digests, hashes, postgres
 from tests.postgres.random_tables import Workload
 from tests.verify.copies import SALT
 
@@ -42,15 +42,18 @@ def test_each_kind_of_difference_is_found_and_repaired(copy, items):
     assert list(copy.state.glob("remove-*")) == []
 
 
-def test_the_servers_hashes_notice_each_difference_alone(in_postgres, items, monkeypatch):
+@pytest.mark.parametrize("hashed", ["ranges", "rows"])
+def test_the_servers_hashes_notice_each_difference_alone(in_postgres, items, monkeypatch, hashed):
     copy = in_postgres
-    copy.catch_up()
+    keep = {"type": "Keep", "rules": [{"column": "id", "is_not": 0}]}
+    copy.write(transforms=[keep] * (hashed == "rows")).catch_up()
     copy.plant("CREATE TABLE sound AS TABLE items")
     for statement, columns in PLANTED.items():
         copy.plant(statement)
         assert copy.verify()["items"].columns == columns
         copy.plant("DELETE FROM items; INSERT INTO items TABLE sound")
-    monkeypatch.delattr(postgres.PostgresTable, "chunks")  # No row of an equal table is read.
+    # Equal hashes must be enough: no row is read at all, or none a second time.
+    monkeypatch.delattr(postgres.PostgresTable, "chunks" if hashed == "ranges" else "look_up")
     assert copy.verify()["items"].rows == 50
 
 
@@ -63,12 +66,12 @@ def test_counts_are_exact_across_chunks_ranges_and_spills(copy, monkeypatch):
         INSERT INTO numbers SELECT n, n FROM generate_series(1, 900) n
     """)
     copy.catch_up()
-    for module in (postgres, range_hashes):
+    for module in (hashes, postgres):
         monkeypatch.setattr(module, "_FIRST_ROWS", 30)
         monkeypatch.setattr(module, "_MOST_ROWS", 60)
     monkeypatch.setattr(postgres, "_MOST_BYTES", 500)
     monkeypatch.setattr(comparison, "MOST_SUSPECTS", 40)
-    monkeypatch.setattr(digests, "_MOST_BUFFERED", 200)
+    monkeypatch.setattr(digests, "_RUN", 200)
     monkeypatch.setattr("rowtailor.connectors.mirror.reader._PAGE", 70)
     assert copy.findings() == {}
     for table in ("words", "numbers"):

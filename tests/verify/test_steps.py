@@ -38,8 +38,19 @@ def test_renames_casts_flattened_and_added_fields_are_followed(copy, items):
         {"columns": {"mask": {"public.items.a": "redact"}}},
         {"transforms": [ROW, {"type": "RenameFields", "fields": {"a": "b", "b": "a"}}]},
         {"transforms": [{"type": "Keep", "rules": [{"column": "id", "is_one_of": [1, 2]}]}]},
+        {"transforms": [{"type": "Keep", "rules": [{"column": "b", "is_empty": True}]}]},
+        {
+            "transforms": [
+                ROW,
+                {
+                    "type": "RemoveFields",
+                    "field_pointers": [["a"]],
+                    "condition": "{{ record.ratio > 0 }}",
+                },
+            ]
+        },
     ],
-    ids=["mask", "rename", "filter"],
+    ids=["mask", "rename", "filter", "null filter", "removal"],
 )
 def test_a_mirror_that_equals_the_unshaped_source_differs(in_postgres, items, spec):
     in_postgres.catch_up()

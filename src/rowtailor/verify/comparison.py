@@ -4,17 +4,20 @@ A first pass finds suspects. Each is read again while the source's log is watche
 if no change to it was on its way.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain, islice
+from threading import Lock
 from typing import TypeVar
 
 from rowtailor.connectors.mirror.reader import Match
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.events.batch import RecordBatch
-from rowtailor.verify.digests import Digests, to_digests
+from rowtailor.verify.digests import Digests, counted, to_digests
 from rowtailor.verify.extras import confirm_extras, to_end
+from rowtailor.verify.hashes import Hashes
 from rowtailor.verify.pair import Pair
-from rowtailor.verify.range_hashes import unequal_ranges
 from rowtailor.verify.repair import Repairs
 from rowtailor.verify.report import Kind, TableReport
 from rowtailor.verify.source import Chunk, Key, KeyRange
@@ -34,15 +37,15 @@ class Comparison:
         self._pair, self._report, self._wait, self._repairs = pair, report, wait, repairs
 
     def run(self) -> None:
-        pair = self._pair
-        ranges, self._report.rows = unequal_ranges(pair)
+        pair, hashes = self._pair, Hashes(self._pair)
+        ranges, self._report.rows = hashes.unequal_ranges()
         if not ranges:
             return
         with closing(Digests()) as stored, closing(Digests()) as matched:
             # The mirror is listed first, so that rows which are inserted meanwhile are no suspects.
             for page in () if pair.may_keep_rows else self._stored_keys(ranges):
-                stored.add(to_digests(page))
-            self._compare_rows(list(ranges), matched)
+                stored.add(page)
+            self._compare_rows(list(ranges), hashes, matched)
             for digests in _unmatched(stored, matched):
                 pages = self._stored_keys(ranges)
                 keys = {
@@ -54,28 +57,29 @@ class Comparison:
         for condition in ranges.values():
             yield from self._pair.mirror.keys(condition)
 
-    def _compare_rows(self, ranges: Sequence[KeyRange], matched: Digests) -> None:
-        pair, report = self._pair, self._report
+    def _compare_rows(self, ranges: Sequence[KeyRange], hashes: Hashes, matched: Digests) -> None:
+        pair, (read, row_hash) = self._pair, hashes.row_reader()
+        chunks = chain.from_iterable(map(read, ranges))
+        shaped_chunks = ((chunk, *pair.shaping.shape(chunk.records)) for chunk in chunks)
+        source_in_use = Lock()
+        if not pair.shaping.plan.custom_steps:  # The user's code may be tied to its thread.
+            shaped_chunks = _one_ahead(shaped_chunks, source_in_use)
         suspects: list[Key] = []
-        for index, chunk in enumerate(each for keys in ranges for each in pair.source.chunks(keys)):
-            if index == 0:
-                pair.learn_from(chunk, may_wait=False)
-            shaped, failed = pair.shaping.shape(chunk.records)
-            report.rows += sum(map(len, shaped)) + len(failed)
-            self._count_failures(len(failed))
-            for records in shaped:
-                keys, unequal = pair.mirror.find(records)
-                matched.add(to_digests(keys))
-                suspects += map(chunk.key_at, unequal)
-            if len(suspects) >= MOST_SUSPECTS:
-                self._settle_rows(suspects)
-                suspects = []
+        with closing(shaped_chunks):
+            for index, (chunk, shaped, failed) in enumerate(shaped_chunks):
+                if index == 0:
+                    pair.learn_from(chunk, may_wait=False)
+                self._report.rows += sum(map(len, shaped)) + len(failed)
+                suspects += map(chunk.key_at, failed.numbers)
+                for records in shaped:
+                    keys, unequal = pair.mirror.find(records, row_hash, chunk.hashes)
+                    matched.add(keys)
+                    suspects += map(chunk.key_at, unequal)
+                if len(suspects) >= MOST_SUSPECTS:
+                    with source_in_use:
+                        self._settle_rows(suspects)
+                    suspects = []
         self._settle_rows(suspects)
-
-    def _count_failures(self, count: int) -> None:
-        if count:
-            self._report.missing += count
-            self._report.note("A step fails on some rows. They count as missing.")
 
     def _settle_rows(self, suspects: list[Key]) -> None:
         # Such a row cannot be looked up again, and no mirror can hold it.
@@ -111,7 +115,11 @@ class Comparison:
 
     def _differences(self, chunk: Chunk) -> Iterator[tuple[Key, Match]]:
         pair = self._pair
-        for records in pair.shaping.shape(chunk.records)[0]:
+        shaped, failed = pair.shaping.shape(chunk.records)
+        if failed:
+            self._report.missing += len(failed)
+            self._report.note("A step fails on some rows. They count as missing.")
+        for records in shaped:
             for match in pair.mirror.differences(records):
                 if match.is_found or not pair.shaping.has_varying_filter:
                     yield chunk.key_at(match.number), match
@@ -151,12 +159,23 @@ class Comparison:
         return dict(zip(self._pair.mirror.wanted.key, texts, strict=True))
 
 
+def _one_ahead(items: Iterator[T], lock: Lock) -> Generator[T, None, None]:
+    """Make the next item in a thread, under the lock, while the caller works on this one."""
+
+    def take() -> T | None:
+        with lock:
+            return next(items, None)
+
+    with ThreadPoolExecutor(1) as thread:
+        following = thread.submit(take)
+        while (item := following.result()) is not None:
+            following = thread.submit(take)
+            yield item
+
+
 def _unmatched(stored: Digests, matched: Digests) -> Iterator[set[int]]:
-    digests: set[int] = set()
-    for number in stored.partitions():
-        digests |= stored.partition(number).keys() - matched.partition(number).keys()
-        if len(digests) >= MOST_SUSPECTS:
+    if stored.total not in (0, matched.total):
+        pairs = counted(stored, matched)
+        unmatched = (digest for digest, (_, matches) in pairs if not matches)
+        while digests := set(islice(unmatched, MOST_SUSPECTS)):
             yield digests
-            digests = set()
-    if digests:
-        yield digests

@@ -2,15 +2,17 @@
 
 import tempfile
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from heapq import merge
+from itertools import groupby, repeat
+from operator import itemgetter
 
 from rowtailor.diagnostics import RowtailorError
 
-PARTITIONS = 1024
-"""One partition is in memory at a time, so a billion rows need about 200 MB."""
-_MOST_BUFFERED = 1 << 20
+_RUN = 1 << 18
+"""How many digests are in memory at a time."""
+_WIDTH = 8
 
 
 def to_digests(rows: Iterable[object]) -> Iterator[int]:
@@ -19,44 +21,60 @@ def to_digests(rows: Iterable[object]) -> Iterator[int]:
 
 
 class Digests:
-    """A multiset of digests, which spills to a temporary file that has no name."""
+    """A multiset of digests. Add all of them before you iterate, which gives them in order.
+
+    They are written in runs to a temporary file without a name, and sorted only if they are needed.
+    """
 
     def __init__(self) -> None:
-        self._buffers = [array("q") for _ in range(PARTITIONS)]
-        self._buffered = 0
-        self._spilled = [array("q") for _ in range(PARTITIONS)]
-        """For each partition, the start and the size of each of its parts in the file."""
-        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
+        self.total = 0
+        """Their sum. Multisets with equal sums are equal, but for a chance of one in 2**64."""
+        self._buffer = array("q")
+        self._runs: list[range] = []
+        self._file = tempfile.SpooledTemporaryFile(_RUN)  # noqa: SIM115
 
-    def add(self, digests: Iterable[int]) -> None:
-        buffers = self._buffers
-        for digest in digests:
-            buffers[digest % PARTITIONS].append(digest)
-            self._buffered += 1
-        if self._buffered > _MOST_BUFFERED:
-            self._spill()
+    def add(self, rows: Iterable[object]) -> None:
+        digests = array("q", to_digests(rows))
+        self.total += sum(digests)
+        self._buffer += digests
+        if len(self._buffer) >= _RUN:
+            start = self._runs[-1].stop if self._runs else 0
+            self._runs.append(range(start, start + len(self._buffer)))
+            self._write(start, self._buffer)
+            self._buffer = array("q")
 
-    def partition(self, number: int) -> Counter[int]:
-        digests, parts = self._buffers[number][:], self._spilled[number]
-        with _explaining_errors():
-            for start, size in zip(parts[::2], parts[1::2], strict=True):
-                self._file.seek(start)
-                digests.frombytes(self._file.read(size))
-        return Counter(digests)
-
-    def partitions(self) -> set[int]:
-        """Those that are not empty."""
-        return {n for n in range(PARTITIONS) if self._buffers[n] or self._spilled[n]}
+    def __iter__(self) -> Iterator[int]:
+        for run in self._runs:
+            self._write(run.start, array("q", sorted(self._read(run))))
+        return merge(sorted(self._buffer), *map(self._read_slowly, self._runs))
 
     def close(self) -> None:
         self._file.close()
 
-    def _spill(self) -> None:
+    def _read_slowly(self, run: range) -> Iterator[int]:
+        step = max(_RUN // len(self._runs), 64)
+        for start in range(0, len(run), step):
+            yield from self._read(run[start : start + step])
+
+    def _read(self, places: range) -> Iterable[int]:
         with _explaining_errors():
-            for buffer, parts in zip(self._buffers, self._spilled, strict=True):
-                parts.extend((self._file.seek(0, 2), self._file.write(buffer.tobytes())))
-                del buffer[:]
-        self._buffered = 0
+            self._file.seek(places.start * _WIDTH)
+            return array("q", self._file.read(len(places) * _WIDTH))
+
+    def _write(self, place: int, digests: "array[int]") -> None:
+        with _explaining_errors():
+            self._file.seek(place * _WIDTH)
+            self._file.write(digests.tobytes())
+
+
+def counted(*multisets: Digests) -> Iterator[tuple[int, list[int]]]:
+    """Each digest, and how often it is in each of the multisets."""
+    tagged = (zip(each, repeat(place)) for place, each in enumerate(multisets))
+    for digest, found in groupby(merge(*tagged), itemgetter(0)):
+        counts = [0] * len(multisets)
+        for _, place in found:
+            counts[place] += 1
+        yield digest, counts
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rowtailor.connectors.mirror.options import TableSinkOptions
@@ -15,7 +16,7 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
-from rowtailor.verify.shaping import Shaping, UnknownChanges
+from rowtailor.verify.shaping import Shaping, UnknownChanges, metadata_read
 from rowtailor.verify.source import ChangeLog, Chunk, Source, SourceTable
 
 _LOG_READ_EVERY_S = 10
@@ -39,7 +40,8 @@ def open_both(
         )
     from rowtailor.verify.postgres import open_postgres
 
-    with open_postgres(options, pipeline) as source:
+    # The pipeline delivers nothing while it waits for a lock, so it gives up sooner.
+    with open_postgres(options, pipeline, lock_timeout_s=2 if may_write else 60) as source:
         # A mask that has lost its column to a rename would let hidden keys into the report.
         found = check_tables(spec, source.schemas, check_secrets(spec), pipeline.state)
         if errors := [diagnostic for diagnostic in found if diagnostic.is_error]:
@@ -56,7 +58,7 @@ class Pair:
 
     @classmethod
     def of(cls, spec: Spec, source: Source, reader: MirrorReader, schema: TableSchema) -> "Pair":
-        table = source.table(schema.name)
+        table = source.table(schema.name, partial(metadata_read, spec))
         shaping = Shaping(spec, table.schema, schema)
         mirror = MirrorTable(reader, shaping.plan.output)
         mirror.left_out.update(shaping.left_out)

@@ -1,7 +1,9 @@
 """PostgreSQL as the source of `verify`. Each statement is a transaction of its own."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 from uuid import uuid4
@@ -17,7 +19,7 @@ from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names, to_records
-from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.native.session import open_session, read_copy_data, run_command
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.native.walsender import Walsender
 from rowtailor.connectors.postgres.options import PostgresOptions
@@ -27,7 +29,7 @@ from rowtailor.connectors.postgres.state import load_state
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
-from rowtailor.verify.source import Chunk, Key, KeyRange
+from rowtailor.verify.source import Chunk, Key, KeyRange, MetadataFor
 
 _FIRST_ROWS, _MOST_ROWS = 1000, 16_000
 _MOST_BYTES = 8 << 20
@@ -40,13 +42,16 @@ _PAGES = """
 
 
 @contextmanager
-def open_postgres(options: PostgresOptions, pipeline: Pipeline) -> Iterator["PostgresSource"]:
+def open_postgres(
+    options: PostgresOptions, pipeline: Pipeline, lock_timeout_s: int
+) -> Iterator["PostgresSource"]:
     if options.advanced or pipeline.engine_steps:
         raise RowtailorError(
             "`verify` reads rows without Debezium, so it cannot repeat Java steps or `advanced`.",
             "Use the built-in steps and options in their place.",
         )
     with open_session(options, to_replicate=False) as connection:
+        connection.execute(f"SET lock_timeout = '{lock_timeout_s}s'".encode())
         yield PostgresSource(connection, options, pipeline)
 
 
@@ -70,8 +75,8 @@ class PostgresSource:
         self.mappings = TableMappings(connection, options, pipeline, history, _identity_of)
         self._tables = {table.name: table for table in tables}
 
-    def table(self, name: str) -> "PostgresTable":
-        return PostgresTable(self, self._tables[name])
+    def table(self, name: str, metadata_for: MetadataFor) -> "PostgresTable":
+        return PostgresTable(self, self._tables[name], metadata_for)
 
     def is_pipeline_running(self) -> bool:
         slot = replication.read_slot(self.connection, self.state.slot)
@@ -95,15 +100,18 @@ def _identity_of(table: catalog.Table, lsn: int) -> frozenset[str]:
 
 
 class _TooLarge(Exception):
-    """Raising it inside a COPY cancels the statement."""
+    """Its argument is the number of rows that have filled a chunk."""
 
 
 class PostgresTable:
-    def __init__(self, source: PostgresSource, table: catalog.Table) -> None:
+    def __init__(
+        self, source: PostgresSource, table: catalog.Table, metadata_for: MetadataFor
+    ) -> None:
         self.source, self.table, self._connection = source, table, source.connection
         self._lsn = replication.replayed_lsn(self._connection)
         mapping = source.mappings.of_table(self._connection, table, self._lsn)
-        self._decoder, self.schema = Decoder(mapping, None), mapping.table
+        self.schema, self._metadata = mapping.table, metadata_for(mapping.table)
+        self._decoder, self._hash = Decoder(mapping, self._metadata), list[str]()
         key = list(self.schema.key.fields if self.schema.key else ())
         self.key: Sequence[str] = [] if table.key_flaw else key
         keys = source.pipeline.keys.items()
@@ -113,6 +121,14 @@ class PostgresTable:
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS
         """How many rows to ask for. It follows their size."""
+
+    def with_hash(self, expression: str, columns: Collection[str]) -> "PostgresTable":
+        """The same table, read with a hash in place of some columns."""
+        narrow, mapping = copy(self), self._decoder.mapping
+        kept = {n: c for n, c in mapping.conversions.items() if n not in columns}
+        mapping = replace(mapping, cells=list(kept), conversions=kept)
+        narrow._decoder, narrow._hash = Decoder(mapping, self._metadata), [expression]
+        return narrow
 
     def rows_where(self, condition: str) -> str:
         return f"FROM {from_name(self.table)} WHERE ({self._row_filter}) AND {condition}"
@@ -168,23 +184,36 @@ class PostgresTable:
         return self._to_chunk(lines) if lines else None, rows
 
     def _copy(self, tail: str, *, may_stop: bool) -> tuple[list[bytes], int]:
-        columns = to_names(self._decoder.mapping.cells)
+        columns = ", ".join([to_names(self._decoder.mapping.cells), *self._hash])
         query = f"COPY (SELECT {columns} {self.rows_where(tail)}) TO STDOUT"
         lines: list[bytes] = []
         size = 0
-        with self._connection.cursor().copy(query.encode()) as copy:
-            for line in copy:
-                lines.append(bytes(line))
-                if (size := size + len(line)) > _MOST_BYTES and may_stop:
-                    raise _TooLarge(len(lines))
+        for _ in run_command(self._connection, query):
+            pass
+        has_ended = False
+        while not has_ended:
+            more, more_size, has_ended = read_copy_data(self._connection)
+            lines, size = [*lines, *map(bytes, more)], size + more_size
+            if may_stop and size > _MOST_BYTES:
+                self._cancel_copy(has_ended)
+                raise _TooLarge(len(lines))
         return lines, size
+
+    def _cancel_copy(self, has_ended: bool) -> None:
+        if not has_ended:
+            self._connection.cancel_safe()
+        with suppress(psycopg.errors.QueryCanceled):
+            while not has_ended:
+                has_ended = read_copy_data(self._connection)[2]
+        while self._connection.pgconn.get_result() is not None:
+            pass
 
     def _to_chunk(self, lines: list[bytes]) -> Chunk:
         cells, stages = list(self._decoder.mapping.cells), ["true"] * len(lines)
-        columns = take_columns(lines, len(cells))
+        columns: list[Any] = take_columns(lines, len(cells) + len(self._hash))
+        hashes = columns.pop() if self._hash else ()
         records = to_records(self._decoder, columns, stages, Transaction(0, 0), self._lsn)
-        keys: list[Any] = [columns[cells.index(name)] for name in self._found_by]
-        return Chunk(records, keys)
+        return Chunk(records, [columns[cells.index(name)] for name in self._found_by], hashes)
 
     def run(self, query: str) -> list[tuple[Any, ...]]:
         return self._connection.execute(query.encode()).fetchall()

@@ -1,7 +1,7 @@
 """What the mirror should hold of a table's rows, and which of that can be computed again."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -24,8 +24,10 @@ _VARYING_NAMES = {
     *("op", "before", "source"),
 }
 _CONSTANT_METADATA = {"connector", "name", "db", "schema", "table"}
-_STEPS_THAT_COPY = {"Entry", "Columns", "Values", "Keys", "Keep", "Shape"}
-_STEPS_THAT_COPY |= {"RenameFields", "RemoveFields"}
+_TRACED_STEPS = {
+    *("Entry", "Columns", "Values", "Keys", "Keep", "Shape"),
+    *("RenameFields", "RemoveFields", "AddFields", "CastFields"),
+}
 _CLOCK_TICK_S = 1
 
 
@@ -46,6 +48,7 @@ class Shaping:
         kinds = event_filter.kinds
         conditions = (each for clause in event_filter.clauses for each in clause)
         forms = [each.normal_form for each in conditions if isinstance(each, TemplateCondition)]
+        self.has_filter = bool(event_filter.clauses)
         self.has_varying_filter = any(map(self._varies, forms))
         """Whether it depends on the time or the event which rows are delivered."""
         self.delivers_removals = LEAVING in kinds and bool(kinds & {"delete", TOMBSTONES})
@@ -73,10 +76,15 @@ class Shaping:
         return None
 
     @property
-    def only_copies(self) -> bool:
-        """Whether every row is delivered, and `copied_column` knows of all changes to values."""
-        steps = {each.step.type_name() for each in self._traced.steps}
-        return steps <= _STEPS_THAT_COPY and not self._traced.event_filter_of_steps.clauses
+    def traces_all_changes(self) -> bool:
+        """Whether the lineage shows all that the steps read and change, also inside values."""
+        return {each.step.type_name() for each in self._traced.steps} <= _TRACED_STEPS
+
+    def columns_behind(self, fields: Iterable[str]) -> set[str]:
+        """The source's columns that these fields are made from, and those that steps name."""
+        plan = self._traced
+        origins = (plan.output.origins.get(field, ()) for field in fields)
+        return set(plan.origins_judged).union(plan.origins_named, *origins)
 
     def is_hidden(self, column: str) -> bool:
         return bool(self._spec.columns.hiding_in(self.plan.table)(column))
@@ -141,6 +149,10 @@ class Shaping:
             case ("Filter", _, "'random'", *_):
                 return True
         return isinstance(form, tuple) and any(map(self._varies, form))
+
+
+def metadata_read(spec: Spec, table: TableSchema) -> frozenset[str] | None:
+    return compile_plan(spec, table, is_preview=True).metadata_read
 
 
 def _run(plan: Plan, records: RecordBatch) -> tuple[list[RecordBatch], RecordBatch]:

@@ -1,6 +1,6 @@
 """What `verify` needs from a source database."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -10,6 +10,9 @@ from rowtailor.events.table import TableSchema
 Key = tuple[str | None, ...]
 """The values that find a row in the source, as it spells them. They may be hidden ones, so they
 stay in memory."""
+
+MetadataFor = Callable[[TableSchema], Collection[str] | None]
+"""Gives what the steps read of an envelope beside its images, or None for all."""
 
 
 class KeyRange(NamedTuple):
@@ -25,6 +28,8 @@ class Chunk(NamedTuple):
     records: RecordBatch
     """As a snapshot sends them, numbered from 0."""
     key_columns: Sequence[Sequence[str | None]]
+    hashes: Sequence[str] = ()
+    """If there are any, each stands for those values of its row that are unavailable."""
 
     def key_at(self, number: int) -> Key:
         return tuple(column[number] for column in self.key_columns)
@@ -62,7 +67,7 @@ class Source(Protocol):
     schemas: Sequence[TableSchema]
     """The captured tables, as the catalog has them."""
 
-    def table(self, name: str) -> SourceTable: ...
+    def table(self, name: str, metadata_for: MetadataFor) -> SourceTable: ...
 
     def is_pipeline_running(self) -> bool: ...
 

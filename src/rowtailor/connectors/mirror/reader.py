@@ -5,17 +5,18 @@ So both sides have been through the same conversions, and nothing depends on the
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from rowtailor.connectors.mirror.database import Database
-from rowtailor.connectors.mirror.naming import MirrorError
+from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.structure import Structure
-from rowtailor.connectors.mirror.types import Table, widest
+from rowtailor.connectors.mirror.types import TEXT, Table, widest
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.diagnostics import EventError, Outage
 from rowtailor.events.batch import RecordBatch
@@ -24,6 +25,7 @@ from rowtailor.events.table import TableSchema
 T = TypeVar("T")
 
 _PAGE = 20_000
+_HASH = f"{OWN_PREFIX}hash"
 _EXACT = {
     "postgresql": '({})::text COLLATE "C"',
     "duckdb": '({}) COLLATE "binary"',
@@ -49,6 +51,14 @@ class Match(NamedTuple):
     """Those that differ. It is empty for a row that is found, but cannot hold the record."""
 
 
+class RowHash(NamedTuple):
+    """Columns that are compared by a hash which the source has computed."""
+
+    columns: Collection[str]
+    expression: str
+    """Gives the same hash, of the table `t`."""
+
+
 class MirrorReader:
     def __init__(self, connect: Callable[[], tuple[Database, TableRegistry]]) -> None:
         self._connect = connect
@@ -71,6 +81,8 @@ class MirrorReader:
             with database.transaction():
                 if database.dialect == "sqlite":  # That setting forbids temporary tables too.
                     database.run("PRAGMA query_only = OFF")
+                elif database.dialect == "postgresql":
+                    database._start("SET LOCAL lock_timeout = '60s'")
                 yield database
         except Outage as outage:
             message = outage.message.replace("Cannot write to", "Cannot read")
@@ -134,13 +146,15 @@ class MirrorTable:
 
     # Tables with a key
 
-    def find(self, records: RecordBatch) -> tuple[list[SqlRow], list[int]]:
+    def find(
+        self, records: RecordBatch, row_hash: RowHash | None, hashes: Sequence[str]
+    ) -> tuple[list[SqlRow], list[int]]:
         """The keys that the mirror has, and the numbers of the records that it does not equal."""
         if self.structure is None:
             return [], list(records.numbers)
         keys: list[SqlRow] = []
         unequal: list[int] = []
-        for part, rows in self._in_parts(records, self._find):
+        for part, rows in self._in_parts(records, partial(self._find, row_hash, hashes)):
             if rows is None:
                 keys += (m.key for m in self._match_keys(part) if m.key and m.is_found)
                 unequal += part.numbers
@@ -149,9 +163,11 @@ class MirrorTable:
                 unequal += [part.numbers[int(row[0])] for row in rows if row[1] is not None]
         return keys, unequal
 
-    def _find(self, records: RecordBatch) -> list[SqlRow]:
+    def _find(
+        self, row_hash: RowHash | None, hashes: Sequence[str], records: RecordBatch
+    ) -> list[SqlRow]:
         with self.reader.transaction() as database:
-            table, stage, tests = self._stage(database, records)
+            table, stage, tests = self._stage(database, records, row_hash, hashes)
             key = database._as_sql_values(table, table.key)
             cases = " ".join(f"WHEN {test} THEN 1" for test in tests.values())
             differs = f"CASE WHEN t.{database.quote(table.key[0])} IS NULL THEN 1 {cases} END"
@@ -306,13 +322,13 @@ class MirrorTable:
         stored = self.structure.own_type(name)
         return stored is None or widest(stored, wanted.columns[name]) is not None
 
-    def _table_for(self, rows: Rows, wanted: Table) -> Table:
+    def _table_for(self, rows: Rows, wanted: Table, hashed: Collection[str] = ()) -> Table:
         """The columns that are compared, less those that the mirror lacks."""
         assert self.structure is not None
         columns = wanted.columns.items()
         held = {n: t for n, t in columns if n in wanted.key or self._holds(wanted, n)}
         table = self.structure.table_for(rows, replace(wanted, columns=held))
-        left_out = (self.left_out | (wanted.columns.keys() - held.keys())) - set(table.key)
+        left_out = {*self.left_out, *hashed, *wanted.columns.keys() - held.keys()} - set(table.key)
         return replace(table, columns={n: t for n, t in table.columns.items() if n not in left_out})
 
     def _unheld(self, rows: Rows, wanted: Table) -> tuple[list[str], list[list[bool]]]:
@@ -323,12 +339,16 @@ class MirrorTable:
         return names, list(map(list, zip(*columns, strict=True))) or [[]] * len(rows.written)
 
     def _stage(
-        self, database: Database, records: RecordBatch
+        self,
+        database: Database,
+        records: RecordBatch,
+        row_hash: RowHash | None = None,
+        hashes: Sequence[str] = (),
     ) -> tuple[Table, tuple[str, str], dict[str, str]]:
         """Also gives, for each column, the condition under which it differs."""
         rows = Rows(records.table, records)
         wanted = rows.to_table(self.wanted.name)
-        table = self._table_for(rows, wanted)
+        table = self._table_for(rows, wanted, row_hash.columns if row_hash else ())
         keys, (values, is_whole) = rows.sql_keys(database, table), rows.sql_rows(database, table)
         if not is_whole:
             raise EventError("A value is unavailable.")
@@ -337,6 +357,10 @@ class MirrorTable:
         for place, name in enumerate(names):
             numbers = ", ".join(str(n) for n, each in enumerate(has_values) if each[place])
             tests |= {name: f"s.n IN ({numbers})"} if numbers else {}
+        if row_hash:
+            tests[_HASH] = f"s.c{len(table.columns)}::bigint <> {row_hash.expression}"
+            table = replace(table, columns={**table.columns, _HASH: TEXT})
+            values = [(*row, hashes[n]) for row, n in zip(values, records.numbers, strict=True)]
         staged = [(*key, *row, n) for n, (key, row) in enumerate(zip(keys, values, strict=True))]
         return table, self._stage_rows(database, table, staged), tests
 
