@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import rowtailor
-from benchmarks import application
+from benchmarks import application, mirror
 from benchmarks.harness import Bench, progress
 from benchmarks.report import Row, print_table
 
@@ -18,7 +18,8 @@ NAMES = (
     *("analysis", "application", "apply", "console", "growth", "kafka", "memory", "mirror"),
     *("mysql", "native", "outage", "run", "startup", "supervised", "templates", "typed"),
 )
-CHOICES = sorted([*NAMES, *(f"application.{part}" for part in application.PARTS)])
+PARTS = {"application": application.PARTS, "mirror": mirror.PARTS}
+CHOICES = sorted([*NAMES, *(f"{name}.{part}" for name in PARTS for part in PARTS[name])])
 
 
 def main(
