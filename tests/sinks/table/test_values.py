@@ -52,7 +52,13 @@ WHERE attrelid = 'everything'::regclass AND attnum > 0 ORDER BY attnum
 """
 
 
-def test_a_postgresql_mirror_has_its_source_s_types_and_values(postgres, database, tmp_path):
+@pytest.mark.parametrize("fewest_copied", [1, 500])
+def test_a_postgresql_mirror_has_its_source_s_types_and_values(
+    postgres, database, tmp_path, monkeypatch, fewest_copied
+):
+    monkeypatch.setattr("rowtailor.connectors.mirror.sink._FEWEST_PLAIN_INSERTS", fewest_copied)
+    monkeypatch.setattr("rowtailor.connectors.postgres.mirror._FEWEST_COPIED", fewest_copied)
+
     def insert_all(first_id):
         cells = [(type_, cell) for type_, cells in EXACT_IN_POSTGRES.items() for cell in cells]
         for id_, (type_, cell) in enumerate(cells, first_id):

@@ -268,7 +268,7 @@ class Database(ABC):
         parts += [f"PRIMARY KEY ({self._list(table.key)})"] if table.key else []
         columns = ", ".join(parts)
         body = self._tagged(columns, self.literal(table.tag)) if table.tag else f"({columns})"
-        self.run(f"CREATE TABLE {self.quote(table.name)} {body}")
+        self._start(f"CREATE TABLE {self.quote(table.name)} {body}")
 
     def _tagged(self, columns: str, tag: str) -> str:
         """The tag is in a constraint that always holds, which survives a dump and restore."""
@@ -291,6 +291,10 @@ class Database(ABC):
         """Give a column its type in `table`. If that commits, it must be safe to repeat."""
 
     # Rows. In each row and in `columns`, the key comes first.
+
+    def load(self, table: Table, rows: Sequence[SqlRow]) -> None:
+        """Add whole rows by the quickest way. It fails if a key is there already."""
+        self.insert(table, list(table.columns), rows)
 
     def upsert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         others = [self.quote(name) for name in columns[len(table.key) :]]

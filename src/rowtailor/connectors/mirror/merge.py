@@ -13,10 +13,11 @@ from rowtailor.events.unavailable import UNAVAILABLE
 
 
 class Merge:
-    def __init__(self, database: Database, table: Table) -> None:
+    def __init__(self, database: Database, table: Table, *, is_whole: bool) -> None:
+        """`is_whole` says that no image has an unavailable value."""
         self.lacking: set[SqlRow] = set()
         """The keys of the rows that came with unavailable values which the mirror did not have."""
-        self._database, self._table = database, table
+        self._database, self._table, self._is_whole = database, table, is_whole
         self._rows: dict[SqlRow, SqlRow] = {}
         self._removed: set[SqlRow] = set()
 
@@ -24,6 +25,9 @@ class Merge:
         self, ops: Sequence[str], keys: list[SqlRow], images: list[SqlRow], changes: KeyChanges
     ) -> None:
         """Work out each row's last state. There is an image for each op that is no removal."""
+        if self._is_whole and len(images) == len(ops) and not changes.inserts:
+            self._rows = dict(zip(keys, images, strict=True))
+            return
         rows, removed, next_image = self._rows, self._removed, iter(images).__next__
 
         def current(key: SqlRow) -> SqlRow | None:
@@ -46,17 +50,13 @@ class Merge:
                 changes.maybe_stale.discard(key)
         changes.save()
 
-    def write(self, *, is_whole: bool, expects_new: bool, required: Collection[str] = ()) -> None:
-        """`is_whole` says that no image had an unavailable value.
-
-        A new row that lacks the value of a `required` column is left out.
-        """
+    def write(self, required: Collection[str] = ()) -> None:
+        """A new row that lacks the value of a `required` column is left out."""
         self._database.delete(self._table, list(self._removed))
-        if not is_whole:
+        if not self._is_whole:
             self._update_partial_rows(required)
         if rows := list(map(add, self._rows, self._rows.values())):
-            write = self._database.insert if expects_new else self._database.upsert
-            write(self._table, list(self._table.columns), rows)
+            self._database.upsert(self._table, list(self._table.columns), rows)
 
     def _update_partial_rows(self, required: Collection[str]) -> None:
         """Large values that did not change stay where they are, and are not read."""

@@ -86,6 +86,13 @@ class Metadata:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._prune_at = 0.0
+        self._is_format_checked = False
+        self.may_need_compacting = False
+        """Whether a state that asks for it has been read or saved, since this was last cleared."""
+
+    @property
+    def is_prepared(self) -> bool:
+        return bool(self._prune_at)
 
     def prepare(self) -> None:
         """Call this outside a transaction, before anything is written."""
@@ -115,19 +122,23 @@ class Metadata:
     def _read(self, condition: str) -> dict[str, TableState]:
         """It needs no `prepare`, and writes nothing."""
         database = self._database
-        if not self._prune_at and database.find(TABLES.name) is None:
+        if not self.is_prepared and database.find(TABLES.name) is None:
             return {}
-        rows = database.run(
-            f"SELECT name, format, layout FROM {TABLES.name} WHERE {condition} OR format > {FORMAT}"
-        )
+        if not self._is_format_checked:  # This reads the whole table, so it is done once.
+            condition += f" OR format > {FORMAT}"
+        rows = database.run(f"SELECT name, format, layout FROM {TABLES.name} WHERE {condition}")
         if any(int(format_) > FORMAT for _, format_, _ in rows):
             raise RowtailorError(
                 f"The mirror in {database.title} was written by a newer Rowtailor.",
                 "Upgrade Rowtailor, or mirror into another database.",
             )
-        return {name: msgspec.json.decode(text, type=TableState) for name, _, text in rows}
+        self._is_format_checked = True
+        states = {name: msgspec.json.decode(text, type=TableState) for name, _, text in rows}
+        self.may_need_compacting |= any(each.lineage.needs_compacting for each in states.values())
+        return states
 
     def save(self, name: str, state: TableState) -> None:
+        self.may_need_compacting |= state.lineage.needs_compacting
         row = (name, FORMAT, ENCODER.encode(state).decode())
         self._database.upsert(TABLES, list(TABLES.columns), [row])
 

@@ -71,8 +71,18 @@ class Ownership:
 
     def claim(self, name: str, schema: TableSchema | None, destination: str) -> TableState:
         """The table's state, if this pipeline may write the table. Otherwise it raises."""
+        stored, found = self._metadata.state(self._naming.fold(name)), self._database.find(name)
+        return self.claim_as_found(name, schema, destination, stored, found)
+
+    def claim_as_found(
+        self,
+        name: str,
+        schema: TableSchema | None,
+        destination: str,
+        stored: TableState | None,
+        found: CatalogTable | None,
+    ) -> TableState:
         database = self._database
-        stored, found = self._metadata.state(self._naming.fold(name)), database.find(name)
         if (
             stored
             and stored.name

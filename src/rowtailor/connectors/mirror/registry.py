@@ -35,6 +35,8 @@ class TableRegistry:
         self._ownership = Ownership(database, metadata, naming, context, adopts)
         self._hiding = HidingRules(context, ignores_case=naming.fold("A") == "a")
         self._by_destination: dict[str, TableWriter] = {}
+        self._destinations: dict[str, str] = {}
+        """Those of `_by_destination`, by the folded names of their tables."""
         self._left_over: list[TableWriter] = []
         self._forgotten_at = 0.0
         self._warned: set[str] = set()
@@ -47,6 +49,7 @@ class TableRegistry:
 
     def forget(self) -> None:
         self._by_destination.clear()
+        self._destinations.clear()
         self._left_over.clear()
         self._forgotten_at = time.monotonic()
 
@@ -72,13 +75,13 @@ class TableRegistry:
         if not writer or not (schema.is_partial or writer.structure.subject == subject_of(schema)):
             with self._database.transaction():
                 name = self._name_of(schema, records)
-                for destination, other in self._by_destination.items():
-                    is_same = self._naming.fold(other.structure.name) == self._naming.fold(name)
-                    if is_same and destination != schema.destination:
-                        raise name_clash(name, destination, schema.destination)
-                self._ownership.claim(name, schema, schema.destination)
+                other = self._destinations.get(self._naming.fold(name), schema.destination)
+                if other != schema.destination:
+                    raise name_clash(name, other, schema.destination)
+                if not self.metadata.is_prepared:
+                    self._ownership.claim(name, schema, schema.destination)
             writer = self._open(name, schema, schema.destination, subject_of(schema))
-            self._by_destination[schema.destination] = writer
+            self._use(schema.destination, writer)
         self.metadata.prepare()
         return writer
 
@@ -90,6 +93,12 @@ class TableRegistry:
         structure = Structure(*parts, state, subject_of(schema))
         structure.load()
         return structure
+
+    def _use(self, destination: str, writer: TableWriter) -> None:
+        if replaced := self._by_destination.get(destination):
+            self._destinations.pop(self._naming.fold(replaced.structure.name), None)
+        self._by_destination[destination] = writer
+        self._destinations[self._naming.fold(writer.structure.name)] = destination
 
     def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         """Why the pipeline may not write these tables. Nothing is changed."""
@@ -166,12 +175,15 @@ class TableRegistry:
 
     def compact(self) -> None:
         """Remove hidden values from the database's free pages, for all tables at once."""
+        if not self.metadata.may_need_compacting:
+            return
         structures = [
             writer.structure
             for writer in (*self.in_use, *self._left_over)
             if writer.structure.exists and writer.structure.state.lineage.needs_compacting
         ]
         if not structures:
+            self.metadata.may_need_compacting = False
             return
         self._database.compact([*(each.name for each in structures), MARKS.name])
         with self._database.transaction(changes_tables=True):
@@ -195,7 +207,7 @@ class TableRegistry:
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
         is_harmless = bool(writer.structure.state.key) and "snapshot" in kinds
         writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
-        self._by_destination[table.destination] = writer
+        self._use(table.destination, writer)
         lineage = writer.structure.state.lineage
         # Asking again would make a snapshot that is under way start over.
         is_due = lineage.awaits_snapshot and not lineage.is_refilling
@@ -254,9 +266,10 @@ class TableRegistry:
             structure = Structure(
                 database, metadata, self._naming, self._ownership, self._hiding, state, subject
             )
-            if state.owner and state != metadata.state(self._naming.fold(name)):
-                structure.save()
-            structure.load()
+            if state.owner:  # Otherwise there is no table yet, and nothing to load.
+                if state != metadata.state(self._naming.fold(name)):
+                    structure.save()
+                structure.load()
         return TableWriter(structure, self.warn, self.being_read)
 
     def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:

@@ -30,6 +30,8 @@ from rowtailor.steps.shape import DELETED_FLAG
 
 REMOVALS = frozenset({DELETE, TOMBSTONE})
 
+Column = Sequence[SqlValue]
+
 _PLAIN_KINDS = {
     "integer": int,
     "boolean": bool,
@@ -45,8 +47,10 @@ class Rows:
         self.ops = records.ops if records else ()
         self.key_fields: Mapping[str, FieldType] = schema.key.fields if schema.key else {}
         self.is_open = schema.is_document or schema.connector == "mongodb"
-        self.written = [index for index, op in enumerate(self.ops) if op not in REMOVALS]
+        self.written: Sequence[int] = range(len(self.ops))
         """The indices of the records that write a row. `_images` has those rows."""
+        if not REMOVALS.isdisjoint(self.ops):
+            self.written = [index for index, op in enumerate(self.ops) if op not in REMOVALS]
         self._keys = records.keys if records else ()
         images = (records.after if records.rows is None else records.rows) if records else ()
         images = self._of_written(images)
@@ -111,6 +115,11 @@ class Rows:
         self, database: Database, table: Table, keys: list[Json] | None = None
     ) -> list[SqlRow]:
         """Each record's key, or else these keys of the same table."""
+        return list(zip(*self.key_columns(database, table, keys), strict=True))
+
+    def key_columns(
+        self, database: Database, table: Table, keys: list[Json] | None = None
+    ) -> list[Column]:
         objects, columns = _to_objects(self._keys if keys is None else keys), []
         for name, field in self.key_fields.items():
             source_type = "" if self._converts_keys else self.schema.database_types.get(name, "")
@@ -122,10 +131,17 @@ class Rows:
                     "Key the table by columns that are never null, and that every event carries.",
                 )
             columns.append(values)
-        return list(zip(*columns, strict=True))
+        return columns
 
     def sql_rows(self, database: Database, table: Table) -> tuple[list[SqlRow], bool]:
         """Each written row without its key, and whether all of their values are available."""
+        columns, is_whole = self.other_columns(database, table)
+        return self.to_images(columns), is_whole
+
+    def to_images(self, columns: Sequence[Column]) -> list[SqlRow]:
+        return list(zip(*columns, strict=True)) or [()] * len(self.written)
+
+    def other_columns(self, database: Database, table: Table) -> tuple[list[Column], bool]:
         self._require_keys_unchanged()
         columns, is_whole = [], True
         for name in table.other_columns:
@@ -135,7 +151,7 @@ class Rows:
             values, has_all = to_sql_values(database, table, name, field, array, source_type)
             columns.append(values)
             is_whole &= has_all
-        return list(zip(*columns, strict=True)) or [()] * len(self.written), is_whole
+        return columns, is_whole
 
     def _require_keys_unchanged(self) -> None:
         """A field with the name of a key column shares that column, so it must have its value."""

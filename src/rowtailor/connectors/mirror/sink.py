@@ -11,7 +11,6 @@ from rowtailor.connectors.mirror.key_changes import TooLarge
 from rowtailor.connectors.mirror.naming import MirrorError, subject_of
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
-from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
@@ -23,6 +22,7 @@ from rowtailor.events.table import TableSchema
 
 _FEWEST_PLAIN_INSERTS = 100
 """A plain insert is quicker than an upsert, but costs a second transaction if a row is there."""
+_LONGEST_PAUSE = 256
 _NO_BATCH = Batch([])
 
 
@@ -38,6 +38,8 @@ class TableSink(StoringSink):
         """The source's tables whose snapshots that batch has finished."""
         self._unflushed: tuple[range, bool] | None = None
         """The span that the database is committing, and whether that is its first attempt."""
+        self._upserts_left = self._pause = 0
+        """After a failure, so many large batches try no plain insert. More failures add more."""
         self._unreported: RowtailorError | None = None
         self.rewind()
 
@@ -85,13 +87,9 @@ class TableSink(StoringSink):
         self._finish_commit()
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        for table in tables:
-            with self._forgetting_on_failure():
-                self._registry.writer_for(table).fit(Rows(table))
-            with self._changing(table) as writer:
-                state = writer.structure.state
-                state.is_told_of_snapshots, state.has_only_first_row = True, False
-                writer.begin_snapshot(table, "whole")
+        with self._forgetting_on_failure():
+            for table in tables:
+                self._registry.writer_for(table).announce_snapshot(table)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         for table in tables:
@@ -111,7 +109,7 @@ class TableSink(StoringSink):
             return
         batch, registry = self._identified, self._registry
         batch = batch if len(span) == batch.size else batch.slice(span.start, span.stop)
-        may_insert = is_first_attempt and len(span) >= _FEWEST_PLAIN_INSERTS
+        may_insert = is_first_attempt and len(span) >= _FEWEST_PLAIN_INSERTS and self._may_insert()
         try:
             # MySQL commits when a table is altered, so that comes before any row is written.
             with self._forgetting_on_failure():
@@ -134,6 +132,14 @@ class TableSink(StoringSink):
             failure = error.with_traceback(None)
         self._retry(span, is_first_attempt, failure)
 
+    def _may_insert(self) -> bool:
+        """Where streamed rows are ahead of a snapshot, most batches meet a row that is there."""
+        if self._upserts_left:
+            self._upserts_left -= 1
+            return False
+        self._pause = self._pause * 3 // 4
+        return True
+
     def _finish_commit(self) -> None:
         unflushed, self._unflushed = self._unflushed, None
         if unflushed:
@@ -148,6 +154,8 @@ class TableSink(StoringSink):
         if was_first_attempt and isinstance(error, EventError):
             # The user may have altered a table to take the row, or a plain insert met an old row.
             is_reloaded = self._registry.forget_unless_recent()
+            if not self._upserts_left:
+                self._upserts_left = self._pause = min(4 * self._pause + 4, _LONGEST_PAUSE)
             if is_reloaded or len(span) >= _FEWEST_PLAIN_INSERTS:
                 self._commit(span)
                 return

@@ -68,7 +68,7 @@ class Structure:
             or (found and self._ownership.is_replaced(self.name, state, found))
         ):
             # Someone may have made, replaced or adopted the table since it was granted.
-            state = self._ownership.claim(self.name, None, destination)
+            state = self._ownership.claim_as_found(self.name, None, destination, state, found)
         self.state = state
         self.has_stale_table = bool(state.snapshot and found and database.find(self.stale_name))
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}

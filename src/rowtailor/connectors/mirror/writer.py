@@ -69,44 +69,49 @@ class TableWriter:
         self.scrubber.scrub(rows.schema)
         if structure.holds(wanted):
             return wanted
-        is_snapshot = not rows.ops or rows.ops[0] == SNAPSHOT
-        knows_no_key = any(wanted.columns[name].kind == "unknown" for name in wanted.key)
         with structure.changing():
-            if not structure.exists and (rows.only_removes or not wanted.columns):
-                return None
-            if not structure.exists and knows_no_key:
-                rows.sql_keys(self._database, wanted)  # A null key is refused.
-                return None
-            if not is_snapshot and structure.predates_rebuild(wanted):
-                self._warn(
-                    f"Skipping changes to {structure.subject} from before its mirror was set aside."
-                    " To fill the new one, run `rowtailor resnapshot` for that table."
-                )
+            if not (structure.exists or self._may_create(rows, wanted)):
                 return None
             error = structure.fit(rows, wanted)
         if error:
             raise error
         return wanted
 
+    def _may_create(self, rows: Rows, wanted: Table) -> bool:
+        if rows.only_removes or not wanted.columns:
+            return False
+        if any(wanted.columns[name].kind == "unknown" for name in wanted.key):
+            rows.sql_keys(self._database, wanted)  # A null key is refused.
+            return False
+        if rows.ops and rows.ops[0] != SNAPSHOT and self.structure.predates_rebuild(wanted):
+            self._warn(
+                f"Skipping changes to {self.structure.subject} from before its mirror was set"
+                " aside. To fill the new one, run `rowtailor resnapshot` for that table."
+            )
+            return False
+        return True
+
     def _merge(self, records: RecordBatch, rows: Rows, wanted: Table, may_insert: bool) -> None:
         database, structure = self._database, self.structure
         table = structure.table_for(rows, wanted)
-        keys = rows.sql_keys(database, table)
-        images, is_whole = rows.sql_rows(database, table)
+        key_columns = rows.key_columns(database, table)
+        columns, is_whole = rows.other_columns(database, table)
+        may_insert &= is_whole and not (structure.has_stale_table or self._lacking)
+        if may_insert and set(rows.ops) <= {INSERT, SNAPSHOT}:
+            database.load(table, list(zip(*key_columns, *columns, strict=True)))
+            return
+        keys, images = list(zip(*key_columns, strict=True)), rows.to_images(columns)
         key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
         key_changes.load(records, rows, keys, images)
         stale = replace(table, name=structure.stale_name)
         if structure.has_stale_table:
             key_changes.find_stale(stale)
-        merge = Merge(database, table)
+        merge = Merge(database, table, is_whole=is_whole)
         merge.fold(rows.ops, keys, images, key_changes)
-        seem_new = not structure.has_stale_table and set(rows.ops) <= {INSERT, SNAPSHOT}
         # The snapshot will bring a row whole that the table would refuse without its large values.
         is_being_read = rows.schema.name in self._being_read
-        required = (
-            structure.refusing_null(table.other_columns) if is_being_read and not is_whole else ()
-        )
-        merge.write(is_whole=is_whole, expects_new=may_insert and seem_new, required=required)
+        may_wait = is_being_read and not is_whole
+        merge.write(structure.refusing_null(table.other_columns) if may_wait else ())
         if structure.has_stale_table:
             database.delete(stale, keys)
         if self._lacking:
@@ -132,7 +137,7 @@ class TableWriter:
         are_new = self._mark_as_applied(records.take(rows.written))
         nulls = (None,) * len(table.columns)
         if new := [filled(image, nulls) for image in compress(images, are_new)]:
-            self._database.insert(table, list(table.columns), new)
+            self._database.load(table, new)
 
     def _truncate(self, records: RecordBatch) -> None:
         self.structure.load()  # Another worker may have made the table.
@@ -151,6 +156,18 @@ class TableWriter:
         known = self._metadata.read_marks(marks)
         self._metadata.save_marks({mark: {} for mark in marks if mark not in known})
         return [mark not in known for mark in marks]
+
+    def announce_snapshot(self, schema: TableSchema) -> None:
+        """The source says that one begins. A new table is made in the same transaction."""
+        structure, rows = self.structure, Rows(schema)
+        if structure.exists:
+            self.fit(rows)
+        with structure.changing():
+            wanted = rows.to_table(structure.name)
+            if not structure.exists and self._may_create(rows, wanted):
+                structure.fit(rows, wanted)
+            structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
+            self.begin_snapshot(schema, "whole")
 
     # Snapshots. These run inside `structure.changing`.
 

@@ -1,7 +1,7 @@
 """A mirror in PostgreSQL.
 
-Rows travel as one array parameter for each column. Statements go out in libpq's pipeline mode, so
-the server works through a whole transaction while the next batch is decoded.
+Rows travel as one array parameter for each column, or by COPY. Statements go out in libpq's
+pipeline mode, so the server works through a whole transaction while the next batch is decoded.
 """
 
 import re
@@ -14,6 +14,7 @@ import psycopg
 from psycopg.sql import quote as to_literal
 
 from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.naming import MirrorError
 from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
@@ -26,7 +27,9 @@ from rowtailor.connectors.postgres.libpq import (
     to_set_query,
 )
 from rowtailor.connectors.postgres.mirror_values import (
+    CSV_OPTIONS,
     to_array_text,
+    to_csv,
     with_era,
     with_shortcut,
     write_array,
@@ -46,6 +49,9 @@ _FIXES = {
     "3F000": "Name a `sink.schema` that the sink's user may use, and create tables in.",
 }
 _TABLES_LOCK = int.from_bytes(b"rowtailo")
+_FEWEST_COPIED = 500
+"""COPY is quicker for each row, but waits for the server before it starts."""
+_OWN_TABLES = (TABLES.name, MARKS.name)
 _SETTINGS = {
     "DateStyle": "ISO",
     "IntervalStyle": "postgres",
@@ -107,9 +113,10 @@ class Postgres(Database):
         """Those of the next statement."""
         self._casts: dict[str, dict[str, tuple[str, str]]] = {}
         self._changes_tables = False
+        self._id: DatabaseId | None = None
 
     def _connect(self) -> Any:
-        login = self._login
+        login, self._id = self._login, None
         connection = psycopg.connect(
             host=login.host,
             port=login.port,
@@ -168,7 +175,7 @@ class Postgres(Database):
         if self.schema is not None:
             self._start(f"SET LOCAL search_path = {self.quote(self.schema)}")
         if changes_tables:
-            self._casts.clear()
+            self._casts = {n: each for n, each in self._casts.items() if n in _OWN_TABLES}
             self._start(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
 
     def current_schema(self) -> str:
@@ -207,7 +214,8 @@ class Postgres(Database):
         )
 
     def read_id(self) -> DatabaseId:
-        return read_postgres_id(self.run)
+        self._id = self._id or read_postgres_id(self.run)
+        return self._id
 
     def compact(self, names: Names) -> None:
         """It analyzes too, since the planner's statistics hold a column's most common values."""
@@ -253,7 +261,8 @@ class Postgres(Database):
     def is_shadowed(self, name: str) -> bool:
         """PostgreSQL looks for a name in its own catalog before it looks in any other schema."""
         in_catalog = self.literal(f"pg_catalog.{self.quote(name)}")
-        return bool(self.run(f"SELECT 1 WHERE to_regclass({in_catalog}) IS NOT NULL"))
+        query = f"SELECT 1 WHERE to_regclass({in_catalog}) IS NOT NULL"
+        return name.startswith("pg_") and bool(self.run(query))
 
     def loose_collations(self, name: str) -> Mapping[str, str]:
         rows = self.run(
@@ -358,11 +367,20 @@ class Postgres(Database):
             f" SELECT * FROM {self._stage(table, columns, rows)} AS s {then}"
         )
 
+    def load(self, table: Table, rows: Sequence[SqlRow]) -> None:
+        # COPY refuses a table whose policies apply to the user.
+        has_policies = f"SELECT 1 WHERE row_security_active({self._oid_of(table.name)})"
+        if len(rows) < _FEWEST_COPIED or self.run(has_policies):
+            super().load(table, rows)
+            return
+        target = f"{self.quote(table.name)} ({self._list(list(table.columns))})"
+        self._connection.send_copy(f"COPY {target} FROM STDIN ({CSV_OPTIONS})", to_csv(rows))
+
     def _stage(
         self, table: Table, columns: Names, rows: Sequence[SqlRow], is_numbered: bool = False
     ) -> str:
         casts = self._casts.get(table.name) or self._read_casts(table.name)
-        if not self._changes_tables:
+        if not self._changes_tables or table.name in _OWN_TABLES:
             self._casts[table.name] = casts
         selected = [
             f"unnest(${index + 1}::{item}[])::{type_} AS c{index}"

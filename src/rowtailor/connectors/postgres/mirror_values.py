@@ -1,4 +1,4 @@
-"""Values as PostgreSQL reads them, and columns as the text of an array."""
+"""Values as PostgreSQL reads them, columns as the text of an array, and rows as CSV."""
 
 import re
 from binascii import a2b_base64
@@ -8,10 +8,12 @@ from typing import Any
 
 from rowtailor.connectors.mirror.database import refused_row
 from rowtailor.connectors.mirror.types import MOST_DIGITS, ColumnType
-from rowtailor.connectors.mirror.values import SqlValue, Write
+from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.temporal import EPOCH
 from rowtailor.events.types import FieldType
+
+CSV_OPTIONS = r"FORMAT csv, NULL 'null', ESCAPE E'\\'"
 
 _ESCAPES = {rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\b": b"\b", rb"\f": b"\f"}
 _CONTROL = re.compile(rb"\\u00(..)")
@@ -24,13 +26,23 @@ _TICKS = {
 
 def to_array_text(values: Sequence[SqlValue]) -> bytes:
     """A JSON array is nearly one of PostgreSQL's, and is written much faster."""
-    text = b"{%b}" % ENCODER.encode(values)[1:-1]
+    return _unescaped(b"{%b}" % ENCODER.encode(values)[1:-1])
+
+
+def to_csv(rows: Sequence[SqlRow]) -> bytes:
+    """JSON arrays without their brackets are nearly CSV, in the dialect of `CSV_OPTIONS`."""
+    return _unescaped(ENCODER.encode_lines(rows).replace(b"]\n[", b"\n")[1:-2])
+
+
+def _unescaped(text: bytes) -> bytes:
     if b"\\" not in text:
         return text
     # PostgreSQL escapes only the quote and the backslash. A NUL stands in for that meanwhile.
     text = text.replace(rb"\\", b"\0")
     if rb"\u0000" in text:
         raise refused_row("PostgreSQL", "a text holds a NUL character")
+    if rb"\ud" in text:  # Half of a surrogate pair.
+        raise refused_row("PostgreSQL", "a text is not valid Unicode")
     for escape, character in _ESCAPES.items():
         text = text.replace(escape, character)
     text = _CONTROL.sub(lambda match: bytes.fromhex(match[1].decode()), text)

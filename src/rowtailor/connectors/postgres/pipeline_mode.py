@@ -8,54 +8,116 @@ from typing import Any
 import psycopg
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import ExecStatus, PipelineStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 
 _CANCEL_TIMEOUT_S = 2
+_COPY_MESSAGE_BYTES = 1 << 16
 
 
 class PipelinedConnection:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection, self._pgconn = connection, connection.pgconn
         self._pgconn.enter_pipeline_mode()
+        self._transformer = Transformer(connection)
+        self._selector = DefaultSelector()  # Unlike libpq's own wait, this one ends at Ctrl-C.
+        self._selector.register(self._pgconn.socket, EVENT_READ)
+        self._copy: tuple[str, bytes] | None = None
+        """A COPY that is held back, so that a COMMIT can go out with it."""
 
     @property
     def closed(self) -> bool:
         return self._connection.closed
 
     def send(self, sql: str, parameters: Sequence[bytes]) -> None:
+        if self._copy and sql == "COMMIT":
+            self._send_copy("; COMMIT")
+            return
+        if sql == "ROLLBACK":
+            self._copy = None
+        self._finish_copy()
         self._pgconn.send_query_params(sql.encode(), parameters)
-        self._flush()
+        if parameters or sql == "COMMIT":  # Other statements are short, and go out with the next.
+            self._flush()
+
+    def send_copy(self, sql: str, data: bytes) -> None:
+        """As `send`, for a COPY FROM STDIN. Call `wait` first."""
+        self._copy = sql, data
 
     def wait(self) -> list[tuple[Any, ...]]:
         """Wait for all statements. Raises the first one's error, or gives the last one's rows."""
-        results: list[Any] = []
+        if self._finish_copy():
+            return []
+        results: list[PGresult] = []
         self._pgconn.pipeline_sync()
         self._flush()
         while not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
-            while self._pgconn.is_busy() or self.closed:
-                self._receive(EVENT_READ)  # It raises if the connection is lost.
-            if (result := self._pgconn.get_result()) is not None:
+            if (result := self._next_result()) is not None:
                 results.append(result)
-        for result in results:
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise error_from_result(result, "utf-8")
-        transformer, last = Transformer(self._connection), results[-2]
-        transformer.set_pgresult(last)
-        return transformer.load_rows(0, last.ntuples, tuple)
+        _raise_first_error(results)
+        if not results[-2].ntuples:
+            return []
+        self._transformer.set_pgresult(results[-2])
+        return self._transformer.load_rows(0, results[-2].ntuples, tuple)
 
     def close(self) -> None:
         # The server would finish a statement that is under way, and hold its locks meanwhile.
         if self._pgconn.transaction_status == TransactionStatus.ACTIVE:
             with suppress(psycopg.Error):
                 self._connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+        self._selector.close()
         self._connection.close()
+
+    def _send_copy(self, then: str = "") -> None:
+        """Pipeline mode has no COPY, so the connection leaves it until the results are in."""
+        assert self._copy is not None
+        (sql, data), self._copy, pgconn = self._copy, None, self._pgconn
+        pgconn.exit_pipeline_mode()
+        pgconn.send_query(f"{sql}{then}".encode())
+        self._flush()
+        if (first := self._next_result()) is None or first.status != ExecStatus.COPY_IN:
+            self._read_copy_results(first)
+            return
+        # The server reads a whole message before it starts on its rows.
+        for start in range(0, len(data), _COPY_MESSAGE_BYTES):
+            while not pgconn.put_copy_data(data[start : start + _COPY_MESSAGE_BYTES]):
+                self._flush()
+        while not pgconn.put_copy_end():
+            self._flush()
+        self._flush()
+
+    def _finish_copy(self) -> bool:
+        """Gives whether there was one."""
+        if self._copy:
+            self._send_copy()
+        if is_copying := self._pgconn.pipeline_status == PipelineStatus.OFF:
+            self._read_copy_results(self._next_result())
+        return is_copying
+
+    def _read_copy_results(self, result: PGresult | None) -> None:
+        results = []
+        while result is not None:
+            results.append(result)
+            result = self._next_result()
+        self._pgconn.enter_pipeline_mode()
+        _raise_first_error(results)
+
+    def _next_result(self) -> PGresult | None:
+        while self._pgconn.is_busy() or self.closed:
+            self._receive(EVENT_READ)  # It raises if the connection is lost.
+        return self._pgconn.get_result()
 
     def _flush(self) -> None:
         while self._pgconn.flush():
             self._receive(EVENT_READ | EVENT_WRITE)
 
     def _receive(self, events: int) -> None:
-        with DefaultSelector() as selector:  # Unlike libpq's own wait, this one ends at Ctrl-C.
-            selector.register(self._pgconn.socket, events)
-            selector.select()
+        self._selector.modify(self._pgconn.socket, events)
+        self._selector.select()
         self._pgconn.consume_input()
+
+
+def _raise_first_error(results: Sequence[PGresult]) -> None:
+    for result in results:
+        if result.status == ExecStatus.FATAL_ERROR:
+            raise error_from_result(result, "utf-8")

@@ -1,0 +1,79 @@
+"""Many new rows go into PostgreSQL by COPY, and arrive as they would one by one."""
+
+import pytest
+
+from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
+from rowtailor.diagnostics import Outage
+from rowtailor.events.protocols import Refusal
+from tests.sinks.contract import AWKWARD_TEXTS, Delivering
+from tests.sinks.table.mirrors import PostgresMirror
+
+MANY = 600
+TEXTS = [*AWKWARD_TEXTS, "null", "\\.", "a\n\\.\nb", "]\n[", "],[", "\\u0000", "\x01\x1f", "\\"]
+
+
+@pytest.fixture
+def mirror(database):
+    return PostgresMirror(database)
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    send_copy, sent = PipelinedConnection.send_copy, []
+
+    def noted(self, sql, data):
+        sent.append(sql)
+        send_copy(self, sql, data)
+
+    monkeypatch.setattr(PipelinedConnection, "send_copy", noted)
+    return sent
+
+
+def chunk(table, start=0):
+    return [table.snapshot(id_, "read") for id_ in range(start, start + MANY)]
+
+
+def test_text_stays_text_in_two_tables_of_one_batch(mirror, copies):
+    pipeline, rows = Delivering(mirror.sink), list(enumerate(TEXTS * 40))
+    tables = pipeline.table(), pipeline.table('a "note"', ("id", "it's"))
+    pipeline.write([table.snapshot(*row) for table in tables for row in rows])
+    assert mirror.tuples() == mirror.tuples('a "note"') == rows
+    assert len(copies) == 2
+
+
+def test_rows_that_are_there_are_overwritten_and_copy_is_tried_less(mirror, copies):
+    pipeline, starts = Delivering(mirror.sink), range(0, 12 * MANY, MANY)
+    items = pipeline.table()
+    streamed = [items.insert(start + 7, "streamed") for start in starts]
+    pipeline.write(streamed, *(chunk(items, start) for start in starts))
+    assert mirror.tuples() == [(id_, "read") for id_ in range(12 * MANY)]
+    assert len(copies) == 2
+
+
+@pytest.mark.parametrize("label", ["far too long", "\0", "\ud800"], ids=["long", "nul", "half"])
+def test_the_rows_before_a_refused_one_are_written(mirror, label):
+    mirror.query("CREATE TABLE items (id int PRIMARY KEY, label varchar(5))")
+    pipeline = Delivering(mirror.sink)
+    events = chunk(items := pipeline.table())
+    events[550] = items.snapshot(550, label)
+    with pipeline.open() as sink, pytest.raises(Refusal) as refusal:
+        sink.write(events)
+    assert refusal.value.event is events[550]
+    assert len(mirror.tuples()) == 550
+
+
+def test_a_copy_that_is_cut_off_is_an_outage_and_can_be_made_again(mirror):
+    pipeline = Delivering(mirror.sink)
+    items = pipeline.table()
+    pipeline.write([items.insert(-1, "a")])
+    mirror.query("""
+        CREATE FUNCTION hang_up() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); RETURN NEW; END';
+        CREATE TRIGGER hang_up BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION hang_up()
+    """)
+    with pipeline.open() as sink:
+        with pytest.raises(Outage):
+            sink.write(chunk(items))
+        mirror.query("DROP TRIGGER hang_up ON items")
+        sink.write(chunk(items))
+    assert len(mirror.tuples()) == MANY + 1
