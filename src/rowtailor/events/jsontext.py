@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -48,6 +49,13 @@ class _Encoder:
             return _STRICT_ENCODER.encode_lines(values)
         except UnicodeEncodeError:
             return b"".join(self.encode(value) + b"\n" for value in values)
+
+    def encode_each(self, values: Sequence[Any]) -> list[bytes | None]:
+        """None stays None, as a Kafka record without a key or a value has."""
+        with suppress(UnicodeEncodeError):
+            encode = _STRICT_ENCODER.encode
+            return [None if value is None else encode(value) for value in values]
+        return [None if value is None else self.encode(value) for value in values]
 
     def _encode_in_parts(self, value: Any) -> bytes:
         if isinstance(value, msgspec.Struct):

@@ -52,11 +52,7 @@ def to_kafka_records(
     records: RecordBatch, topic: str, *, with_schemas: bool
 ) -> Iterator[KafkaRecord]:
     """The same bytes as Kafka Connect's JsonConverter writes."""
-    encode = ENCODER.encode
-    keys, values = (
-        [None if each is None else encode(each) for each in column]
-        for column in _keys_and_values(records, with_schemas)
-    )
+    keys, values = map(ENCODER.encode_each, _keys_and_values(records, with_schemas))
     if _has_escape_or_astral(b"".join(filter(None, keys))):
         keys = [key and _escape_like_jackson(key) for key in keys]
     headers = map(_to_kafka_headers, records.headers) if records.headers else repeat(None)
