@@ -4,9 +4,11 @@ JSON does not set them apart from the same text typed by a user. But Debezium se
 a snapshot and of a true insert, so there the text is the user's own.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress, count
 
 from rowtailor.events.arrays import Array, Fields, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
@@ -28,6 +30,8 @@ class PlaceholderReader:
         self._has_headers = has_headers
         self._last_deletes: dict[str, Json] = {}
         """The source block of each destination's last delete."""
+        self._deletes: list[int] = []
+        """The rows that are deletes, in the record batch that is being read."""
 
     def read(self, batches: Sequence[RecordBatch], literals: Cells = ()) -> list[RecordBatch]:
         """`literals` are the cells that are known to hold a user's own text."""
@@ -36,11 +40,12 @@ class PlaceholderReader:
     def _read(self, records: RecordBatch, literals: Cells) -> RecordBatch:
         if records.table.connector == "mongodb" or set(records.ops) == {SNAPSHOT}:
             return records
+        self._deletes = list(compress(count(), map(DELETE.__eq__, records.ops)))
         mark = partial(self._mark, records, literals)
         marked = replace(records)
         for part in ("before", "after") if records.rows is None else ("rows",):
             setattr(marked, part, to_struct(getattr(records, part)).map_groups(mark))
-        if DELETE in records.ops:
+        if self._deletes:
             self._last_deletes[records.destination] = self._delete_before(records, len(records))
         return marked
 
@@ -77,10 +82,9 @@ class PlaceholderReader:
 
     def _delete_before(self, records: RecordBatch, row: int) -> Json:
         """The two halves of a key change have one position, which shows it if headers are lost."""
-        earlier = (n for n in reversed(range(row)) if records.ops[n] == DELETE)
-        if (last := next(earlier, None)) is None:
+        if not (earlier := bisect_left(self._deletes, row)):
             return self._last_deletes.get(records.destination)
-        return _position_of(records, last)
+        return _position_of(records, self._deletes[earlier - 1])
 
 
 def _position_of(records: RecordBatch, row: int) -> Json:
