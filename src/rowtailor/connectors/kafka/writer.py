@@ -1,6 +1,6 @@
 """Writing records, alone or in one transaction with a group's position."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -20,7 +20,8 @@ _PRODUCER = {
     "enable.idempotence": True,
     # Java's choice for a key. Records without one stay in one partition, and so in order.
     "partitioner": "murmur2",
-    "linger.ms": 20,
+    # Short, so that a batch is on its way while the next one is decoded.
+    "linger.ms": 5,
     # Closing idle connections lets a producer that `_send_offsets` has abandoned come to an end.
     "connections.max.idle.ms": 60_000,
     "allow.auto.create.topics": False,
@@ -33,6 +34,7 @@ _DEFAULT_LIMIT_BYTES = 1_048_588
 _FRAMING_BYTES = 200
 _ABORT_TIMEOUT_S = 3
 _GRACE_S = 2
+_PRODUCER_ID_RETRY_S = 0.5
 
 
 class Writer:
@@ -80,11 +82,16 @@ class Writer:
                 self._errors.append(KafkaError(KafkaError._RETRY, "it needs smaller batches"))
         return room
 
-    def send(self, records: Collection[KafkaRecord]) -> None:
+    def send(self, records: Sequence[KafkaRecord]) -> None:
         if self._errors or not records:
             return
         try:
-            produce = self._begin().produce
+            is_new, producer = self._producer is None, self._begin()
+            if is_new and not self.is_transactional:
+                # With no broker known, librdkafka waits before it asks again for its producer id.
+                with suppress(KafkaException):
+                    producer.list_topics(records[0][0], _PRODUCER_ID_RETRY_S)
+            produce = producer.produce
             for topic, key, value, headers in records:
                 if headers is None:
                     produce(topic, value, key)
