@@ -1,6 +1,7 @@
 """How long a change takes from its commit to the file, under steady traffic."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ def measure(bench: Bench, workload: Workload) -> Iterator[Row]:
     output = bench.directory / "steady.jsonl"
     output.touch()
     shop.create_slot("steady")
+    # The gigabytes that earlier parts wrote would otherwise reach the disk now, and hold up fsync.
+    os.sync()
     spec = workload.write_spec("steady", sink={"type": "file", "path": str(output)})
     with (
         output.open("rb") as lines,
