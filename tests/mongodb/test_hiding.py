@@ -1,7 +1,12 @@
 """Hiding inside the documents of a real collection."""
 
+import json
+
+import pytest
+
 from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
 from tests.support.pipeline import ROW
+from tests.support.saved import apply
 
 
 def test_nested_fields_stay_hidden_and_a_renamed_collection_stops_the_run(pipeline, db):
@@ -38,3 +43,34 @@ def test_a_looked_up_document_does_not_show_a_field_that_is_renamed_after_the_up
     db.db.backup.insert_many(users.find())
     assert f"Hide {db.name}.backup.tax_id too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []
+
+
+def test_the_temporary_collection_of_an_aggregation_is_not_delivered(pipeline, db):
+    db.db.users.insert_one({"_id": 1, "ssn": SECRET, "town": "Oslo"})
+    hidden = [f"{db.name}.users.ssn", f"{db.name}.report.ssn"]
+    db.db.create_collection("report")
+    assert run(pipeline.write("*", columns={"exclude": hidden})) is None
+    db.db.users.aggregate([{"$addFields": {"a": 1, "b": 2}}, {"$out": "report"}])
+    assert run(pipeline) is None
+    collections = [event["destination"].split(".", 2)[2] for event in pipeline.events()]
+    assert collections == ["users", "report"]
+    assert delivered(pipeline)[-1] == {"_id": 1, "town": "Oslo", "a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("has_schemas", [False, True])
+def test_its_own_events_can_be_shaped_again(pipeline, db, has_schemas):
+    users = db.db.create_collection("users", changeStreamPreAndPostImages={"enabled": True})
+    users.insert_one({"_id": 1, "ssn": SECRET})
+    pipeline.write("*", sink={"type": "file", "path": "out.jsonl", "schemas": has_schemas})
+    assert run(pipeline) is None
+    users.update_one({}, {"$set": {"ssn": f"{SECRET}-2", "town": "Oslo"}})
+    users.delete_one({})
+    assert run(pipeline) is None
+    saved, hiding = pipeline.events(), "columns: {exclude: users.ssn}\n"
+    assert len(apply("", *saved)) == 4
+    assert SECRET not in json.dumps(apply(hiding, *saved))
+    assert [each["value"] for each in apply(hiding + "transforms: [{type: Shape}]", *saved)] == [
+        {"_id": 1, "__deleted": "false"},
+        {"_id": 1, "town": "Oslo", "__deleted": "false"},
+        {"_id": 1, "__deleted": "true"},
+    ]

@@ -56,6 +56,10 @@ class TableSchemas:
             value = parse_schema_block(value_block)
             if shape == "envelope" and "after" not in value.fields:
                 raise EventError("Its schema has no `after`.", "Save the events again, unedited.")
+            if connector == "mongodb" and (row := value.fields["after"]).wire == "struct":
+                # Rowtailor writes documents as objects, and no schema block lists all their fields.
+                images = dict.fromkeys(("before", "after"), replace(row, is_open=True))
+                value = value.with_fields({**value.fields, **images})
         else:
             value = FieldType("struct", fields=dict.fromkeys(columns, ANY))
             if shape == "envelope":

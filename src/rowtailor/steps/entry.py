@@ -73,5 +73,6 @@ def _to_envelope(op: str, row: Row | None) -> Row | None:
     return {"before" if op == DELETE else "after": row, "op": op}
 
 
-def _parse_documents(texts: Array) -> Array:
-    return [None if text is None else parse_document(text) for text in to_values(texts)]
+def _parse_documents(images: Array) -> Array:
+    """Debezium writes a document as text, and Rowtailor as an object."""
+    return [parse_document(each) if isinstance(each, str) else each for each in to_values(images)]

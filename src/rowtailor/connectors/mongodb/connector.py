@@ -34,6 +34,8 @@ ClusterTime = tuple[int, int]
 """A point in the oplog: a second, and a counter within that second."""
 
 _SYSTEM_DATABASES = ("admin", "config", "local")
+# `$out` fills such a collection and renames it to its target, which then gets a snapshot.
+_TEMPORARY = "tmp.agg_out."
 # ChangeStreamFatalError and ChangeStreamHistoryLost.
 _CANNOT_RESUME = (280, 286)
 # Matches the resume token of an invalidate event: its time, version, kind and place in a
@@ -78,7 +80,7 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
             if database not in _SYSTEM_DATABASES
             and any(is_glob_match(database, pattern) for pattern in patterns)
             for facts in self._client[database].list_collections(filter={"type": "collection"})
-            if not facts["name"].startswith("system.")
+            if not facts["name"].startswith(("system.", _TEMPORARY))
         }
         self._with_images = {
             name
@@ -242,15 +244,18 @@ class MongoDbConnector(CatalogConnector[MongoDbOptions]):
         for event in batch.events:
             if not event.table.is_transformed:
                 parse_event(event)
-        if not any(map(_lacks_document, batch.events)):
-            return replace(batch, records=to_records(batch.events, batch.numbers))
-        if not self._looks_up:
+        if not self._looks_up and any(map(_lacks_document, batch.events)):
             self._has_missed_image = True
             raise Outage("An update has no post-image, so documents are looked up from here on.")
-        # The document is gone, and its delete follows.
-        return Batch.from_events(
-            [event for event in batch.events if not _lacks_document(event)], batch.position
-        )
+        # If an update's document is gone, its delete follows.
+        kept = [each for each in batch.events if not (_lacks_document(each) or _is_temporary(each))]
+        if len(kept) == len(batch.events):
+            return replace(batch, records=to_records(kept, batch.numbers))
+        return Batch.from_events(kept, batch.position)
+
+
+def _is_temporary(event: Event) -> bool:
+    return event.table.name.partition(".")[2].startswith(_TEMPORARY)
 
 
 def _lacks_document(event: Event) -> bool:
