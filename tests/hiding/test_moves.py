@@ -105,7 +105,7 @@ def test_a_renamed_or_copied_table_stops_the_run(runs, has_schemas, order):
 
 
 def test_a_like_table_is_shown_once_it_has_been_listed(runs):
-    runs(SSN, change({"ssn": SECRET}), change({"ssn": "a", "b": "", "c": ""}, "other"))
+    runs(SSN, change({"ssn": SECRET}), change({"b": "", "c": ""}, "other"))
     stops(runs, SSN, "public.like.ssn", change({"ssn": "a"}, "like"))
     runs("columns: {exclude: items.ssn, include: [public.like.*, public.like.ssn]}")
     assert runs(SSN, change({"ssn": "b"}, "like"))[-1] == {"id": 1, "ssn": "b"}
@@ -181,3 +181,94 @@ def test_a_damaged_update_is_an_error_of_its_event(update):
     record["value"]["updateDescription"] = update
     with pytest.raises(RowtailorError, match=r"events\.jsonl:1"):
         apply(USERS, record)
+
+
+def from_mysql(number, before=None, table="items", **row):
+    """An insert, or an update if it has a row before."""
+    types = {name: INT if isinstance(cell, int) else TEXT for name, cell in row.items()}
+    before = before and {"id": number, **row, **before}
+    record = Table(connector="mysql", **types).record(
+        "u" if before else "c", before, {"id": number, **row}
+    )
+    record["value"]["payload"]["source"]["table"] = table
+    return record | {"destination": f"shop.public.{table}"}
+
+
+FIRST = from_mysql(1, ssn=SECRET, city="Oslo", age=40)
+OLDER = {"age": 39}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        from_mysql(1, OLDER, city="Oslo", ssn=SECRET, age=40),
+        from_mysql(2, city="Rome", ssn=SECRET, age=40),
+        from_mysql(2, age=40, ssn=f"{SECRET}!", city="Rome"),
+        from_mysql(2, n=1, ssn=f"{SECRET}!", city="Rome", age=40),
+        from_mysql(1, {"town": None}, ssn=SECRET, city="Oslo", age=40, town="Bergen"),
+        from_mysql(2, ssn=SECRET, city="Rome", age=40, town="Bergen"),
+        from_mysql(1, OLDER, ssn=SECRET, town="Oslo", age=40),
+        from_mysql(1, OLDER, city="Oslo", age=40),
+        from_mysql(2, city="Rome", age=40),
+        from_mysql(1, {"n": None}, city="Oslo", age=40, n=1),
+    ],
+    ids=[
+        *("moved, old row", "moved, new row", "number moved", "number added"),
+        *("text added, old row", "text added, new row", "other renamed"),
+        *("dropped, old row", "dropped, new row", "dropped and added"),
+    ],
+)
+def test_a_change_that_types_or_values_show_to_be_harmless_loses_and_stops_nothing(runs, record):
+    shown = {n: cell for n, cell in record["value"]["payload"]["after"].items() if n != "ssn"}
+    assert runs(SSN, FIRST, record) == [{"id": 1, "city": "Oslo", "age": 40}, shown]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        from_mysql(1, OLDER, city=SECRET, age=40),
+        from_mysql(2, city=SECRET, age=40),
+        from_mysql(2, city=None, age=40),
+    ],
+    ids=["old row", "new row", "no value"],
+)
+def test_a_hidden_column_that_takes_a_dropped_ones_name_stops_the_run(runs, record):
+    stops(runs, SSN, "public.items.city", FIRST, record)
+    assert runs("columns: {exclude: [items.ssn, items.city]}")[-1].keys() == {"id", "age"}
+
+
+def test_the_values_show_a_taken_name_in_postgresql_too(runs):
+    both = {"ssn": SECRET, "city": "Oslo"}, {"city": SECRET}
+    stops(runs, SSN, "public.items.city", *map(change, both))
+
+
+@pytest.mark.parametrize("later", [{"city": "7 Hills", "n": 1}, {"city": "7 Hills", "ssn": None}])
+def test_a_listed_column_is_delivered_in_older_and_later_events(runs, later):
+    with pytest.raises(RowtailorError, match=r"include: \[public.items.\*, public.items.city\]"):
+        runs(SSN, from_mysql(1, ssn=SECRET, city="Oslo"), from_mysql(2, **later))
+    more = ", items.n" * ("n" in later)
+    listed = f"columns: {{exclude: items.ssn, include: [items.*, items.city{more}]}}"
+    assert [row["city"] for row in runs(listed)[-2:]] == ["Oslo", "7 Hills"]
+
+
+def test_a_shown_column_is_not_dropped_because_a_hidden_one_has_its_place(runs):
+    runs("columns: {exclude: items.pin}", change({"pin": SECRET, "age": 1, "fax": "7"}))
+    records = ({"pin": SECRET, "age": 1, "fax": "8"}, {"pin": SECRET, "age": 1, "ssn": SECRET})
+    both = "columns: {exclude: [items.pin, items.ssn]}"
+    stops(runs, both, "public.items.fax", *map(change, records))
+    assert runs(both.replace("}", ", include: [items.*, items.fax]}"))[1]["fax"] == "8"
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "row"),
+    [
+        ("folk", "ssn", {"ssn": SECRET, "age": 40}),
+        ("folk", "ssn", {"ssn": SECRET, "town": "Oslo", "years": 40}),
+        ("folk", "ssn", {"ssn": SECRET, "city": "", "age": 40, "a": 1, "b": 2, "c": 3}),
+        ("_items_gho", "ssn", {"ssn": SECRET, "city": "Oslo"}),
+        ("_items_new", "tax_id", {"tax_id": SECRET, "city": "Oslo", "age": 40}),
+    ],
+)
+def test_a_table_that_is_renamed_and_altered_stops_the_run(runs, table, name, row):
+    stops(runs, SSN, f"public.{table}.{name}", FIRST, from_mysql(2, table=table, **row))
+    assert runs(f"columns: {{exclude: [items.ssn, {table}.{name}]}}")[-1]["id"] == 2

@@ -1,4 +1,4 @@
-"""The planted value is found nowhere when the source is MySQL, MongoDB, files or Kafka."""
+"""The planted value is found nowhere and all others arrive: MySQL, MongoDB, files and Kafka."""
 
 import itertools
 import json
@@ -19,14 +19,17 @@ from tests.support.saved import TEXT, Table
 
 
 class Team:
-    """Migrates a table whose columns have no ids, and hides what each stop names."""
+    """Migrates a table whose columns have no ids, and hides or lists what each stop names."""
 
     schema, can_reorder = "public", True
+    skips_versions = False
+    """Whether a snapshot or a look-up may bring a later version of a row in place of an earlier."""
 
     def __init__(self, seed, pipeline):
         self.random, self.pipeline = random.Random(seed), pipeline
         self.table, self.columns = "t", [Column("note"), Column("ssn", True), Column("memo")]
         self.numbers, self.hidden = itertools.count(1), [f"{self.schema}.t.ssn"]
+        self.listed, self.secret_names, self.written = [], {"ssn"}, []
         self.name = f"shop{uuid4().hex[:8]}"
 
     def free_name(self):
@@ -34,7 +37,13 @@ class Team:
         return f"c{next(self.numbers)}"
 
     def row(self, number):
-        return {c.name: f"{SECRET if c.is_secret else 'open'}-{number}" for c in self.columns}
+        serial = len(self.written)
+        row = {
+            column.name: f"{SECRET if column.is_secret else 'open'}-{serial}-{place}"
+            for place, column in enumerate(self.columns)
+        }
+        self.written += row.items()
+        return row
 
     def place(self):
         return self.random.randint(0, len(self.columns)) if self.can_reorder else len(self.columns)
@@ -42,6 +51,10 @@ class Team:
     def rename(self, column=None, name=None):
         column = column or self.random.choice(self.columns)
         old, column.name = column.name, name or self.free_name()
+        if column.is_secret:
+            self.secret_names.add(column.name)
+            # A column that is listed by name is shown, whatever it holds.
+            self.listed = [each for each in self.listed if not each.endswith(f".{column.name}")]
         self.on_rename(old, column.name)
 
     def swap(self):
@@ -59,6 +72,19 @@ class Team:
     def drop(self):
         if len(self.columns) > 2:
             self.on_drop(self.columns.pop(self.random.randrange(len(self.columns))).name)
+
+    def move(self):
+        if self.can_reorder:
+            column = self.columns.pop(self.random.randrange(len(self.columns)))
+            self.columns.insert(place := self.place(), column)
+            self.on_place("MODIFY", place)
+
+    def take_over(self):
+        """A column is dropped, and its neighbour takes its name."""
+        if len(self.columns) > 2 and self.can_reorder:
+            place = self.random.randrange(1, len(self.columns))
+            self.on_drop(name := self.columns.pop(place).name)
+            self.rename(self.columns[place - 1], name)
 
     def replace(self):
         """A column moves away, and a new one takes its name and, if it can, its place."""
@@ -83,6 +109,7 @@ class Team:
         method = self.random.choice(["exclude", "redact", "hash"])
         hiding = {"mask": dict.fromkeys(self.hidden, method), "salt": "pepper"}
         columns = {"exclude": self.hidden} if method == "exclude" else hiding
+        columns["include"] = self.listed
         spec = {"name": self.name, "source": self.source, "columns": columns, "transforms": [ROW]}
         sink = {"type": "file", "path": self.pipeline.output.name}
         self.pipeline.file.write_text(json.dumps(spec | {"on_drift": "warn", "sink": sink}))
@@ -95,12 +122,19 @@ class Team:
             named = re.findall(r"Hide (\S+) too", said)
             gone = [".".join(each) for each in re.findall(r'(\S+) has no column "(\w+)"', said)]
             assert named or gone, said
-            self.hidden = [each for each in self.hidden if each not in gone] + named
+            self.hidden = [each for each in self.hidden if each not in gone]
+            self.listed = [each for each in self.listed if each not in gone]
+            for each in named:
+                table, _, name = each.rpartition(".")
+                if name in self.secret_names:
+                    self.hidden.append(each)
+                else:
+                    self.listed += [f"{table}.*", each]
         raise AssertionError(said)
 
     def migrate(self):
         migrations = [self.rename, self.swap, self.add, self.drop, self.replace, self.replace]
-        self.random.choice([*migrations, self.rename_table])()
+        self.random.choice([*migrations, self.move, self.move, self.take_over, self.rename_table])()
 
 
 class MySqlTeam(Team):
@@ -135,6 +169,7 @@ class MySqlTeam(Team):
 
     def on_rename_table(self, old):
         self.database.execute(f"RENAME TABLE {old} TO {self.table}")
+        self.skips_versions = True
 
 
 class MongoDbTeam(Team):
@@ -143,6 +178,7 @@ class MongoDbTeam(Team):
         super().__init__(seed, pipeline)
         self.source = database.source | {"tables": "*"}
         self.has_images, self.may_replace = seed % 2 == 0, True
+        self.skips_versions = not self.has_images
         self.db.create_collection("t", changeStreamPreAndPostImages={"enabled": self.has_images})
 
     def swap(self):
@@ -150,6 +186,12 @@ class MongoDbTeam(Team):
         if self.has_images:
             self.may_replace = False
             super().swap()
+            self.may_replace = True
+
+    def take_over(self):
+        if self.has_images:
+            self.may_replace = False
+            super().take_over()
             self.may_replace = True
 
     def write(self, number):
@@ -168,6 +210,7 @@ class MongoDbTeam(Team):
         self.db[self.table].update_many({}, {"$unset": {name: ""}})
 
     def on_rename_table(self, old):
+        self.skips_versions = True
         if self.random.random() < 0.5:
             self.db[old].rename(self.table)
         else:
@@ -220,7 +263,11 @@ def work(team, caplog):
     team.follow_advice()
     assert files_with_secret(team.pipeline.folder, "in.jsonl") == []
     assert SECRET not in caplog.text
-    assert str(LAST_ID) in team.pipeline.output.read_text()
+    output = team.pipeline.output.read_text()
+    assert str(LAST_ID) in output
+    written = team.written[-len(team.columns) :] if team.skips_versions else team.written
+    shown = [cell for name, cell in written if name not in team.secret_names]
+    assert [cell for cell in shown if f'"{cell}"' not in output] == []
 
 
 def seeds(quick, most):

@@ -141,7 +141,7 @@ def test_a_column_that_may_be_the_hidden_one_stops_the_run(run, later):
 
 def test_a_new_column_in_front_of_a_hidden_one_is_shown_once_it_is_listed(run):
     with pytest.raises(RowtailorError, match=r"include: \[public.items.\*, public.items.age\]"):
-        run(SSN, item(ssn=SECRET), item(age="40", ssn=SECRET))
+        run(SSN, item(ssn=SECRET), item(age="40", ssn=""))
     listed = "columns: {exclude: public.items.ssn, include: [public.items.*, public.items.age]}"
     assert run(listed)[-1] == {"id": 1, "age": "40"}
 

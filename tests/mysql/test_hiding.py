@@ -1,8 +1,10 @@
 """MySQL's columns have no ids, so a hidden one is followed by its place and through the log."""
 
+import re
+
 import pytest
 
-from tests.hiding.search import SECRET, delivered, files_with_secret, run
+from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
 from tests.support.pipeline import wait_until
 
 
@@ -96,4 +98,48 @@ def test_events_under_a_passing_name_of_the_table_stop_the_run(pipeline, db):
         pipeline.write("*", columns={"exclude": "folk.ssn"})
     )
     assert run(pipeline.write("*", columns={"exclude": ["folk.ssn", "tmp.ssn"]})) is None
+    assert files_with_secret(pipeline.folder) == []
+
+
+def test_a_column_that_moves_past_a_hidden_one_is_delivered(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, city text)")
+    process = pipeline.write("*", columns={"exclude": "people.ssn"}).start()
+    wait_until(lambda: "Streaming from" in pipeline.log)
+    for number, change in enumerate(
+        ["ssn text AFTER city", "city text AFTER ssn", "ssn text FIRST"]
+    ):
+        db.execute(f"ALTER TABLE people MODIFY {change}")
+        db.execute(f"INSERT INTO people (id, ssn, city) VALUES ({number}, '{SECRET}', 'Oslo')")
+    wait_until(lambda: len(pipeline.events()) == 3 or process.poll() is not None)
+    assert delivered(pipeline) == [{"id": number, "city": "Oslo"} for number in range(3)]
+
+
+def test_the_log_tells_a_drop_from_a_rename_until_a_reset_loses_it(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, city text, pin text)")
+    hiding = {"exclude": ["people.ssn", "people.pin"]}
+    assert run(pipeline.write("*", columns=hiding)) is None
+    db.execute("ALTER TABLE people ADD n int; ALTER TABLE people DROP ssn")
+    db.execute(f"INSERT INTO people VALUES (1, 'Oslo', '{SECRET}', 7)")
+    assert errors_of(pipeline) == []
+    assert run(pipeline) is None
+    assert delivered(pipeline) == [{"id": 1, "city": "Oslo", "n": 7}]
+
+    db.execute("ALTER TABLE people CHANGE pin code text")
+    assert errors_of(pipeline) == ["hidden-column-moved"]
+    assert run(pipeline) is None  # No row has come yet.
+    db.execute("ALTER TABLE people DROP code, ADD m int")
+    assert pipeline.command("reset", "--yes").returncode == 0
+    listed = ", ".join(re.findall(r"include: \[(.*?)\]", run(pipeline))).split(", ")
+    assert f"{db.name}.people.m" in listed
+    assert run(pipeline.write("*", columns=hiding | {"include": listed})) is None
+    assert delivered(pipeline)[-1] == {"id": 1, "city": "Oslo", "n": 7, "m": None}
+
+
+@pytest.mark.parametrize("removal", ["DROP TABLE people", "RENAME TABLE people TO old"])
+def test_a_table_that_is_made_anew_is_judged_by_its_columns(pipeline, db, removal):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text)")
+    assert run(pipeline.write("people", columns={"exclude": "people.ssn"})) is None
+    db.execute(f"{removal}; CREATE TABLE people (id int PRIMARY KEY, tax_id text)")
+    db.execute(f"INSERT INTO people VALUES (1, '{SECRET}')")
+    assert f"Hide {db.name}.people.tax_id too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []

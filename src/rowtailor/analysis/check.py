@@ -21,7 +21,7 @@ from rowtailor.diagnostics import (
 from rowtailor.events.table import TableSchema, to_sql_name
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.deliveries import to_deliveries
-from rowtailor.plan.hiding.watch import read_ahead
+from rowtailor.plan.hiding.sources import read_ahead
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.model import Spec

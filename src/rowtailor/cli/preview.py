@@ -15,7 +15,7 @@ from rowtailor.cli.preview_text import print_previews
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
-from rowtailor.plan.hiding.watch import read_ahead
+from rowtailor.plan.hiding.sources import read_ahead
 from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of

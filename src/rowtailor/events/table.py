@@ -48,7 +48,7 @@ class TableSchema:
     """The earlier names of each renamed column."""
     logged_renames: tuple[tuple[str, str, str], ...] | None = None
     """Each rename of a column that the source's log has shown: its position there, the old name
-    and the new one. None where a column may have been renamed unseen."""
+    and the new one. Empty names mark a gap in the log. None where no log is read."""
     later_name: str | None = None
     """The table's name today, if it was renamed after these events."""
     later_column_names: Mapping[str, str | None] = field(default_factory=dict)
@@ -77,6 +77,11 @@ class TableSchema:
     def is_document(self) -> bool:
         """Whether its fields are known only when an event brings them."""
         return self.row.is_open or self.row.wire != "struct"
+
+    @property
+    def has_every_column(self) -> bool:
+        """Whether a row that lacks a column shows a change of the table, and not just a null."""
+        return self.is_typed or self.connector in ("mysql", "mariadb")
 
     def with_columns(self, columns: Mapping[str, FieldType]) -> "TableSchema":
         if self.row.wire != "struct":

@@ -224,7 +224,7 @@ def _has_columns(table: TableSchema, columns: tuple[str, ...]) -> bool:
     known = table.row.fields
     if tuple(known) == columns:
         return True
-    if not (known.keys() == set(columns) if table.is_typed else known.keys() >= set(columns)):
+    if not known.keys() >= set(columns) or (table.has_every_column and len(columns) < len(known)):
         return False
     # Debezium writes columns in their table's order, so another order may mean swapped names.
     # Other rows may come in any order, and count as changed only if two fields traded places.
@@ -245,7 +245,7 @@ def _check_envelope(value: Row) -> None:
         return
     source = value.get("source")
     is_mongodb = isinstance(source, dict) and source.get("connector") == "mongodb"
-    image_type = str if is_mongodb else dict
+    image_type = (str, dict) if is_mongodb else dict
     needs_after = op not in (DELETE, TRUNCATE)
     if (
         not all(image is None or isinstance(image, image_type) for image in (before, after))

@@ -51,7 +51,7 @@ def check_tables(
     drift = DriftWatch(spec, state).broken_by(tables)
     is_whole = is_catalog(spec, tables) and all(d.code is not Code.NO_SUCH_TABLE for d in found)
     hiding = HidingWatch(spec, state, look_ahead or tuple)
-    errors = hiding.check(tables, is_catalog=is_whole)
+    errors = hiding.check(tables, is_catalog=is_whole) or hiding.check_unread_log(tables)
     if not errors and look_ahead and isinstance(spec.source, FileSourceOptions):
         errors = hiding.check_saved() if spec.columns.table_patterns or spec.transforms else []
     found = [*found, *errors]

@@ -22,7 +22,7 @@ def follow_renames(
 
     A hidden column that is gone today stays out, even if the spec no longer names it.
     """
-    hiding = spec.hiding_in(table)
+    hiding, rules = spec.hiding_in(table), spec.columns.rules_of(table)
     later: dict[str, str | None] = {}
     gone = table.dropped_columns
     if later_schemas and not table.table_id:
@@ -39,7 +39,8 @@ def follow_renames(
             if (may_guess or was_hidden(table, name)) and not is_drop:
                 later[name] = new
     for name in gone:
-        if was_hidden(table, name) and not hiding(later.get(name) or name):
+        is_shown = not hiding(later.get(name) or name)
+        if is_shown and was_hidden(table, name) and not is_confirmed(rules, name, is_new=True):
             later[name] = None
     if not later:
         return table
@@ -54,31 +55,42 @@ def _guess(
 ) -> dict[str, str | None]:
     """Guess renames from column order. A wrong guess may hide a value, but never shows one."""
     hiding, old, new = spec.hiding_in(table), table.row.fields, latest.row.fields
+    rules, lost = spec.columns.rules_of(table), old.keys() - new.keys()
+    # A hidden column that is new needs no other origin if a hidden one is gone.
+    hidden_lost = sum(bool(hiding(name) or was_hidden(table, name)) for name in lost)
+    is_explained = hidden_lost >= sum(bool(hiding(name)) for name in new.keys() - old.keys())
     later: dict[str, str | None] = {}
-    for name in old.keys() - new.keys():
+    for name in lost:
         gone, added = _in_its_place(name, table, latest)
+        is_shown = is_confirmed(rules, name, is_new=True)
+        is_shown |= is_explained and not (hiding(name) or was_hidden(table, name))
         successor = dict(zip(gone, added, strict=False)).get(name)
         if successor and _kind(latest, successor) == _kind(table, name):
             is_safe = hiding(successor) >= hiding(name) or was_hidden(table, name) is False
-            later |= {name: successor} if is_safe else {}
+            is_lossy = is_shown and hiding(successor) > hiding(name)
+            later |= {name: successor} if is_safe and not is_lossy else {}
         possible = [successor] if successor and len(gone) == len(added) else added
         is_in_key = table.key is not None and name in table.key.fields
-        if not is_in_key and any(
+        if not (is_in_key or is_shown) and any(
             hiding(each) > hiding(later.get(name) or name) for each in possible
         ):
             later[name] = None
-    # Columns that have changed places may have swapped names.
-    rules = spec.columns.rules_of(table)
+    swapped = maybe_swapped(spec, table, latest)
+    return later | {name: None for name in swapped if was_hidden(table, name)}
+
+
+def maybe_swapped(spec: Spec, table: TableSchema, latest: TableSchema) -> dict[str, str]:
+    """The shown columns of an older event that have traded places with a hidden one, by name."""
+    hiding, rules = spec.hiding_in(table), spec.columns.rules_of(table)
+    old, new = table.row.fields, latest.row.fields
     places = zip(filter(new.__contains__, old), filter(old.__contains__, new), strict=True)
     in_place = {name for name, same in zip(old, new, strict=False) if name == same}
-    for name, successor in places if table.is_typed else ():
-        if (
-            hiding(successor) > hiding(name)
-            and not is_confirmed(rules, name)
-            and name not in in_place
-        ):
-            later[name] = None
-    return later
+    return {
+        name: successor
+        for name, successor in (places if table.has_every_column else ())
+        if hiding(successor) > hiding(name) and name not in in_place
+        if _kind(latest, successor) == _kind(table, name) and not is_confirmed(rules, name)
+    }
 
 
 def follow_ids(table: TableSchema, catalog: Sequence[TableSchema]) -> TableSchema:

@@ -18,7 +18,9 @@ from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import WAYS_OUT, DriftWatch
 from rowtailor.plan.execution import Execution
-from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead, read_ahead
+from rowtailor.plan.hiding.evidence import ReadEvents
+from rowtailor.plan.hiding.sources import read_ahead
+from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead
 from rowtailor.plan.missing_columns import has_catalog, is_named
 from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 _POSITION_METADATA = {
     f"source.{name}" for name in ("connector", "ts_ms", "snapshot", "lsn", "file", "pos", "row")
 }
-_WOULD_LEAK = "would let through what it should hold back"
+_WOULD_LEAK = "may fail to hide something in this event, so it was not delivered"
 
 
 class Shaper:
@@ -44,6 +46,7 @@ class Shaper:
         *,
         keeps_envelopes: bool = False,
         look_ahead: LookAhead | None = None,
+        saved_events: ReadEvents | None = None,
         watches_hiding: bool = True,
     ) -> None:
         """Turn `watches_hiding` off for examples and dead letters, which may lack columns."""
@@ -53,7 +56,7 @@ class Shaper:
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
         self._plans: dict[str, tuple[TableSchema, Plan]] = {}
         self._hiding = HidingWatch(
-            spec, state, look_ahead or partial(_read_ahead_in_a_run, spec, state)
+            spec, state, look_ahead or partial(_read_ahead_in_a_run, spec, state), saved_events
         )
         self._watches_hiding = watches_hiding
         self._event_checks: dict[str, EventCheck | None] = {}

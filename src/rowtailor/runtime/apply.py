@@ -1,15 +1,17 @@
 """Shaping saved events, with no state."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
 
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.events.batch import Batch
+from rowtailor.events.event import Event
 from rowtailor.events.passed_over import PassedOver
+from rowtailor.events.table import TableSchema
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.layouts import Format
-from rowtailor.formats.saved.reading import read_saved, schemas_in
+from rowtailor.formats.saved.reading import events_in, read_saved, schemas_in
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.shaper import Shaper
 from rowtailor.spec.model import Spec
@@ -38,7 +40,12 @@ def apply_spec(
             reader.schemas.supply(read_schema_file(schemas_file, spec.name))
         return reader
 
-    shaper = Shaper(spec, look_ahead=lambda: schemas_in(paths, new_reader(), chosen))
+    def saved_events(tables: Collection[TableSchema]) -> Iterator[Event]:
+        return events_in(paths, new_reader(), chosen, {table.destination for table in tables})
+
+    shaper = Shaper(
+        spec, look_ahead=lambda: schemas_in(paths, new_reader(), chosen), saved_events=saved_events
+    )
     reader = new_reader()
     if passed_over is not None:
         reader.passed_over = passed_over

@@ -26,7 +26,7 @@ from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.source_identity import DatabaseId, SourceIdentity
-from rowtailor.events.table import TableSchema, is_glob_match
+from rowtailor.events.table import TableSchema, is_glob_match, is_table_match
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DAY_S = "86400"
@@ -66,6 +66,7 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         self._files = HistoryFiles(pipeline.state.path)
         self._changes_ahead: deque[Record] = deque()
         self._last_heartbeat: Offset | None = None
+        self._is_streaming = False
         self._discovered: dict[str, TableSchema] = {}
         self._describe = lru_cache(maxsize=4096)(self._to_table_schema)
 
@@ -93,7 +94,9 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         tables = catalog.read_schemas(self._connection, self.pipeline.name, names)
         self._discovered = {table.name: table for table in tables}
         # With a stored position, the stream will show each rename that has happened since.
-        return [replace(t, logged_renames=() if self.state.offset else None) for t in tables]
+        patterns = self.state.patterns if self.state.offset else ()
+        followed = {name for name in names for each in patterns if is_table_match(name, each)}
+        return [replace(t, logged_renames=() if t.name in followed else None) for t in tables]
 
     def check_server(self, names: Sequence[str]) -> Iterator[Diagnostic]:
         return checks.check_server(self._connection, self.options, self.state, names)
@@ -132,6 +135,7 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
         return self.table_ids.keys() - self._history.tables.keys()
 
     def connector_properties(self, *, is_snapshot: bool) -> dict[str, str]:
+        self._is_streaming = not is_snapshot
         # The server disconnects the older of two replicas that have the same id.
         random_id = str(2**30 + secrets.randbelow(2**30))
         server_id = self.options.advanced.get("database.server.id", random_id)
@@ -153,7 +157,12 @@ class MySqlConnector(CatalogConnector[MySqlOptions]):
 
     def describe(self, schemas: Schemas) -> TableSchema:
         renames = self._history.renames_in(schemas.table, self._changes_ahead)
-        return self._describe(schemas, renames)
+        table = self._describe(schemas, renames)
+        columns, checked = list(table.row.fields), self._discovered.get(table.name, table)
+        if self._is_streaming or columns == list(checked.row.fields):
+            return table
+        # The table was altered just before its snapshot, and the stream has not shown how.
+        return self._describe(schemas, (*renames, (f"snapshot of {columns}", "", "")))
 
     def _to_table_schema(self, schemas: Schemas, renames: tuple[Rename, ...]) -> TableSchema:
         table = replace(to_table_schema(schemas, "mysql"), logged_renames=renames)

@@ -17,7 +17,8 @@ HISTORY_VERSION = 1
 Record = dict[str, Any]
 """One entry of Debezium's schema history."""
 Rename = tuple[str, str, str]
-"""A statement's position in the log, and a column's names before and after it."""
+"""A statement's position in the log, and a column's names before and after it. The names are
+empty where a table was dropped or renamed, since another with other columns may take its name."""
 
 _ON_DATABASE = re.compile(
     r"(?:/\*.*?\*/|\s)*(CREATE|ALTER|DROP)\s+(?:DATABASE|SCHEMA)", re.I | re.S
@@ -39,7 +40,7 @@ class History(msgspec.Struct):
     """By database, those that set its character set. The server's own are under ""."""
     tables: dict[str, Record] = {}
     renames: dict[str, list[Rename]] = {}
-    """By table, those of its columns in the order of the log."""
+    """By table, those of its columns in the order of the log. By database, its last drop."""
 
     def apply(self, record: Record) -> set[str]:
         """Take in a change. Gives the tables whose rows it replaced with no event for them."""
@@ -64,7 +65,8 @@ class History(msgspec.Struct):
 
     def renames_in(self, table: str, ahead: Iterable[Record]) -> tuple[Rename, ...]:
         """Also those in changes that the engine has read, and that are not applied yet."""
-        return tuple(reduce(_renames_after, ahead, self.renames).get(table, ()))
+        renames = reduce(_renames_after, ahead, self.renames)
+        return (*renames.get(table.partition(".")[0], ()), *renames.get(table, ()))
 
     def keep_databases(self, is_kept: Callable[[str], bool]) -> set[str]:
         """Forget the other databases, and give their tables."""
@@ -132,12 +134,19 @@ class HistoryFiles:
 
 def _renames_after(renames: dict[str, list[Rename]], record: Record) -> dict[str, list[Rename]]:
     """A table's old name keeps its renames, since events under that name may be yet to come."""
+    ddl, position = record.get("ddl", ""), "{file}:{pos}".format_map(record["position"])
+    verb = _ON_DATABASE.match(ddl)
+    vacated = [record["databaseName"]] if verb and verb[1].upper() == "DROP" else []
     for change in record.get("tableChanges", ()):
         name, earlier = _to_name(change["id"]), _to_name(change.get("previousId", change["id"]))
-        pairs = _renamed_columns(record.get("ddl", "")) if change["type"] == "ALTER" else []
-        own = [("{file}:{pos}".format_map(record["position"]), *pair) for pair in pairs]
+        pairs = _renamed_columns(ddl) if change["type"] == "ALTER" else []
+        own = [(position, *pair) for pair in pairs]
         if known := [*renames.get(name, ()), *renames.get(earlier, ()), *own]:
             renames = renames | {name: list(dict.fromkeys(known))}
+        vacated += [earlier] if change["type"] == "DROP" or earlier != name else []
+    for name in vacated:  # Only the last such entry counts.
+        kept = [each for each in renames.get(name, ()) if each[1]]
+        renames = renames | {name: [*kept, (f"{position} vacated", "", "")]}
     return renames
 
 

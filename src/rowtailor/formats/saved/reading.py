@@ -1,7 +1,7 @@
 """From a stream of bytes to record batches, starting after those that an earlier run delivered."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from itertools import chain
@@ -11,7 +11,7 @@ from zlib import crc32
 import msgspec
 
 from rowtailor.diagnostics import EventError, RowtailorError
-from rowtailor.events.batch import RecordBatch
+from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import Event, Row, SetAside
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.connect_json import READ_ERRORS, parse_connect_json, unreadable
@@ -74,18 +74,29 @@ def read_saved(
 
 
 def schemas_in(paths: Iterable[Path], reader: RecordReader, format_: Format) -> list[TableSchema]:
-    """Each schema in these files once, in the order in which they last occur.
-
-    A pipe can be read only once, so it is left out. So is what cannot be read: the run reports it.
-    """
+    """Each schema in these files once, in the order in which they last occur."""
     tables: dict[TableSchema, None] = {}
+    for records in _read_ahead(paths, reader, format_):
+        for each in sorted(records, key=lambda each: each.numbers[-1]):
+            tables[each.table] = tables.pop(each.table, None)
+    return [table for table in tables if not table.is_partial and table.shape != "message"]
+
+
+def events_in(
+    paths: Iterable[Path], reader: RecordReader, format_: Format, destinations: Collection[str]
+) -> Iterator[Event]:
+    for records in _read_ahead(paths, reader, format_):
+        yield from Batch([r for r in records if r.table.destination in destinations]).events
+
+
+def _read_ahead(
+    paths: Iterable[Path], reader: RecordReader, format_: Format
+) -> Iterator[list[RecordBatch]]:
+    """Leaves out a pipe, which can be read only once, and bad records, which the run reports."""
     for path in filter(Path.is_file, paths):
         with suppress(RowtailorError), open_saved(path) as stream:
             saved = read_saved(stream, str(path), reader, format_, Progress(), lambda *fault: None)
-            for records, _ in saved:
-                for each in sorted(records, key=lambda each: each.numbers[-1]):
-                    tables[each.table] = tables.pop(each.table, None)
-    return [table for table in tables if not table.is_partial and table.shape != "message"]
+            yield from (records for records, _ in saved)
 
 
 class _SavedFile:

@@ -33,6 +33,8 @@ class KnownTable(msgspec.Struct):
     spec hides or confirms the column."""
     renames_seen: set[str] = set()
     """The positions in the source's log of the renames that have been followed."""
+    asked_for: set[str] = set()
+    """The columns of older events that a stop has asked to hide. The table may have lost them."""
     hidden_names: set[str] = set()
     """The columns and the patterns' columns that the spec hid when the table was last seen."""
     formerly_hidden: set[str] = msgspec.field(name="given_up", default_factory=set)
@@ -105,8 +107,9 @@ class HidingHistory:
         """The names of all tables when the source was last asked."""
         return self._stored.catalog
 
-    def accept(self, table: TableSchema) -> None:
-        """Note a schema that has passed every check."""
+    def accept(self, table: TableSchema, *, is_settled: bool = True) -> None:
+        """Note a schema that has passed every check. It is not settled if the source's log has yet
+        to show how the table came by these columns."""
         if table.is_partial or is_reshaped(self._spec.transforms, table):
             return
         self._note_ids(table)
@@ -135,7 +138,8 @@ class HidingHistory:
         for name, (id_, *_) in table.column_ids.items():
             if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
                 known.shown_as[id_].append(name)
-        if not table.omitted:  # Otherwise the places of its columns are not known.
+        known.renames_seen.update(position for position, _, _ in table.logged_renames or ())
+        if is_settled and not table.omitted:  # The places of omitted columns are not known.
             layout = column_types_of(table)
             others = [each for each in known.layouts if list(each) != list(layout)]
             known.id, known.layouts = table.table_id, [*others, layout][-_KEPT_LAYOUTS:]
@@ -149,6 +153,9 @@ class HidingHistory:
         ids = table.column_ids.get(column, ())
         for id_ in filter(self.hidden.__contains__, ids if table.as_of_lsn else ids[:1]):
             self._note_name(id_, (today, name), None)
+
+    def note_asked_for(self, table: TableSchema, names: Iterable[str]) -> None:
+        self._known(table).asked_for.update(names)
 
     def note_catalog(self, tables: Iterable[TableSchema]) -> None:
         if self.tables:

@@ -1,5 +1,6 @@
 """Hidden columns that have got another name or table, under which the spec would show them."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -9,6 +10,7 @@ from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath
 from rowtailor.events.table import TableSchema, is_glob, is_table_match
+from rowtailor.plan.hiding.evidence import Evidence
 from rowtailor.plan.hiding.history import (
     ColumnTypes,
     HidingHistory,
@@ -35,18 +37,39 @@ class Move(NamedTuple):
     """The table and the hidden column that it may be."""
 
 
-def find_moves(spec: Spec, history: HidingHistory, table: TableSchema) -> list[Move]:
+def find_moves(
+    spec: Spec, history: HidingHistory, evidence: Evidence, table: TableSchema
+) -> list[Move]:
     moves = [*_by_id(spec, history, table), *_by_other_table_name(spec, history, table)]
     known = history.tables.get(name_of(table))
-    is_followed = known is not None and table.table_id is not None and known.id == table.table_id
-    layouts = known.layouts if known and not is_followed and not table.omitted else []
-    if known and layouts and not table.is_partial and [*table.row.fields] not in map(list, layouts):
-        left_out = {n for n in layouts[-1] if known.hiding[n] and n not in table.row.fields}
-        moves += moves_by_place(spec, name_of(table), layouts[-1], table, left_out)
+    if known and not _is_in_log(known, table):
+        moves += moves_since_last_seen(spec, history, evidence, table)
     if known and not table.is_partial:
         moves += _by_suspects(spec, known, table)
     firsts = {move.name or move.diagnostic.path: move for move in reversed(moves)}
     return list(reversed(firsts.values()))
+
+
+def _is_in_log(known: KnownTable, table: TableSchema) -> bool:
+    """Whether the source's log shows every rename, so that the places of columns prove nothing."""
+    gaps = {position for position, old, _ in table.logged_renames or () if not old}
+    return table.logged_renames is not None and gaps <= known.renames_seen
+
+
+def moves_since_last_seen(
+    spec: Spec, history: HidingHistory, evidence: Evidence, table: TableSchema
+) -> list[Move]:
+    """Compare the columns of a table that has no id with those that it had last."""
+    known = history.tables.get(name_of(table), KnownTable())
+    is_followed = table.table_id is not None and known.id == table.table_id
+    if is_followed or table.omitted or table.is_partial or not known.layouts:
+        return []
+    if [*table.row.fields] in map(list, known.layouts):
+        return []
+    old, rules = known.layouts[-1], spec.columns.rules_of(table)
+    lost = (name for name in old if name not in table.row.fields and known.hiding[name])
+    left_out = [name for name in lost if not is_confirmed(rules, name, is_new=True)]
+    return list(moves_by_place(spec, name_of(table), old, table, left_out, evidence))
 
 
 def _by_suspects(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[Move]:
@@ -84,12 +107,13 @@ def follow_logged_renames(spec: Spec, history: HidingHistory, table: TableSchema
         return
     # MySQL's statements may spell a column in any letter case.
     spelt = {name.casefold(): name for name in (*known.hiding, *table.row.fields)}
-    for position, *names in table.logged_renames:
+    renames = [each for each in table.logged_renames if each[1]]
+    for position, *names in renames:
         old, new = (spelt.setdefault(name.casefold(), name) for name in names)
         is_hidden = known.hiding.get(old) or hiding_by_name(spec, table, old)
         if position not in known.renames_seen and (is_hidden or old in known.suspects):
             history.note_suspects(table, {new: known.suspects.get(old, (name_of(table), old))})
-    known.renames_seen.update(position for position, _, _ in table.logged_renames)
+    known.renames_seen.update(position for position, _, _ in renames)
 
 
 def _by_id(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[Move]:
@@ -166,7 +190,12 @@ def _by_other_table_name(spec: Spec, history: HidingHistory, table: TableSchema)
 
 
 def moves_by_place(
-    spec: Spec, old_table: str, old: ColumnTypes, table: TableSchema, left_out: Collection[str] = ()
+    spec: Spec,
+    old_table: str,
+    old: ColumnTypes,
+    table: TableSchema,
+    left_out: Collection[str] = (),
+    evidence: Evidence | None = None,
 ) -> Iterator[Move]:
     """Without ids, any shown column that stands where a hidden one stood may be that one.
 
@@ -179,12 +208,37 @@ def moves_by_place(
     for hidden in (name for name in old if was(name) or name in left_out):
         level = was(hidden) or Hiding.REMOVED
         suspects = _suspects(hidden, old, new, keeps_order=keeps_order)
-        suspects += _moved_away(hidden, old, table) if old_table == subject else ()
-        for name in [hidden] if level > now(hidden) and hidden in new else suspects:
+        suspects += _by_reused_name(hidden, old, table) if old_table == subject else ()
+        if new.get(hidden) == old[hidden]:
+            suspects = [name for name in suspects if _can_hold(new[name], old[hidden])]
+        if level > now(hidden) and hidden in new:
+            suspects = [hidden]
+        # Once the hidden column is gone, its values may turn up under any name.
+        for name in dict.fromkeys((*suspects, *(new if evidence and hidden not in new else ()))):
             is_new = name not in old or old_table != subject
-            if now(name) < level and not is_confirmed(rules, name, is_new=is_new):
-                confirming = _to_confirm(rules, subject, name)
-                yield _move(spec, (old_table, hidden), (subject, name), False, confirming)
+            if now(name) >= level or is_confirmed(rules, name, is_new=is_new):
+                continue
+            verdict = evidence.has_become(old, hidden, table, name) if evidence else None
+            if verdict or (verdict is None and name in suspects):
+                yield possible_move(spec, (old_table, hidden), table, name)
+
+
+def possible_move(spec: Spec, old: tuple[str, str], table: TableSchema, name: str) -> Move:
+    confirming = _to_confirm(spec.columns.rules_of(table), name_of(table), name)
+    return _move(spec, old, (name_of(table), name), False, confirming)
+
+
+def possible_origin(spec: Spec, table: TableSchema, name: str) -> Move:
+    """For a shown column of older events, which may be one that is hidden by its later name."""
+    subject = name_of(table)
+    message = f"{subject}.{name} is in older events, and may be a column that is hidden today."
+    way = _to_confirm(spec.columns.rules_of(table), subject, name)
+    fix = f"Hide {subject}.{name} too. If it may be shown, {way}."
+    return Move(name, _moved(("columns",), message, fix))
+
+
+def _can_hold(kind: str, hidden_kind: str) -> bool:
+    return kind in (hidden_kind, "string")
 
 
 def _suspects(hidden: str, old: ColumnTypes, new: ColumnTypes, *, keeps_order: bool) -> list[str]:
@@ -220,21 +274,31 @@ def _suspects(hidden: str, old: ColumnTypes, new: ColumnTypes, *, keeps_order: b
     return [*added, *retyped, *displaced]
 
 
-def _moved_away(hidden: str, old: ColumnTypes, table: TableSchema) -> list[str]:
-    """The new columns that may be the hidden one, if another column took its name and its place."""
-    if table.key and hidden in table.key.fields:
+def _by_reused_name(hidden: str, old: ColumnTypes, table: TableSchema) -> list[str]:
+    """The columns that may be the hidden one, if one column took the name and place of another."""
+    key = table.key.fields if table.key else {}
+    if hidden in key:
         return []  # The key would have followed it to its new name.
     new = column_types_of(table)
     added = [name for name in new if name not in old and hidden in new]
-    if table.connector in ("mysql", "mariadb") and table.logged_renames is None:
-        return [name for name in added if new[name] in (old[hidden], "string")]
-    # Rows without an envelope do not tell their database, so only a name such as `ssn_old` counts.
-    return [] if table.connector else [name for name in added if hidden.lower() in name.lower()]
+    if table.connector not in ("mysql", "mariadb") or table.logged_renames is not None:
+        # Rows without an envelope do not tell their database, so only a name like `ssn_old` counts.
+        return [] if table.connector else [n for n in added if hidden.lower() in n.lower()]
+    # `DROP city, CHANGE ssn city` leaves the same columns as `DROP ssn`, if the two are neighbours.
+    kept = [name for name in old if name in new or name == hidden]
+    place = kept.index(hidden)
+    neighbours = [] if hidden in new else kept[max(place - 1, 0) : place + 2]
+    shown = (name for name in (*added, *neighbours) if name in new and name not in key)
+    return [name for name in shown if _can_hold(new[name], old[hidden])]
 
 
 def is_alike(original: Collection[str], columns: Collection[str]) -> bool:
     """Whether a table has all columns of another, and at most half as many more."""
     return 2 * len(columns) <= 3 * len(original) and all(name in columns for name in original)
+
+
+def _shares_most(original: Collection[str], columns: Collection[str]) -> bool:
+    return 2 * sum(name in columns for name in original) > len(original)
 
 
 def is_chosen(spec: Spec, table: TableSchema) -> bool:
@@ -252,18 +316,30 @@ def moves_to_copy(
 
     In files and topics, a renamed table also looks like a copy.
     """
-    subject, rules = name_of(table), spec.columns.rules_of(table)
+    subject = name_of(table)
     seen: Mapping[str, Hiding] = history.tables.get(subject, KnownTable()).hiding
     key = table.key.fields if table.key else {}
     for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
+        shared = columns & table.row.fields.keys()
         # Unwrapped rows must share more than a key and the hidden column to count as a copy.
-        is_telling = table.shape == "envelope" or columns - hidden - key.keys()
-        if name != subject and is_telling and is_alike(columns, table.row.fields):
-            for column in sorted(each for each in hidden if seen.get(each) is not Hiding.NONE):
-                is_less_hidden = spec.hiding_in(table)(column) < spec.hiding_in(name)(column)
-                if is_less_hidden and may_be_shown(spec, table, column):
-                    way = _to_confirm(rules, subject, column)
-                    yield _move(spec, (name, column), (subject, column), False, way)
+        is_telling = table.shape == "envelope" or shared - hidden - key.keys()
+        has_its_key = bool(key) and key.keys() <= columns
+        if name == subject or not is_telling or not (has_its_key or _shares_most(columns, shared)):
+            continue
+        pairs = [(column, column) for column in sorted(hidden & shared)]
+        if _is_shadow(subject, name):  # The migration may be the one that renames the column.
+            pairs += product(sorted(hidden - shared), sorted(table.row.fields.keys() - columns))
+        for old, new in pairs:
+            is_less_hidden = spec.hiding_in(table)(new) < spec.hiding_in(name)(old)
+            is_open = seen.get(new) is not Hiding.NONE
+            if is_open and is_less_hidden and may_be_shown(spec, table, new):
+                yield possible_move(spec, (name, old), table, new)
+
+
+def _is_shadow(table: str, original: str) -> bool:
+    """Whether gh-ost or pt-online-schema-change would give this name to its copy of a table."""
+    name = re.escape(original.rpartition(".")[2])
+    return bool(re.fullmatch(f"_+{name}_(gho|new)", table.rpartition(".")[2]))
 
 
 def moves_to_new_tables(
@@ -283,8 +359,8 @@ def moves_to_new_tables(
             moves += (_move(spec, (name, f), (table.name, f), is_certain=False) for f in missed)
             continue
         may_be_renamed = is_gone and 2 * shared >= len(old)
-        may_be_a_copy = is_alike(old, table.row.fields) and not is_chosen(spec, table)
-        if may_be_renamed or may_be_a_copy:
+        may_be_a_copy = is_alike(old, table.row.fields) or _is_shadow(table.name, name)
+        if may_be_renamed or (may_be_a_copy and not is_chosen(spec, table)):
             moves += moves_by_place(spec, name, old, table)
     return moves
 

@@ -11,7 +11,7 @@ from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
 from rowtailor.events.table_index import TableIndex
-from rowtailor.plan.hiding.history import HidingHistory, name_of
+from rowtailor.plan.hiding.history import HidingHistory, KnownTable, name_of
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import is_confirmed, readings_of
 
@@ -100,12 +100,17 @@ class PatternCheck:
         if not any(table.matches(each) for each, _ in pattern.readings):
             return True
         hiding, was_hidden = self._spec.hiding_in(table), self._history.was_hidden
-        live = table.row.fields.keys() - table.dropped_columns
-        return not any(was_hidden(table, name) and not hiding(name) for name in live)
+        rules = self._spec.columns.rules_of(table)
+        # A suspect column has an error of its own.
+        suspects = self._history.tables.get(name_of(table), KnownTable()).suspects
+        live = table.row.fields.keys() - table.dropped_columns - suspects.keys()
+        shown = (n for n in live if not hiding(n) and not is_confirmed(rules, n, is_new=True))
+        return not any(was_hidden(table, name) for name in shown)
 
     def _is_in_history(self, pattern: Pattern) -> bool:
         return any(
             column is None
+            or column in known.asked_for
             or any(
                 is_glob_match(name, column) or is_glob_match(name, column.partition(".")[0])
                 for name, level in known.hiding.items()

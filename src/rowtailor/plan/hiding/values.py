@@ -1,6 +1,5 @@
 """Hidden fields that move where no schema shows it: in documents, and in rows of plain JSON."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
@@ -10,14 +9,14 @@ from rowtailor.diagnostics import EventError
 from rowtailor.events.documents import parse_document
 from rowtailor.events.event import INSERT, SNAPSHOT, UPDATE, Json, Row
 from rowtailor.events.jsontext import ENCODER
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import TableSchema, is_glob
 from rowtailor.plan.hiding.history import HidingHistory, KnownTable, name_of
 from rowtailor.plan.hiding.moves import hiding_by_name, is_alike, is_chosen, may_be_shown
+from rowtailor.plan.hiding.recent_rows import RecentRows
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.copies import TELLING_LENGTH
 from rowtailor.steps.columns.nested_fields import NestedHider
 
-_KEPT_BYTES = 2**24
 _KEPT_FIELDS = 2_000
 """A collection with more fields than this keeps data in their names, so new names are ignored."""
 
@@ -25,24 +24,6 @@ Cell = tuple[str, str, Json]
 """A value's path without the indexes of arrays, its kind, and the value."""
 Suspects = dict[str, tuple[str, str]]
 """For each shown field, the table and the hidden field that its values may have come from."""
-
-
-class RecentRows:
-    """The latest version of the rows that came last. They are kept in memory only."""
-
-    def __init__(self) -> None:
-        self._rows: OrderedDict[bytes, bytes] = OrderedDict()
-        self._size = 0
-
-    def exchange(self, key: bytes, row: Row | None) -> bytes | None:
-        if previous := self._rows.pop(key, None):
-            self._size -= len(key) + len(previous)
-        if row:
-            text = self._rows[key] = ENCODER.encode(row)
-            self._size += len(key) + len(text)
-        while self._size > _KEPT_BYTES:
-            self._size -= sum(map(len, self._rows.popitem(last=False)))
-        return previous
 
 
 class ValueWatch:
@@ -68,6 +49,14 @@ class ValueWatch:
         self.is_needed = bool(self._originals or (known and table.is_document))
         self.is_needed |= bool(self._hidden_columns)
 
+    def recall(self, key: Json, value: Row) -> None:
+        """Learn from an event that an earlier run has judged."""
+        row = _parsed(value.get("after") if self._table.shape == "envelope" else value)
+        if key:
+            self._recent.exchange(ENCODER.encode((self._name, key)), row)
+        if self._known and self._table.is_document and len(self._known.fields) < _KEPT_FIELDS:
+            self._history.note_fields(self._known, (cell[:2] for cell in _cells(row)), False)
+
     def suspects_in(self, op: str, key: Json, value: Row) -> Suspects:
         envelope = value if self._table.shape == "envelope" else {"after": value}
         before, after = _parsed(envelope.get("before")), _parsed(envelope.get("after"))
@@ -77,8 +66,7 @@ class ValueWatch:
         if self._known is None:
             return {}
         row = ENCODER.encode((self._name, key))
-        text = self._recent.exchange(row, after) if key else None
-        previous = parse_document(text.decode()) if text else before
+        previous = (self._recent.exchange(row, after) if key else None) or before
         if self._table.is_document:
             pairs = self._in_document(self._known, op, row, previous, after, update)
         elif previous and any(previous.get(n) != after.get(n) for n in self._hidden_columns):
@@ -139,9 +127,14 @@ class ValueWatch:
         pairs: list[tuple[str, str]] = []
         for path in map(_path, outer):
             kinds = {each for each in known.fields if _is_within(each[0], path)}
+            rules = self._spec.columns.rules_of(self._table)
             if not kinds:  # No document has shown it yet.
-                named = (path, *(rule.column for rule in self._spec.columns.rules_of(self._table)))
-                kinds = {(n, cell[1]) for n in named if _is_within(n, path) for cell in cells}
+                named = [path, *(rule.column for rule in rules)]
+            elif known.is_read_whole or any(self._is_hidden(each[0]) for each in kinds):
+                named = []
+            else:  # Only documents that were not seen can have the fields that the spec names.
+                named = [rule.column for rule in rules if not is_glob(rule.pattern)]
+            kinds |= {(n, cell[1]) for n in named if _is_within(n, path) for cell in cells}
             for old, kind in (each for each in kinds if self._is_hidden(each[0])):
                 alike = [new for new, own, _ in cells if own == kind]
                 namesakes = [new for new in alike if new.split(".")[-1] == old.split(".")[-1]]

@@ -3,21 +3,17 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 import msgspec
 
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.file.source import FileSourceOptions
-from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.mongodb.options import MongoDbOptions
-from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.saved.files import list_files
-from rowtailor.formats.saved.reading import schemas_in
+from rowtailor.plan.hiding.evidence import Evidence, ReadEvents
 from rowtailor.plan.hiding.history import (
     HidingHistory,
     KnownTable,
@@ -32,16 +28,19 @@ from rowtailor.plan.hiding.moves import (
     follow_logged_renames,
     may_be_shown,
     moves_by_place,
+    moves_since_last_seen,
     moves_to_copy,
     moves_to_new_tables,
+    possible_origin,
 )
 from rowtailor.plan.hiding.patterns import PatternCheck
+from rowtailor.plan.hiding.recent_rows import RecentRows
+from rowtailor.plan.hiding.sources import read_events
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
-from rowtailor.plan.hiding.values import RecentRows, Suspects, ValueWatch
+from rowtailor.plan.hiding.values import Suspects, ValueWatch
 from rowtailor.plan.missing_columns import has_catalog, is_catalog
-from rowtailor.plan.renames import follow_renames
+from rowtailor.plan.renames import follow_renames, maybe_swapped
 from rowtailor.spec.model import Spec
-from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.steps.java import is_reshaped
 
 LookAhead = Callable[[], Sequence[TableSchema]]
@@ -54,28 +53,16 @@ _MOST_IN_NOTE = 8
 """Kafka keeps at most 4 kB beside an offset."""
 
 
-def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
-    """Read the tables of a pipeline's source. Without a state directory, give none."""
-    if state is None:
-        return ()
-    source, pipeline = pipeline_of(spec, state.path)
-    if isinstance(source, FileSourceOptions):
-        tables = schemas_in(
-            list_files(source.paths), source.record_reader(spec.name), source.format
-        )
-    elif isinstance(source, KafkaSourceOptions):
-        # Kafka workers store no history, so only old events show a column that was dropped.
-        topics = source.connect(pipeline)
-        tables = [*topics.oldest(), *topics.inspect()[0]]
-    else:
-        tables = load_connector(source, pipeline).inspect()[0]
-    return source.as_sent(tables, spec.values)
-
-
 class HidingWatch:
     def __init__(
-        self, spec: Spec, state: StateDirectory | None, look_ahead: LookAhead = lambda: ()
+        self,
+        spec: Spec,
+        state: StateDirectory | None,
+        look_ahead: LookAhead = lambda: (),
+        saved_events: ReadEvents | None = None,
     ) -> None:
+        self._read_events = partial(read_events, spec, state)
+        self._evidence = Evidence(spec, saved_events or self._read_events)
         self._spec, self._look_ahead = spec, look_ahead
         self._is_shared = spec.source is not None and spec.source.is_shared
         self._is_saved = spec.source is None or not has_catalog(spec)
@@ -122,6 +109,18 @@ class HidingWatch:
             misses += (miss for table in tables for miss in misspelt_columns(spec, table, known))
         return _once_for_each_place([move.diagnostic for move in moves], misses)
 
+    def check_unread_log(self, tables: Sequence[TableSchema]) -> list[Diagnostic]:
+        """The renames that a run is likely to find in the log, which `check` does not read."""
+        errors = []
+        for table in (each for each in tables if each.logged_renames is not None):
+            known = self._history.tables.get(name_of(table), KnownTable())
+            old, new = known.layouts[-1] if known.layouts else {}, column_types_of(table)
+            in_place = {(a, b) for a, b in zip(old, new, strict=False) if old[a] == new[b]}
+            for move in moves_since_last_seen(self._spec, self._history, self._evidence, table):
+                if move.origin and (move.origin[1], move.name) in in_place and move.name not in old:
+                    errors.append(move.diagnostic)
+        return errors
+
     def check_saved(self) -> list[Diagnostic]:
         """The error at which a run would stop, in saved events that it has yet to read."""
         for table in self._seen if self._has_read_tables else self._read_tables():
@@ -145,7 +144,12 @@ class HidingWatch:
         """Remember tables that have passed every check."""
         self._examine.cache_clear()
         for table in tables:
-            self._history.accept(table)
+            is_open = table.logged_renames is not None and moves_since_last_seen(
+                self._spec, self._history, self._evidence, replace(table, logged_renames=None)
+            )
+            self._history.accept(table, is_settled=not is_open)
+        if self._is_shared:
+            self._recall(tables)
         if is_catalog(self._spec, tables):
             self._has_catalog, self._latest = True, {name_of(each): each for each in tables}
             self._history.note_catalog(tables)
@@ -165,10 +169,8 @@ class HidingWatch:
     def event_check(self, table: TableSchema) -> EventCheck | None:
         """Give a check to run on each event, if the table's schema alone cannot show a moved
         column."""
-        is_described = table.is_typed and table.connector and not table.is_document
-        if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
+        if (watch := self._value_watch(table)) is None:
             return None
-        watch = ValueWatch(self._spec, self._history, table, self._recent)
         width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
 
         @lru_cache(maxsize=64)
@@ -186,7 +188,7 @@ class HidingWatch:
             self._examine.cache_clear()
             return [move.diagnostic for move in self._moves_in(table)]
 
-        return check if watch.is_needed else None
+        return check
 
     def note_on(self, table: TableSchema) -> str:
         """A table's suspected columns, for a source that has no state directory to keep them in."""
@@ -220,6 +222,21 @@ class HidingWatch:
     def save(self) -> None:
         self._history.save()
 
+    def _value_watch(self, table: TableSchema) -> ValueWatch | None:
+        is_described = table.is_typed and table.connector and not table.is_document
+        if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
+            return None
+        watch = ValueWatch(self._spec, self._history, table, self._recent)
+        return watch if watch.is_needed else None
+
+    def _recall(self, tables: Sequence[TableSchema]) -> None:
+        """A Kafka worker stores no fields and no rows, so it learns them again from its topics."""
+        watch_of = cache(self._value_watch)
+        watched = [t for t in tables if name_of(t) in self._history.tables and watch_of(t)]
+        for event in self._read_events(watched, reads_ahead=False) if watched else ():
+            if event.value and (watch := watch_of(event.table)):
+                watch.recall(event.key, event.value)
+
     def _note_stop(self, tables: Sequence[TableSchema]) -> None:
         moves = [(table, move) for table in tables for move in self._moves_in(table)]
         for table, move in moves:
@@ -240,7 +257,7 @@ class HidingWatch:
             self._originals.setdefault((frozenset(columns), hidden), name)
 
     def _moves_in(self, table: TableSchema) -> list[Move]:
-        moves = find_moves(self._spec, self._history, table)
+        moves = find_moves(self._spec, self._history, self._evidence, table)
         # A table that was renamed twice has events under a name that no catalog has shown.
         is_gone = self._has_catalog and name_of(table) not in self._latest and not table.table_id
         if moves or table.is_document or not (self._is_saved or is_gone):
@@ -267,20 +284,45 @@ class HidingWatch:
     def _judge(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         later = self._schemas_after(table)
         # Rows without a schema may just leave out their nulls, so a guess could mix up columns.
-        was_hidden = self._history.was_hidden
-        table = follow_renames(self._spec, table, later, was_hidden, may_guess=table.is_typed)
+        was_hidden, is_whole = self._history.was_hidden, table.has_every_column
+        table = follow_renames(self._spec, table, later, was_hidden, may_guess=is_whole)
+        doubts = self._doubts(table, later[-1]) if later and not table.table_id else []
         table = self._without_formerly_hidden(table, later)
         hiding = self._spec.hiding_in(table)
         guessed = {} if table.table_id else table.later_column_names
-        settled = {name for name, later in guessed.items() if later is None or hiding(later)}
+        # A suspect may be harmless, so leaving it out does not settle it.
+        suspects = self._history.tables.get(name_of(table), KnownTable()).suspects
+        settled = {n for n, new in guessed.items() if (hiding(new) if new else n not in suspects)}
         found = self._moves_in(table)
-        if later and not (table.is_typed or table.is_partial):
+        if later and not (is_whole or table.is_partial):
             found += moves_by_place(self._spec, name_of(table), column_types_of(later[-1]), table)
         moves = list(dict.fromkeys(m.diagnostic for m in found if m.name not in settled))
+        moves = moves or [possible_origin(self._spec, table, name).diagnostic for name in doubts]
         misses = list(self._patterns.in_table(table, may_lack_tables=not self._has_catalog))
         if not self._has_catalog:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
+
+    def _doubts(self, table: TableSchema, latest: TableSchema) -> list[str]:
+        """The shown columns of an older event that only a guess would hide. They stop the run."""
+        hiding, was_hidden = self._spec.hiding_in(table), partial(self._history.was_hidden, table)
+        known = self._history.tables.get(name_of(table), KnownTable())
+        doubts = [
+            name
+            for name, new in table.later_column_names.items()
+            if not (hiding(name) or was_hidden(name))
+            # A column that was never seen is taken for the hidden one that has just its place.
+            if new is None or (hiding(new) and was_hidden(name) is False)
+        ]
+        for name, hidden in maybe_swapped(self._spec, table, latest).items():
+            # Only a state directory tells that the spec has not been changed for a swap.
+            is_unknown = was_hidden(name) is None or (self._is_shared and not was_hidden(name))
+            has_become = partial(self._evidence.has_become, table.row.fields, hidden, latest)
+            if is_unknown and table.logged_renames is None and has_become(name) is not False:
+                doubts.append(name)
+        if doubts := [name for name in doubts if name not in known.formerly_hidden]:
+            self._history.note_asked_for(table, doubts)
+        return doubts
 
     def _without_formerly_hidden(
         self, table: TableSchema, later: Sequence[TableSchema]
@@ -333,7 +375,8 @@ class HidingWatch:
             step.applies_to(table) for step in self._spec.transforms
         )
         is_live = self._has_catalog or self._is_shared
-        return bool(is_live and is_shaped and table.row.fields.keys() - latest.row.fields.keys())
+        columns = [name for name in latest.row.fields if name not in table.omitted]
+        return is_live and is_shaped and list(table.row.fields) != columns
 
     def _read_tables(self) -> Sequence[TableSchema]:
         tables = self._look_ahead()

@@ -24,7 +24,7 @@ from rowtailor.formats.schema_file import parse_schema_file, to_schema_file
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
 from rowtailor.plan.hiding.history import HidingHistory
-from rowtailor.plan.hiding.watch import read_ahead
+from rowtailor.plan.hiding.sources import read_ahead
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.renames import follow_ids, follow_renames
 from rowtailor.plan.shaper import Shaper

@@ -162,11 +162,14 @@ class Columns(Step):
 
     def _compile_for_rows(self, flow: Flow, rules: Rules, hider: NestedHider) -> None:
         table = flow.table
+        globs = [rule for rule in rules if rule.action == "include" and is_glob(rule.column)]
         for rule in rules if table.is_typed else ():  # Without a schema, nulls may be left out.
             is_named = rule.action == "include" and not is_glob(rule.pattern)
             is_unsent = rule.column in table.omitted or rule.column in table.caveats
             is_nested = "." in rule.column and rule.column.partition(".")[0] in flow.columns
-            if is_named and not (is_unsent or is_nested):
+            # Beside a glob, a name only confirms that its column may show, so it may be dropped.
+            has_glob = any(r.matches(rule.column) for r in globs)
+            if is_named and not (is_unsent or is_nested or has_glob):
                 flow.find(rule.column, *rule.at, fix="Take it out of the list.")
 
         in_key = table.key.fields if table.key else {}

@@ -1,16 +1,22 @@
 """The topics that a pipeline reads: their schemas, and how far its group has come in them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rowtailor.connectors.kafka.cluster import Cluster, Offsets, Partition, position_of
 from rowtailor.connectors.kafka.source.messages import to_event, to_place
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecError, did_you_mean
+from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match
 from rowtailor.formats.reader import RecordReader
 
 _SAMPLE_OFFSETS = 100
 """Enough to get past tombstones and the markers of transactions."""
+_RECALLED_OFFSETS = 2_000
+"""Of each topic. Every start of a worker may read them."""
+_OFFSETS_AHEAD = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,14 +68,31 @@ class Topics:
 
     def last_worked(self) -> list[TableSchema]:
         """The schemas of the last delivered events, or else of the first to be delivered."""
-        partitions = self.partitions()
+        starts, reached, _ = self._progress(self.partitions())
+        return self._sample(starts, reached)[0]
+
+    def events_near(self, topics: Collection[str], *, reads_ahead: bool) -> Iterator[Event]:
+        """The last delivered events of these topics, and with `reads_ahead` those that follow."""
+        partitions = [each for each in self.partitions() if each[0] in topics]
+        starts, reached, ends = self._progress(partitions)
+        counts = Counter(topic for topic, _ in partitions)
+        spans = {p: max(_SAMPLE_OFFSETS, _RECALLED_OFFSETS // counts[p[0]]) for p in partitions}
+        firsts = {p: max(starts[p], reached[p] - spans[p]) for p in partitions}
+        ahead = {p: min(ends[p], reached[p] + _OFFSETS_AHEAD) for p in partitions}
+        reader = self.new_reader()
+        for message in self.cluster.read(self.group, firsts, ahead if reads_ahead else reached):
+            with suppress(EventError):  # The run reports it.
+                if event := to_event(message, reader, keeps_headers=False):
+                    yield from reader.to_records([event])[0].to_events()
+
+    def _progress(self, partitions: Sequence[Partition]) -> tuple[Offsets, Offsets, Offsets]:
+        """The starts, the group's offsets and the ends. An unread topic counts its first record."""
         committed = self.cluster.committed(self.group, partitions)
         starts = self.cluster.starts(partitions)
         ends = self.cluster.ends(partitions, is_settled=True)
         begun = {topic for topic, _ in committed}
         unread = {p: starts[p] + (0 if p[0] in begun else 1) for p in partitions}
-        reached = {p: min(committed.get(p, unread[p]), ends[p]) for p in partitions}
-        return self._sample(starts, reached)[0]
+        return starts, {p: min(committed.get(p, unread[p]), ends[p]) for p in partitions}, ends
 
     def missing(self) -> Iterator[Diagnostic]:
         """A glob that matches nothing is only a warning, if there is another topic to read."""
