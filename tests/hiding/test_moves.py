@@ -272,3 +272,10 @@ def test_a_shown_column_is_not_dropped_because_a_hidden_one_has_its_place(runs):
 def test_a_table_that_is_renamed_and_altered_stops_the_run(runs, table, name, row):
     stops(runs, SSN, f"public.{table}.{name}", FIRST, from_mysql(2, table=table, **row))
     assert runs(f"columns: {{exclude: [items.ssn, {table}.{name}]}}")[-1]["id"] == 2
+
+
+def test_values_tell_a_first_run_that_a_hidden_column_is_not_the_dropped_one(runs):
+    records = from_mysql(1, fax="555-0100"), from_mysql(1, {"ssn": None}, ssn=SECRET)
+    stops(runs, SSN, "public.items.fax", *records)
+    listed = "columns: {exclude: items.ssn, include: [items.*, items.fax]}"
+    assert runs(listed) == [{"id": 1, "fax": "555-0100"}, {"id": 1}]

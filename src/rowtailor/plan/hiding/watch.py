@@ -307,18 +307,22 @@ class HidingWatch:
         """The shown columns of an older event that only a guess would hide. They stop the run."""
         hiding, was_hidden = self._spec.hiding_in(table), partial(self._history.was_hidden, table)
         known = self._history.tables.get(name_of(table), KnownTable())
+        has_become = partial(self._evidence.has_become, table.row.fields)
+
+        def was_delivered(name: str) -> bool:
+            """A Kafka worker cannot know, since it has seen only today's spec."""
+            return was_hidden(name) is False and not self._is_shared
+
         doubts = [
             name
             for name, new in table.later_column_names.items()
-            if not (hiding(name) or was_hidden(name))
-            # A column that was never seen is taken for the hidden one that has just its place.
-            if new is None or (hiding(new) and was_hidden(name) is False)
+            if not (hiding(name) or was_hidden(name)) and (new is None or hiding(new))
+            # Otherwise the spec was mended for a rename, as far as anything shows.
+            if new is None or was_delivered(name) or has_become(name, latest, new) is False
         ]
         for name, hidden in maybe_swapped(self._spec, table, latest).items():
-            # Only a state directory tells that the spec has not been changed for a swap.
-            is_unknown = was_hidden(name) is None or (self._is_shared and not was_hidden(name))
-            has_become = partial(self._evidence.has_become, table.row.fields, hidden, latest)
-            if is_unknown and table.logged_renames is None and has_become(name) is not False:
+            is_known = was_hidden(name) or was_delivered(name) or table.logged_renames is not None
+            if not is_known and has_become(hidden, latest, name) is not False:
                 doubts.append(name)
         if doubts := [name for name in doubts if name not in known.formerly_hidden]:
             self._history.note_asked_for(table, doubts)
