@@ -254,6 +254,9 @@ class Database(ABC):
             CatalogTable(key, {column: type_ for column, type_, _ in columns}) if columns else None
         )
 
+    def has_table(self, name: str) -> bool:
+        return self.find(name) is not None
+
     def has_tag(self, name: str, tag: str) -> bool:
         return any(tag in sql for (sql,) in self._definitions_of(name))
 
@@ -279,7 +282,7 @@ class Database(ABC):
         return definition if default is None else f"{definition} DEFAULT {self.literal(default)}"
 
     def drop(self, name: str) -> None:
-        if self.find(name):  # IF EXISTS would look in PostgreSQL's other schemas too.
+        if self.has_table(name):  # IF EXISTS would look in PostgreSQL's other schemas too.
             self.run(f"DROP TABLE {self.quote(name)}")
 
     def add_column(self, table: Table, column: str, default: SqlValue) -> None:

@@ -134,7 +134,7 @@ class TableRegistry:
         with self._database.transaction():
             recorded = self.metadata.states()
             names = [(self._name_of(each.table), each) for each in _of_tables(deliveries)]
-            existing = [(name, each) for name, each in names if self._database.find(name)]
+            existing = [(name, each) for name, each in names if self._database.has_table(name)]
         successors = defaultdict(list)
         for table in (each.table for each in deliveries):
             for former in table.former_names:

@@ -1,6 +1,6 @@
 """The `table` sink: each batch is one transaction in the mirror."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
 from typing import NoReturn
@@ -11,6 +11,7 @@ from rowtailor.connectors.mirror.key_changes import TooLarge
 from rowtailor.connectors.mirror.naming import MirrorError, subject_of
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
+from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
@@ -23,6 +24,8 @@ from rowtailor.events.table import TableSchema
 _FEWEST_PLAIN_INSERTS = 100
 """A plain insert is quicker than an upsert, but costs a second transaction if a row is there."""
 _LONGEST_PAUSE = 256
+_TABLES_PER_TRANSACTION = 20
+"""Fewer commits are quicker, but PostgreSQL has room for only so many locks."""
 _NO_BATCH = Batch([])
 
 
@@ -89,12 +92,12 @@ class TableSink(StoringSink):
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         with self._forgetting_on_failure():
             for table in tables:
-                self._registry.writer_for(table).announce_snapshot(table)
+                if (writer := self._registry.writer_for(table)).structure.exists:
+                    writer.fit(Rows(table))
+        self._change_each(tables, TableWriter.announce_snapshot)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        for table in tables:
-            with self._changing(table) as writer:
-                writer.end_snapshot()
+        self._change_each(tables, lambda writer, _: writer.end_snapshot())
         self._registry.compact()
 
     def close(self) -> None:
@@ -219,6 +222,18 @@ class TableSink(StoringSink):
             self._inferred.end(writer, record, self._registry.in_use)
         self._registry.compact()
         self._in_inferred_snapshot.discard(record.destination)
+
+    def _change_each(
+        self, tables: Sequence[TableSchema], change: Callable[[TableWriter, TableSchema], None]
+    ) -> None:
+        with self._forgetting_on_failure():
+            for start in range(0, len(tables), _TABLES_PER_TRANSACTION):
+                group = tables[start : start + _TABLES_PER_TRANSACTION]
+                writers = list(map(self._registry.writer_for, group))
+                with self._database.transaction(changes_tables=True):
+                    for writer, table in zip(writers, group, strict=True):
+                        writer.structure.load()
+                        change(writer, table)
 
     @contextmanager
     def _changing(

@@ -70,7 +70,9 @@ class Structure:
             # Someone may have made, replaced or adopted the table since it was granted.
             state = self._ownership.claim_as_found(self.name, None, destination, state, found)
         self.state = state
-        self.has_stale_table = bool(state.snapshot and found and database.find(self.stale_name))
+        self.has_stale_table = bool(state.snapshot and found) and database.has_table(
+            self.stale_name
+        )
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
         recorded = Table(self.name, state.key, state.columns)
         self._present = in_catalog

@@ -157,19 +157,16 @@ class TableWriter:
         self._metadata.save_marks({mark: {} for mark in marks if mark not in known})
         return [mark not in known for mark in marks]
 
-    def announce_snapshot(self, schema: TableSchema) -> None:
-        """The source says that one begins. A new table is made in the same transaction."""
-        structure, rows = self.structure, Rows(schema)
-        if structure.exists:
-            self.fit(rows)
-        with structure.changing():
-            wanted = rows.to_table(structure.name)
-            if not structure.exists and self._may_create(rows, wanted):
-                structure.fit(rows, wanted)
-            structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
-            self.begin_snapshot(schema, "whole")
+    # Snapshots. These run inside a transaction that may change tables, after `structure.load`.
 
-    # Snapshots. These run inside `structure.changing`.
+    def announce_snapshot(self, schema: TableSchema) -> None:
+        """The source says that one begins. It makes the table, since no row may follow."""
+        structure, rows = self.structure, Rows(schema)
+        wanted = rows.to_table(structure.name)
+        if not structure.exists and self._may_create(rows, wanted):
+            structure.fit(rows, wanted)
+        structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
+        self.begin_snapshot(schema, "whole")
 
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database

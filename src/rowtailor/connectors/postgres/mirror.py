@@ -233,12 +233,16 @@ class Postgres(Database):
         self.run(f"DROP TABLE IF EXISTS pg_temp.{name}")
 
     def _catalog(self, name: str) -> Iterable[Any]:
+        oid = self._oid_of(name)
+        key = f"(SELECT conkey FROM pg_constraint WHERE conrelid = {oid} AND contype = 'p')::int2[]"
         return self.run(
-            "SELECT attname, format_type(atttypid, atttypmod), attnum = ANY(conkey)"
-            " FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'"
-            f" WHERE attrelid = {self._oid_of(name)}"
+            f"SELECT attname, format_type(atttypid, atttypmod), attnum = ANY({key})"
+            f" FROM pg_attribute WHERE attrelid = {oid}"
             " AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
+
+    def has_table(self, name: str) -> bool:
+        return self.run(f"SELECT {self._oid_of(name)}") != [(None,)]
 
     def not_null_columns(self, name: str) -> Iterable[SqlRow]:
         columns = f"pg_attribute WHERE attrelid = {self._oid_of(name)}"
