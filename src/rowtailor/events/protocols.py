@@ -40,7 +40,7 @@ class Sink(Protocol):
     def write(self, batch: Batch) -> None:
         """Take a batch. The sink may buffer it, or go on writing it in the background.
 
-        A `flush` comes before any other call. A batch may come again after a crash.
+        A `flush` comes before any other call but `expect`. A batch may come again after a crash.
         """
 
     def flush(self) -> None:
@@ -48,6 +48,14 @@ class Sink(Protocol):
 
         Both this and `write` may raise an `Outage`, after which the batch is written again, or a
         `Refusal`.
+        """
+        return
+
+    def expect(self, batch: Batch) -> None:
+        """This batch will probably be written after the `flush` that is due.
+
+        A sink that is writing in the background may encode it meanwhile. It must write none of it,
+        and leave any error in it to `write`.
         """
         return
 

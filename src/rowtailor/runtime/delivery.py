@@ -36,6 +36,8 @@ class Deliverer:
             self._finish()
 
     def deliver(self, batch: Batch) -> None:
+        if self._unflushed:
+            self._sink.sink.expect(batch)
         self._finish()
         if batch.is_rewound:
             self._sink.sink.rewind()

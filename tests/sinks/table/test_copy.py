@@ -4,6 +4,7 @@ import pytest
 
 from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
 from rowtailor.diagnostics import Outage
+from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal
 from tests.sinks.contract import AWKWARD_TEXTS, Delivering
 from tests.sinks.table.mirrors import PostgresMirror
@@ -60,6 +61,32 @@ def test_the_rows_before_a_refused_one_are_written(mirror, label):
         sink.write(events)
     assert refusal.value.event is events[550]
     assert len(mirror.tuples()) == 550
+
+
+def test_an_expected_batch_is_written_only_if_it_comes(mirror):
+    pipeline = Delivering(mirror.sink)
+    items = pipeline.table()
+    first, second, third, never = (Batch.from_events(chunk(items, n * MANY)) for n in range(4))
+    bad = Batch.from_events([*chunk(items, 4 * MANY), items.insert(-1, "\0")])
+    with pipeline.open() as flushing:
+        for batch, expected in ((first, second), (second, never), (third, bad)):
+            flushing.sink.write(batch)
+            flushing.sink.expect(expected)
+            flushing.sink.flush()
+    assert mirror.tuples() == [(id_, "read") for id_ in range(3 * MANY)]
+
+
+def test_a_user_under_a_policy_needs_no_copy(mirror, database, copies):
+    user = f"{database.name}_writer"
+    database.execute(f"""
+        CREATE ROLE {user} LOGIN PASSWORD 'open'; GRANT CREATE ON SCHEMA public TO {user};
+        CREATE TABLE items (id int PRIMARY KEY, label text); GRANT ALL ON items TO {user};
+        ALTER TABLE items ENABLE ROW LEVEL SECURITY; CREATE POLICY anyone ON items USING (true)
+    """)
+    url = mirror.sink["url"].replace(f"//{database.server.user}@", f"//{user}@")
+    pipeline = Delivering(mirror.sink | {"url": url, "password": "open", "adopt": True})
+    pipeline.write(chunk(pipeline.table()))
+    assert (len(mirror.tuples()), copies) == (MANY, [])
 
 
 def test_a_copy_that_is_cut_off_is_an_outage_and_can_be_made_again(mirror):

@@ -4,9 +4,10 @@ Rows are staged in bulk, and one statement then joins them to the mirror's table
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 from rowtailor.connectors.event_ids import to_id
@@ -295,9 +296,9 @@ class Database(ABC):
 
     # Rows. In each row and in `columns`, the key comes first.
 
-    def load(self, table: Table, rows: Sequence[SqlRow]) -> None:
-        """Add whole rows by the quickest way. It fails if a key is there already."""
-        self.insert(table, list(table.columns), rows)
+    def loader(self, table: Table, rows: Sequence[SqlRow]) -> Callable[[], None]:
+        """Encode whole rows. The result adds them by the quickest way, and fails on a known key."""
+        return partial(self.insert, table, list(table.columns), rows)
 
     def upsert(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         others = [self.quote(name) for name in columns[len(table.key) :]]

@@ -64,10 +64,8 @@ class TableRegistry:
             self._warned.add(message)
             log.warning("%s", message)
 
-    def is_told_of_snapshots(self, destination: str) -> bool:
-        """False also for a table that has not been opened."""
-        writer = self._by_destination.get(destination)
-        return writer is not None and writer.structure.state.is_told_of_snapshots
+    def in_use_for(self, destination: str) -> TableWriter | None:
+        return self._by_destination.get(destination)
 
     def writer_for(self, schema: TableSchema, records: RecordBatch | None = None) -> TableWriter:
         """The writer for a shaped schema. Call it outside a transaction."""

@@ -83,6 +83,13 @@ class TableSink(StoringSink):
                 self._end_inferred_snapshot(self._record_at(index))
         self._start_commit(range(start, batch.size), is_first_attempt=True)
 
+    def expect(self, batch: Batch) -> None:
+        if self._upserts_left or batch.size < _FEWEST_PLAIN_INSERTS:
+            return
+        for records in batch.records:
+            if writer := self._registry.in_use_for(records.destination):
+                writer.expect(records)
+
     def flush(self) -> None:
         failure, self._unreported = self._unreported, None
         if failure:
@@ -194,7 +201,8 @@ class TableSink(StoringSink):
         return self._identified.slice(index, index + 1).records[0]
 
     def _may_be_inferred(self, records: RecordBatch) -> bool:
-        is_told = self._registry.is_told_of_snapshots(records.destination)
+        writer = self._registry.in_use_for(records.destination)
+        is_told = writer and writer.structure.state.is_told_of_snapshots
         return not is_told and SNAPSHOT in records.ops
 
     def _inferred_stages(self) -> list[tuple[str, str | None]]:

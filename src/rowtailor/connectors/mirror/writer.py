@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Container
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -18,12 +19,15 @@ from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.mirror.values import SqlRow
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.arrays import null_rows
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
 from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
+
+Work = Callable[[], None]
 
 _MOST_LACKING = 100_000
 
@@ -36,10 +40,11 @@ class TableWriter:
         self._being_read = being_read
         self.structure, self.scrubber = structure, Scrubber(structure)
         self._database, self._metadata, self._warn = structure.database, structure.metadata, warn
+        self._expected: tuple[RecordBatch, Table, Work | None] | None = None
         self._lacking: set[SqlRow] = set()
         """Keys whose rows lack a large value, which the current snapshot may still bring."""
 
-    def prepare(self, records: RecordBatch, *, may_insert: bool) -> Callable[[], None] | None:
+    def prepare(self, records: RecordBatch, *, may_insert: bool) -> Work | None:
         """Fit the table to changes, or to truncates. Gives the work of writing them, if any.
 
         With `may_insert`, that work fails if a row that seems new is in the table already.
@@ -61,6 +66,23 @@ class TableWriter:
         if wanted.key:
             return partial(self._merge, records, rows, wanted, may_insert)
         return partial(self._append, records, rows, wanted)
+
+    def expect(self, records: RecordBatch) -> None:
+        """Encode new rows while the database is busy with the last batch."""
+        with suppress(RowtailorError, UnicodeError):  # Writing them raises it again.
+            if records.table.key and self._seem_new(records):
+                rows = Rows(records.table, records)
+                if self.structure.holds(wanted := rows.to_table(self.structure.name)):
+                    table = self.structure.table_for(rows, wanted)
+                    self._expected = records, table, self._loader(rows, table)
+
+    def _seem_new(self, records: RecordBatch) -> bool:
+        has_old_rows = self.structure.has_stale_table or self._lacking
+        return not has_old_rows and set(records.ops) <= {INSERT, SNAPSHOT}
+
+    def _loader(self, rows: Rows, table: Table) -> Work | None:
+        whole_rows = rows.sql_whole_rows(self._database, table)
+        return self._database.loader(table, whole_rows) if whole_rows else None
 
     def fit(self, rows: Rows) -> Table | None:
         """Gives the table that the rows need, or None if there is none to write them to."""
@@ -94,13 +116,14 @@ class TableWriter:
     def _merge(self, records: RecordBatch, rows: Rows, wanted: Table, may_insert: bool) -> None:
         database, structure = self._database, self.structure
         table = structure.table_for(rows, wanted)
-        key_columns = rows.key_columns(database, table)
-        columns, is_whole = rows.other_columns(database, table)
-        may_insert &= is_whole and not (structure.has_stale_table or self._lacking)
-        if may_insert and set(rows.ops) <= {INSERT, SNAPSHOT}:
-            database.load(table, list(zip(*key_columns, *columns, strict=True)))
-            return
-        keys, images = list(zip(*key_columns, strict=True)), rows.to_images(columns)
+        expected, self._expected = self._expected, None
+        if may_insert and self._seem_new(records):
+            load = expected[2] if expected and expected[:2] == (records, table) else None
+            if load := load or self._loader(rows, table):
+                load()
+                return
+        keys = rows.sql_keys(database, table)
+        images, is_whole = rows.sql_rows(database, table)
         key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
         key_changes.load(records, rows, keys, images)
         stale = replace(table, name=structure.stale_name)
@@ -137,7 +160,7 @@ class TableWriter:
         are_new = self._mark_as_applied(records.take(rows.written))
         nulls = (None,) * len(table.columns)
         if new := [filled(image, nulls) for image in compress(images, are_new)]:
-            self._database.load(table, new)
+            self._database.loader(table, new)()
 
     def _truncate(self, records: RecordBatch) -> None:
         self.structure.load()  # Another worker may have made the table.

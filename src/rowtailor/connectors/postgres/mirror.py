@@ -5,7 +5,7 @@ pipeline mode, so the server works through a whole transaction while the next ba
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -371,14 +371,21 @@ class Postgres(Database):
             f" SELECT * FROM {self._stage(table, columns, rows)} AS s {then}"
         )
 
-    def load(self, table: Table, rows: Sequence[SqlRow]) -> None:
+    def loader(self, table: Table, rows: Sequence[SqlRow]) -> Callable[[], None]:
+        insert = super().loader(table, rows)
+        return (
+            insert
+            if len(rows) < _FEWEST_COPIED
+            else partial(self._copy, table, to_csv(rows), insert)
+        )
+
+    def _copy(self, table: Table, csv: bytes, insert: Callable[[], None]) -> None:
         # COPY refuses a table whose policies apply to the user.
-        has_policies = f"SELECT 1 WHERE row_security_active({self._oid_of(table.name)})"
-        if len(rows) < _FEWEST_COPIED or self.run(has_policies):
-            super().load(table, rows)
+        if self.run(f"SELECT 1 WHERE row_security_active({self._oid_of(table.name)})"):
+            insert()
             return
         target = f"{self.quote(table.name)} ({self._list(list(table.columns))})"
-        self._connection.send_copy(f"COPY {target} FROM STDIN ({CSV_OPTIONS})", to_csv(rows))
+        self._connection.send_copy(f"COPY {target} FROM STDIN ({CSV_OPTIONS})", csv)
 
     def _stage(
         self, table: Table, columns: Names, rows: Sequence[SqlRow], is_numbered: bool = False
