@@ -263,7 +263,7 @@ def test_a_shown_column_is_not_dropped_because_a_hidden_one_has_its_place(runs):
     ("table", "name", "row"),
     [
         ("folk", "ssn", {"ssn": SECRET, "age": 40}),
-        ("folk", "ssn", {"ssn": SECRET, "town": "Oslo", "years": 40}),
+        ("folk", "ssn", {"ssn": SECRET, "town": "Oslo", "age": 40}),
         ("folk", "ssn", {"ssn": SECRET, "city": "", "age": 40, "a": 1, "b": 2, "c": 3}),
         ("_items_gho", "ssn", {"ssn": SECRET, "city": "Oslo"}),
         ("_items_new", "tax_id", {"tax_id": SECRET, "city": "Oslo", "age": 40}),
@@ -272,6 +272,13 @@ def test_a_shown_column_is_not_dropped_because_a_hidden_one_has_its_place(runs):
 def test_a_table_that_is_renamed_and_altered_stops_the_run(runs, table, name, row):
     stops(runs, SSN, f"public.{table}.{name}", FIRST, from_mysql(2, table=table, **row))
     assert runs(f"columns: {{exclude: [items.ssn, {table}.{name}]}}")[-1]["id"] == 2
+
+
+@pytest.mark.parametrize("row", [{"name": "Hat"}, {"name": "Hat", "price": 5}])
+def test_another_table_may_have_the_key_and_the_name_of_a_hidden_column(runs, row):
+    records = change({"name": SECRET, "city": "Oslo"}), change(row, table="products")
+    delivered = runs("columns: {exclude: items.name}", *records)
+    assert delivered == [{"id": 1, "city": "Oslo"}, {"id": 1, **row}]
 
 
 def test_values_tell_a_first_run_that_a_hidden_column_is_not_the_dropped_one(runs):

@@ -297,10 +297,6 @@ def is_alike(original: Collection[str], columns: Collection[str]) -> bool:
     return 2 * len(columns) <= 3 * len(original) and all(name in columns for name in original)
 
 
-def _shares_most(original: Collection[str], columns: Collection[str]) -> bool:
-    return 2 * sum(name in columns for name in original) > len(original)
-
-
 def is_chosen(spec: Spec, table: TableSchema) -> bool:
     """Whether the source lists this table or topic by its exact name, and not through a glob."""
     if isinstance(spec.source, KafkaSourceOptions):
@@ -321,10 +317,12 @@ def moves_to_copy(
     key = table.key.fields if table.key else {}
     for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
         shared = columns & table.row.fields.keys()
-        # Unwrapped rows must share more than a key and the hidden column to count as a copy.
-        is_telling = table.shape == "envelope" or shared - hidden - key.keys()
-        has_its_key = bool(key) and key.keys() <= columns
-        if name == subject or not is_telling or not (has_its_key or _shares_most(columns, shared)):
+        # Unrelated tables often share a key and a name such as `name`, so the other columns decide.
+        if others := columns - hidden - key.keys():
+            is_copy = 2 * len(others & shared) >= len(others)
+        else:
+            is_copy = table.shape == "envelope" and is_alike(columns, table.row.fields)
+        if name == subject or not (is_copy or _is_shadow(subject, name)):
             continue
         pairs = [(column, column) for column in sorted(hidden & shared)]
         if _is_shadow(subject, name):  # The migration may be the one that renames the column.
