@@ -2,6 +2,9 @@ from contextlib import closing
 
 import pytest
 
+from rowtailor.capture import pace, snapshots
+from rowtailor.connectors.postgres.native import chunks, reader
+from tests.postgres.chunked import Stepped
 from tests.support.pipeline import Pipeline
 
 
@@ -27,3 +30,14 @@ def newest_pipeline(tmp_path, newest_database, engine):
 def pets(database):
     database.execute("CREATE TABLE pets (id int PRIMARY KEY, name text NOT NULL)")
     database.execute("INSERT INTO pets VALUES (1, 'Rex')")
+
+
+@pytest.fixture
+def stepped(tmp_path, database, monkeypatch):
+    """A native pipeline in this process, with chunks of five rows."""
+    monkeypatch.setattr(pace, "MOST_ROWS", 5)
+    monkeypatch.setattr(snapshots, "REQUEST_INTERVAL_S", 0)
+    for module in (chunks, reader):
+        monkeypatch.setattr(module, "IDLE_S", 0.01)
+    with closing(Stepped(tmp_path, database)) as stepped:
+        yield stepped

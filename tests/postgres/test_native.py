@@ -1,7 +1,6 @@
 """What the native engine does beyond, or better than, Debezium's."""
 
 import json
-import re
 import signal
 import sqlite3
 import time
@@ -12,7 +11,6 @@ from random import Random
 import pytest
 
 import rowtailor
-from rowtailor.connectors.postgres.native import progress
 from tests.support.pipeline import ROW, changes, values, wait_until
 
 pytestmark = pytest.mark.parametrize("engine", [None])
@@ -147,20 +145,6 @@ def test_events_have_the_schema_of_their_own_time(pipeline, database):
         ({"id": 5}, {"id": 5}),
         ({"number": 2}, {"number": 2, "size": "petite"}),
     ]
-
-
-def test_a_long_snapshot_shows_its_progress(pipeline, database, monkeypatch, caplog):
-    monkeypatch.setattr(progress, "_INTERVAL_S", 0)
-    caplog.set_level("INFO", progress.log.name)
-    database.execute("""
-        CREATE TABLE many (id int PRIMARY KEY);
-        INSERT INTO many SELECT generate_series(1, 10000); ANALYZE many
-    """)
-    with rowtailor.stream(pipeline.write("many", {"snapshot": "only"}).file) as batches:
-        assert sum(map(len, batches)) == 10_000
-    shown = [each.message for each in caplog.records if each.name == progress.log.name]
-    assert re.fullmatch(r"Snapshot of public.many: [\d,]+ rows of about 10,000 \(\d+%\).", shown[0])
-    assert shown[-1] == "Snapshot of public.many: 10,000 rows."
 
 
 def test_a_slow_consumer_keeps_its_connection_and_confirms_nothing(pipeline, database, pets):

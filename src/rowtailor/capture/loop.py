@@ -1,17 +1,19 @@
 """The capture loop, and the interface that each database implements for it.
 
-The loop checks the database, takes a snapshot of the tables that need one, and then streams. It
-starts over when the set of tables changes or a snapshot is requested. After an `Outage`, the feed
-waits and calls `batches` again, which reconnects.
+The loop checks the database and streams, with the chunks of any snapshots in between. Where
+Debezium takes the snapshots, they go before the stream instead. The loop starts over when the
+tables change. After an `Outage`, the feed waits and calls `batches` again, which reconnects.
 """
 
 import logging
 import time
 from abc import abstractmethod
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Any
 
+from rowtailor.capture.chunks import ChunkReader, TableChanged
+from rowtailor.capture.snapshots import Snapshots
 from rowtailor.capture.source import AnyOptions, Preflight, SourceConnector
 from rowtailor.diagnostics import Diagnostic, to_count
 from rowtailor.events.batch import Batch
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 Batches = Generator[Batch, None, None]
 
 POLL_INTERVAL_S = 5
-_ACKNOWLEDGEMENT_WAIT_S = 0.01
+_IDLE_S = 0.01
 
 
 class Database(SourceConnector[AnyOptions]):
@@ -38,6 +40,11 @@ class Database(SourceConnector[AnyOptions]):
     """Whether a snapshot shows the tables exactly as of the point that `begin_snapshot` gives."""
     is_between_transactions = True
     """Whether the stream can stop now without having delivered only a part of a transaction."""
+
+    @property
+    def has_chunks(self) -> bool:
+        """Whether snapshots come from `open_chunks`, and not from `snapshot`."""
+        return False
 
     def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
         return CaptureLoop(self, preflight, until_caught_up=until_caught_up)
@@ -63,6 +70,10 @@ class Database(SourceConnector[AnyOptions]):
 
         Gives the position to start from, if that is not the stored one.
         """
+
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        """It may first yield idle batches, and one with the position to start from."""
+        raise NotImplementedError
 
     @abstractmethod
     def tables_to_snapshot(self) -> list[str] | None:
@@ -115,6 +126,8 @@ class CaptureLoop:
         self._preflight = preflight
         self._until_caught_up = until_caught_up
         self._has_connected = False
+        self._snapshots: Snapshots | None = None
+        """It is true while any snapshot is unfinished."""
         self._unacknowledged: object | None = None
         """The last position that was handed out, until it is acknowledged."""
 
@@ -131,6 +144,8 @@ class CaptureLoop:
 
     def acknowledge(self, position: object) -> None:
         self._database.store(position)
+        if self._snapshots is not None:
+            self._snapshots.acknowledge(position)
         if position is self._unacknowledged:
             self._unacknowledged = None
 
@@ -138,19 +153,29 @@ class CaptureLoop:
         database = self._database
         while True:
             yield from self._prepare()
-            yield from self._snapshot()
-            if database.options.snapshot == "only":
-                log.info("The snapshot is delivered. `rowtailor reset` makes way for another.")
-                return
-            log.info("Streaming from %s.", database.position_text() or "the start")
-            end = database.read_log_end()
-            is_caught_up = yield from self._stream(end if self._until_caught_up else None)
-            if is_caught_up and not self._must_start_over():
+            with ExitStack() as resources:
+                if database.has_chunks:
+                    reader = yield from database.open_chunks()
+                    yield from self._wait_for_acknowledgement()
+                    self._snapshots = resources.enter_context(
+                        closing(Snapshots(reader, self._state))
+                    )
+                    yield from self._snapshots.start()
+                else:
+                    yield from self._snapshot()
+                if database.options.snapshot == "only":
+                    if not (yield from self._read_chunks_alone()):
+                        continue
+                    log.info("The snapshot is delivered. `rowtailor reset` makes way for another.")
+                    return
+                end = database.read_log_end()
+                is_caught_up = yield from self._stream(end if self._until_caught_up else None)
+            if is_caught_up and not (database.is_outdated() or self._state.snapshot_requests()):
                 return
 
     def _prepare(self) -> Batches:
         database = self._database
-        if requests := self._state.snapshot_requests():
+        if not database.has_chunks and (requests := self._state.snapshot_requests()):
             database.request_snapshots([request.table for request in requests])
             self._state.forget_requests(requests)
         tables, problems = database.check(to_run=True)
@@ -177,22 +202,36 @@ class CaptureLoop:
         yield from database.snapshot(names)
         yield from self._wait_for_acknowledgement()
 
+    def _read_chunks_alone(self) -> Generator[Batch, None, bool]:
+        """Gives False if capture must start over."""
+        while self._snapshots:
+            if self._snapshots.is_paused:
+                time.sleep(_IDLE_S)
+            if not (yield from self._with_chunks(Batch([]))):
+                return False
+        yield from self._wait_for_acknowledgement()
+        return True
+
     def _stream(
         self, end: Any, *, is_before_snapshot: bool = False
     ) -> Generator[Batch, None, bool]:
         """Stream up to a point, or with None for ever. Gives False if capture must start over."""
-        database, position, is_current = self._database, None, True
-        next_poll = time.monotonic() + POLL_INTERVAL_S
+        database, snapshots, position, is_current = self._database, self._snapshots, None, True
+        next_poll, is_announced = time.monotonic() + POLL_INTERVAL_S, is_before_snapshot
+        is_announced = is_announced or self._announce()
         with closing(database.stream(end if is_before_snapshot else None)) as batches:
             for batch in batches:
-                yield batch
+                if not (is_current := (yield from self._with_chunks(batch))):
+                    break
+                if not (is_announced or snapshots):
+                    yield from self._wait_for_acknowledgement()
+                    is_announced = self._announce()
                 position = batch.position or position
-                if end is not None and database.has_reached(position, end):
+                if end is not None and database.has_reached(position, end) and not snapshots:
                     break
                 if time.monotonic() >= next_poll:
                     # The query also reveals a server that is gone, which a stream may not notice.
-                    is_stale = self._must_start_over()
-                    if is_stale and database.is_between_transactions and not is_before_snapshot:
+                    if self._must_start_over() and not is_before_snapshot:
                         is_current = False
                         break
                     database.keep_alive()
@@ -201,10 +240,31 @@ class CaptureLoop:
             yield from self._wait_for_acknowledgement()
         return is_current
 
+    def _with_chunks(self, batch: Batch) -> Generator[Batch, None, bool]:
+        """Gives False if capture must start over."""
+        try:
+            yield from [batch] if self._snapshots is None else self._snapshots.around(batch)
+        except TableChanged:
+            yield from self._wait_for_acknowledgement()
+            return False
+        return True
+
+    def _announce(self) -> bool:
+        """Say that only changes follow, if that is so."""
+        if not self._snapshots:
+            log.info("Streaming from %s.", self._database.position_text() or "the start")
+        return not self._snapshots
+
     def _must_start_over(self) -> bool:
-        return self._database.is_outdated() or bool(self._state.snapshot_requests())
+        database, snapshots = self._database, self._snapshots
+        is_stale = database.is_outdated()
+        if snapshots is None:
+            is_stale = is_stale or bool(self._state.snapshot_requests())
+        elif snapshots.is_in_table:
+            return False
+        return is_stale and database.is_between_transactions
 
     def _wait_for_acknowledgement(self) -> Batches:
         while self._unacknowledged is not None:
-            time.sleep(_ACKNOWLEDGEMENT_WAIT_S)
+            time.sleep(_IDLE_S)
             yield Batch([])

@@ -21,6 +21,7 @@ class Table:
     columns: list[str]
     decimal_columns: list[str]
     money_columns: list[str]
+    generated_columns: list[str]
     virtual_columns: list[str]
     key: list[str]
     """The columns that Debezium makes the message key of."""
@@ -39,7 +40,6 @@ class Table:
     is_owned: bool
     is_readable: bool
     hides_rows: bool
-    estimated_rows: int
 
     @property
     def name(self) -> str:

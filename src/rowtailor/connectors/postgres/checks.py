@@ -15,7 +15,7 @@ from rowtailor.capture.checks import (
     source_problem,
 )
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres import catalog, replication
+from rowtailor.connectors.postgres import catalog, layout, replication
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.options import PostgresOptions
@@ -63,6 +63,7 @@ class ServerCheck:
     publication: Publication | None = None
     partitions: set[int] = field(default_factory=set)
     """The OIDs of the tables' partitions."""
+    versions: dict[int, str] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
 
@@ -81,13 +82,17 @@ def check_server(
         return ServerCheck(diagnostics=[problem])
     known = catalog.read_table_names(connection)
     read_slot = replication.read_released_slot if to_run else replication.read_slot
+    oids = catalog.select_tables(known, options.tables).values()
+    # Read first, so that a snapshot notices any DDL that the tables below do not show yet.
+    versions = layout.read_versions(connection, oids) if to_run else {}
     found = ServerCheck(
-        catalog.read_tables(connection, catalog.select_tables(known, options.tables).values()),
+        catalog.read_tables(connection, oids),
         read_slot(connection, state.slot),
         replication.read_publication(connection, state.publication),
+        versions=versions,
     )
     found.partitions = catalog.partitions_of(known, found.tables)
-    checker = _Checker(connection, options, state, found)
+    checker = _Checker(connection, options, pipeline, state, found)
     found.diagnostics += unmatched_patterns(options, known)
     if options.runs_debezium(pipeline):
         found.diagnostics += checker.check_for_debezium(pipeline)
@@ -135,9 +140,13 @@ class _Checker:
         self,
         connection: Connection,
         options: PostgresOptions,
+        pipeline: Pipeline,
         state: PostgresState,
         found: ServerCheck,
     ) -> None:
+        self.runs_debezium = options.runs_debezium(pipeline)
+        self.requested = {each.table for each in pipeline.state.snapshot_requests()}
+        self.requested |= {each.table for each in state.snapshots}
         self.connection = connection
         self.options = options
         self.state = state
@@ -147,6 +156,10 @@ class _Checker:
         self.role = self.server["role"]
 
     def check_for_debezium(self, pipeline: Pipeline) -> Iterator[Diagnostic]:
+        if self.options.snapshot_rows_per_second:
+            message = "Debezium's engine cannot limit the rate of a snapshot."
+            fix = "Use the native engine, or leave this out."
+            yield source_problem(Code.UNSUPPORTED, message, fix, "snapshot_rows_per_second")
         # Debezium's TypeRegistry reads every type of the database, and expects labels of these.
         for name in self.server["enums_without_labels"]:
             message = f"Debezium cannot start: {name} is a domain over an enum, or an empty enum."
@@ -175,7 +188,7 @@ class _Checker:
                 yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
 
     def _needs_snapshot(self, table: Table) -> bool:
-        done = self.state.snapshotted.get(table.name)
+        done = REQUESTED if table.name in self.requested else self.state.snapshotted.get(table.name)
         return done == REQUESTED if self.options.snapshot == "never" else done != table.oid
 
     def check_snapshot(self) -> Iterator[Diagnostic]:
@@ -209,8 +222,8 @@ class _Checker:
             message = f"wal_level is {server['wal_level']}, and capture needs logical."
             fix = f"Run: ALTER SYSTEM SET wal_level = logical; {restart}"
             yield source_problem(Code.SERVER_SETTING, message, fix, "host")
-        needs_slot = self.found.slot is None or any(map(self._needs_snapshot, self.found.tables))
-        if needs_slot and server["free_slots"] < 1:
+        borrows_slot = self.runs_debezium and any(map(self._needs_snapshot, self.found.tables))
+        if (self.found.slot is None or borrows_slot) and server["free_slots"] < 1:
             why = ", and a snapshot borrows one for a moment" if self.found.slot else ""
             fix = f"Drop a slot that is not used, or raise max_replication_slots {restart}"
             yield source_problem(

@@ -61,8 +61,7 @@ def connect(
         connection.execute(to_set_query(SETTINGS))
         yield connection
     except psycopg.Error as error:
-        is_broken = connection.closed or type(error) is psycopg.OperationalError
-        if is_broken or (error.sqlstate or "").startswith(_TRANSIENT_SQLSTATES):
+        if is_transient(connection, error):
             raise Outage(f"Lost the connection to {server}: {first_line(error)}.") from error
         is_denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
         fix = "Check the privileges of `source.user`." if is_denied else "Mend that, and run again."
@@ -70,6 +69,11 @@ def connect(
         raise RowtailorError(message, error.diag.message_hint or fix) from error
     finally:
         connection.close()
+
+
+def is_transient(connection: Connection, error: psycopg.Error) -> bool:
+    is_broken = connection.closed or type(error) is psycopg.OperationalError
+    return is_broken or (error.sqlstate or "").startswith(_TRANSIENT_SQLSTATES)
 
 
 def fetch_value(connection: Connection, query: Any, *parameters: object) -> Any:

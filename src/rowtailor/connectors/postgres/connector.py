@@ -5,25 +5,31 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 
+import psycopg
+
+from rowtailor.capture.checks import chosen_key
+from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches, Database
+from rowtailor.capture.snapshots import to_progress
 from rowtailor.capture.source import Preflight
 from rowtailor.capture.state import StoredState
 from rowtailor.connectors.debezium.jvm import start_jvm
-from rowtailor.connectors.postgres import catalog, checks, discovery, replication, snapshot_point
-from rowtailor.connectors.postgres.connection import connect, fetch_value
+from rowtailor.connectors.postgres import catalog, checks, discovery, replication
+from rowtailor.connectors.postgres.connection import connect, fetch_value, is_transient
 from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
 from rowtailor.connectors.postgres.embedded.reader import EmbeddedReader
 from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.identity_watch import IdentityWatch
+from rowtailor.connectors.postgres.libpq import first_line
+from rowtailor.connectors.postgres.native.chunk_query import check_where
 from rowtailor.connectors.postgres.native.reader import NativeReader
-from rowtailor.connectors.postgres.native.session import open_session
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
-from rowtailor.diagnostics import Diagnostic, SpecError, to_count
-from rowtailor.events.batch import Batch
+from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError, to_count
+from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity, read_postgres_id
 from rowtailor.events.table import TableSchema
@@ -39,6 +45,10 @@ _IN_DOTTED_SCHEMAS = """
 
 class PostgresConnector(Database[PostgresOptions]):
     has_snapshot_points = True
+
+    @property
+    def has_chunks(self) -> bool:
+        return not self.options.runs_debezium(self.pipeline)
 
     @cached_property
     def _stored(self) -> StoredState[PostgresState]:
@@ -87,11 +97,34 @@ class PostgresConnector(Database[PostgresOptions]):
         return {
             "slot": state.slot,
             "slot_state": slot.condition if slot else missing,
-            "snapshot_done": bool(state.snapshotted),
+            "snapshot_done": bool(state.snapshotted) and all(s.request for s in state.snapshots),
             "position": self.position_text(),
             "lag_bytes": max(now - state.lsn, 0) if slot and state.lsn else None,
             "retained_wal_bytes": now - slot.restart_lsn if slot and slot.restart_lsn else None,
         }
+
+    def snapshot_progress(self) -> list[SnapshotProgress]:
+        return to_progress(self._state.snapshots)
+
+    def check_where(self, table: str, where: str) -> None:
+        if not self.has_chunks:
+            super().check_where(table, where)
+        with connect(self.options) as connection:
+            oids = [oid for oid, name, _ in catalog.read_table_names(connection) if name == table]
+            for found in catalog.read_tables(connection, oids):
+                if not found.key and chosen_key(self.pipeline, table) is None:
+                    message = f"{table} has no key, so the rows that are sent again would double."
+                    raise RowtailorError(message, "Leave the condition out, to send all of it.")
+                try:
+                    connection.execute("BEGIN READ ONLY")
+                    check_where(connection, found, where)
+                except psycopg.Error as error:
+                    if is_transient(connection, error):
+                        raise
+                    raise RowtailorError(
+                        f"PostgreSQL refuses that condition on {table}: {first_line(error)}.",
+                        "Write one SQL expression, as after WHERE, with the source's column names.",
+                    ) from error
 
     def created(self) -> list[str]:
         owned = {
@@ -136,9 +169,12 @@ class PostgresConnector(Database[PostgresOptions]):
         options, pipeline = self.options, self.pipeline
         if runs_debezium := options.runs_debezium(pipeline):
             start_jvm()  # First, so that nothing is left on the server if there is no JDK.
-        start_lsn = None
+            # It reads whole tables, also where the native engine has read a part.
+            self.request_snapshots([each.table for each in self._state.snapshots])
+            self._stored.update(snapshots=())
+        start_lsn, newly_published = None, set[str]()
         if options.snapshot != "only":
-            self._publish()
+            newly_published = self._publish()
             start_lsn = self._find_start() if self._state.lsn is None else None
         self._history.save()
         self._identities = IdentityWatch(self._connection, self._stored)
@@ -153,29 +189,44 @@ class PostgresConnector(Database[PostgresOptions]):
             identities=self._identities,
             history=self._history,
             tables=self._found.tables,
+            versions=self._found.versions,
+            newly_published=newly_published,
             schemas=self._schemas,
             metadata=self._reselect.extend_metadata(metadata, sent),
             resources=self._resources,
         )
         self._reader = EmbeddedReader(context) if runs_debezium else NativeReader(context)
-        return None if start_lsn is None else Position(start_lsn, self._state.snapshotted)
+        state = self._state
+        return (
+            None if start_lsn is None else Position(start_lsn, state.snapshotted, state.snapshots)
+        )
 
-    def _publish(self) -> None:
-        """Record which tables need a snapshot, and make our publication match the spec."""
+    def _publish(self) -> set[str]:
+        """Record which tables need a snapshot, and make our publication match the spec.
+
+        Gives the tables that the stream has not followed so far.
+        """
         options, state, found = self.options, self._state, self._found
         oids = {table.name: table.oid for table in found.tables}
         published = set(found.publication.tables if found.publication else ())
         # A table that was unpublished at any time has missed changes, so it needs a new snapshot.
-        streamed = published if state.lsn is not None else ()
+        streamed = published if state.lsn is not None else set()
+        requested = {name for name, oid in state.snapshotted.items() if oid == REQUESTED}
         self._stored.update(
             owns_slot=not options.slot,
             owns_publication=state.owns_publication or found.publication is None,
             snapshotted={
-                name: REQUESTED if state.snapshotted.get(name) == REQUESTED else oid
+                name: REQUESTED if name in requested else oid
                 for name, oid in oids.items()
                 if options.snapshot == "never"
-                or (name in streamed and state.snapshotted.get(name) == oid)
+                or (name in streamed and state.snapshotted.get(name) in (oid, REQUESTED))
             },
+            snapshots=tuple(
+                each if each.table in streamed else each.restarted()
+                for each in state.snapshots
+                if each.table in oids
+                and (options.snapshot != "never" or each.request or each.table in requested)
+            ),
         )
         if self._state.owns_publication and published != oids.keys():
             to_sql = (
@@ -183,42 +234,35 @@ class PostgresConnector(Database[PostgresOptions]):
             )
             self._connection.execute(to_sql(self._connection, state.publication, found.tables))
             log.info("Publishing %s as %s.", to_count(len(oids), "table"), state.publication)
+        return oids.keys() - streamed
 
     def _find_start(self) -> int | None:
-        """The LSN at which a new pipeline starts, or None if its snapshot will create the slot."""
+        """The LSN at which a new pipeline starts, or None if the engine will create the slot."""
         if (slot := self._found.slot) is not None:
             # WAL from before a publication cannot be decoded through it. The snapshot covers that.
             is_readable = self._found.publication is not None
             return slot.confirmed_lsn if is_readable else replication.current_lsn(self._connection)
         if self.options.snapshot == "never":
             log.info("Creating the slot %s. This waits for open transactions.", self._state.slot)
-            return replication.create_slot(self._connection, self._state.slot)
+            return int(fetch_value(self._connection, replication.slot_sql(self._state.slot)))
         return None
+
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        assert isinstance(self._reader, NativeReader)
+        return self._reader.open_chunks()
 
     def tables_to_snapshot(self) -> list[str] | None:
         done = self._state.snapshotted
         return [t.name for t in self._found.tables if done.get(t.name) != t.oid] or None
 
     def begin_snapshot(self) -> Generator[Batch, None, int | None]:
-        if self._state.lsn is None:
-            return None
-        session = self._resources.enter_context(open_session(self.options, to_replicate=False))
-        lsn = yield from snapshot_point.begin_at_new_slot(session, self.options, None)
-        self._snapshot_point = lsn, session
-        # The stream notices that it has passed the point only when a later transaction arrives.
-        replication.emit_marker(self._connection)
-        return lsn
+        assert isinstance(self._reader, EmbeddedReader)
+        return None if self._state.lsn is None else (yield from self._reader.begin_snapshot())
 
     def snapshot(self, names: Sequence[str]) -> Batches:
+        assert isinstance(self._reader, EmbeddedReader)
         wanted = set(names)
-        tables = [table for table in self._found.tables if table.name in wanted]
-        if self.options.snapshot == "only":
-            yield from self._reader.snapshot_without_slot(tables)
-        elif self._state.lsn is None:
-            yield from self._reader.snapshot_with_new_slot(tables)
-        else:
-            with self._resources:  # Ends the transaction that `begin_snapshot` opened.
-                yield from self._reader.snapshot_at(*self._snapshot_point, tables)
+        return self._reader.snapshot([each for each in self._found.tables if each.name in wanted])
 
     def stream(self, snapshot_point: int | None = None) -> Batches:
         return self._reselect.fill_in(self._read_changes(snapshot_point), self._connection)
@@ -259,6 +303,6 @@ class PostgresConnector(Database[PostgresOptions]):
 
     def store(self, position: Position) -> None:
         # Saved before the slot moves. A slot that is ahead of us was then moved by someone else.
-        self._stored.update(lsn=position.lsn, snapshotted=position.snapshotted)
+        self._stored.update(**position._asdict(), recent_xids=self._reader.recent_xids)
         if position.lsn is not None:
             self._reader.confirm(position.lsn)

@@ -16,6 +16,7 @@ import msgspec
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.postgres.alignment import Candidate, Numbers, align
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.replication import log_end
 from rowtailor.diagnostics import Outage
 from rowtailor.events.source_identity import read_postgres_id
 from rowtailor.events.table import TableSchema
@@ -37,10 +38,6 @@ _IS_ALTERING = """
         WHERE own.transactionid::text = %s AND own.granted AND own.mode = 'ExclusiveLock'
             AND held.relation = %s::oid AND held.mode = 'AccessExclusiveLock'
     )
-"""
-_LOG_END = """
-    SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-                ELSE pg_current_wal_insert_lsn() END - '0/0'
 """
 _IN_PARTITIONS = """
     SELECT c.oid, attname::text, attrelid, attnum
@@ -111,7 +108,7 @@ class History:
         """Update the history with what the catalog now says about these tables."""
         rows = self._connection.execute(_COLUMNS, [list(oids)]).fetchall()
         # Read second, so that all changes which the catalog shows were committed before it.
-        lsn = int(fetch_value(self._connection, _LOG_END))
+        lsn = log_end(self._connection)
         for oid, table_name, number, name, is_dropped, is_generated, xid in rows:
             table = self._tables.setdefault(oid, _Table())
             if self._rename(table.names, table_name) and len(table.names) > 1:

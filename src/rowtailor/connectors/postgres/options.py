@@ -71,6 +71,8 @@ class PostgresOptions(UrlOptions, SourceOptions):
     """The tables to capture, as `schema.table`. Globs work."""
     snapshot: Literal["initial", "never", "only"] = "initial"
     """Whether the rows that exist are delivered first, not at all, or with nothing after."""
+    snapshot_rows_per_second: Annotated[int, Field(gt=0)] | None = None
+    """The most rows that snapshots read in a second. It needs the native engine."""
     slot: Annotated[PlainName, OptionKind.EXCLUSIVE] | None = None
     """A replication slot that exists. Rowtailor reads from it, and never drops it."""
     publication: Annotated[PlainName, OptionKind.CONNECTION] | None = None

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from rowtailor.capture.chunks import TableSnapshot
+
 
 class Position(NamedTuple):
     lsn: int | None
     snapshotted: dict[str, int]
+    snapshots: tuple[TableSnapshot, ...] = ()

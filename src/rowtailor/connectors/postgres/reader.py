@@ -1,7 +1,7 @@
-"""The interface of PostgreSQL's two engines, which read snapshots and the stream."""
+"""The interface of PostgreSQL's two engines, which read the stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -19,7 +19,6 @@ from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import PostgresState
-from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
 
 _CONFIRM_TIMEOUT_S = 2
@@ -34,6 +33,9 @@ class ReaderContext:
     identities: IdentityWatch
     history: History
     tables: Sequence[Table]
+    versions: Mapping[int, str]
+    """Each table's version by OID, from before the tables were read."""
+    newly_published: set[str]
     schemas: Sequence[TableSchema]
     """The tables' schemas, as discovered."""
     metadata: set[str] | None
@@ -56,18 +58,9 @@ class Reader(ABC):
         """How far the reader has come, which may be ahead of the stored position."""
         return self.pending.position.lsn or 0
 
-    @abstractmethod
-    def snapshot_without_slot(self, tables: Sequence[Table]) -> Iterator[Batch]: ...
-
-    @abstractmethod
-    def snapshot_with_new_slot(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        """Create the pipeline's slot, and read the tables as of the LSN at which it starts."""
-
-    @abstractmethod
-    def snapshot_at(
-        self, lsn: int, connection: Connection, tables: Sequence[Table]
-    ) -> Iterator[Batch]:
-        """Read the tables as the connection's transaction sees them, which is as of this LSN."""
+    @property
+    def recent_xids(self) -> tuple[int, ...]:
+        return ()
 
     @abstractmethod
     def stream(self, until_lsn: int | None) -> Batches:

@@ -13,6 +13,10 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 
 POSTGRES_18 = 180000
+LOG_END = """
+    SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                ELSE pg_current_wal_insert_lsn() END - '0/0'
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +70,10 @@ def read_released_slot(connection: Connection, name: str) -> Slot | None:
     return wait_for_slot(connection, name, lambda slot: slot.reader_pid is None, timeout_s=5)
 
 
-def create_slot(connection: Connection, name: str) -> int:
-    query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, 'pgoutput')"
-    return int(fetch_value(connection, query, name))
+def slot_sql(name: str) -> str:
+    """The query that creates a slot, and gives the LSN at which it starts."""
+    query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot({}, 'pgoutput')"
+    return sql.SQL(query).format(name).as_string()
 
 
 def drop_slot(connection: Connection, name: str) -> None:
@@ -142,6 +147,11 @@ def _listed(tables: Iterable[tuple[str, str]]) -> sql.Composed:
 
 def current_lsn(connection: Connection) -> int:
     return int(fetch_value(connection, "SELECT pg_current_wal_lsn() - '0/0'"))
+
+
+def log_end(connection: Connection) -> int:
+    """Every commit that a query has seen is before this, also one that is not flushed yet."""
+    return int(fetch_value(connection, LOG_END))
 
 
 def replayed_lsn(connection: Connection) -> int:

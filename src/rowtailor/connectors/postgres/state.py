@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from rowtailor.capture.chunks import TableSnapshot
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import RowtailorError
@@ -23,6 +24,10 @@ class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
     """Every transaction that committed before this is delivered."""
     snapshotted: dict[str, int] = {}
     """The ids of the tables that need no snapshot, by name. A recreated table has a new id."""
+    snapshots: tuple[TableSnapshot, ...] = ()
+    """How far the native engine's unfinished snapshots have come."""
+    recent_xids: tuple[int, ...] = ()
+    """Transactions that the stream has shown, and that a query may not see yet."""
     identities: dict[str, list[str] | None] = {}
     """Each table's replica identity, as last seen."""
     identity_changed_by: dict[str, int] = {}

@@ -17,8 +17,7 @@ SELECT c.oid, n.nspname AS schema, c.relname AS relation,
        ) AS unlogged,
        pg_has_role(c.relowner, 'USAGE') AS is_owned,
        has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AS is_readable,
-       row_security_active(c.oid) AS hides_rows,
-       c.reltuples::bigint AS estimated_rows
+       row_security_active(c.oid) AS hides_rows
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 -- Debezium takes the primary key, or the first unique index without an expression in JDBC's order.
 CROSS JOIN LATERAL (
@@ -48,6 +47,7 @@ LATERAL (
     SELECT coalesce(array_agg(name ORDER BY attnum), '{}') AS columns,
            coalesce(array_agg(name) FILTER (WHERE atttypid IN (SELECT oid FROM decimal_types)), '{}') AS decimal_columns,
            coalesce(array_agg(name) FILTER (WHERE atttypid IN (SELECT oid FROM decimal_types WHERE base = 'money')), '{}') AS money_columns,
+           coalesce(array_agg(name) FILTER (WHERE attgenerated <> ''), '{}') AS generated_columns,
            coalesce(array_agg(name) FILTER (WHERE attgenerated = 'v'), '{}') AS virtual_columns
     FROM (SELECT attname::text AS name, * FROM pg_attribute) a
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped

@@ -1,7 +1,7 @@
 """Snapshots and the stream, as runs of Debezium's engine."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,16 +10,17 @@ from rowtailor.capture.loop import Batches
 from rowtailor.connectors.debezium.batcher import Batcher
 from rowtailor.connectors.debezium.engine import COMMIT, Engine, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties
-from rowtailor.connectors.postgres import catalog, replication, snapshot_point
+from rowtailor.connectors.postgres import catalog, replication
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
-from rowtailor.connectors.postgres.embedded import describe
+from rowtailor.connectors.postgres.embedded import describe, snapshot_point
 from rowtailor.connectors.postgres.embedded.properties import (
     connector_properties,
     omitted_columns,
     sends_decimals_as_text,
 )
 from rowtailor.connectors.postgres.embedded.renames import RenameGuard
+from rowtailor.connectors.postgres.native.session import open_session
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import UNRESTRICTED, read_restrictions
 from rowtailor.connectors.postgres.reader import Reader, ReaderContext
@@ -49,17 +50,30 @@ class EmbeddedReader(Reader):
         self._running: tuple[Engine, Batcher] | None = None
         """The engine that reads the slot."""
 
-    def snapshot_without_slot(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        with self._engine(tables, "initial_only") as run:
-            yield from self._snapshot(tables, *run)
+    def begin_snapshot(self) -> Generator[Batch, None, int]:
+        context = self.context
+        session = context.resources.enter_context(open_session(context.options, to_replicate=False))
+        lsn = yield from snapshot_point.begin(session, context.options)
+        self._snapshot_point = lsn, session
+        # The stream notices that it has passed the point only when a later transaction arrives.
+        replication.emit_marker(context.connection)
+        return lsn
 
-    def snapshot_with_new_slot(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        log.info("Creating the slot %s. This waits for open transactions.", self.context.state.slot)
-        # The connector goes on to stream by itself, so it is left running for `stream`.
-        self._running = self.context.resources.enter_context(self._engine(tables, "initial"))
-        yield from self._snapshot(tables, *self._running)
+    def snapshot(self, tables: Sequence[Table]) -> Batches:
+        context = self.context
+        if context.options.snapshot == "only":
+            with self._engine(tables, "initial_only") as run:
+                yield from self._snapshot(tables, *run)
+        elif context.state.lsn is None:
+            log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
+            # The connector goes on to stream by itself, so it is left running for `stream`.
+            self._running = context.resources.enter_context(self._engine(tables, "initial"))
+            yield from self._snapshot(tables, *self._running)
+        else:
+            with context.resources:  # Ends the transaction that `begin_snapshot` opened.
+                yield from self._snapshot_at(*self._snapshot_point, tables)
 
-    def snapshot_at(
+    def _snapshot_at(
         self, lsn: int, connection: Connection, tables: Sequence[Table]
     ) -> Iterator[Batch]:
         self._start_at(lsn)
@@ -128,7 +142,7 @@ class EmbeddedReader(Reader):
 
         def to_position(kind: int, note: Any) -> Position:
             """After a commit, or at the end of the snapshot."""
-            lsn, snapshotted = self.pending.position
+            lsn, snapshotted, _ = self.pending.position
             if kind == COMMIT:
                 return Position(note["lsn_commit"], snapshotted)
             if mode == "initial":

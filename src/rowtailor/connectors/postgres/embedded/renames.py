@@ -7,7 +7,8 @@ before. If one has been dropped, the values after it shift, and a hidden one get
 from collections.abc import Generator
 from contextlib import closing
 
-from rowtailor.connectors.postgres import replication, snapshot_point
+from rowtailor.connectors.postgres import replication
+from rowtailor.connectors.postgres.embedded import snapshot_point
 from rowtailor.connectors.postgres.native import pgoutput
 from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError

@@ -27,6 +27,7 @@ class Transaction(msgspec.Struct, gc=False):
     micros: int
     previous_commit: int | None = None
     """Where the commit before it ended, if this stream has seen that."""
+    commit_lsn: int = 0
     origin: str | None = None
     origin_lsn: int | None = None
     counts: dict[str, int] | None = None
@@ -108,19 +109,22 @@ class Decoder:
         def same(value: Json) -> Callable[[], Array]:
             return lambda: [value] * count
 
+        # A snapshot's rows share one transaction and one LSN.
+        transactions, times = (transactions[:1], count) if stages else (transactions, 1)
+
         def of_transactions(name: str) -> Callable[[], Array]:
-            return lambda: list(map(attrgetter(name), transactions))
+            return lambda: list(map(attrgetter(name), transactions)) * times
 
         source: dict[str, Callable[[], Array]] = {
             "version": same(DEBEZIUM_VERSION),
             "connector": same(self.table.connector),
             "name": same(place["name"]),
-            "ts_ms": lambda: [each.micros // 1000 for each in transactions],
+            "ts_ms": lambda: [each.micros // 1000 for each in transactions] * times,
             "snapshot": lambda: stages or ["false"] * count,
             "db": same(place["db"]),
-            "sequence": lambda: list(map(_to_sequence, transactions, lsns)),
+            "sequence": lambda: list(map(_to_sequence, transactions, lsns)) * times,
             "ts_us": of_transactions("micros"),
-            "ts_ns": lambda: [each.micros * 1000 for each in transactions],
+            "ts_ns": lambda: [each.micros * 1000 for each in transactions] * times,
             "schema": same(place["schema"]),
             "table": same(place["table"]),
             "txId": of_transactions("xid"),

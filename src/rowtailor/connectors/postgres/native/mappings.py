@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rowtailor.capture.chunks import TableChanged
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, discovery
 from rowtailor.connectors.postgres.catalog import Table
@@ -51,6 +52,8 @@ class TableMappings:
         """Map a table as that connection's snapshot sees it, with only the needed columns."""
         is_listed = self.restriction_of(table).lists
         columns = discovery.read_columns(connection, [table])[table.oid]
+        if [column.name for column in columns] != table.columns:
+            raise TableChanged(table.name)
         unlisted = [column.name for column in columns if not is_listed(column.name)]
         columns = [column for column in columns if is_listed(column.name)]
         identity = frozenset(table.columns if table.identity is None else table.identity)

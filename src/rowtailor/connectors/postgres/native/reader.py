@@ -1,20 +1,31 @@
-"""Snapshots by COPY, and the stream from pgoutput."""
+"""The stream from pgoutput, and the chunks that go between its batches."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
+from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
-from rowtailor.connectors.postgres import replication, snapshot_point
+from rowtailor.connectors.postgres import replication
 from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.connection import Connection
-from rowtailor.connectors.postgres.native import snapshot, walsender
+from rowtailor.connectors.postgres.native import walsender
+from rowtailor.connectors.postgres.native.chunks import PostgresChunks
 from rowtailor.connectors.postgres.native.mappings import TableMappings
-from rowtailor.connectors.postgres.native.session import MOST_BYTES, is_full, open_session
+from rowtailor.connectors.postgres.native.recent import RecentChanges
+from rowtailor.connectors.postgres.native.session import (
+    IDLE_S,
+    MOST_BYTES,
+    is_full,
+    open_session,
+    run_command,
+)
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reader import Reader, ReaderContext
 from rowtailor.events.batch import Batch
+
+log = logging.getLogger(__name__)
 
 
 class NativeReader(Reader):
@@ -28,30 +39,24 @@ class NativeReader(Reader):
             self._identity_at,
             context.identities.last_key,
         )
+        self._recent = RecentChanges(context.state.recent_xids)
+        self._chunks = PostgresChunks(context, self._mappings, self._recent)
         self._walsender: walsender.Walsender | None = None
         self._stream: Stream | None = None
 
-    def snapshot_without_slot(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        with open_session(self.context.options, to_replicate=False) as connection:
-            connection.execute(snapshot_point.BEGIN)
-            yield from self._copy(connection, tables, replication.replayed_lsn(connection), None)
+    @property
+    def recent_xids(self) -> tuple[int, ...]:
+        return tuple(self._recent.xids)
 
-    def snapshot_with_new_slot(self, tables: Sequence[Table]) -> Iterator[Batch]:
-        options, slot = self.context.options, self.context.state.slot
-        with open_session(options, to_replicate=False) as connection:
-            lsn = yield from snapshot_point.begin_at_new_slot(connection, options, slot)
-            yield from self.snapshot_at(lsn, connection, tables)
-
-    def snapshot_at(
-        self, lsn: int, connection: Connection, tables: Sequence[Table]
-    ) -> Iterator[Batch]:
-        return self._copy(connection, tables, lsn, lsn)
-
-    def _copy(
-        self, connection: Connection, tables: Sequence[Table], lsn: int, resume_at: int | None
-    ) -> Iterator[Batch]:
-        rows = snapshot.Snapshot(connection, self._mappings, self.context.metadata, lsn)
-        return rows.batches(tables, Position(resume_at, self.context.state.snapshotted))
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        context = self.context
+        if context.state.lsn is None and context.options.snapshot != "only":
+            log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
+            query = replication.slot_sql(context.state.slot)
+            result = yield from run_command(context.connection, query)
+            lsn = int(result.get_value(0, 0) or b"")
+            yield Batch([], Position(lsn, context.state.snapshotted, context.state.snapshots))
+        return self._chunks
 
     def stream(self, until_lsn: int | None) -> Batches:
         context, state = self.context, self.context.state
@@ -63,13 +68,18 @@ class NativeReader(Reader):
             closing(walsender.Walsender(connection)) as sender,
         ):
             yield from sender.start(state.slot, state.publication, self.lsn)
-            stream = Stream(pending, self._mappings, context.metadata, sender.answer, until_lsn)
+            stream = Stream(
+                pending, self._mappings, context.metadata, sender.answer, until_lsn, self._recent
+            )
             self._walsender, self._stream = sender, stream
             with self._confirming_on_close():
                 held_bytes = 0
                 while not stream.has_ended:
-                    messages, size = sender.read()
+                    wait_s = IDLE_S if stream.is_in_transaction else self._chunks.stream_wait_s
+                    messages, size = sender.read(wait_s)
                     stream.feed(messages)
+                    if self._recent.is_crowded:
+                        self._chunks.forget_seen()
                     held_bytes += size
                     may_hold = bool(messages) and held_bytes < MOST_BYTES and not stream.has_ended
                     batch = pending.take(may_hold=may_hold)

@@ -36,21 +36,35 @@ def run_command(connection: Connection, command: str) -> Generator[Batch, None, 
         try:
             yield Batch([])
         except GeneratorExit:
-            # Cancel the command, or the server would keep waiting and hold the slot.
-            with suppress(psycopg.Error):
-                connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+            cancel(connection)  # Or the server would keep waiting, and hold the slot.
             raise
     return _take_result(connection)
 
 
-def read_copy_data(connection: Connection) -> tuple[list[memoryview], int, bool]:
-    """The messages that have come within a short wait, their size, and whether the copy ended."""
+def cancel(connection: Connection) -> None:
+    with suppress(psycopg.Error):
+        connection.cancel_safe(timeout=_CANCEL_TIMEOUT_S)
+
+
+def read_copy_data(
+    connection: Connection,
+    wait_s: float = IDLE_S,
+    most: int = _MOST_MESSAGES,
+    *,
+    must_fill: bool = False,
+) -> tuple[list[memoryview], int, bool]:
+    """The messages that have come within a short wait, their size, and whether the copy ended.
+
+    With `must_fill`, it waits after the first message too.
+    """
     pgconn = connection.pgconn
     get_copy_data = pgconn.get_copy_data
     messages: list[memoryview] = []
     add, total = messages.append, 0
-    for _ in range(_MOST_MESSAGES):
+    for _ in range(min(most, _MOST_MESSAGES)):
         size, message = get_copy_data(1)
+        if not size:
+            size, message = _wait_for_data(connection, wait_s if must_fill or not total else 0)
         if size > 0:
             add(message)
             total += size
@@ -59,9 +73,21 @@ def read_copy_data(connection: Connection) -> tuple[list[memoryview], int, bool]
         elif size < 0:
             _take_result(connection)
             return messages, total, True
-        elif not _receive(connection, 0 if messages else IDLE_S):
+        else:
             break
     return messages, total, False
+
+
+def _wait_for_data(connection: Connection, timeout_s: float) -> tuple[int, memoryview]:
+    pgconn = connection.pgconn
+    # Read before polling, which would hand the interpreter to another thread for milliseconds.
+    pgconn.consume_input()
+    size, message = pgconn.get_copy_data(1)
+    is_readable = True
+    while not size and is_readable:
+        is_readable = _receive(connection, timeout_s)
+        size, message = pgconn.get_copy_data(1)
+    return size, message
 
 
 def is_full(messages: Sequence[memoryview], size: int) -> bool:
@@ -82,8 +108,9 @@ def _take_result(connection: Connection) -> PGresult:
     result = connection.pgconn.get_result()
     if result is None:
         raise psycopg.OperationalError("the server ended the copy")
+    is_copy = result.status in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH)
+    if not is_copy:
+        connection.pgconn.get_result()  # The null that ends a command's results.
     if result.status == pq.ExecStatus.FATAL_ERROR:
         raise psycopg.errors.error_from_result(result)
-    if result.status not in (pq.ExecStatus.COPY_OUT, pq.ExecStatus.COPY_BOTH):
-        connection.pgconn.get_result()  # The null that ends a command's results.
     return result

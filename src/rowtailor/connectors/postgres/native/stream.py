@@ -11,6 +11,7 @@ from rowtailor.connectors.postgres.native.converters import NewLabel
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.pgoutput import FIRST_TUPLE, Relation, read_header
+from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.walsender import DATA, KEEPALIVE
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import to_lsn_text
@@ -34,6 +35,7 @@ class Stream:
         metadata: Collection[str] | None,
         answer: Callable[[memoryview], None],
         until: int | None = None,
+        recent: RecentChanges | None = None,
     ) -> None:
         """With `until`, it ends before the first transaction that commits there or later."""
         self.has_ended = False
@@ -42,6 +44,7 @@ class Stream:
         self._metadata = metadata
         self._answer = answer
         self._until = until
+        self._recent = recent
         self._transaction = Transaction(None, 0)
         self._commit_lsn: int | None = None
         self._previous_commit: int | None = None
@@ -58,6 +61,10 @@ class Stream:
         self._checkpoints: list[tuple[int, Position]] = []
         mapping = mappings.of_messages()
         self._messages = Decoder(mapping, None) if mapping else None
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._commit_lsn is not None
 
     def feed(self, messages: Sequence[memoryview]) -> None:
         try:
@@ -109,7 +116,9 @@ class Stream:
         self.has_ended = self._until is not None and commit_lsn >= self._until
         if not self.has_ended:
             self._commit_lsn, self._uncounted = commit_lsn, self._number - 1
-            self._transaction = Transaction(xid, micros, self._previous_commit)
+            self._transaction = Transaction(xid, micros, self._previous_commit, commit_lsn)
+            if self._recent:
+                self._recent.xids.append(xid)
 
     def _commit(self, message: memoryview) -> None:
         start, end = pgoutput.read_commit(message)
@@ -176,6 +185,9 @@ class Stream:
                 self.describe_again()
             self._decode(oid, raw[: len(raw) // 2])
             self._decode(oid, raw[len(raw) // 2 :])
+        else:
+            if self._recent:
+                self._recent.record(oid, decoder, raw)
 
     def _decoder_of(self, oid: int, transaction: Transaction) -> Decoder | None:
         if oid not in self._decoders:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import psycopg
 
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
-from rowtailor.connectors.postgres.native.session import read_copy_data, run_command
+from rowtailor.connectors.postgres.native.session import IDLE_S, read_copy_data, run_command
 from rowtailor.connectors.postgres.state import to_lsn_text
 from rowtailor.events.batch import Batch
 
@@ -19,18 +19,6 @@ KEEPALIVE, DATA = b"kw"
 _KEEPALIVE = struct.Struct(">xQ8x?")
 _STATUS = struct.Struct(">cQQQ9x")
 _LONGEST_SILENCE_S = 10
-
-
-def create_slot(
-    connection: Connection, name: str, *, is_temporary: bool
-) -> Generator[Batch, None, tuple[int, str]]:
-    """Give the slot's position, and the name of a snapshot that shows all that came before it."""
-    kind = "TEMPORARY LOGICAL" if is_temporary else "LOGICAL"
-    command = f'CREATE_REPLICATION_SLOT "{name}" {kind} pgoutput EXPORT_SNAPSHOT'
-    result = yield from run_command(connection, command)
-    lsn, snapshot = (bytes(result.get_value(0, column) or b"").decode() for column in (1, 2))
-    high, low = lsn.split("/")
-    return int(high, 16) << 32 | int(low, 16), snapshot
 
 
 class Walsender:
@@ -53,10 +41,10 @@ class Walsender:
         )
         threading.Thread(target=self._keep_alive, args=(silence_s,), daemon=True).start()
 
-    def read(self) -> tuple[list[memoryview], int]:
+    def read(self, wait_s: float = IDLE_S) -> tuple[list[memoryview], int]:
         """The messages that have come, and their size."""
         with self._lock:
-            messages, size, has_ended = read_copy_data(self._connection)
+            messages, size, has_ended = read_copy_data(self._connection, wait_s)
         if has_ended:
             raise psycopg.OperationalError("the server ended the stream")
         return messages, size

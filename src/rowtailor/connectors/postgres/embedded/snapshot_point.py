@@ -1,4 +1,7 @@
-"""Ties a snapshot to an exact LSN, so that the stream neither repeats nor misses a change."""
+"""Ties Debezium's snapshot to an exact LSN, so that the stream repeats and misses no change.
+
+Java steps have to see the rows, so this engine cannot use the native engine's chunks.
+"""
 
 import logging
 from collections.abc import Generator, Sequence
@@ -10,7 +13,7 @@ from psycopg import sql
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native import pgoutput, walsender
-from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.native.session import open_session, run_command
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.diagnostics import Outage
@@ -18,8 +21,6 @@ from rowtailor.events.batch import Batch
 
 log = logging.getLogger(__name__)
 
-BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-TABLE_CHANGED = "A table changed as its snapshot began, so that starts anew."
 _IS_REWRITTEN = """
     SELECT bool_or(relfilenode IS DISTINCT FROM pg_relation_filenode(oid)) FROM pg_class
     WHERE relkind = 'r' AND oid IN (
@@ -39,21 +40,21 @@ _IS_RENAMED = """
 """
 
 
-def begin_at_new_slot(
-    connection: Connection, options: PostgresOptions, slot: str | None
-) -> Generator[Batch, None, int]:
-    """Begin a transaction that sees the database as of a new slot's LSN, and give that LSN.
+def begin(connection: Connection, options: PostgresOptions) -> Generator[Batch, None, int]:
+    """Begin a transaction that sees the database as of one LSN, and give that LSN.
 
-    Only creating a slot exports a snapshot with a known LSN. If `slot` is None, a temporary one is
-    created and dropped at once.
+    Only creating a slot exports a snapshot with a known LSN. That slot is dropped at once.
     """
-    name = slot or f"rowtailor_snapshot_{uuid4().hex}"
+    name = f"rowtailor_snapshot_{uuid4().hex}"
     log.info("Creating the slot %s. This waits for open transactions.", name)
     with open_session(options, to_replicate=True) as exporter:
-        lsn, exported = yield from walsender.create_slot(exporter, name, is_temporary=not slot)
-        connection.execute(BEGIN)
+        command = f"CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"
+        result = yield from run_command(exporter, command)
+        lsn, exported = (bytes(result.get_value(0, column) or b"").decode() for column in (1, 2))
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(exported))
-    return lsn
+    high, low = lsn.split("/")
+    return int(high, 16) << 32 | int(low, 16)
 
 
 def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
@@ -64,7 +65,7 @@ def require_unchanged(connection: Connection, tables: Sequence[Table]) -> None:
     oids, names = [table.oid for table in tables], [table.sql_name for table in tables]
     is_rewritten = fetch_value(connection, _IS_REWRITTEN, oids)
     if is_rewritten or fetch_value(connection, _IS_RENAMED, oids, names):
-        raise Outage(TABLE_CHANGED)
+        raise Outage("A table changed as its snapshot began, so that starts anew.")
 
 
 def last_commit_before(

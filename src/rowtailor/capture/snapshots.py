@@ -1,0 +1,330 @@
+"""Schedules snapshots: one chunk at a time, between the stream's transactions."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, chain, pairwise
+
+from msgspec.structs import replace as changed
+
+from rowtailor.capture.chunks import (
+    BadRequest,
+    Chunk,
+    ChunkReader,
+    KeyChange,
+    ReadAgain,
+    TableChanged,
+    TableSnapshot,
+)
+from rowtailor.capture.pace import TARGET_S, Pace
+from rowtailor.capture.state import Key, SnapshotRequest, StateDirectory
+from rowtailor.diagnostics import to_count
+from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
+
+log = logging.getLogger(__name__)
+
+REQUEST_INTERVAL_S = 0.5
+MOST_KEYS = 50_000
+"""If more rows than this have to be read again by key, the table's snapshot starts over."""
+_CHUNK_WAIT_S = 0.02
+_QUIET_WAIT_S = 5
+
+
+class Snapshots:
+    """Lives as long as one stream. Each position that passes it gets the snapshots' progress."""
+
+    def __init__(self, reader: ChunkReader, state: StateDirectory) -> None:
+        self._reader, self._state, self._pace = reader, state, Pace(reader.rows_per_second)
+        self._unfinished: dict[str, TableSnapshot] = {}
+        """By id, in the order in which they are read."""
+        self._stored: tuple[TableSnapshot, ...] = ()
+        self._position: object | None = None
+        """The stream's last position, or None while that is the stored one."""
+        self._is_between_transactions = True
+        self._reading: str | None = None
+        self.is_in_table = False
+        """Whether a table that is read whole is partly delivered. A restart would repeat it all."""
+        self._paused_until: dict[str, float] = {}
+        self._waits: dict[str, tuple[float, float]] = {}
+        """When a snapshot's chunks began to fail, and for how long they had at the last try."""
+        self._begun: set[str] = set()
+        """The tables of which this stream has sent a row."""
+        self._requests: list[tuple[object, list[SnapshotRequest]]] = []
+        """Positions, each with the requests whose files can go once it is stored."""
+        self._taken: set[str] = set()
+        self._next_poll = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self._unfinished)
+
+    @property
+    def is_paused(self) -> bool:
+        return self._reading is None or not self._pace.is_due
+
+    def start(self) -> Iterator[Batch]:
+        return self._add(self._reader.unfinished(), self._new_requests())
+
+    def around(self, batch: Batch) -> Iterator[Batch]:
+        """One of the stream's batches, and the chunks that go before or after it."""
+        while self.is_in_table and self._reader.must_precede(batch):
+            chunk = self._take(_CHUNK_WAIT_S)
+            yield from self._deliver(chunk) if chunk else [Batch([])]
+        is_idle = not (batch.records or batch.passed_over) and batch.position is None
+        if not is_idle:
+            yield self._follow(batch)
+        chunk = None
+        if self._is_between_transactions:
+            if time.monotonic() >= self._next_poll and (requests := self._new_requests()):
+                self._require_captured(requests)
+                yield from self._add([], requests)
+            if self._unfinished and self._pace.is_due:
+                self._start_next()
+                chunk = self._take(0 if batch.records else _CHUNK_WAIT_S)
+        if chunk:
+            started_at, rows = time.monotonic(), 0
+            for each in _joined(self._deliver_small_tables(chunk)):
+                rows += each.size
+                yield each
+            self._pace.count(rows, time.monotonic() - started_at)
+        elif is_idle:
+            yield batch
+
+    def acknowledge(self, position: object) -> None:
+        if self._requests and self._requests[0][0] is position:
+            self._state.forget_requests(self._requests.pop(0)[1])
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _new_requests(self) -> list[SnapshotRequest]:
+        self._next_poll = time.monotonic() + REQUEST_INTERVAL_S
+        requests = self._state.snapshot_requests()
+        self._taken &= {each.id for each in requests}
+        new = sorted((r for r in requests if r.id not in self._taken), key=lambda r: r.table)
+        has_keys = any(each.request and each.is_scanned for each in self._unfinished.values())
+        by_keys = [] if has_keys else [each for each in new if each.keys is not None][:1]
+        return [*by_keys, *(each for each in new if each.keys is None)]
+
+    def _require_captured(self, requests: Sequence[SnapshotRequest]) -> None:
+        """A request may be for a table that was made a moment ago."""
+        for request in requests:
+            if request.table not in self._reader.tables:
+                raise TableChanged(request.table)
+
+    def _add(
+        self, unfinished: Sequence[TableSnapshot], requests: list[SnapshotRequest]
+    ) -> Iterator[Batch]:
+        """What was asked for goes first, so that it does not wait for a large table."""
+        wanted = {each.id: each for each in map(_to_snapshot, requests)}
+        others = [each for each in unfinished if each.id not in wanted]
+        captured = [s for s in (*wanted.values(), *others) if s.table in self._reader.tables]
+        new = {each.id: each for each in self._reader.plan(captured)} if captured else {}
+        if self._reading in new:
+            self._cancel()
+        if tables := {each.table for each in new.values()}:
+            log.info("Taking a snapshot of %s.", to_count(len(tables), "table"))
+        self._unfinished = new | {n: s for n, s in self._unfinished.items() if n not in new}
+        self._stored = tuple(self._unfinished.values())
+        if new or requests:
+            position = self._reader.to_position(self._position, self._stored)
+            self._taken |= {each.id for each in requests}
+            self._requests.append((position, requests))
+            yield Batch([], position, snapshot_progress=to_progress(self._stored))
+
+    def _update(self, snapshot: TableSnapshot) -> None:
+        if snapshot.is_done:
+            del self._unfinished[snapshot.id]
+            if snapshot.request:
+                self._next_poll = 0
+        else:
+            self._unfinished[snapshot.id] = snapshot
+        self._stored = tuple(self._unfinished.values())
+
+    def _follow(self, batch: Batch) -> Batch:
+        if batch.position is None:
+            self._is_between_transactions &= not batch.records
+        else:
+            self._is_between_transactions, self._position = True, batch.position
+            if key_changes := list(self._reader.follow(batch.position)):
+                for snapshot in self._stored:
+                    self._follow_keys(snapshot, key_changes)
+        to_position, stored = self._reader.to_position, self._stored
+        return replace(
+            batch,
+            position=batch.position and to_position(batch.position, stored),
+            checkpoints=[(n, to_position(each, stored)) for n, each in batch.checkpoints],
+        )
+
+    def _follow_keys(self, snapshot: TableSnapshot, changes: Sequence[KeyChange]) -> None:
+        """A row that moves out of the unread part takes along values that no chunk will bring.
+
+        Only the server can tell which part a key is in, so every such row is read again.
+        """
+        if snapshot.layout is None and snapshot.id != self._reading:
+            return
+        keys: dict[Key, None] = dict.fromkeys(snapshot.keys)
+        for table, old, new in changes:
+            if table == snapshot.table and (not snapshot.is_scanned or old in keys):
+                keys[new] = None
+        if len(keys) > MOST_KEYS:
+            log.info("Many keys of %s have changed, so its snapshot starts over.", snapshot.table)
+            if snapshot.id == self._reading:
+                self._cancel()
+            self._update(snapshot.restarted())
+        elif len(keys) > len(snapshot.keys):
+            self._update(changed(snapshot, keys=tuple(keys)))
+
+    def _start_next(self) -> None:
+        if self._reading is None:
+            now, paused = time.monotonic(), self._paused_until
+            if due := next((s for s in self._stored if paused.get(s.id, 0) <= now), None):
+                self._reading = due.id
+                self._reader.start(due, self._pace.most_rows)
+
+    def _cancel(self) -> None:
+        self._reader.cancel()
+        self._reading, self.is_in_table = None, False
+
+    def _take(self, wait_s: float) -> Chunk | None:
+        if self._reading is None:
+            return None
+        snapshot = self._unfinished[self._reading]
+        try:
+            return self._reader.take(snapshot, self._pace.most_rows, wait_s)
+        except ReadAgain as again:
+            self._cancel()
+            self._pause(again.snapshot or snapshot, again)
+        except BadRequest as error:
+            self._cancel()
+            log.error("The request for some rows of %s is dropped: %s", snapshot.table, error)
+            return Chunk(changed(snapshot, is_scanned=True, keys=()), None, iter(()))
+        return None
+
+    def _pause(self, snapshot: TableSnapshot, again: ReadAgain) -> None:
+        now = time.monotonic()
+        self._update(snapshot)
+        since, last_s = self._waits.get(snapshot.id, (now, 0))
+        self._waits[snapshot.id] = since, (waited_s := now - since)
+        self._paused_until[snapshot.id] = now + max(again.pause_s, min(waited_s / 10, 1))
+        if last_s <= _QUIET_WAIT_S < waited_s:
+            log.info("The snapshot of %s waits for %s.", snapshot.table, again.reason)
+
+    def _deliver_small_tables(self, chunk: Chunk | None) -> Iterator[Batch]:
+        """Deliver a chunk. If it is a whole table, go on to the next tables for a moment."""
+        deadline, rows = time.monotonic() + TARGET_S, 0
+        while chunk:
+            is_whole_table = chunk.snapshot.is_done and not chunk.snapshot.rows
+            for batch in self._deliver(chunk):
+                rows += batch.size
+                yield batch
+            has_room = rows < self._pace.most_rows // 4 and time.monotonic() < deadline
+            chunk = self._take(_CHUNK_WAIT_S) if is_whole_table and has_room else None
+
+    def _deliver(self, chunk: Chunk) -> Iterator[Batch]:
+        after = chunk.snapshot
+        is_first = self._unfinished[after.id].layout is None
+        self._waits.pop(after.id, None)
+        self._reading = after.id if chunk.is_continued else None
+        self.is_in_table = chunk.is_continued
+        self._update(after)
+        self._start_next()  # The server reads the next chunk while this one is delivered.
+        whole = [chunk.table] if chunk.table and not after.request else []
+        last, rows = Batch([], snapshots_begun=whole if is_first else ()), 0
+        for records, is_last in self._to_records(chunk):
+            last, rows = replace(last, records=[records]), rows + len(records)
+            if not is_last:
+                yield replace(last, has_more=True)
+                last = Batch([])
+        if after.request or not chunk.is_by_keys:
+            after = changed(after, rows=after.rows + rows)
+        if not after.is_done:
+            self._update(after)
+        position = self._reader.to_position(self._position, self._stored)
+        same_table = [each for each in self._stored if each.table == after.table]
+        yield replace(
+            last,
+            position=position if self._is_between_transactions else None,
+            snapshots_ended=whole if after.is_done else (),
+            snapshot_progress=to_progress(same_table or [after]),
+            has_more=self._reading is not None,
+        )
+        if not self._unfinished:
+            self._begun.clear()
+            self._reader.close()
+
+    def _to_records(self, chunk: Chunk) -> Iterator[tuple[RecordBatch, bool]]:
+        """Mark the rows as Debezium does. Also gives whether each record batch is the last."""
+        snapshot = chunk.snapshot
+        is_first = not snapshot.rows
+        for piece, following in pairwise(chain(chunk.pieces, [None])):
+            assert piece is not None
+            if snapshot.request or chunk.is_by_keys:
+                yield piece.to_records(["incremental"] * piece.rows), following is None
+                continue
+            stages = ["true"] * piece.rows
+            if is_first:
+                has_begun = self._begun or any(s.rows and not s.request for s in self._stored)
+                stages[0] = "first_in_data_collection" if has_begun else "first"
+            if following is None and snapshot.is_scanned:
+                if piece.rows == 1 and not is_first and snapshot.table not in self._begun:
+                    # A consumer that starts here would take a lone last row for the whole table.
+                    yield piece.to_records(["true"]), False
+                if not self._has_more_tables():
+                    stages[-1] = "last"
+                elif stages[-1] != "first":
+                    stages[-1] = "last_in_data_collection"
+            is_first = False
+            self._begun.add(snapshot.table)
+            yield piece.to_records(stages), following is None
+
+    def _has_more_tables(self) -> bool:
+        unread = (each for each in self._stored if not (each.request or each.is_scanned))
+        return any(each.rows or self._reader.has_rows(each.table) for each in unread)
+
+
+def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Join the batches that each have a position, so that they take one flush."""
+    held: list[Batch] = []
+    for batch in batches:
+        if batch.position is not None:
+            held.append(batch)
+            continue
+        if held:
+            yield _join(held)
+            held = []
+        yield batch
+    if held:
+        yield _join(held)
+
+
+def _join(batches: Sequence[Batch]) -> Batch:
+    records = [each for batch in batches for each in batch.records]
+    starts = accumulate(map(len, records), initial=0)
+    return replace(
+        batches[-1],
+        records=[
+            replace(each, numbers=range(start, start + len(each)))
+            for each, start in zip(records, starts, strict=False)
+        ],
+        snapshots_begun=[each for batch in batches for each in batch.snapshots_begun],
+        snapshots_ended=[each for batch in batches for each in batch.snapshots_ended],
+        snapshot_progress=[each for batch in batches for each in batch.snapshot_progress],
+    )
+
+
+def _to_snapshot(request: SnapshotRequest) -> TableSnapshot:
+    if request.keys is not None:
+        count = len(request.keys)
+        return TableSnapshot(
+            request.table, request.id, None, count, is_scanned=True, keys=request.keys
+        )
+    return TableSnapshot(
+        request.table, None if request.where is None else request.id, request.where
+    )
+
+
+def to_progress(snapshots: Iterable[TableSnapshot]) -> list[SnapshotProgress]:
+    """One entry a table. A snapshot of all its rows stands for any requests beside it."""
+    in_order = sorted(snapshots, key=lambda each: each.request is None)
+    return list({each.table: each.progress for each in in_order}.values())

@@ -1,0 +1,88 @@
+"""What a snapshot in chunks needs to know of a table, and how it notices DDL between chunks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from psycopg.rows import class_row
+
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.connection import Connection
+
+_LAYOUTS = Path(__file__).with_name("layout.sql").read_bytes()
+# Any change to a column rewrites its row in pg_attribute. PostgreSQL 14 has no row filters or
+# column lists, so those are read by way of JSON.
+_VERSIONS = """
+    SELECT c.oid, md5(concat_ws('/', relnamespace::regnamespace, relname, relreplident,
+        (SELECT string_agg(attnum || ':' || xmin, ' ' ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+        (SELECT string_agg(concat(indexrelid, indisvalid, indisreplident), ' ' ORDER BY indexrelid)
+         FROM pg_index WHERE indrelid = c.oid AND indisunique),
+        (SELECT string_agg(nullif(concat(j ->> 'prqual', j ->> 'prattrs'), ''), ' ' ORDER BY r.oid)
+         FROM pg_publication_rel r, to_jsonb(r) j WHERE prrelid = c.oid)
+    ))
+    FROM pg_class c WHERE c.oid = ANY (%s::oid[])
+"""
+_WRITERS = """
+    WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
+    SELECT DISTINCT held.relation, own.transactionid::text::bigint
+    FROM locks own JOIN locks held USING (virtualtransaction)
+    WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock'
+        AND held.locktype = 'relation' AND held.mode = 'RowExclusiveLock'
+        AND held.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+class OrderedKey(NamedTuple):
+    """The columns of a unique index that keeps its rows in the order of a plain ORDER BY."""
+
+    names: list[str]
+    types: str
+    schemas: list[str]
+    """Where its comparison operators are, quoted for SQL."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    oid: int
+    parts: list[int]
+    """The OIDs of the table and of its partitions."""
+    files: str
+    estimated_rows: int | None
+    columns: str
+    indexes: list[tuple[list[str], str, list[str]]]
+
+    def key_of(self, table: Table) -> OrderedKey | None:
+        """The key to read it by. The stream must tell which key a changed row had before."""
+        if table.identity is not None and not set(table.key) <= set(table.identity):
+            return None
+        return next((OrderedKey(*each) for each in self.indexes if each[0] == table.key), None)
+
+    def to_stored(self, key: OrderedKey | None) -> tuple[str, ...]:
+        return f"{self.oid} {key.types if key else ''}", self.columns, self.files
+
+    def continues(self, stored: tuple[str, ...], key: OrderedKey | None) -> bool:
+        """Whether chunks that were read under that layout still stand.
+
+        ALTER TABLE may change every value when it rewrites a table. VACUUM FULL changes no
+        column, and a TRUNCATE is in the stream.
+        """
+        was_key, columns, files = stored
+        is_rewritten = columns != self.columns and files != self.files
+        return key is not None and was_key == self.to_stored(key)[0] and not is_rewritten
+
+
+def read_layouts(connection: Connection, oids: Iterable[int]) -> dict[int, Layout]:
+    with connection.cursor(row_factory=class_row(Layout)) as cursor:
+        return {each.oid: each for each in cursor.execute(_LAYOUTS, [list(oids)])}
+
+
+def read_versions(connection: Connection, oids: Iterable[int]) -> dict[int, str]:
+    """A text for each table, which changes with its name, columns, keys or published part."""
+    return dict(connection.execute(_VERSIONS, [list(oids)]).fetchall())
+
+
+def read_writers(connection: Connection) -> list[tuple[int, int]]:
+    """The open transactions that have written to a table, as its OID and their id."""
+    return connection.execute(_WRITERS).fetchall()

@@ -1,0 +1,322 @@
+"""PostgreSQL's chunks: each is read under a snapshot of its own, and patched to its place.
+
+That place is anywhere after the log's end at the time of the query. The stream has then delivered
+every change that the chunk saw, and the chunk is patched with those that it did not see.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from time import time_ns
+from typing import Any
+
+import psycopg
+from msgspec.structs import replace as changed
+
+from rowtailor.capture.chunks import (
+    Chunk,
+    ChunkReader,
+    KeyChange,
+    Piece,
+    ReadAgain,
+    TableChanged,
+    TableSnapshot,
+)
+from rowtailor.connectors.postgres import layout, replication
+from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.layout import Layout, OrderedKey
+from rowtailor.connectors.postgres.native import chunk_query
+from rowtailor.connectors.postgres.native.chunk_query import ChunkQuery, Target
+from rowtailor.connectors.postgres.native.converters import NewLabel
+from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
+from rowtailor.connectors.postgres.native.mappings import TableMappings
+from rowtailor.connectors.postgres.native.patches import CannotPatch, Patches
+from rowtailor.connectors.postgres.native.pgoutput import Column
+from rowtailor.connectors.postgres.native.recent import RecentChanges, Visibility
+from rowtailor.connectors.postgres.native.rows import take_columns, to_records
+from rowtailor.connectors.postgres.native.session import IDLE_S, open_session
+from rowtailor.connectors.postgres.native.spool import Spool
+from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.reader import ReaderContext
+from rowtailor.connectors.postgres.state import REQUESTED
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import INSERT
+from rowtailor.events.table import TableSchema
+
+_MOST_KEYS = 1000
+
+
+class PostgresChunks(ChunkReader):
+    def __init__(
+        self, context: ReaderContext, mappings: TableMappings, recent: RecentChanges
+    ) -> None:
+        self.rows_per_second = context.options.snapshot_rows_per_second
+        self._context, self._mappings, self._recent = context, mappings, recent
+        self._connection = context.connection
+        self._tables = {table.name: table for table in context.tables}
+        self.tables = self._tables.keys()
+        self._names = {table.oid: table.name for table in context.tables}
+        self._layouts: dict[str, Layout] = {}
+        self._decoders: dict[str, Decoder] = {}
+        self._row_bytes: dict[str, float] = {}
+        self._resources = ExitStack()
+        self._session: Connection | None = None
+        self._lsn: int | None = None
+        """How far the stream is delivered. None if there is no stream."""
+        self._query: ChunkQuery | None = None
+        self._has_marker = False
+        self._patches: Patches | None = None
+        """Those of a table that is read whole, from its first chunk on."""
+        self._snapshotted: tuple[object, dict[str, int]] = None, {}
+
+    @property
+    def stream_wait_s(self) -> float:
+        """How long an idle stream may wait for a message without holding up a chunk."""
+        if self._query is None or self._has_marker:
+            return IDLE_S
+        return IDLE_S / 10 if self.rows_per_second else 0
+
+    def unfinished(self) -> list[TableSnapshot]:
+        state = self._context.state
+        self._lsn = None if self._context.options.snapshot == "only" else state.lsn
+        stored = {each.id: each for each in state.snapshots}
+        due = [t for t in self._context.tables if state.snapshotted.get(t.name) != t.oid]
+        unbegun = {t.name for t in due if t.name not in state.snapshotted} - {
+            each.id for each in state.snapshots if each.layout
+        }
+        if self._lsn is not None:
+            self._wait_for_writers(unbegun | self._context.newly_published)
+        return [*stored.values(), *(TableSnapshot(t.name) for t in due if t.name not in stored)]
+
+    def _wait_for_writers(self, names: set[str]) -> None:
+        """The stream lacks what an open transaction wrote before the table was published."""
+        if names and (writers := layout.read_writers(self._connection)):
+            oids = (self._tables[name].oid for name in names)
+            for oid, each in layout.read_layouts(self._connection, oids).items():
+                self._recent.wait_for(oid, frozenset(x for n, x in writers if n in each.parts))
+
+    def plan(self, snapshots: Sequence[TableSnapshot]) -> list[TableSnapshot]:
+        oids = {self._tables[each.table].oid for each in snapshots}
+        self._recent.watch(oids)
+        for oid, each in layout.read_layouts(self._connection, oids).items():
+            self._layouts[self._names[oid]] = each
+        return [self._plan(each) for each in snapshots]
+
+    def _plan(self, snapshot: TableSnapshot) -> TableSnapshot:
+        if (found := self._layouts.get(snapshot.table)) is None:
+            return snapshot  # The table is dropped, which its first chunk will find.
+        key = self._key_of(snapshot)
+        if snapshot.layout and not found.continues(snapshot.layout, key):
+            snapshot = snapshot.restarted()
+        if key is None and snapshot.request and snapshot.where is None:
+            snapshot = TableSnapshot(snapshot.table)  # Its rows cannot be read one by one.
+        if snapshot.request:
+            return snapshot
+        return changed(snapshot, estimated_rows=found.estimated_rows or None)
+
+    def _key_of(self, snapshot: TableSnapshot) -> OrderedKey | None:
+        table = self._tables[snapshot.table]
+        is_listed = all(map(self._mappings.restriction_of(table).lists, table.key))
+        is_usable = is_listed and not snapshot.is_unordered
+        return self._layouts[table.name].key_of(table) if is_usable else None
+
+    def to_position(
+        self, position: Position | None, snapshots: tuple[TableSnapshot, ...]
+    ) -> Position:
+        if self._snapshotted[0] is not snapshots:
+            known, due = self._context.state.snapshotted, {each.id for each in snapshots}
+            self._snapshotted = (
+                snapshots,
+                {
+                    name: REQUESTED if name in due else table.oid
+                    for name, table in self._tables.items()
+                    if name in known or name not in due
+                },
+            )
+        return Position(position.lsn if position else self._lsn, self._snapshotted[1], snapshots)
+
+    def follow(self, position: Position) -> Iterable[KeyChange]:
+        self._lsn = position.lsn
+        changes = self._recent.take_key_changes(position.lsn or 0)
+        return [KeyChange(self._names[oid], old, new) for oid, old, new in changes]
+
+    def forget_seen(self) -> None:
+        """Forget the transactions that every chunk from now on will see."""
+        now = Visibility(fetch_value(self._connection, "SELECT pg_current_snapshot()::text"))
+        unplaced = self._query if self._patches is None else None
+        self._recent.forget(now, unplaced.visibility if unplaced else now)
+
+    def start(self, snapshot: TableSnapshot, most_rows: int) -> None:
+        context, table = self._context, self._tables[snapshot.table]
+        if table.name not in self._layouts:
+            raise TableChanged(table.name)
+        if table.name not in self._decoders:
+            lsn = replication.log_end(self._connection)
+            mapping = self._mappings.of_table(self._connection, table, lsn)
+            self._decoders[table.name] = Decoder(mapping, context.metadata)
+        if self._session is None:
+            session = open_session(context.options, to_replicate=False)
+            self._session = self._resources.enter_context(session)
+        key, row_filter = self._key_of(snapshot), self._mappings.restriction_of(table).row_filter
+        version = context.versions[table.oid]
+        target = Target(table, version, self._decoders[table.name], row_filter, key)
+        # Stopping a query at the limit of bytes takes a connection, so aim below that limit.
+        fitting = chunk_query.MOST_BYTES * 0.75 / self._row_bytes.get(table.name, 1)
+        most_rows = max(min(most_rows, int(fitting)), 1)
+        is_by_keys = snapshot.is_scanned or (snapshot.layout and len(snapshot.keys) >= _MOST_KEYS)
+        keys = snapshot.keys[: min(most_rows, _MOST_KEYS)] if is_by_keys else ()
+        spool = Spool(None if key else context.pipeline.state.path)
+        awaited = self._recent.awaited(table.oid)
+        self._query = ChunkQuery(self._session, target, snapshot, keys, most_rows, awaited, spool)
+        self._has_marker = False
+
+    def take(self, snapshot: TableSnapshot, most_rows: int, wait_s: float) -> Chunk | None:
+        query = self._query
+        if query is None or not query.wait(wait_s):
+            return None
+        if self._lsn is not None and self._lsn < query.log_end:
+            if not self._has_marker:
+                # The stream shows that it has passed a place only when a later commit arrives.
+                self._has_marker = bool(replication.emit_marker(self._connection))
+            return None
+        self._has_marker = False
+        target, spool = query.target, query.spool
+        if spool.rows:
+            self._row_bytes[snapshot.table] = spool.size / spool.rows
+        stored = self._layouts[snapshot.table].to_stored(target.key)
+        after = changed(snapshot, layout=stored)
+        if target.key is None:
+            return self._take_whole(query, after, most_rows)
+        patches = self._read_patches(query, target.key.names)
+        pieces = self._to_pieces(query, patches, len(spool))
+        self._query = None
+        if query.keys:
+            return _to_chunk_by_keys(query, after, patches, list(pieces))
+        keys = snapshot.keys
+        if snapshot.layout is None and not snapshot.request:
+            # A mirror takes a row for stale unless it comes after the snapshot's beginning.
+            keys = tuple(dict.fromkeys((*keys, *patches.new_keys(is_applied=False))))
+        has_rows, first = bool(spool.rows), next(pieces, None)
+        if first is None and has_rows and query.is_last:
+            raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S)  # For a last row.
+        after = changed(
+            after, after=query.after, until=query.until, is_scanned=query.is_last, keys=keys
+        )
+        return Chunk(after, target.decoder.table, chain([first] if first else [], pieces))
+
+    def _take_whole(self, query: ChunkQuery, after: TableSnapshot, most_rows: int) -> Chunk:
+        """All of its chunks are as of the place of the first."""
+        spool, target, has_ended = query.spool, query.target, query.has_ended
+        query.wait(0)  # It may have ended by failing.
+        if self._patches is None:
+            self._patches = self._read_patches(query, self._identity_of(target))
+        count = min(len(spool) - (not has_ended), max(most_rows // spool.most_rows, 1))
+        is_last = has_ended and count == len(spool)
+        pieces = self._to_pieces(query, self._patches, count)
+        if is_last:
+            columns, rows = self._patches.inserted()
+            if rows and not after.request:
+                pieces = chain(pieces, [self._to_piece(query, columns, rows, time_ns())])
+            self._query = self._patches = None
+        after = changed(after, is_scanned=is_last, keys=())
+        return Chunk(after, target.decoder.table, pieces, is_continued=not is_last)
+
+    def _identity_of(self, target: Target) -> list[str]:
+        """The columns by which the stream tells the old row, or none if some are not read."""
+        cells, table = target.decoder.mapping.cells, target.table
+        if table.identity is not None:
+            return table.identity if set(table.identity) <= set(cells) else []
+        return [name for name in cells if name not in table.generated_columns]
+
+    def _read_patches(self, query: ChunkQuery, identity: Sequence[str]) -> Patches:
+        table, decoder, visibility = query.target.table, query.target.decoder, query.visibility
+        assert visibility is not None
+        runs = self._recent.unseen(table.oid, visibility, self._lsn or 0)
+        if any(_columns_of(run.decoder.table) != _columns_of(decoder.table) for run in runs):
+            raise TableChanged(table.name)
+        try:
+            if not all(map(visibility.sees, self._recent.awaited(table.oid))):
+                raise CannotPatch
+            return Patches(decoder.mapping.cells, identity, runs)
+        except CannotPatch:
+            raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S) from None
+
+    def _to_pieces(self, query: ChunkQuery, patches: Patches, count: int) -> Iterator[Piece]:
+        now, width = time_ns(), len(query.target.decoder.mapping.cells)
+        for _ in range(count):
+            lines, rows = query.spool.take()
+            columns = take_columns(lines, width)
+            if rows := patches.apply(columns, rows):
+                yield self._to_piece(query, columns, rows, now)
+        if query.has_ended and not query.spool:
+            query.spool.close()
+
+    def _to_piece(self, query: ChunkQuery, columns: list[Column], rows: int, now_ns: int) -> Piece:
+        assert query.visibility is not None
+        transaction = Transaction(query.visibility.end, now_ns // 1000)
+        lsn = self._lsn or query.log_end
+        return Piece(rows, partial(_to_records, query.target.decoder, columns, transaction, lsn))
+
+    def must_precede(self, batch: Batch) -> bool:
+        """An insert needs no order. Any other change must find the row that it is about."""
+        assert self._query is not None
+        table = self._query.target.decoder.table
+        return any(
+            set(each.ops) != {INSERT} or _columns_of(each.table) != _columns_of(table)
+            for each in batch.records
+            if each.table.table_id == table.table_id
+        )
+
+    def has_rows(self, table: str) -> bool:
+        found = self._tables[table]
+        query = f"SELECT EXISTS (SELECT FROM {self._mappings.restriction_of(found).rows_of(found)})"
+        try:
+            with self._connection.transaction():
+                self._connection.execute("SET LOCAL statement_timeout = '200ms'")
+                return bool(fetch_value(self._connection, query.encode()))
+        except psycopg.Error:
+            return True
+
+    def cancel(self) -> None:
+        query, self._query, self._patches = self._query, None, None
+        if query is not None and not query.cancel():
+            self._close_session()
+
+    def close(self) -> None:
+        self.cancel()
+        self._close_session()
+        self._decoders.clear()
+        self._recent.stop_watching()
+
+    def _close_session(self) -> None:
+        self._resources.close()
+        self._session = None
+
+
+def _to_chunk_by_keys(
+    query: ChunkQuery, after: TableSnapshot, patches: Patches, pieces: list[Piece]
+) -> Chunk:
+    if not query.is_last:
+        raise ReadAgain("fewer keys", 0)  # Their rows are large, and now that is known.
+    done = {*query.keys, *patches.new_keys(is_applied=True)}
+    done -= set(patches.new_keys(is_applied=False))
+    after = changed(after, keys=tuple(key for key in after.keys if key not in done))
+    return Chunk(after, query.target.decoder.table, iter(pieces), is_by_keys=True)
+
+
+def _to_records(
+    decoder: Decoder,
+    columns: list[Column],
+    transaction: Transaction,
+    lsn: int,
+    stages: Sequence[str],
+) -> RecordBatch:
+    try:
+        return to_records(decoder, columns, stages, transaction, lsn)
+    except NewLabel as new:
+        raise TableChanged(decoder.table.name) from new
+
+
+def _columns_of(table: TableSchema) -> tuple[Any, ...]:
+    return table.name, list(table.database_types.items()), table.column_versions

@@ -1,0 +1,316 @@
+"""Snapshots in chunks: they resume, block nobody, and follow keys and DDL."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from rowtailor.capture import pace, snapshots
+from rowtailor.connectors.postgres.native import chunk_query, spool
+from rowtailor.diagnostics import RowtailorError
+from tests.postgres.chunked import absent_standby
+from tests.support.pipeline import wait_until
+
+ITEMS = "public.items"
+HELD = """
+    SELECT pid FROM pg_locks WHERE relation = 'items'::regclass
+    UNION SELECT pid FROM pg_stat_activity
+    WHERE application_name = 'rowtailor' AND backend_type = 'client backend' AND state <> 'idle'
+"""
+LARGE = "repeat('x', 3000)"
+
+
+@pytest.fixture
+def items(database):
+    database.execute(f"""
+        CREATE TABLE items (id int PRIMARY KEY, version int, body text);
+        ALTER TABLE items ALTER body SET STORAGE EXTERNAL;
+        INSERT INTO items SELECT n, 0, {LARGE} FROM generate_series(1, 30) n;
+        CREATE TABLE others (id int PRIMARY KEY)
+    """)
+
+
+def read_some(stepped, rows=10):
+    stepped.step_until(lambda: len(stepped.read("items")) >= rows)
+
+
+def ids(events):
+    return [event.key["id"] for event in events]
+
+
+def stages(events):
+    return [event.value["source"]["snapshot"] for event in events]
+
+
+def test_a_stopped_snapshot_goes_on_after_its_last_chunk(stepped, database, items):
+    database.execute("ANALYZE items")
+    read_some(stepped)
+    stepped.close()
+    assert stepped.connector().snapshot_progress()[0] == (ITEMS, 10, 30, False)
+    assert not stepped.connector().status()["snapshot_done"]
+    stepped.catch_up()
+    assert ids(stepped.events) == list(range(1, 31))
+    assert stages(stepped.events) == ["first", *["true"] * 28, "last"]
+    assert stepped.copy.begun[ITEMS] == 1
+    assert stepped.connector().status()["snapshot_done"]
+
+
+def test_a_lone_last_row_after_a_restart_is_not_taken_for_the_whole_table(stepped, database, items):
+    database.execute("DELETE FROM items WHERE id > 11")
+    read_some(stepped)
+    events = stepped.catch_up()
+    assert (ids(events), stages(events)) == ([11, 11], ["true", "last"])
+
+
+def test_the_end_is_marked_even_if_the_unread_rows_are_gone(stepped, database, items):
+    read_some(stepped)
+    stepped.close()
+    database.execute("DELETE FROM items WHERE id > 10")
+    stepped.catch_up()
+    assert stages(stepped.read("items"))[-1] == "last"
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_nothing_is_held_while_the_sink_is_away(stepped, database, items, monkeypatch, has_key):
+    monkeypatch.setattr(spool, "_MOST_BYTES_IN_MEMORY", 10_000)
+    if not has_key:
+        database.execute("ALTER TABLE items DROP CONSTRAINT items_pkey, REPLICA IDENTITY FULL")
+    read_some(stepped, 5)
+    wait_until(lambda: not database.execute(HELD), 10)
+    stepped.step_until(lambda: len(stepped.read("items")) == 30)
+    stepped.assert_equal("items")
+
+
+def test_a_later_snapshot_waits_for_no_transaction_and_holds_up_no_change(stepped, database, items):
+    stepped.catch_up()
+    with database.connect() as other, other.transaction():
+        other.execute("UPDATE items SET version = 1 WHERE id = 2")
+        stepped.state.request_snapshot(ITEMS)
+        read_some(stepped, 35)
+        database.execute("INSERT INTO others VALUES (1)")
+        assert database.execute("SELECT count(*) FROM pg_replication_slots") == [(1,)]
+        read_some(stepped, 60)
+    assert [event.op for event in stepped.events[30:]].index("c") <= 15
+    stepped.catch_up()
+    stepped.assert_equal("items")
+    assert stepped.state.snapshot_requests() == []
+
+
+def test_a_locked_table_holds_up_no_other(stepped, database, items):
+    database.execute("INSERT INTO others VALUES (1)")
+    read_some(stepped, 5)
+    with database.connect() as other, other.transaction():
+        other.execute("LOCK items")
+        database.execute("INSERT INTO others VALUES (2)")
+        stepped.step_until(lambda: len(stepped.read("others")) == 2)
+    stepped.catch_up()
+    assert ids(stepped.read("items")) == list(range(1, 31))
+    assert stages(stepped.read("others"))[-1] == "last_in_data_collection"
+
+
+def test_a_write_from_before_its_table_was_published_is_not_lost(stepped, database, items):
+    stepped.write({"tables": "others"}).catch_up()
+    with database.connect() as other, other.transaction():
+        other.execute("UPDATE items SET version = 1")
+        database.execute("INSERT INTO others VALUES (1)")
+        stepped.write().step_until(lambda: stepped.events)
+        stepped.step_for(0.3)
+    stepped.catch_up()
+    stepped.assert_equal("items")
+
+
+def test_a_delivered_commit_that_queries_do_not_see_is_not_undone(stepped, database, items):
+    with absent_standby(database) as commit_unseen:
+        read_some(stepped, 5)
+        commit_unseen("UPDATE items SET version = 1 WHERE id > 20; DELETE FROM items WHERE id = 25")
+        read_some(stepped, 29)
+        stepped.close()
+        stepped.state.request_snapshot(ITEMS)
+        stepped.step_for(0.5)
+    stepped.catch_up()
+    stepped.assert_equal("items")
+    assert stepped.copy.begun[ITEMS] == 2
+
+
+@pytest.mark.parametrize("most_keys", [100, 2])
+def test_a_row_that_moves_behind_the_chunks_keeps_its_large_value(
+    stepped, database, items, monkeypatch, most_keys
+):
+    monkeypatch.setattr(snapshots, "MOST_KEYS", most_keys)
+    read_some(stepped)
+    database.execute(
+        "UPDATE items SET id = -id WHERE id IN (12, 28); UPDATE items SET id = 99 WHERE id = 29"
+    )
+    stepped.step_until(lambda: any(event.op == "c" for event in stepped.events))
+    stepped.close()
+    database.execute("UPDATE items SET id = -1 WHERE id = -28")
+    stepped.catch_up()
+    stepped.assert_equal("items")
+
+
+@pytest.mark.parametrize(
+    ("type_", "value", "is_in_chunks"),
+    [
+        ('text COLLATE "und-x-icu"', "chr(64 + n + n % 2 * 32) || E'\\\\''%\\n'", True),
+        ("hidden.citext", "chr(64 + n + n % 2 * 32)", True),
+        ("char(4)", "n", True),
+        ("float8", "CASE n WHEN 1 THEN 'NaN' ELSE n / 7.0::float8 END", True),
+        ("numeric", "n / 7.0", True),
+        ("timestamptz", "to_timestamp(n / 7.0)", True),
+        ("bytea", "int4send(n * 23)", True),
+        ("int[]", "ARRAY[n % 3, n]", True),
+        ("inet", "'10.0.0.' || n * 9", True),
+        ("pair", "ROW(n % 3, n)", False),
+    ],
+)
+def test_the_server_orders_every_kind_of_key(stepped, database, type_, value, is_in_chunks):
+    database.execute(f"""
+        CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden;
+        CREATE TYPE pair AS (a int, b int);
+        CREATE TABLE items (id {type_} PRIMARY KEY, n int);
+        INSERT INTO items SELECT ({value})::{type_}, n FROM generate_series(1, 23) n
+    """)
+    stepped.write(values={"decimals": "text"})
+    read_some(stepped)
+    stepped.catch_up()
+    read = [event.value["after"]["n"] for event in stepped.events]
+    if is_in_chunks:
+        assert read == [n for (n,) in database.execute("SELECT n FROM items ORDER BY id")]
+    else:
+        assert sorted(read[-23:]) == list(range(1, 24))
+
+
+@pytest.mark.parametrize(
+    ("ddl", "begins"),
+    [
+        ("VACUUM FULL items", 1),
+        ("ALTER TABLE items RENAME version TO edition", 1),
+        ("TRUNCATE items; INSERT INTO items VALUES (3, 1, 'a'), (20, 1, 'b'), (40, 1, 'c')", 1),
+        ("ALTER TABLE items ALTER id TYPE bigint USING 31 - id", 2),
+        ("ALTER TABLE items ALTER id TYPE int USING -id", 2),
+        ("ALTER TABLE items ALTER body TYPE text USING id::text", 2),
+        (
+            "DROP TABLE items; CREATE TABLE items (id int PRIMARY KEY); INSERT INTO items SELECT 0",
+            2,
+        ),
+        ("ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (version, id)", 2),
+    ],
+)
+def test_ddl_between_chunks(stepped, database, items, ddl, begins):
+    read_some(stepped)
+    database.execute(ddl)
+    stepped.step_until(lambda: stepped.connector().snapshot_progress() == [])
+    stepped.assert_equal("items")
+    assert stepped.copy.begun[ITEMS] == begins
+
+
+def test_an_enum_key_whose_labels_change_between_chunks(stepped, database):
+    labels = ", ".join(f"'l{n}'" for n in range(20))
+    database.execute(f"""
+        CREATE TYPE label AS ENUM ({labels});
+        CREATE TABLE items AS SELECT unnest(enum_range(NULL::label)) AS id;
+        ALTER TABLE items ADD PRIMARY KEY (id)
+    """)
+    read_some(stepped, 5)
+    database.execute("ALTER TYPE label RENAME VALUE 'l19' TO 'last'")
+    stepped.step_until(lambda: stepped.connector().snapshot_progress() == [])
+    stepped.assert_equal("items", "id::text")
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "ALTER TABLE items RENAME body TO note",
+        "ALTER TABLE items RENAME body TO note; ALTER TABLE items ADD body text",
+        "ALTER TABLE items RENAME name TO x; ALTER TABLE items RENAME body TO name;"
+        " ALTER TABLE items RENAME x TO body",
+    ],
+)
+def test_a_column_that_is_renamed_between_chunks_stays_hidden(stepped, database, items, ddl):
+    database.execute("ALTER TABLE items ADD name text")
+    stepped.write(columns={"exclude": ["public.items.body"]})
+    read_some(stepped)
+    database.execute(ddl)
+    with pytest.raises(RowtailorError, match="body"):
+        read_some(stepped, 30)
+    assert "xxx" not in repr([event.value for event in stepped.events])
+
+
+def test_chunks_follow_the_publication(stepped, database, items, monkeypatch):
+    monkeypatch.setattr(chunk_query, "MOST_SCANNED", 4)
+    database.execute("CREATE PUBLICATION part FOR TABLE items (id, version) WHERE (id % 9 < 3)")
+    stepped.write({"tables": "items", "publication": "part"}).catch_up()
+    assert ids(stepped.events) == [1, 2, 9, 10, 11, 18, 19, 20, 27, 28, 29]
+    assert stages(stepped.events) == ["first", *["true"] * 9, "last"]
+    assert {tuple(event.value["after"]) for event in stepped.events} == {("id", "version")}
+
+
+def test_a_chunk_ends_at_its_limit_of_bytes(stepped, database, monkeypatch):
+    monkeypatch.setattr(pace, "MOST_ROWS", 1000)
+    database.execute("""
+        CREATE TABLE items (id int PRIMARY KEY, body text);
+        INSERT INTO items SELECT n, repeat('x', 1000000) FROM generate_series(1, 40) n
+    """)
+    sizes = [0]
+    while len(stepped.events) < 40:
+        batch = stepped.step()
+        sizes[-1] += batch.size
+        sizes += [0] * (batch.position is not None)
+    assert ids(stepped.events) == list(range(1, 41))
+    assert max(sizes) <= 12
+
+
+def test_the_rate_is_limited(stepped, items):
+    stepped.write({"snapshot_rows_per_second": 20})
+    read_some(stepped, 1)
+    started_at = time.monotonic()
+    read_some(stepped, 30)
+    assert time.monotonic() - started_at > 1  # A lower bound, which a slow machine keeps too.
+
+
+def test_some_rows_are_sent_again_without_a_sweep(stepped, items, monkeypatch):
+    monkeypatch.setattr(chunk_query, "MOST_SCANNED", 8)
+    stepped.write({"snapshot": "never"}).catch_up()
+    where = "id % 10 = 0 AND body LIKE 'x%' -- a comment"
+    stepped.connector().check_where(ITEMS, where)
+    stepped.state.request_snapshot(ITEMS, where=where)
+    stepped.state.request_snapshot(ITEMS, keys=[["3"], ["77"]])
+    stepped.state.request_snapshot(ITEMS, keys=[[str(n)] for n in range(11, 19)])
+    events = stepped.catch_up()
+    assert sorted(ids(events)) == [3, *range(10, 19), 20, 30]
+    assert set(stages(events)) == {"incremental"}
+    assert (stepped.copy.begun, stepped.state.snapshot_requests()) == (Counter(), [])
+
+
+@pytest.mark.parametrize(
+    "where",
+    ["", "nonsense = 1", "id", "true) OR (true", "true; DELETE FROM items", "true /*", "id = $1"],
+)
+def test_a_condition_is_one_expression(stepped, items, where):
+    with pytest.raises(RowtailorError, match="refuses that condition"):
+        stepped.connector().check_where(ITEMS, where)
+
+
+def test_a_request_that_fails_later_is_dropped(stepped, database, items, caplog):
+    database.execute("CREATE SEQUENCE counter")
+    stepped.catch_up()
+    for where in ("1 / (id - 2) > 0", "nextval('counter') > 0", "true) OR (true"):
+        stepped.state.request_snapshot(ITEMS, where=where)
+    stepped.state.request_snapshot(ITEMS, keys=[["secret"]])
+    database.execute("INSERT INTO others VALUES (1)")
+    assert [event.op for event in stepped.catch_up()] == ["c"]
+    assert caplog.text.count("is dropped") == 4
+    assert "secret" not in caplog.text
+    assert database.execute("SELECT is_called FROM counter") == [(False,)]
+
+
+@pytest.mark.proof
+@pytest.mark.parametrize("engine", ["native"])
+def test_two_thousand_tables_with_seven_indexes_each(pipeline, database):
+    with database.connect() as session:
+        for n in range(2000):
+            uniques = "".join(f", c{each} int UNIQUE" for each in range(6))
+            session.execute(
+                f"CREATE TABLE t{n} (id int PRIMARY KEY{uniques}); INSERT INTO t{n} VALUES (1)"
+            )
+    assert len(pipeline.catch_up()) == 2000
