@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -12,13 +13,20 @@ import psycopg
 
 from rowtailor.demo.postgres import throwaway_postgres
 from tests.chaos.workload import FILTERED, TABLES, Workload
-from tests.support.pipeline import ROWTAILOR, rowtailor
+from tests.support.pipeline import rowtailor
 
 _KILLS_BETWEEN_CHECKS = 10
 """A later truncate or update could hide a wrong row, so the end is not the only check."""
 _TRANSACTIONS_A_KILL = 40
 _PATIENCE_S = 300
 _SHAPES = (None, "flag", "flag_and_tombstone", "tombstone")
+# The tables are small, so only small chunks let kills and writes land inside a snapshot.
+_WITH_SMALL_CHUNKS = """
+from rowtailor.capture import pace
+from rowtailor.cli import main
+pace.MOST_ROWS = 20
+main()
+"""
 
 
 def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
@@ -61,9 +69,10 @@ class Storm:
         # Mostly while rows flow, and sometimes while it starts or recovers.
         if self._random.random() < 0.75:
             self._wait_for_progress()
-        self._workload.allow(_TRANSACTIONS_A_KILL // 2)
-        if self._random.random() < 0.05:
+        if self._random.random() < 0.3:
             self._ask_for_a_snapshot()
+            time.sleep(0.3)  # Until the pipeline has taken the request up.
+        self._workload.allow(_TRANSACTIONS_A_KILL // 2)
         time.sleep(self._random.random() * 0.5)
         (victim,) = self._random.choices(("pipeline", "source", "sink"), (2, 1, 1))
         self._require_running()
@@ -100,7 +109,8 @@ class Storm:
     def _start(self, *words):
         self._has_streamed = False
         with self._log.open("a") as log:
-            self._process = subprocess.Popen([ROWTAILOR, *words, self._spec], stderr=log)
+            command = [sys.executable, "-c", _WITH_SMALL_CHUNKS, *words, self._spec]
+            self._process = subprocess.Popen(command, stderr=log)
 
     def _ask_for_a_snapshot(self):
         if not self._has_streamed:

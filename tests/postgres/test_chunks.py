@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from rowtailor.capture import pace, snapshots
-from rowtailor.connectors.postgres.native import chunk_query, spool
+from rowtailor.connectors.postgres.native import chunk_query, recent, spool
 from rowtailor.diagnostics import RowtailorError
 from tests.postgres.chunked import absent_standby
 from tests.support.pipeline import wait_until
@@ -132,11 +132,12 @@ def test_a_delivered_commit_that_queries_do_not_see_is_not_undone(stepped, datab
     assert stepped.copy.begun[ITEMS] == 2
 
 
-@pytest.mark.parametrize("most_keys", [100, 2])
+@pytest.mark.parametrize(("most_keys", "most_changes"), [(100, 100), (2, 100), (100, 0)])
 def test_a_row_that_moves_behind_the_chunks_keeps_its_large_value(
-    stepped, database, items, monkeypatch, most_keys
+    stepped, database, items, monkeypatch, most_keys, most_changes
 ):
     monkeypatch.setattr(snapshots, "MOST_KEYS", most_keys)
+    monkeypatch.setattr(recent, "MOST_KEY_CHANGES", most_changes)
     read_some(stepped)
     database.execute(
         "UPDATE items SET id = -id WHERE id IN (12, 28); UPDATE items SET id = 99 WHERE id = 29"

@@ -73,8 +73,9 @@ class KeyChange(NamedTuple):
     """A row got another key, and its event lacks a large value."""
 
     table: str
-    old: Key
-    new: Key
+    old: Key | None
+    new: Key | None
+    """Both are None if too many rows got another key to name them."""
 
 
 class TableChanged(Outage):

@@ -164,10 +164,13 @@ class Snapshots:
         if snapshot.layout is None and snapshot.id != self._reading:
             return
         keys: dict[Key, None] = dict.fromkeys(snapshot.keys)
-        for table, old, new in changes:
-            if table == snapshot.table and (not snapshot.is_scanned or old in keys):
+        are_known = True
+        for _, old, new in (each for each in changes if each.table == snapshot.table):
+            if new is None:
+                are_known = False
+            elif not snapshot.is_scanned or old in keys:
                 keys[new] = None
-        if len(keys) > MOST_KEYS:
+        if len(keys) > MOST_KEYS or not are_known:
             log.info("Many keys of %s have changed, so its snapshot starts over.", snapshot.table)
             if snapshot.id == self._reading:
                 self._cancel()

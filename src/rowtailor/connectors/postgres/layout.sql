@@ -22,11 +22,11 @@ SELECT root AS oid, parts, files, estimated_rows,
                    string_agg(concat_ws(':', attnum, atttypid, attcollation), ' ' ORDER BY place) AS types,
                    array_agg(DISTINCT opcnamespace::regnamespace::text) AS schemas,
                    bool_and(opcdefault AND collation_id = attcollation AND option = 0 AND attnotnull
-                            AND has_schema_privilege(opcnamespace, 'USAGE')) AS is_in_order
+                            AND amname = 'btree' AND has_schema_privilege(opcnamespace, 'USAGE')) AS is_in_order
             FROM unnest(i.indkey::int2[], i.indclass::oid[], i.indcollation::oid[], i.indoption::int2[])
                 WITH ORDINALITY AS k (number, class, collation_id, option, place)
             JOIN pg_attribute ON (attrelid, attnum) = (root, number)
-            JOIN pg_opclass o ON o.oid = class
+            JOIN pg_opclass o ON o.oid = class JOIN pg_am m ON m.oid = opcmethod
         ) key
         WHERE indrelid = root AND indisunique AND indimmediate AND indisvalid
             AND indpred IS NULL AND indexprs IS NULL AND is_in_order) AS indexes

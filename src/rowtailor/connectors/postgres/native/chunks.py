@@ -66,16 +66,18 @@ class PostgresChunks(ChunkReader):
         """How far the stream is delivered. None if there is no stream."""
         self._query: ChunkQuery | None = None
         self._has_marker = False
+        self._is_wanted = False
+        """Whether a chunk was asked for since the stream last waited."""
         self._patches: Patches | None = None
         """Those of a table that is read whole, from its first chunk on."""
         self._snapshotted: tuple[object, dict[str, int]] = None, {}
 
-    @property
     def stream_wait_s(self) -> float:
         """How long an idle stream may wait for a message without holding up a chunk."""
+        is_wanted, self._is_wanted = self._is_wanted, False
         if self._query is None or self._has_marker:
             return IDLE_S
-        return IDLE_S / 10 if self.rows_per_second else 0
+        return 0 if is_wanted else IDLE_S / 10
 
     def unfinished(self) -> list[TableSnapshot]:
         state = self._context.state
@@ -172,7 +174,7 @@ class PostgresChunks(ChunkReader):
         self._has_marker = False
 
     def take(self, snapshot: TableSnapshot, most_rows: int, wait_s: float) -> Chunk | None:
-        query = self._query
+        query, self._is_wanted = self._query, True
         if query is None or not query.wait(wait_s):
             return None
         if self._lsn is not None and self._lsn < query.log_end:

@@ -75,7 +75,7 @@ class NativeReader(Reader):
             with self._confirming_on_close():
                 held_bytes = 0
                 while not stream.has_ended:
-                    wait_s = IDLE_S if stream.is_in_transaction else self._chunks.stream_wait_s
+                    wait_s = IDLE_S if stream.is_in_transaction else self._chunks.stream_wait_s()
                     messages, size = sender.read(wait_s)
                     stream.feed(messages)
                     if self._recent.is_crowded:

@@ -15,6 +15,7 @@ from rowtailor.connectors.postgres.native.decoder import Decoder
 MOST_BYTES = 16 << 20
 _BYTES_PER_CHANGE = 400
 _MOST_XIDS = 64
+MOST_KEY_CHANGES = 100_000
 
 
 class Visibility:
@@ -45,7 +46,8 @@ class RecentChanges:
         self._unrecorded: dict[int, frozenset[int]] = {}
         """The transactions that may have changed a table, and whose changes are not at hand."""
         self._watched: set[int] = set()
-        self._key_changes: list[tuple[int, int, Key, Key]] = []
+        self._key_changes: list[tuple[int, int, Key | None, Key | None]] = []
+        """The LSN of the commit, the OID, and the old and new key."""
 
     @property
     def is_crowded(self) -> bool:
@@ -74,6 +76,9 @@ class RecentChanges:
             self._runs.setdefault(oid, []).append(Run(decoder, changes))
             self._size += _size_of(changes)
             self._key_changes += _incomplete_key_changes(oid, decoder, changes)
+            if len(self._key_changes) > MOST_KEY_CHANGES:
+                commits = {each[:2] for each in self._key_changes}
+                self._key_changes = [(*each, None, None) for each in commits]
 
     def forget(self, now: Visibility, oldest: Visibility | None) -> None:
         """`oldest` is that of the oldest chunk in use, or None if that is not known yet."""
@@ -100,10 +105,10 @@ class RecentChanges:
         )
         return [run for run in runs if run.changes]
 
-    def take_key_changes(self, lsn: int) -> list[tuple[int, Key, Key]]:
-        """Those that committed before `lsn` and lack a value: the OID, and the old and new key."""
+    def take_key_changes(self, lsn: int) -> list[tuple[int, Key | None, Key | None]]:
+        """Those that committed before `lsn` and lack a value. None stands for too many keys."""
         passed = [each[1:] for each in self._key_changes if each[0] < lsn]
-        del self._key_changes[: len(passed)]
+        self._key_changes = [each for each in self._key_changes if each[0] >= lsn]
         return passed
 
 
