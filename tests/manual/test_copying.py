@@ -17,7 +17,7 @@ def test_copy_and_prove(page, shop):
     page.run("sqlite3")
     command, _, shown = page.take("console").partition("\n")
     assert_shows(shown, page.shell(command.removeprefix("$ "), status=1).stdout)
-    assert "the repair of 3 rows" in page.run("--repair").stderr
+    assert "Removed 1 extra row" in page.run("--repair").stderr
     assert page.run("rowtailor verify").stdout.count("equal") == 2
     for words in ("rowtailor run", "proof.json", "jq -e", "rowtailor reset"):
         page.run(words)

@@ -21,7 +21,7 @@ PLANTED = {
 }
 
 
-def test_each_kind_of_difference_is_found_and_repaired(copy, items):
+def test_each_kind_of_difference_is_found_and_only_those_rows_are_sent_again(copy, items):
     copy.catch_up()
     report = copy.verify()["items"]
     assert (report.rows, report.differences, report.pending) == (50, 0, 0)
@@ -37,7 +37,7 @@ def test_each_kind_of_difference_is_found_and_repaired(copy, items):
     assert sorted(key["id"] for key in report.keys["missing"]) == ["20", "21"]
     assert copy.mirror.tuples() == before
 
-    copy.catch_up()
+    assert copy.catch_up() == 12
     assert copy.findings() == {}
     assert list(copy.state.glob("remove-*")) == []
 

@@ -68,7 +68,7 @@ def test_a_chosen_key_is_followed_and_repaired(in_sqlite, items):
         copy.plant(f"UPDATE {table} SET price = '0.01' WHERE id = 1")
     kinds = ("missing", "extra")
     assert copy.findings(repairs=True) == {(t, k): 1 for t in ("items", "bare") for k in kinds}
-    copy.catch_up()
+    assert copy.catch_up() == 2
     assert copy.findings() == {}
 
 
@@ -103,7 +103,7 @@ def test_rows_that_the_spec_keeps_are_never_removed(in_sqlite, items, step):
     assert (report.extra, report.different) == (0, 1)
     assert "extra rows are not looked for" in report.notes[-1]
     copy.catch_up()
-    assert [row[1] for row in copy.mirror.tuples()[:2]] == ["a1", "x"]
+    assert [row[1] for row in copy.mirror.tuples()[:2]] == ["a1", "a2"]
 
 
 def test_a_row_on_which_a_step_fails_is_missing_and_its_old_copy_stays(in_sqlite, items):

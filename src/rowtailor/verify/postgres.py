@@ -117,7 +117,7 @@ class PostgresTable:
         keys = source.pipeline.keys.items()
         chosen = next((names for pattern, names in keys if self.schema.matches(pattern)), ())
         self._found_by = self.key or [name for name in chosen if name in mapping.cells] or key
-        self.can_send_rows = False
+        self.can_send_rows = not source.options.runs_debezium(source.pipeline)
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS
         """How many rows to ask for. It follows their size."""
