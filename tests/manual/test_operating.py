@@ -94,8 +94,10 @@ def test_operations(page, shop):
     with page.running(page.take("sh", "--metrics-port")) as wait_for:
         logged = json.loads(wait_for(r".*Streaming from.*\n")[0])
         assert list(logged) == ["time", "level", "logger", "message"]
-        page.run("rowtailor resnapshot")
+        page.run("globs work")
         wait_for('"op":"r"')
+        page.run("--where")
+        wait_for('"snapshot":"incremental"')
         assert "rowtailor_pipeline_info" in httpx.get(f"http://127.0.0.1:{port}/metrics").text
 
 
