@@ -125,6 +125,15 @@ KEYS = {
 }
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "mirror",
+    [
+        "postgresql",
+        *(pytest.param(each, marks=pytest.mark.proof) for each in ("sqlite", "duckdb", "mysql")),
+    ],
+    indirect=True,
+)
 def test_every_type_works_as_a_key_and_in_a_table_without_one(copy):
     for number, (type_, (one, other)) in enumerate(KEYS.items()):
         copy.database.execute(f"""

@@ -109,7 +109,7 @@ def main() -> None:
     is_debug = "--debug" in sys.argv[1:]
     start_logging(is_debug)
     try:
-        if arguments[:1] in (["run"], ["apply"]):
+        if arguments[:1] in (["run"], ["apply"], ["verify"]):
             _preload(arguments[0])
         app(arguments, prog_name="rowtailor")
     except Exception as error:

@@ -38,7 +38,7 @@ class Comparison:
 
     def run(self) -> None:
         pair, hashes = self._pair, Hashes(self._pair)
-        ranges, self._report.rows = hashes.unequal_ranges()
+        ranges = hashes.unequal_ranges(self._report.add_rows)
         if not ranges:
             return
         with closing(Digests()) as stored, closing(Digests()) as matched:
@@ -69,7 +69,7 @@ class Comparison:
             for index, (chunk, shaped, failed) in enumerate(shaped_chunks):
                 if index == 0:
                     pair.learn_from(chunk, may_wait=False)
-                self._report.rows += sum(map(len, shaped)) + len(failed)
+                self._report.add_rows(sum(map(len, shaped)) + len(failed))
                 suspects += map(chunk.key_at, failed.numbers)
                 for records in shaped:
                     keys, unequal = pair.mirror.find(records, row_hash, chunk.hashes)

@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.events.batch import RecordBatch
 from rowtailor.verify.pair import Pair
+from rowtailor.verify.shaping import UnknownChanges
 from rowtailor.verify.source import Chunk
+
+T = TypeVar("T")
 
 _SPELLED_ALIKE = {
     "smallint": r"-?\d{1,4}",
@@ -34,17 +39,24 @@ def confirm_extras(
     with pair.watching(on_changes) as watch:
         keys = pair.mirror.existing(keys)
         for chunk in watch.alongside(_rows_that_may_have(pair, keys) if keys else ()):
-            # A row on which a step fails is in the source all the same.
             shaped, failed = pair.shaping.shape(chunk.records)
-            for records in pair.shaping.keys_of(failed) if failed else ():
-                suspects -= pair.mirror.keys_of(records)
             for records in shaped:
                 suspects -= pair.mirror.keys_of(records)
+            if failed:  # Such a row is in the source all the same.
+                suspects -= _keys_of_failures(pair, failed)
             yield
     keys = [key for key in keys if key in suspects]
     if watch.is_blind:
         return [], keys
     return [key for key in keys if key not in changed], [key for key in keys if key in changed]
+
+
+def _keys_of_failures(pair: Pair, failed: RecordBatch) -> set[SqlRow]:
+    keys: set[SqlRow] = set()
+    for index in range(len(failed)):
+        with suppress(UnknownChanges):  # A row that yields no key has none in the mirror.
+            keys.update(*map(pair.mirror.keys_of, pair.shaping.keys_of(failed.take([index]))))
+    return keys
 
 
 def _rows_that_may_have(pair: Pair, keys: Sequence[SqlRow]) -> Iterator[Chunk]:
@@ -60,12 +72,10 @@ def _rows_that_may_have(pair: Pair, keys: Sequence[SqlRow]) -> Iterator[Chunk]:
     return source.look_up(texts)
 
 
-def to_end(
-    steps: Generator[None, None, tuple[list[SqlRow], list[SqlRow]]],
-) -> tuple[list[SqlRow], list[SqlRow]]:
+def to_end(steps: Generator[None, None, T]) -> T:
     while True:
         try:
             next(steps)
         except StopIteration as end:
-            result: tuple[list[SqlRow], list[SqlRow]] = end.value
+            result: T = end.value
             return result

@@ -41,24 +41,23 @@ class Hashes:
         self._pair, self._seed = pair, secrets.randbits(63)
         self._copied = dict(_copied_fields(pair))
 
-    def unequal_ranges(self) -> tuple[dict[KeyRange, str], int]:
+    def unequal_ranges(self, on_equal: Callable[[int], None]) -> dict[KeyRange, str]:
         """The ranges that are left to compare, each with the condition for it in the mirror.
 
-        Also gives the number of rows in the other ranges.
+        `on_equal` is given the number of rows in each of the others.
         """
         source = self._pair.source
         if not (isinstance(source, PostgresTable) and self._can_hash_ranges(source)):
-            return {KeyRange(): "true"}, 0
+            return {KeyRange(): "true"}
         unequal: list[KeyRange] = []
-        cleared = 0
         for keys, rows in self._hash_ranges(source):
             if rows is not None:
-                cleared += rows
+                on_equal(rows)
             elif unequal and unequal[-1].high == keys.low:
                 unequal[-1] = unequal[-1]._replace(high=keys.high)
             else:
                 unequal.append(keys)
-        return {keys: to_condition(source.key, keys) for keys in unequal}, cleared
+        return {keys: to_condition(source.key, keys) for keys in unequal}
 
     def row_reader(self) -> tuple[Callable[[KeyRange], Iterator[Chunk]], RowHash | None]:
         """Reads chunks that may have a hash in place of the columns that no step needs."""

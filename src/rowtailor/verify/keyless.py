@@ -14,16 +14,23 @@ from rowtailor.verify.source import Chunk
 class _Scan:
     """One reading of both sides."""
 
-    def __init__(self, pair: Pair, chunks: Iterable[Chunk], files: ExitStack, is_second: bool):
+    def __init__(
+        self,
+        pair: Pair,
+        chunks: Iterable[Chunk],
+        files: ExitStack,
+        report: TableReport,
+        is_second: bool,
+    ):
         self.wanted, self.stored = (files.enter_context(closing(Digests())) for _ in range(2))
-        self.rows = 0
+        report.rows = 0
         for index, chunk in enumerate(chunks):
             if index == 0:
                 pair.learn_from(chunk, may_wait=is_second)
             shaped, failed = pair.shaping.shape(chunk.records)
             rows = [row for records in shaped for row in pair.mirror.as_rows(records)]
             self.wanted.add([*rows, *[None] * len(failed)])
-            self.rows += len(rows) + len(failed)
+            report.add_rows(len(rows) + len(failed))
         for page in pair.mirror.rows():
             self.stored.add(page)
 
@@ -31,8 +38,7 @@ class _Scan:
 def compare_keyless(pair: Pair, report: TableReport, wait: Callable[[], bool]) -> None:
     """No row can be looked up, so if any differs, both sides are read again."""
     with ExitStack() as files:
-        first = _Scan(pair, pair.source.chunks(), files, is_second=False)
-        report.rows = first.rows
+        first = _Scan(pair, pair.source.chunks(), files, report, is_second=False)
         if first.wanted.total == first.stored.total:
             return
         wait()
@@ -46,8 +52,10 @@ def compare_keyless(pair: Pair, report: TableReport, wait: Callable[[], bool]) -
 
         layout = pair.mirror.layout
         with pair.watching(on_changes) as watch:
-            second = _Scan(pair, watch.alongside(pair.source.chunks()), files, is_second=True)
-        report.rows, is_comparable = second.rows, pair.mirror.layout == layout
+            second = _Scan(
+                pair, watch.alongside(pair.source.chunks()), files, report, is_second=True
+            )
+        is_comparable = pair.mirror.layout == layout
         multisets = second.wanted, second.stored, changed, first.wanted, first.stored
         for _, (wanted, stored, changes, *at_first) in counted(*multisets):
             if wanted == stored or (is_comparable and at_first[0] == at_first[1]):

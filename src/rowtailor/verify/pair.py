@@ -92,7 +92,7 @@ class Pair:
         all that was read. So a row without a change was the same throughout, on both sides.
         """
         with self.source.watch() as log:
-            watch = Watch(self, log, on_changes, self.is_in_snapshot())
+            watch = Watch(self, log, on_changes, self.is_in_snapshot() or not log.is_complete)
             yield watch
             watch.read_log()
             watch.is_blind |= self.is_in_snapshot()

@@ -1,5 +1,6 @@
 """PostgreSQL as the source of `verify`. Each statement is a transaction of its own."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import copy
@@ -16,8 +17,10 @@ from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.history import History
+from rowtailor.connectors.postgres.layout import read_layouts
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
+from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names, to_records
 from rowtailor.connectors.postgres.native.session import open_session, read_copy_data, run_command
 from rowtailor.connectors.postgres.native.stream import Stream
@@ -25,7 +28,7 @@ from rowtailor.connectors.postgres.native.walsender import Walsender
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import from_name
-from rowtailor.connectors.postgres.state import load_state
+from rowtailor.connectors.postgres.state import REQUESTED, load_state
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
@@ -34,6 +37,7 @@ from rowtailor.verify.source import Chunk, Key, KeyRange, MetadataFor
 _FIRST_ROWS, _MOST_ROWS = 1000, 16_000
 _MOST_BYTES = 8 << 20
 _ROWS_A_PAGE = 100
+_VISIBLE_WITHIN_S = 1
 _ALL_KEYS = KeyRange()
 _PAGES = """
     SELECT max(pg_relation_size(coalesce(relid, root))) / current_setting('block_size')::int
@@ -232,12 +236,13 @@ class PostgresTable:
 
     def awaits_snapshot(self) -> bool:
         source = self.source
-        state = load_state(source.options, source.pipeline)
-        return source.options.snapshot == "initial" and self.table.name not in state.snapshotted
+        known_as = load_state(source.options, source.pipeline).snapshotted.get(self.table.name)
+        return source.options.snapshot == "initial" and known_as not in (self.table.oid, REQUESTED)
 
     def request_snapshot(self, keys: Sequence[Key] | None = None) -> None:
         request = partial(self.source.pipeline.state.request_snapshot, self.table.name)
-        if keys is None or self.key:
+        layouts = read_layouts(self._connection, [self.table.oid]).values()
+        if keys is None or (self.key and all(each.key_of(self.table) for each in layouts)):
             request(keys=cast(Sequence[Sequence[str]] | None, keys))
             return
         for start in range(0, len(keys), _FIRST_ROWS):
@@ -249,10 +254,12 @@ class SlotCopy:
 
     def __init__(self, source: PostgresSource, table: str, resources: ExitStack) -> None:
         self._source, self._table = source, table
+        self.is_complete = True
         if not source.has_stream:
             return
         connection = resources.enter_context(open_session(source.options, to_replicate=True))
         name, lsn = _copy_slot(connection, source.state.slot)
+        self.is_complete = _sees_all_delivered(source)
         self._sender = resources.enter_context(closing(Walsender(connection)))
         for _ in self._sender.start(name, source.state.publication, lsn):
             pass
@@ -272,6 +279,18 @@ class SlotCopy:
     def _take(self) -> Iterator[RecordBatch]:
         records = self._pending.take(may_hold=False).records
         return (each for each in records if self._table in (each.table.name, each.table.later_name))
+
+
+def _sees_all_delivered(source: PostgresSource) -> bool:
+    """A commit that waits for a synchronous standby is in the log, but no query sees it yet."""
+    xids = load_state(source.options, source.pipeline).recent_xids
+    deadline = time.monotonic() + _VISIBLE_WITHIN_S
+    while time.monotonic() < deadline:
+        now = Visibility(fetch_value(source.connection, "SELECT pg_current_snapshot()::text"))
+        if all(map(now.sees, xids)):
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _copy_slot(connection: Connection, slot: str) -> tuple[str, int]:

@@ -7,14 +7,18 @@ delete come between the same two batches, so no newer row can be removed.
 import logging
 import time
 from collections.abc import Generator
-from contextlib import closing
 from pathlib import Path
 
+from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.diagnostics import RowtailorError, to_count
 from rowtailor.events.batch import Batch
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.verify.extras import confirm_extras
+from rowtailor.verify.pair import Pair, open_both
 from rowtailor.verify.removal_requests import RemovalRequest, read_removal, removal_files
+from rowtailor.verify.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -55,24 +59,25 @@ class Remover:
             self._work.close()
 
     def _remove_all(self) -> Generator[None, None, None]:
-        for file in removal_files(self._state):
-            if request := read_removal(self._state, file):
-                yield from self._remove(request)
-            file.unlink(missing_ok=True)
+        files = removal_files(self._state)
+        # The spec may have got another sink since the request was made.
+        if files and isinstance(self._spec.sink, TableSinkOptions):
+            with open_both(self._spec, self._state_dir, may_write=True) as (source, reader):
+                for file in files:
+                    if request := read_removal(self._state, file):
+                        yield from self._remove(request, source, reader)
+                    file.unlink(missing_ok=True)
+                    yield
 
-    def _remove(self, request: RemovalRequest) -> Generator[None, None, None]:
-        # Most runs never get a request, and should not wait for these imports.
-        from rowtailor.verify.extras import confirm_extras
-        from rowtailor.verify.pair import Pair, open_both
-
-        with open_both(self._spec, self._state_dir, may_write=True) as (source, reader):
-            schema = next((each for each in source.schemas if each.name == request.table), None)
-            pair = schema and Pair.of(self._spec, source, reader, schema)
-            if not pair or pair.may_keep_rows or pair.mirror.wanted.key != request.columns:
-                return
-            with closing(confirm_extras(pair, request.sql_keys())) as steps:
-                extra, _ = yield from steps
-            if extra:
-                pair.mirror.delete(extra)
-            rows = to_count(len(extra), "extra row")
-            log.info("Removed %s from the mirror of %s.", rows, request.table)
+    def _remove(
+        self, request: RemovalRequest, source: Source, reader: MirrorReader
+    ) -> Generator[None, None, None]:
+        schema = next((each for each in source.schemas if each.name == request.table), None)
+        pair = schema and Pair.of(self._spec, source, reader, schema)
+        if not pair or pair.may_keep_rows or pair.mirror.wanted.key != request.columns:
+            return
+        extra, _ = yield from confirm_extras(pair, request.sql_keys())
+        if extra:
+            pair.mirror.delete(extra)
+        rows = to_count(len(extra), "extra row")
+        log.info("Removed %s from the mirror of %s.", rows, request.table)

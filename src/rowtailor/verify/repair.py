@@ -13,7 +13,7 @@ from rowtailor.verify.source import Key
 class Repairs:
     def __init__(self, pair: Pair, report: TableReport, state: StateDirectory) -> None:
         self._pair, self._report, self._state = pair, report, state
-        self._has_asked_for_all = False
+        self._needs_snapshot = False
 
     def send(self, keys: Sequence[Key]) -> None:
         if self._pair.mirror.structure is None or not self._pair.source.can_send_rows:
@@ -26,9 +26,7 @@ class Repairs:
         if self._pair.may_keep_rows and self._pair.mirror.structure is not None:
             self._report.note("It is not repaired: a snapshot would remove the rows that it keeps.")
         elif self._can_send():
-            if not self._has_asked_for_all:
-                self._pair.source.request_snapshot()
-            self._has_asked_for_all = True
+            self._needs_snapshot = True
             self._report.to_repair += differences
 
     def remove(self, keys: Sequence[SqlRow]) -> None:
@@ -37,6 +35,11 @@ class Repairs:
         else:
             request_removal(self._state, self._report.table, self._pair.mirror.wanted.key, keys)
             self._report.to_repair += len(keys)
+
+    def finish(self) -> None:
+        """A snapshot is asked for last, since no row can be judged while one is under way."""
+        if self._needs_snapshot:
+            self._pair.source.request_snapshot()
 
     def _can_send(self) -> bool:
         if not self._pair.shaping.delivers_snapshots:

@@ -1,15 +1,20 @@
 """What `verify` has found in one table."""
 
+import logging
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 Kind = Literal["missing", "extra", "different"]
 
+log = logging.getLogger(__name__)
+
 _EXAMPLES = 5
+_LOGGED_EVERY_S = 10
 
 
-@dataclass(slots=True)
+@dataclass
 class TableReport:
     table: str
     rows: int = 0
@@ -27,6 +32,15 @@ class TableReport:
     notes: list[str] = field(default_factory=list)
     to_repair: int = 0
     """How many of the differences the pipeline has been asked to repair."""
+
+    def __post_init__(self) -> None:
+        self._logged_at = time.monotonic()
+
+    def add_rows(self, count: int) -> None:
+        self.rows += count
+        if time.monotonic() - self._logged_at > _LOGGED_EVERY_S:
+            self._logged_at = time.monotonic()
+            log.info("Compared %s rows of %s so far.", f"{self.rows:,}", self.table)
 
     @property
     def differences(self) -> int:

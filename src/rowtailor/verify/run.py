@@ -54,6 +54,8 @@ def _compare(
             report.note("It has no key, so a row that differs counts as one missing and one extra.")
         if report.differences and repairs:
             repairs.send_all(report.differences)
+    if repairs:
+        repairs.finish()
     report.left_out = pair.shaping.left_out
     if pair.shaping.has_varying_filter:
         report.note(
@@ -87,7 +89,7 @@ class _Waiting:
             )
         if self._is_behind:
             return f"The pipeline did not catch up within {self._timeout_s:g} s."
-        return "The pending rows were changed again each time that they were read."
+        return "The pending rows were in the middle of a change each time that they were read."
 
 
 def _chosen(spec: Spec, schemas: Sequence[TableSchema], names: Sequence[str]) -> list[TableSchema]:

@@ -36,6 +36,9 @@ class Chunk(NamedTuple):
 
 
 class ChangeLog(Protocol):
+    is_complete: bool
+    """False if the mirror may hold an earlier change that no query of the source sees yet."""
+
     def read(self) -> Iterator[RecordBatch]:
         """The table's changes that have been committed by now, and were not given before."""
 

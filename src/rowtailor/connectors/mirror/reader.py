@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.registry import TableRegistry
-from rowtailor.connectors.mirror.rows import Rows
+from rowtailor.connectors.mirror.rows import Column, Rows
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import TEXT, Table, widest
 from rowtailor.connectors.mirror.values import SqlRow
@@ -133,7 +133,7 @@ class MirrorTable:
 
     @property
     def lacks_columns(self) -> bool:
-        columns = self.wanted.columns
+        columns = self.wanted.columns.keys() - self.left_out
         return not all(self._holds(self.wanted, name) for name in columns)
 
     def is_masked(self, column: str) -> bool:
@@ -207,11 +207,12 @@ class MirrorTable:
 
     def _match_fitting_keys(self, records: RecordBatch) -> list[Match]:
         rows, table = Rows(records.table, records), self._keys_only
-        keys = rows.sql_keys(self.reader.database, table)
+        columns = rows.key_columns(self.reader.database, table)
         if self.structure is None:
-            return [Match(n, key, False, ()) for n, key in zip(records.numbers, keys, strict=True)]
+            numbered = zip(records.numbers, *columns, strict=True)
+            return [Match(row[0], row[1:], False, ()) for row in numbered]
         with self.reader.transaction() as database:
-            stage = self._stage_rows(database, table, [(*key, n) for n, key in enumerate(keys)])
+            stage = _stage_columns(database, table, columns, len(records))
             selected = ", ".join(self._key_columns(table))
             found = database.run(f"SELECT s.n, {selected} {_joined(stage)}")
         return [_to_match(records, row, len(table.key), ()) for row in found]
@@ -272,14 +273,12 @@ class MirrorTable:
             return [None] * len(records)
         rows, table = Rows(records.table, records), self._whole_table()
         with self.reader.transaction() as database:
-            values, is_whole = rows.sql_rows(database, table)
-            if not is_whole:
-                raise EventError("A value is unavailable.")
-            stage = self._stage_rows(database, table, [(*r, n) for n, r in enumerate(values)])
+            columns = _value_columns(rows, database, table)
+            stage = _stage_columns(database, table, columns, len(records))
             selected = self._whole_row([self._staged_text(table, n) for n in table.columns])
             found = database.run(f"SELECT {selected} FROM {stage[0]} AS s ORDER BY s.n")
-        unheld = self._unheld(rows, rows.to_table(table.name))
-        return [None if any(lost) else row for row, lost in zip(found, unheld[1], strict=True)]
+        unfit = set[int]().union(*self._unheld(rows, rows.to_table(table.name)).values())
+        return [None if index in unfit else row for index, row in enumerate(found)]
 
     def _whole_table(self) -> Table:
         table = self._table_for(Rows(self.schema), self.wanted)
@@ -331,12 +330,14 @@ class MirrorTable:
         left_out = {*self.left_out, *hashed, *wanted.columns.keys() - held.keys()} - set(table.key)
         return replace(table, columns={n: t for n, t in table.columns.items() if n not in left_out})
 
-    def _unheld(self, rows: Rows, wanted: Table) -> tuple[list[str], list[list[bool]]]:
-        """The columns that the mirror lacks, and for each row whether it has a value in them."""
-        names = [n for n in wanted.other_columns if not self._holds(wanted, n)]
-        names = [name for name in names if name not in self.left_out]
-        columns = [[value is not None for value in rows.values_of(name)] for name in names]
-        return names, list(map(list, zip(*columns, strict=True))) or [[]] * len(rows.written)
+    def _unheld(self, rows: Rows, wanted: Table) -> dict[str, list[int]]:
+        """For each column that the mirror lacks, the rows that have a value in it, if any do."""
+        return {
+            name: indices
+            for name in wanted.other_columns
+            if not (self._holds(wanted, name) or name in self.left_out)
+            if (indices := [n for n, value in enumerate(rows.values_of(name)) if value is not None])
+        }
 
     def _stage(
         self,
@@ -349,25 +350,15 @@ class MirrorTable:
         rows = Rows(records.table, records)
         wanted = rows.to_table(self.wanted.name)
         table = self._table_for(rows, wanted, row_hash.columns if row_hash else ())
-        keys, (values, is_whole) = rows.sql_keys(database, table), rows.sql_rows(database, table)
-        if not is_whole:
-            raise EventError("A value is unavailable.")
+        columns = [*rows.key_columns(database, table), *_value_columns(rows, database, table)]
         tests = {name: self._differs(table, name) for name in table.other_columns}
-        names, has_values = self._unheld(rows, wanted)
-        for place, name in enumerate(names):
-            numbers = ", ".join(str(n) for n, each in enumerate(has_values) if each[place])
-            tests |= {name: f"s.n IN ({numbers})"} if numbers else {}
+        for name, indices in self._unheld(rows, wanted).items():
+            tests[name] = f"s.n IN ({', '.join(map(str, indices))})"
         if row_hash:
-            tests[_HASH] = f"s.c{len(table.columns)}::bigint <> {row_hash.expression}"
+            tests[_HASH] = f"s.c{len(columns)}::bigint <> {row_hash.expression}"
             table = replace(table, columns={**table.columns, _HASH: TEXT})
-            values = [(*row, hashes[n]) for row, n in zip(values, records.numbers, strict=True)]
-        staged = [(*key, *row, n) for n, (key, row) in enumerate(zip(keys, values, strict=True))]
-        return table, self._stage_rows(database, table, staged), tests
-
-    def _stage_rows(self, database: Database, table: Table, rows: list[SqlRow]) -> tuple[str, str]:
-        """The staged rows, and the clause that joins the mirror's table to them."""
-        stage = database._stage(table, list(table.columns), rows, is_numbered=True)
-        return stage, f"{database.quote(table.name)} AS t ON {database._keys_match(table)}"
+            columns.append(list(map(hashes.__getitem__, records.numbers)))
+        return table, _stage_columns(database, table, columns, len(records)), tests
 
     def _staged(self, table: Table, name: str) -> str:
         """A staged value as its column would hold it."""
@@ -389,6 +380,22 @@ class MirrorTable:
             exact = _EXACT[database.dialect]
             pair = [exact.format(database._as_sql_value(each, type_)) for each in pair]
         return _DIFFER.get(database.dialect, "{} IS DISTINCT FROM {}").format(*pair)
+
+
+def _value_columns(rows: Rows, database: Database, table: Table) -> list[Column]:
+    columns, is_whole = rows.value_columns(database, table)
+    if not is_whole:
+        raise EventError("A value is unavailable.")
+    return columns
+
+
+def _stage_columns(
+    database: Database, table: Table, columns: Sequence[Column], count: int
+) -> tuple[str, str]:
+    """The staged rows, and the clause that joins the mirror's table to them."""
+    rows = list(zip(*columns, range(count), strict=True))
+    stage = database._stage(table, list(table.columns), rows, is_numbered=True)
+    return stage, f"{database.quote(table.name)} AS t ON {database._keys_match(table)}"
 
 
 def _joined(stage: tuple[str, str]) -> str:

@@ -115,9 +115,9 @@ class Rows:
         self, database: Database, table: Table, keys: list[Json] | None = None
     ) -> list[SqlRow]:
         """Each record's key, or else these keys of the same table."""
-        return list(zip(*self._key_columns(database, table, keys), strict=True))
+        return list(zip(*self.key_columns(database, table, keys), strict=True))
 
-    def _key_columns(
+    def key_columns(
         self, database: Database, table: Table, keys: list[Json] | None = None
     ) -> list[Column]:
         objects, columns = _to_objects(self._keys if keys is None else keys), []
@@ -135,16 +135,16 @@ class Rows:
 
     def sql_rows(self, database: Database, table: Table) -> tuple[list[SqlRow], bool]:
         """Each written row without its key, and whether all of their values are available."""
-        columns, is_whole = self._other_columns(database, table)
+        columns, is_whole = self.value_columns(database, table)
         return list(zip(*columns, strict=True)) or [()] * len(self.written), is_whole
 
     def sql_whole_rows(self, database: Database, table: Table) -> list[SqlRow] | None:
         """Each row with its key, if no record is a removal. None if a value is unavailable."""
-        keys = self._key_columns(database, table)
-        others, is_whole = self._other_columns(database, table)
+        keys = self.key_columns(database, table)
+        others, is_whole = self.value_columns(database, table)
         return list(zip(*keys, *others, strict=True)) if is_whole else None
 
-    def _other_columns(self, database: Database, table: Table) -> tuple[list[Column], bool]:
+    def value_columns(self, database: Database, table: Table) -> tuple[list[Column], bool]:
         self._require_keys_unchanged()
         columns, is_whole = [], True
         for name in table.other_columns:
