@@ -18,13 +18,14 @@ def main(
     """Mirror a random workload while the pipeline, its source and its sink are killed."""
     folder = Path(tempfile.mkdtemp(prefix="rowtailor-chaos-"))
     try:
-        victims = run_storm(folder, kills=kills, seed=seed, engine=engine, say=typer.echo)
+        storm = run_storm(folder, kills=kills, seed=seed, engine=engine, say=typer.echo)
     except AssertionError as failure:
         typer.echo(
             f"{failure}\nSeed {seed} failed. The spec and the log are in {folder}.", err=True
         )
         raise typer.Exit(1) from None
     shutil.rmtree(folder)
+    victims = storm.victims
     killed = ", ".join(f"the {victim} {count} times" for victim, count in victims.most_common())
     typer.echo(f"Killed {killed}. The mirror equals the filtered source.")
 

@@ -7,12 +7,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import psycopg
 
 from rowtailor.demo.postgres import throwaway_postgres
-from tests.chaos.workload import FILTERED, TABLES, Workload
+from tests.chaos.workload import CHUNK_ROWS, FILTERED, TABLES, Workload
 from tests.support.pipeline import rowtailor
 
 _KILLS_BETWEEN_CHECKS = 10
@@ -20,17 +20,16 @@ _KILLS_BETWEEN_CHECKS = 10
 _TRANSACTIONS_A_KILL = 40
 _PATIENCE_S = 300
 _SHAPES = (None, "flag", "flag_and_tombstone", "tombstone")
-# The tables are small, so only small chunks let kills and writes land inside a snapshot.
-_WITH_SMALL_CHUNKS = """
+_WITH_SMALL_CHUNKS = f"""
 from rowtailor.capture import pace
 from rowtailor.cli import main
-pace.MOST_ROWS = 20
+pace.MOST_ROWS = {CHUNK_ROWS}
 main()
 """
 
 
 def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
-    """Raises AssertionError at the first difference. Gives how often each was killed."""
+    """Raises AssertionError at the first difference. Gives the storm, for its counts."""
     # psycopg warns of each transaction that a killed server keeps it from rolling back.
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     with ExitStack() as resources:
@@ -45,10 +44,15 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
         for count in range(1, kills + 1):
             storm.strike()
             if count % _KILLS_BETWEEN_CHECKS == 0 or count == kills:
+                storm.verify_under_writes()
                 with workload.paused():
                     rows = storm.compare()
-                say(f"{count} kills, {workload.transactions} transactions: {rows} rows are equal")
-        return storm.victims
+                say(
+                    f"{count} kills, {storm.kills_in_snapshots} of them in a snapshot,"
+                    f" {workload.transactions} transactions, {workload.aimed_changes} changes aimed"
+                    f" at a chunk: {rows} rows are equal"
+                )
+        return storm
 
 
 class Storm:
@@ -61,6 +65,10 @@ class Storm:
         self._spec.write_text(json.dumps(_spec_for(source, sink, seed, engine)))
         self._process = None
         self._has_streamed = False
+        self.kills_in_snapshots = 0
+        self._has_chunks = engine == "native"
+        self._state = folder / ".rowtailor" / "chaos"
+        workload.read_up_to = self._read_up_to
 
     def strike(self):
         if self._process is None:
@@ -69,14 +77,17 @@ class Storm:
         # Mostly while rows flow, and sometimes while it starts or recovers.
         if self._random.random() < 0.75:
             self._wait_for_progress()
-        if self._random.random() < 0.3:
-            self._ask_for_a_snapshot()
+        if self._has_chunks and self._random.random() < 0.4 and self._read_up_to() is None:
+            self._refill_ledger()
+        elif self._random.random() < 0.3:
+            self._ask_for_a_snapshot(self._random.choice(TABLES))
             time.sleep(0.3)  # Until the pipeline has taken the request up.
         self._workload.allow(_TRANSACTIONS_A_KILL // 2)
         time.sleep(self._random.random() * 0.5)
         (victim,) = self._random.choices(("pipeline", "source", "sink"), (2, 1, 1))
         self._require_running()
         self.victims[victim] += 1
+        self.kills_in_snapshots += self._read_up_to() is not None
         if victim == "pipeline":
             self.kill_pipeline()
             return
@@ -104,7 +115,45 @@ class Storm:
             found = _rows(self._servers["sink"], table, "true")
             assert wanted == found, _difference(table, wanted, found)
             count += wanted.total()
+        reports = self._verify()
+        assert sum(each["rows"] for each in reports if each["table"] != "public.pulse") == count
+        assert not any(each["pending"] for each in reports), reports
         return count
+
+    def verify_under_writes(self):
+        """The pipeline may be stopped, behind or in a snapshot. No row may be reported."""
+        self._workload.allow(_TRANSACTIONS_A_KILL)
+        self._verify("--wait", 2)
+
+    def _verify(self, *words):
+        done = rowtailor("verify", self._spec, "--json", *words)
+        assert done.returncode == 0, f"`verify` has failed.\n{done.stdout}{done.stderr}"
+        return json.loads(done.stdout)["tables"]
+
+    def _refill_ledger(self):
+        """In a mirror that is right already, a value that the snapshot loses would not show."""
+        if not self._has_streamed:
+            self._wait_for_progress()
+        with self._servers["sink"].connect() as connection, suppress(psycopg.errors.UndefinedTable):
+            connection.execute("DELETE FROM ledger")
+        self._ask_for_a_snapshot("ledger")
+        deadline = time.monotonic() + _PATIENCE_S
+        while any(self._state.glob("resnapshot/*.json")) or self._ledger_snapshot() == {}:
+            self._require_running()
+            assert time.monotonic() < deadline, f"No snapshot begins.\n{self._log_end()}"
+            time.sleep(0.02)
+
+    def _ledger_snapshot(self):
+        """None if there is none. It is empty until its first chunk is stored."""
+        with suppress(FileNotFoundError):
+            stored = json.loads((self._state / "state.json").read_text())["source"]
+            for each in stored["snapshots"]:
+                if each["table"] == "public.ledger":
+                    return each if "after" in each else {}
+        return None
+
+    def _read_up_to(self):
+        return int(snapshot["after"][0]) if (snapshot := self._ledger_snapshot()) else None
 
     def _start(self, *words):
         self._has_streamed = False
@@ -112,10 +161,10 @@ class Storm:
             command = [sys.executable, "-c", _WITH_SMALL_CHUNKS, *words, self._spec]
             self._process = subprocess.Popen(command, stderr=log)
 
-    def _ask_for_a_snapshot(self):
+    def _ask_for_a_snapshot(self, table):
         if not self._has_streamed:
             self._wait_for_progress()
-        asked = rowtailor("resnapshot", self._spec, _in_a_spec(self._random.choice(TABLES)))
+        asked = rowtailor("resnapshot", self._spec, _in_a_spec(table))
         assert asked.returncode == 0, asked.stderr
 
     def _wait_for_progress(self):

@@ -23,10 +23,17 @@ CREATE TABLE "order lines" (
 );
 CREATE TABLE visits (n int, body text);
 ALTER TABLE visits REPLICA IDENTITY FULL;
+CREATE TABLE ledger (id int PRIMARY KEY, n int, body text);
+ALTER TABLE ledger ALTER body SET STORAGE EXTERNAL;
 """
 KEYED = ("docs", "tickets", '"order lines"')
 FILTERED = ("tickets", '"order lines"')
-TABLES = (*KEYED, "visits")
+TABLES = (*KEYED, "visits", "ledger")
+CHUNK_ROWS = 20
+"""The tables are small, so only small chunks let kills and writes land inside a snapshot."""
+
+_LEDGER_IDS = 3000
+"""A third of them are taken. The table changes only around the chunk that is being read."""
 
 _IDS = 400
 """Few, so that a key that one row has left is soon taken by another."""
@@ -48,7 +55,10 @@ class Workload:
             self._small_values["due"] = tuple(
                 d and d.removesuffix(" BC") for d in _SMALL_VALUES["due"]
             )
-        self.transactions = 0
+        self.transactions = self.aimed_changes = 0
+        self.read_up_to = lambda: None
+        """Gives the last id that the ledger's snapshot has sent, while one is under way."""
+        self._aim = random.Random(f"aim {seed}")
         self._server = server
         self._random = random.Random(seed)
         self._turn = threading.Lock()
@@ -77,6 +87,10 @@ class Workload:
         """Make the tables, with rows for the first snapshot."""
         with self._server.connect() as connection:
             connection.execute(SETUP)
+            connection.execute(
+                "INSERT INTO ledger SELECT n, 0, repeat(md5(n::text), 70)"
+                f" FROM generate_series(0, {_LEDGER_IDS}, 3) n"
+            )
         for _ in range(150):
             self._transact()
 
@@ -104,20 +118,52 @@ class Workload:
 
     def _run(self):
         while not self._ended.wait(0.03):
-            if not self._allowed.acquire(blocking=False):
-                continue
+            is_allowed = self._allowed.acquire(blocking=False)
             with self._turn:
                 try:
-                    self._transact()
+                    if (last_read := self.read_up_to()) is not None:
+                        self._change_chunk(last_read)
+                    if is_allowed:
+                        self._transact()
                 except psycopg.OperationalError:
                     time.sleep(0.1)
                 except Exception as error:
                     self._failure = error
                     return
 
-    def _transact(self):
+    def _connect(self):
         if self._connection is None or self._connection.closed:
             self._connection = self._server.connect(prepare_threshold=None)
+
+    def _change_chunk(self, last_read):
+        """Change rows of the chunks that come next. No change sends a row's large value."""
+        self._connect()
+        aim = self._aim
+
+        def near():
+            return last_read + aim.randint(-3, 3 * 3 * CHUNK_ROWS)
+
+        def row(id_):
+            return f"id = (SELECT min(id) FROM ledger WHERE id >= {id_})"
+
+        read, anywhere = aim.randint(-50, max(last_read, 0)), aim.randint(0, _LEDGER_IDS + 50)
+        statements = (
+            f"UPDATE ledger SET n = n + 1 WHERE id BETWEEN {(low := near())} AND {low + 20}",
+            f"DELETE FROM ledger WHERE {row(near())}",
+            f"INSERT INTO ledger VALUES ({near()}, 0, repeat('{aim.random()}', 200))",
+            f"UPDATE ledger SET id = {read} WHERE {row(near())}",
+            f"UPDATE ledger SET id = {near()} WHERE {row(read)}",
+            f"UPDATE ledger SET id = {near()} WHERE {row(anywhere)}",
+            f"UPDATE ledger SET id = {anywhere} WHERE {row(near())}",
+        )
+        with self._connection.transaction():
+            for statement in aim.choices(statements, k=3):
+                with suppress(psycopg.errors.UniqueViolation), self._connection.transaction():
+                    self.aimed_changes += self._connection.execute(statement).rowcount
+            time.sleep(aim.choice((0, 0, 0.03)))  # It may be open while the chunk is read.
+
+    def _transact(self):
+        self._connect()
         actions = self._random.choices(
             list(self._actions), list(self._actions.values()), k=self._random.randint(1, 6)
         )
@@ -217,7 +263,7 @@ class Workload:
                 copy.write_row(row)
 
     def _truncate(self, _):
-        self._execute(f"TRUNCATE {self._random.choice(TABLES)}")
+        self._execute(f"TRUNCATE {self._random.choice((*KEYED, 'visits'))}")
 
     def _add_column(self, table):
         if self._added < _MOST_ADDED_COLUMNS:
