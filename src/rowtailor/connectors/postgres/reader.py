@@ -64,7 +64,7 @@ class Reader(ABC):
 
     @abstractmethod
     def stream(self, until_lsn: int | None) -> Batches:
-        """The changes after the stored position, in transactions that commit before `until_lsn`."""
+        """The changes after the stored position. Only Debezium's snapshots need an `until_lsn`."""
 
     @abstractmethod
     def confirm(self, lsn: int) -> None:

@@ -68,20 +68,18 @@ class NativeReader(Reader):
             closing(walsender.Walsender(connection)) as sender,
         ):
             yield from sender.start(state.slot, state.publication, self.lsn)
-            stream = Stream(
-                pending, self._mappings, context.metadata, sender.answer, until_lsn, self._recent
-            )
+            stream = Stream(pending, self._mappings, context.metadata, sender.answer, self._recent)
             self._walsender, self._stream = sender, stream
             with self._confirming_on_close():
                 held_bytes = 0
-                while not stream.has_ended:
+                while True:
                     wait_s = IDLE_S if stream.is_in_transaction else self._chunks.stream_wait_s()
                     messages, size = sender.read(wait_s)
                     stream.feed(messages)
                     if self._recent.is_crowded:
                         self._chunks.forget_seen()
                     held_bytes += size
-                    may_hold = bool(messages) and held_bytes < MOST_BYTES and not stream.has_ended
+                    may_hold = bool(messages) and held_bytes < MOST_BYTES
                     batch = pending.take(may_hold=may_hold)
                     held_bytes = 0 if batch.records else held_bytes
                     batch = replace(batch, has_more=bool(batch.records) and is_full(messages, size))

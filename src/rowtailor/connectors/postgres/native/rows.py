@@ -1,12 +1,10 @@
 """From the lines of a COPY to a record batch of snapshot rows."""
 
 import re
-import time
 from collections.abc import Iterable, Sequence
 
 from psycopg import sql
 
-from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.pgoutput import Column
 from rowtailor.events.arrays import StructArray
@@ -16,16 +14,6 @@ from rowtailor.events.event import SNAPSHOT
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
 _NULL = "\\N"
-
-
-def read_rows(connection: Connection, decoder: Decoder, source: str, lsn: int = 0) -> RecordBatch:
-    """Read rows at once. `source` is what follows FROM, and has to limit their number."""
-    query = f"COPY (SELECT {to_names(decoder.mapping.cells)} FROM {source}) TO STDOUT"
-    with connection.cursor().copy(query.encode()) as copy:
-        lines = list(map(bytes, copy))
-    stages, transaction = ["true"] * len(lines), Transaction(None, time.time_ns() // 1000)
-    columns = take_columns(lines, len(decoder.mapping.cells))
-    return to_records(decoder, columns, stages, transaction, lsn)
 
 
 def to_names(columns: Iterable[str]) -> str:

@@ -34,16 +34,12 @@ class Stream:
         mappings: TableMappings,
         metadata: Collection[str] | None,
         answer: Callable[[memoryview], None],
-        until: int | None = None,
         recent: RecentChanges | None = None,
     ) -> None:
-        """With `until`, it ends before the first transaction that commits there or later."""
-        self.has_ended = False
         self._pending = pending
         self._mappings = mappings
         self._metadata = metadata
         self._answer = answer
-        self._until = until
         self._recent = recent
         self._transaction = Transaction(None, 0)
         self._commit_lsn: int | None = None
@@ -100,8 +96,6 @@ class Stream:
                 by_table[oid].append((number, total, self._transaction, lsn, op, new, None))
             elif kind == pgoutput.BEGIN:
                 self._begin(message)
-                if self.has_ended:
-                    return
             elif kind == pgoutput.COMMIT:
                 self._commit(message)
             elif kind in _ROW_CHANGES:
@@ -113,12 +107,10 @@ class Stream:
         commit_lsn, micros, xid = pgoutput.read_begin(message)
         if self._commit_lsn is not None:
             raise ValueError
-        self.has_ended = self._until is not None and commit_lsn >= self._until
-        if not self.has_ended:
-            self._commit_lsn, self._uncounted = commit_lsn, self._number - 1
-            self._transaction = Transaction(xid, micros, self._previous_commit, commit_lsn)
-            if self._recent:
-                self._recent.xids.append(xid)
+        self._commit_lsn, self._uncounted = commit_lsn, self._number - 1
+        self._transaction = Transaction(xid, micros, self._previous_commit, commit_lsn)
+        if self._recent:
+            self._recent.xids.append(xid)
 
     def _commit(self, message: memoryview) -> None:
         start, end = pgoutput.read_commit(message)
