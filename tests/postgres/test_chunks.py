@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from rowtailor.capture import pace, snapshots
 from rowtailor.connectors.postgres.native import chunk_query, recent, spool
 from rowtailor.diagnostics import RowtailorError
-from tests.postgres.chunked import absent_standby
+from tests.postgres.chunked import Stepped, absent_standby
+from tests.support.database import fresh_database
 from tests.support.pipeline import wait_until
 
 ITEMS = "public.items"
@@ -130,6 +132,48 @@ def test_a_delivered_commit_that_queries_do_not_see_is_not_undone(stepped, datab
     stepped.catch_up()
     stepped.assert_equal("items")
     assert stepped.copy.begun[ITEMS] == 2
+
+
+COLUMNS = "id int NOT NULL, version int, secret text"
+TABLES = {
+    "generated": f"({COLUMNS}, same int GENERATED ALWAYS AS (id) STORED, PRIMARY KEY (id))",
+    "partitioned": f"""({COLUMNS}, PRIMARY KEY (id)) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (20);
+        CREATE TABLE high PARTITION OF items DEFAULT""",
+    "other identity": f"""({COLUMNS}, code serial UNIQUE, PRIMARY KEY (id));
+        ALTER TABLE items REPLICA IDENTITY USING INDEX items_code_key""",
+    "listed": f"""({COLUMNS}, unlisted int, PRIMARY KEY (id));
+        CREATE PUBLICATION part FOR TABLE items (id, version, secret) WHERE (id > 0)""",
+    "keyless": f"({COLUMNS}); ALTER TABLE items REPLICA IDENTITY FULL",
+}
+
+
+@pytest.mark.parametrize(
+    ("server", "kind"),
+    [
+        *(("postgres", kind) for kind in TABLES),
+        ("oldest_postgres", "partitioned"),
+        ("newest_postgres", "generated"),
+    ],
+)
+def test_every_kind_of_table_is_patched(request, tmp_path, caplog, kind, server):
+    caplog.set_level("INFO")
+    with (
+        fresh_database(request.getfixturevalue(server)) as database,
+        absent_standby(database) as commit_unseen,
+        closing(Stepped(tmp_path, database)) as stepped,
+    ):
+        database.execute(f"CREATE TABLE items {TABLES[kind]}")
+        database.execute("INSERT INTO items SELECT generate_series(1, 30), 0, 'a'")
+        keys = {"public.items": ["code"]} if kind == "other identity" else {}
+        source = {"publication": "part"} if kind == "listed" else {}
+        stepped.write(source, keys=keys, columns={"exclude": ["public.items.secret"]})
+        stepped.step_until(lambda: stepped.connector().snapshot_progress())
+        commit_unseen("UPDATE items SET version = 1, secret = 'b' WHERE id % 2 = 0")
+        read_some(stepped, 30)
+    rows = [event.value["after"] for event in stepped.read("items")]
+    assert {row["id"]: row["version"] for row in rows} == {n: 1 - n % 2 for n in range(1, 31)}
+    assert caplog.text.count("Taking a snapshot") == 1
 
 
 @pytest.mark.parametrize(("most_keys", "most_changes"), [(100, 100), (2, 100), (100, 0)])

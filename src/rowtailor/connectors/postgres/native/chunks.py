@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from time import time_ns
-from typing import Any
 
 import psycopg
 from msgspec.structs import replace as changed
@@ -235,7 +234,7 @@ class PostgresChunks(ChunkReader):
         table, decoder, visibility = query.target.table, query.target.decoder, query.visibility
         assert visibility is not None
         runs = self._recent.unseen(table.oid, visibility, self._lsn or 0)
-        if any(_columns_of(run.decoder.table) != _columns_of(decoder.table) for run in runs):
+        if not all(_has_same_columns(run.decoder.table, decoder.table) for run in runs):
             raise TableChanged(table.name)
         try:
             if not all(map(visibility.sees, self._recent.awaited(table.oid))):
@@ -265,7 +264,7 @@ class PostgresChunks(ChunkReader):
         assert self._query is not None
         table = self._query.target.decoder.table
         return any(
-            set(each.ops) != {INSERT} or _columns_of(each.table) != _columns_of(table)
+            set(each.ops) != {INSERT} or not _has_same_columns(each.table, table)
             for each in batch.records
             if each.table.table_id == table.table_id
         )
@@ -320,5 +319,10 @@ def _to_records(
         raise TableChanged(decoder.table.name) from new
 
 
-def _columns_of(table: TableSchema) -> tuple[Any, ...]:
-    return table.name, list(table.database_types.items()), table.column_versions
+def _has_same_columns(streamed: TableSchema, read: TableSchema) -> bool:
+    """The stream knows no version of a generated column that it does not carry."""
+    return (
+        streamed.name == read.name
+        and list(streamed.database_types.items()) == list(read.database_types.items())
+        and streamed.column_versions.items() <= read.column_versions.items()
+    )
