@@ -85,7 +85,7 @@ def test_counts_are_exact_across_chunks_ranges_and_spills(copy, monkeypatch):
 
 
 def test_no_type_gives_a_false_difference(copy):
-    """A value that a mirror cannot hold is rightly missing, so its row is deleted first."""
+    """A value that a mirror cannot hold is rightly missing, since it became a dead letter."""
     with copy.database.connect() as connection:
         workload = Workload(random.Random(5), connection)
         copy.write(values={"decimals": "text"}, on_error="dead_letter")
@@ -95,6 +95,54 @@ def test_no_type_gives_a_false_difference(copy):
         assert report.rows == 25
         assert report.missing == 25 - len(copy.mirror.tuples(table)) < 20
         assert (report.extra, report.different, report.pending) == (0, 0, 0), report
+
+
+RARE = {
+    "float8": ("NaN", "-0", "-Infinity", "5e-324"),
+    "real": ("NaN", "3.4028235e38", "1e-45"),
+    "numeric": ("1e-300", "1e300", "0.000"),
+    "numeric(5, -2)": ("12300",),
+    "date": ("infinity", "0044-03-15 BC", "5874897-12-31"),
+    "timestamp": ("-infinity", "200000-12-31 23:59:59.999999"),
+    "timestamptz": ("infinity", "0001-01-01 00:00Z BC"),
+    "time": ("24:00:00",),
+    "interval": ("-178000000 years", "1 mon -1 day 0.000001 s"),
+    "int[]": ("{{1,2},{3,NULL}}", "[0:1]={1,2}"),
+    "text[]": ('{NULL,"NULL",""}',),
+    "json": ('{"a": 1, "a":  2.50}', "null"),
+    "jsonb": ("1e400", "null"),
+    '"char"': ("x",),
+    "name": ("x",),
+    "oid": ("4294967295",),
+    "pg_lsn": ("1/A",),
+    "cidr": ("192.0.2.0/24",),
+    "macaddr8": ("08:00:2b:01:02:03:04:05",),
+    "tsquery": ("a & !b",),
+    "jsonpath": ("$.a[*]",),
+    "int4multirange": ("{[1,3),[5,7)}",),
+    "daterange": ("[2024-01-01,infinity)",),
+    "line": ("{1,2,3}",),
+    "lseg": ("[(0,0),(1,1)]",),
+    "box": ("(1,1),(0,0)",),
+    "path": ("[(0,0),(1,1)]",),
+    "polygon": ("((0,0),(1,1),(1,0))",),
+    "circle": ("<(0,0),1.5>",),
+}
+
+
+def test_no_rare_type_or_extreme_value_gives_a_false_difference(copy):
+    columns = ", ".join(f"c{number} {type_}" for number, type_ in enumerate(RARE))
+    inserts = [
+        f"INSERT INTO rare (c{number}) VALUES ('{value}')"
+        for number, values in enumerate(RARE.values())
+        for value in values
+    ]
+    copy.database.execute(f"CREATE TABLE rare (id serial PRIMARY KEY, {columns})")
+    copy.database.execute("; ".join(inserts))
+    copy.write(on_error="dead_letter").catch_up()
+    refused = len(inserts) - copy.mirror.query("SELECT count(*) AS n FROM rare")[0]["n"]
+    assert refused < 12
+    assert copy.findings() == ({("rare", "missing"): refused} if refused else {})
 
 
 KEYS = {
