@@ -113,3 +113,25 @@ def test_without_a_spare_slot_it_says_so(in_sqlite, items):
     copy.plant("DELETE FROM items")
     with pytest.raises(RowtailorError, match="spare replication slot"):
         copy.verify()
+
+
+@pytest.mark.parametrize(
+    ("type_", "value"), [('extensions.citext COLLATE "C"', "letter"), ("pair", "(letter, 1)::pair")]
+)
+def test_no_row_is_skipped_where_a_key_has_operators_of_its_own(
+    in_sqlite, monkeypatch, type_, value
+):
+    for name in ("_FIRST_ROWS", "_MOST_ROWS"):
+        monkeypatch.setattr(f"rowtailor.verify.postgres.{name}", 2)
+    copy = in_sqlite
+    copy.database.execute(f"""
+        CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions;
+        CREATE TYPE pair AS (a text, b int);
+        CREATE TABLE items (id {type_} PRIMARY KEY, name text);
+        INSERT INTO items SELECT {value}, letter FROM unnest('{{a,b,C,d,E}}'::text[]) letter
+    """)
+    copy.catch_up()
+    copy.plant("DELETE FROM items WHERE name = 'E'")
+    assert copy.findings(repairs=True) == {("items", "missing"): 1}
+    copy.catch_up()
+    assert sorted(name for _, name in copy.mirror.tuples()) == [*"CEabd"]

@@ -17,7 +17,7 @@ from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.layout import read_layouts
+from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, read_layouts
 from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.recent import Visibility
@@ -43,6 +43,7 @@ _PAGES = """
     SELECT max(pg_relation_size(coalesce(relid, root))) / current_setting('block_size')::int
     FROM CAST(%s::oid AS regclass) AS root LEFT JOIN pg_partition_tree(root) ON true
 """
+_EXTEND_SEARCH_PATH = f"SELECT {EXTEND_SEARCH_PATH.format(is_local=False)}"
 
 
 @contextmanager
@@ -112,12 +113,13 @@ class PostgresTable:
         self, source: PostgresSource, table: catalog.Table, metadata_for: MetadataFor
     ) -> None:
         self.source, self.table, self._connection = source, table, source.connection
+        self._connection.execute("RESET search_path")
         self._lsn = replication.replayed_lsn(self._connection)
         mapping = source.mappings.of_table(self._connection, table, self._lsn)
         self.schema, self._metadata = mapping.table, metadata_for(mapping.table)
         self._decoder, self._hash = Decoder(mapping, self._metadata), list[str]()
         key = list(self.schema.key.fields if self.schema.key else ())
-        self.key: Sequence[str] = [] if table.key_flaw else key
+        self.key: Sequence[str] = key if self._prepare_ranges(key) else []
         keys = source.pipeline.keys.items()
         chosen = next((names for pattern, names in keys if self.schema.matches(pattern)), ())
         self._found_by = self.key or [name for name in chosen if name in mapping.cells] or key
@@ -125,6 +127,19 @@ class PostgresTable:
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS
         """How many rows to ask for. It follows their size."""
+
+    def _prepare_ranges(self, key: Sequence[str]) -> bool:
+        """Gives whether the table can be read in ranges of this key.
+
+        Without its own operators a `citext` is compared as text, so the ranges would skip rows.
+        """
+        for layout in read_layouts(self._connection, [self.table.oid]).values():
+            for names, _, schemas in layout.indexes:
+                if names == key:
+                    others = ", ".join(set(schemas) - {"pg_catalog"})
+                    self._connection.execute(_EXTEND_SEARCH_PATH, [others])
+                    return True
+        return False
 
     def with_hash(self, expression: str, columns: Collection[str]) -> "PostgresTable":
         """The same table, read with a hash in place of some columns."""

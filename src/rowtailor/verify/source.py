@@ -47,7 +47,7 @@ class SourceTable(Protocol):
     schema: TableSchema
     """That of its chunks' records."""
     key: Sequence[str]
-    """The columns of its own unique key, if it has one."""
+    """The columns of its own unique key, if it can be read in ranges of one."""
     can_send_rows: bool
     """Whether the pipeline can send some of its rows again, and not only all of them."""
 

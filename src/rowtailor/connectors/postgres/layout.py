@@ -24,6 +24,11 @@ _VERSIONS = """
     ))
     FROM pg_class c WHERE c.oid = ANY (%s::oid[])
 """
+# ORDER BY goes by a type's own operators, and `>` only if they are on the search path.
+EXTEND_SEARCH_PATH = """
+    set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
+        nullif(%s::text, '')), {is_local})
+"""
 _WRITERS = """
     WITH locks AS MATERIALIZED (SELECT * FROM pg_locks)
     SELECT DISTINCT held.relation, own.transactionid::text::bigint

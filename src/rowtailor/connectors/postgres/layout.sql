@@ -22,6 +22,8 @@ SELECT root AS oid, parts, files, estimated_rows,
                    string_agg(concat_ws(':', attnum, atttypid, attcollation), ' ' ORDER BY place) AS types,
                    array_agg(DISTINCT opcnamespace::regnamespace::text) AS schemas,
                    bool_and(opcdefault AND collation_id = attcollation AND option = 0 AND attnotnull
+                            -- The server cannot compare a record with a text.
+                            AND opcintype <> 'record'::regtype
                             AND amname = 'btree' AND has_schema_privilege(opcnamespace, 'USAGE')) AS is_in_order
             FROM unnest(i.indkey::int2[], i.indclass::oid[], i.indcollation::oid[], i.indoption::int2[])
                 WITH ORDINALITY AS k (number, class, collation_id, option, place)

@@ -13,7 +13,7 @@ from rowtailor.capture.chunks import BadRequest, ReadAgain, TableChanged, TableS
 from rowtailor.capture.state import Key
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, is_transient
-from rowtailor.connectors.postgres.layout import OrderedKey, read_versions
+from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, OrderedKey, read_versions
 from rowtailor.connectors.postgres.native.decoder import Decoder
 from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names
@@ -38,11 +38,8 @@ _BEGIN = """
     SET LOCAL lock_timeout = '100ms'; SET LOCAL enable_sort = off;
     LOCK TABLE {} IN ACCESS SHARE MODE
 """
-# ORDER BY goes by a type's own operators, and `>` only if they are on the search path.
 _SNAPSHOT = f"""
-    SELECT pg_current_snapshot()::text, ({LOG_END}),
-        set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
-            nullif(%s::text, '')), true)
+    SELECT pg_current_snapshot()::text, ({LOG_END}), {EXTEND_SEARCH_PATH.format(is_local=True)}
 """
 
 
