@@ -110,6 +110,23 @@ def test_a_locked_table_holds_up_no_other(stepped, database, items):
     assert stages(stepped.read("others"))[-1] == "last_in_data_collection"
 
 
+def test_a_table_without_a_key_starts_over_if_a_lock_ends_its_read(stepped, database):
+    database.execute(f"""
+        CREATE TABLE items (id int, body text);
+        ALTER TABLE items ALTER body SET STORAGE EXTERNAL, REPLICA IDENTITY FULL;
+        INSERT INTO items SELECT n, repeat('x', 1000) FROM generate_series(1, 40) n;
+        INSERT INTO items VALUES (0, {LARGE})
+    """)
+    stepped.catch_up()
+    with database.connect() as other, other.transaction():
+        other.execute("REINDEX TABLE items")  # Only reading a large value has to wait for it.
+        stepped.state.request_snapshot(ITEMS)
+        read_some(stepped, 42)
+        stepped.step_for(0.3)
+    stepped.step_until(lambda: not stepped.connector().snapshot_progress())
+    stepped.assert_equal("items")
+
+
 def test_a_write_from_before_its_table_was_published_is_not_lost(stepped, database, items):
     stepped.write({"tables": "others"}).catch_up()
     with database.connect() as other, other.transaction():

@@ -196,6 +196,8 @@ class Snapshots:
         try:
             return self._reader.take(snapshot, self._pace.most_rows, wait_s)
         except ReadAgain as again:
+            if self.is_in_table:  # The next read brings the delivered rows too.
+                snapshot = snapshot.restarted()
             self._cancel()
             self._pause(again.snapshot or snapshot, again)
         except BadRequest as error:
