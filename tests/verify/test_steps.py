@@ -106,6 +106,26 @@ def test_rows_that_the_spec_keeps_are_never_removed(in_sqlite, items, step):
     assert [row[1] for row in copy.mirror.tuples()[:2]] == ["a1", "a2"]
 
 
+@pytest.mark.parametrize(
+    ("published", "kept", "removal"),
+    [
+        ("insert, update, delete, truncate", ["snapshot", "delete"], "TRUNCATE items"),
+        ("insert, update, delete", None, "TRUNCATE items"),
+        ("insert, update, truncate", None, "DELETE FROM items"),
+    ],
+)
+def test_a_repair_applies_no_removal_that_is_left_out(in_sqlite, items, published, kept, removal):
+    copy = in_sqlite
+    copy.database.execute(f"CREATE PUBLICATION mine FOR TABLE items WITH (publish = '{published}')")
+    steps = [{"type": "Keep", "operations": kept}] if kept else []
+    copy.write({"publication": "mine"}, transforms=steps).catch_up()
+    copy.database.execute(removal)
+    copy.catch_up()
+    assert copy.findings(repairs=True) == {}
+    copy.catch_up()
+    assert len(copy.mirror.tuples()) == 50
+
+
 def test_a_row_on_which_a_step_fails_is_missing_and_its_old_copy_stays(in_sqlite, items):
     copy = in_sqlite
     copy.write(transforms=[ROW, added(part="100 / record.ratio")], on_error="dead_letter")

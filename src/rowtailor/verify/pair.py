@@ -67,7 +67,8 @@ class Pair:
     @property
     def may_keep_rows(self) -> bool:
         """Whether the spec means the mirror to hold rows that the source would not send now."""
-        return self.shaping.has_varying_filter or not self.shaping.delivers_removals
+        gets_removals = self.source.sends_removals and self.shaping.delivers_removals
+        return self.shaping.has_varying_filter or not gets_removals
 
     @property
     def has_unmasked_keys(self) -> bool:

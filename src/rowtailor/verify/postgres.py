@@ -79,6 +79,8 @@ class PostgresSource:
         self.schemas: Sequence[TableSchema] = options.as_sent(schemas, pipeline.values)
         self.mappings = TableMappings(connection, options, pipeline, history, _identity_of)
         self._tables = {table.name: table for table in tables}
+        publication = replication.read_publication(connection, self.state.publication)
+        self.skipped_operations = set(publication.skipped_operations if publication else ())
 
     def table(self, name: str, metadata_for: MetadataFor) -> "PostgresTable":
         return PostgresTable(self, self._tables[name], metadata_for)
@@ -123,6 +125,7 @@ class PostgresTable:
         keys = source.pipeline.keys.items()
         chosen = next((names for pattern, names in keys if self.schema.matches(pattern)), ())
         self._found_by = self.key or [name for name in chosen if name in mapping.cells] or key
+        self.sends_removals = not source.skipped_operations & {"delete", "truncate"}
         self.can_send_rows = not source.options.runs_debezium(source.pipeline)
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS

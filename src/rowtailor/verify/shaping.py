@@ -51,7 +51,8 @@ class Shaping:
         self.has_filter = bool(event_filter.clauses)
         self.has_varying_filter = any(map(self._varies, forms))
         """Whether it depends on the time or the event which rows are delivered."""
-        self.delivers_removals = LEAVING in kinds and bool(kinds & {"delete", TOMBSTONES})
+        has_deletes = bool(kinds & {"delete", TOMBSTONES})
+        self.delivers_removals = has_deletes and {LEAVING, "truncate"} <= kinds
         self.delivers_snapshots = "snapshot" in kinds
         self.left_out = dict(self._unrepeatable(in_catalog))
         """The fields that are not compared, each with the reason."""
