@@ -17,13 +17,13 @@ def runs(tmp_path, broker):
     """Sends records and runs a new worker. Gives why it stopped, or else the delivered rows."""
     name = f"shop{uuid4().hex[:8]}"
 
-    def run_on(columns, *records):
+    def run_on(columns, *records, topics="*"):
         for record in records:
             topic = record["destination"].replace("shop", name, 1)
             if not broker.partitions(topic):
                 broker.create(topic)
             broker.send(topic, [(record["key"], record["value"])])
-        source = {"type": "kafka", "brokers": broker.address, "topics": f"{name}.*"}
+        source = {"type": "kafka", "brokers": broker.address, "topics": f"{name}.{topics}"}
         sink = {"type": "file", "path": pipeline.output.name}
         spec = {"name": name, "source": source, "columns": columns, "sink": sink}
         pipeline.file.write_text(json.dumps(spec))
@@ -64,3 +64,11 @@ def test_a_hidden_column_may_be_dropped_while_no_worker_runs(runs):
     runs(hiding, FIRST)
     runs(hiding, from_mysql(1, OLDER, city="Oslo", age=40))
     assert runs(hiding) == [{"id": 1, "city": "Oslo", "age": 40}] * 2
+
+
+def test_a_pattern_for_a_table_whose_topic_is_no_longer_listed_stops_the_run(runs):
+    renamed = from_mysql(1, table="folk", ssn=SECRET, city="Oslo")
+    stop = runs({"exclude": ["public.items.ssn"]}, renamed, topics="public.folk")
+    assert "Write public.folk.ssn" in stop
+    mended = {"exclude": ["public.items.ssn", "public.folk.ssn"]}
+    assert runs(mended, topics="public.folk") == [{"id": 1, "city": "Oslo"}]

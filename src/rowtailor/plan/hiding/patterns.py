@@ -8,6 +8,7 @@ from functools import cache, partial
 
 from rowtailor.compiler import paths
 from rowtailor.compiler.step import Hiding
+from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_glob, is_glob_match, is_table_match
 from rowtailor.events.table_index import TableIndex
@@ -143,7 +144,11 @@ class PatternCheck:
             if column is None:
                 is_near = may_lack_tables and _is_near(table, tables, _ALIKE)
                 missed = [name_of(table)] if is_near and not is_glob(tables) else []
-            elif table.matches(tables) or _may_be_meant(table, tables, may_lack_tables):
+            elif (
+                table.matches(tables)
+                or _may_be_meant(table, tables, may_lack_tables)
+                or _has_no_topic(self._spec, table, tables)
+            ):
                 missed = self._shown(pattern, table, partial(_is_nearly, column=column))
             else:
                 missed = []
@@ -203,6 +208,16 @@ def _may_be_meant(table: TableSchema, pattern: str, may_lack_tables: bool) -> bo
         is_misspelt = not is_glob(schema) and is_typo(schema, table.name.rpartition(".")[0])
         return is_misspelt or table.is_name_guessed
     return may_lack_tables and (not table.name or _is_near(table, pattern, _SOMEWHAT_ALIKE))
+
+
+def _has_no_topic(spec: Spec, table: TableSchema, pattern: str) -> bool:
+    """Whether a pattern's table can never come, since the source lists only others' topics."""
+    if not isinstance(spec.source, KafkaSourceOptions) or is_glob(pattern.removeprefix("*.")):
+        return False
+    ends = {topic.rpartition(".")[2] for topic in spec.source.topics}
+    is_listed = pattern.rpartition(".")[2] in ends or any(map(is_glob, spec.source.topics))
+    # A topic that is not named after its table may hold several.
+    return table.name.rpartition(".")[2] in ends and not is_listed
 
 
 def _is_near(table: TableSchema, pattern: str, least_ratio: float) -> bool:
