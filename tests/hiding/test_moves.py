@@ -237,9 +237,11 @@ def test_a_hidden_column_that_takes_a_dropped_ones_name_stops_the_run(runs, reco
     assert runs("columns: {exclude: [items.ssn, items.city]}")[-1].keys() == {"id", "age"}
 
 
-def test_the_values_show_a_taken_name_in_postgresql_too(runs):
-    both = {"ssn": SECRET, "city": "Oslo"}, {"city": SECRET}
-    stops(runs, SSN, "public.items.city", *map(change, both))
+@pytest.mark.parametrize("has_schemas", [True, False])
+@pytest.mark.parametrize("first", [f"{SECRET}-1", f"{SECRET}-2"], ids=["value", "format"])
+def test_the_values_show_a_taken_name_in_postgresql_too(runs, has_schemas, first):
+    runs(SSN, change({"ssn": first, "city": "Oslo"}, has_schemas=has_schemas))
+    stops(runs, SSN, "public.items.city", change({"city": f"{SECRET}-1"}, has_schemas=has_schemas))
 
 
 @pytest.mark.parametrize("later", [{"city": "7 Hills", "n": 1}, {"city": "7 Hills", "ssn": None}])
@@ -286,3 +288,19 @@ def test_values_tell_a_first_run_that_a_hidden_column_is_not_the_dropped_one(run
     stops(runs, SSN, "public.items.fax", *records)
     listed = "columns: {exclude: items.ssn, include: [items.*, items.fax]}"
     assert runs(listed) == [{"id": 1, "fax": "555-0100"}, {"id": 1}]
+
+
+SIDE_BY_SIDE = [{"ssn": SECRET, "fax": "a"}, {"ssn": SECRET, "fax": "b", "tel": "c"}]
+SIDE_BY_SIDE += [{"ssn": SECRET, "tel": "d"}]
+
+
+def test_a_dropped_column_is_not_lost_for_a_hidden_one_that_stood_beside_it(runs):
+    hiding = "columns: {exclude: [items.ssn, items.tel]}"
+    stops(runs, hiding, "public.items.fax", *map(change, SIDE_BY_SIDE))
+    listed = hiding.replace("}", ", include: [items.*, items.fax]}")
+    assert runs(listed) == [{"id": 1, "fax": "a"}, {"id": 1, "fax": "b"}, {"id": 1}]
+
+
+def test_a_dropped_column_does_not_get_the_name_of_one_that_stood_beside_it(runs):
+    spec = "columns: {exclude: items.ssn, include: [items.*, items.tel]}"
+    assert runs(spec, *map(change, SIDE_BY_SIDE))[0] == {"id": 1, "fax": "a"}

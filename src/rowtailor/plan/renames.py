@@ -36,8 +36,12 @@ def follow_renames(
                 names.isdisjoint(each.row.fields) and len(each.row.fields) < len(table.row.fields)
                 for each in later_schemas
             )
-            if (may_guess or was_hidden(table, name)) and not is_drop:
+            if is_drop or not (may_guess or was_hidden(table, name)):
+                continue
+            if new is None or not any(_is_added_after(name, new, each) for each in later_schemas):
                 later[name] = new
+            elif hiding(new) > hiding(name) and not is_confirmed(rules, name, is_new=True):
+                later[name] = None  # Its values may have been copied to the hidden column.
     for name in gone:
         is_shown = not hiding(later.get(name) or name)
         if is_shown and was_hidden(table, name) and not is_confirmed(rules, name, is_new=True):
@@ -45,6 +49,11 @@ def follow_renames(
     if not later:
         return table
     return replace(table, later_column_names={**table.later_column_names, **later})
+
+
+def _is_added_after(name: str, new: str, table: TableSchema) -> bool:
+    """Whether a schema has both columns in this order, so that one is not the other renamed."""
+    return [each for each in table.row.fields if each in (name, new)] == [name, new]
 
 
 def _guess(

@@ -48,9 +48,9 @@ class Evidence:
         all_hidden = frozenset((hidden, *filter(hiding, old)))
         sample = self._sample(tuple(old), all_hidden, table)
         verdicts = {_by_row(each, hidden, all_hidden, name) for each in sample.versions}
-        if True in verdicts:
-            return True
-        return False if False in verdicts or _has_other_format(sample, hidden, name) else None
+        if verdicts - {None}:
+            return True in verdicts
+        return _by_format(sample, hidden, name)
 
     def _read_sample(
         self, old: tuple[str, ...], hidden: frozenset[str], table: TableSchema
@@ -62,7 +62,9 @@ class Evidence:
                 continue
             images = event.value if event.table.shape == "envelope" else {"after": event.value}
             before, after = images.get("before"), images.get("after")
-            columns, key = tuple(event.table.row.fields), ENCODER.encode(event.key)
+            # A row without a schema may have lost a column that its table still lists.
+            columns = tuple(after if after and not table.is_typed else event.table.row.fields)
+            key = ENCODER.encode(event.key)
             is_old = columns != new and hidden.issubset(columns)
             previous = recent.exchange(key, after if is_old else None) if event.key else None
             if columns == old and after:
@@ -92,13 +94,16 @@ def _by_row(row: _Versions, hidden: str, all_hidden: Collection[str], name: str)
     return False if any(row.is_unwritten or _is_telling(each) for each in kept) else None
 
 
-def _has_other_format(sample: _Sample, hidden: str, name: str) -> bool:
-    """Whether the hidden values all have one format, as 123-45-6789 has, and `name` has others."""
+def _by_format(sample: _Sample, hidden: str, name: str) -> bool | None:
+    """Whether `name` has taken on the format of the hidden values, such as that of 123-45-6789."""
     secrets, values = _formats(sample.old_rows, hidden), _formats(sample.new_rows, name)
-    # Words have no format that could tell one column from another.
-    if len(secrets) != 1 or not re.search("[9@]", min(secrets)) or not values or secrets & values:
-        return False
-    return _formats(sample.new_rows, hidden) == secrets or values <= _formats(sample.old_rows, name)
+    earlier = _formats(sample.old_rows, name)
+    if secrets & values:
+        return True if earlier and earlier.isdisjoint(values) else None
+    # Words have no format that could rule a column out.
+    if len(secrets) != 1 or not re.search("[9@]", min(secrets)) or not values:
+        return None
+    return False if _formats(sample.new_rows, hidden) == secrets or values <= earlier else None
 
 
 def _formats(rows: Iterable[Row], name: str) -> set[str]:

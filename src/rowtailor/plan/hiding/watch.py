@@ -172,16 +172,25 @@ class HidingWatch:
         if (watch := self._value_watch(table)) is None:
             return None
         width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
+        unmissed = set(filter(self._spec.hiding_in(table), table.row.fields))
 
         @lru_cache(maxsize=64)
-        def note_columns(columns: tuple[str, ...]) -> None:
+        def suspects_among(columns: tuple[str, ...]) -> Suspects:
             self._history.note_columns(table, columns)
             self._note_original(table, columns)
+            if unmissed.issubset(columns):
+                return {}
+            # Rows may just leave out their nulls, so read the source once for each hidden column.
+            unmissed.intersection_update(columns)
+            rest = table.with_columns({n: t for n, t in table.row.fields.items() if n in columns})
+            moves = moves_since_last_seen(self._spec, self._history, self._evidence, rest)
+            return {move.name: move.origin for move in moves if move.name and move.origin}
 
         def check(op: str, key: Json, value: Row) -> list[Diagnostic]:
+            suspects = watch.suspects_in(op, key, value)
             if width and 0 < len(row := value.get("after") or ()) < width:
-                note_columns(tuple(row))
-            if not (suspects := watch.suspects_in(op, key, value)):
+                suspects = suspects_among(tuple(row)) | suspects
+            if not suspects:
                 return []
             self._history.note_suspects(table, suspects)
             self._note_stop([table])
