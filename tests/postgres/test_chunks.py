@@ -193,6 +193,20 @@ def test_every_kind_of_table_is_patched(request, tmp_path, caplog, kind, server)
     assert caplog.text.count("Taking a snapshot") == 1
 
 
+def test_a_row_that_queries_do_not_see_is_awaited_with_pauses(
+    stepped, database, items, monkeypatch
+):
+    monkeypatch.setattr(chunk_query, "RETRY_S", 60)
+    stepped.catch_up()
+    stepped.step_for(0.1)
+    with absent_standby(database) as commit_unseen:
+        stepped.state.request_snapshot(ITEMS, keys=[["31"]])
+        stepped.step_until(lambda: stepped.connector().snapshot_progress())
+        commit_unseen("INSERT INTO items VALUES (31, 0, '')")
+        chunks = sum(bool(stepped.step().snapshot_progress) for _ in range(30))
+    assert chunks == 0
+
+
 @pytest.mark.parametrize(("most_keys", "most_changes"), [(100, 100), (2, 100), (100, 0)])
 def test_a_row_that_moves_behind_the_chunks_keeps_its_large_value(
     stepped, database, items, monkeypatch, most_keys, most_changes
@@ -342,6 +356,20 @@ def test_some_rows_are_sent_again_without_a_sweep(stepped, items, monkeypatch):
     assert sorted(ids(events)) == [3, *range(10, 19), 20, 30]
     assert set(stages(events)) == {"incremental"}
     assert (stepped.copy.begun, stepped.state.snapshot_requests()) == (Counter(), [])
+
+
+def test_the_keys_of_a_large_repair_are_loaded_one_request_at_a_time(stepped):
+    state, keys = stepped.state, [(str(n),) for n in range(12_000)]
+    state.request_snapshot(ITEMS, keys=keys)
+    loaded = []
+    while requests := state.snapshot_requests():
+        (request,) = requests
+        loaded += request.keys
+        state.forget_requests(requests)
+    assert sorted(loaded) == sorted(keys)
+    state.request_snapshot(ITEMS, keys=keys)
+    state.clear()
+    assert state.snapshot_requests() == []
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ class CaptureLoop:
 
     def _prepare(self) -> Batches:
         database = self._database
-        if not database.has_chunks and (requests := self._state.snapshot_requests()):
+        while not database.has_chunks and (requests := self._state.snapshot_requests()):
             database.request_snapshots([request.table for request in requests])
             self._state.forget_requests(requests)
         tables, problems = database.check(to_run=True)

@@ -18,6 +18,8 @@ State = TypeVar("State", bound=msgspec.Struct)
 Key = tuple[str, ...]
 """The values of a key's columns, as the database spells them in text."""
 _KEYS_PER_REQUEST = 5000
+_BY_KEYS = "keys-"
+"""How the id of a request for keys starts."""
 
 
 class _Version(msgspec.Struct):
@@ -107,12 +109,16 @@ class StateDirectory:
         with self._explaining_errors():
             self._requests.mkdir(parents=True, exist_ok=True)
             for part in parts:
-                request = SnapshotRequest(STATE_VERSION, uuid4().hex, table, where, part)
+                id_ = uuid4().hex if part is None else f"{_BY_KEYS}{uuid4().hex}"
+                request = SnapshotRequest(STATE_VERSION, id_, table, where, part)
                 replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
+        """Of those for keys it gives only the next, since together they may hold millions."""
         with self._explaining_errors():
-            files = self._requests.glob("*.json")
+            found = set(self._requests.glob("*.json"))
+            by_keys = {each for each in found if each.name.startswith(_BY_KEYS)}
+            files = [*(found - by_keys), *sorted(by_keys)[:1]]
             return [msgspec.json.decode(f.read_bytes(), type=SnapshotRequest) for f in files]
 
     def forget_requests(self, requests: Iterable[SnapshotRequest]) -> None:
@@ -122,8 +128,9 @@ class StateDirectory:
                 (self._requests / f"{request.id}.json").unlink(missing_ok=True)
 
     def clear(self) -> None:
-        self.forget_requests(self.snapshot_requests())
         with self._explaining_errors():
+            for file in self._requests.glob("*.json"):
+                file.unlink(missing_ok=True)
             self._file.unlink(missing_ok=True)
             self.schemas_file.unlink(missing_ok=True)
 

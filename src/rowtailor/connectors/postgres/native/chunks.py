@@ -302,6 +302,8 @@ def _to_chunk_by_keys(
         raise ReadAgain("fewer keys", 0)  # Their rows are large, and now that is known.
     done = {*query.keys, *patches.new_keys(is_applied=True)}
     done -= set(patches.new_keys(is_applied=False))
+    if done.isdisjoint(query.keys):
+        raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S)
     after = changed(after, keys=tuple(key for key in after.keys if key not in done))
     return Chunk(after, query.target.decoder.table, iter(pieces), is_by_keys=True)
 
