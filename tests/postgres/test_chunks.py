@@ -404,3 +404,18 @@ def test_two_thousand_tables_with_seven_indexes_each(pipeline, database):
                 f"CREATE TABLE t{n} (id int PRIMARY KEY{uniques}); INSERT INTO t{n} VALUES (1)"
             )
     assert len(pipeline.catch_up()) == 2000
+
+
+def test_a_run_until_caught_up_does_not_end_inside_a_transaction(stepped, database, items):
+    database.execute("ALTER TABLE items DROP CONSTRAINT items_pkey, REPLICA IDENTITY FULL")
+    stepped.write({"snapshot": "never", "snapshot_rows_per_second": 5}).catch_up()
+    stepped.state.request_snapshot(ITEMS)
+    wait_until(lambda: stepped.step(until_caught_up=True) and stepped.read("items"), step_s=0)
+    database.execute("""
+        INSERT INTO others SELECT generate_series(1, 5000);
+        UPDATE items SET version = 1;
+        INSERT INTO others SELECT generate_series(5001, 15000)
+    """)
+    wait_until(lambda: stepped.step() is None, 40, step_s=0)
+    assert stepped.connector().snapshot_progress() == []
+    assert sum(event.op == "c" for event in stepped.events) == 15000

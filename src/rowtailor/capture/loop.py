@@ -227,7 +227,9 @@ class CaptureLoop:
                     yield from self._wait_for_acknowledgement()
                     is_announced = self._announce()
                 position = batch.position or position
-                if end is not None and database.has_reached(position, end) and not snapshots:
+                # A table that is read whole may end inside a transaction, which has no position.
+                may_end = snapshots is None or (snapshots.is_between_transactions and not snapshots)
+                if end is not None and may_end and database.has_reached(position, end):
                     break
                 if time.monotonic() >= next_poll:
                     # The query also reveals a server that is gone, which a stream may not notice.

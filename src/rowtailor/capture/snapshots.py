@@ -41,7 +41,7 @@ class Snapshots:
         self._stored: tuple[TableSnapshot, ...] = ()
         self._position: object | None = None
         """The stream's last position, or None while that is the stored one."""
-        self._is_between_transactions = True
+        self.is_between_transactions = True
         self._reading: str | None = None
         self.is_in_table = False
         """Whether a table that is read whole is partly delivered. A restart would repeat it all."""
@@ -74,7 +74,7 @@ class Snapshots:
         if not is_idle:
             yield self._follow(batch)
         chunk = None
-        if self._is_between_transactions:
+        if self.is_between_transactions:
             if time.monotonic() >= self._next_poll and (requests := self._new_requests()):
                 self._require_captured(requests)
                 yield from self._add([], requests)
@@ -143,9 +143,9 @@ class Snapshots:
 
     def _follow(self, batch: Batch) -> Batch:
         if batch.position is None:
-            self._is_between_transactions &= not batch.records
+            self.is_between_transactions &= not batch.records
         else:
-            self._is_between_transactions, self._position = True, batch.position
+            self.is_between_transactions, self._position = True, batch.position
             if key_changes := list(self._reader.follow(batch.position)):
                 for snapshot in self._stored:
                     self._follow_keys(snapshot, key_changes)
@@ -249,7 +249,7 @@ class Snapshots:
         same_table = [each for each in self._stored if each.table == after.table]
         yield replace(
             last,
-            position=position if self._is_between_transactions else None,
+            position=position if self.is_between_transactions else None,
             snapshots_ended=whole if after.is_done else (),
             snapshot_progress=to_progress(same_table or [after]),
             has_more=self._reading is not None,
