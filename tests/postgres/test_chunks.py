@@ -9,6 +9,8 @@ import pytest
 from rowtailor.capture import pace, snapshots
 from rowtailor.connectors.postgres.native import chunk_query, recent, spool
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.runtime.resnapshot import request_resnapshot
+from tests.hiding.search import SECRET, files_with_secret
 from tests.postgres.chunked import Stepped, absent_standby
 from tests.support.database import fresh_database
 from tests.support.pipeline import wait_until
@@ -55,6 +57,23 @@ def test_a_stopped_snapshot_goes_on_after_its_last_chunk(stepped, database, item
     assert stages(stepped.events) == ["first", *["true"] * 28, "last"]
     assert stepped.copy.begun[ITEMS] == 1
     assert stepped.connector().status()["snapshot_done"]
+
+
+@pytest.mark.parametrize(("salt", "rows_read"), [("first", 30), ("second", 40)])
+def test_a_hashed_key_is_not_stored_as_a_snapshots_progress(stepped, database, salt, rows_read):
+    database.execute(f"""
+        CREATE TABLE items AS SELECT '{SECRET}' || n AS id FROM generate_series(10, 39) n;
+        ALTER TABLE items ADD PRIMARY KEY (id)
+    """)
+    read_some(stepped.write(columns={"mask": {"items.id": "hash"}, "salt": "first"}))
+    stepped.close()
+    assert files_with_secret(stepped.folder) == []
+    stepped.write(columns={"mask": {"items.id": "hash"}, "salt": salt}).catch_up()
+    assert len(stepped.read("items")) == rows_read
+
+    request_resnapshot(stepped.spec, stepped.folder, ITEMS, where=f"id = '{SECRET}12'")
+    assert files_with_secret(stepped.folder) == []
+    assert len(stepped.catch_up()) == 1
 
 
 def test_a_lone_last_row_after_a_restart_is_not_taken_for_the_whole_table(stepped, database, items):

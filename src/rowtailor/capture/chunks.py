@@ -33,6 +33,8 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     """Rows to read one by one: those asked for, or those that a change of key left incomplete."""
     is_unordered: bool = False
     """Whether the server has failed to compare the table's keys, so that it is read whole."""
+    encrypted: str | None = None
+    """In the state file, this stands for the keys and `where`. See `KeyCipher`."""
 
     @property
     def id(self) -> str:

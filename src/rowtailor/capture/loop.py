@@ -10,9 +10,11 @@ import time
 from abc import abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
+from functools import cached_property
 from typing import Any
 
 from rowtailor.capture.chunks import ChunkReader, TableChanged
+from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.snapshots import Snapshots
 from rowtailor.capture.source import AnyOptions, Preflight, SourceConnector
 from rowtailor.diagnostics import Diagnostic, to_count
@@ -45,6 +47,10 @@ class Database(SourceConnector[AnyOptions]):
     def has_chunks(self) -> bool:
         """Whether snapshots come from `open_chunks`, and not from `snapshot`."""
         return False
+
+    @cached_property
+    def cipher(self) -> KeyCipher:
+        return KeyCipher(self.pipeline.columns.salt)
 
     def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
         return CaptureLoop(self, preflight, until_caught_up=until_caught_up)
@@ -158,7 +164,7 @@ class CaptureLoop:
                     reader = yield from database.open_chunks()
                     yield from self._wait_for_acknowledgement()
                     self._snapshots = resources.enter_context(
-                        closing(Snapshots(reader, self._state))
+                        closing(Snapshots(reader, self._state, database.cipher))
                     )
                     yield from self._snapshots.start()
                 else:

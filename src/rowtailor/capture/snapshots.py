@@ -17,6 +17,7 @@ from rowtailor.capture.chunks import (
     TableChanged,
     TableSnapshot,
 )
+from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.pace import TARGET_S, Pace
 from rowtailor.capture.state import Key, SnapshotRequest, StateDirectory
 from rowtailor.diagnostics import to_count
@@ -34,7 +35,8 @@ _QUIET_WAIT_S = 5
 class Snapshots:
     """Lives as long as one stream. Each position that passes it gets the snapshots' progress."""
 
-    def __init__(self, reader: ChunkReader, state: StateDirectory) -> None:
+    def __init__(self, reader: ChunkReader, state: StateDirectory, cipher: KeyCipher) -> None:
+        self._cipher = cipher
         self._reader, self._state, self._pace = reader, state, Pace(reader.rows_per_second)
         self._unfinished: dict[str, TableSnapshot] = {}
         """By id, in the order in which they are read."""
@@ -99,7 +101,8 @@ class Snapshots:
 
     def _new_requests(self) -> list[SnapshotRequest]:
         self._next_poll = time.monotonic() + REQUEST_INTERVAL_S
-        requests = self._state.snapshot_requests()
+        # A request that cannot be decrypted stands for its whole table.
+        requests = [self._cipher.decrypt(r) or r for r in self._state.snapshot_requests()]
         self._taken &= {each.id for each in requests}
         new = sorted((r for r in requests if r.id not in self._taken), key=lambda r: r.table)
         has_keys = any(each.request and each.is_scanned for each in self._unfinished.values())

@@ -1,6 +1,6 @@
 """A pipeline's state directory: its position, its schemas, and a lock for one process."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -37,6 +37,7 @@ class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     table: str
     where: str | None = None
     keys: tuple[Key, ...] | None = None
+    encrypted: str | None = None
 
 
 class StateDirectory:
@@ -94,7 +95,12 @@ class StateDirectory:
             replace_file(self.schemas_file, content)
 
     def request_snapshot(
-        self, table: str, *, where: str | None = None, keys: Sequence[Sequence[str]] | None = None
+        self,
+        table: str,
+        *,
+        where: str | None = None,
+        keys: Sequence[Sequence[str]] | None = None,
+        encrypt: Callable[[SnapshotRequest], SnapshotRequest] = lambda request: request,
     ) -> None:
         """Ask for a table's rows to be sent again. This works while the pipeline runs.
 
@@ -110,7 +116,7 @@ class StateDirectory:
             self._requests.mkdir(parents=True, exist_ok=True)
             for part in parts:
                 id_ = uuid4().hex if part is None else f"{_BY_KEYS}{uuid4().hex}"
-                request = SnapshotRequest(STATE_VERSION, id_, table, where, part)
+                request = encrypt(SnapshotRequest(STATE_VERSION, id_, table, where, part))
                 replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
@@ -153,13 +159,18 @@ class StateDirectory:
 class StoredState(Generic[State]):
     """A source's part of state.json. `value` is always what the file holds."""
 
-    def __init__(self, directory: StateDirectory, value: State) -> None:
-        self._directory = directory
+    def __init__(
+        self,
+        directory: StateDirectory,
+        value: State,
+        encrypt: Callable[[State], State] = lambda value: value,
+    ) -> None:
+        self._directory, self._encrypt = directory, encrypt
         self.value = value
 
     def save(self, value: State) -> None:
         if value != self.value:
-            self._directory.save(value)
+            self._directory.save(self._encrypt(value))
             self.value = value
 
     def update(self, **changes: object) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rowtailor.capture.cipher import KeyCipher
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import is_table_match
@@ -33,8 +34,9 @@ def request_resnapshot(
     if where is not None:
         for name in names:
             connector.check_where(name, where)
+    encrypt = KeyCipher(pipeline.columns.salt).encrypt
     for name in names:
-        pipeline.state.request_snapshot(name, where=where)
+        pipeline.state.request_snapshot(name, where=where, encrypt=encrypt)
     return names
 
 

@@ -12,6 +12,7 @@ from uuid import uuid4
 import psycopg
 from psycopg import sql
 
+from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.pending import Pending
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication
@@ -258,7 +259,9 @@ class PostgresTable:
         return source.options.snapshot == "initial" and known_as not in (self.table.oid, REQUESTED)
 
     def request_snapshot(self, keys: Sequence[Key] | None = None) -> None:
-        request = partial(self.source.pipeline.state.request_snapshot, self.table.name)
+        pipeline = self.source.pipeline
+        encrypt = KeyCipher(pipeline.columns.salt).encrypt
+        request = partial(pipeline.state.request_snapshot, self.table.name, encrypt=encrypt)
         layouts = read_layouts(self._connection, [self.table.oid]).values()
         if keys is None or (self.key and all(each.key_of(self.table) for each in layouts)):
             request(keys=cast(Sequence[Sequence[str]] | None, keys))

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 
 import psycopg
+from msgspec.structs import replace
 
 from rowtailor.capture.checks import chosen_key
 from rowtailor.capture.chunks import ChunkReader
@@ -52,7 +53,11 @@ class PostgresConnector(Database[PostgresOptions]):
 
     @cached_property
     def _stored(self) -> StoredState[PostgresState]:
-        return StoredState(self.pipeline.state, load_state(self.options, self.pipeline))
+        state = load_state(self.options, self.pipeline)
+        return StoredState(self.pipeline.state, state, self._encrypt)
+
+    def _encrypt(self, state: PostgresState) -> PostgresState:
+        return replace(state, snapshots=tuple(map(self.cipher.encrypt, state.snapshots)))
 
     @property
     def _state(self) -> PostgresState:
@@ -167,6 +172,8 @@ class PostgresConnector(Database[PostgresOptions]):
 
     def prepare(self, metadata: set[str] | None) -> Position | None:
         options, pipeline = self.options, self.pipeline
+        decrypted = (self.cipher.decrypt(s) or s.restarted() for s in self._state.snapshots)
+        self._stored.update(snapshots=tuple(decrypted))
         if runs_debezium := options.runs_debezium(pipeline):
             start_jvm()  # First, so that nothing is left on the server if there is no JDK.
             # It reads whole tables, also where the native engine has read a part.
