@@ -76,6 +76,23 @@ def test_a_hashed_key_is_not_stored_as_a_snapshots_progress(stepped, database, s
     assert len(stepped.catch_up()) == 1
 
 
+@pytest.mark.parametrize(
+    ("when", "snapshots"),
+    [
+        ("op != 'r'", 0),
+        ("before is not none", 0),
+        ("source.snapshot == 'false'", 0),
+        ("source.table == 'items' and record.id > 2", 1),
+    ],
+)
+def test_a_snapshot_whose_rows_a_filter_can_single_out_sweeps_nothing(
+    stepped, items, when, snapshots
+):
+    keep = {"type": "Keep", "tables": [ITEMS], "when": f"{{{{ {when} }}}}"}
+    stepped.write(transforms=[keep]).catch_up()
+    assert stepped.copy.begun[ITEMS] == snapshots
+
+
 def test_a_lone_last_row_after_a_restart_is_not_taken_for_the_whole_table(stepped, database, items):
     database.execute("DELETE FROM items WHERE id > 11")
     read_some(stepped)

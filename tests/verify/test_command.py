@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
-from tests.support.pipeline import rowtailor
+from tests.support.pipeline import rowtailor, wait_until
 
 
 @pytest.mark.extended
@@ -21,6 +21,16 @@ def test_json_has_the_counts_and_a_difference_exits_with_1(in_sqlite, items):
     assert done.returncode == 1
     done = rowtailor("verify", copy.file, "p*")
     assert (done.returncode, done.stdout) == (0, "public.pets: 0 rows, equal\n")
+
+
+@pytest.mark.extended
+def test_a_copy_whose_snapshot_has_not_finished_does_not_pass(in_sqlite, items):
+    copy = in_sqlite.write(source={"snapshot_rows_per_second": 1})
+    with copy.running():
+        wait_until(lambda: '"after"' in (copy.state / "state.json").read_text())
+    done = rowtailor("verify", copy.file, "--json")
+    (table,) = json.loads(done.stdout)["tables"]
+    assert (done.returncode, table["missing"], table["in_snapshot"]) == (1, 0, True)
 
 
 def test_what_cannot_be_verified_is_refused_with_the_reason(in_sqlite, items):

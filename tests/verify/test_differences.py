@@ -252,6 +252,7 @@ def test_a_hashed_key_and_a_filter_are_followed_and_repaired_without_showing_a_v
     assert (report.rows, report.missing, report.extra, report.different) == (7, 1, 2, 1)
     assert [len(key["email"]) for keys in report.keys.values() for key in keys] == [64] * 4
     assert "secret" not in repr(report)
+    assert not any(b"secret" in file.read_bytes() for file in copy.state.rglob("*.json"))
     copy.catch_up()
     assert sorted(row[3] for row in copy.mirror.tuples("people")) == list(range(3, 10))
     assert copy.findings() == {}

@@ -45,7 +45,7 @@ def verify(
     if to_repair := sum(report.to_repair for report in reports):
         when = "A running pipeline does that now, and a stopped one at its next run."
         typer.echo(f"Asked for the repair of {to_count(to_repair, 'row')}. {when}", err=True)
-    if any(report.differences for report in reports):
+    if any(report.differences or report.in_snapshot for report in reports):
         raise typer.Exit(1)
 
 

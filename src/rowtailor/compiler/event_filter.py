@@ -22,6 +22,13 @@ class EventFilter:
     clauses: tuple[tuple[Condition, ...], ...] = ()
     """A row passes if, in each clause, one condition holds."""
 
+    @property
+    def passes_snapshots(self) -> bool:
+        """Whether a row that passes as a change also passes as a snapshot row."""
+        conditions = (each for clause in self.clauses for each in clause)
+        forms = (each.normal_form for each in conditions if isinstance(each, TemplateCondition))
+        return "snapshot" in self.kinds and not any(map(_tells_snapshots_apart, forms))
+
     def then(self, later: "EventFilter") -> "EventFilter":
         return EventFilter(self.kinds & later.kinds, self.clauses + later.clauses)
 
@@ -47,3 +54,12 @@ class TemplateCondition:
 
     def __str__(self) -> str:
         return self.source
+
+
+def _tells_snapshots_apart(form: object) -> bool:
+    match form:
+        case ("Name", "'op'" | "'before'", _):
+            return True
+        case ("Getitem", ("Name", "'source'", _), ("Const", "'snapshot'"), _):
+            return True
+    return isinstance(form, tuple) and any(map(_tells_snapshots_apart, form))

@@ -134,9 +134,9 @@ class Shaper:
         return frozenset(judged)
 
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
-        """The shaped schemas, of the tables whose snapshot rows are delivered."""
+        """The shaped schemas, of the tables for which a snapshot brings every row to keep."""
         plans = map(self._compile, tables)
-        return [plan.output for plan in plans if "snapshot" in plan.event_filter_of_steps.kinds]
+        return [plan.output for plan in plans if plan.event_filter_of_steps.passes_snapshots]
 
     def preflight(
         self, tables: Sequence[TableSchema], found: Sequence[Diagnostic]

@@ -24,6 +24,8 @@ class TableReport:
     different: int = 0
     pending: int = 0
     """Rows that could not be judged, because a change to them was still on its way."""
+    in_snapshot: bool = False
+    """Whether rows are pending because the table's snapshot has not finished."""
     keys: dict[Kind, list[Mapping[str, str]]] = field(default_factory=dict)
     """A few of each kind."""
     columns: dict[str, int] = field(default_factory=dict)

@@ -39,7 +39,8 @@ def verify_tables(
             pair, report = Pair.of(spec, source, reader, schema), TableReport(schema.name)
             _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
             if report.pending:
-                report.note(waiting.cause_of_pending(pair))
+                report.in_snapshot = pair.is_in_snapshot()
+                report.note(waiting.cause_of_pending(report))
             yield report
 
 
@@ -80,8 +81,8 @@ class _Waiting:
         self._is_behind = not self._source.wait_for_pipeline(self._timeout_s)
         return not self._is_behind
 
-    def cause_of_pending(self, pair: Pair) -> str:
-        if pair.is_in_snapshot():
+    def cause_of_pending(self, report: TableReport) -> str:
+        if report.in_snapshot:
             return "Its snapshot has not finished. Verify it again afterwards."
         if not self._source.is_pipeline_running():
             return (
