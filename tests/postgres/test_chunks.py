@@ -357,6 +357,13 @@ def test_chunks_follow_the_publication(stepped, database, items, monkeypatch):
     assert {tuple(event.value["after"]) for event in stepped.events} == {("id", "version")}
 
 
+def test_no_row_is_marked_first_after_an_empty_chunk(stepped, database, items, monkeypatch):
+    monkeypatch.setattr(chunk_query, "MOST_SCANNED", 4)
+    database.execute("CREATE PUBLICATION part FOR TABLE items WHERE (id > 27)")
+    stepped.write({"tables": "items", "publication": "part"}).catch_up()
+    assert stages(stepped.events) == ["true", "true", "last"]
+
+
 def test_a_chunk_ends_at_its_limit_of_bytes(stepped, database, monkeypatch):
     monkeypatch.setattr(pace, "MOST_ROWS", 1000)
     database.execute("""

@@ -239,7 +239,7 @@ class Snapshots:
         self._start_next()  # The server reads the next chunk while this one is delivered.
         whole = [chunk.table] if chunk.table and not after.request else []
         last, rows = Batch([], snapshots_begun=whole if is_first else ()), 0
-        for records, is_last in self._to_records(chunk):
+        for records, is_last in self._to_records(chunk, is_first):
             last, rows = replace(last, records=[records]), rows + len(records)
             if not is_last:
                 yield replace(last, has_more=True)
@@ -261,10 +261,13 @@ class Snapshots:
             self._begun.clear()
             self._reader.close()
 
-    def _to_records(self, chunk: Chunk) -> Iterator[tuple[RecordBatch, bool]]:
-        """Mark the rows as Debezium does. Also gives whether each record batch is the last."""
+    def _to_records(self, chunk: Chunk, is_first: bool) -> Iterator[tuple[RecordBatch, bool]]:
+        """Mark the rows as Debezium does. Also gives whether each record batch is the last.
+
+        After an empty first chunk, no row is marked as the first. A consumer would take the rows
+        that were inserted in between for stale.
+        """
         snapshot = chunk.snapshot
-        is_first = not snapshot.rows
         for piece, following in pairwise(chain(chunk.pieces, [None])):
             assert piece is not None
             if snapshot.request or chunk.is_by_keys:

@@ -69,7 +69,12 @@ def test_a_table_that_was_dropped_is_made_again_from_the_same_events(in_sqlite):
     for name in ("items", "visits"):
         in_sqlite.target.query(f"DROP TABLE {name}")
     assert in_sqlite.run_again().tuples("visits") == [("a",), ("b",)]
-    assert in_sqlite.run(ITEMS.snapshot("last", 2)).tuples() == [(2,)]
+    assert in_sqlite.run(ITEMS.snapshot("last", 1)).tuples() == [(1,)]
+
+
+def test_a_last_row_that_was_read_again_is_not_taken_for_the_whole_table(in_sqlite):
+    in_sqlite.run(snapshot(1, 2, 3))
+    assert in_sqlite.run(ITEMS.snapshot("last", 3)).tuples() == [(1,), (2,), (3,)]
 
 
 def test_each_table_ends_by_its_own_last_row(in_sqlite):

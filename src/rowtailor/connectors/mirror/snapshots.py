@@ -39,15 +39,18 @@ class InferredSnapshots:
                 writer.structure.save()
         elif self._is_new(writer, record, "begin", "end"):
             state.has_only_first_row = stage == "first"
-            # A table's only row is marked as its last.
-            is_whole = self._is_in_order and stage != "true"
+            # A table's only row is marked as its last. So is what a filter leaves of a last chunk
+            # that was read again after a crash, but that row has ended a snapshot before.
+            is_repeated = stage in LASTS and self._metadata.read_marks([_key_mark(writer, record)])
+            is_whole = self._is_in_order and stage != "true" and not is_repeated
             writer.begin_snapshot(record.table, "whole" if is_whole else "partial")
             self._metadata.save_marks({_mark(writer, record, "begin"): {}})
 
     def end(self, writer: TableWriter, record: RecordBatch, others: Iterable[TableWriter]) -> None:
         is_new = self._is_new(writer, record, "end")
         if is_new or writer.structure.state.snapshot == "partial":
-            self._metadata.save_marks({_mark(writer, record, "end"): {}})
+            marks = _mark(writer, record, "end"), _key_mark(writer, record)
+            self._metadata.save_marks({mark: {} for mark in marks})
             writer.end_snapshot(is_quiet=not is_new)
         # If the very first table has one row, that row is marked `first`, and none is its last.
         # Any other open snapshot may still be under way.
@@ -72,3 +75,7 @@ def _mark(writer: TableWriter, record: RecordBatch, role: str) -> str:
     place = record.places[0] if record.places and role != "refused" else None
     parts = *to_values(record.keys), *stages_of(record), *positions_of(record)
     return to_mark(writer.structure.state.epoch, role, *parts, place)
+
+
+def _key_mark(writer: TableWriter, record: RecordBatch) -> str:
+    return to_mark(writer.structure.state.epoch, "last key", *to_values(record.keys))
