@@ -82,7 +82,10 @@ class Turned:
             events = samples.list_events(self.team.viewer, *HERE)
             return events and events[0].key == {"id": id_} and events
 
-        return self.until(newest)
+        events = self.until(newest)
+        # The report with this event may have been written just after the supervisor's last look.
+        self.supervisor.reconcile()
+        return events
 
     def poll(self):
         self.monitor.poll()
