@@ -208,10 +208,18 @@ def _parse(part):
 
 @contextmanager
 def throwaway_kafka(jvm_flags=SMALL_JVM):
-    with tempfile.TemporaryDirectory(prefix="rowtailor-kafka-") as folder:
-        kafka = Kafka(Path(folder), jvm_flags)
-        try:
-            kafka.start()
-            yield kafka
-        finally:
-            kafka.stop()
+    # The JVM takes seconds to bind its four ports, and another test may take one meanwhile.
+    for is_last_try in (False, False, True):
+        with tempfile.TemporaryDirectory(prefix="rowtailor-kafka-") as folder:
+            kafka = Kafka(Path(folder), jvm_flags)
+            try:
+                try:
+                    kafka.start()
+                except AssertionError:
+                    if is_last_try or kafka.process.poll() is None:
+                        raise
+                    continue
+                yield kafka
+                return
+            finally:
+                kafka.stop()
