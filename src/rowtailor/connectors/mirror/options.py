@@ -9,10 +9,11 @@ from pydantic import Field, model_validator
 
 from rowtailor.compiler.step import Transform
 from rowtailor.connectors.mirror.checks import check_deliveries
-from rowtailor.connectors.mirror.database import Database, Login
+from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import Dialect, Naming
 from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.connectors.mirror.registry import TableRegistry
+from rowtailor.connectors.mirror.session import Login
 from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, missing_extra

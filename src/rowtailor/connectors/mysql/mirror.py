@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import pymysql
 from pymysql.converters import escape_string
 
-from rowtailor.connectors.mirror.database import ROWS_STREAMED, Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.database import Database, Names, refused_row
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.safety import (
     TableProblem,
@@ -18,6 +18,7 @@ from rowtailor.connectors.mirror.safety import (
     merges_rows,
     not_a_table,
 )
+from rowtailor.connectors.mirror.session import ROWS_STREAMED, Login
 from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write, write_timestamp
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context

@@ -1,7 +1,6 @@
 """A mirror in PostgreSQL.
 
-Rows travel as one array parameter for each column, or by COPY. Statements go out in libpq's
-pipeline mode, so the server works through a whole transaction while the next batch is decoded.
+Rows travel as one array parameter for each column, or by COPY.
 """
 
 import re
@@ -10,22 +9,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
-import psycopg
 from psycopg.sql import quote as to_literal
 
-from rowtailor.connectors.mirror.database import Database, Login, Names, refused_row
+from rowtailor.connectors.mirror.database import Names
 from rowtailor.connectors.mirror.metadata import MARKS, TABLES
-from rowtailor.connectors.mirror.naming import MirrorError
 from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
+from rowtailor.connectors.mirror.session import Login
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
-from rowtailor.connectors.postgres.libpq import (
-    TIMEOUTS,
-    explain_refusal,
-    first_line,
-    to_parameters,
-    to_set_query,
-)
+from rowtailor.connectors.postgres.mirror_session import PostgresSession
 from rowtailor.connectors.postgres.mirror_values import (
     CSV_OPTIONS,
     to_array_text,
@@ -35,36 +27,11 @@ from rowtailor.connectors.postgres.mirror_values import (
     write_array,
     write_bits,
 )
-from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
-from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.source_identity import DatabaseId, read_postgres_id
 from rowtailor.events.types import ANY, TEXT, FieldType
 
-# The first characters of a SQLSTATE.
-_OUTAGES = ("08", "25006", "40", "53", "55P03", "57", "58")
-_REFUSALS = ("21", "22", "23", "54000", "P0001")
-_FIXES = {
-    "42501": "The sink's user must own the mirror's tables, and may create others, TEMP ones and"
-    " a `schema` that is missing.",
-    "3F000": "Name a `sink.schema` that the sink's user may use, and create tables in.",
-}
-_TABLES_LOCK = int.from_bytes(b"rowtailo")
 _FEWEST_COPIED = 500
 """COPY is quicker for each row, but waits for the server before it starts."""
 _OWN_TABLES = (TABLES.name, MARKS.name)
-_SETTINGS = {
-    "DateStyle": "ISO",
-    "IntervalStyle": "postgres",
-    "extra_float_digits": "3",
-    # Otherwise the planner may scan a whole table to join it with one batch.
-    "enable_hashjoin": "off",
-    "enable_mergejoin": "off",
-    "jit": "off",
-    "array_nulls": "on",
-    # What another pipeline has committed must show once we have its lock.
-    "default_transaction_isolation": "read committed",
-    **dict.fromkeys(TIMEOUTS, "0"),
-}
 # Converting any other kind changes some values, as by moving a time to UTC.
 _VERBATIM_KINDS = (
     *("boolean", "integer", "float", "decimal", "bytes"),
@@ -86,9 +53,8 @@ _FAMILY = """
 """
 
 
-class Postgres(Database):
+class Postgres(PostgresSession):
     dialect = "postgresql"
-    driver_errors = (psycopg.Error,)
     _size_of = "octet_length"
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "boolean",
@@ -107,115 +73,15 @@ class Postgres(Database):
     }
 
     def __init__(self, login: Login, schema: str | None = None) -> None:
-        self._login, self.schema = login, schema
-        self.title = f"PostgreSQL at {login.host}:{login.port}"
-        self._parameters: list[bytes] = []
-        """Those of the next statement."""
+        super().__init__(login, schema)
         self._casts: dict[str, dict[str, tuple[str, str]]] = {}
         self._changes_tables = False
-        self._id: DatabaseId | None = None
-
-    def _connect(self) -> Any:
-        login, self._id = self._login, None
-        connection = psycopg.connect(
-            host=login.host,
-            port=login.port,
-            dbname=login.database,
-            user=login.user,
-            password=login.password,
-            prepare_threshold=None,
-            application_name="rowtailor mirror",
-            **to_parameters(login.tls),
-        )
-        connection.execute(to_set_query(_SETTINGS))
-        # A batch is acknowledged once it is committed, so the commit must be on disk.
-        connection.execute(
-            "SELECT set_config('synchronous_commit', 'local', false)"
-            " WHERE current_setting('synchronous_commit') = 'off'"
-        )
-        return PipelinedConnection(connection)
-
-    def _explain(self, error: Any) -> RowtailorError:
-        state, text = error.sqlstate or "", first_line(error)
-        if state.startswith(_REFUSALS):
-            return refused_row(self.title, _cause_of(error))
-        if self._connection is None:
-            cause, fix = explain_refusal(error, "sink")
-            message = f"Cannot connect to {self.title}: {cause}."
-            if fix:
-                return RowtailorError(message, fix)
-            return Outage(message, "Check the sink's `url`, and that the server is running.")
-        hint, is_broken = error.diag.message_hint, type(error) is psycopg.OperationalError
-        if state.startswith(_OUTAGES) or is_broken or self._connection.closed:
-            return Outage(f"Cannot write to {self.title}: {text}.", hint or "")
-        fix = _FIXES.get(state, "Mend that in the mirror's database, and run again.")
-        return RowtailorError(f"{self.title} refused: {text}.", hint or fix)
-
-    def _start(self, sql: str) -> None:
-        parameters, self._parameters = self._parameters, []
-        self._connection.send(sql, parameters)
-
-    def run(self, sql: str) -> list[SqlRow]:
-        self._start(sql)
-        return list(self._connection.wait())
-
-    def stream(self, query: str) -> Iterator[list[SqlRow]]:
-        self._start(f"DECLARE rows NO SCROLL CURSOR FOR {query}")
-        while rows := self.run("FETCH 10000 FROM rows"):
-            yield rows
-
-    def wait(self) -> None:
-        with self._connected():
-            self._connection.wait()
 
     def _begin(self, changes_tables: bool) -> None:
         self._changes_tables = changes_tables
-        self._start("BEGIN READ ONLY" if self.is_read_only else "BEGIN")
-        # It is set anew each time, since behind a pooler the session may be another.
-        if self.schema is not None:
-            self._start(f"SET LOCAL search_path = {self.quote(self.schema)}")
         if changes_tables:
             self._casts = {n: each for n, each in self._casts.items() if n in _OWN_TABLES}
-            self._start(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
-
-    def current_schema(self) -> str:
-        ((current,),) = self.run("SELECT current_schema()")
-        return str(current or self.schema or "public")
-
-    def create_schema(self) -> None:
-        # IF NOT EXISTS would need the right to create schemas even where there is one.
-        if self.schema and not self.run(
-            f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(self.schema)}"
-        ):
-            self.run(f"CREATE SCHEMA {self.quote(self.schema)}")
-
-    def require_privileges(self) -> None:
-        schema = self.current_schema()
-        ((user, database, in_schema, in_database, temporary),) = self.run(
-            "SELECT quote_ident(current_user), quote_ident(current_database()),"
-            " (SELECT has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE')"
-            f"  FROM pg_namespace WHERE nspname = {self.literal(schema)}),"
-            " has_database_privilege(current_database(), 'CREATE'),"
-            " has_database_privilege(current_database(), 'TEMP')"
-        )
-        if in_schema is None and not in_database:
-            action = f'create the schema "{schema}"'
-            sql = f"CREATE SCHEMA {self.quote(schema)} AUTHORIZATION {user}"
-        elif in_schema is False:
-            action = f'create tables in the schema "{schema}"'
-            sql = f"GRANT USAGE, CREATE ON SCHEMA {self.quote(schema)} TO {user}"
-        elif not temporary:
-            action, sql = "create temporary tables", f"GRANT TEMP ON DATABASE {database} TO {user}"
-        else:
-            return
-        raise MirrorError(
-            f"The user {user} may not {action} in {self.title}.",
-            f"Have the owner of the database {database} run: {sql};",
-        )
-
-    def read_id(self) -> DatabaseId:
-        self._id = self._id or read_postgres_id(self.run)
-        return self._id
+        super()._begin(changes_tables)
 
     def compact(self, names: Names) -> None:
         """It analyzes too, since the planner's statistics hold a column's most common values."""
@@ -429,11 +295,3 @@ class Postgres(Database):
             is_rounded = before.kind == "float" and type_ == "numeric"
             value = f"{name}{'::text' * is_rounded}::{type_}"
         self.run(f"ALTER TABLE {self.quote(table.name)} ALTER {name} TYPE {type_} USING {value}")
-
-
-def _cause_of(error: psycopg.Error) -> str:
-    cause = re.sub("(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
-    if error.sqlstate == "22001":
-        cause = str(error.diag.message_primary)  # "value too long for type ...", without the value
-    place = error.diag.constraint_name or error.diag.column_name
-    return f'{cause} ("{place}")' if place else cause
