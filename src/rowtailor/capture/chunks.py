@@ -56,8 +56,8 @@ class Piece(NamedTuple):
     """One batch's worth of a chunk. It is never empty."""
 
     rows: int
-    to_records: Callable[[Sequence[str]], RecordBatch]
-    """Takes the `source.snapshot` of each row."""
+    to_records: Callable[[Sequence[str]], Sequence[RecordBatch]]
+    """Takes the `source.snapshot` of each row. Java steps may drop rows, or route them apart."""
 
 
 class Chunk(NamedTuple):

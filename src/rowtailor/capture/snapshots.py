@@ -13,6 +13,7 @@ from rowtailor.capture.chunks import (
     Chunk,
     ChunkReader,
     KeyChange,
+    Piece,
     ReadAgain,
     TableChanged,
     TableSnapshot,
@@ -21,7 +22,7 @@ from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.pace import TARGET_S, Pace
 from rowtailor.capture.state import Key, SnapshotRequest, StateDirectory
 from rowtailor.diagnostics import to_count
-from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
+from rowtailor.events.batch import Batch, SnapshotProgress
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Snapshots:
         """Positions, each with the requests whose files can go once it is stored."""
         self._taken: set[str] = set()
         self._next_poll = 0.0
+        self._rows_read = 0
 
     def __bool__(self) -> bool:
         return bool(self._unfinished)
@@ -84,11 +86,9 @@ class Snapshots:
                 self._start_next()
                 chunk = self._take(0 if batch.records else _CHUNK_WAIT_S)
         if chunk:
-            started_at, rows = time.monotonic(), 0
-            for each in _joined(self._deliver_small_tables(chunk)):
-                rows += each.size
-                yield each
-            self._pace.count(rows, time.monotonic() - started_at)
+            started_at, self._rows_read = time.monotonic(), 0
+            yield from _joined(self._deliver_small_tables(chunk))
+            self._pace.count(self._rows_read, time.monotonic() - started_at)
         elif is_idle:
             yield batch
 
@@ -220,13 +220,11 @@ class Snapshots:
 
     def _deliver_small_tables(self, chunk: Chunk | None) -> Iterator[Batch]:
         """Deliver a chunk. If it is a whole table, go on to the next tables for a moment."""
-        deadline, rows = time.monotonic() + TARGET_S, 0
+        deadline = time.monotonic() + TARGET_S
         while chunk:
             is_whole_table = chunk.snapshot.is_done and not chunk.snapshot.rows
-            for batch in self._deliver(chunk):
-                rows += batch.size
-                yield batch
-            has_room = rows < self._pace.most_rows // 4 and time.monotonic() < deadline
+            yield from self._deliver(chunk)
+            has_room = self._rows_read < self._pace.most_rows // 4 and time.monotonic() < deadline
             chunk = self._take(_CHUNK_WAIT_S) if is_whole_table and has_room else None
 
     def _deliver(self, chunk: Chunk) -> Iterator[Batch]:
@@ -239,8 +237,9 @@ class Snapshots:
         self._start_next()  # The server reads the next chunk while this one is delivered.
         whole = [chunk.table] if chunk.table and not after.request else []
         last, rows = Batch([], snapshots_begun=whole if is_first else ()), 0
-        for records, is_last in self._to_records(chunk, is_first):
-            last, rows = replace(last, records=[records]), rows + len(records)
+        for piece, stages, is_last in self._mark(chunk, is_first):
+            last, rows = replace(last, records=piece.to_records(stages)), rows + piece.rows
+            self._rows_read += piece.rows
             if not is_last:
                 yield replace(last, has_more=True)
                 last = Batch([])
@@ -261,8 +260,8 @@ class Snapshots:
             self._begun.clear()
             self._reader.close()
 
-    def _to_records(self, chunk: Chunk, is_first: bool) -> Iterator[tuple[RecordBatch, bool]]:
-        """Mark the rows as Debezium does. Also gives whether each record batch is the last.
+    def _mark(self, chunk: Chunk, is_first: bool) -> Iterator[tuple[Piece, list[str], bool]]:
+        """Mark the rows as Debezium does. Also gives whether each piece is the last.
 
         After an empty first chunk, no row is marked as the first. A consumer would take the rows
         that were inserted in between for stale.
@@ -271,7 +270,7 @@ class Snapshots:
         for piece, following in pairwise(chain(chunk.pieces, [None])):
             assert piece is not None
             if snapshot.request or chunk.is_by_keys:
-                yield piece.to_records(["incremental"] * piece.rows), following is None
+                yield piece, ["incremental"] * piece.rows, following is None
                 continue
             stages = ["true"] * piece.rows
             if is_first:
@@ -280,14 +279,14 @@ class Snapshots:
             if following is None and snapshot.is_scanned:
                 if piece.rows == 1 and not is_first and snapshot.table not in self._begun:
                     # A consumer that starts here would take a lone last row for the whole table.
-                    yield piece.to_records(["true"]), False
+                    yield piece, ["true"], False
                 if not self._has_more_tables():
                     stages[-1] = "last"
                 elif stages[-1] != "first":
                     stages[-1] = "last_in_data_collection"
             is_first = False
             self._begun.add(snapshot.table)
-            yield piece.to_records(stages), following is None
+            yield piece, stages, following is None
 
     def _has_more_tables(self) -> bool:
         unread = (each for each in self._stored if not (each.request or each.is_scanned))

@@ -17,6 +17,7 @@ from rowtailor.capture.state import StoredState
 from rowtailor.connectors.debezium.jvm import start_jvm
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication
 from rowtailor.connectors.postgres.connection import connect, fetch_value, is_transient
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
 from rowtailor.connectors.postgres.embedded.reader import EmbeddedReader
 from rowtailor.connectors.postgres.history import History
@@ -26,7 +27,6 @@ from rowtailor.connectors.postgres.native.chunk_query import check_where
 from rowtailor.connectors.postgres.native.reader import NativeReader
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError, to_count

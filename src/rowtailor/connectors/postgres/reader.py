@@ -1,51 +1,18 @@
 """The interface of PostgreSQL's two engines, which read the stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psycopg
 
 from rowtailor.capture.loop import Batches
 from rowtailor.capture.pending import Pending
-from rowtailor.capture.source import Pipeline
-from rowtailor.capture.state import StoredState
 from rowtailor.connectors.postgres import replication
-from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.connection import Connection
-from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.identity_watch import IdentityWatch
-from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.state import PostgresState
-from rowtailor.events.table import TableSchema
 
 _CONFIRM_TIMEOUT_S = 2
-
-
-@dataclass(frozen=True, slots=True)
-class ReaderContext:
-    connection: Connection
-    options: PostgresOptions
-    pipeline: Pipeline
-    stored: StoredState[PostgresState]
-    identities: IdentityWatch
-    history: History
-    tables: Sequence[Table]
-    versions: Mapping[int, str]
-    """Each table's version by OID, from before the tables were read."""
-    newly_published: set[str]
-    schemas: Sequence[TableSchema]
-    """The tables' schemas, as discovered."""
-    metadata: set[str] | None
-    """The envelope's metadata that the pipeline reads. None stands for all."""
-    resources: ExitStack
-    """For what stays open from one call to the next. It is closed with the connection."""
-
-    @property
-    def state(self) -> PostgresState:
-        return self.stored.value
 
 
 class Reader(ABC):

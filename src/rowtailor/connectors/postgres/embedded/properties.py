@@ -12,10 +12,10 @@ from rowtailor.connectors.debezium.properties import to_exact_regex
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.checks import OVERRIDES
 from rowtailor.connectors.postgres.connection import SETTINGS, Connection
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction
-from rowtailor.connectors.postgres.reader import ReaderContext
 
 
 def sends_decimals_as_text(pipeline: Pipeline) -> bool:

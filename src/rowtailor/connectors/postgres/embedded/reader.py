@@ -13,6 +13,7 @@ from rowtailor.connectors.debezium.properties import bridge_properties
 from rowtailor.connectors.postgres import catalog, replication
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded import describe, snapshot_point
 from rowtailor.connectors.postgres.embedded.properties import (
     connector_properties,
@@ -23,7 +24,7 @@ from rowtailor.connectors.postgres.embedded.renames import RenameGuard
 from rowtailor.connectors.postgres.native.session import open_session
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import UNRESTRICTED, read_restrictions
-from rowtailor.connectors.postgres.reader import Reader, ReaderContext
+from rowtailor.connectors.postgres.reader import Reader
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema

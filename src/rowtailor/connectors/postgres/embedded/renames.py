@@ -8,9 +8,9 @@ from collections.abc import Generator
 from contextlib import closing
 
 from rowtailor.connectors.postgres import replication
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded import snapshot_point
 from rowtailor.connectors.postgres.native import pgoutput
-from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch
 

@@ -23,7 +23,9 @@ from rowtailor.capture.chunks import (
     TableSnapshot,
 )
 from rowtailor.connectors.postgres import layout, replication
+from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.layout import Layout, OrderedKey
 from rowtailor.connectors.postgres.native import chunk_query
 from rowtailor.connectors.postgres.native.chunk_query import ChunkQuery, Target
@@ -37,7 +39,6 @@ from rowtailor.connectors.postgres.native.rows import take_columns, to_records
 from rowtailor.connectors.postgres.native.session import IDLE_S, open_session
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.reader import ReaderContext
 from rowtailor.connectors.postgres.state import REQUESTED
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import INSERT
@@ -153,9 +154,7 @@ class PostgresChunks(ChunkReader):
         if table.name not in self._layouts:
             raise TableChanged(table.name)
         if table.name not in self._decoders:
-            lsn = replication.log_end(self._connection)
-            mapping = self._mappings.of_table(self._connection, table, lsn)
-            self._decoders[table.name] = Decoder(mapping, context.metadata)
+            self._decoders[table.name] = self._make_decoder(table)
         if self._session is None:
             session = open_session(context.options, to_replicate=False)
             self._session = self._resources.enter_context(session)
@@ -171,6 +170,12 @@ class PostgresChunks(ChunkReader):
         awaited = self._recent.awaited(table.oid)
         self._query = ChunkQuery(self._session, target, snapshot, keys, most_rows, awaited, spool)
         self._has_marker = False
+
+    def _make_decoder(self, table: Table) -> Decoder:
+        """It is made before the table's first query, which notices any DDL since the checks."""
+        lsn = replication.log_end(self._connection)
+        mapping = self._mappings.of_table(self._connection, table, lsn)
+        return Decoder(mapping, self._context.metadata)
 
     def take(self, snapshot: TableSnapshot, most_rows: int, wait_s: float) -> Chunk | None:
         query, self._is_wanted = self._query, True
@@ -257,7 +262,21 @@ class PostgresChunks(ChunkReader):
         assert query.visibility is not None
         transaction = Transaction(query.visibility.end, now_ns // 1000)
         lsn = self._lsn or query.log_end
-        return Piece(rows, partial(_to_records, query.target.decoder, columns, transaction, lsn))
+        decoder = query.target.decoder
+        return Piece(rows, partial(self._to_records, decoder, columns, transaction, lsn))
+
+    def _to_records(
+        self,
+        decoder: Decoder,
+        columns: list[Column],
+        transaction: Transaction,
+        lsn: int,
+        stages: Sequence[str],
+    ) -> Sequence[RecordBatch]:
+        try:
+            return [to_records(decoder, columns, stages, transaction, lsn)]
+        except NewLabel as new:
+            raise TableChanged(decoder.table.name) from new
 
     def must_precede(self, batch: Batch) -> bool:
         """An insert needs no order. Any other change must find the row that it is about."""
@@ -306,19 +325,6 @@ def _to_chunk_by_keys(
         raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S)
     after = changed(after, keys=tuple(key for key in after.keys if key not in done))
     return Chunk(after, query.target.decoder.table, iter(pieces), is_by_keys=True)
-
-
-def _to_records(
-    decoder: Decoder,
-    columns: list[Column],
-    transaction: Transaction,
-    lsn: int,
-    stages: Sequence[str],
-) -> RecordBatch:
-    try:
-        return to_records(decoder, columns, stages, transaction, lsn)
-    except NewLabel as new:
-        raise TableChanged(decoder.table.name) from new
 
 
 def _has_same_columns(streamed: TableSchema, read: TableSchema) -> bool:

@@ -9,6 +9,7 @@ from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.connectors.postgres import replication
 from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.native import walsender
 from rowtailor.connectors.postgres.native.chunks import PostgresChunks
 from rowtailor.connectors.postgres.native.mappings import TableMappings
@@ -22,7 +23,7 @@ from rowtailor.connectors.postgres.native.session import (
 )
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.reader import Reader, ReaderContext
+from rowtailor.connectors.postgres.reader import Reader
 from rowtailor.events.batch import Batch
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,39 @@
+"""What the connector has found and set up, for the engine that reads the stream and the chunks."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from rowtailor.capture.source import Pipeline
+from rowtailor.capture.state import StoredState
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.connection import Connection
+from rowtailor.connectors.postgres.history import History
+from rowtailor.connectors.postgres.identity_watch import IdentityWatch
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.state import PostgresState
+from rowtailor.events.table import TableSchema
+
+
+@dataclass(frozen=True, slots=True)
+class ReaderContext:
+    connection: Connection
+    options: PostgresOptions
+    pipeline: Pipeline
+    stored: StoredState[PostgresState]
+    identities: IdentityWatch
+    history: History
+    tables: Sequence[Table]
+    versions: Mapping[int, str]
+    """Each table's version by OID, from before the tables were read."""
+    newly_published: set[str]
+    schemas: Sequence[TableSchema]
+    """The tables' schemas, as discovered."""
+    metadata: set[str] | None
+    """The envelope's metadata that the pipeline reads. None stands for all."""
+    resources: ExitStack
+    """For what stays open from one call to the next. It is closed with the connection."""
+
+    @property
+    def state(self) -> PostgresState:
+        return self.stored.value
