@@ -56,6 +56,12 @@ class StoringSink(Sink, Protocol):
         by itself.
         """
 
+    def sweep(self) -> bool:
+        """Remove some of the stale rows that `end_snapshot` has left. Gives whether any remain.
+
+        The sink also does this by itself between batches, and goes on with it after a restart.
+        """
+
 
 class SinkOptions(Options):
     schemas: bool = False

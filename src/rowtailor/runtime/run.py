@@ -72,6 +72,9 @@ def run_pipeline(
                     if should_stop():
                         return
             handler.replay_all_queued(sink)
+            while isinstance(sink.sink, StoringSink) and sink.retry(sink.sink.sweep):
+                if should_stop():
+                    return
             remover.finish()
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")

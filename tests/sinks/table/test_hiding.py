@@ -96,7 +96,7 @@ def test_a_value_is_masked_in_place_as_its_event_would_be(saved, method):
 def test_a_hashed_key_still_finds_its_row(saved):
     table = Table(key=("id", "ssn"), ssn=TEXT, label=TEXT)
     saved.run(table.insert(1, SECRET, "a"), table.insert(2, SECRET, "b"))
-    saved.run(table.snapshot("first", 2, SECRET, "b"))  # It leaves a list of stale keys.
+    saved.run(table.snapshot("first", 2, SECRET, "b"))  # It leaves a list of keys.
     mirror = hide(saved, masks(id="hash", ssn="hash"), table.update(1, SECRET, "changed"))
     rows = {(hashed(1), hashed(SECRET), "changed"), (hashed(2), hashed(SECRET), "b")}
     assert set(mirror.tuples()) == rows

@@ -214,8 +214,8 @@ class Database(Session):
             self.delete_selected(table, f"SELECT {columns} FROM {stage} AS s")
 
     @abstractmethod
-    def list_keys(self, table: Table, name: str) -> None:
-        """Make an indexed table of this one's keys."""
+    def create_key_list(self, table: Table, name: str) -> None:
+        """Make an empty table with this one's key columns, which are unique there too."""
 
     def select_keys(self, key: Names, table: str) -> str:
         return f"SELECT {self._list(key)} FROM {self.quote(table)}"
@@ -230,9 +230,6 @@ class Database(Session):
     def has_rows(self, name: str, with_value_in: str | None = None) -> bool:
         condition = f"{self.quote(with_value_in)} IS NOT NULL" if with_value_in else "true"
         return bool(self.run(f"SELECT 1 FROM {self.quote(name)} WHERE {condition} LIMIT 1"))
-
-    def count(self, name: str) -> int:
-        return int(self.run(f"SELECT count(*) FROM {self.quote(name)}")[0][0])
 
     def fetch(self, table: Table, columns: Names, keys: Sequence[SqlRow]) -> dict[SqlRow, SqlRow]:
         """These columns of the rows that exist, by key."""

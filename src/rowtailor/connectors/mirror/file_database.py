@@ -45,10 +45,10 @@ class FileDatabase(Database):
         fix = f"Name a {self.product} file that this user can write to."
         return RowtailorError(f"Cannot write to {self.title}: {cause}.", fix)
 
-    def list_keys(self, table: Table, name: str) -> None:
-        listed = self.quote(name)
-        self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)}")
-        self.run(f"CREATE INDEX {self.quote(name + '_key')} ON {listed} ({self._list(table.key)})")
+    def create_key_list(self, table: Table, name: str) -> None:
+        listed, index = self.quote(name), self.quote(f"{name}_key")
+        self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)} LIMIT 0")
+        self.run(f"CREATE UNIQUE INDEX {index} ON {listed} ({self._list(table.key)})")
 
     @abstractmethod
     def _attached_to(self, table: Table) -> list[str]:

@@ -45,7 +45,7 @@ class KeyChanges:
         self.stored: dict[SqlRow, SqlRow] = {}
         """The rows that the mirror has under their old and new keys."""
         self.maybe_stale: set[SqlRow] = set()
-        """The new keys under which the mirror has a row from before the current snapshot."""
+        """The new keys under which the mirror may have a row from before the current snapshot."""
         self._database, self._metadata, self._table, self._epoch = database, metadata, table, epoch
         self._others = table.other_columns
         self._known: dict[str, Values] = {}
@@ -75,10 +75,10 @@ class KeyChanges:
         self.stored = database.fetch(table, self._others, involved)
         self._known = self._metadata.read_marks(marks)
 
-    def find_stale(self, stale: Table) -> None:
+    def find_stale(self, unseen: Callable[[Table, list[SqlRow]], set[SqlRow]]) -> None:
         """Such a row may be gone from the source, so a moved row takes no value from it."""
         new_keys = [self._keys[index] for index in self.inserts]
-        self.maybe_stale = set(self._database.fetch(stale, (), new_keys))
+        self.maybe_stale = unseen(self._table, new_keys)
 
     def _find(self, records: RecordBatch, images: list[SqlRow]) -> None:
         next_image = iter(images).__next__

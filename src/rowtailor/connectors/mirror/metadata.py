@@ -19,7 +19,7 @@ from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 
 FORMAT = 2
-"""Format 2 adds a table's name, owner, tag and lineage. An older row is upgraded when claimed."""
+"""Format 2 adds a table's name, owner, tag, lineage and sweep. An old row is upgraded in use."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -45,6 +45,15 @@ class Owner(msgspec.Struct, frozen=True):
         return f'the pipeline "{self.pipeline}" ({environment}, source {self.source or "unknown"})'
 
 
+class SweepState(msgspec.Struct, omit_defaults=True):
+    id: str
+    is_due: bool = False
+    """Whether the snapshot has ended."""
+    removes: bool = False
+    """Otherwise the stale rows are only counted, as part of the snapshot may have been missed."""
+    found: int = 0
+
+
 class TableState(msgspec.Struct, omit_defaults=True):
     """What the sink knows of one table of the mirror."""
 
@@ -57,6 +66,8 @@ class TableState(msgspec.Struct, omit_defaults=True):
     """The earlier types of the columns whose widening a crash may have cut short."""
     snapshot: Literal["whole", "partial"] | None = None
     """A snapshot is under way. It is `partial` where we may not see all of its rows."""
+    sweep: SweepState | None = None
+    """Set from when a snapshot begins in a table with rows, until its stale rows are gone."""
     has_only_first_row: bool = False
     """Whether that snapshot has brought nothing but a row that is marked `first`."""
     is_told_of_snapshots: bool = False
@@ -171,8 +182,13 @@ class Metadata:
                 database.update(MARKS, ["mark", "cells"], changed)
 
 
+def seen_name_of(folded_name: str) -> str:
+    """The table that lists the keys which have been written since a snapshot began."""
+    return f"{OWN_PREFIX}seen_{to_mark(folded_name)[:16]}"
+
+
 def stale_name_of(folded_name: str) -> str:
-    """The table that lists, during a snapshot, the keys which it has not yet brought."""
+    """In format 1, the table that listed the keys which a snapshot had not yet brought."""
     return f"{OWN_PREFIX}stale_{to_mark(folded_name)[:16]}"
 
 

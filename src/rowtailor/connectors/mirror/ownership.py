@@ -12,7 +12,7 @@ from rowtailor.connectors.mirror.metadata import (
     Metadata,
     Owner,
     TableState,
-    stale_name_of,
+    seen_name_of,
 )
 from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash
 from rowtailor.connectors.mirror.rows import Rows
@@ -190,7 +190,7 @@ class Ownership:
     def _written_by(self, name: str) -> Iterator[tuple[str, str]]:
         """Each table that the sink writes for this one, and a full name that shows those writes."""
         schema = self._database.current_schema()
-        for table in (name, TABLES.name, MARKS.name, stale_name_of(self._naming.fold(name))):
+        for table in (name, TABLES.name, MARKS.name, seen_name_of(self._naming.fold(name))):
             yield table, f"{schema}.{table}"
         for relative in self._database.relatives_of(name):
             yield name, relative

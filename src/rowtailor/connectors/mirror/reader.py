@@ -129,7 +129,8 @@ class MirrorTable:
 
     @property
     def is_in_snapshot(self) -> bool:
-        return self.structure is not None and self.structure.state.snapshot is not None
+        state = self.structure and self.structure.state
+        return bool(state and (state.snapshot or state.sweep))
 
     @property
     def lacks_columns(self) -> bool:

@@ -260,7 +260,7 @@ class Scrubber:
             self._await_snapshot()
         structure.save()
         if any(structure.is_key(fix.column) and fix.action != "keep" for fix in fixes):
-            database.drop(structure.stale_name)
+            structure.drop_key_lists()
 
     def _retype(self, new_types: Mapping[str, ColumnType]) -> None:
         state = self._structure.state

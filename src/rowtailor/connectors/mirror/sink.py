@@ -1,5 +1,6 @@
 """The `table` sink: each batch is one transaction in the mirror."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
@@ -26,6 +27,8 @@ _FEWEST_PLAIN_INSERTS = 100
 _LONGEST_PAUSE = 256
 _TABLES_PER_TRANSACTION = 20
 """Fewer commits are quicker, but PostgreSQL has room for only so many locks."""
+_SWEEP_S = 0.2
+"""Changes wait for so long, and then have as long to themselves."""
 _NO_BATCH = Batch([])
 
 
@@ -44,6 +47,9 @@ class TableSink(StoringSink):
         self._upserts_left = self._pause = 0
         """After a failure, so many large batches try no plain insert. More failures add more."""
         self._unreported: RowtailorError | None = None
+        self._unswept: dict[str, TableWriter] = {}
+        """By destination. They outlast the registry's writers, which any failure drops."""
+        self._sweep_at = 0.0
         self.rewind()
 
     def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
@@ -52,10 +58,10 @@ class TableSink(StoringSink):
         except RowtailorError as failure:
             self._unreported = failure
         with self._forgetting_on_failure():
-            return [
-                *self._registry.prepare(deliveries),
-                *self._registry.missing(deliveries, delivered),
-            ]
+            to_refill = self._registry.prepare(deliveries)
+            self._unswept.clear()
+            self._find_unswept()
+            return [*to_refill, *self._registry.missing(deliveries, delivered)]
 
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
@@ -66,6 +72,8 @@ class TableSink(StoringSink):
         being_read -= self._read_with_last_batch
         being_read |= {each.table for each in progress}
         self._read_with_last_batch = {each.table for each in progress if each.is_done}
+        if not batch.records or time.monotonic() >= self._sweep_at:
+            self.sweep()
         if not batch.records:
             self._database.rest()
             return
@@ -105,7 +113,27 @@ class TableSink(StoringSink):
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         self._change_each(tables, lambda writer, _: writer.end_snapshot())
+        self._find_unswept()
         self._registry.compact()
+
+    def sweep(self) -> bool:
+        until_s = time.monotonic() + _SWEEP_S
+        for destination, earlier in list(self._unswept.items()):
+            writer = self._registry.in_use_for(destination) or earlier
+            with self._forgetting_on_failure():
+                with writer.structure.changing():
+                    writer.sweep.step(until_s)
+                self._registry.compact()
+            self._sweep_at = time.monotonic() + _SWEEP_S
+            if not writer.sweep.is_due:
+                del self._unswept[destination]
+            if time.monotonic() >= until_s:
+                break
+        return bool(self._unswept)
+
+    def _find_unswept(self) -> None:
+        due = (each for each in self._registry.in_use if each.sweep.is_due)
+        self._unswept |= {each.structure.state.destination: each for each in due}
 
     def close(self) -> None:
         self._database.close()
@@ -228,6 +256,7 @@ class TableSink(StoringSink):
     def _end_inferred_snapshot(self, record: RecordBatch) -> None:
         with self._changing(record.table) as writer:
             self._inferred.end(writer, record, self._registry.in_use)
+        self._find_unswept()
         self._registry.compact()
         self._in_inferred_snapshot.discard(record.destination)
 

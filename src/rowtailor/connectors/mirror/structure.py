@@ -10,7 +10,7 @@ from uuid import uuid4
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import HidingRules
 from rowtailor.connectors.mirror.lineage import Lineage
-from rowtailor.connectors.mirror.metadata import Metadata, TableState, stale_name_of
+from rowtailor.connectors.mirror.metadata import Metadata, TableState, seen_name_of, stale_name_of
 from rowtailor.connectors.mirror.naming import MirrorError, Naming
 from rowtailor.connectors.mirror.ownership import Ownership
 from rowtailor.connectors.mirror.rows import Rows, to_sql_values
@@ -38,8 +38,9 @@ class Structure:
         """`state` comes from `ownership.claim`. `subject` names the source's table in messages."""
         self.name, self.state, self.subject = state.name, state, subject
         self.stale_name = stale_name_of(naming.fold(state.name))
-        self.has_stale_table = False
-        """Whether `stale_name` lists the keys that the current snapshot has not brought yet."""
+        self.seen_name = seen_name_of(naming.fold(state.name))
+        self.has_seen_table = False
+        """Whether the keys of written rows have to be noted in `seen_name`."""
         self.database, self.metadata, self._naming = database, metadata, naming
         self._ownership, self.hiding = ownership, hiding
         self._fold = naming.fold
@@ -70,9 +71,7 @@ class Structure:
             # Someone may have made, replaced or adopted the table since it was granted.
             state = self._ownership.claim_as_found(self.name, None, destination, state, found)
         self.state = state
-        self.has_stale_table = bool(state.snapshot and found) and database.has_table(
-            self.stale_name
-        )
+        self.has_seen_table = bool(state.sweep and found) and database.has_table(self.seen_name)
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
         recorded = Table(self.name, state.key, state.columns)
         self._present = in_catalog
@@ -91,6 +90,16 @@ class Structure:
 
     def save(self) -> None:
         self.metadata.save(self._fold(self.name), self.state)
+
+    def drop_key_lists(self) -> None:
+        """End the sweep, if there is one, without removing a row."""
+        if self.state.sweep:
+            # MySQL commits at the drop, and this sweep must not go on with another snapshot's list.
+            self.state.sweep, self.has_seen_table = None, False
+            self.save()
+        if self.exists or self.state.columns:
+            self.database.drop(self.seen_name)
+            self.database.drop(self.stale_name)
 
     def has_column(self, name: str) -> bool:
         return self._fold(name) in self._present
@@ -193,6 +202,7 @@ class Structure:
 
     def _create(self, wanted: Table) -> None:
         state = self.state
+        self.drop_key_lists()
         state.key, state.columns = wanted.key, dict(wanted.columns)
         state.is_outgrown, state.widened_from, state.lineage = False, {}, Lineage()
         state.tag = f"made by rowtailor {uuid4().hex[:12]}"
@@ -201,7 +211,6 @@ class Structure:
             state.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
         self.save()
-        self.database.drop(self.stale_name)
         self.database.create(replace(wanted, tag=state.tag))
 
     def _alter(self, rows: Rows, wanted: Table) -> None:
@@ -257,8 +266,8 @@ class Structure:
             if is_respelled or database.sql_type(old, name) != database.sql_type(new, name):
                 log.info('Widening "%s" in the mirror of %s.', name, self.subject)
                 database.widen(new, name, before)
-                if self.has_stale_table and name in new.key:
-                    database.widen(replace(new, name=self.stale_name), name, before)
+                if self.has_seen_table and name in new.key:
+                    database.widen(replace(new, name=self.seen_name), name, before)
         state.widened_from = {}
         self.save()
 

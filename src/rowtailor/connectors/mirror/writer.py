@@ -1,9 +1,7 @@
 """Writes record batches and snapshots to one table of the mirror."""
 
-import logging
 from collections.abc import Callable, Container
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Literal
@@ -17,6 +15,7 @@ from rowtailor.connectors.mirror.row_ids import ids_of
 from rowtailor.connectors.mirror.rows import REMOVALS, Rows
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
+from rowtailor.connectors.mirror.sweep import Sweep
 from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.diagnostics import RowtailorError
@@ -24,8 +23,6 @@ from rowtailor.events.arrays import null_rows
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
 from rowtailor.events.table import TableSchema
-
-log = logging.getLogger(__name__)
 
 Work = Callable[[], None]
 
@@ -43,6 +40,10 @@ class TableWriter:
         self._expected: tuple[RecordBatch, Table, Work | None] | None = None
         self._lacking: set[SqlRow] = set()
         """Keys whose rows lack a large value, which the current snapshot may still bring."""
+        self.sweep = Sweep(structure)
+        if structure.state.snapshot and not structure.state.sweep:
+            with structure.changing():
+                self.sweep.upgrade()
 
     def prepare(self, records: RecordBatch, *, may_insert: bool) -> Work | None:
         """Fit the table to changes, or to truncates. Gives the work of writing them, if any.
@@ -77,7 +78,7 @@ class TableWriter:
                     self._expected = records, table, self._loader(rows, table)
 
     def _seem_new(self, records: RecordBatch) -> bool:
-        has_old_rows = self.structure.has_stale_table or self._lacking
+        has_old_rows = self.structure.has_seen_table or self._lacking
         return not has_old_rows and set(records.ops) <= {INSERT, SNAPSHOT}
 
     def _loader(self, rows: Rows, table: Table) -> Work | None:
@@ -126,17 +127,16 @@ class TableWriter:
         images, is_whole = rows.sql_rows(database, table)
         key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
         key_changes.load(records, rows, keys, images)
-        stale = replace(table, name=structure.stale_name)
-        if structure.has_stale_table:
-            key_changes.find_stale(stale)
+        if structure.has_seen_table:
+            key_changes.find_stale(self.sweep.unseen)
         merge = Merge(database, table, is_whole=is_whole)
         merge.fold(rows.ops, keys, images, key_changes)
         # The snapshot will bring a row whole that the table would refuse without its large values.
         is_being_read = rows.schema.name in self._being_read
         may_wait = is_being_read and not is_whole
         merge.write(structure.refusing_null(table.other_columns) if may_wait else ())
-        if structure.has_stale_table:
-            database.delete(stale, keys)
+        if structure.has_seen_table:
+            self.sweep.note(table, [keys[index] for index in rows.written])
         if self._lacking:
             self._lacking.difference_update(compress(keys, (op != UPDATE for op in rows.ops)))
         if len(self._lacking) < _MOST_LACKING:
@@ -169,8 +169,6 @@ class TableWriter:
         # A table without a key is truncated only once, since its later rows are appended only once.
         if self.structure.state.key or any(self._mark_as_applied(records)):
             self._database.empty(self.structure.keys_only)
-        if self.structure.has_stale_table:
-            self._database.empty(replace(self.structure.keys_only, name=self.structure.stale_name))
         self._lacking.clear()
 
     def _mark_as_applied(self, records: RecordBatch) -> list[bool]:
@@ -194,13 +192,11 @@ class TableWriter:
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database
         table = structure.keys_only
+        # After a crash, the end of a snapshot can come again while its sweep is under way.
+        is_repeat = kind == "partial" and self.sweep.is_due
         if schema.key:
-            database.drop(structure.stale_name)
-            structure.has_stale_table = bool(
-                structure.exists and table.key and database.has_rows(table.name)
-            )
-            if structure.has_stale_table:
-                database.list_keys(table, structure.stale_name)
+            if not is_repeat:
+                self.sweep.begin()
         elif structure.exists and kind == "partial" and database.has_rows(table.name):
             self._warn(f"A snapshot of {structure.subject}, which has no key, may double its rows.")
         elif structure.exists and not structure.state.key:
@@ -208,30 +204,18 @@ class TableWriter:
         if not structure.exists or (structure.state.is_told_of_snapshots and not schema.key):
             structure.state.epoch = uuid4().hex
         structure.state.snapshot, lineage = kind, structure.state.lineage
-        lineage.is_refilling = lineage.awaits_snapshot and kind == "whole"
+        if not is_repeat:
+            lineage.is_refilling = lineage.awaits_snapshot and kind == "whole"
         structure.save()
 
     def end_snapshot(self, *, is_quiet: bool = False) -> None:
-        structure, database = self.structure, self._database
-        is_whole, listed = structure.state.snapshot == "whole", structure.has_stale_table
-        stale = database.count(structure.stale_name) if listed and not is_quiet else 0
-        if stale and is_whole:
-            table = structure.keys_only
-            database.delete_selected(table, database.select_keys(table.key, structure.stale_name))
-            log.info("Removed %d stale rows from the mirror of %s.", stale, structure.subject)
-        elif stale:
-            log.warning(
-                "%d rows in the mirror of %s may be stale: a snapshot has ended without them. They"
-                " stay, as part of it may not have been seen. Their keys are in the table %s.",
-                *(stale, structure.subject, structure.stale_name),
-            )
-        lineage = structure.state.lineage
-        if lineage.is_refilling and is_whole:
-            # The values that the snapshot overwrote may still be in free pages.
-            lineage.awaits_snapshot = lineage.is_refilling = lineage.has_lost_values = False
-            lineage.needs_compacting = True
-        structure.state.snapshot, structure.has_stale_table = None, False
-        structure.save()
-        if listed and is_whole:
-            database.drop(structure.stale_name)
+        """A small table is swept at once. A large one leaves `sweep` due."""
+        state = self.structure.state
+        is_whole, state.snapshot = state.snapshot == "whole", None
+        if state.sweep and not state.sweep.is_due and (is_whole or not is_quiet):
+            state.sweep.is_due, state.sweep.removes = True, is_whole
+        if self.sweep.is_due:
+            self.sweep.step()
+        else:
+            self.sweep.finish(is_whole=is_whole)
         self._warn_of_lacking_values()

@@ -345,11 +345,9 @@ class MySql(Database):
             changes = f"DROP PRIMARY KEY, {changes}, ADD PRIMARY KEY ({self._list(found.key)})"
         self.run(f"ALTER TABLE {into} {changes}")
 
-    def list_keys(self, table: Table, name: str) -> None:
-        key = f"PRIMARY KEY ({self._list(table.key)})"
-        self.run(
-            f"CREATE TABLE {self.quote(name)} ({key}) AS {self.select_keys(table.key, table.name)}"
-        )
+    def create_key_list(self, table: Table, name: str) -> None:
+        key, query = self._list(table.key), self.select_keys(table.key, table.name)
+        self.run(f"CREATE TABLE {self.quote(name)} (PRIMARY KEY ({key})) AS {query} LIMIT 0")
 
     def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
         into = f"{self.quote(table.name)} ({self._list(columns)})"

@@ -279,10 +279,10 @@ class Postgres(PostgresSession):
         )
         return {name: (type_ if has_array else "text", type_) for name, type_, has_array in columns}
 
-    def list_keys(self, table: Table, name: str) -> None:
-        self.run(f"CREATE TABLE {self.quote(name)} AS {self.select_keys(table.key, table.name)}")
-        # If a publication covers all tables, rows cannot be deleted from one that has no key.
-        self.run(f"ALTER TABLE {self.quote(name)} ADD PRIMARY KEY ({self._list(table.key)})")
+    def create_key_list(self, table: Table, name: str) -> None:
+        listed = self.quote(name)
+        self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)} LIMIT 0")
+        self.run(f"ALTER TABLE {listed} ADD PRIMARY KEY ({self._list(table.key)})")
 
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name, type_ = self.quote(column), self.sql_type(table, column)
