@@ -10,8 +10,11 @@ from rowtailor.capture import pace, snapshots
 from rowtailor.connectors.postgres.native import chunk_query, recent, spool
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.spec.load import validate_spec
 from tests.hiding.search import SECRET, files_with_secret
 from tests.postgres.chunked import Stepped, absent_standby
+from tests.sinks.table.mirrors import SqliteMirror
 from tests.support.database import fresh_database
 from tests.support.pipeline import wait_until
 
@@ -161,6 +164,74 @@ def test_a_table_without_a_key_starts_over_if_a_lock_ends_its_read(stepped, data
         stepped.step_for(0.3)
     stepped.step_until(lambda: not stepped.connector().snapshot_progress())
     stepped.assert_equal("items")
+
+
+@pytest.fixture
+def keyless(database, items):
+    database.execute("ALTER TABLE items DROP CONSTRAINT items_pkey, REPLICA IDENTITY FULL")
+
+
+def ops(stepped, table):
+    return "".join(e.op for e in stepped.events if e.value and e.table.name == f"public.{table}")
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_only_its_own_changes_wait_for_a_table_without_a_key(stepped, database, keyless, is_first):
+    stepped.write({"snapshot_rows_per_second": 15})
+    if not is_first:
+        stepped.write({"snapshot": "never", "snapshot_rows_per_second": 15}).catch_up()
+        stepped.state.request_snapshot(ITEMS)
+    read_some(stepped, 1)
+    database.execute("""
+        INSERT INTO items VALUES (31, 0, ''); UPDATE items SET version = 1 WHERE id > 29;
+        INSERT INTO others VALUES (1); DELETE FROM items WHERE id = 1
+    """)
+    stepped.step_until(lambda: ops(stepped, "others"))
+    assert len(stepped.read("items")) < 30
+    assert ops(stepped, "items").replace("r", "") == "c"
+    stepped.step_until(lambda: not stepped.connector().snapshot_progress())
+    assert ops(stepped, "items").endswith("ruud")
+    stepped.assert_equal("items")
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_stop_while_changes_are_held_loses_nothing(stepped, database, keyless, is_first):
+    if not is_first:
+        stepped.catch_up()
+        stepped.events.clear()
+        stepped.state.request_snapshot(ITEMS)
+    read_some(stepped.write({"snapshot_rows_per_second": 15}), 1)
+    database.execute("UPDATE items SET version = 1 WHERE id = 30; INSERT INTO others VALUES (1)")
+    stepped.step_until(lambda: "c" in ops(stepped, "others"))
+    stepped.events.clear()
+    stepped.write().catch_up()
+    stepped.assert_equal("items")
+    # The position has moved on only where no consumer has followed the table so far.
+    assert (ops(stepped, "items").count("u"), ops(stepped, "others").count("c")) == (
+        (0, 0) if is_first else (1, 1)
+    )
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_mirror_behind_a_filter_that_leaves_only_the_last_row_keeps_the_streamed_ones(
+    stepped, database, items, request, tmp_path, has_key
+):
+    if not has_key:
+        request.getfixturevalue("keyless")
+    events, mirror = tmp_path / "events.jsonl", SqliteMirror(tmp_path / "mirror.db")
+    keep = {"type": "Keep", "tables": [ITEMS], "when": "{{ record.id >= 30 }}"}
+    sink = {"type": "file", "path": str(events), "schemas": True}
+    stepped.write({"snapshot_rows_per_second": 30}, transforms=[keep], sink=sink)
+
+    def insert_once(batch):
+        if any(each.table == ITEMS and each.rows == 5 for each in batch.snapshot_progress):
+            database.execute("INSERT INTO items VALUES (31, 0, '')")
+
+    run_pipeline(stepped.spec, tmp_path / "up", until_caught_up=True, on_delivered=insert_once)
+    source = {"type": "file", "paths": [str(events)]}
+    spec = validate_spec({"name": "shop", "source": source, "sink": mirror.sink})
+    run_pipeline(spec, tmp_path / "down", until_caught_up=True)
+    assert [row[0] for row in mirror.tuples()] == [30, 31]
 
 
 def test_a_write_from_before_its_table_was_published_is_not_lost(stepped, database, items):

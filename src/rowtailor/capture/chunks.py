@@ -1,14 +1,14 @@
 """What a database implements for snapshots in chunks, and what is stored of their progress."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from rowtailor.capture.state import Key
 from rowtailor.diagnostics import Outage
-from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
+from rowtailor.events.batch import RecordBatch, SnapshotProgress
 from rowtailor.events.table import TableSchema
 
 
@@ -33,6 +33,8 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     """Rows to read one by one: those asked for, or those that a change of key left incomplete."""
     is_unordered: bool = False
     """Whether the server has failed to compare the table's keys, so that it is read whole."""
+    has_changed: bool = False
+    """Whether changes to the table have come between its chunks."""
     encrypted: str | None = None
     """In the state file, this stands for the keys and `where`. See `KeyCipher`."""
 
@@ -66,6 +68,7 @@ class Chunk(NamedTuple):
     table: TableSchema | None
     """None if the snapshot was given up."""
     pieces: Iterator[Piece]
+    """If the snapshot `has_changed`, the table's last row is a piece of its own."""
     is_by_keys: bool = False
     is_continued: bool = False
     """Whether the same read has more chunks, as that of a table without a key may."""
@@ -122,8 +125,11 @@ class ChunkReader(ABC):
         """Add the unfinished snapshots to a position of the stream. None is the stored one."""
 
     @abstractmethod
-    def follow(self, position: Any) -> Iterable[KeyChange]:
-        """The stream is delivered up to this position. Gives the key changes that it has passed."""
+    def follow(self, position: Any) -> tuple[Collection[str], Sequence[KeyChange]]:
+        """The stream is delivered up to this position.
+
+        Gives the tables that may have changed since the last one, and the key changes in between.
+        """
 
     @abstractmethod
     def start(self, snapshot: TableSnapshot, most_rows: int) -> None:
@@ -137,8 +143,15 @@ class ChunkReader(ABC):
         """
 
     @abstractmethod
-    def must_precede(self, batch: Batch) -> bool:
-        """Whether the rest of a continued read has to be delivered before these changes."""
+    def first_to_hold(self, table: str, records: RecordBatch, is_holding: bool) -> int | None:
+        """The number of the first record that must wait for a table that is read whole, if any.
+
+        `is_holding` says that earlier changes to that table wait already.
+        """
+
+    @abstractmethod
+    def is_first_snapshot(self, table: str) -> bool:
+        """Whether no consumer can have had all of the table's rows."""
 
     @abstractmethod
     def has_rows(self, table: str) -> bool:

@@ -19,10 +19,11 @@ from rowtailor.capture.chunks import (
     TableSnapshot,
 )
 from rowtailor.capture.cipher import KeyCipher
+from rowtailor.capture.held import HeldChanges
 from rowtailor.capture.pace import TARGET_S, Pace
 from rowtailor.capture.state import Key, SnapshotRequest, StateDirectory
 from rowtailor.diagnostics import to_count
-from rowtailor.events.batch import Batch, SnapshotProgress
+from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +47,11 @@ class Snapshots:
         """The stream's last position, or None while that is the stored one."""
         self.is_between_transactions = True
         self._reading: str | None = None
-        self.is_in_table = False
-        """Whether a table that is read whole is partly delivered. A restart would repeat it all."""
+        self._whole: TableSnapshot | None = None
+        """That of a table which is read whole, from its first chunk until its changes flow."""
+        self._held = HeldChanges(state.path)
+        self._last_chunk: Chunk | None = None
+        """Ends that table's snapshot, once its rows and the held changes are sent."""
         self._paused_until: dict[str, float] = {}
         self._waits: dict[str, tuple[float, float]] = {}
         """When a snapshot's chunks began to fail, and for how long they had at the last try."""
@@ -66,20 +70,27 @@ class Snapshots:
     def is_paused(self) -> bool:
         return self._reading is None or not self._pace.is_due
 
+    @property
+    def is_in_table(self) -> bool:
+        """Whether a table that is read whole is partly delivered. A restart would repeat it all."""
+        return self._whole is not None
+
     def start(self) -> Iterator[Batch]:
         return self._add(self._reader.unfinished(), self._new_requests())
 
     def around(self, batch: Batch) -> Iterator[Batch]:
         """One of the stream's batches, and the chunks that go before or after it."""
-        while self.is_in_table and self._reader.must_precede(batch):
-            chunk = self._take(_CHUNK_WAIT_S)
-            yield from self._deliver(chunk) if chunk else [Batch([])]
         is_idle = not (batch.records or batch.passed_over) and batch.position is None
         if not is_idle:
             yield self._follow(batch)
         chunk = None
-        if self.is_between_transactions:
-            if time.monotonic() >= self._next_poll and (requests := self._new_requests()):
+        # Other chunks wait for the stream to pass their place, so they need no such priority.
+        has_turn = self.is_between_transactions and not (self.is_in_table and batch.has_more)
+        if has_turn and self._held and self._reading is None:
+            yield from self._release()
+        elif has_turn:
+            is_due = not self._held and time.monotonic() >= self._next_poll
+            if is_due and (requests := self._new_requests()):
                 self._require_captured(requests)
                 yield from self._add([], requests)
             if self._unfinished and self._pace.is_due:
@@ -97,6 +108,7 @@ class Snapshots:
             self._state.forget_requests(self._requests.pop(0)[1])
 
     def close(self) -> None:
+        self._held.close()
         self._reader.close()
 
     def _new_requests(self) -> list[SnapshotRequest]:
@@ -149,15 +161,53 @@ class Snapshots:
             self.is_between_transactions &= not batch.records
         else:
             self.is_between_transactions, self._position = True, batch.position
-            if key_changes := list(self._reader.follow(batch.position)):
-                for snapshot in self._stored:
+            tables, key_changes = self._reader.follow(batch.position)
+            for snapshot in (s for s in self._stored if s.table in tables) if tables else ():
+                if snapshot.after and not snapshot.has_changed:
+                    self._update(snapshot := changed(snapshot, has_changed=True))
+                if key_changes and not (self._whole and self._whole.id == snapshot.id):
                     self._follow_keys(snapshot, key_changes)
+        if self._whole is not None:
+            batch = self._hold(self._whole.table, batch)
+        if not self._may_store():
+            return replace(batch, position=None, checkpoints=())
         to_position, stored = self._reader.to_position, self._stored
         return replace(
             batch,
             position=batch.position and to_position(batch.position, stored),
             checkpoints=[(n, to_position(each, stored)) for n, each in batch.checkpoints],
         )
+
+    def _hold(self, table: str, batch: Batch) -> Batch:
+        flowing: list[RecordBatch] = []
+        held: list[RecordBatch] = []
+        for records in batch.records:
+            number = self._reader.first_to_hold(table, records, bool(self._held or held))
+            now, later = (records, None) if number is None else records.split(number)
+            flowing += [now] if now else []
+            held += [later] if later else []
+        if held:
+            self._held.put(held, ends_transaction=batch.position is not None)
+        return replace(batch, records=flowing)
+
+    def _may_store(self) -> bool:
+        """A restart loses the held changes. Only a table's first snapshot can stand for them."""
+        whole = self._whole if self._held else None
+        return not whole or (not whole.request and self._reader.is_first_snapshot(whole.table))
+
+    def _release(self) -> Iterator[Batch]:
+        """Send held changes for a moment. Equal rows of one transaction are told apart by their
+        count, so no other change may come between them."""
+        deadline, is_between = time.monotonic() + TARGET_S, True
+        while self._held and (not is_between or time.monotonic() < deadline):
+            records, is_between = self._held.take()
+            yield Batch(records, has_more=True)
+        if not self._held:
+            chunk, self._last_chunk, self._whole = self._last_chunk, None, None
+            if chunk:
+                yield from self._deliver(chunk)
+            else:
+                yield Batch([], self._reader.to_position(self._position, self._stored))
 
     def _follow_keys(self, snapshot: TableSnapshot, changes: Sequence[KeyChange]) -> None:
         """A row that moves out of the unread part takes along values that no chunk will bring.
@@ -182,7 +232,7 @@ class Snapshots:
             self._update(changed(snapshot, keys=tuple(keys)))
 
     def _start_next(self) -> None:
-        if self._reading is None:
+        if self._reading is None and not self._held:
             now, paused = time.monotonic(), self._paused_until
             if due := next((s for s in self._stored if paused.get(s.id, 0) <= now), None):
                 self._reading = due.id
@@ -190,7 +240,7 @@ class Snapshots:
 
     def _cancel(self) -> None:
         self._reader.cancel()
-        self._reading, self.is_in_table = None, False
+        self._reading, self._whole = None, self._whole if self._held else None
 
     def _take(self, wait_s: float) -> Chunk | None:
         if self._reading is None:
@@ -232,7 +282,9 @@ class Snapshots:
         is_first = self._unfinished[after.id].layout is None
         self._waits.pop(after.id, None)
         self._reading = after.id if chunk.is_continued else None
-        self.is_in_table = chunk.is_continued
+        self._whole = after if chunk.is_continued or self._held else None
+        if self._held and after.is_done:
+            self._last_chunk, after = chunk, changed(after, is_scanned=False)
         self._update(after)
         self._start_next()  # The server reads the next chunk while this one is delivered.
         whole = [chunk.table] if chunk.table and not after.request else []
@@ -247,11 +299,13 @@ class Snapshots:
             after = changed(after, rows=after.rows + rows)
         if not after.is_done:
             self._update(after)
+        if self._last_chunk:
+            self._last_chunk = chunk._replace(snapshot=changed(after, is_scanned=True))
         position = self._reader.to_position(self._position, self._stored)
         same_table = [each for each in self._stored if each.table == after.table]
         yield replace(
             last,
-            position=position if self.is_between_transactions else None,
+            position=position if self._may_store() else None,
             snapshots_ended=whole if after.is_done else (),
             snapshot_progress=to_progress(same_table or [after]),
             has_more=self._reading is not None,
@@ -277,10 +331,12 @@ class Snapshots:
                 has_begun = self._begun or any(s.rows and not s.request for s in self._stored)
                 stages[0] = "first_in_data_collection" if has_begun else "first"
             if following is None and snapshot.is_scanned:
-                if piece.rows == 1 and not is_first and snapshot.table not in self._begun:
+                is_resumed = snapshot.table not in self._begun
+                if piece.rows == 1 and not is_first and (is_resumed or snapshot.has_changed):
                     # A consumer that starts here would take a lone last row for the whole table.
+                    # So would one behind a filter, and remove the rows that came as changes.
                     yield piece, ["true"], False
-                if not self._has_more_tables():
+                if not self._has_more_tables(snapshot):
                     stages[-1] = "last"
                 elif stages[-1] != "first":
                     stages[-1] = "last_in_data_collection"
@@ -288,8 +344,8 @@ class Snapshots:
             self._begun.add(snapshot.table)
             yield piece, stages, following is None
 
-    def _has_more_tables(self) -> bool:
-        unread = (each for each in self._stored if not (each.request or each.is_scanned))
+    def _has_more_tables(self, ended: TableSnapshot) -> bool:
+        unread = (s for s in self._stored if not (s.request or s.is_scanned or s.id == ended.id))
         return any(each.rows or self._reader.has_rows(each.table) for each in unread)
 
 

@@ -4,11 +4,12 @@ That place is anywhere after the log's end at the time of the query. The stream 
 every change that the chunk saw, and the chunk is patched with those that it did not see.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from time import time_ns
+from typing import Any
 
 import psycopg
 from msgspec.structs import replace as changed
@@ -40,7 +41,7 @@ from rowtailor.connectors.postgres.native.session import IDLE_S, open_session
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import REQUESTED
-from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT
 from rowtailor.events.table import TableSchema
 
@@ -138,10 +139,11 @@ class PostgresChunks(ChunkReader):
             )
         return Position(position.lsn if position else self._lsn, self._snapshotted[1], snapshots)
 
-    def follow(self, position: Position) -> Iterable[KeyChange]:
-        self._lsn = position.lsn
+    def follow(self, position: Position) -> tuple[Collection[str], Sequence[KeyChange]]:
+        self._lsn, names = position.lsn, self._names
+        tables = {names[oid] for oid in self._recent.take_changed(position.lsn or 0)}
         changes = self._recent.take_key_changes(position.lsn or 0)
-        return [KeyChange(self._names[oid], old, new) for oid, old, new in changes]
+        return tables, [KeyChange(names[oid], old, new) for oid, old, new in changes]
 
     def forget_seen(self) -> None:
         """Forget the transactions that every chunk from now on will see."""
@@ -195,7 +197,7 @@ class PostgresChunks(ChunkReader):
         if target.key is None:
             return self._take_whole(query, after, most_rows)
         patches = self._read_patches(query, target.key.names)
-        pieces = self._to_pieces(query, patches, len(spool))
+        pieces = self._to_pieces(query, patches, len(spool), query.is_last and after.has_changed)
         self._query = None
         if query.keys:
             return _to_chunk_by_keys(query, after, patches, list(pieces))
@@ -248,12 +250,18 @@ class PostgresChunks(ChunkReader):
         except CannotPatch:
             raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S) from None
 
-    def _to_pieces(self, query: ChunkQuery, patches: Patches, count: int) -> Iterator[Piece]:
+    def _to_pieces(
+        self, query: ChunkQuery, patches: Patches, count: int, parts_last_row: bool = False
+    ) -> Iterator[Piece]:
         now, width = time_ns(), len(query.target.decoder.mapping.cells)
         for _ in range(count):
             lines, rows = query.spool.take()
-            columns = take_columns(lines, width)
-            if rows := patches.apply(columns, rows):
+            columns: list[Any] = take_columns(lines, width)
+            rows = patches.apply(columns, rows)
+            if rows > 1 and parts_last_row and not query.spool:
+                yield self._to_piece(query, [each[:-1] for each in columns], rows - 1, now)
+                columns, rows = [each[-1:] for each in columns], 1
+            if rows:
                 yield self._to_piece(query, columns, rows, now)
         if query.has_ended and not query.spool:
             query.spool.close()
@@ -278,15 +286,20 @@ class PostgresChunks(ChunkReader):
         except NewLabel as new:
             raise TableChanged(decoder.table.name) from new
 
-    def must_precede(self, batch: Batch) -> bool:
+    def first_to_hold(self, table: str, records: RecordBatch, is_holding: bool) -> int | None:
         """An insert needs no order. Any other change must find the row that it is about."""
-        assert self._query is not None
-        table = self._query.target.decoder.table
-        return any(
-            set(each.ops) != {INSERT} or not _has_same_columns(each.table, table)
-            for each in batch.records
-            if each.table.table_id == table.table_id
-        )
+        read = self._decoders[table].table
+        if records.table.table_id != read.table_id:
+            return None
+        # If a filter leaves only the last row, a consumer starts the table afresh with that one.
+        is_filtered = self._context.pipeline.judged_columns(read)
+        if is_holding or is_filtered or not _has_same_columns(records.table, read):
+            return records.numbers[0]
+        pairs = zip(records.numbers, records.ops, strict=True)
+        return next((number for number, op in pairs if op != INSERT), None)
+
+    def is_first_snapshot(self, table: str) -> bool:
+        return table not in self._context.state.snapshotted
 
     def has_rows(self, table: str) -> bool:
         found = self._tables[table]

@@ -48,6 +48,8 @@ class RecentChanges:
         self._watched: set[int] = set()
         self._key_changes: list[tuple[int, int, Key | None, Key | None]] = []
         """The LSN of the commit, the OID, and the old and new key."""
+        self._last_commits: dict[int, int] = {}
+        """By OID, the LSN of the last commit to a watched table, until the stream has passed it."""
 
     @property
     def is_crowded(self) -> bool:
@@ -75,6 +77,7 @@ class RecentChanges:
         if oid in self._watched:
             self._runs.setdefault(oid, []).append(Run(decoder, changes))
             self._size += _size_of(changes)
+            self._last_commits[oid] = changes[-1][2].commit_lsn
             self._key_changes += _incomplete_key_changes(oid, decoder, changes)
             if len(self._key_changes) > MOST_KEY_CHANGES:
                 commits = {each[:2] for each in self._key_changes}
@@ -104,6 +107,12 @@ class RecentChanges:
             for decoder, changes in self._runs.get(oid, ())
         )
         return [run for run in runs if run.changes]
+
+    def take_changed(self, lsn: int) -> list[int]:
+        """The tables with changes that the last call's LSN had not passed."""
+        oids = list(self._last_commits)
+        self._last_commits = {oid: last for oid, last in self._last_commits.items() if last >= lsn}
+        return oids
 
     def take_key_changes(self, lsn: int) -> list[tuple[int, Key | None, Key | None]]:
         """Those that committed before `lsn` and lack a value. None stands for too many keys."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.capture.held import no_room
 
 _MOST_BYTES_IN_MEMORY = 16 << 20
 
@@ -53,9 +53,5 @@ class Spool:
             self._file.write(lines)
             self._file.flush()
         except OSError as error:
-            raise RowtailorError(
-                f"Cannot hold the rows of a table without a key in {self._folder}:"
-                f" {error.strerror}.",
-                "Make room for the whole table on that disk, or give the table a primary key.",
-            ) from error
+            raise no_room(self._folder, error) from error
         return len(lines), offset
