@@ -76,7 +76,7 @@ def _to_headers(op: str, other_key: Row | None) -> Row | None:
 
 def records_of_update(decoder: Decoder, old: Tuple, new: Tuple) -> list[RawRecord]:
     """An update that changes the key is a delete, its tombstone and an insert, as in Debezium."""
-    was, now = pgoutput.read_rows([old, new])[0]
+    was, now = pgoutput.read_row(old), pgoutput.read_row(new)
     if pgoutput.UNCHANGED in now:
         # A large value that an update left alone is in the old row, if the identity covers it.
         now = [

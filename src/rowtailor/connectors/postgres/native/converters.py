@@ -25,6 +25,7 @@ _ARRAY_TOKEN = {
 }
 _HSTORE_PAIR = re.compile(rf"{_QUOTED}=>(?:{_QUOTED}|NULL)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_LEADING_ZEROS = re.compile(r",0+(?=\d)")
 _ARRAYS_WITH_MARKERS = (
     *("text", "varchar", "bpchar", "json", "jsonb", "bytea", "int4", "int8", "date", "uuid"),
 )
@@ -116,7 +117,7 @@ def _numeric_converter(type_: FieldType) -> Conversion | Converter:
         return lambda text: encode(Decimal(text.rstrip("0") if "." in text else text))
     if (scale := int(type_.parameters["scale"])) < 1:
         return lambda text: encode(Decimal(text))
-    are_positive = re.compile(rf"(?:\d++\.\d{{{scale}}},)*+").fullmatch
+    are_positive = re.compile(rf"(?:,\d++\.\d{{{scale}}})*+").fullmatch
 
     def one(text: str) -> Json:
         if text[-1 - scale] != "." or text[0] == "-":
@@ -125,9 +126,9 @@ def _numeric_converter(type_: FieldType) -> Conversion | Converter:
         return b2a_base64(unscaled.to_bytes(unscaled.bit_length() // 8 + 1)).decode()[:-1]
 
     def many(texts: Sequence[str]) -> list[str]:
-        if not are_positive(joined := ",".join(texts) + ","):
+        if not are_positive(joined := "," + ",".join(texts)):
             raise ValueError
-        unscaled = map(int, joined[:-1].replace(".", "").split(","))
+        unscaled = _parse_integers(f"[{_LEADING_ZEROS.sub(',', joined.replace('.', ''))[1:]}]")
         lines = [b2a_base64(each.to_bytes(each.bit_length() // 8 + 1)) for each in unscaled]
         return b"".join(lines).decode().split()
 

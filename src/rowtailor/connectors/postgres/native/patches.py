@@ -55,7 +55,7 @@ class Patches:
     def _to_cells(self, sent: Sequence[str], row: Tuple | None) -> Cells | None:
         if row is None:
             return None
-        cells = zip(sent, pgoutput.read_rows([row])[0][0], strict=True)
+        cells = zip(sent, pgoutput.read_row(row), strict=True)
         return {
             name: None if cell == NULL else str(cell)
             for name, cell in cells

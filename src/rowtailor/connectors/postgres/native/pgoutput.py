@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 import msgspec
 
@@ -31,11 +31,10 @@ read_commit = struct.Struct(f">{_BODY}xxQQ8x").unpack
 """Where the commit's record starts, and where it ends."""
 _MICROS_TO_2000 = 946_684_800_000_000
 
-_SHORT_TEXT, _MSGPACK_TEXT, _MSGPACK_ARRAY = b"t\0\0", b"\xdb\0\0", b"\xdc"
+_SHORT_TEXT = b"t\0\0"
 _SHORT = 1 << 16
-_MSGPACK_LONG_ARRAY = b"\xdd"
-_unpack_rows: Callable[[bytes], list[list[Any]]]
-_unpack_rows = msgspec.msgpack.Decoder(list[list[str | Literal[110, 117]]]).decode
+_MSGPACK_TEXT, _MSGPACK_COUNT, _MSGPACK_ARRAY = b"\xdb\0\0", b"\xcd", b"\xdd"
+_unpack_cells: Callable[[bytes], list[Cell]] = msgspec.msgpack.Decoder(list[Cell]).decode
 _read_count = struct.Struct(">H").unpack_from
 _read_length = struct.Struct(">xI").unpack_from
 
@@ -73,9 +72,9 @@ class Relation:
 
 def read_columns(tuples: Sequence[memoryview | bytes]) -> list[Column]:
     """The columns of many tuples of one table, with None for NULL."""
-    rows, texts = read_rows(tuples)
-    columns: list[Any] = list(zip(*rows, strict=True))
-    others = len(columns) * len(rows) - texts
+    columns: list[Any]
+    columns, texts = _read_cells(tuples)
+    others = len(columns) * len(tuples) - texts
     for place, column in enumerate(columns):
         if others and not _is_text(column):
             column = columns[place] = [None if cell is NULL else cell for cell in column]
@@ -91,18 +90,32 @@ def _is_text(column: Sequence[Cell]) -> bool:
     return {*map(type, column)} == {str}
 
 
-def read_rows(tuples: Sequence[memoryview | bytes]) -> tuple[list[list[Cell]], int]:
-    """Gives the cells of each tuple, and how many of them are text.
+def read_row(data: memoryview | bytes) -> list[Cell]:
+    return _read_long_tuple(data) if len(data) >= _SHORT else _unpack([data])[0][1:]
+
+
+def _read_cells(tuples: Sequence[memoryview | bytes]) -> tuple[list[Sequence[Cell]], int]:
+    """Gives the cells of each column, and how many of them are text."""
+    if max(map(len, tuples)) >= _SHORT:
+        rows = list(map(_read_long_tuple, tuples))
+        return list(zip(*rows, strict=True)), sum(type(c) is str for row in rows for c in row)
+    cells, texts = _unpack(tuples)
+    step = len(cells) // len(tuples)
+    if cells[::step].count(step - 1) != len(tuples):
+        raise ValueError
+    return [cells[place::step] for place in range(1, step)], texts
+
+
+def _unpack(tuples: Sequence[memoryview | bytes]) -> tuple[list[Cell], int]:
+    """Gives each tuple's count and then its cells, all in one list, and how many are text.
 
     A tuple is nearly MessagePack: a 16-bit count, then for each cell a tag and a 32-bit length, or
     a lone tag that reads as a small integer. So msgspec parses it once the text tags are swapped.
     Text holds no zero byte, so in a short tuple nothing else looks like one.
     """
-    if max(map(len, tuples)) >= _SHORT:
-        rows = list(map(_read_long_tuple, tuples))
-        return rows, sum(type(cell) is str for row in rows for cell in row)
-    sent = _MSGPACK_ARRAY.join([_MSGPACK_LONG_ARRAY + len(tuples).to_bytes(4), *tuples])
-    return _unpack_rows(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)), sent.count(_SHORT_TEXT)
+    length = len(tuples) * (_read_count(tuples[0])[0] + 1)
+    sent = _MSGPACK_COUNT.join([_MSGPACK_ARRAY + length.to_bytes(4), *tuples])
+    return _unpack_cells(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)), sent.count(_SHORT_TEXT)
 
 
 def _read_long_tuple(data: memoryview | bytes) -> list[Cell]:

@@ -131,7 +131,7 @@ def _incomplete_key_changes(
 ) -> Iterator[tuple[int, int, Key, Key]]:
     for _, _, transaction, _, _, new, old in changes:
         if old and old.other_key and new:
-            was, now = pgoutput.read_rows([old.other_key, new])[0]
+            was, now = pgoutput.read_row(old.other_key), pgoutput.read_row(new)
             if pgoutput.UNCHANGED in now:
                 places = list(map(decoder.mapping.cells.index, decoder.key_names))
                 old_key, new_key = (tuple(str(row[n]) for n in places) for row in (was, now))
