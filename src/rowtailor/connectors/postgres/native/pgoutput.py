@@ -72,7 +72,6 @@ class Relation:
 
 def read_columns(tuples: Sequence[memoryview | bytes]) -> list[Column]:
     """The columns of many tuples of one table, with None for NULL."""
-    columns: list[Any]
     columns, texts = _read_cells(tuples)
     others = len(columns) * len(tuples) - texts
     for place, column in enumerate(columns):
@@ -94,7 +93,7 @@ def read_row(data: memoryview | bytes) -> list[Cell]:
     return _read_long_tuple(data) if len(data) >= _SHORT else _unpack([data])[0][1:]
 
 
-def _read_cells(tuples: Sequence[memoryview | bytes]) -> tuple[list[Sequence[Cell]], int]:
+def _read_cells(tuples: Sequence[memoryview | bytes]) -> tuple[list[Any], int]:
     """Gives the cells of each column, and how many of them are text."""
     if max(map(len, tuples)) >= _SHORT:
         rows = list(map(_read_long_tuple, tuples))
