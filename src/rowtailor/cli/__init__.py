@@ -38,6 +38,8 @@ COMMANDS = {
 }
 """What `--help` lists. Each command is a function or a Typer group, in a module of its name."""
 _MODULES = {"export": "interop", "import": "interop"}
+_SHOW_DESCRIPTIONS = {"schema", "serve", "demo"}
+"""The commands that show the descriptions of a spec's options, in JSON Schema or in forms."""
 
 
 def load_command(name: str) -> Any:
@@ -109,7 +111,7 @@ def main() -> None:
     is_debug = "--debug" in sys.argv[1:]
     start_logging(is_debug)
     try:
-        if arguments[:1] in (["run"], ["apply"], ["verify"]):
+        if arguments and arguments[0] in COMMANDS.keys() - _SHOW_DESCRIPTIONS:
             _preload(arguments[0])
         app(arguments, prog_name="rowtailor")
     except Exception as error:
