@@ -35,8 +35,7 @@ def run_pytest(folder, *options):
 def test_a_new_test_is_sorted_by_what_it_uses(tmp_path):
     listed = run_pytest(tmp_path, "--collect-only", "--disable-warnings", "-m", "not extended")
     assert [line.partition("::test_")[2] for line in listed.splitlines() if "::" in line] == [
-        *("plain", "postgres", "engine[native]"),
-        *("mirror[sqlite]", "mirror[duckdb]", "mirror[postgresql]", "skipped"),
+        *("plain", "mirror[sqlite]", "mirror[duckdb]", "skipped"),
     ]
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType
 
-_CHAOS = Path(__file__).with_name("chaos")
+_TESTS = Path(__file__).parent
 _OTHER_PROGRAMS = {
     *("throwaway_mysql", "throwaway_mongodb", "throwaway_kafka", "throwaway_redis"),
     *("mysql_database", "mongodb_database", "newest_postgres", "oldest_postgres"),
@@ -20,15 +20,17 @@ _OTHER_PROGRAMS = {
 """The helpers and fixtures that start or install anything but the one PostgreSQL server."""
 _ON_THE_JVM = {"debezium", "Java"}
 """The engine and the step that make a PostgreSQL pipeline start the JVM."""
-_PROCESSES = {"Pipeline", "Turned", "ROWTAILOR"}
-"""The helpers that start Rowtailor as a process, which takes a second each time."""
-_MAIN_PATHS = Path(__file__).with_name("postgres") / "test_capture.py"
-"""Of the tests that start processes against PostgreSQL, `make test` has time for only these."""
+_MAIN_PATHS = {
+    "postgres/test_capture.py",
+    "postgres/test_chunks.py",
+    *(f"sinks/table/test_{name}.py" for name in ("captured", "contract", "ownership", "rows")),
+}
+"""Of the tests that use PostgreSQL, `make test` has time for only these."""
 
 
 def tier_of(item):
     """The marker that a test gets, if any."""
-    if item.path.is_relative_to(_CHAOS):
+    if item.path.is_relative_to(_TESTS / "chaos"):
         return "proof"
     fixtures = (defs[-1].func for defs in item._fixtureinfo.name2fixturedefs.values())
     words = set().union(*map(_words_in, (item.function, *fixtures)))
@@ -42,7 +44,7 @@ def tier_of(item):
         return "extended"
     if "throwaway_postgres" not in words and not ("postgresql" in chosen and "database" in words):
         return None
-    is_main_path = item.path == _MAIN_PATHS or not words & _PROCESSES
+    is_main_path = any(item.path == _TESTS / each for each in _MAIN_PATHS)
     return None if is_main_path and not words & _ON_THE_JVM else "extended"
 
 
