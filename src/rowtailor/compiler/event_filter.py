@@ -9,6 +9,7 @@ TOMBSTONES = "tombstone"
 LEAVING = "leave"
 """The kind of the delete that is sent when a row stops matching a filter."""
 ALL_KINDS = frozenset({*OPERATIONS, TOMBSTONES, LEAVING})
+_DIFFER_IN_SNAPSHOTS = ("op", "before", "source.snapshot")
 
 
 class Condition(Protocol):
@@ -23,11 +24,15 @@ class EventFilter:
     """A row passes if, in each clause, one condition holds."""
 
     @property
+    def inputs(self) -> set[str]:
+        """What its templates read beside columns."""
+        conditions = (each for clause in self.clauses for each in clause)
+        return set().union(*(c.inputs for c in conditions if isinstance(c, TemplateCondition)))
+
+    @property
     def passes_snapshots(self) -> bool:
         """Whether a row that passes as a change also passes as a snapshot row."""
-        conditions = (each for clause in self.clauses for each in clause)
-        forms = (each.normal_form for each in conditions if isinstance(each, TemplateCondition))
-        return "snapshot" in self.kinds and not any(map(_tells_snapshots_apart, forms))
+        return "snapshot" in self.kinds and self.inputs.isdisjoint(_DIFFER_IN_SNAPSHOTS)
 
     def then(self, later: "EventFilter") -> "EventFilter":
         return EventFilter(self.kinds & later.kinds, self.clauses + later.clauses)
@@ -48,18 +53,10 @@ class EventFilter:
 class TemplateCondition:
     normal_form: object
     source: str = field(compare=False)
+    inputs: frozenset[str] = field(compare=False)
 
     def implies(self, other: Condition) -> bool:
         return self == other
 
     def __str__(self) -> str:
         return self.source
-
-
-def _tells_snapshots_apart(form: object) -> bool:
-    match form:
-        case ("Name", "'op'" | "'before'", _):
-            return True
-        case ("Getitem", ("Name", "'source'", _), ("Const", "'snapshot'"), _):
-            return True
-    return isinstance(form, tuple) and any(map(_tells_snapshots_apart, form))

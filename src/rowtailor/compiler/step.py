@@ -55,6 +55,8 @@ class Example:
 
 class Step(Options):
     stage: ClassVar[Stage]
+    has_full_lineage: ClassVar[bool] = False
+    """Whether the lineage shows all that the step reads and changes, also inside values."""
 
     @classmethod
     def type_name(cls) -> str:

@@ -83,6 +83,7 @@ class AddFields(Transform):
     """Adds fields, each of which sees the ones before it."""
 
     stage: ClassVar[Stage] = Stage.FIELDS
+    has_full_lineage: ClassVar[bool] = True
     examples: ClassVar[tuple[Example, ...]] = (
         Example(
             {

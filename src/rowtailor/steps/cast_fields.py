@@ -129,6 +129,7 @@ class CastFields(Transform):
     """
 
     stage: ClassVar[Stage] = Stage.FIELDS
+    has_full_lineage: ClassVar[bool] = True
     caption: ClassVar[str] = "Change types"
     examples: ClassVar[tuple[Example, ...]] = (
         Example(

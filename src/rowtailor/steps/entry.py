@@ -17,6 +17,7 @@ class Entry(Step):
     """Brings every kind of input to one form: an envelope without Debezium's filler values."""
 
     stage: ClassVar[Stage] = Stage.SOURCE
+    has_full_lineage: ClassVar[bool] = True
 
     parses_documents: bool
     """Whether MongoDB's JSON text becomes objects. It stays text if no step looks inside."""

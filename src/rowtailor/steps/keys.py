@@ -29,6 +29,7 @@ class Keys(Step):
     """Keys a table by the columns that `keys` gives it, and checks that deletes carry the key."""
 
     stage: ClassVar[Stage] = Stage.KEY
+    has_full_lineage: ClassVar[bool] = True
 
     def compile(self, flow: Flow) -> None:
         types = {

@@ -49,6 +49,7 @@ class RemoveFields(Transform):
     """Removes fields, at any depth and inside JSON columns. A list's item becomes null."""
 
     stage: ClassVar[Stage] = Stage.FIELDS
+    has_full_lineage: ClassVar[bool] = True
     examples: ClassVar[tuple[Example, ...]] = (
         Example(
             {"field_pointers": [["note"], ["lines", "*", "tmp_*"]]},

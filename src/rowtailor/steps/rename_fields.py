@@ -30,6 +30,7 @@ class RenameFields(Transform):
     """Renames fields of the row, all at once, so two can swap names. The key keeps its names."""
 
     stage: ClassVar[Stage] = Stage.FIELDS
+    has_full_lineage: ClassVar[bool] = True
     examples: ClassVar[tuple[Example, ...]] = (
         Example(
             {"fields": {"email": "contact"}},

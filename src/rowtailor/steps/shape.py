@@ -61,6 +61,7 @@ class Shape(Transform):
     """
 
     stage: ClassVar[Stage] = Stage.SHAPE
+    has_full_lineage: ClassVar[bool] = True
     examples: ClassVar[tuple[Example, ...]] = (
         Example(
             {"as": "row", "metadata": ["op"]},

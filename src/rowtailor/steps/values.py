@@ -33,6 +33,7 @@ class Values(Step):
     """Chooses how values are written. Rules and templates see the true values either way."""
 
     stage: ClassVar[Stage] = Stage.VALUES
+    has_full_lineage: ClassVar[bool] = True
 
     decimals: Literal["bytes", "number", "text"] = "bytes"
     """As Debezium's base64, as a JSON number with all its digits, or as exact text."""

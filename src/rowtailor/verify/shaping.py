@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
-from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, TemplateCondition
+from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES
 from rowtailor.compiler.lineage import ORIGIN
-from rowtailor.compiler.templates.normal_form import normal_form_of
+from rowtailor.compiler.step import Stage
+from rowtailor.compiler.templates.normal_form import RANDOM, inputs_of, normal_form_of
 from rowtailor.connectors.mirror.types import to_column_type
 from rowtailor.events.arrays import Array, StructArray, null_rows, to_struct, to_values
 from rowtailor.events.batch import RecordBatch, join
@@ -21,13 +23,9 @@ from rowtailor.spec.model import Spec
 
 _VARYING_NAMES = {
     *("now_utc", "today_utc", "today_with_timezone", "day_delta", "generate_uuid", "lipsum"),
-    *("op", "before", "source"),
+    *("op", "before", "source", RANDOM),
 }
 _CONSTANT_METADATA = {"connector", "name", "db", "schema", "table"}
-_TRACED_STEPS = {
-    *("Entry", "Columns", "Values", "Keys", "Keep", "Shape"),
-    *("RenameFields", "RemoveFields", "AddFields", "CastFields"),
-}
 _CLOCK_TICK_S = 1
 
 
@@ -46,10 +44,8 @@ class Shaping:
         self._compile = cache(partial(compile_plan, spec))
         event_filter = traced.event_filter_of_steps
         kinds = event_filter.kinds
-        conditions = (each for clause in event_filter.clauses for each in clause)
-        forms = [each.normal_form for each in conditions if isinstance(each, TemplateCondition)]
         self.has_filter = bool(event_filter.clauses)
-        self.has_varying_filter = any(map(self._varies, forms))
+        self.has_varying_filter = any(map(_varies, event_filter.inputs))
         """Whether it depends on the time or the event which rows are delivered."""
         has_deletes = bool(kinds & {"delete", TOMBSTONES})
         self.delivers_removals = has_deletes and {LEAVING, "truncate"} <= kinds
@@ -67,7 +63,7 @@ class Shaping:
         """The source's column, if a field or a key column holds its values unchanged."""
         plan, table = self._traced, self._traced.table
         is_key = plan.output.key is not None and field in plan.output.key.fields
-        step = next(s for s in plan.steps if s.step.type_name() == "Keys") if is_key else None
+        step = next(s for s in plan.steps if s.step.stage is Stage.KEY) if is_key else None
         column = (step or plan.steps[-1]).columns.get(field)
         match column and column.derivation:
             case ((kind, str(name)),) if column and kind == ORIGIN:
@@ -78,8 +74,7 @@ class Shaping:
 
     @property
     def traces_all_changes(self) -> bool:
-        """Whether the lineage shows all that the steps read and change, also inside values."""
-        return {each.step.type_name() for each in self._traced.steps} <= _TRACED_STEPS
+        return all(each.step.has_full_lineage for each in self._traced.steps)
 
     def columns_behind(self, fields: Iterable[str]) -> set[str]:
         """The source's columns that these fields are made from, and those that steps name."""
@@ -131,25 +126,26 @@ class Shaping:
         # After a step that declares no fields, one is known only by the name that it had before.
         for step in plan.steps if plan.output.row.is_open else plan.steps[-1:]:
             for name, column in step.columns.items():
-                if self._varies(column.derivation):
+                inputs = *inputs_of(column.derivation), *self._other_inputs(column.derivation)
+                if any(map(_varies, inputs)):
                     yield name, "it depends on the time or on the event"
                 elif column.origins & unsent:
                     yield name, "the source's changes do not carry its true value"
 
-    def _varies(self, form: Any) -> bool:
-        """Whether a derivation, or a template's normal form, reads anything but the row."""
-        match form:
+    def _other_inputs(self, derivation: Any) -> Iterator[str]:
+        """What a field is made from beside the row and the templates in its derivation."""
+        match derivation:
             case ("metadata", _, field):
-                return field not in _CONSTANT_METADATA
+                yield f"source.{field}"
             case ("without", _, str(condition)):
-                return self._varies(normal_form_of(condition, {}, self.plan.context))
-            case ("Getitem", ("Name", "'source'", _), ("Const", field), _):
-                return field.strip("'") not in _CONSTANT_METADATA
-            case ("Name", name, _):
-                return name.strip("'") in _VARYING_NAMES
-            case ("Filter", _, "'random'", *_):
-                return True
-        return isinstance(form, tuple) and any(map(self._varies, form))
+                yield from inputs_of(normal_form_of(condition, {}, self.plan.context))
+            case tuple():
+                yield from chain.from_iterable(map(self._other_inputs, derivation))
+
+
+def _varies(input_: str) -> bool:
+    name, _, field = input_.partition(".")
+    return name in _VARYING_NAMES and field not in _CONSTANT_METADATA
 
 
 def metadata_read(spec: Spec, table: TableSchema) -> frozenset[str] | None:

@@ -1,6 +1,6 @@
 """A template without what makes no difference to its result: spacing, quotes and renames."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jinja2 import nodes
@@ -12,6 +12,7 @@ from rowtailor.compiler.templates.sandbox import STRICT
 from rowtailor.compiler.templates.template import column_access, parse_template
 
 COPY = "copy"
+RANDOM = "| random"
 
 
 def normal_form_of(source: str, columns: Mapping[str, Column], context: Context) -> Any:
@@ -34,6 +35,20 @@ def normal_form_of(source: str, columns: Mapping[str, Column], context: Context)
         return (type(node).__name__, *(spell(getattr(node, name)) for name in node.fields))
 
     return spell(template.expression or template.tree.body)
+
+
+def inputs_of(form: object) -> Iterator[str]:
+    """What a normal form reads beside columns, such as `op`, `source.lsn`, `now_utc` or RANDOM."""
+    match form:
+        case ("Getitem", ("Name", "'source'", _), ("Const", str(field)), _):
+            yield "source." + field.strip("'")
+        case ("Name", str(name), _):
+            yield name.strip("'")
+        case ("Filter", _, "'random'", *_):
+            yield RANDOM
+        case tuple():
+            for part in form:
+                yield from inputs_of(part)
 
 
 def normal_form_of_constant(value: object) -> tuple[str, str]:

@@ -61,6 +61,7 @@ class Columns(Step):
     """Keeps columns, or their values, away from every later step and from the sink."""
 
     stage: ClassVar[Stage] = Stage.COLUMNS
+    has_full_lineage: ClassVar[bool] = True
 
     include: Annotated[OneOrMore[ColumnPattern], picks("column")] = Field(default=[])
     """Of the tables that these name, deliver only these columns, and none that is added later."""

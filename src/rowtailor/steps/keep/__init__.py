@@ -13,7 +13,7 @@ from rowtailor.compiler.event_filter import Condition as RowCondition
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Example, Stage, Transform
-from rowtailor.compiler.templates.normal_form import normal_form_of
+from rowtailor.compiler.templates.normal_form import inputs_of, normal_form_of
 from rowtailor.compiler.templates.options import TemplateValidator
 from rowtailor.diagnostics import Code
 from rowtailor.events.arrays import null_rows
@@ -62,6 +62,7 @@ class Keep(Transform):
     """
 
     stage: ClassVar[Stage] = Stage.KEEP
+    has_full_lineage: ClassVar[bool] = True
     caption: ClassVar[str] = "Filter"
     examples: ClassVar[tuple[Example, ...]] = (
         Example(
@@ -102,7 +103,8 @@ class Keep(Transform):
         for rule in (*self.rules, *([When(when=self.when)] if self.when else ())):
             if isinstance(rule, When):
                 normal_form = normal_form_of(rule.when, columns, context)
-                parts.append([(TemplateCondition(normal_form, rule.when),)])
+                inputs = frozenset(inputs_of(normal_form))
+                parts.append([(TemplateCondition(normal_form, rule.when, inputs),)])
             elif rule.column in columns:
                 parts.append(to_clauses(rule, columns[rule.column].type, self.match == "all"))
             else:
