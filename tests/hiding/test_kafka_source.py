@@ -23,7 +23,8 @@ def runs(tmp_path, broker):
             if not broker.partitions(topic):
                 broker.create(topic)
             broker.send(topic, [(record["key"], record["value"])])
-        source = {"type": "kafka", "brokers": broker.address, "topics": f"{name}.{topics}"}
+        listed = [f"{name}.{each}" for each in topics.split()]
+        source = {"type": "kafka", "brokers": broker.address, "topics": listed}
         sink = {"type": "file", "path": pipeline.output.name}
         spec = {"name": name, "source": source, "columns": columns, "sink": sink}
         pipeline.file.write_text(json.dumps(spec))
@@ -72,3 +73,41 @@ def test_a_pattern_for_a_table_whose_topic_is_no_longer_listed_stops_the_run(run
     assert "Write public.folk.ssn" in stop
     mended = {"exclude": ["public.items.ssn", "public.folk.ssn"]}
     assert runs(mended, topics="public.folk") == [{"id": 1, "city": "Oslo"}]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        (FIRST, from_mysql(2, table="folk", ssn="open", city="Oslo", age=40), "public.folk.ssn"),
+        (FIRST, from_mysql(2, table="folk", tax="open", city="Oslo", age=40), "public.folk.tax"),
+        (
+            document({"name": "Kim", "ssn": SECRET}, "c"),
+            document({"name": "Kim", "ssn": "open"}, "c", collection="folk"),
+            "shop.folk.ssn",
+        ),
+    ],
+    ids=["table", "table and column", "collection"],
+)
+def test_a_topic_that_is_listed_by_name_may_be_a_renamed_tables(runs, first, second, name):
+    old, new = (each["destination"].removeprefix("shop.") for each in (first, second))
+    hiding, topics = {"exclude": [f"{old}.ssn"]}, f"{old} {new}"
+    runs(hiding, first, topics=old)
+    assert f"include: [{new}.*, {name}]" in runs(hiding, second, topics=topics)
+    assert "open" in runs(hiding | {"include": [f"{new}.*", name]}, topics=topics)[-1].values()
+
+
+@pytest.mark.parametrize(
+    ("first", "moved", "table"),
+    [
+        (FIRST, from_mysql(1, OLDER, city=SECRET, age=40), "public.items"),
+        (FIRST, from_mysql(2, city=f"{SECRET}2", age=40), "public.items"),
+        (document({"city": "Oslo", "ssn": SECRET}, "c"), document({"city": SECRET}), "shop.users"),
+    ],
+    ids=["row", "format", "document"],
+)
+def test_a_name_that_was_confirmed_earlier_does_not_show_a_later_move(runs, first, moved, table):
+    confirmed = {"exclude": [f"{table}.ssn"], "include": [f"{table}.*", f"{table}.city"]}
+    assert runs(confirmed, first)[-1]["city"] == "Oslo"
+    for records in ([moved], []):
+        assert f"Hide {table}.city too" in runs(confirmed, *records)
+    assert "city" not in runs(confirmed | {"exclude": [f"{table}.ssn", f"{table}.city"]})[-1]

@@ -122,6 +122,7 @@ NO_SSN = {"name": "Kim", "profile": KIM["profile"]}
     [
         ("tax_id", document(NO_SSN | {"tax_id": SECRET}, removed=["ssn"], tax_id=SECRET)),
         ("name", document(NO_SSN | {"name": SECRET}, removed=["ssn"], name=SECRET)),
+        ("name", document(NO_SSN | {"name": SECRET})),
         ("ids.tax", document(NO_SSN | {"ids": {"tax": SECRET}})),
         ("bio.pin", document({"bio": KIM["profile"]}, removed=["profile"], bio=KIM["profile"])),
         (
@@ -130,7 +131,10 @@ NO_SSN = {"name": "Kim", "profile": KIM["profile"]}
         ),
         ("tax_id", document(KIM | {"tax_id": SECRET}, tax_id=SECRET)),
     ],
-    ids=["renamed", "onto another", "replaced", "parent renamed", "parent set", "copied first"],
+    ids=[
+        *("renamed", "onto another", "replaced onto another", "replaced"),
+        *("parent renamed", "parent set", "copied first"),
+    ],
 )
 def test_a_field_that_moves_in_a_document_stops_the_run(runs, name, record, is_restarted):
     first = [document(KIM, "c")]
@@ -164,9 +168,10 @@ def test_ordinary_changes_to_documents_stop_nothing(runs):
 
 def test_a_field_that_may_be_the_hidden_one_is_shown_once_it_has_been_listed(runs):
     runs(USERS, document(KIM, "c"))
-    stops(runs, USERS, "shop.users.state", document({"state": "x"}, removed=["ssn"], state="x"))
+    unseen = document({"state": "x"}, removed=["ssn"], id_=2, state="x")
+    stops(runs, USERS, "shop.users.state", unseen)
     listed = USERS.replace("}", ", include: [shop.users.*, shop.users.state]}")
-    assert runs(listed)[-1] == {"_id": 1, "state": "x"}
+    assert runs(listed)[-1] == {"_id": 2, "state": "x"}
 
 
 def test_a_copy_of_a_collection_stops_the_run(runs):
@@ -304,3 +309,39 @@ def test_a_dropped_column_is_not_lost_for_a_hidden_one_that_stood_beside_it(runs
 def test_a_dropped_column_does_not_get_the_name_of_one_that_stood_beside_it(runs):
     spec = "columns: {exclude: items.ssn, include: [items.*, items.tel]}"
     assert runs(spec, *map(change, SIDE_BY_SIDE))[0] == {"id": 1, "fax": "a"}
+
+
+def test_a_listed_name_is_not_shown_once_a_hidden_value_has_moved_into_it(runs):
+    listed = USERS.replace("}", ", include: [shop.users.*, shop.users.name]}")
+    runs(listed, document(KIM, "c"), document({"name": "Lee", "ssn": "open-1"}, "c", id_=2))
+    stops(runs, listed, "shop.users.name", document({"name": "open-1"}, id_=2))
+    with pytest.raises(RowtailorError, match=r"name under `columns.include` a second time"):
+        runs(listed)
+    twice = listed.replace("name]", "name, shop.users.name]")
+    assert runs(twice)[-1] == {"_id": 2, "name": "open-1"}
+
+
+def test_the_values_show_a_new_last_column_of_an_unwrapped_row_to_be_the_hidden_one(runs):
+    rows = {"ssn": SECRET}, {"ssn": None, "old": SECRET}
+    stops(runs, SSN, "public.items.old", *(unwrapped("shop.public.items", **row) for row in rows))
+
+
+def test_a_swap_that_leaves_the_schema_as_it_was_shows_in_a_row_that_comes_again(runs):
+    runs(SSN, FIRST)
+    stops(runs, SSN, "public.items.city", from_mysql(1, OLDER, ssn="Oslo", city=SECRET, age=40))
+
+
+def test_the_format_shows_a_new_last_column_of_an_unwrapped_row_to_be_the_hidden_one(runs):
+    later = unwrapped("shop.public.items", id=2, ssn=None, old=f"{SECRET}2") | {"key": {"id": 2}}
+    stops(runs, SSN, "public.items.old", unwrapped("shop.public.items", ssn=SECRET), later)
+
+
+@pytest.mark.parametrize(("op", "name"), [("c", "tax"), ("u", "name")], ids=["insert", "replace"])
+def test_the_format_shows_a_move_in_a_document_that_was_never_seen(runs, op, name):
+    runs(USERS, document(KIM, "c"), document({"name": "Lee"}, "c", id_=2))
+    stops(runs, USERS, f"shop.users.{name}", document({name: f"{SECRET}7"}, op, id_=3))
+
+
+def test_a_date_does_not_have_the_format_of_any_number_with_dashes(runs):
+    first, later = {"ssn": "123-45-6789"}, {"born": "1990-01-01"}
+    assert runs(USERS, document(first, "c"), document(later, "c", id_=2))[-1] == {"_id": 2, **later}

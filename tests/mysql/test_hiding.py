@@ -143,3 +143,13 @@ def test_a_table_that_is_made_anew_is_judged_by_its_columns(pipeline, db, remova
     db.execute(f"INSERT INTO people VALUES (1, '{SECRET}')")
     assert f"Hide {db.name}.people.tax_id too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []
+
+
+def test_a_table_that_is_renamed_with_all_its_columns_stops_the_run_after_a_reset(pipeline, db):
+    db.execute("CREATE TABLE people (id int PRIMARY KEY, ssn text, city text)")
+    db.execute(f"INSERT INTO people VALUES (1, '{SECRET}', 'Oslo')")
+    assert run(pipeline.write("*", columns={"exclude": "*.*.ssn"})) is None
+    db.execute("ALTER TABLE people RENAME TO folk, CHANGE ssn tax text, CHANGE city town text")
+    assert pipeline.command("reset", "--yes").returncode == 0
+    assert f"Hide {db.name}.folk.tax too" in run(pipeline)
+    assert files_with_secret(pipeline.folder) == []

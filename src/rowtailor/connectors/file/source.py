@@ -4,6 +4,7 @@ import logging
 import os
 import stat
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,22 +16,23 @@ from pydantic import Field
 from rowtailor.capture.source import Pipeline, Preflight, SourceConnector, SourceOptions
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
-from rowtailor.events.event import SetAside
+from rowtailor.events.event import Event, SetAside
 from rowtailor.events.passed_over import PassedOver
 from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.chunks import Unfinished
-from rowtailor.formats.saved.files import is_hidden, list_files, open_saved
+from rowtailor.formats.saved.files import is_hidden, list_files, open_saved, topic_of
 from rowtailor.formats.saved.layouts import Format
-from rowtailor.formats.saved.reading import Progress, read_saved
+from rowtailor.formats.saved.reading import Progress, events_before, read_saved
 from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.options import LocalPath, OneOrMore, OptionKind
 
 log = logging.getLogger(__name__)
 
 _COARSEST_FILE_TIME_S = 2
+_RECALLED_RECORDS = 20_000
 
 
 class FileState(msgspec.Struct, tag="file", forbid_unknown_fields=True):
@@ -81,6 +83,19 @@ class FileSourceOptions(SourceOptions):
                 log.warning("%s The next run reads on from there.", unfinished.message)
                 return
         yield [], msgspec.structs.replace(done, finished_size=size, finished_stamp=stamp)
+
+    def last_delivered(self, pipeline: Pipeline) -> Iterator[Event]:
+        """The last delivered events, of each topic if the files are named after their topics."""
+        stored = (pipeline.state.load(FileState) or FileState()).files
+        counts, tails = Counter[str | None](), list[tuple[Path, Progress, int]]()
+        for path in reversed(list(list_files(self.paths))) if stored else ():
+            done = stored.get(os.path.relpath(path, pipeline.state.path), Progress())
+            if count := min(done.records, _RECALLED_RECORDS - counts[topic_of(path)]):
+                counts[topic_of(path)] += count
+                tails.append((path, done, count))
+        reader = self.record_reader(pipeline.name)
+        for path, done, count in reversed(tails):
+            yield from events_before(path, reader, self.format, done, count)
 
 
 class FileConnector(SourceConnector[FileSourceOptions]):

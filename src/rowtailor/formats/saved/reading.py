@@ -85,8 +85,28 @@ def schemas_in(paths: Iterable[Path], reader: RecordReader, format_: Format) -> 
 def events_in(
     paths: Iterable[Path], reader: RecordReader, format_: Format, destinations: Collection[str]
 ) -> Iterator[Event]:
+    """The events of these destinations, or of all if there is none."""
     for records in _read_ahead(paths, reader, format_):
-        yield from Batch([r for r in records if r.table.destination in destinations]).events
+        chosen = [r for r in records if not destinations or r.table.destination in destinations]
+        yield from Batch(chosen).events
+
+
+def events_before(
+    path: Path, reader: RecordReader, format_: Format, done: Progress, count: int
+) -> Iterator[Event]:
+    """The events of the last `count` records that are done. The run reports any fault."""
+    if not path.is_file():
+        return
+    start = Progress(done.records - count, done.first_record_crc)
+    with suppress(RowtailorError), open_saved(path) as stream:
+        file = _SavedFile(str(path), reader, format_, may_grow=False)
+        chunks = split_frames(read_chunks(stream, str(path)), str(path))
+        for frames in file.skip(chunks, start) if start.records else chunks:
+            events: list[Event] = []
+            file.read(frames[:count], events, lambda *fault: None)
+            yield from Batch(reader.to_records(events)).events
+            if (count := count - len(frames)) <= 0:
+                return
 
 
 def _read_ahead(

@@ -1,6 +1,8 @@
 """What a pipeline remembers of the columns that it has hidden. It outlasts `rowtailor reset`."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
 
 import msgspec
 
@@ -13,6 +15,8 @@ from rowtailor.steps.java import is_reshaped
 
 _FILE, _VERSION = "hidden.json", 1
 _KEPT_LAYOUTS = 8
+_MOST_IN_NOTE = 8
+"""Kafka keeps at most 4 kB beside an offset."""
 
 ColumnTypes = dict[str, str]
 """A table's columns in order, each with its kind of value."""
@@ -31,6 +35,8 @@ class KnownTable(msgspec.Struct):
     suspects: dict[str, tuple[str, str]] = {}
     """For each suspect column, the table and hidden column that it may be. An entry stays until the
     spec hides or confirms the column."""
+    proven: set[str] = set()
+    """The suspects under whose names hidden values were seen."""
     renames_seen: set[str] = set()
     """The positions in the source's log of the renames that have been followed."""
     asked_for: set[str] = set()
@@ -53,6 +59,13 @@ class HiddenColumn(msgspec.Struct):
     """Each table and column name that it has had while it was hidden, the latest last."""
     version: int | None = None
     """The column's version when the spec last hid it. None once the column has stopped a run."""
+
+
+class _Note(msgspec.Struct, array_like=True):
+    version: Literal[1]
+    table: str
+    suspects: dict[str, tuple[str, str]]
+    proven: set[str] = set()
 
 
 class _Stored(msgspec.Struct):
@@ -135,6 +148,7 @@ class HidingHistory:
         for name in list(known.suspects):
             if table.is_document or {name, name.partition(".")[0]} & present:
                 del known.suspects[name]
+                known.proven.discard(name)
         for name, (id_, *_) in table.column_ids.items():
             if not levels.get(name) and name not in known.shown_as.setdefault(id_, []):
                 known.shown_as[id_].append(name)
@@ -170,8 +184,11 @@ class HidingHistory:
                     self.note_fields(self.tables[other], known.fields, known.is_read_whole)
             self._stored.catalog, self._is_touched = set(names), True
 
-    def note_suspects(self, table: TableSchema, suspects: dict[str, tuple[str, str]]) -> None:
+    def note_suspects(
+        self, table: TableSchema, suspects: dict[str, tuple[str, str]], proven: Iterable[str] = ()
+    ) -> None:
         self._known(table).suspects |= suspects
+        self._known(table).proven.update(proven)
 
     def note_columns(self, table: TableSchema, columns: Iterable[str]) -> None:
         self._known(table).last_columns = list(columns)
@@ -202,6 +219,29 @@ class HidingHistory:
         """Whether this very column has been delivered under this name."""
         shown_as = self.tables.get(name_of(table), KnownTable()).shown_as
         return all(column in shown_as.get(id_, ()) for id_ in table.column_ids[column])
+
+    def hidden_before(self) -> set[str]:
+        """The names, at any step, of the columns that earlier runs have hidden."""
+        return {
+            name
+            for table, known in self.tables.items()
+            for column, level in known.hiding.items()
+            for name in (self._spec.names_of(table, column) if level else ())
+        }
+
+    def note_on(self, table: TableSchema) -> str:
+        """A table's suspected columns, for a source that has no state directory to keep them in."""
+        known = self.tables.get(name_of(table), KnownTable())
+        suspects = dict([*known.suspects.items()][:_MOST_IN_NOTE])
+        note = _Note(1, name_of(table), suspects, known.proven & suspects.keys())
+        return msgspec.json.encode(note).decode()
+
+    def read_note(self, text: str) -> None:
+        with suppress(msgspec.DecodeError):  # Other programs store their own texts there.
+            note = msgspec.json.decode(text, type=_Note)
+            known = self.tables.setdefault(note.table, KnownTable())
+            known.suspects |= note.suspects
+            known.proven |= note.proven
 
     def save(self) -> None:
         if self._state is not None and self._is_touched:

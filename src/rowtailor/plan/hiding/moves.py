@@ -1,13 +1,10 @@
 """Hidden columns that have got another name or table, under which the spec would show them."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import product
 from typing import NamedTuple
 
 from rowtailor.compiler.step import Hiding
-from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath
 from rowtailor.events.table import TableSchema, is_glob, is_table_match
 from rowtailor.plan.hiding.evidence import Evidence
@@ -23,9 +20,6 @@ from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.nested_fields import NestedHider
 from rowtailor.steps.columns.rules import Rules, deciding_rule, is_confirmed, treatment_by
 
-Originals = dict[tuple[frozenset[str], frozenset[str]], str]
-"""Maps a table's columns, and the hidden ones among them, to the table's name."""
-
 
 class Move(NamedTuple):
     name: str | None
@@ -35,6 +29,8 @@ class Move(NamedTuple):
     """Its name in the schema at hand, if it was found by its id."""
     origin: tuple[str, str] | None = None
     """The table and the hidden column that it may be."""
+    is_proven: bool = False
+    """Whether the hidden values were seen under that name."""
 
 
 def find_moves(
@@ -76,8 +72,8 @@ def _by_suspects(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[
     subject, rules = name_of(table), spec.columns.rules_of(table)
     for name, old in known.suspects.items():
         is_present = table.is_document or {name, name.partition(".")[0]} & table.row.fields.keys()
-        if is_present and may_be_shown(spec, table, name):
-            yield _move(spec, old, (subject, name), False, _to_confirm(rules, subject, name))
+        if is_present and may_be_shown(spec, table, name, is_proven=name in known.proven):
+            yield possible_move(spec, old, table, name, is_proven=name in known.proven)
     # If the columns look as they did, older events cannot be told from those after a rename.
     is_unchanged = [list(table.row.fields)] == [*map(list, known.layouts[-1:])]
     present = {*table.row.fields, *(path for path, _ in known.fields)} if is_unchanged else set()
@@ -89,16 +85,25 @@ def _by_suspects(spec: Spec, known: KnownTable, table: TableSchema) -> Iterator[
             yield Move(name, _moved(("columns",), message, fix))
 
 
-def may_be_shown(spec: Spec, table: TableSchema, path: str) -> bool:
+def may_be_shown(spec: Spec, table: TableSchema, path: str, *, is_proven: bool = False) -> bool:
     """Whether the spec neither hides a column or a nested field, nor confirms that it may show."""
     rules, hiding = spec.columns.rules_of(table), spec.hiding_in(table)
     parts = path.split(".")
     outer = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
-    if any(is_confirmed(rules, each) for each in outer) or hiding(parts[0]) > Hiding.PARTLY:
+    confirms = _accepts_hidden_values if is_proven else is_confirmed
+    if any(confirms(rules, each) for each in outer) or hiding(parts[0]) > Hiding.PARTLY:
         return False
     with suppress(EventError):  # The plan reports a pattern that misses only by letter case.
         return NestedHider(rules, {}).shows(path) and hiding(path) <= Hiding.PARTLY
     return False
+
+
+def _accepts_hidden_values(rules: Rules, column: str) -> bool:
+    """Whether a column is confirmed twice. One entry says that a change was harmless, and may be
+    left from an earlier change, so it does not count where values prove a move."""
+    return rules.listed[column] > 1 and (
+        rules.listed[column] > 2 or any(map(is_glob, rules.listed))
+    )
 
 
 def follow_logged_renames(spec: Spec, history: HidingHistory, table: TableSchema) -> None:
@@ -139,7 +144,7 @@ def _by_id(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[M
             is_taken |= old[0] != today and old[0] in captured
             if hiding_by_name(spec, *old) > hiding(name) and not (is_taken and is_meant):
                 way = confirming if is_taken else f"stop hiding {'.'.join(old)}, and {confirming}"
-                yield _move(spec, old, (today, name), is_certain, way)._replace(column=column)
+                yield to_move(spec, old, (today, name), is_certain, way)._replace(column=column)
         # The spec may have been edited for a new name, and the column then renamed back.
         as_it_is = (today, name), table.column_versions[column]
         has_changed = any((each.names[-1], each.version) != as_it_is for each in remembered)
@@ -157,11 +162,12 @@ def hiding_by_name(spec: Spec, table: TableSchema | str, column: str) -> Hiding:
     return Hiding.NONE if is_unlisted else spec.hiding_in(table)(column)
 
 
-def _to_confirm(rules: Rules, table: str, column: str) -> str:
-    if column in rules.listed:
-        return f"list {table}.{column} under `columns.include` a second time"
-    others = "" if rules.listed else f"{table}.*, "
-    return f"list it under `columns` with include: [{others}{table}.{column}]"
+def _to_confirm(rules: Rules, table: str, column: str, *, is_proven: bool = False) -> str:
+    if count := rules.listed[column]:
+        again = "a second time" if count == 1 else "once more"
+        return f"list {table}.{column} under `columns.include` {again}"
+    entries = [*(() if rules.listed else ["*"]), column, *([column] if is_proven else ())]
+    return f"list it under `columns` with include: [{', '.join(f'{table}.{e}' for e in entries)}]"
 
 
 def _by_other_table_name(spec: Spec, history: HidingHistory, table: TableSchema) -> Iterator[Move]:
@@ -186,7 +192,7 @@ def _by_other_table_name(spec: Spec, history: HidingHistory, table: TableSchema)
         for name in table.row.fields if rules else ():
             rule = deciding_rule(rules, name)
             if rule and rule.action != "include" and hiding(name) < Hiding.HIDDEN:
-                yield _move(spec, (parent, name), (today, name), is_certain=True)
+                yield to_move(spec, (parent, name), (today, name), is_certain=True)
 
 
 def moves_by_place(
@@ -210,22 +216,26 @@ def moves_by_place(
         suspects = _suspects(hidden, old, new, keeps_order=keeps_order)
         suspects += _by_reused_name(hidden, old, table) if old_table == subject else ()
         if new.get(hidden) == old[hidden]:
-            suspects = [name for name in suspects if _can_hold(new[name], old[hidden])]
+            suspects = [name for name in suspects if can_hold(new[name], old[hidden])]
         if level > now(hidden) and hidden in new:
             suspects = [hidden]
         # Once the hidden column is gone, its values may turn up under any name.
-        for name in dict.fromkeys((*suspects, *(new if evidence and hidden not in new else ()))):
-            is_new = name not in old or old_table != subject
-            if now(name) >= level or is_confirmed(rules, name, is_new=is_new):
+        # Rows without an envelope may be MySQL's, whose renamed column can come last.
+        others = [n for n in new if hidden not in new or not (table.connector or n in old)]
+        for name in dict.fromkeys((*suspects, *(others if evidence else ()))):
+            if now(name) >= level or _accepts_hidden_values(rules, name):
                 continue
             verdict = evidence.has_become(old, hidden, table, name) if evidence else None
-            if verdict or (verdict is None and name in suspects):
-                yield possible_move(spec, (old_table, hidden), table, name)
+            is_meant = is_confirmed(rules, name, is_new=name not in old or old_table != subject)
+            if verdict or (verdict is None and name in suspects and not is_meant):
+                yield possible_move(spec, (old_table, hidden), table, name, is_proven=bool(verdict))
 
 
-def possible_move(spec: Spec, old: tuple[str, str], table: TableSchema, name: str) -> Move:
-    confirming = _to_confirm(spec.columns.rules_of(table), name_of(table), name)
-    return _move(spec, old, (name_of(table), name), False, confirming)
+def possible_move(
+    spec: Spec, old: tuple[str, str], table: TableSchema, name: str, *, is_proven: bool = False
+) -> Move:
+    way = _to_confirm(spec.columns.rules_of(table), name_of(table), name, is_proven=is_proven)
+    return to_move(spec, old, (name_of(table), name), False, way)._replace(is_proven=is_proven)
 
 
 def possible_origin(spec: Spec, table: TableSchema, name: str) -> Move:
@@ -237,7 +247,7 @@ def possible_origin(spec: Spec, table: TableSchema, name: str) -> Move:
     return Move(name, _moved(("columns",), message, fix))
 
 
-def _can_hold(kind: str, hidden_kind: str) -> bool:
+def can_hold(kind: str, hidden_kind: str) -> bool:
     return kind in (hidden_kind, "string")
 
 
@@ -289,81 +299,10 @@ def _by_reused_name(hidden: str, old: ColumnTypes, table: TableSchema) -> list[s
     place = kept.index(hidden)
     neighbours = [] if hidden in new else kept[max(place - 1, 0) : place + 2]
     shown = (name for name in (*added, *neighbours) if name in new and name not in key)
-    return [name for name in shown if _can_hold(new[name], old[hidden])]
+    return [name for name in shown if can_hold(new[name], old[hidden])]
 
 
-def is_alike(original: Collection[str], columns: Collection[str]) -> bool:
-    """Whether a table has all columns of another, and at most half as many more."""
-    return 2 * len(columns) <= 3 * len(original) and all(name in columns for name in original)
-
-
-def is_chosen(spec: Spec, table: TableSchema) -> bool:
-    """Whether the source lists this table or topic by its exact name, and not through a glob."""
-    if isinstance(spec.source, KafkaSourceOptions):
-        return table.destination in spec.source.topics
-    patterns = spec.source.table_patterns if spec.source else ()
-    return any(is_table_match(table.name, each) for each in patterns if not is_glob(each))
-
-
-def moves_to_copy(
-    spec: Spec, history: HidingHistory, originals: Originals, table: TableSchema
-) -> Iterator[Move]:
-    """Find hidden columns in a table that looks like a copy of another.
-
-    In files and topics, a renamed table also looks like a copy.
-    """
-    subject = name_of(table)
-    seen: Mapping[str, Hiding] = history.tables.get(subject, KnownTable()).hiding
-    key = table.key.fields if table.key else {}
-    for (columns, hidden), name in originals.items() if not is_chosen(spec, table) else ():
-        shared = columns & table.row.fields.keys()
-        # Unrelated tables often share a key and a name such as `name`, so the other columns decide.
-        if others := columns - hidden - key.keys():
-            is_copy = 2 * len(others & shared) >= len(others)
-        else:
-            is_copy = table.shape == "envelope" and is_alike(columns, table.row.fields)
-        if name == subject or not (is_copy or _is_shadow(subject, name)):
-            continue
-        pairs = [(column, column) for column in sorted(hidden & shared)]
-        if _is_shadow(subject, name):  # The migration may be the one that renames the column.
-            pairs += product(sorted(hidden - shared), sorted(table.row.fields.keys() - columns))
-        for old, new in pairs:
-            is_less_hidden = spec.hiding_in(table)(new) < spec.hiding_in(name)(old)
-            is_open = seen.get(new) is not Hiding.NONE
-            if is_open and is_less_hidden and may_be_shown(spec, table, new):
-                yield possible_move(spec, (name, old), table, new)
-
-
-def _is_shadow(table: str, original: str) -> bool:
-    """Whether gh-ost or pt-online-schema-change would give this name to its copy of a table."""
-    name = re.escape(original.rpartition(".")[2])
-    return bool(re.fullmatch(f"_+{name}_(gho|new)", table.rpartition(".")[2]))
-
-
-def moves_to_new_tables(
-    spec: Spec, history: HidingHistory, tables: Sequence[TableSchema]
-) -> list[Move]:
-    """Find hidden columns in new tables, which may be copies or, without ids, renamed tables."""
-    earlier, names = set(history.catalog), set(map(name_of, tables))
-    new = (t for t in tables if name_of(t) not in earlier and not t.former_names)
-    moves: list[Move] = []
-    for table, name in product(new, earlier & history.tables.keys()):
-        known, is_gone = history.tables[name], name not in names
-        old = known.layouts[-1] if known.layouts else {}
-        shared = len(old.keys() & table.row.fields.keys())
-        if table.row.is_open:
-            fields = {rule.column for rule in spec.columns.rules_of(name) if is_gone}
-            missed = sorted(fields - {rule.column for rule in spec.columns.rules_of(table)})
-            moves += (_move(spec, (name, f), (table.name, f), is_certain=False) for f in missed)
-            continue
-        may_be_renamed = is_gone and 2 * shared >= len(old)
-        may_be_a_copy = is_alike(old, table.row.fields) or _is_shadow(table.name, name)
-        if may_be_renamed or (may_be_a_copy and not is_chosen(spec, table)):
-            moves += moves_by_place(spec, name, old, table)
-    return moves
-
-
-def _move(
+def to_move(
     spec: Spec,
     old: tuple[str, str],
     new: tuple[str, str],

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from rowtailor.events.documents import parse_document
-from rowtailor.events.event import Row
+from rowtailor.events.event import Json, Row
 from rowtailor.events.jsontext import ENCODER
 
 _KEPT_BYTES = 2**24
@@ -13,14 +13,24 @@ class RecentRows:
     def __init__(self) -> None:
         self._rows: OrderedDict[bytes, bytes] = OrderedDict()
         self._size = 0
+        self.examples: dict[str, set[tuple[str, str, Json]]] = {}
+        """The values of each collection's last document that had a hidden field."""
 
-    def exchange(self, key: bytes, row: Row | None) -> Row | None:
+    def exchange(self, table: str, key: Json, row: Row | None) -> Row | None:
         """Keep a row's new version, and give its last one."""
-        if previous := self._rows.pop(key, None):
-            self._size -= len(key) + len(previous)
+        place = ENCODER.encode((table, key))
+        if previous := self._rows.pop(place, None):
+            self._size -= len(place) + len(previous)
         if row:
-            text = self._rows[key] = ENCODER.encode(row)
-            self._size += len(key) + len(text)
+            text = self._rows[place] = ENCODER.encode(row)
+            self._size += len(place) + len(text)
         while self._size > _KEPT_BYTES:
             self._size -= sum(map(len, self._rows.popitem(last=False)))
-        return parse_document(previous.decode()) if previous else None
+        return _parsed(previous)
+
+    def get(self, table: str, key: Json) -> Row | None:
+        return _parsed(self._rows.get(ENCODER.encode((table, key))))
+
+
+def _parsed(text: bytes | None) -> Row | None:
+    return parse_document(text.decode()) if text else None

@@ -39,12 +39,17 @@ def read_events(
     *,
     reads_ahead: bool = True,
 ) -> Iterator[Event]:
-    """These tables' events in a source's files, or those around its position in its topics."""
+    """These tables' events in a source's files, or those around its position in its topics.
+
+    Without `reads_ahead`, only the last delivered ones.
+    """
     if state is None:
         return
     source, pipeline = pipeline_of(spec, state.path)
     destinations = {table.destination for table in tables}
-    if isinstance(source, FileSourceOptions):
+    if isinstance(source, FileSourceOptions) and not reads_ahead:
+        yield from source.last_delivered(pipeline)
+    elif isinstance(source, FileSourceOptions):
         reader = source.record_reader(spec.name)
         yield from events_in(list_files(source.paths), reader, source.format, destinations)
     elif isinstance(source, KafkaSourceOptions):

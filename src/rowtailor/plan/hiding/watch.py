@@ -1,45 +1,38 @@
 """Judges a catalog, and each new schema in a stream, by what the spec is meant to hide."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
-from typing import Literal
-
-import msgspec
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.diagnostics import Diagnostic
-from rowtailor.events.event import Json, Row
+from rowtailor.events.event import INSERT, SNAPSHOT, Json, Row
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.hiding.evidence import Evidence, ReadEvents
 from rowtailor.plan.hiding.history import (
     HidingHistory,
     KnownTable,
     column_types_of,
-    formerly_hidden,
     name_of,
 )
 from rowtailor.plan.hiding.moves import (
     Move,
-    Originals,
     find_moves,
     follow_logged_renames,
-    may_be_shown,
     moves_by_place,
     moves_since_last_seen,
-    moves_to_copy,
-    moves_to_new_tables,
     possible_origin,
 )
+from rowtailor.plan.hiding.older_events import doubtful_columns, without_formerly_hidden
+from rowtailor.plan.hiding.other_tables import Originals, moves_to_new_tables
 from rowtailor.plan.hiding.patterns import PatternCheck
 from rowtailor.plan.hiding.recent_rows import RecentRows
 from rowtailor.plan.hiding.sources import read_events
 from rowtailor.plan.hiding.steps import lacked_by, misspelt_columns
-from rowtailor.plan.hiding.values import Suspects, ValueWatch
+from rowtailor.plan.hiding.values import ValueWatch
 from rowtailor.plan.missing_columns import has_catalog, is_catalog
-from rowtailor.plan.renames import follow_renames, maybe_swapped
+from rowtailor.plan.renames import follow_renames
 from rowtailor.spec.model import Spec
 from rowtailor.steps.java import is_reshaped
 
@@ -47,10 +40,6 @@ LookAhead = Callable[[], Sequence[TableSchema]]
 """Gives the source's tables as they are now, or as they are further on in saved events."""
 EventCheck = Callable[[str, Json, Row], list[Diagnostic]]
 """Takes an event's operation, key and value, and gives its errors. It may change the value."""
-
-_NOTE_VERSION = 1
-_MOST_IN_NOTE = 8
-"""Kafka keeps at most 4 kB beside an offset."""
 
 
 class HidingWatch:
@@ -62,7 +51,8 @@ class HidingWatch:
         saved_events: ReadEvents | None = None,
     ) -> None:
         self._read_events = partial(read_events, spec, state)
-        self._evidence = Evidence(spec, saved_events or self._read_events)
+        self._saved_events = saved_events or self._read_events
+        self._evidence = Evidence(spec, self._saved_events)
         self._spec, self._look_ahead = spec, look_ahead
         self._is_shared = spec.source is not None and spec.source.is_shared
         self._is_saved = spec.source is None or not has_catalog(spec)
@@ -71,7 +61,8 @@ class HidingWatch:
         self._patterns = PatternCheck(spec, self._history)
         self._latest: dict[str, TableSchema] = {}
         self._has_catalog = False
-        self._has_read_tables = False
+        self._has_read_tables = self._has_met_originals = False
+        self._has_recalled = self._is_shared or not self._is_saved
         self._seen: Sequence[TableSchema] = ()
         self._recent = RecentRows()
         self._notes_read: set[str] = set()
@@ -79,10 +70,7 @@ class HidingWatch:
         has_documents = isinstance(spec.source, MongoDbOptions)
         self.metadata_read = ["updateDescription"] if is_hiding and has_documents else []
         """What `event_check` needs of the envelope beside its images."""
-        self._originals: Originals = {}
-        for name, known in self._history.tables.items():
-            for layout in (*known.layouts, known.last_columns):
-                self._note_original(name, layout)
+        self._originals = Originals(spec, self._history, self._evidence)
 
     def check(self, tables: Sequence[TableSchema], *, is_catalog: bool) -> list[Diagnostic]:
         """The errors in these tables. A catalog has every table that the pipeline captures."""
@@ -171,28 +159,32 @@ class HidingWatch:
         column."""
         if (watch := self._value_watch(table)) is None:
             return None
+        if not self._has_recalled:
+            self._recall(())
         width = len(table.row.fields) if table.shape == "envelope" and not table.is_document else 0
         unmissed = set(filter(self._spec.hiding_in(table), table.row.fields))
 
         @lru_cache(maxsize=64)
-        def suspects_among(columns: tuple[str, ...]) -> Suspects:
+        def moves_among(columns: tuple[str, ...]) -> list[Move]:
             self._history.note_columns(table, columns)
-            self._note_original(table, columns)
+            self._originals.note(table, columns)
             if unmissed.issubset(columns):
-                return {}
+                return []
             # Rows may just leave out their nulls, so read the source once for each hidden column.
             unmissed.intersection_update(columns)
             rest = table.with_columns({n: t for n, t in table.row.fields.items() if n in columns})
-            moves = moves_since_last_seen(self._spec, self._history, self._evidence, rest)
-            return {move.name: move.origin for move in moves if move.name and move.origin}
+            return moves_since_last_seen(self._spec, self._history, self._evidence, rest)
 
         def check(op: str, key: Json, value: Row) -> list[Diagnostic]:
-            suspects = watch.suspects_in(op, key, value)
+            suspects, proven = watch.suspects_in(op, key, value)
             if width and 0 < len(row := value.get("after") or ()) < width:
-                suspects = suspects_among(tuple(row)) | suspects
+                for move in moves_among(tuple(row)):
+                    if move.name and move.origin:
+                        suspects.setdefault(move.name, move.origin)
+                        proven += [move.name] if move.is_proven else []
             if not suspects:
                 return []
-            self._history.note_suspects(table, suspects)
+            self._history.note_suspects(table, suspects, proven)
             self._note_stop([table])
             self._examine.cache_clear()
             return [move.diagnostic for move in self._moves_in(table)]
@@ -200,19 +192,14 @@ class HidingWatch:
         return check
 
     def note_on(self, table: TableSchema) -> str:
-        """A table's suspected columns, for a source that has no state directory to keep them in."""
-        name = name_of(table)
-        suspects = [*self._history.tables.get(name, KnownTable()).suspects.items()]
-        return msgspec.json.encode((_NOTE_VERSION, name, dict(suspects[:_MOST_IN_NOTE]))).decode()
+        return self._history.note_on(table)
 
     def read_notes(self, notes: Iterable[str]) -> bool:
         """Restore the suspects that `note_on` stored. Gives whether any note was new."""
         new = set(notes) - self._notes_read
         self._notes_read |= new
         for note in new:
-            with suppress(msgspec.DecodeError):  # Other programs store their own texts there.
-                _, name, suspects = msgspec.json.decode(note, type=tuple[Literal[1], str, Suspects])
-                self._history.tables.setdefault(name, KnownTable()).suspects |= suspects
+            self._history.read_note(note)
             self._examine.cache_clear()
         return bool(new)
 
@@ -220,31 +207,51 @@ class HidingWatch:
         return [pattern.text for pattern in self._patterns.unused()]
 
     def hidden_before(self) -> set[str]:
-        """The names, at any step, of the columns that earlier runs have hidden."""
-        return {
-            name
-            for table, known in self._history.tables.items()
-            for column, level in known.hiding.items()
-            for name in (self._spec.names_of(table, column) if level else ())
-        }
+        return self._history.hidden_before()
 
     def save(self) -> None:
         self._history.save()
 
     def _value_watch(self, table: TableSchema) -> ValueWatch | None:
         is_described = table.is_typed and table.connector and not table.is_document
-        if is_described or table.is_partial or is_reshaped(self._spec.transforms, table):
+        if is_described and not self._is_saved:
+            return None  # The source's ids or its log show each rename.
+        if table.is_partial or is_reshaped(self._spec.transforms, table):
             return None
         watch = ValueWatch(self._spec, self._history, table, self._recent)
         return watch if watch.is_needed else None
 
     def _recall(self, tables: Sequence[TableSchema]) -> None:
-        """A Kafka worker stores no fields and no rows, so it learns them again from its topics."""
-        watch_of = cache(self._value_watch)
+        """No run stores rows, so each learns them again from the last delivered events. Files are
+        read for all their tables at once."""
+        self._has_recalled, watch_of = True, cache(self._value_watch)
         watched = [t for t in tables if name_of(t) in self._history.tables and watch_of(t)]
-        for event in self._read_events(watched, reads_ahead=False) if watched else ():
-            if event.value and (watch := watch_of(event.table)):
-                watch.recall(event.key, event.value)
+        is_needed = watched or not self._is_shared
+        for event in self._read_events(watched, reads_ahead=False) if is_needed else ():
+            is_known = event.value and name_of(event.table) in self._history.tables
+            if is_known and (watch := watch_of(event.table)):
+                watch.recall(event.key, event.value or {})
+
+    def _meet_originals(self) -> None:
+        """Learn the tables with hidden columns, since a copy's events may come before theirs."""
+        self._has_met_originals, spec = True, self._spec
+        tables = self._seen if self._has_read_tables else self._look_ahead()
+        for table in (each for each in tables if not each.is_partial):
+            self._originals.note(table)
+        waiting = {
+            name_of(table): table
+            for table in tables
+            if table.is_document and spec.columns.reads_rows(table)
+            if not self._history.tables.get(name_of(table), KnownTable()).fields
+        }
+        for event in self._saved_events([*waiting.values()]) if waiting else ():
+            # Only a collection's first document is sure to be from before any move.
+            if event.value and waiting.pop(name_of(event.table), None):
+                self._history.tables.setdefault(name_of(event.table), KnownTable())
+                if event.op in (INSERT, SNAPSHOT) and (watch := self._value_watch(event.table)):
+                    watch.recall(event.key, event.value)
+            if not waiting:
+                break
 
     def _note_stop(self, tables: Sequence[TableSchema]) -> None:
         moves = [(table, move) for table in tables for move in self._moves_in(table)]
@@ -252,18 +259,14 @@ class HidingWatch:
             if move.name is not None:
                 self._history.note_stop(table, move.name, move.column)
                 if move.origin and not table.table_id:
-                    self._history.note_suspects(table, {move.name: move.origin})
+                    proven = [move.name] if move.is_proven else []
+                    self._history.note_suspects(table, {move.name: move.origin}, proven)
         self._history.save()
 
     def _note(self, tables: Sequence[TableSchema]) -> None:
         self._patterns.note(tables)
         for table in (each for each in tables if not each.is_partial):
-            self._note_original(table, table.row.fields)
-
-    def _note_original(self, table: TableSchema | str, columns: Collection[str]) -> None:
-        if hidden := frozenset(filter(self._spec.hiding_in(table), columns)):
-            name = table if isinstance(table, str) else name_of(table)
-            self._originals.setdefault((frozenset(columns), hidden), name)
+            self._originals.note(table)
 
     def _moves_in(self, table: TableSchema) -> list[Move]:
         moves = find_moves(self._spec, self._history, self._evidence, table)
@@ -271,11 +274,14 @@ class HidingWatch:
         is_gone = self._has_catalog and name_of(table) not in self._latest and not table.table_id
         if moves or table.is_document or not (self._is_saved or is_gone):
             return moves
-        return list(moves_to_copy(self._spec, self._history, self._originals, table))
+        return list(self._originals.moves_to(table))
 
     def _examined(self, table: TableSchema) -> tuple[TableSchema, list[Diagnostic]]:
         self._note([table])
+        self._evidence.expire()
         follow_logged_renames(self._spec, self._history, table)
+        if self._may_lack_originals(table):
+            self._meet_originals()
         if self._may_have_changed(table):
             tables = self._read_tables()
             if self._has_catalog:
@@ -295,8 +301,10 @@ class HidingWatch:
         # Rows without a schema may just leave out their nulls, so a guess could mix up columns.
         was_hidden, is_whole = self._history.was_hidden, table.has_every_column
         table = follow_renames(self._spec, table, later, was_hidden, may_guess=is_whole)
-        doubts = self._doubts(table, later[-1]) if later and not table.table_id else []
-        table = self._without_formerly_hidden(table, later)
+        doubts = []
+        if later and not table.table_id:
+            doubts = doubtful_columns(self._spec, self._history, self._evidence, table, later[-1])
+        table = without_formerly_hidden(self._spec, self._history, table, later)
         hiding = self._spec.hiding_in(table)
         guessed = {} if table.table_id else table.later_column_names
         # A suspect may be harmless, so leaving it out does not settle it.
@@ -312,45 +320,6 @@ class HidingWatch:
             misses += misspelt_columns(self._spec, table, self._known_columns)
         return table, _once_for_each_place(moves, misses)
 
-    def _doubts(self, table: TableSchema, latest: TableSchema) -> list[str]:
-        """The shown columns of an older event that only a guess would hide. They stop the run."""
-        hiding, was_hidden = self._spec.hiding_in(table), partial(self._history.was_hidden, table)
-        known = self._history.tables.get(name_of(table), KnownTable())
-        has_become = partial(self._evidence.has_become, table.row.fields)
-
-        def was_delivered(name: str) -> bool:
-            """A Kafka worker cannot know, since it has seen only today's spec."""
-            return was_hidden(name) is False and not self._is_shared
-
-        doubts = [
-            name
-            for name, new in table.later_column_names.items()
-            if not (hiding(name) or was_hidden(name)) and (new is None or hiding(new))
-            # Otherwise the spec was mended for a rename, as far as anything shows.
-            if new is None or was_delivered(name) or has_become(name, latest, new) is False
-        ]
-        for name, hidden in maybe_swapped(self._spec, table, latest).items():
-            is_known = was_hidden(name) or was_delivered(name) or table.logged_renames is not None
-            if not is_known and has_become(hidden, latest, name) is not False:
-                doubts.append(name)
-        if doubts := [name for name in doubts if name not in known.formerly_hidden]:
-            self._history.note_asked_for(table, doubts)
-        return doubts
-
-    def _without_formerly_hidden(
-        self, table: TableSchema, later: Sequence[TableSchema]
-    ) -> TableSchema:
-        """Leave a column out of older events, if the spec now hides it by a later name alone."""
-        known = self._history.tables.get(name_of(table), KnownTable())
-        if not later or list(later[-1].row.fields) == list(table.row.fields):
-            known.formerly_hidden.clear()
-            return table
-        names = (
-            known.formerly_hidden | formerly_hidden(self._spec, known, table)
-        ) & table.row.fields.keys()
-        left_out = {name: None for name in names if may_be_shown(self._spec, table, name)}
-        return replace(table, later_column_names={**left_out, **table.later_column_names})
-
     def _schemas_after(self, table: TableSchema) -> list[TableSchema]:
         """The known later schemas of a table, with the latest last."""
         if (latest := self._latest.get(name_of(table))) is None:
@@ -361,6 +330,13 @@ class HidingWatch:
         layouts = [list(each.row.fields) for each in own]
         columns = list(table.row.fields)
         return own[layouts.index(columns) :] if columns in layouts else [latest]
+
+    def _may_lack_originals(self, table: TableSchema) -> bool:
+        """Whether a table with hidden columns may be yet to come in saved events."""
+        if self._has_met_originals or not (self._is_saved and self._spec.columns.table_patterns):
+            return False
+        has_none = not (self._originals or table.is_document)
+        return self._is_shared or has_none or bool(self._patterns.unused())
 
     def _may_be_older(self, table: TableSchema) -> bool:
         """Whether a first event may be from before a rename that the spec has been mended for."""
