@@ -12,6 +12,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
+from rowtailor.verify.run import verify_tables
 from tests.hiding.search import SECRET, files_with_secret
 from tests.postgres.chunked import Stepped, absent_standby
 from tests.sinks.table.mirrors import SqliteMirror
@@ -266,6 +267,8 @@ TABLES = {
         CREATE TABLE high PARTITION OF items DEFAULT""",
     "other identity": f"""({COLUMNS}, code serial UNIQUE, PRIMARY KEY (id));
         ALTER TABLE items REPLICA IDENTITY USING INDEX items_code_key""",
+    "deferrable": f"""({COLUMNS}, PRIMARY KEY (id) DEFERRABLE);
+        ALTER TABLE items REPLICA IDENTITY FULL""",
     "listed": f"""({COLUMNS}, unlisted int, PRIMARY KEY (id));
         CREATE PUBLICATION part FOR TABLE items (id, version, secret) WHERE (id > 0)""",
     "keyless": f"({COLUMNS}); ALTER TABLE items REPLICA IDENTITY FULL",
@@ -332,24 +335,24 @@ def test_a_row_that_moves_behind_the_chunks_keeps_its_large_value(
 
 
 @pytest.mark.parametrize(
-    ("type_", "value", "is_in_chunks"),
+    ("type_", "value"),
     [
-        ('text COLLATE "und-x-icu"', "chr(64 + n + n % 2 * 32) || E'\\\\''%\\n'", True),
-        ("hidden.citext", "chr(64 + n + n % 2 * 32)", True),
-        ("char(4)", "n", True),
-        ("float8", "CASE n WHEN 1 THEN 'NaN' ELSE n / 7.0::float8 END", True),
-        ("numeric", "n / 7.0", True),
-        ("timestamptz", "to_timestamp(n / 7.0)", True),
-        ("bytea", "int4send(n * 23)", True),
-        ("int[]", "ARRAY[n % 3, n]", True),
-        ("inet", "'10.0.0.' || n * 9", True),
-        ("pair", "ROW(n % 3, n)", False),
+        ('text COLLATE "und-x-icu"', "chr(64 + n + n % 2 * 32) || E'\\\\''%\\n'"),
+        ("hidden.citext", "chr(64 + n + n % 2 * 32)"),
+        ("char(4)", "n"),
+        ("float8", "CASE n WHEN 1 THEN 'NaN' ELSE n / 7.0::float8 END"),
+        ("numeric", "n / 7.0"),
+        ("timestamptz", "to_timestamp(n / 7.0)"),
+        ("bytea", "int4send(n * 23)"),
+        ("int[]", "ARRAY[n % 3, n]"),
+        ("inet", "'10.0.0.' || n * 9"),
+        ("hidden.pair", "ROW(nullif(n % 3, 0), n || ' )')"),
     ],
 )
-def test_the_server_orders_every_kind_of_key(stepped, database, type_, value, is_in_chunks):
+def test_the_server_orders_every_kind_of_key(stepped, database, type_, value):
     database.execute(f"""
         CREATE SCHEMA hidden; CREATE EXTENSION citext SCHEMA hidden;
-        CREATE TYPE pair AS (a int, b int);
+        CREATE TYPE hidden.pair AS (a int, b text);
         CREATE TABLE items (id {type_} PRIMARY KEY, n int);
         INSERT INTO items SELECT ({value})::{type_}, n FROM generate_series(1, 23) n
     """)
@@ -357,10 +360,72 @@ def test_the_server_orders_every_kind_of_key(stepped, database, type_, value, is
     read_some(stepped)
     stepped.catch_up()
     read = [event.value["after"]["n"] for event in stepped.events]
-    if is_in_chunks:
-        assert read == [n for (n,) in database.execute("SELECT n FROM items ORDER BY id")]
-    else:
-        assert sorted(read[-23:]) == list(range(1, 24))
+    assert read == [n for (n,) in database.execute("SELECT n FROM items ORDER BY id")]
+
+
+OTHER_IDENTITY = (
+    "PRIMARY KEY (id), ADD CONSTRAINT code UNIQUE (version);"
+    " ALTER TABLE items REPLICA IDENTITY USING INDEX code"
+)
+
+
+def rekey(database, ddl):
+    database.execute(f"""
+        UPDATE items SET version = id;
+        ALTER TABLE items DROP CONSTRAINT items_pkey, ALTER version SET NOT NULL, ADD {ddl}
+    """)
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "PRIMARY KEY (id) DEFERRABLE, REPLICA IDENTITY FULL",
+        "PRIMARY KEY (id) INCLUDE (version)",
+        "CONSTRAINT code UNIQUE (id) INCLUDE (version);"
+        " ALTER TABLE items REPLICA IDENTITY USING INDEX code",
+        "CHECK (true), REPLICA IDENTITY FULL; CREATE UNIQUE INDEX ON items (id DESC)",
+        "UNIQUE (version), REPLICA IDENTITY FULL; CREATE UNIQUE INDEX a ON items (id) WHERE id > 0",
+        OTHER_IDENTITY,
+    ],
+)
+def test_every_kind_of_index_orders_chunks(stepped, database, items, ddl):
+    rekey(database, ddl)
+    read_some(stepped.write(keys={ITEMS: ["version" if ddl == OTHER_IDENTITY else "id"]}))
+    stepped.catch_up()
+    assert [event.value["after"]["id"] for event in stepped.events] == list(range(1, 31))
+
+
+def test_a_row_is_followed_by_a_replica_identity_that_is_not_its_key(stepped, database, items):
+    rekey(database, OTHER_IDENTITY)
+    read_some(stepped.write(keys={ITEMS: ["version"]}))
+    database.execute("UPDATE items SET version = -version WHERE id IN (12, 28)")
+    stepped.catch_up()
+    stepped.assert_equal("items")
+    assert stepped.copy.begun[ITEMS] == 1
+
+
+@pytest.mark.parametrize(
+    "hiding", [{"exclude": ["items.code"]}, {"mask": {"items.code": "redact"}}]
+)
+def test_a_hidden_column_does_not_order_chunks(stepped, database, items, hiding):
+    database.execute(f"""
+        ALTER TABLE items ADD code text NOT NULL UNIQUE DEFAULT '{SECRET}' || gen_random_uuid();
+        ALTER TABLE items DROP CONSTRAINT items_pkey, REPLICA IDENTITY FULL;
+        CREATE UNIQUE INDEX a_partial_key ON items (id) WHERE id > 0
+    """)
+    read_some(stepped.write(columns=hiding))
+    assert files_with_secret(stepped.folder) == []
+
+
+def test_rows_that_pass_through_each_others_deferrable_keys_are_patched(stepped, database, items):
+    rekey(database, "PRIMARY KEY (id) DEFERRABLE, REPLICA IDENTITY FULL")
+    stepped.copy.apply = lambda batch: None  # A consumer that writes by key cannot follow this.
+    with absent_standby(database) as commit_unseen:
+        stepped.step_until(lambda: stepped.connector().snapshot_progress())
+        commit_unseen("UPDATE items SET id = id % 30 + 1")
+        stepped.step_until(lambda: len({e.key["id"] for e in stepped.read("items")}) == 30)
+    rows = {(e.key["id"], e.value["after"]["version"]) for e in stepped.read("items")}
+    assert rows == {(n % 30 + 1, n) for n in range(1, 31)}
 
 
 @pytest.mark.parametrize(
@@ -470,6 +535,32 @@ def test_some_rows_are_sent_again_without_a_sweep(stepped, items, monkeypatch):
     assert sorted(ids(events)) == [3, *range(10, 19), 20, 30]
     assert set(stages(events)) == {"incremental"}
     assert (stepped.copy.begun, stepped.state.snapshot_requests()) == (Counter(), [])
+
+
+def test_repairs_by_a_condition_are_loaded_one_at_a_time(stepped, items):
+    stepped.write({"snapshot": "never"}).catch_up()
+    for n in range(1, 9):
+        stepped.state.request_snapshot(ITEMS, where=f"id = {n}", is_repair=True)
+    while len(stepped.events) < 8:
+        position = stepped.step().position
+        assert position is None or len(position.snapshots) <= 1
+    assert sorted(ids(stepped.events)) == list(range(1, 9))
+
+
+def test_switching_to_never_gives_up_a_first_snapshot(stepped, database, items, tmp_path):
+    mirror, folder = SqliteMirror(tmp_path / "mirror.db"), stepped.folder
+    mirror.query("CREATE TABLE items (id INTEGER PRIMARY KEY, version INTEGER, body TEXT)")
+    mirror.query("INSERT INTO items VALUES (99, 0, '')")
+    stepped.write(sink=mirror.sink | {"adopt": True})
+    run_pipeline(stepped.spec, folder, should_stop=lambda: len(mirror.tuples()) > 1)
+    rows = mirror.tuples()
+    stepped.write({"snapshot": "never"}, sink=mirror.sink)
+    run_pipeline(stepped.spec, folder, until_caught_up=True)
+    assert stepped.connector().status()["snapshot_done"]
+    assert not (folder / "progress.json").exists()
+    assert mirror.tuples() == rows
+    (report,) = verify_tables(stepped.spec, folder, [ITEMS])
+    assert (report.pending, report.missing, report.extra) == (0, 31 - len(rows), 1)
 
 
 def test_the_keys_of_a_large_repair_are_loaded_one_request_at_a_time(stepped):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rowtailor.capture.state import Key
+from rowtailor.capture.state import REPAIR, Key
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import RecordBatch, SnapshotProgress
 from rowtailor.events.table import TableSchema
@@ -41,6 +41,10 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def id(self) -> str:
         return self.request or self.table
+
+    @property
+    def is_repair(self) -> bool:
+        return self.request is not None and self.request.startswith(REPAIR)
 
     @property
     def is_done(self) -> bool:
@@ -114,7 +118,10 @@ class ChunkReader(ABC):
 
     @abstractmethod
     def unfinished(self) -> list[TableSnapshot]:
-        """The stored snapshots that can go on, and a new one for each table that needs it."""
+        """The stored snapshots that can go on, and a new one for each table that needs it.
+
+        One that is no longer wanted is given as done.
+        """
 
     @abstractmethod
     def plan(self, snapshots: Sequence[TableSnapshot]) -> list[TableSnapshot]:

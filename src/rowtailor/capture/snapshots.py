@@ -21,7 +21,7 @@ from rowtailor.capture.chunks import (
 from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.held import HeldChanges
 from rowtailor.capture.pace import TARGET_S, Pace
-from rowtailor.capture.state import Key, SnapshotRequest, StateDirectory
+from rowtailor.capture.state import REPAIR, Key, SnapshotRequest, StateDirectory
 from rowtailor.diagnostics import to_count
 from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
 
@@ -76,7 +76,8 @@ class Snapshots:
         return self._whole is not None
 
     def start(self) -> Iterator[Batch]:
-        return self._add(self._reader.unfinished(), self._new_requests())
+        self._stored = unfinished = tuple(self._reader.unfinished())
+        return self._add(unfinished, self._new_requests())
 
     def around(self, batch: Batch) -> Iterator[Batch]:
         """One of the stream's batches, and the chunks that go before or after it."""
@@ -117,9 +118,8 @@ class Snapshots:
         requests = [self._cipher.decrypt(r) or r for r in self._state.snapshot_requests()]
         self._taken &= {each.id for each in requests}
         new = sorted((r for r in requests if r.id not in self._taken), key=lambda r: r.table)
-        has_keys = any(each.request and each.is_scanned for each in self._unfinished.values())
-        by_keys = [] if has_keys else [each for each in new if each.keys is not None][:1]
-        return [*by_keys, *(each for each in new if each.keys is None)]
+        is_repairing = any(each.is_repair for each in self._stored)
+        return [each for each in new if not (is_repairing and each.id.startswith(REPAIR))]
 
     def _require_captured(self, requests: Sequence[SnapshotRequest]) -> None:
         """A request may be for a table that was made a moment ago."""
@@ -133,6 +133,7 @@ class Snapshots:
         """What was asked for goes first, so that it does not wait for a large table."""
         wanted = {each.id: each for each in map(_to_snapshot, requests)}
         others = [each for each in unfinished if each.id not in wanted]
+        given_up, others = [s for s in others if s.is_done], [s for s in others if not s.is_done]
         captured = [s for s in (*wanted.values(), *others) if s.table in self._reader.tables]
         new = {each.id: each for each in self._reader.plan(captured)} if captured else {}
         if self._reading in new:
@@ -141,11 +142,11 @@ class Snapshots:
             log.info("Taking a snapshot of %s.", to_count(len(tables), "table"))
         self._unfinished = new | {n: s for n, s in self._unfinished.items() if n not in new}
         self._stored = tuple(self._unfinished.values())
-        if new or requests:
+        if new or requests or given_up:
             position = self._reader.to_position(self._position, self._stored)
             self._taken |= {each.id for each in requests}
             self._requests.append((position, requests))
-            yield Batch([], position, snapshot_progress=to_progress(self._stored))
+            yield Batch([], position, snapshot_progress=to_progress([*given_up, *self._stored]))
 
     def _update(self, snapshot: TableSnapshot) -> None:
         if snapshot.is_done:

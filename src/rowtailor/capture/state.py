@@ -18,8 +18,8 @@ State = TypeVar("State", bound=msgspec.Struct)
 Key = tuple[str, ...]
 """The values of a key's columns, as the database spells them in text."""
 _KEYS_PER_REQUEST = 5000
-_BY_KEYS = "keys-"
-"""How the id of a request for keys starts."""
+REPAIR = "keys-"
+"""How the id of a request for single rows starts, whether it has their keys or a condition."""
 
 
 class _Version(msgspec.Struct):
@@ -100,12 +100,14 @@ class StateDirectory:
         *,
         where: str | None = None,
         keys: Sequence[Sequence[str]] | None = None,
+        is_repair: bool = False,
         encrypt: Callable[[SnapshotRequest], SnapshotRequest] = lambda request: request,
     ) -> None:
         """Ask for a table's rows to be sent again. This works while the pipeline runs.
 
         `where` or `keys` choose some of the rows. Give a `where` to the source's `check_where`
-        first. A source that cannot read single keys reads the whole table.
+        first. A source that cannot read single keys reads the whole table. With `is_repair`, the
+        condition lists a few rows, as `keys` would.
         """
         parts: list[tuple[Key, ...] | None] = [None]
         if keys is not None:
@@ -115,16 +117,16 @@ class StateDirectory:
         with self._explaining_errors():
             self._requests.mkdir(parents=True, exist_ok=True)
             for part in parts:
-                id_ = uuid4().hex if part is None else f"{_BY_KEYS}{uuid4().hex}"
+                id_ = (REPAIR if part or is_repair else "") + uuid4().hex
                 request = encrypt(SnapshotRequest(STATE_VERSION, id_, table, where, part))
                 replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
-        """Of those for keys it gives only the next, since together they may hold millions."""
+        """Of the repairs it gives only the next, since together they may hold millions of keys."""
         with self._explaining_errors():
             found = set(self._requests.glob("*.json"))
-            by_keys = {each for each in found if each.name.startswith(_BY_KEYS)}
-            files = [*(found - by_keys), *sorted(by_keys)[:1]]
+            repairs = {each for each in found if each.name.startswith(REPAIR)}
+            files = [*(found - repairs), *sorted(repairs)[:1]]
             return [msgspec.json.decode(f.read_bytes(), type=SnapshotRequest) for f in files]
 
     def forget_requests(self, requests: Iterable[SnapshotRequest]) -> None:

@@ -138,9 +138,9 @@ class PostgresTable:
         Without its own operators a `citext` is compared as text, so the ranges would skip rows.
         """
         for layout in read_layouts(self._connection, [self.table.oid]).values():
-            for names, _, schemas in layout.indexes:
-                if names == key:
-                    others = ", ".join(set(schemas) - {"pg_catalog"})
+            for each in layout.keys:
+                if each.names == key and not any(each.casts):
+                    others = ", ".join(set(each.schemas) - {"pg_catalog"})
                     self._connection.execute(_EXTEND_SEARCH_PATH, [others])
                     return True
         return False
@@ -263,11 +263,12 @@ class PostgresTable:
         encrypt = KeyCipher(pipeline.columns.salt).encrypt
         request = partial(pipeline.state.request_snapshot, self.table.name, encrypt=encrypt)
         layouts = read_layouts(self._connection, [self.table.oid]).values()
-        if keys is None or (self.key and all(each.key_of(self.table) for each in layouts)):
+        read_by = (each.key_of(self.table) for each in layouts)
+        if keys is None or all(key and key.names == self.key for key in read_by):
             request(keys=cast(Sequence[Sequence[str]] | None, keys))
             return
         for start in range(0, len(keys), _FIRST_ROWS):
-            request(where=self._next_of(keys[start:], _FIRST_ROWS))
+            request(where=self._next_of(keys[start:], _FIRST_ROWS), is_repair=True)
 
 
 class SlotCopy:

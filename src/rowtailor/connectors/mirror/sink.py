@@ -72,6 +72,8 @@ class TableSink(StoringSink):
         being_read -= self._read_with_last_batch
         being_read |= {each.table for each in progress}
         self._read_with_last_batch = {each.table for each in progress if each.is_done}
+        if given_up := self._read_with_last_batch - {each.name for each in batch.snapshots_ended}:
+            self._abandon_snapshots(given_up)
         if not batch.records or time.monotonic() >= self._sweep_at:
             self.sweep()
         if not batch.records:
@@ -130,6 +132,14 @@ class TableSink(StoringSink):
             if time.monotonic() >= until_s:
                 break
         return bool(self._unswept)
+
+    def _abandon_snapshots(self, tables: Collection[str]) -> None:
+        """The source is done with these tables, and has not said that all of their rows came."""
+        for writer in self._registry.in_use:
+            structure = writer.structure
+            if structure.subject in tables and structure.state.snapshot:
+                with self._forgetting_on_failure(), structure.changing():
+                    writer.abandon_snapshot()
 
     def _find_unswept(self) -> None:
         due = (each for each in self._registry.in_use if each.sweep.is_due)

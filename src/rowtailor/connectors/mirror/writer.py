@@ -208,6 +208,12 @@ class TableWriter:
             lineage.is_refilling = lineage.awaits_snapshot and kind == "whole"
         structure.save()
 
+    def abandon_snapshot(self) -> None:
+        state = self.structure.state
+        state.snapshot, state.lineage.is_refilling = None, False
+        self.structure.drop_key_lists()
+        self.structure.save()
+
     def end_snapshot(self, *, is_quiet: bool = False) -> None:
         """A small table is swept at once. A large one leaves `sweep` due."""
         state = self.structure.state

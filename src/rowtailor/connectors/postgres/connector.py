@@ -232,7 +232,6 @@ class PostgresConnector(Database[PostgresOptions]):
                 each if each.table in streamed else each.restarted()
                 for each in state.snapshots
                 if each.table in oids
-                and (options.snapshot != "never" or each.request or each.table in requested)
             ),
         )
         if self._state.owns_publication and published != oids.keys():

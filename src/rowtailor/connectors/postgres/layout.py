@@ -1,9 +1,9 @@
 """What a snapshot in chunks needs to know of a table, and how it notices DDL between chunks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psycopg.rows import class_row
 
@@ -46,6 +46,10 @@ class OrderedKey(NamedTuple):
     types: str
     schemas: list[str]
     """Where its comparison operators are, quoted for SQL."""
+    casts: list[str]
+    """What follows each column's literal."""
+    is_deferrable: bool
+    """If so, two rows can share the key in the middle of a transaction."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +60,26 @@ class Layout:
     files: str
     estimated_rows: int | None
     columns: str
-    indexes: list[tuple[list[str], str, list[str]]]
+    indexes: list[list[Any]]
 
-    def key_of(self, table: Table) -> OrderedKey | None:
-        """The key to read it by. The stream must tell which key a changed row had before."""
-        if table.identity is not None and not set(table.key) <= set(table.identity):
-            return None
-        return next((OrderedKey(*each) for each in self.indexes if each[0] == table.key), None)
+    @property
+    def keys(self) -> list[OrderedKey]:
+        return [OrderedKey(*each) for each in self.indexes]
+
+    def key_of(
+        self, table: Table, may_use: Callable[[str], bool] = lambda column: False
+    ) -> OrderedKey | None:
+        """The key to read it by: that of its events, or else one of columns that it `may_use`.
+
+        The stream must tell which key a changed row had before.
+        """
+        usable = (
+            key
+            for key in self.keys
+            if all(name in table.key or may_use(name) for name in key.names)
+            if not table.identity or set(key.names) <= set(table.identity)
+        )
+        return min(usable, key=lambda key: key.names != table.key, default=None)
 
     def to_stored(self, key: OrderedKey | None) -> tuple[str, ...]:
         return f"{self.oid} {key.types if key else ''}", self.columns, self.files

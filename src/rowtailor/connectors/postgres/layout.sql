@@ -16,20 +16,24 @@ WITH RECURSIVE parts AS (
 SELECT root AS oid, parts, files, estimated_rows,
        (SELECT md5(string_agg(attnum || ':' || xmin, ' ' ORDER BY attnum))
         FROM pg_attribute WHERE attrelid = root AND attnum > 0) AS columns,
-       (SELECT coalesce(jsonb_agg(jsonb_build_array(names, types, schemas)), '[]')
+       (SELECT coalesce(jsonb_agg(jsonb_build_array(names, types, schemas, casts, NOT indimmediate) ORDER BY indexrelid), '[]')
         FROM pg_index i, LATERAL (
             SELECT array_agg(attname::text ORDER BY place) AS names,
                    string_agg(concat_ws(':', attnum, atttypid, attcollation), ' ' ORDER BY place) AS types,
                    array_agg(DISTINCT opcnamespace::regnamespace::text) AS schemas,
-                   bool_and(opcdefault AND collation_id = attcollation AND option = 0 AND attnotnull
-                            -- The server cannot compare a record with a text.
-                            AND opcintype <> 'record'::regtype
-                            AND amname = 'btree' AND has_schema_privilege(opcnamespace, 'USAGE')) AS is_in_order
+                   -- The server cannot tell which type of record a text is.
+                   array_agg(CASE WHEN opcintype = 'record'::regtype THEN format('::%%s.%%I', typnamespace::regnamespace, typname)
+                                  ELSE '' END ORDER BY place) AS casts,
+                   -- An index that is descending throughout (option 3) is read backwards.
+                   (bool_and(option = 0) OR bool_and(option = 3))
+                   AND bool_and(opcdefault AND collation_id = attcollation AND attnotnull
+                                AND amname = 'btree' AND has_schema_privilege(opcnamespace, 'USAGE')
+                                AND (opcintype <> 'record'::regtype OR has_schema_privilege(typnamespace, 'USAGE'))) AS is_in_order
             FROM unnest(i.indkey::int2[], i.indclass::oid[], i.indcollation::oid[], i.indoption::int2[])
                 WITH ORDINALITY AS k (number, class, collation_id, option, place)
-            JOIN pg_attribute ON (attrelid, attnum) = (root, number)
+            JOIN pg_attribute ON (attrelid, attnum) = (root, number) JOIN pg_type t ON t.oid = atttypid
             JOIN pg_opclass o ON o.oid = class JOIN pg_am m ON m.oid = opcmethod
         ) key
-        WHERE indrelid = root AND indisunique AND indimmediate AND indisvalid
+        WHERE indrelid = root AND indisunique AND indisvalid
             AND indpred IS NULL AND indexprs IS NULL AND is_in_order) AS indexes
 FROM tables

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import add
 from typing import Any
 
 import psycopg
@@ -191,8 +192,10 @@ class ChunkQuery:
             self._copy([whole[-1], *filters], f"{backwards} LIMIT 1", 1)
 
     def _to_row(self, key: Key) -> str:
-        """The texts have no type, so each takes that of the column that it is compared with."""
-        return f"({sql.SQL(', ').join(map(sql.Literal, key)).as_string(self._connection)})"
+        """A text without a cast takes the type of the column that it is compared with."""
+        assert self.target.key is not None
+        literals = (sql.Literal(text).as_string(self._connection) for text in key)
+        return f"({', '.join(map(add, literals, self.target.key.casts))})"
 
     def _select(self, names: Sequence[str], conditions: Sequence[str], rest: str) -> str:
         where = f"WHERE {' AND '.join(conditions)}" if conditions else ""
@@ -236,7 +239,7 @@ class ChunkQuery:
         if is_transient(self._connection, error) or self.visibility is None:
             return error
         if self._range and not self._can_compare():
-            # Such a key is a record, say, or an enum's label that has been renamed since.
+            # Such a key is an enum's label, say, that has been renamed since.
             unordered = TableSnapshot(
                 snapshot.table, snapshot.request, snapshot.where, is_unordered=True
             )

@@ -83,8 +83,13 @@ class PostgresChunks(ChunkReader):
     def unfinished(self) -> list[TableSnapshot]:
         state = self._context.state
         self._lsn = None if self._context.options.snapshot == "only" else state.lsn
-        stored = {each.id: each for each in state.snapshots}
         due = [t for t in self._context.tables if state.snapshotted.get(t.name) != t.oid]
+        # With `snapshot: never`, a table counts as read although its first snapshot has begun.
+        unwanted = self._tables.keys() - {table.name for table in due}
+        stored = {
+            each.id: changed(each, is_scanned=True, keys=()) if each.id in unwanted else each
+            for each in state.snapshots
+        }
         unbegun = {t.name for t in due if t.name not in state.snapshotted} - {
             each.id for each in state.snapshots if each.layout
         }
@@ -101,10 +106,15 @@ class PostgresChunks(ChunkReader):
 
     def plan(self, snapshots: Sequence[TableSnapshot]) -> list[TableSnapshot]:
         oids = {self._tables[each.table].oid for each in snapshots}
-        self._recent.watch(oids)
         for oid, each in layout.read_layouts(self._connection, oids).items():
             self._layouts[self._names[oid]] = each
+        self._recent.watch({oid: self._other_key(self._names[oid]) for oid in oids})
         return [self._plan(each) for each in snapshots]
+
+    def _other_key(self, table: str) -> Sequence[str]:
+        """The columns that order its chunks, if those are not the key of its events."""
+        key = self._key_of(TableSnapshot(table)) if table in self._layouts else None
+        return key.names if key and key.names != self._tables[table].key else ()
 
     def _plan(self, snapshot: TableSnapshot) -> TableSnapshot:
         if (found := self._layouts.get(snapshot.table)) is None:
@@ -112,7 +122,8 @@ class PostgresChunks(ChunkReader):
         key = self._key_of(snapshot)
         if snapshot.layout and not found.continues(snapshot.layout, key):
             snapshot = snapshot.restarted()
-        if key is None and snapshot.request and snapshot.where is None:
+        is_by_own_key = key is not None and not self._other_key(snapshot.table)
+        if snapshot.request and snapshot.where is None and not is_by_own_key:
             snapshot = TableSnapshot(snapshot.table)  # Its rows cannot be read one by one.
         if snapshot.request:
             return snapshot
@@ -120,9 +131,19 @@ class PostgresChunks(ChunkReader):
 
     def _key_of(self, snapshot: TableSnapshot) -> OrderedKey | None:
         table = self._tables[snapshot.table]
-        is_listed = all(map(self._mappings.restriction_of(table).lists, table.key))
-        is_usable = is_listed and not snapshot.is_unordered
-        return self._layouts[table.name].key_of(table) if is_usable else None
+        pipeline, is_listed = self._context.pipeline, self._mappings.restriction_of(table).lists
+
+        def may_use(column: str) -> bool:
+            """Its values go into the state directory, where only a salt can keep them hidden."""
+            is_sent = is_listed(column) and column not in table.generated_columns
+            is_safe = pipeline.columns.salt or not pipeline.hiding_in(table.name)(column)
+            return bool(is_sent and is_safe and not pipeline.columns.excludes(table.name, column))
+
+        # One query finds the few rows of a repair, where ranges would go through the whole table.
+        is_one_query = snapshot.is_unordered or (snapshot.is_repair and snapshot.where is not None)
+        if is_one_query or not all(map(is_listed, table.key)):
+            return None
+        return self._layouts[table.name].key_of(table, may_use)
 
     def to_position(
         self, position: Position | None, snapshots: tuple[TableSnapshot, ...]
@@ -196,7 +217,7 @@ class PostgresChunks(ChunkReader):
         after = changed(snapshot, layout=stored)
         if target.key is None:
             return self._take_whole(query, after, most_rows)
-        patches = self._read_patches(query, target.key.names)
+        patches = self._read_patches(query)
         pieces = self._to_pieces(query, patches, len(spool), query.is_last and after.has_changed)
         self._query = None
         if query.keys:
@@ -218,7 +239,7 @@ class PostgresChunks(ChunkReader):
         spool, target, has_ended = query.spool, query.target, query.has_ended
         query.wait(0)  # It may have ended by failing.
         if self._patches is None:
-            self._patches = self._read_patches(query, self._identity_of(target))
+            self._patches = self._read_patches(query)
         count = min(len(spool) - (not has_ended), max(most_rows // spool.most_rows, 1))
         is_last = has_ended and count == len(spool)
         pieces = self._to_pieces(query, self._patches, count)
@@ -233,11 +254,13 @@ class PostgresChunks(ChunkReader):
     def _identity_of(self, target: Target) -> list[str]:
         """The columns by which the stream tells the old row, or none if some are not read."""
         cells, table = target.decoder.mapping.cells, target.table
+        if target.key and not target.key.is_deferrable:
+            return target.key.names
         if table.identity is not None:
             return table.identity if set(table.identity) <= set(cells) else []
         return [name for name in cells if name not in table.generated_columns]
 
-    def _read_patches(self, query: ChunkQuery, identity: Sequence[str]) -> Patches:
+    def _read_patches(self, query: ChunkQuery) -> Patches:
         table, decoder, visibility = query.target.table, query.target.decoder, query.visibility
         assert visibility is not None
         runs = self._recent.unseen(table.oid, visibility, self._lsn or 0)
@@ -246,7 +269,8 @@ class PostgresChunks(ChunkReader):
         try:
             if not all(map(visibility.sees, self._recent.awaited(table.oid))):
                 raise CannotPatch
-            return Patches(decoder.mapping.cells, identity, runs)
+            key = query.target.key.names if query.target.key else ()
+            return Patches(decoder.mapping.cells, self._identity_of(query.target), key, runs)
         except CannotPatch:
             raise ReadAgain(chunk_query.UNSEEN_COMMIT, chunk_query.RETRY_S) from None
 

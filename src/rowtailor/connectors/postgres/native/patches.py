@@ -28,6 +28,7 @@ class CannotPatch(Exception):
 class _Row:
     was: Match | None
     """As the chunk has it, or None if it is newer than the chunk."""
+    old_key: Match | None = None
     now: Match | None = None
     """None if it is deleted."""
     cells: Cells = field(default_factory=dict)
@@ -35,10 +36,12 @@ class _Row:
 
 
 class Patches:
-    def __init__(self, names: Sequence[str], identity: Sequence[str], runs: Iterable[Run]) -> None:
-        """`names` are the chunk's columns, and `identity` those of them that identify a row."""
+    def __init__(
+        self, names: Sequence[str], identity: Sequence[str], key: Sequence[str], runs: Iterable[Run]
+    ) -> None:
+        """`names` are the chunk's columns. Of those, `identity` tell a row, and `key` its place."""
         self._places = {name: place for place, name in enumerate(names)}
-        self._identity = identity
+        self._identity, self._key = identity, key
         self._unapplied: dict[Match, list[_Row]] = defaultdict(list)
         self._live: dict[Match, list[_Row]] = defaultdict(list)
         for decoder, changes in runs:
@@ -68,7 +71,7 @@ class Patches:
         elif same := self._live.get(was := self._to_match(old)):
             row = same.pop()
         else:
-            self._unapplied[was].append(row := _Row(was))
+            self._unapplied[was].append(row := _Row(was, self._to_key(old)))
         row.cells |= new or {}
         row.now = None if new is None else self._to_match(row.cells)
         if row.now is not None:
@@ -76,6 +79,9 @@ class Patches:
 
     def _to_match(self, cells: Cells) -> Match:
         return tuple(map(cells.get, self._identity))
+
+    def _to_key(self, cells: Cells) -> Match:
+        return tuple(map(cells.get, self._key))
 
     def apply(self, columns: list[Any], count: int) -> int:
         """Change the columns in place. Gives how many rows are left."""
@@ -97,8 +103,8 @@ class Patches:
 
     def new_keys(self, *, is_applied: bool) -> list[Match]:
         """The keys of the rows that were inserted or got another key, in the chunk or not."""
-        live = ((key, row) for key, rows in self._live.items() for row in rows)
-        return [key for key, row in live if row.was != key and row.is_applied == is_applied]
+        live = ((self._to_key(row.cells), row) for rows in self._live.values() for row in rows)
+        return [key for key, row in live if row.old_key != key and row.is_applied == is_applied]
 
     def inserted(self) -> tuple[list[Column], int]:
         """The rows that are newer than the chunk, and their count."""

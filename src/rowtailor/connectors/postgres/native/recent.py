@@ -4,7 +4,7 @@ A commit is in the log before other sessions see it: for a moment, or for as lon
 synchronous standby. And a chunk does not see what commits while it waits for its turn.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rowtailor.capture.state import Key
@@ -45,7 +45,7 @@ class RecentChanges:
         self._size = 0
         self._unrecorded: dict[int, frozenset[int]] = {}
         """The transactions that may have changed a table, and whose changes are not at hand."""
-        self._watched: set[int] = set()
+        self._watched: dict[int, Sequence[str]] = {}
         self._key_changes: list[tuple[int, int, Key | None, Key | None]] = []
         """The LSN of the commit, the OID, and the old and new key."""
         self._last_commits: dict[int, int] = {}
@@ -55,14 +55,15 @@ class RecentChanges:
     def is_crowded(self) -> bool:
         return len(self.xids) > _MOST_XIDS or self._size > MOST_BYTES // 4
 
-    def watch(self, oids: Collection[int]) -> None:
+    def watch(self, oids: Mapping[int, Sequence[str]]) -> None:
+        """Each OID comes with the columns that order its chunks, unless its events' key does."""
         earlier = frozenset(self.xids)
-        for oid in set(oids) - self._watched:
+        for oid in oids.keys() - self._watched.keys():
             self.wait_for(oid, earlier)
         self._watched.update(oids)
 
     def stop_watching(self) -> None:
-        self._watched, self._runs, self._key_changes, self._size = set(), {}, [], 0
+        self._watched, self._runs, self._key_changes, self._size = {}, {}, [], 0
 
     def wait_for(self, oid: int, xids: frozenset[int]) -> None:
         if xids:
@@ -78,7 +79,7 @@ class RecentChanges:
             self._runs.setdefault(oid, []).append(Run(decoder, changes))
             self._size += _size_of(changes)
             self._last_commits[oid] = changes[-1][2].commit_lsn
-            self._key_changes += _incomplete_key_changes(oid, decoder, changes)
+            self._key_changes += _incomplete_key_changes(oid, decoder, self._watched[oid], changes)
             if len(self._key_changes) > MOST_KEY_CHANGES:
                 commits = {each[:2] for each in self._key_changes}
                 self._key_changes = [(*each, None, None) for each in commits]
@@ -127,12 +128,18 @@ def _size_of(changes: Sequence[RawChange]) -> int:
 
 
 def _incomplete_key_changes(
-    oid: int, decoder: Decoder, changes: Sequence[RawChange]
-) -> Iterator[tuple[int, int, Key, Key]]:
+    oid: int, decoder: Decoder, other_key: Sequence[str], changes: Sequence[RawChange]
+) -> Iterator[tuple[int, int, Key | None, Key | None]]:
+    cells, names = decoder.mapping.cells, other_key or decoder.key_names
     for _, _, transaction, _, _, new, old in changes:
-        if old and old.other_key and new:
-            was, now = pgoutput.read_row(old.other_key), pgoutput.read_row(new)
-            if pgoutput.UNCHANGED in now:
-                places = list(map(decoder.mapping.cells.index, decoder.key_names))
-                old_key, new_key = (tuple(str(row[n]) for n in places) for row in (was, now))
-                yield transaction.commit_lsn, oid, old_key, new_key
+        if not (old and new and (before := old.other_key or (other_key and old.before))):
+            continue
+        was, now = pgoutput.read_row(before), pgoutput.read_row(new)
+        if pgoutput.UNCHANGED not in now:
+            continue
+        if not set(names) <= set(cells):  # One of them has been renamed.
+            yield transaction.commit_lsn, oid, None, None
+            continue
+        old_key, new_key = (tuple(str(row[cells.index(n)]) for n in names) for row in (was, now))
+        if old_key != new_key:
+            yield transaction.commit_lsn, oid, old_key, new_key
