@@ -417,6 +417,15 @@ def test_a_hidden_column_does_not_order_chunks(stepped, database, items, hiding)
     assert files_with_secret(stepped.folder) == []
 
 
+def test_a_hidden_primary_key_does_not_order_chunks(stepped, database, items):
+    database.execute(f"""
+        UPDATE items SET version = id;
+        ALTER TABLE items ALTER id TYPE text USING '{SECRET}' || id, REPLICA IDENTITY FULL
+    """)
+    read_some(stepped.write(columns={"mask": {"items.id": "redact"}}, keys={ITEMS: ["version"]}))
+    assert files_with_secret(stepped.folder) == []
+
+
 def test_rows_that_pass_through_each_others_deferrable_keys_are_patched(stepped, database, items):
     rekey(database, "PRIMARY KEY (id) DEFERRABLE, REPLICA IDENTITY FULL")
     stepped.copy.apply = lambda batch: None  # A consumer that writes by key cannot follow this.

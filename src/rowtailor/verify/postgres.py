@@ -263,7 +263,7 @@ class PostgresTable:
         encrypt = KeyCipher(pipeline.columns.salt).encrypt
         request = partial(pipeline.state.request_snapshot, self.table.name, encrypt=encrypt)
         layouts = read_layouts(self._connection, [self.table.oid]).values()
-        read_by = (each.key_of(self.table) for each in layouts)
+        read_by = (each.key_of(self.table, self.table.key.__contains__) for each in layouts)
         if keys is None or all(key and key.names == self.key for key in read_by):
             request(keys=cast(Sequence[Sequence[str]] | None, keys))
             return

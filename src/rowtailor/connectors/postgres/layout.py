@@ -66,17 +66,15 @@ class Layout:
     def keys(self) -> list[OrderedKey]:
         return [OrderedKey(*each) for each in self.indexes]
 
-    def key_of(
-        self, table: Table, may_use: Callable[[str], bool] = lambda column: False
-    ) -> OrderedKey | None:
-        """The key to read it by: that of its events, or else one of columns that it `may_use`.
+    def key_of(self, table: Table, may_use: Callable[[str], bool]) -> OrderedKey | None:
+        """The key to read it by, of columns that it `may_use`. The table's own key goes first.
 
         The stream must tell which key a changed row had before.
         """
         usable = (
             key
             for key in self.keys
-            if all(name in table.key or may_use(name) for name in key.names)
+            if all(map(may_use, key.names))
             if not table.identity or set(key.names) <= set(table.identity)
         )
         return min(usable, key=lambda key: key.names != table.key, default=None)

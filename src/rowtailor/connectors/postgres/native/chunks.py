@@ -23,6 +23,7 @@ from rowtailor.capture.chunks import (
     TableChanged,
     TableSnapshot,
 )
+from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.postgres import layout, replication
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
@@ -135,9 +136,13 @@ class PostgresChunks(ChunkReader):
 
         def may_use(column: str) -> bool:
             """Its values go into the state directory, where only a salt can keep them hidden."""
+            hiding = (
+                Hiding.NONE if pipeline.columns.salt else pipeline.hiding_in(table.name)(column)
+            )
+            if column in table.key:
+                return hiding < Hiding.HIDDEN
             is_sent = is_listed(column) and column not in table.generated_columns
-            is_safe = pipeline.columns.salt or not pipeline.hiding_in(table.name)(column)
-            return bool(is_sent and is_safe and not pipeline.columns.excludes(table.name, column))
+            return is_sent and not (hiding or pipeline.columns.excludes(table.name, column))
 
         # One query finds the few rows of a repair, where ranges would go through the whole table.
         is_one_query = snapshot.is_unordered or (snapshot.is_repair and snapshot.where is not None)
