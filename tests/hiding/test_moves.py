@@ -345,3 +345,10 @@ def test_the_format_shows_a_move_in_a_document_that_was_never_seen(runs, op, nam
 def test_a_date_does_not_have_the_format_of_any_number_with_dashes(runs):
     first, later = {"ssn": "123-45-6789"}, {"born": "1990-01-01"}
     assert runs(USERS, document(first, "c"), document(later, "c", id_=2))[-1] == {"_id": 2, **later}
+
+
+@pytest.mark.parametrize("update", [{}, {"removed": ["ssn"], "name": f"{SECRET}7"}])
+def test_a_listed_name_is_not_shown_once_it_has_the_format_of_the_hidden_values(runs, update):
+    listed = USERS.replace("}", ", include: [shop.users.*, shop.users.name]}")
+    runs(listed, document(KIM, "c"))
+    stops(runs, listed, "shop.users.name", document({"name": f"{SECRET}7"}, id_=2, **update))

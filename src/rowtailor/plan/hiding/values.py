@@ -57,7 +57,7 @@ class ValueWatch:
             self._history.note_fields(self._known, (cell[:2] for cell in cells), False)
 
     def suspects_in(self, op: str, key: Json, value: Row) -> tuple[Suspects, list[str]]:
-        """The suspects, and those among them that a hidden value of this very row has moved to."""
+        """The suspects, and those among them that values prove."""
         envelope = value if self._table.shape == "envelope" else {"after": value}
         before, after = parse_image(envelope.get("before")), parse_image(envelope.get("after"))
         update = parse_image(envelope.get("updateDescription"))
@@ -91,7 +91,7 @@ class ValueWatch:
     def _in_document(
         self, known: KnownTable, op: str, key: Json, previous: Row, document: Row, update: Row
     ) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
-        """The moves that the document's last version proves, and those that are possible."""
+        """The moves that values or their format prove, and those that are only possible."""
         changes = parse_image(update.get("updatedFields"))
         written, earlier = cells_of(changes), cells_of(previous)
         cells = cells_of(document) | written
@@ -112,8 +112,8 @@ class ValueWatch:
                 ]
                 lacking = self._of_same_kind(known, replaced, new & written if update else new)
                 pairs += (pair for pair in lacking if not any_within(hidden, pair[0]))
-        if not (earlier or update or op == SNAPSHOT):
-            pairs += self._of_same_format(cells, new if op == INSERT else cells)
+        if not earlier and op != SNAPSHOT and (removed or not update):
+            moved += self._of_same_format(cells, new if op == INSERT else written or cells)
         if update and known.is_read_whole and (later := new - written):
             # The document was looked up after a later write, which may have been a rename. That
             # write's own event follows, is judged, and brings these fields.
