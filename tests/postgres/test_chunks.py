@@ -1,13 +1,14 @@
 """Snapshots in chunks: they resume, block nobody, and follow keys and DDL."""
 
+import threading
 import time
 from collections import Counter
 from contextlib import closing
 
 import pytest
 
-from rowtailor.capture import pace, snapshots
-from rowtailor.connectors.postgres.native import chunk_query, recent, spool
+from rowtailor.capture import pace, reads, snapshots
+from rowtailor.connectors.postgres.native import chunk_query, recent, session_pool
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.runtime.run import run_pipeline
@@ -114,7 +115,7 @@ def test_the_end_is_marked_even_if_the_unread_rows_are_gone(stepped, database, i
 
 @pytest.mark.parametrize("has_key", [True, False])
 def test_nothing_is_held_while_the_sink_is_away(stepped, database, items, monkeypatch, has_key):
-    monkeypatch.setattr(spool, "_MOST_BYTES_IN_MEMORY", 10_000)
+    monkeypatch.setattr(chunk_query, "MOST_BYTES", 10_000)
     if not has_key:
         database.execute("ALTER TABLE items DROP CONSTRAINT items_pkey, REPLICA IDENTITY FULL")
     read_some(stepped, 5)
@@ -136,6 +137,60 @@ def test_a_later_snapshot_waits_for_no_transaction_and_holds_up_no_change(steppe
     stepped.catch_up()
     stepped.assert_equal("items")
     assert stepped.state.snapshot_requests() == []
+
+
+@pytest.fixture
+def small_tables(database, monkeypatch):
+    monkeypatch.setattr(session_pool, "MOST_SESSIONS", 3)
+    for n in range(12):
+        database.execute(f"""
+            CREATE TABLE t{n:02} (id int PRIMARY KEY, version int);
+            INSERT INTO t{n:02} VALUES (1, 0), (2, 0)
+        """)
+    return [f"public.t{n:02}" for n in range(12) for _ in range(2)]
+
+
+def test_small_tables_are_read_at_once_and_sent_in_order(
+    stepped, database, small_tables, monkeypatch
+):
+    together, read = threading.Barrier(3), chunk_query.ChunkQuery._read
+
+    def read_together(query):
+        if query.target.table.name in small_tables[:6]:
+            together.wait(20)
+        read(query)
+
+    monkeypatch.setattr(chunk_query.ChunkQuery, "_read", read_together)
+    events = stepped.catch_up()
+    assert [event.table.name for event in events] == small_tables
+    between = ["last_in_data_collection", "first_in_data_collection"] * 11
+    assert stages(events) == ["first", *between, "last"]
+
+
+@pytest.mark.parametrize("stale_s", [0, 60])
+def test_a_table_that_was_read_ahead_has_the_changes_before_its_turn(
+    stepped, database, small_tables, monkeypatch, stale_s
+):
+    monkeypatch.setattr(reads, "_STALE_S", stale_s)
+    database.execute("ANALYZE; ALTER TABLE t00 SET (autovacuum_enabled = off)")
+    database.execute("INSERT INTO t00 SELECT generate_series(3, 40), 0")  # It seems to be small.
+    stepped.step_until(lambda: stepped.events)
+    database.execute("UPDATE t03 SET version = 1; DELETE FROM t04 WHERE id = 1; TRUNCATE t05")
+    stepped.step_until(lambda: not stepped.connector().snapshot_progress())
+    for table in ("t00", "t03", "t04", "t05", "t11"):
+        stepped.assert_equal(table)
+
+
+def test_one_connection_for_chunks_is_enough(stepped, database, small_tables):
+    role = f"{database.name}_reader"
+    database.execute(f"""
+        CREATE ROLE {role} LOGIN REPLICATION PASSWORD 'secret' CONNECTION LIMIT 2;
+        GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}
+    """)
+    stepped.write({"user": role, "password": "secret", "snapshot": "only"})
+    batches = list(iter(stepped.step, None))
+    assert not any(batch.is_rewound for batch in batches)
+    assert [event.table.name for event in stepped.events] == small_tables
 
 
 def test_a_locked_table_holds_up_no_other(stepped, database, items):

@@ -107,7 +107,7 @@ class BadRequest(Exception):
 
 
 class ChunkReader(ABC):
-    """Reads one chunk at a time in the background, each in a short transaction of its own.
+    """Reads chunks in the background, each in a short transaction of its own.
 
     A chunk's rows must be as of the place in the stream at which it is taken.
     """
@@ -139,8 +139,8 @@ class ChunkReader(ABC):
         """
 
     @abstractmethod
-    def start(self, snapshot: TableSnapshot, most_rows: int) -> None:
-        """Start to read a snapshot's next chunk."""
+    def start(self, snapshot: TableSnapshot, most_rows: int, *, is_ahead: bool) -> None:
+        """Start to read a snapshot's next chunk. If it `is_ahead`, others are taken before it."""
 
     @abstractmethod
     def take(self, snapshot: TableSnapshot, most_rows: int, wait_s: float) -> Chunk | None:
@@ -165,8 +165,8 @@ class ChunkReader(ABC):
         """True if in doubt."""
 
     @abstractmethod
-    def cancel(self) -> None:
-        """End the read, if there is one."""
+    def cancel(self, id_: str) -> None:
+        """End a snapshot's read, if there is one."""
 
     @abstractmethod
     def close(self) -> None:

@@ -21,6 +21,7 @@ from rowtailor.capture.chunks import (
 from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.held import HeldChanges
 from rowtailor.capture.pace import TARGET_S, Pace
+from rowtailor.capture.reads import Reads
 from rowtailor.capture.state import REPAIR, Key, SnapshotRequest, StateDirectory
 from rowtailor.diagnostics import to_count
 from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
@@ -31,7 +32,6 @@ REQUEST_INTERVAL_S = 0.5
 MOST_KEYS = 50_000
 """If more rows than this have to be read again by key, the table's snapshot starts over."""
 _CHUNK_WAIT_S = 0.02
-_QUIET_WAIT_S = 5
 
 
 class Snapshots:
@@ -46,15 +46,12 @@ class Snapshots:
         self._position: object | None = None
         """The stream's last position, or None while that is the stored one."""
         self.is_between_transactions = True
-        self._reading: str | None = None
+        self._reads = Reads(reader)
         self._whole: TableSnapshot | None = None
         """That of a table which is read whole, from its first chunk until its changes flow."""
         self._held = HeldChanges(state.path)
         self._last_chunk: Chunk | None = None
         """Ends that table's snapshot, once its rows and the held changes are sent."""
-        self._paused_until: dict[str, float] = {}
-        self._waits: dict[str, tuple[float, float]] = {}
-        """When a snapshot's chunks began to fail, and for how long they had at the last try."""
         self._begun: set[str] = set()
         """The tables of which this stream has sent a row."""
         self._requests: list[tuple[object, list[SnapshotRequest]]] = []
@@ -68,7 +65,7 @@ class Snapshots:
 
     @property
     def is_paused(self) -> bool:
-        return self._reading is None or not self._pace.is_due
+        return self._reads.next is None or not self._pace.is_due
 
     @property
     def is_in_table(self) -> bool:
@@ -87,7 +84,7 @@ class Snapshots:
         chunk = None
         # Other chunks wait for the stream to pass their place, so they need no such priority.
         has_turn = self.is_between_transactions and not (self.is_in_table and batch.has_more)
-        if has_turn and self._held and self._reading is None:
+        if has_turn and self._held and self._reads.next is None:
             yield from self._release()
         elif has_turn:
             is_due = not self._held and time.monotonic() >= self._next_poll
@@ -136,8 +133,8 @@ class Snapshots:
         given_up, others = [s for s in others if s.is_done], [s for s in others if not s.is_done]
         captured = [s for s in (*wanted.values(), *others) if s.table in self._reader.tables]
         new = {each.id: each for each in self._reader.plan(captured)} if captured else {}
-        if self._reading in new:
-            self._cancel()
+        for id_ in new:
+            self._cancel(id_)
         if tables := {each.table for each in new.values()}:
             log.info("Taking a snapshot of %s.", to_count(len(tables), "table"))
         self._unfinished = new | {n: s for n, s in self._unfinished.items() if n not in new}
@@ -215,7 +212,7 @@ class Snapshots:
 
         Only the server can tell which part a key is in, so every such row is read again.
         """
-        if snapshot.layout is None and snapshot.id != self._reading:
+        if snapshot.layout is None and snapshot.id not in self._reads:
             return
         keys: dict[Key, None] = dict.fromkeys(snapshot.keys)
         are_known = True
@@ -226,48 +223,36 @@ class Snapshots:
                 keys[new] = None
         if len(keys) > MOST_KEYS or not are_known:
             log.info("Many keys of %s have changed, so its snapshot starts over.", snapshot.table)
-            if snapshot.id == self._reading:
-                self._cancel()
+            self._cancel(snapshot.id)
             self._update(snapshot.restarted())
         elif len(keys) > len(snapshot.keys):
             self._update(changed(snapshot, keys=tuple(keys)))
 
     def _start_next(self) -> None:
-        if self._reading is None and not self._held:
-            now, paused = time.monotonic(), self._paused_until
-            if due := next((s for s in self._stored if paused.get(s.id, 0) <= now), None):
-                self._reading = due.id
-                self._reader.start(due, self._pace.most_rows)
+        self._reads.start(() if self._held else self._stored, self._pace.most_rows)
 
-    def _cancel(self) -> None:
-        self._reader.cancel()
-        self._reading, self._whole = None, self._whole if self._held else None
+    def _cancel(self, id_: str) -> None:
+        self._reads.cancel(id_)
+        if self._whole and self._whole.id == id_ and not self._held:
+            self._whole = None
 
     def _take(self, wait_s: float) -> Chunk | None:
-        if self._reading is None:
+        if self._reads.next is None:
             return None
-        snapshot = self._unfinished[self._reading]
+        snapshot = self._unfinished[self._reads.next]
         try:
             return self._reader.take(snapshot, self._pace.most_rows, wait_s)
         except ReadAgain as again:
             if self.is_in_table:  # The next read brings the delivered rows too.
                 snapshot = snapshot.restarted()
-            self._cancel()
-            self._pause(again.snapshot or snapshot, again)
+            self._cancel(snapshot.id)
+            self._update(again.snapshot or snapshot)
+            self._reads.pause(snapshot, again)
         except BadRequest as error:
-            self._cancel()
+            self._cancel(snapshot.id)
             log.error("The request for some rows of %s is dropped: %s", snapshot.table, error)
             return Chunk(changed(snapshot, is_scanned=True, keys=()), None, iter(()))
         return None
-
-    def _pause(self, snapshot: TableSnapshot, again: ReadAgain) -> None:
-        now = time.monotonic()
-        self._update(snapshot)
-        since, last_s = self._waits.get(snapshot.id, (now, 0))
-        self._waits[snapshot.id] = since, (waited_s := now - since)
-        self._paused_until[snapshot.id] = now + max(again.pause_s, min(waited_s / 10, 1))
-        if last_s <= _QUIET_WAIT_S < waited_s:
-            log.info("The snapshot of %s waits for %s.", snapshot.table, again.reason)
 
     def _deliver_small_tables(self, chunk: Chunk | None) -> Iterator[Batch]:
         """Deliver a chunk. If it is a whole table, go on to the next tables for a moment."""
@@ -281,8 +266,8 @@ class Snapshots:
     def _deliver(self, chunk: Chunk) -> Iterator[Batch]:
         after = chunk.snapshot
         is_first = self._unfinished[after.id].layout is None
-        self._waits.pop(after.id, None)
-        self._reading = after.id if chunk.is_continued else None
+        if not chunk.is_continued:
+            self._reads.finish(after.id)
         self._whole = after if chunk.is_continued or self._held else None
         if self._held and after.is_done:
             self._last_chunk, after = chunk, changed(after, is_scanned=False)
@@ -309,7 +294,7 @@ class Snapshots:
             position=position if self._may_store() else None,
             snapshots_ended=whole if after.is_done else (),
             snapshot_progress=to_progress(same_table or [after]),
-            has_more=self._reading is not None,
+            has_more=self._reads.next is not None,
         )
         if not self._unfinished:
             self._begun.clear()

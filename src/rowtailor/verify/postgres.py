@@ -118,7 +118,7 @@ class PostgresTable:
         self.source, self.table, self._connection = source, table, source.connection
         self._connection.execute("RESET search_path")
         self._lsn = replication.replayed_lsn(self._connection)
-        mapping = source.mappings.of_table(self._connection, table, self._lsn)
+        mapping = source.mappings.of_tables(self._connection, [table], self._lsn)[table.name]
         self.schema, self._metadata = mapping.table, metadata_for(mapping.table)
         self._decoder, self._hash = Decoder(mapping, self._metadata), list[str]()
         key = list(self.schema.key.fields if self.schema.key else ())

@@ -180,12 +180,15 @@ class History:
         lsn: int,
         xid: int | None = None,
         unsent: Collection[str] = (),
+        *,
+        is_refreshed: bool = False,
     ) -> dict[str, Any]:
         """The fields of `TableSchema` that tell which columns these are, in events after `lsn`.
 
         `xid` is the first such event's transaction. Columns named in `unsent` may be left out.
         """
-        self.refresh([oid])
+        if not is_refreshed:
+            self.refresh([oid])
         if (table := self._tables.get(oid)) is None:
             return {}  # It was dropped before it was ever seen.
         if table.is_dropped:

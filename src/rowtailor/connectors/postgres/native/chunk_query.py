@@ -19,6 +19,7 @@ from rowtailor.connectors.postgres.native.decoder import Decoder
 from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names
 from rowtailor.connectors.postgres.native.session import cancel, read_copy_data, run_command
+from rowtailor.connectors.postgres.native.session_pool import SessionPool
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.connectors.postgres.replication import LOG_END
@@ -73,7 +74,7 @@ def check_where(connection: Connection, table: Table, where: str) -> None:
 class ChunkQuery:
     def __init__(
         self,
-        connection: Connection,
+        sessions: SessionPool,
         target: Target,
         snapshot: TableSnapshot,
         keys: Sequence[Key],
@@ -90,7 +91,10 @@ class ChunkQuery:
         self.is_last = True
         """Whether it has read all of the keys, or up to the table's end."""
         self.has_ended = False
-        self._connection, self._snapshot = connection, snapshot
+        self._sessions, self._snapshot = sessions, snapshot
+        self._has_connection = False
+        self._connection_lock = threading.Lock()
+        """Keeps a cancellation from reaching the connection's next query."""
         self._most_rows, self._awaited = most_rows, awaited
         self._last_line: list[bytes] = []
         self._range: list[str] = []
@@ -110,14 +114,13 @@ class ChunkQuery:
             raise self._failure
         return is_ready
 
-    def cancel(self) -> bool:
-        """Gives whether the connection can be used again."""
-        self._is_cancelled = True
-        if is_running := not self.has_ended:
-            cancel(self._connection)
-        self._thread.join(_STOP_TIMEOUT_S)
+    def cancel(self) -> None:
+        with self._connection_lock:
+            self._is_cancelled = True
+            if is_running := self._has_connection:
+                cancel(self._connection)
+        self._thread.join(_STOP_TIMEOUT_S if is_running else 0)
         self.spool.close()
-        return not is_running
 
     def _is_ready(self) -> bool:
         # The last piece stays in the spool until it is known whether it is the table's last.
@@ -125,18 +128,32 @@ class ChunkQuery:
 
     def _run(self) -> None:
         try:
+            with self._sessions.borrow(lambda: self._has_connection) as self._connection:
+                with self._connection_lock:
+                    self._has_connection = not self._is_cancelled
+                if self._has_connection:
+                    self._run_transaction()
+                with self._connection_lock:
+                    # A cancellation may still be on its way, so that connection is not used again.
+                    self._has_connection &= self._is_cancelled
+        except BaseException as failure:
+            self._failure = failure
+        self._has_connection, self.has_ended = False, True
+        self._has_news.set()
+
+    def _run_transaction(self) -> None:
+        try:
             try:
                 self._begin()
                 self._read()
             finally:
+                # A rollback undoes what a condition did, but drops psycopg's prepared queries.
                 with suppress(psycopg.Error):
-                    self._connection.execute("ROLLBACK")
+                    self._connection.execute("ROLLBACK" if self._snapshot.where else "COMMIT")
         except psycopg.Error as error:
             self._failure = self._explain(error)
-        except BaseException as failure:
+        except (ReadAgain, TableChanged) as failure:
             self._failure = failure
-        self.has_ended = True
-        self._has_news.set()
 
     def _begin(self) -> None:
         connection, table, key = self._connection, self.target.table, self.target.key
@@ -214,7 +231,9 @@ class ChunkQuery:
         for _ in run_command(connection, f"COPY ({query}) TO STDOUT"):
             pass
         while not has_ended:
-            if self._is_cancelled or (spool.size >= MOST_BYTES and spool.rows < (most_rows or 0)):
+            if self._is_cancelled or (
+                spool.size >= spool.most_bytes and spool.rows < (most_rows or 0)
+            ):
                 self._abandon_copy()
                 return False
             lines, _, has_ended = read_copy_data(connection, most=self._most_rows, must_fill=True)

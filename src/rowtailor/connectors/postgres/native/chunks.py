@@ -5,9 +5,9 @@ every change that the chunk saw, and the chunk is patched with those that it did
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from time import time_ns
 from typing import Any
 
@@ -26,19 +26,20 @@ from rowtailor.capture.chunks import (
 from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.postgres import layout, replication
 from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.connection import fetch_value
 from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.layout import Layout, OrderedKey
 from rowtailor.connectors.postgres.native import chunk_query
 from rowtailor.connectors.postgres.native.chunk_query import ChunkQuery, Target
 from rowtailor.connectors.postgres.native.converters import NewLabel
-from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
+from rowtailor.connectors.postgres.native.decoder import Decoder, TableMapping, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.patches import CannotPatch, Patches
 from rowtailor.connectors.postgres.native.pgoutput import Column
 from rowtailor.connectors.postgres.native.recent import RecentChanges, Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_records
-from rowtailor.connectors.postgres.native.session import IDLE_S, open_session
+from rowtailor.connectors.postgres.native.session import IDLE_S
+from rowtailor.connectors.postgres.native.session_pool import SessionPool
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import REQUESTED
@@ -47,6 +48,9 @@ from rowtailor.events.event import INSERT
 from rowtailor.events.table import TableSchema
 
 _MOST_KEYS = 1000
+_TABLES_MAPPED = 100
+"""The catalog is asked about so many tables at once."""
+_AHEAD_WAIT_S = 0.02
 
 
 class PostgresChunks(ChunkReader):
@@ -62,22 +66,26 @@ class PostgresChunks(ChunkReader):
         self._layouts: dict[str, Layout] = {}
         self._decoders: dict[str, Decoder] = {}
         self._row_bytes: dict[str, float] = {}
-        self._resources = ExitStack()
-        self._session: Connection | None = None
+        self._unmapped: dict[str, None] = {}
+        """The planned tables, in order, until they are in `_mapped`."""
+        self._mapped: dict[str, TableMapping] = {}
+        self._sessions = SessionPool(context.options)
         self._lsn: int | None = None
         """How far the stream is delivered. None if there is no stream."""
-        self._query: ChunkQuery | None = None
-        self._has_marker = False
+        self._queries: dict[str, ChunkQuery] = {}
+        """By the snapshot's id."""
+        self._marker = 0
+        """The LSN of the last marker, which a chunk waits for until the stream has passed it."""
         self._is_wanted = False
         """Whether a chunk was asked for since the stream last waited."""
-        self._patches: Patches | None = None
+        self._patches: dict[ChunkQuery, Patches] = {}
         """Those of a table that is read whole, from its first chunk on."""
         self._snapshotted: tuple[object, dict[str, int]] = None, {}
 
     def stream_wait_s(self) -> float:
         """How long an idle stream may wait for a message without holding up a chunk."""
         is_wanted, self._is_wanted = self._is_wanted, False
-        if self._query is None or self._has_marker:
+        if not self._queries or self._marker > (self._lsn or 0):
             return IDLE_S
         return 0 if is_wanted else IDLE_S / 10
 
@@ -110,6 +118,7 @@ class PostgresChunks(ChunkReader):
         for oid, each in layout.read_layouts(self._connection, oids).items():
             self._layouts[self._names[oid]] = each
         self._recent.watch({oid: self._other_key(self._names[oid]) for oid in oids})
+        self._unmapped = dict.fromkeys(each.table for each in snapshots) | self._unmapped
         return [self._plan(each) for each in snapshots]
 
     def _other_key(self, table: str) -> Sequence[str]:
@@ -174,47 +183,49 @@ class PostgresChunks(ChunkReader):
     def forget_seen(self) -> None:
         """Forget the transactions that every chunk from now on will see."""
         now = Visibility(fetch_value(self._connection, "SELECT pg_current_snapshot()::text"))
-        unplaced = self._query if self._patches is None else None
-        self._recent.forget(now, unplaced.visibility if unplaced else now)
+        seen = [each.visibility for each in self._queries.values() if each not in self._patches]
+        oldest = max(filter(None, seen), key=lambda each: each.age, default=now)
+        self._recent.forget(now, oldest if all(seen) else None)
 
-    def start(self, snapshot: TableSnapshot, most_rows: int) -> None:
+    def start(self, snapshot: TableSnapshot, most_rows: int, *, is_ahead: bool) -> None:
         context, table = self._context, self._tables[snapshot.table]
         if table.name not in self._layouts:
             raise TableChanged(table.name)
         if table.name not in self._decoders:
             self._decoders[table.name] = self._make_decoder(table)
-        if self._session is None:
-            session = open_session(context.options, to_replicate=False)
-            self._session = self._resources.enter_context(session)
         key, row_filter = self._key_of(snapshot), self._mappings.restriction_of(table).row_filter
         version = context.versions[table.oid]
         target = Target(table, version, self._decoders[table.name], row_filter, key)
         # Stopping a query at the limit of bytes takes a connection, so aim below that limit.
-        fitting = chunk_query.MOST_BYTES * 0.75 / self._row_bytes.get(table.name, 1)
+        most_bytes = chunk_query.MOST_BYTES // (4 if is_ahead else 1)
+        fitting = most_bytes * 0.75 / self._row_bytes.get(table.name, 1)
         most_rows = max(min(most_rows, int(fitting)), 1)
         is_by_keys = snapshot.is_scanned or (snapshot.layout and len(snapshot.keys) >= _MOST_KEYS)
         keys = snapshot.keys[: min(most_rows, _MOST_KEYS)] if is_by_keys else ()
-        spool = Spool(None if key else context.pipeline.state.path)
+        spool = Spool(None if key else context.pipeline.state.path, most_bytes)
         awaited = self._recent.awaited(table.oid)
-        self._query = ChunkQuery(self._session, target, snapshot, keys, most_rows, awaited, spool)
-        self._has_marker = False
+        query = ChunkQuery(self._sessions, target, snapshot, keys, most_rows, awaited, spool)
+        self._queries[snapshot.id] = query
 
     def _make_decoder(self, table: Table) -> Decoder:
         """It is made before the table's first query, which notices any DDL since the checks."""
-        lsn = replication.log_end(self._connection)
-        mapping = self._mappings.of_table(self._connection, table, lsn)
-        return Decoder(mapping, self._context.metadata)
+        if table.name not in self._mapped:
+            names = {table.name, *islice(self._unmapped, _TABLES_MAPPED)}
+            self._unmapped = {name: None for name in self._unmapped if name not in names}
+            tables = [self._tables[name] for name in names - self._decoders.keys()]
+            lsn = replication.log_end(self._connection)
+            self._mapped |= self._mappings.of_tables(self._connection, tables, lsn)
+        return Decoder(self._mapped.pop(table.name), self._context.metadata)
 
     def take(self, snapshot: TableSnapshot, most_rows: int, wait_s: float) -> Chunk | None:
-        query, self._is_wanted = self._query, True
-        if query is None or not query.wait(wait_s):
+        query, self._is_wanted = self._queries[snapshot.id], True
+        if not query.wait(wait_s):
             return None
         if self._lsn is not None and self._lsn < query.log_end:
-            if not self._has_marker:
+            if self._marker < query.log_end:
                 # The stream shows that it has passed a place only when a later commit arrives.
-                self._has_marker = bool(replication.emit_marker(self._connection))
+                self._marker = replication.emit_marker(self._connection)
             return None
-        self._has_marker = False
         target, spool = query.target, query.spool
         if spool.rows:
             self._row_bytes[snapshot.table] = spool.size / spool.rows
@@ -224,7 +235,7 @@ class PostgresChunks(ChunkReader):
             return self._take_whole(query, after, most_rows)
         patches = self._read_patches(query)
         pieces = self._to_pieces(query, patches, len(spool), query.is_last and after.has_changed)
-        self._query = None
+        del self._queries[snapshot.id]
         if query.keys:
             return _to_chunk_by_keys(query, after, patches, list(pieces))
         keys = snapshot.keys
@@ -243,16 +254,15 @@ class PostgresChunks(ChunkReader):
         """All of its chunks are as of the place of the first."""
         spool, target, has_ended = query.spool, query.target, query.has_ended
         query.wait(0)  # It may have ended by failing.
-        if self._patches is None:
-            self._patches = self._read_patches(query)
+        patches = self._patches[query] = self._patches.get(query) or self._read_patches(query)
         count = min(len(spool) - (not has_ended), max(most_rows // spool.most_rows, 1))
         is_last = has_ended and count == len(spool)
-        pieces = self._to_pieces(query, self._patches, count)
+        pieces = self._to_pieces(query, patches, count)
         if is_last:
-            columns, rows = self._patches.inserted()
+            columns, rows = patches.inserted()
             if rows and not after.request:
                 pieces = chain(pieces, [self._to_piece(query, columns, rows, time_ns())])
-            self._query = self._patches = None
+            del self._queries[after.id], self._patches[query]
         after = changed(after, is_scanned=is_last, keys=())
         return Chunk(after, target.decoder.table, pieces, is_continued=not is_last)
 
@@ -331,6 +341,11 @@ class PostgresChunks(ChunkReader):
         return table not in self._context.state.snapshotted
 
     def has_rows(self, table: str) -> bool:
+        if ahead := self._queries.get(table):
+            with suppress(Exception):  # Its own turn raises that again.
+                ahead.wait(_AHEAD_WAIT_S)
+            if ahead.spool.rows:
+                return True
         found = self._tables[table]
         query = f"SELECT EXISTS (SELECT FROM {self._mappings.restriction_of(found).rows_of(found)})"
         try:
@@ -340,20 +355,18 @@ class PostgresChunks(ChunkReader):
         except psycopg.Error:
             return True
 
-    def cancel(self) -> None:
-        query, self._query, self._patches = self._query, None, None
-        if query is not None and not query.cancel():
-            self._close_session()
+    def cancel(self, id_: str) -> None:
+        if query := self._queries.pop(id_, None):
+            self._patches.pop(query, None)
+            query.cancel()
 
     def close(self) -> None:
-        self.cancel()
-        self._close_session()
-        self._decoders.clear()
+        for id_ in reversed(list(self._queries)):  # Or each would take the last one's connection.
+            self.cancel(id_)
+        self._sessions.close()
+        self._sessions = SessionPool(self._context.options)
+        self._decoders, self._mapped, self._unmapped = {}, {}, {}
         self._recent.stop_watching()
-
-    def _close_session(self) -> None:
-        self._resources.close()
-        self._session = None
 
 
 def _to_chunk_by_keys(

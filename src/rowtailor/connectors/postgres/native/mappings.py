@@ -48,10 +48,16 @@ class TableMappings:
     def restriction_of(self, table: Table) -> Restriction:
         return self._restrictions.get(table.oid, UNRESTRICTED)
 
-    def of_table(self, connection: Connection, table: Table, lsn: int) -> TableMapping:
-        """Map a table as that connection's snapshot sees it, with only the needed columns."""
+    def of_tables(
+        self, connection: Connection, tables: Sequence[Table], lsn: int
+    ) -> dict[str, TableMapping]:
+        """Map tables as that connection's snapshot sees them, with only the needed columns."""
+        columns = discovery.read_columns(connection, tables)
+        self._history.refresh([table.oid for table in tables])
+        return {table.name: self._of_table(table, columns[table.oid], lsn) for table in tables}
+
+    def _of_table(self, table: Table, columns: list[CatalogColumn], lsn: int) -> TableMapping:
         is_listed = self.restriction_of(table).lists
-        columns = discovery.read_columns(connection, [table])[table.oid]
         if [column.name for column in columns] != table.columns:
             raise TableChanged(table.name)
         unlisted = [column.name for column in columns if not is_listed(column.name)]
@@ -59,7 +65,9 @@ class TableMappings:
         identity = frozenset(table.columns if table.identity is None else table.identity)
         cells = [column.name for column in columns]
         key = table.key if all(map(is_listed, table.key)) else []
-        ids = self._history.of_events(table.oid, table.name, cells, lsn, unsent=unlisted)
+        ids = self._history.of_events(
+            table.oid, table.name, cells, lsn, unsent=unlisted, is_refreshed=True
+        )
         mapping = self._mapping(table.schema, table.relation, columns, cells, key, identity, ids)
         return replace(mapping, cells=list(mapping.conversions))
 

@@ -26,6 +26,11 @@ class Visibility:
         self.end = int(end)
         self._running = {int(xid) % 2**32 for xid in running.split(",") if xid}
 
+    @property
+    def age(self) -> tuple[int, int]:
+        """The greater it is, the fewer transactions are seen."""
+        return -self.end, len(self._running)
+
     def sees(self, xid: int | None) -> bool:
         """The stream's ids are 32 bits wide, and wrap around."""
         return xid is None or ((xid - self.end) % 2**32 >= 2**31 and xid not in self._running)

@@ -8,16 +8,14 @@ from typing import IO
 
 from rowtailor.capture.held import no_room
 
-_MOST_BYTES_IN_MEMORY = 16 << 20
-
 
 class Spool:
     """One thread puts and another takes. A table that is read whole spills into a nameless file,
     so that its transaction does not wait for the sink."""
 
-    def __init__(self, folder: Path | None) -> None:
-        """Without a folder, all stays in memory."""
-        self._folder = folder
+    def __init__(self, folder: Path | None, most_bytes: int) -> None:
+        """Without a folder, all stays in memory, and it is the query that stops at `most_bytes`."""
+        self._folder, self.most_bytes = folder, most_bytes
         self._pieces: deque[tuple[bytes | tuple[int, int], int]] = deque()
         self._file: IO[bytes] | None = None
         self.rows = self.size = 0
@@ -29,7 +27,7 @@ class Spool:
         return len(self._pieces)
 
     def put(self, lines: bytes, count: int) -> None:
-        is_kept = self._folder is None or self.size < _MOST_BYTES_IN_MEMORY
+        is_kept = self._folder is None or self.size < self.most_bytes
         self._pieces.append((lines if is_kept else self._write(lines), count))
         self.most_rows = max(self.most_rows, count)
         self.rows, self.size = self.rows + count, self.size + len(lines)
