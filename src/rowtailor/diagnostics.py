@@ -45,6 +45,7 @@ class Code(Enum):
     NO_SUCH_TABLE = "error", "A table pattern matches nothing."
     NOT_CAPTURABLE = "error", "A table cannot be captured as it is."
     NO_REPLICA_IDENTITY = "error", "Publishing a table would make its UPDATEs and DELETEs fail."
+    ROWS_CHANGED = "error", "A table's rows changed without events, and may not be read again."
     PUBLICATION = "error", "The publication is missing, or does not publish what is needed."
     SLOT = "error", "The replication slot is missing, someone else's, or past our position."
     SINK_MISFIT = "error", "The sink cannot take the events as the spec shapes them."
@@ -54,6 +55,7 @@ class Code(Enum):
     SINK_NAME_CLASH = "error", "Two tables or columns would have one name in the sink."
 
     MISSING_COLUMN = "warning", "A step names a column that the event does not have by then."
+    TABLE_SET_ASIDE = "warning", "A table cannot be captured for now, and the others go on."
     PUBLICATION_SKIPS = "warning", "The publication leaves out some operations."
     UNUSED_PATTERN = "warning", "A step goes by a table that the source does not capture."
     MASKED_COLUMN = "warning", "A step reads a masked column, and so sees the mask."

@@ -144,6 +144,9 @@ def test_events_have_the_schema_of_their_own_time(pipeline, database):
         ({"id": 1}, {"id": 1, "size": "small"}),
         ({"id": 5}, {"id": 5}),
         ({"number": 2}, {"number": 2, "size": "petite"}),
+        # The rename changed a row without an event, so the table is read again.
+        ({"number": 1}, {"number": 1, "size": "petite"}),
+        ({"number": 2}, {"number": 2, "size": "petite"}),
     ]
 
 

@@ -69,10 +69,12 @@ def test_a_table_with_no_replica_identity_is_refused_before_anything_is_made(
     pipeline, database, pets
 ):
     database.execute('CREATE TABLE "Log" (line text)')
+    pipeline.write(["public.pets", "public.Log"])
     assert 'ALTER TABLE public."Log" REPLICA IDENTITY FULL;' in pipeline.failure()
     assert (publications(database), pipeline.slot("slot_name")) == ([], None)
 
-    pipeline.write("public.pets").catch_up()
+    pipeline.write("public.*").catch_up()
+    assert "set aside     public.Log has no replica identity" in pipeline.command("status").stdout
     assert publications(database) == [("rowtailor_shop", "pets")]
     database.execute("""UPDATE "Log" SET line = ''""")
 

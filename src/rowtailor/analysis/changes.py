@@ -13,6 +13,8 @@ class Kind(StrEnum):
     KEY_CHANGE = "key_change"
     UNKNOWN = "unknown"
     ADDITIVE = "additive"
+    SNAPSHOT = "snapshot"
+    """A table will be read again."""
 
     @property
     def rank(self) -> int:

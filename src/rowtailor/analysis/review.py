@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rowtailor.analysis.changes import Change, Kind
 from rowtailor.analysis.review_fields import Finding, compare_fields, to_type_text, with_origins
+from rowtailor.analysis.review_reads import describe_read
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.compiler.equivalent import NoEquivalent
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter
@@ -155,6 +156,8 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
         name: likely_rename(name, old.table, new.table) or name
         for name in old.table.row.fields.keys() - new.table.row.fields.keys()
     }
+    if read := describe_read(old.spec, old.table, new.spec, new.table, renames):
+        yield Kind.SNAPSHOT, None, read
     was, now = old.plan.output, new.plan.output
     if was.destination != now.destination:
         message = f"The destination changes from {was.destination} to {now.destination}."

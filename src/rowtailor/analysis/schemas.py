@@ -43,4 +43,6 @@ def captured_by(spec: Spec, discovered: Sequence[TableSchema]) -> list[TableSche
     patterns = spec.source.table_patterns
     exact = set(patterns)
     chosen = [t for t in discovered if t.name in exact or any(map(t.matches, patterns))]
+    excluded = getattr(spec.source, "exclude_tables", ())
+    chosen = [table for table in chosen if not any(map(table.matches, excluded))]
     return spec.source.as_sent(chosen, spec.values)

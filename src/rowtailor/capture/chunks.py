@@ -9,7 +9,7 @@ import msgspec
 from rowtailor.capture.state import REPAIR, Key
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import RecordBatch, SnapshotProgress
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import Scope, TableSchema
 
 
 class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +35,10 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether the server has failed to compare the table's keys, so that it is read whole."""
     has_changed: bool = False
     """Whether changes to the table have come between its chunks."""
+    is_of_partitions: bool = False
+    """Whether `where` chooses whole partitions, so that the server reads no others."""
+    scope: Scope = ()
+    """`where` in a form for a mirror, which removes those rows of it that are not sent."""
     encrypted: str | None = None
     """In the state file, this stands for the keys and `where`. See `KeyCipher`."""
 
@@ -55,7 +59,8 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
         return SnapshotProgress(self.table, self.rows, self.estimated_rows, self.is_done)
 
     def restarted(self) -> "TableSnapshot":
-        return TableSnapshot(self.table, self.request, self.where, self.estimated_rows)
+        parts = self.table, self.request, self.where, self.estimated_rows
+        return TableSnapshot(*parts, is_of_partitions=self.is_of_partitions, scope=self.scope)
 
 
 class Piece(NamedTuple):

@@ -42,6 +42,8 @@ class Database(SourceConnector[AnyOptions]):
     """Whether a snapshot shows the tables exactly as of the point that `begin_snapshot` gives."""
     is_between_transactions = True
     """Whether the stream can stop now without having delivered only a part of a transaction."""
+    must_start_over = False
+    """Whether the stream's last batch is of no use until the tables have been checked again."""
 
     @property
     def has_chunks(self) -> bool:
@@ -227,7 +229,8 @@ class CaptureLoop:
         is_announced = is_announced or self._announce()
         with closing(database.stream(end if is_before_snapshot else None)) as batches:
             for batch in batches:
-                if not (is_current := (yield from self._with_chunks(batch))):
+                is_current = not database.must_start_over and (yield from self._with_chunks(batch))
+                if not is_current:
                     break
                 if not (is_announced or snapshots):
                     yield from self._wait_for_acknowledgement()

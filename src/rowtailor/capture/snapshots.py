@@ -274,6 +274,7 @@ class Snapshots:
         self._update(after)
         self._start_next()  # The server reads the next chunk while this one is delivered.
         whole = [chunk.table] if chunk.table and not after.request else []
+        whole = [replace(t, snapshot_scope=after.scope) for t in whole] if after.scope else whole
         last, rows = Batch([], snapshots_begun=whole if is_first else ()), 0
         for piece, stages, is_last in self._mark(chunk, is_first):
             last, rows = replace(last, records=piece.to_records(stages)), rows + piece.rows

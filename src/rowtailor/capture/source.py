@@ -1,7 +1,7 @@
 """What every source has: its options, its connector, and what it is told about its pipeline."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, Literal, TypeVar
 
@@ -40,6 +40,10 @@ class Pipeline:
     """Given a table's name and then a column's, tells how the spec hides that column."""
     needs_unique_keys: bool = False
     """Whether the sink keeps one row for each key, as a mirror does."""
+    event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
+    """The events of a table that the steps let through."""
+    on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None
+    """After each check, the source gives this the tables that it cannot capture."""
 
 
 Preflight = Callable[[Sequence[TableSchema], Sequence[Diagnostic]], set[str] | None]

@@ -27,6 +27,7 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
     if as_json:
         typer.echo(json.dumps(facts | {"snapshot": snapshot and _to_json(snapshot)}))
         return
+    set_aside = facts.pop("set_aside", None)
     for name, fact in facts.items():
         if isinstance(fact, bool):
             fact = "yes" if fact else "no"
@@ -34,6 +35,8 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
             fact = decimal(fact)
         label = name.removesuffix("_bytes").replace("_", " ").replace("wal", "WAL")
         typer.echo(f"{label:<14}{'-' if fact is None else fact}")
+    for cause in set_aside.values() if isinstance(set_aside, dict) else ():
+        typer.echo(f"{'set aside':<14}{cause}")
     if snapshot:
         _print_snapshot(snapshot)
 

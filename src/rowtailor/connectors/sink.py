@@ -30,6 +30,20 @@ class SinkContext:
 
 
 @dataclass(frozen=True, slots=True)
+class Contents:
+    """How a spec makes its rows of a table, in a form that can be stored and compared."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """A digest of how each field is made."""
+    rows: str = ""
+    """A digest of the filters, and of the steps whose result no schema shows."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """The column of each field that is that column's value, or its mask."""
+    is_opaque: bool = False
+    """Whether it has such steps."""
+
+
+@dataclass(frozen=True, slots=True)
 class Delivery:
     """What a sink will get from one table."""
 
@@ -41,6 +55,7 @@ class Delivery:
     """Whether the source can send the table's rows again, and the steps would let them through."""
     trace_unhidden: Callable[[], Mapping[str, frozenset[str]]] = dict
     """The fields that there would be if the spec hid nothing, and the columns behind each."""
+    contents: Contents = field(default_factory=Contents)
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """What is known about the events of one table, for as long as its schema stays the same."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -11,6 +11,34 @@ from rowtailor.events.types import FieldType
 EventShape = Literal["envelope", "row", "message"]
 Caveat = Literal["dropped", "raw_bytes", "nested", "misread", "snapshot_only", "unsent"]
 """How the engine misstates a column's ordinary values."""
+
+
+@dataclass(frozen=True, slots=True)
+class KeyRange:
+    """Some values of a key's column, as the source spells them: a range, or else a list."""
+
+    column: str
+    kind: str
+    lower: str | None = None
+    upper: str | None = None
+    has_upper: bool = False
+    """Whether `upper` itself is in the range."""
+    values: tuple[str, ...] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        return [each for each in (self.lower, self.upper, *self.values) if each is not None]
+
+    def to_sql(self, column: str, literal: Callable[[str], str]) -> str:
+        if self.values:
+            return f"{column} IN ({', '.join(map(literal, self.values))})"
+        ends = (">=", self.lower), ("<=" if self.has_upper else "<", self.upper)
+        tests = (f"{column} {sign} {literal(end)}" for sign, end in ends if end is not None)
+        return " AND ".join(tests) or "true"
+
+
+Scope = tuple[tuple[KeyRange, ...], ...]
+"""The rows that are in all the ranges of any one of these."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,6 +92,16 @@ class TableSchema:
     has several if the source cannot tell which column it is."""
     column_versions: Mapping[str, int] = field(default_factory=dict)
     """A number that changes whenever the column is altered, even if its name ends up the same."""
+    added_defaults: Mapping[str, FieldType | None] = field(default_factory=dict)
+    """Each column that was added with a default, with that value as its type's `default`. Rows that
+    are older than the column have it, and no event said so. None where the value is hidden."""
+    keeps_removed_rows: bool = False
+    """Whether a mirror keeps the rows of partitions that the table has lost."""
+    is_due_for_snapshot: bool = False
+    """Whether all of its rows will be sent, after the events that are older than this schema."""
+    snapshot_scope: Scope = ()
+    """Where the snapshot that begins or is due has only some partitions: which rows those are."""
+    estimated_rows: int | None = None
     hashed: frozenset[str] = frozenset()
     """The columns or paths that hold their hashes already, as in a dead letter."""
     origins: Mapping[str, frozenset[str]] = field(default_factory=dict)

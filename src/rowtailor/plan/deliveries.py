@@ -6,6 +6,7 @@ from functools import partial
 from rowtailor.connectors.sink import Delivery
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
+from rowtailor.plan.contents import contents_of
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.remove_fields import RemoveFields
@@ -20,6 +21,7 @@ def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
             plan.event_filter,
             can_resnapshot and "snapshot" in plan.event_filter_of_steps.kinds,
             partial(_trace_unhidden, spec, table),
+            contents_of(spec, plan),
         )
         for table in tables
         if not (plan := compile_plan(spec, table, is_preview=True)).errors

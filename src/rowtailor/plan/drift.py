@@ -1,18 +1,22 @@
 """Schema changes that break a step, judged against the last schema that worked."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.step import Transform
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
+from rowtailor.events.types import FieldType
 from rowtailor.formats.schema_file import read_schema_file, to_schema_file
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.hiding.history import column_types_of, name_of
 from rowtailor.plan.hiding.moves import moves_by_place
+from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import likely_rename
 from rowtailor.spec.model import Spec
 
@@ -41,14 +45,33 @@ def _broken_steps(spec: Spec, worked: TableSchema, current: TableSchema) -> list
         for each in plan.diagnostics
         if each.is_error or (each.code in BREAKING and "field_pointers" not in each.path)
     ]
+    lost = list(_lost_labels(plan, worked))
     if not problems:
-        return []
+        return lost
     known = {
         _identity(each)
         for table in {worked, worked.as_streamed()}
         for each in compile_plan(spec, table, is_preview=True).diagnostics
     }
-    return [_with_rename(d, worked, current) for d in problems if _identity(d) not in known]
+    new = (_with_rename(d, worked, current) for d in problems if _identity(d) not in known)
+    return [*new, *lost]
+
+
+def _lost_labels(plan: Plan, worked: TableSchema) -> Iterator[Diagnostic]:
+    """The steps that compare an enum's column with a label which it no longer has."""
+    for column, type_ in plan.table.row.fields.items():
+        was, now = (_labels_of(each) for each in (worked.row.fields.get(column, type_), type_))
+        for label in sorted(was - now) if now and column in plan.origins_named else ():
+            quoted = re.compile(rf"""["']{re.escape(label)}\\?["']""")
+            for each in (each for each in plan.steps if isinstance(each.step, Transform)):
+                if quoted.search(each.step.model_dump_json(include={"rules", "when", "fields"})):
+                    message = f'"{column}" of {worked.name} no longer has the label "{label}".'
+                    fix = f"Its labels are now {', '.join(sorted(now))}."
+                    yield Diagnostic(Code.RULE_NEVER_MATCHES, each.path, message, fix)
+
+
+def _labels_of(type_: FieldType) -> set[str]:
+    return set(filter(None, type_.parameters.get("allowed", "").split(",")))
 
 
 def to_stop(broken: Diagnostic) -> Diagnostic:
@@ -156,7 +179,11 @@ def _stream_of(table: TableSchema) -> Stream:
 def _is_alike(old: TableSchema, new: TableSchema) -> bool:
     """Whether steps find the same columns in both. A catalog has those that events omit."""
     outlines = [
-        {name: (t.wire, t.name) for name, t in table.row.fields.items() if name not in new.omitted}
+        {
+            name: (t.wire, t.name, t.parameters.get("allowed"))  # A rule may name an enum's label.
+            for name, t in table.row.fields.items()
+            if name not in new.omitted
+        }
         for table in (old, new)
     ]
     return outlines[0] == outlines[1]

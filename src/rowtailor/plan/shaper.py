@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
 from rowtailor.events.arrays import copy_values, to_values
@@ -132,6 +133,9 @@ class Shaper:
         plan = self._compile(table)
         judged = (n for n in table.row.fields if plan.renames.get(n, n) in plan.origins_judged)
         return frozenset(judged)
+
+    def event_filter_of(self, table: TableSchema) -> EventFilter:
+        return compile_plan(self._spec, table, is_preview=True).event_filter_of_steps
 
     def outputs_of(self, tables: Sequence[TableSchema]) -> list[TableSchema]:
         """The shaped schemas, of the tables for which a snapshot brings every row to keep."""

@@ -1,6 +1,6 @@
 """Shaped batches from a spec's source, and the one function that acknowledges them."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -43,6 +43,8 @@ class _Preflight:
     ) -> set[str] | None:
         metadata = self._shaper.preflight(tables, found)
         self.tables = tables
+        # A source that tells which tables it is about to read can be asked again for the others.
+        self._requested -= {t.name for t in tables if t.table_id and not t.is_due_for_snapshot}
         if names := set(self.on_tables(tables)) - self._requested:
             self._requested |= names
             for name in sorted(names):
@@ -136,6 +138,7 @@ def open_feed(
     shape: Shape = Shaper.shape,
     set_aside: SetAside | None = None,
     on_outage: OnOutage = lambda side, outage: None,
+    on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
 ) -> Iterator[Feed]:
     """Hold the state directory and give the pipeline's feed. The source starts on first use.
 
@@ -145,7 +148,13 @@ def open_feed(
     state = _UnusedDirectory(pipeline.state.path) if options.is_shared else pipeline.state
     with nullcontext() if options.is_shared else state.locked():
         shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
-        pipeline = replace(pipeline, set_aside=set_aside, judged_columns=shaper.judged_columns)
+        pipeline = replace(
+            pipeline,
+            set_aside=set_aside,
+            judged_columns=shaper.judged_columns,
+            event_filter_of=shaper.event_filter_of,
+            on_tables_set_aside=on_tables_set_aside,
+        )
         preflight = _Preflight(shaper, state)
         source = load_connector(options, pipeline).open(preflight, until_caught_up=until_caught_up)
         last_worked = partial(_last_worked, spec, state)

@@ -3,7 +3,7 @@
 import math
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -47,6 +47,8 @@ class Monitor(Watcher):
         self._outage = gauge("outage", "1 while that side is away.", "side")
         self._lag = gauge("lag_seconds", "The age of the last event when it was delivered.")
         self._stored_at = gauge("position_timestamp_seconds", "When a position was last stored.")
+        self._set_aside = gauge("tables_set_aside", "How many tables cannot be captured.")
+        self._each_set_aside = gauge("table_set_aside", "1 for each of those tables.", "table")
         self._snapshot = (
             gauge("snapshot_tables", "Tables whose snapshot is unfinished."),
             gauge("snapshot_rows", "Rows that the current snapshots have delivered."),
@@ -84,6 +86,12 @@ class Monitor(Watcher):
     def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         for letter in letters:
             self._dead_letters.labels(letter.cause).inc()
+
+    def on_tables_set_aside(self, names: Collection[str]) -> None:
+        self._set_aside.set(len(names))
+        self._each_set_aside.clear()
+        for name in names:
+            self._each_set_aside.labels(name).set(1)
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         values: Sequence[float | None] = [0] * len(self._snapshot)

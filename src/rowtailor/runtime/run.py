@@ -1,7 +1,7 @@
 """Running a pipeline into its sink."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -39,6 +39,10 @@ def run_pipeline(
         for watcher in watchers:
             watcher.on_outage(side, outage)
 
+    def on_tables_set_aside(names: Collection[str]) -> None:
+        for watcher in watchers:
+            watcher.on_tables_set_aside(names)
+
     store = open_store(spec, state_dir)
     handler = DeadLetterHandler(spec, store, [watcher.on_dead_letters for watcher in watchers])
     keeps_letters = spec.on_error == "dead_letter"
@@ -51,6 +55,7 @@ def run_pipeline(
         shape=handler.shape,
         set_aside=handler.set_aside if keeps_letters else None,
         on_outage=on_outage,
+        on_tables_set_aside=on_tables_set_aside,
     )
     open_sink = partial(spec.sink.open, sink_context_of(spec))
     with closing(store), unopened_feed as feed, ExitStack() as resources:

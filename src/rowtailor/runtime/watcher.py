@@ -1,6 +1,6 @@
 """What a run tells the terminal, the metrics and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
@@ -20,6 +20,9 @@ class Watcher:
 
     def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         """These are stored."""
+
+    def on_tables_set_aside(self, names: Collection[str]) -> None:
+        """These are all the tables that cannot be captured now."""
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         """None says that all snapshots are done."""

@@ -68,7 +68,8 @@ class Pair:
     def may_keep_rows(self) -> bool:
         """Whether the spec means the mirror to hold rows that the source would not send now."""
         gets_removals = self.source.sends_removals and self.shaping.delivers_removals
-        return self.shaping.has_varying_filter or not gets_removals
+        is_archive = self.shaping.plan.table.keeps_removed_rows
+        return self.shaping.has_varying_filter or is_archive or not gets_removals
 
     @property
     def has_unmasked_keys(self) -> bool:

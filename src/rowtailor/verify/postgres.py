@@ -15,7 +15,7 @@ from psycopg import sql
 from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.pending import Pending
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres import catalog, checks, discovery, replication
+from rowtailor.connectors.postgres import catalog, discovery, replication, set_aside
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, read_layouts
@@ -30,7 +30,7 @@ from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.connectors.postgres.state import REQUESTED, load_state
-from rowtailor.diagnostics import RowtailorError, SpecError
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
 from rowtailor.verify.source import Chunk, Key, KeyRange, MetadataFor
@@ -72,9 +72,7 @@ class PostgresSource:
                 "Run `rowtailor run` first.",
             )
         known = catalog.read_table_names(connection)
-        if unmatched := list(checks.unmatched_patterns(options, known)):
-            raise SpecError(unmatched)
-        oids = catalog.select_tables(known, options.tables).values()
+        oids = set_aside.select_tables(options, pipeline.state, known)
         tables, history = catalog.read_tables(connection, oids), History(connection, pipeline.state)
         schemas = discovery.read_schemas(connection, options, pipeline, tables, history)
         self.schemas: Sequence[TableSchema] = options.as_sent(schemas, pipeline.values)

@@ -257,12 +257,13 @@ class Database(Session):
 
     # Columns
 
-    def fill(self, table: Table, column: str, value: SqlValue) -> None:
-        """Overwrite every value of a column. Nulls stay null."""
+    def fill(self, table: Table, column: str, value: SqlValue, *, of_nulls: bool = False) -> None:
+        """Overwrite every value of a column, or else its nulls."""
         name, new = self.quote(column), "NULL"
         if value is not None:
             new = f"(SELECT c0 FROM {self._stage(table, [column], [(value,)])} AS s)"
-        self.run(f"UPDATE {self.quote(table.name)} SET {name} = {new} WHERE {name} IS NOT NULL")
+        test = "IS NULL" if of_nulls else "IS NOT NULL"
+        self.run(f"UPDATE {self.quote(table.name)} SET {name} = {new} WHERE {name} {test}")
 
     def expect_full_scans(self) -> None:
         """The joins that follow in this transaction read whole tables."""

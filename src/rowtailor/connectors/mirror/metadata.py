@@ -1,13 +1,15 @@
 """The sink's own two tables: the state of each mirrored table, and marks of applied events."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
+from rowtailor.compiler.kernels import with_names
 from rowtailor.connectors.event_ids import to_id
 from rowtailor.connectors.mirror.database import MOST_BYTES_READ, Database
+from rowtailor.connectors.mirror.identity import TableIdentity
 from rowtailor.connectors.mirror.lineage import Lineage
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
 from rowtailor.connectors.mirror.types import TEXT, ColumnType, Table
@@ -19,7 +21,7 @@ from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 
 FORMAT = 2
-"""Format 2 adds a table's name, owner, tag, lineage and sweep. An old row is upgraded in use."""
+"""Format 2 adds a table's name, owner, tag, lineage, identity and sweep."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -52,6 +54,8 @@ class SweepState(msgspec.Struct, omit_defaults=True):
     removes: bool = False
     """Otherwise the stale rows are only counted, as part of the snapshot may have been missed."""
     found: int = 0
+    condition: str = "true"
+    """Which rows the snapshot is about, in SQL."""
 
 
 class TableState(msgspec.Struct, omit_defaults=True):
@@ -82,6 +86,14 @@ class TableState(msgspec.Struct, omit_defaults=True):
     is_beside_source: bool = False
     """Whether the mirror was in the source's own database when the source was last asked."""
     lineage: Lineage = msgspec.field(default_factory=Lineage)
+    identity: TableIdentity | None = None
+    """None where the source has no ids."""
+    needs_snapshot: bool = False
+    """Whether its rows are out of date, until a snapshot begins."""
+    renaming: tuple[str, str] | None = None
+    """The old and the new name of a column whose rename a crash may have cut short."""
+    moving_to: str = ""
+    """The same for the table's own name."""
 
 
 class _SavedValues(msgspec.Struct, omit_defaults=True):
@@ -153,6 +165,9 @@ class Metadata:
         row = (name, FORMAT, ENCODER.encode(state).decode())
         self._database.upsert(TABLES, list(TABLES.columns), [row])
 
+    def delete(self, name: str) -> None:
+        self._database.delete(TABLES, [(name,)])
+
     def read_marks(self, marks: Iterable[str]) -> dict[str, Values]:
         rows = self._database.fetch(MARKS, ["cells"], [(mark,) for mark in dict.fromkeys(marks)])
         return {mark: _parse_values(text) for (mark,), (text,) in rows.items()}
@@ -163,8 +178,10 @@ class Metadata:
         if rows:
             self._database.upsert(MARKS, list(MARKS.columns), rows)
 
-    def forget_values(self, table: str, columns: Collection[str]) -> None:
-        """Take these columns out of the values that are kept for rows whose key changed."""
+    def rename_values(
+        self, table: str, columns: Mapping[str, str | None], new_table: str = ""
+    ) -> None:
+        """Rename columns in the values that are kept for rows whose key changed. None drops one."""
         database = self._database
         query = f"SELECT mark FROM {MARKS.name} WHERE cells IS NOT NULL"
         if not (marks := database.run(query)):
@@ -175,9 +192,10 @@ class Metadata:
             for (mark,), (text,) in database.fetch(MARKS, ["cells"], page).items():
                 saved = msgspec.json.decode(text, type=_SavedValues)
                 values = saved.plain | saved.binary
-                if saved.table in (table, "") and not values.keys().isdisjoint(columns):
-                    others = {name: value for name, value in values.items() if name not in columns}
-                    changed.append((mark, _to_text(others, saved.table)))
+                is_moved = new_table and saved.table == table
+                if is_moved or (saved.table in (table, "") and values.keys() & columns):
+                    owner = new_table if is_moved else saved.table
+                    changed.append((mark, _to_text(with_names(values, columns), owner)))
             if changed:
                 database.update(MARKS, ["mark", "cells"], changed)
 

@@ -98,7 +98,7 @@ class Ownership:
             raise self._refusal(
                 name, TableProblem("would have the name of one of PostgreSQL's own")
             )
-        is_beside_source = self._require_not_captured(name, stored)
+        is_beside_source = self.require_not_captured(name, stored)
         if found is None:
             is_continued = stored and stored.destination == destination
             is_ours = stored and (stored.owner is None or self.is_ours(stored))
@@ -109,7 +109,9 @@ class Ownership:
             )
         else:
             state = self._claim_existing(name, found, stored, destination)
-            if schema is not None:
+            # A key that the source has renamed or replaced is judged once the table follows it.
+            key = set(schema.key.fields if schema and schema.key else ())
+            if schema is not None and not (state.identity and key != set(state.key)):
                 self._require_keys_fit(name, found, schema, state)
         state.name, state.is_beside_source = name, is_beside_source
         if found is not None:
@@ -162,7 +164,7 @@ class Ownership:
         context, source = self._context, self.source
         return Owner(context.pipeline, context.environment, source.label if source else None)
 
-    def _require_not_captured(self, name: str, stored: TableState | None) -> bool:
+    def require_not_captured(self, name: str, stored: TableState | None) -> bool:
         """Gives whether the mirror is in the source's own database."""
         database, info = self._database, self._context.source
         if info is None or info.type != _SOURCE_TYPES.get(database.dialect):

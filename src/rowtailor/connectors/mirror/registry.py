@@ -3,16 +3,26 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import HidingRules
+from rowtailor.connectors.mirror.identity import TableIdentity
 from rowtailor.connectors.mirror.lineage import ColumnLineage, add_origins, follow_renames
 from rowtailor.connectors.mirror.metadata import MARKS, Metadata, TableState, source_field
+from rowtailor.connectors.mirror.migration import Migration, identity_of
 from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash, subject_of
+from rowtailor.connectors.mirror.older_events import (
+    Translation,
+    fits_as_it_is,
+    in_commit_order,
+    translate,
+)
 from rowtailor.connectors.mirror.ownership import Ownership
+from rowtailor.connectors.mirror.renames import TableRenames
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import Delivery, SinkContext
@@ -38,6 +48,11 @@ class TableRegistry:
         self._destinations: dict[str, str] = {}
         """Those of `_by_destination`, by the folded names of their tables."""
         self._left_over: list[TableWriter] = []
+        self._renames = TableRenames(database, metadata, naming, self._ownership)
+        self._today: dict[str | None, tuple[Delivery, TableIdentity]] = {}
+        """The source's tables as of its last catalog, by id."""
+        self._is_prepared = False
+        self._translations: dict[TableSchema, Translation | None] = {}
         self._forgotten_at = 0.0
         self._warned: set[str] = set()
         self.being_read: set[str] = set()
@@ -51,6 +66,7 @@ class TableRegistry:
         self._by_destination.clear()
         self._destinations.clear()
         self._left_over.clear()
+        self._translations.clear()
         self._forgotten_at = time.monotonic()
 
     def forget_unless_recent(self) -> bool:
@@ -66,6 +82,38 @@ class TableRegistry:
 
     def in_use_for(self, destination: str) -> TableWriter | None:
         return self._by_destination.get(destination)
+
+    def as_today(self, schema: TableSchema) -> TableSchema:
+        today = self._today.get(schema.table_id)
+        is_same = today and today[0].table.destination == schema.destination
+        if not (today and is_same) or schema.is_transformed:
+            return schema
+        table, scope = today[0].table, schema.snapshot_scope
+        return table if table.snapshot_scope == scope else replace(table, snapshot_scope=scope)
+
+    def translated(self, batches: Sequence[RecordBatch]) -> Iterator[RecordBatch]:
+        """Give older events the names that the mirror has now. Call it outside a transaction."""
+        for records in in_commit_order(batches) if self._is_prepared else batches:
+            if records.table.table_id and self._is_prepared:
+                if records.table not in self._translations:
+                    self._translations[records.table] = self._translation_of(records.table)
+                if translation := self._translations[records.table]:
+                    records = translation.apply(records)
+            if records:
+                yield records
+
+    def _translation_of(self, schema: TableSchema) -> Translation | None:
+        if today := self._today.get(schema.table_id):
+            delivery, identity = today
+            table = delivery.table if schema.name != delivery.table.name else schema
+            return translate(schema, delivery, identity, self.writer_for(table).structure)
+        # The table was dropped or set aside. If it comes back, it is read again.
+        left_out = Translation(schema, {}, {}, only_ops=frozenset())
+        names = (self._naming.table_name(each.table) for each, _ in self._today.values())
+        if self._naming.fold(self._naming.table_name(schema)) in map(self._naming.fold, names):
+            return left_out
+        structure = self.writer_for(schema).structure
+        return None if fits_as_it_is(schema, structure) else left_out
 
     def writer_for(self, schema: TableSchema, records: RecordBatch | None = None) -> TableWriter:
         """The writer for a shaped schema. Call it outside a transaction."""
@@ -104,13 +152,22 @@ class TableRegistry:
             return []
         found, taken = [], dict[str, TableSchema]()
         with self._database.transaction():
+            has_ids = any(each.table.table_id for each in deliveries)
+            recorded = self.metadata.states() if has_ids else {}
+            recorded |= {
+                self._naming.fold(s.moving_to): s for s in recorded.values() if s.moving_to
+            }
             for table in (each.table for each in _of_tables(deliveries)):
                 try:
                     name = self._name_of(table)
                     first = taken.setdefault(self._naming.fold(name), table)
                     if first.destination != table.destination:
                         raise name_clash(name, subject_of(first), subject_of(table))
-                    self._ownership.claim(name, table, table.destination)
+                    state = recorded.get(self._naming.fold(name))
+                    if state and self._renames.will_change(state, table):
+                        self._ownership.require_not_captured(name, state)
+                    else:
+                        self._ownership.claim(name, table, table.destination)
                 except MirrorError as error:
                     found.append(_to_diagnostic(error))
             # Once the sink's own tables exist, the user may work with fewer privileges.
@@ -127,11 +184,19 @@ class TableRegistry:
         self._ownership.identify_source()
         if refusals := self.check(deliveries):
             raise SpecError(refusals)
+        self._today = {
+            each.table.table_id: (each, identity_of(each))
+            for each in _of_tables(deliveries)
+            if each.table.table_id
+        }
+        self._is_prepared = True
         if not self._database.exists:
             return []
         with self._database.transaction():
             recorded = self.metadata.states()
             names = [(self._name_of(each.table), each) for each in _of_tables(deliveries)]
+        self._renames.follow({name: each.table for name, each in names}, recorded)
+        with self._database.transaction():
             existing = [(name, each) for name, each in names if self._database.has_table(name)]
         successors = defaultdict(list)
         for table in (each.table for each in deliveries):
@@ -142,6 +207,13 @@ class TableRegistry:
             for name, each in existing
             if self._resume(name, each, successors[each.table.name])
         ]
+        with self._database.transaction():
+            recorded = self.metadata.states()
+        for name, each in names:
+            state = recorded.get(self._naming.fold(name))
+            is_asked = each.can_snapshot and not each.table.is_due_for_snapshot
+            if state and state.needs_snapshot and is_asked and each.table.name not in to_snapshot:
+                to_snapshot.append(each.table.name)
         in_use = {self._naming.fold(name) for name, _ in names}
         for name, state in recorded.items():
             if name not in in_use:
@@ -154,7 +226,8 @@ class TableRegistry:
         tables = [
             each.table
             for each in _of_tables(deliveries)
-            if each.table.destination in delivered
+            if (each.table.destination in delivered or each.table.former_names)
+            and not each.table.is_due_for_snapshot
             and each.can_snapshot
             and "snapshot" in each.event_filter.kinds
         ]
@@ -194,6 +267,13 @@ class TableRegistry:
         """Gives whether the table needs a new snapshot."""
         table, kinds = delivery.table, delivery.event_filter.kinds
         writer = self._open(name, table, table.destination, subject_of(table), delivery)
+        migration = None
+        if today := self._today.get(table.table_id):
+            migration = Migration(writer.structure, *today)
+            migration.rename_columns()
+            if migration.needs_new_table:
+                self._renames.replace(writer.structure.state)
+                return False
         if new := set(successors).difference(writer.structure.state.lineage.successors):
             with writer.structure.changing():
                 writer.structure.state.lineage.successors += sorted(new)
@@ -205,6 +285,8 @@ class TableRegistry:
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
         is_harmless = bool(writer.structure.state.key) and "snapshot" in kinds
         writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
+        if migration:
+            migration.alter_columns()
         self._use(table.destination, writer)
         lineage = writer.structure.state.lineage
         # Asking again would make a snapshot that is under way start over.
@@ -264,6 +346,8 @@ class TableRegistry:
             structure = Structure(
                 database, metadata, self._naming, self._ownership, self._hiding, state, subject
             )
+            if schema and (today := self._today.get(schema.table_id)):
+                structure.identity = today[1]
             if state.owner:  # Otherwise there is no table yet, and nothing to load.
                 if state != metadata.state(self._naming.fold(name)):
                     structure.save()

@@ -32,6 +32,7 @@ REMOVALS = frozenset({DELETE, TOMBSTONE})
 
 Column = Sequence[SqlValue]
 
+_NOT_STREAMED = ("unsent", "snapshot_only")
 _PLAIN_KINDS = {
     "integer": int,
     "boolean": bool,
@@ -89,7 +90,14 @@ class Rows:
                 fields.setdefault(name, ANY)
         if self.schema.shape == "row":
             fields.pop(DELETED_FLAG, None)
-        return {name: field for name, field in fields.items() if name not in self.key_fields}
+        # A generated column that the stream does not carry would go stale.
+        unsent = {n for n, each in self.schema.caveats.items() if each in _NOT_STREAMED}
+        return {
+            name: field
+            for name, field in fields.items()
+            if name not in self.key_fields
+            and not (unsent and self.schema.origins.get(name, frozenset()) & unsent)
+        }
 
     def to_table(self, name: str) -> Table:
         columns = {}

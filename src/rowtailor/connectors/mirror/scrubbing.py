@@ -245,7 +245,7 @@ class Scrubber:
     def _forget(self, names: list[str]) -> None:
         """Marks and free pages hold values even of a column that the user has dropped."""
         if names:
-            self._structure.metadata.forget_values(self._structure.name, names)
+            self._structure.metadata.rename_values(self._structure.name, dict.fromkeys(names))
             self._structure.state.lineage.needs_compacting = True
 
     def _blank(self, fixes: list[_Fix]) -> None:

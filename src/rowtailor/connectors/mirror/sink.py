@@ -107,6 +107,7 @@ class TableSink(StoringSink):
         self._finish_commit()
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
+        tables = list(map(self._registry.as_today, tables))
         with self._forgetting_on_failure():
             for table in tables:
                 if (writer := self._registry.writer_for(table)).structure.exists:
@@ -114,6 +115,7 @@ class TableSink(StoringSink):
         self._change_each(tables, TableWriter.announce_snapshot)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
+        tables = list(map(self._registry.as_today, tables))
         self._change_each(tables, lambda writer, _: writer.end_snapshot())
         self._find_unswept()
         self._registry.compact()
@@ -163,7 +165,7 @@ class TableSink(StoringSink):
             with self._forgetting_on_failure():
                 writes = [
                     registry.writer_for(part.table, part).prepare(part, may_insert=may_insert)
-                    for records in batch.records
+                    for records in registry.translated(batch.records)
                     for part in self._parts_of(records)
                 ]
                 registry.compact()

@@ -4,11 +4,13 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from uuid import uuid4
 
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import HidingRules
+from rowtailor.connectors.mirror.identity import TableIdentity
 from rowtailor.connectors.mirror.lineage import Lineage
 from rowtailor.connectors.mirror.metadata import Metadata, TableState, seen_name_of, stale_name_of
 from rowtailor.connectors.mirror.naming import MirrorError, Naming
@@ -43,7 +45,9 @@ class Structure:
         """Whether the keys of written rows have to be noted in `seen_name`."""
         self.database, self.metadata, self._naming = database, metadata, naming
         self._ownership, self.hiding = ownership, hiding
-        self._fold = naming.fold
+        self.fold = naming.fold
+        self.identity: TableIdentity | None = None
+        """What the table will hold, if it has yet to be made."""
         self._found: CatalogTable | None = None
         self._ours: dict[str, ColumnType] = {}
         self._present: dict[str, str] = {}
@@ -59,7 +63,7 @@ class Structure:
         return Table(self.name, key, {}, tag=self.state.tag)
 
     def load(self) -> None:
-        database, fold = self.database, self._fold
+        database, fold = self.database, self.fold
         state, destination = self.metadata.state(fold(self.name)), self.state.destination
         self._found = found = database.find(self.name)
         if (
@@ -89,7 +93,7 @@ class Structure:
             yield
 
     def save(self) -> None:
-        self.metadata.save(self._fold(self.name), self.state)
+        self.metadata.save(self.fold(self.name), self.state)
 
     def drop_key_lists(self) -> None:
         """End the sweep, if there is one, without removing a row."""
@@ -102,7 +106,7 @@ class Structure:
             self.database.drop(self.stale_name)
 
     def has_column(self, name: str) -> bool:
-        return self._fold(name) in self._present
+        return self.fold(name) in self._present
 
     @property
     def sql_types(self) -> Mapping[str, str]:
@@ -110,40 +114,56 @@ class Structure:
         return self._present
 
     def sql_type(self, name: str) -> str | None:
-        return self._present.get(self._fold(name))
+        return self._present.get(self.fold(name))
 
     def is_key(self, name: str) -> bool:
-        return self._fold(name) in map(self._fold, self.keys_only.key)
+        return self.fold(name) in map(self.fold, self.keys_only.key)
 
     def refusing_null(self, names: Iterable[str]) -> set[str]:
-        found = {self._fold(name) for (name,) in self.database.not_null_columns(self.name)}
-        return {name for name in names if self._fold(name) in found}
+        found = {self.fold(name) for (name,) in self.database.not_null_columns(self.name)}
+        return {name for name in names if self.fold(name) in found}
 
     def own_type(self, name: str) -> ColumnType | None:
         """None for a column whose type the user chose."""
-        return self._ours.get(self._fold(name))
+        return self._ours.get(self.fold(name))
 
     def holds_text(self, name: str) -> bool:
-        return bool(re.search("char|text", self._present[self._fold(name)], re.IGNORECASE))
+        return bool(re.search("char|text", self._present[self.fold(name)], re.IGNORECASE))
 
     def finish_widening(self) -> None:
         if self.exists and self.state.widened_from:
             self._widen_recorded()
             self.load()
 
+    def misfits(self, wanted: Table) -> list[str]:
+        """The columns whose values cannot be converted to a type that holds the wanted one."""
+        return [
+            name
+            for name, type_ in wanted.columns.items()
+            if (stored := self.own_type(name)) and not _widened(stored, type_, name in wanted.key)
+        ]
+
+    def retype(self, name: str, type_: ColumnType) -> None:
+        """Give another type to a column that holds no value."""
+        state = self.state
+        spelled = next(known for known in state.columns if self.fold(known) == self.fold(name))
+        state.columns[spelled], state.widened_from[spelled] = type_, state.columns[spelled]
+        self.save()
+        self.finish_widening()
+
     def table_for(self, rows: Rows, wanted: Table) -> Table:
         """The columns that these rows write, with the types that they have by now."""
         columns = {
-            name: self._ours.get(self._fold(name), type_) for name, type_ in wanted.columns.items()
+            name: self._ours.get(self.fold(name), type_) for name, type_ in wanted.columns.items()
         }
         # With no schema to say that a column is gone, a field that a row lacks is null.
         # The delete of a key change may have to save the value of any column.
         if rows.is_open or not rows.schema.is_typed or rows.only_removes:
-            absent = self._present.keys() - set(map(self._fold, columns))
-            columns |= {n: t for n, t in self.state.columns.items() if self._fold(n) in absent}
-        user_typed = frozenset(name for name in columns if self._fold(name) not in self._ours)
+            absent = self._present.keys() - set(map(self.fold, columns))
+            columns |= {n: t for n, t in self.state.columns.items() if self.fold(n) in absent}
+        user_typed = frozenset(name for name in columns if self.fold(name) not in self._ours)
         for name in user_typed:
-            if columns[name].items and not self._present[self._fold(name)].endswith("]"):
+            if columns[name].items and not self._present[self.fold(name)].endswith("]"):
                 columns[name] = ColumnType("json")  # The user keeps this array as text.
         return replace(wanted, columns=columns, user_typed=user_typed)
 
@@ -156,16 +176,16 @@ class Structure:
         )
 
     def _holds_column(self, name: str, type_: ColumnType) -> bool:
-        ours = self._ours.get(self._fold(name))
+        ours = self._ours.get(self.fold(name))
         if ours is None:
-            return self._fold(name) in self._present and name in self.state.columns
+            return self.fold(name) in self._present and name in self.state.columns
         return widest(ours, type_) == ours
 
     def has_key(self, wanted: Table) -> bool:
         """A table that the user made for a source without a key may have one of its own."""
         found = self._found.key if self._found else self.state.key
         is_free = not wanted.key and not self.state.key
-        return is_free or set(map(self._fold, found)) == set(map(self._fold, wanted.key))
+        return is_free or set(map(self.fold, found)) == set(map(self.fold, wanted.key))
 
     def predates_rebuild(self, wanted: Table) -> bool:
         """Whether these events fit the table that the user dropped after a schema change."""
@@ -189,7 +209,7 @@ class Structure:
             self.save()
             return error
         else:
-            chosen = {n: self._ours.get(self._fold(n), t) for n, t in wanted.columns.items()}
+            chosen = {n: self._ours.get(self.fold(n), t) for n, t in wanted.columns.items()}
             self._ownership.require_distinct_keys(
                 self._found, replace(wanted, columns=chosen), rows.schema
             )
@@ -205,6 +225,7 @@ class Structure:
         self.drop_key_lists()
         state.key, state.columns = wanted.key, dict(wanted.columns)
         state.is_outgrown, state.widened_from, state.lineage = False, {}, Lineage()
+        state.identity = deepcopy(self.identity)
         state.tag = f"made by rowtailor {uuid4().hex[:12]}"
         self._ownership.record_owner(state)
         if not state.snapshot:  # A snapshot has renewed the epoch, and has a mark in it.
@@ -214,7 +235,7 @@ class Structure:
         self.database.create(replace(wanted, tag=state.tag))
 
     def _alter(self, rows: Rows, wanted: Table) -> None:
-        state, fold = self.state, self._fold
+        state, fold = self.state, self.fold
         state.key = state.key or wanted.key
         may_be_renamed = bool(self._ours.keys() - set(map(fold, wanted.columns)))
         for name, type_ in wanted.columns.items():
@@ -222,7 +243,10 @@ class Structure:
             if fold(name) not in self._present:
                 state.columns[spelled] = type_
                 self.save()
-                self._add(wanted, name, rows.fields[name], may_be_renamed and not rows.is_open)
+                if state.identity:  # The migration fills in the default that the rows have.
+                    self.database.add_column(wanted, name, None)
+                else:
+                    self._add(wanted, name, rows.fields[name], may_be_renamed and not rows.is_open)
             elif (ours := self._ours.get(fold(name))) is None:
                 state.columns.setdefault(name, type_)
             elif (wider := widest(ours, type_)) and wider != ours:
@@ -283,15 +307,14 @@ class Structure:
                 " overwrite each other or be left behind.",
                 f"Keep the mirror's key with `keys`, or start the table afresh. {start_again}",
             )
-        for name, type_ in wanted.columns.items():
-            stored = self._ours.get(self._fold(name))
-            if stored and not _widened(stored, type_, name in wanted.key):
-                return MirrorError(
-                    f'"{name}" of {self.subject} has changed from {stored} to {type_}, and the'
-                    " mirror cannot convert what it holds without losing data.",
-                    "Keep the old type with a CastFields step, or change the column's type in the"
-                    f" mirror yourself, or start the table afresh. {start_again}",
-                )
+        for name in self.misfits(wanted):
+            stored, type_ = self.own_type(name), wanted.columns[name]
+            return MirrorError(
+                f'"{name}" of {self.subject} has changed from {stored} to {type_}, and the mirror'
+                " cannot convert what it holds without losing data.",
+                "Keep the old type with a CastFields step, or change the column's type in the"
+                f" mirror yourself, or start the table afresh. {start_again}",
+            )
         return None
 
 

@@ -126,6 +126,7 @@ class Sweep:
         # DuckDB joins by hashing, and would read the whole list for each range.
         among = self._is_within(seen, after, last) if database.dialect == "duckdb" else "true"
         is_stale = f"{self._is_within(table.name, after, last)} AND {self._is_not_in(seen, among)}"
+        is_stale += f" AND ({sweep.condition})"
         stale = int(database.run(f"SELECT count(*) FROM {name} WHERE {is_stale}")[0][0])
         if stale and sweep.removes:
             database.run(f"DELETE FROM {name} WHERE {is_stale}")

@@ -1,5 +1,6 @@
 """Writes record batches and snapshots to one table of the mirror."""
 
+import math
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.row_ids import ids_of
 from rowtailor.connectors.mirror.rows import REMOVALS, Rows
+from rowtailor.connectors.mirror.scope import to_condition
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.sweep import Sweep
@@ -22,7 +24,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.arrays import null_rows
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import Scope, TableSchema
 
 Work = Callable[[], None]
 
@@ -187,7 +189,21 @@ class TableWriter:
         if not structure.exists and self._may_create(rows, wanted):
             structure.fit(rows, wanted)
         structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
-        self.begin_snapshot(schema, "whole")
+        if schema.snapshot_scope:
+            self._begin_snapshot_of_partitions(schema.snapshot_scope)
+        else:
+            structure.state.needs_snapshot = False
+            self.begin_snapshot(schema, "whole")
+
+    def _begin_snapshot_of_partitions(self, scope: Scope) -> None:
+        structure = self.structure
+        self.sweep.step(until_s=math.inf)  # That of the last snapshot covers other rows.
+        if condition := to_condition(scope, structure):
+            self.sweep.begin()
+            if sweep := structure.state.sweep:
+                sweep.condition = condition
+        structure.state.snapshot = "whole"
+        structure.save()
 
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database
@@ -195,7 +211,7 @@ class TableWriter:
         # After a crash, the end of a snapshot can come again while its sweep is under way.
         is_repeat = kind == "partial" and self.sweep.is_due
         if schema.key:
-            if not is_repeat:
+            if not (is_repeat or schema.keeps_removed_rows):
                 self.sweep.begin()
         elif structure.exists and kind == "partial" and database.has_rows(table.name):
             self._warn(f"A snapshot of {structure.subject}, which has no key, may double its rows.")

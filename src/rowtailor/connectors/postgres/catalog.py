@@ -1,7 +1,7 @@
 """What PostgreSQL's catalog says of the captured tables."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from psycopg import sql
@@ -40,6 +40,7 @@ class Table:
     is_owned: bool
     is_readable: bool
     hides_rows: bool
+    estimated_rows: int | None = field(compare=False)
 
     @property
     def name(self) -> str:
@@ -64,7 +65,14 @@ def read_table_names(connection: Connection) -> TableNames:
     return connection.execute(_NAMES).fetchall()
 
 
-def select_tables(known: TableNames, patterns: Sequence[str]) -> dict[str, int]:
+def is_selected(name: str, patterns: Sequence[str], excluded: Sequence[str] = ()) -> bool:
+    is_match = name in patterns or any(is_table_match(name, each) for each in patterns)
+    return is_match and not (excluded and is_selected(name, excluded))
+
+
+def select_tables(
+    known: TableNames, patterns: Sequence[str], excluded: Sequence[str] = ()
+) -> dict[str, int]:
     """The ids of the matching tables, by name. A partition counts as part of its parent."""
     exact = set(patterns)
     loose = [pattern for pattern in patterns if "." not in pattern or set(pattern) & set("*?[")]
@@ -74,13 +82,10 @@ def select_tables(known: TableNames, patterns: Sequence[str]) -> dict[str, int]:
         if name in exact or any(is_table_match(name, pattern) for pattern in loose)
     }
     return {
-        name: oid for oid, (name, ancestors) in matching.items() if not matching.keys() & ancestors
+        name: oid
+        for oid, (name, ancestors) in matching.items()
+        if not (matching.keys() & ancestors or is_selected(name, excluded))
     }
-
-
-def partitions_of(known: TableNames, tables: Iterable[Table]) -> set[int]:
-    captured = {table.oid for table in tables}
-    return {oid for oid, _, ancestors in known if captured.intersection(ancestors)}
 
 
 def read_tables(connection: Connection, oids: Iterable[int]) -> list[Table]:

@@ -3,26 +3,25 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import starmap
 
 from psycopg.rows import namedtuple_row
 
 from rowtailor.capture.checks import (
     START_OVER,
-    check_chosen_key,
-    chosen_key,
-    no_replica_identity,
     source_problem,
 )
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres import catalog, layout, replication
+from rowtailor.connectors.postgres import catalog, layout, replication, set_aside
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.published import read_restrictions
-from rowtailor.connectors.postgres.replication import POSTGRES_18, Publication, Slot
-from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, to_lsn_text
-from rowtailor.diagnostics import Code, Diagnostic, did_you_mean
+from rowtailor.connectors.postgres.replication import Publication, Slot
+from rowtailor.connectors.postgres.state import PostgresState, to_lsn_text
+from rowtailor.connectors.postgres.table_checks import NOT_OWNED, TableChecker
+from rowtailor.connectors.postgres.watch import CatalogWatch
+from rowtailor.diagnostics import Code, Diagnostic
 
 OVERRIDES = "snapshot.select.statement.overrides"
 
@@ -61,8 +60,9 @@ class ServerCheck:
     tables: list[Table] = field(default_factory=list)
     slot: Slot | None = None
     publication: Publication | None = None
-    partitions: set[int] = field(default_factory=set)
-    """The OIDs of the tables' partitions."""
+    set_aside: dict[str, Diagnostic] = field(default_factory=dict)
+    kept_published: list[Table] = field(default_factory=list)
+    """Tables that are set aside, and would lose their row filter or column list if unpublished."""
     versions: dict[int, str] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
@@ -72,6 +72,7 @@ def check_server(
     options: PostgresOptions,
     pipeline: Pipeline,
     state: PostgresState,
+    watch: CatalogWatch,
     *,
     to_run: bool,
 ) -> ServerCheck:
@@ -80,9 +81,9 @@ def check_server(
         cause = f"The server is PostgreSQL {connection.info.server_version // 10000}."
         problem = source_problem(Code.SERVER_SETTING, cause, "Upgrade it to 14 or later.", "host")
         return ServerCheck(diagnostics=[problem])
-    known = catalog.read_table_names(connection)
+    known = watch.look()
     read_slot = replication.read_released_slot if to_run else replication.read_slot
-    oids = catalog.select_tables(known, options.tables).values()
+    oids = catalog.select_tables(known, options.tables, options.exclude_tables).values()
     # Read first, so that a snapshot notices any DDL that the tables below do not show yet.
     versions = layout.read_versions(connection, oids) if to_run else {}
     found = ServerCheck(
@@ -91,48 +92,30 @@ def check_server(
         replication.read_publication(connection, state.publication),
         versions=versions,
     )
-    found.partitions = catalog.partitions_of(known, found.tables)
-    checker = _Checker(connection, options, pipeline, state, found)
-    found.diagnostics += unmatched_patterns(options, known)
+    checker = _Checker(connection, options, pipeline, state, found, watch)
+    parts = connection, options, pipeline, state, watch, found.publication, checker.role, known
+    table_checker = TableChecker(*parts)
+    problems = {table.oid: list(table_checker.check(table)) for table in found.tables}
+    found.set_aside, found.diagnostics = set_aside.missing_tables(options, watch, known)
+    found.set_aside |= set_aside.uncapturable_tables(options, watch, found.tables, problems)
+    for table in found.tables:
+        definition = watch.now.tables.get(table.oid)
+        if table.name in found.set_aside and definition and definition.restriction:
+            found.kept_published.append(table)
+    found.tables = [table for table in found.tables if table.name not in found.set_aside]
     if options.runs_debezium(pipeline):
         found.diagnostics += checker.check_for_debezium(pipeline)
-    found.diagnostics += checker.check_snapshot()
-    found.diagnostics += _shared_keys(connection, found.tables, pipeline)
+    # `check_publication` tells of all tables together that they cannot be published.
+    of_tables = (each for table in found.tables for each in problems[table.oid])
+    found.diagnostics += (each for each in of_tables if each.path != NOT_OWNED)
+    found.diagnostics += starmap(set_aside.to_warning, found.set_aside.items())
     if options.snapshot != "only":
         found.diagnostics += checker.check_settings()
-        found.diagnostics += checker.check_tables()
         found.diagnostics += checker.check_publication()
         found.diagnostics += checker.check_slot(to_run)
     elif options.publication:  # The snapshot follows its row filters and column lists.
         found.diagnostics += checker.check_publication()
     return found
-
-
-def unmatched_patterns(options: PostgresOptions, known: catalog.TableNames) -> Iterator[Diagnostic]:
-    names = {name for _, name, _ in known}
-    for index, pattern in enumerate(options.tables):
-        if pattern not in names and not catalog.select_tables(known, [pattern]):
-            message = f'"{pattern}" matches no table in the database {options.database}.'
-            fix = did_you_mean(pattern, names, "Write schema.table. Views cannot be captured.")
-            yield source_problem(Code.NO_SUCH_TABLE, message, fix, "tables", index)
-
-
-def _shared_keys(
-    connection: Connection, tables: list[Table], pipeline: Pipeline
-) -> Iterator[Diagnostic]:
-    for table in tables:
-        has_repeats = partial(catalog.has_repeats, connection, table)
-        yield from check_chosen_key(pipeline, table.name, table.unique_keys, has_repeats)
-        if table.key_flaw and chosen_key(pipeline, table.name) is None:
-            key = ", ".join((table.unique_keys or [table.key])[0])
-            yield source_problem(
-                Code.SINK_MISFIT if pipeline.needs_unique_keys else Code.SOURCE_NOTE,
-                f"The key of {table.name} ({', '.join(table.key)}) {table.key_flaw}, so two rows"
-                " can share it, and a mirror or a compacted topic then loses one of them.",
-                "Give the table a primary key that is not deferrable, or name columns that no two"
-                f" rows ever share: keys: {{{table.name}: [{key}]}}",
-                "tables",
-            )
 
 
 class _Checker:
@@ -143,14 +126,15 @@ class _Checker:
         pipeline: Pipeline,
         state: PostgresState,
         found: ServerCheck,
+        watch: CatalogWatch,
     ) -> None:
         self.runs_debezium = options.runs_debezium(pipeline)
-        self.requested = {each.table for each in pipeline.state.snapshot_requests()}
-        self.requested |= {each.table for each in state.snapshots}
         self.connection = connection
         self.options = options
         self.state = state
         self.found = found
+        self.watch = watch
+        self.needs_all_operations = pipeline.needs_unique_keys and options.on_rewrite != "warn"
         with connection.cursor(row_factory=namedtuple_row) as cursor:
             self.server = next(cursor.execute(_SERVER))._asdict()
         self.role = self.server["role"]
@@ -187,31 +171,6 @@ class _Checker:
                 fix = "Use the native engine, or rename one of them."
                 yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
 
-    def _needs_snapshot(self, table: Table) -> bool:
-        done = REQUESTED if table.name in self.requested else self.state.snapshotted.get(table.name)
-        return done == REQUESTED if self.options.snapshot == "never" else done != table.oid
-
-    def check_snapshot(self) -> Iterator[Diagnostic]:
-        for table in self.found.tables:
-            if not self._needs_snapshot(table):
-                continue
-            if not table.is_readable:
-                schema = table.sql_name.rpartition(".")[0]
-                yield source_problem(
-                    Code.MISSING_PRIVILEGE,
-                    f"{self.role} lacks the privilege to read {table.name} for the snapshot.",
-                    f"Run: GRANT USAGE ON SCHEMA {schema} TO {self.role};"
-                    f" GRANT SELECT ON {table.sql_name} TO {self.role};",
-                    "user",
-                )
-            elif table.hides_rows:
-                yield source_problem(
-                    Code.MISSING_PRIVILEGE,
-                    f"Row security would keep rows of {table.name} out of the snapshot.",
-                    f"Run: ALTER ROLE {self.role} BYPASSRLS;",
-                    "user",
-                )
-
     def check_settings(self) -> Iterator[Diagnostic]:
         server, restart = self.server, "and restart the server."
         if server["is_standby"]:
@@ -222,7 +181,7 @@ class _Checker:
             message = f"wal_level is {server['wal_level']}, and capture needs logical."
             fix = f"Run: ALTER SYSTEM SET wal_level = logical; {restart}"
             yield source_problem(Code.SERVER_SETTING, message, fix, "host")
-        borrows_slot = self.runs_debezium and any(map(self._needs_snapshot, self.found.tables))
+        borrows_slot = self.runs_debezium
         if (self.found.slot is None or borrows_slot) and server["free_slots"] < 1:
             why = ", and a snapshot borrows one for a moment" if self.found.slot else ""
             fix = f"Drop a slot that is not used, or raise max_replication_slots {restart}"
@@ -249,37 +208,16 @@ class _Checker:
             fix = f"Grant {self.role} EXECUTE on both forms of that function."
             yield source_problem(Code.MISSING_PRIVILEGE, message, fix, "user")
 
-    def check_tables(self) -> Iterator[Diagnostic]:
-        is_18 = self.connection.info.server_version >= POSTGRES_18
-        for table in self.found.tables:
-            if table.unlogged:
-                subject = f"A partition of {table.name}" if table.is_partitioned else table.name
-                message = f"{subject} is unlogged, so its changes are not in the WAL."
-                lacking = table.unlogged if table.is_partitioned else [table.sql_name]
-                fix = "Run:" + "".join(f" ALTER TABLE {name} SET LOGGED;" for name in lacking)
-                yield source_problem(Code.NOT_CAPTURABLE, message, fix, "tables")
-            elif table.without_identity:
-                lacking = table.without_identity if table.is_partitioned else [table.sql_name]
-                yield no_replica_identity(table.name, lacking)
-            elif is_18 and table.identity is None and table.virtual_columns:
-                yield source_problem(
-                    Code.NO_REPLICA_IDENTITY,
-                    f"The replica identity of {table.name} has a virtual column. Once it is"
-                    " published, the application's UPDATEs and DELETEs on it fail.",
-                    f"Give it a primary key, and run: ALTER TABLE {table.sql_name}"
-                    " REPLICA IDENTITY DEFAULT;",
-                    "tables",
-                )
-
     def check_publication(self) -> Iterator[Diagnostic]:
         name, publication = self.state.publication, self.found.publication
         tables = self.found.tables
         if not tables:
             return
         create = replication.publication_sql(self.connection, name, tables).as_string()
-        if publication is None and self.state.lsn is not None:
+        if publication is None and self.state.lsn is not None and not self._can_remake():
             message = f'The publication "{name}" was dropped, so changes may have been missed.'
-            yield source_problem(Code.PUBLICATION, message, START_OVER, "publication")
+            fix = "Make it again as it was." if self.watch.last else START_OVER
+            yield source_problem(Code.PUBLICATION, message, fix, "publication")
         elif publication is None and self.options.publication:
             message = f'There is no publication "{name}".'
             yield source_problem(Code.PUBLICATION, message, f"Run: {create};", "publication")
@@ -292,6 +230,12 @@ class _Checker:
             yield from self._check_may_publish(create)
         else:
             yield from self._check_foreign_publication(publication)
+
+    def _can_remake(self) -> bool:
+        """Without its row filters and column lists, it would show what they have held back."""
+        last = self.watch.last
+        is_plain = last is not None and not any(t.restriction for t in last.catalog.tables.values())
+        return is_plain and self.state.owns_publication
 
     def _check_may_publish(self, create: str) -> Iterator[Diagnostic]:
         name, publication = self.state.publication, self.found.publication
@@ -312,21 +256,15 @@ class _Checker:
         )
 
     def _check_foreign_publication(self, publication: Publication) -> Iterator[Diagnostic]:
-        name, published = self.state.publication, set(publication.tables)
+        name = self.state.publication
         alter = f"Have its owner run: ALTER PUBLICATION {name}"
-        for table in self.found.tables:
-            if table.is_partitioned and not publication.is_via_root:
-                message = f'"{name}" publishes {table.name} under the names of its partitions.'
-                fix = f"{alter} SET (publish_via_partition_root = true);"
-                yield source_problem(Code.PUBLICATION, message, fix, "publication")
-            elif table.name not in published:
-                message = f'The publication "{name}" does not cover {table.name}.'
-                fix = f"{alter} ADD TABLE {table.sql_name};"
-                yield source_problem(Code.PUBLICATION, message, fix, "publication")
         if skipped := publication.skipped_operations:
             message = f'The publication "{name}" leaves out every {" and ".join(skipped)}.'
             fix = f"{alter} SET (publish = 'insert, update, delete, truncate');"
-            yield source_problem(Code.PUBLICATION_SKIPS, message, fix, "publication")
+            # A mirror that was whole would go wrong in silence.
+            is_fatal = self.needs_all_operations and self.watch.has_lost_operations()
+            code = Code.PUBLICATION if is_fatal else Code.PUBLICATION_SKIPS
+            yield source_problem(code, message, fix, "publication")
 
     def check_slot(self, to_run: bool) -> Iterator[Diagnostic]:
         if problem := self._slot_problem(to_run):

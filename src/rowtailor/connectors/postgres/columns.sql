@@ -8,7 +8,7 @@ WITH RECURSIVE domains AS (
 ), roots AS (
     SELECT d.* FROM domains d JOIN pg_type t ON t.oid = d.base AND t.typtype <> 'd'
 )
-SELECT w.table_oid, w.name,
+SELECT w.table_oid, w.name, w.type_oid,
        format_type(w.type_oid, w.modifier) AS database_type,
        coalesce(base.typname::text, '') AS type_name,
        coalesce(base.typtype::text, '') AS type_kind,

@@ -15,7 +15,8 @@ from rowtailor.capture.snapshots import to_progress
 from rowtailor.capture.source import Preflight
 from rowtailor.capture.state import StoredState
 from rowtailor.connectors.debezium.jvm import start_jvm
-from rowtailor.connectors.postgres import catalog, checks, discovery, replication
+from rowtailor.connectors.postgres import catalog, checks, discovery, replication, set_aside
+from rowtailor.connectors.postgres.backlog import BacklogCheck
 from rowtailor.connectors.postgres.connection import connect, fetch_value, is_transient
 from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
@@ -27,8 +28,10 @@ from rowtailor.connectors.postgres.native.chunk_query import check_where
 from rowtailor.connectors.postgres.native.reader import NativeReader
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.remedies import Remedies
 from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
+from rowtailor.connectors.postgres.watch import CatalogWatch, read_picture
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError, to_count
 from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.events.protocols import Source
@@ -88,9 +91,7 @@ class PostgresConnector(Database[PostgresOptions]):
     def discover(self) -> list[TableSchema]:
         with self.connected():
             known = catalog.read_table_names(self._connection)
-            if unmatched := list(checks.unmatched_patterns(self.options, known)):
-                raise SpecError(unmatched)
-            oids = catalog.select_tables(known, self.options.tables).values()
+            oids = set_aside.select_tables(self.options, self.pipeline.state, known)
             return self._read_schemas(catalog.read_tables(self._connection, oids))
 
     def status(self) -> dict[str, object]:
@@ -98,6 +99,7 @@ class PostgresConnector(Database[PostgresOptions]):
         with connect(self.options) as connection:
             slot = replication.read_slot(connection, state.slot)
             now = replication.current_lsn(connection) if slot else 0
+        picture = read_picture(self.pipeline.state)
         missing = "not made yet" if state.lsn is None else "dropped"
         return {
             "slot": state.slot,
@@ -106,6 +108,7 @@ class PostgresConnector(Database[PostgresOptions]):
             "position": self.position_text(),
             "lag_bytes": max(now - state.lsn, 0) if slot and state.lsn else None,
             "retained_wal_bytes": now - slot.restart_lsn if slot and slot.restart_lsn else None,
+            "set_aside": picture.set_aside if picture and state.lsn else {},
         }
 
     def snapshot_progress(self) -> list[SnapshotProgress]:
@@ -158,10 +161,16 @@ class PostgresConnector(Database[PostgresOptions]):
         self._stored.update(snapshotted=self._state.snapshotted | dict.fromkeys(tables, REQUESTED))
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
-        self._found = checks.check_server(
-            self._connection, self.options, self.pipeline, self._state, to_run=to_run
+        options, pipeline = self.options, self.pipeline
+        self._watch = watch = CatalogWatch(self._connection, options, pipeline, self._stored)
+        self._found = found = checks.check_server(
+            self._connection, options, pipeline, self._state, watch, to_run=to_run
         )
-        return self._read_schemas(self._found.tables), self._found.diagnostics
+        schemas = self._read_schemas(found.tables)
+        self._remedies = remedies = Remedies(watch, options, pipeline, self._state)
+        for table, schema in zip(found.tables, schemas, strict=True):
+            remedies.choose(table.oid, schema)
+        return list(map(remedies.described, schemas)), [*found.diagnostics, *remedies.stops]
 
     def _read_schemas(self, tables: Sequence[catalog.Table]) -> list[TableSchema]:
         self._history = History(self._connection, self.pipeline.state)
@@ -184,6 +193,7 @@ class PostgresConnector(Database[PostgresOptions]):
             newly_published = self._publish()
             start_lsn = self._find_start() if self._state.lsn is None else None
         self._history.save()
+        self._accept()
         self._identities = IdentityWatch(self._connection, self._stored)
         self._identities.record(self._found.tables)
         self._reselect = Reselect(pipeline)
@@ -195,6 +205,7 @@ class PostgresConnector(Database[PostgresOptions]):
             stored=self._stored,
             identities=self._identities,
             history=self._history,
+            watch=self._watch,
             tables=self._found.tables,
             versions=self._found.versions,
             newly_published=newly_published,
@@ -208,6 +219,16 @@ class PostgresConnector(Database[PostgresOptions]):
             None if start_lsn is None else Position(start_lsn, state.snapshotted, state.snapshots)
         )
 
+    def _accept(self) -> None:
+        found, remedies = self._found, self._remedies
+        causes = {name: f"{each.message} {each.fix}" for name, each in found.set_aside.items()}
+        self._watch.accept(
+            {t.oid for t in found.tables}, causes, remedies.settled, remedies.unswept
+        )
+        self.pipeline.on_tables_set_aside(causes.keys())
+        self._backlog = BacklogCheck(self._watch, self._schemas)
+        self.must_start_over = False
+
     def _publish(self) -> set[str]:
         """Record which tables need a snapshot, and make our publication match the spec.
 
@@ -219,14 +240,19 @@ class PostgresConnector(Database[PostgresOptions]):
         # A table that was unpublished at any time has missed changes, so it needs a new snapshot.
         streamed = published if state.lsn is not None else set()
         requested = {name for name, oid in state.snapshotted.items() if oid == REQUESTED}
-        self._stored.update(
+        done = state.snapshotted
+        if self.pipeline.needs_unique_keys:  # A mirror renames its table, and needs no rows for it.
+            followed = set(filter(self._watch.was_captured, done.values()))
+            done = done | {name: oid for name, oid in oids.items() if oid in followed}
+        state = replace(
+            state,
             owns_slot=not options.slot,
             owns_publication=state.owns_publication or found.publication is None,
             snapshotted={
                 name: REQUESTED if name in requested else oid
                 for name, oid in oids.items()
                 if options.snapshot == "never"
-                or (name in streamed and state.snapshotted.get(name) in (oid, REQUESTED))
+                or (name in streamed and done.get(name) in (oid, REQUESTED))
             },
             snapshots=tuple(
                 each if each.table in streamed else each.restarted()
@@ -234,13 +260,25 @@ class PostgresConnector(Database[PostgresOptions]):
                 if each.table in oids
             ),
         )
-        if self._state.owns_publication and published != oids.keys():
-            to_sql = (
-                replication.republishing_sql if found.publication else replication.publication_sql
-            )
-            self._connection.execute(to_sql(self._connection, state.publication, found.tables))
-            log.info("Publishing %s as %s.", to_count(len(oids), "table"), state.publication)
+        self._stored.save(self._remedies.apply(self._connection, state))
+        if state.owns_publication:
+            self._mend_publication([*found.tables, *found.kept_published])
+        if state.lsn is not None and self._watch.has_lost_publication():
+            # The server fails on a change from a time without the publication.
+            self._stored.update(lsn=replication.wait_for_open_transactions(self._connection))
         return oids.keys() - streamed
+
+    def _mend_publication(self, tables: Sequence[catalog.Table]) -> None:
+        connection, name, found = self._connection, self._state.publication, self._found.publication
+        is_altered = found and (not found.is_via_root or self._watch.has_lost_operations())
+        if is_altered:
+            replication.restore_settings(connection, name)
+        elif found and set(found.tables) == {table.name for table in tables}:
+            return
+        to_sql = replication.republishing_sql if found else replication.publication_sql
+        connection.execute(to_sql(connection, name, tables))
+        self._watch.note_own_publishing(has_new_settings=bool(is_altered or not found))
+        log.info("Publishing %s as %s.", to_count(len(tables), "table"), name)
 
     def _find_start(self) -> int | None:
         """The LSN at which a new pipeline starts, or None if the engine will create the slot."""
@@ -277,7 +315,10 @@ class PostgresConnector(Database[PostgresOptions]):
         with closing(self._reader.stream(until_lsn)) as batches:
             for batch in batches:
                 self.is_between_transactions = self._reader.pending.is_between_transactions
-                yield batch
+                self.must_start_over = self._watch.has_skipped or (
+                    self.pipeline.needs_unique_keys and not self._backlog.admits(batch)
+                )
+                yield Batch([]) if self.must_start_over else batch
                 if self._identities.forget_passed(self._state.lsn or 0):
                     self._reader.describe_again()
 
@@ -296,16 +337,7 @@ class PostgresConnector(Database[PostgresOptions]):
             replication.emit_marker(self._connection)
 
     def is_outdated(self) -> bool:
-        known = catalog.read_table_names(self._connection)
-        captured = {table.name: table.oid for table in self._found.tables}
-        publication = replication.read_publication(self._connection, self._state.publication)
-        return (
-            catalog.select_tables(known, self.options.tables) != captured
-            # A new partition must be seen before it is detached, so that its columns stay hidden.
-            or not catalog.partitions_of(known, self._found.tables) <= self._found.partitions
-            # PostgreSQL silently leaves out the changes of a table that is no longer published.
-            or not captured.keys() <= set(publication.tables if publication else ())
-        )
+        return self._watch.is_outdated()
 
     def store(self, position: Position) -> None:
         # Saved before the slot moves. A slot that is ahead of us was then moved by someone else.

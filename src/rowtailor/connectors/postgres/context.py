@@ -12,6 +12,7 @@ from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import PostgresState
+from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.events.table import TableSchema
 
 
@@ -23,6 +24,7 @@ class ReaderContext:
     stored: StoredState[PostgresState]
     identities: IdentityWatch
     history: History
+    watch: CatalogWatch
     tables: Sequence[Table]
     versions: Mapping[int, str]
     """Each table's version by OID, from before the tables were read."""

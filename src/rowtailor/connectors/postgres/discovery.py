@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from psycopg.rows import class_row
@@ -19,6 +20,7 @@ from rowtailor.connectors.postgres.mapping import (
     to_exact_type,
     to_field_type,
 )
+from rowtailor.connectors.postgres.native.converters import NewLabel, conversion_for
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction, read_restrictions
 from rowtailor.connectors.postgres.replication import POSTGRES_18, replayed_lsn
@@ -28,6 +30,13 @@ from rowtailor.events.table import Caveat, TableSchema, to_destination
 from rowtailor.events.types import FieldType
 
 _COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
+# A partitioned table holds no rows, so its partitions have these values.
+_ADDED_DEFAULTS = """
+    SELECT c.oid, attname::text, array_agg(DISTINCT array_to_string(attmissingval, ''))
+    FROM pg_class c JOIN pg_attribute ON atthasmissing AND NOT attisdropped
+        AND attrelid = ANY (c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))
+    WHERE c.oid = ANY (%s::oid[]) GROUP BY 1, 2
+"""
 
 
 def read_schemas(
@@ -40,6 +49,9 @@ def read_schemas(
     """The tables' published columns, with decimals as bytes, whatever the spec says."""
     position = replayed_lsn(connection)
     columns = read_columns(connection, tables)
+    history.note_types(chain.from_iterable(columns.values()))
+    rows = connection.execute(_ADDED_DEFAULTS, [[table.oid for table in tables]])
+    defaults = {(oid, name): texts for oid, name, texts in rows}
     is_unsent = unsent_test(connection, options, pipeline)
     restrictions = read_restrictions(connection, new_state(options, pipeline).publication)
     to_type: Callable[[CatalogColumn], tuple[FieldType | None, Caveat | None]]
@@ -55,6 +67,7 @@ def read_schemas(
         fields: dict[str, FieldType] = {}
         caveats: dict[str, Caveat] = {}
         restriction = restrictions.get(table.oid, UNRESTRICTED)
+        hiding = pipeline.hiding_in(table.name)
         for column in (each for each in columns[table.oid] if restriction.lists(each.name)):
             type_, caveat = to_type(column)
             if type_ is not None:
@@ -69,9 +82,28 @@ def read_schemas(
             database_types={column.name: column.database_type for column in columns[table.oid]},
             caveats=caveats,
             as_of_lsn=position,
+            estimated_rows=table.estimated_rows,
+            added_defaults={
+                column.name: None if hiding(column.name) else _with_default(column, texts)
+                for column in columns[table.oid]
+                if (texts := defaults.get((table.oid, column.name)))
+            },
+            keeps_removed_rows=table.is_partitioned and options.removed_partitions == "keep",
         )
 
     return history.of_catalog({table.oid: to_schema(table) for table in tables})
+
+
+def _with_default(column: CatalogColumn, texts: Sequence[str]) -> FieldType | None:
+    """None if the value is not known. This connection spells money in the server's own way."""
+    if len(texts) > 1 or column.type_name == "money":
+        return None
+    type_, _ = to_exact_type(column, money_digits=2)
+    try:
+        conversion = conversion_for(column, type_, 2, ())
+        return replace(type_, default=conversion.one(texts[0]) if conversion else texts[0])
+    except (ArithmeticError, ValueError, NewLabel):
+        return None
 
 
 def to_table_schema(

@@ -5,7 +5,7 @@ The catalog has only the current names, while each change in the stream has the 
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -16,6 +16,8 @@ import msgspec
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.postgres.alignment import Candidate, Numbers, align
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.definitions import FIRST_USER_OID
+from rowtailor.connectors.postgres.mapping import CatalogColumn
 from rowtailor.connectors.postgres.replication import log_end
 from rowtailor.diagnostics import Outage
 from rowtailor.events.source_identity import read_postgres_id
@@ -77,6 +79,8 @@ class _Stored(msgspec.Struct):
     version: int
     database: str
     tables: dict[int, _Table] = {}
+    types: dict[int, CatalogColumn] = {}
+    """The users' own types by OID. A dropped one's last events still need it."""
 
 
 class History:
@@ -95,6 +99,18 @@ class History:
         if self._is_unsaved:
             self._state.write_file(_FILE, msgspec.json.encode(self._stored))
             self._is_unsaved = False
+
+    def note_types(self, columns: Iterable[CatalogColumn]) -> None:
+        for column in {c.type_oid: c for c in columns if c.type_oid >= FIRST_USER_OID}.values():
+            type_ = replace(column, table_oid=0, name="", is_nullable=True, default_sql=None)
+            if self._stored.types.get(column.type_oid) != type_:
+                self._stored.types[column.type_oid], self._is_unsaved = type_, True
+
+    def with_known_type(self, column: CatalogColumn) -> CatalogColumn:
+        """Describe a column whose type has been dropped as it was when that was last seen."""
+        if column.type_name or (known := self._stored.types.get(column.type_oid)) is None:
+            return column
+        return replace(known, table_oid=column.table_oid, name=column.name, generated="")
 
     def name_of(self, oid: int) -> str | None:
         return self._tables[oid].names[-1] if oid in self._tables else None

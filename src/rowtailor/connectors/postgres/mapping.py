@@ -31,6 +31,7 @@ EXACT_VALUE_PROPERTIES = {
 class CatalogColumn:
     table_oid: int
     name: str
+    type_oid: int
     database_type: str
     type_name: str
     """The base type of the column or of its array's items. Empty if the type was dropped."""

@@ -15,7 +15,7 @@ from rowtailor.connectors.mirror.database import Names
 from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
 from rowtailor.connectors.mirror.session import Login
-from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
+from rowtailor.connectors.mirror.types import ColumnType, Kind, Table, widest
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
 from rowtailor.connectors.postgres.mirror_session import PostgresSession
 from rowtailor.connectors.postgres.mirror_values import (
@@ -286,12 +286,16 @@ class Postgres(PostgresSession):
 
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name, type_ = self.quote(column), self.sql_type(table, column)
-        if before.kind == "unknown":
+        after = table.columns[column]
+        # A column that gets an unrelated type has been emptied, and there may be no cast for it.
+        if before.kind == "unknown" or not (widest(before, after) or after.kind == "text"):
             value = "NULL"
-        elif table.columns[column].kind == "json":
+        elif after.kind == "json":
             value = f"to_jsonb({name})"
         else:
             # A double's own cast to numeric keeps only 15 digits.
             is_rounded = before.kind == "float" and type_ == "numeric"
             value = f"{name}{'::text' * is_rounded}::{type_}"
-        self.run(f"ALTER TABLE {self.quote(table.name)} ALTER {name} TYPE {type_} USING {value}")
+        changes = f"ALTER {name} DROP DEFAULT, " if value == "NULL" else ""
+        changes += f"ALTER {name} TYPE {type_} USING {value}"
+        self.run(f"ALTER TABLE {self.quote(table.name)} {changes}")

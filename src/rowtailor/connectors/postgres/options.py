@@ -69,10 +69,16 @@ class PostgresOptions(UrlOptions, SourceOptions):
     """If left out, PGSSLMODE and the other PG* variables decide, as in psql."""
     tables: Annotated[OneOrMore[DataName], Field(min_length=1)]
     """The tables to capture, as `schema.table`. Globs work."""
+    exclude_tables: OneOrMore[DataName] = Field(default=[])
+    """The tables to leave out, although `tables` matches them. Globs work."""
     snapshot: Literal["initial", "never", "only"] = "initial"
     """Whether the rows that exist are delivered first, not at all, or with nothing after."""
     snapshot_rows_per_second: Annotated[int, Field(gt=0)] | None = None
     """The most rows that snapshots read in a second. It needs the native engine."""
+    on_rewrite: Literal["snapshot", "stop", "warn"] = "snapshot"
+    """What happens when a table's rows have changed without events, as by ALTER TABLE."""
+    removed_partitions: Literal["delete", "keep"] = "delete"
+    """Whether a mirror loses the rows of a partition that is detached, dropped or truncated."""
     slot: Annotated[PlainName, OptionKind.EXCLUSIVE] | None = None
     """A replication slot that exists. Rowtailor reads from it, and never drops it."""
     publication: Annotated[PlainName, OptionKind.CONNECTION] | None = None

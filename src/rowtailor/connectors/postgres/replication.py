@@ -119,6 +119,12 @@ def publication_sql(connection: Connection, name: str, tables: Sequence[Table]) 
     return statement.format(sql.Identifier(name), listed, settings)
 
 
+def restore_settings(connection: Connection, name: str) -> None:
+    settings = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
+    statement = sql.SQL("ALTER PUBLICATION {} SET ({})")
+    connection.execute(statement.format(sql.Identifier(name), sql.SQL(settings)))
+
+
 def republishing_sql(connection: Connection, name: str, tables: Sequence[Table]) -> sql.Composed:
     """The statements that make a publication cover exactly these tables.
 
@@ -152,6 +158,15 @@ def current_lsn(connection: Connection) -> int:
 def log_end(connection: Connection) -> int:
     """Every commit that a query has seen is before this, also one that is not flushed yet."""
     return int(fetch_value(connection, LOG_END))
+
+
+def wait_for_open_transactions(connection: Connection) -> int:
+    """Give an LSN after which only transactions commit that write nothing before this call."""
+    xid = fetch_value(connection, "SELECT pg_current_xact_id()::text")
+    query = "SELECT pg_snapshot_xmin(pg_current_snapshot()) > %s::xid8"
+    while not fetch_value(connection, query, xid):
+        time.sleep(0.2)
+    return emit_marker(connection)
 
 
 def replayed_lsn(connection: Connection) -> int:

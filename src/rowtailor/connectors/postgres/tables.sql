@@ -55,9 +55,11 @@ LATERAL (
 -- Partitions have their own replica identities, and the narrowest is all that can be relied on.
 LATERAL (
     SELECT min(carried) FILTER (WHERE relreplident <> 'f') AS identity,
-           coalesce(array_agg(name) FILTER (WHERE relreplident <> 'f' AND carried = '{}'), '{}') AS without_identity
+           coalesce(array_agg(name) FILTER (WHERE relreplident <> 'f' AND carried = '{}'), '{}') AS without_identity,
+           sum(size)::bigint AS estimated_rows
     FROM (
-        SELECT l.relreplident, l.oid::regclass::text AS name, ARRAY(
+        SELECT l.relreplident, l.oid::regclass::text AS name,
+               CASE WHEN reltuples > 0 THEN reltuples ELSE pg_stat_get_live_tuples(l.oid) END AS size, ARRAY(
             SELECT a.attname::text FROM pg_index i JOIN pg_attribute a
                 ON a.attrelid = l.oid AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1])
             WHERE i.indrelid = l.oid AND i.indimmediate AND i.indisvalid

@@ -20,13 +20,14 @@ from rowtailor.diagnostics import RowtailorError
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["transform", "stopped", "lagging", "wal_growing", "dead_letters"]
+Kind = Literal["transform", "stopped", "lagging", "wal_growing", "dead_letters", "set_aside"]
 TITLES: dict[Kind, str] = {
     "transform": "Transform needs attention",
     "stopped": "Pipeline stopped",
     "lagging": "Pipeline is lagging",
     "wal_growing": "WAL is growing",
     "dead_letters": "Events were set aside",
+    "set_aside": "A table is not captured",
 }
 # A webhook's URL often holds a token, so it is stored as a secret, under a name no spec can use.
 _WEBHOOK = "webhook"

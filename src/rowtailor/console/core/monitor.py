@@ -77,6 +77,7 @@ class Monitor:
             source, settings = pipeline_of(spec, console.state(instance))
             facts = load_connector(source, settings).status()
             causes |= _check_sizes(facts, load_policy(console), deployment.is_paused)
+            causes["set_aside"] = _check_set_aside(facts)
             if has_catalog(source):
                 causes["transform"] = _check_tables(console, version, spec)
             causes["dead_letters"] = _check_dead_letters(spec, console.state(instance))
@@ -121,6 +122,11 @@ def _check_sizes(
         "lagging": Cause(f"It is {lag} behind its source.") if lag and not is_paused else None,
         "wal_growing": growing if wal > policy.wal_alert_bytes else None,
     }
+
+
+def _check_set_aside(facts: dict[str, Any]) -> Cause | None:
+    tables = facts.get("set_aside")
+    return Cause(" ".join(tables.values())) if tables else None
 
 
 def _check_dead_letters(spec: Spec, state_dir: Path) -> Cause | None:

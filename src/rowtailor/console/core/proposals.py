@@ -130,7 +130,10 @@ def propose(
         needs_approval=environment.needs_approval,
         fingerprint="",
     )
-    return replace(proposal, fingerprint=sha256(repr(proposal).encode()).hexdigest()), tables
+    # A table's count of rows may change between the proposal and its approval.
+    steady = [replace(c, message="") if c.kind is Kind.SNAPSHOT else c for c in changes]
+    fingerprint = sha256(repr(replace(proposal, changes=steady)).encode()).hexdigest()
+    return replace(proposal, fingerprint=fingerprint), tables
 
 
 def _connection_at(

@@ -21,7 +21,7 @@ _STATUSES: dict[Tone, str] = {
     "good": "running deployed done additive match",
     "warn": "warning pending key_change denied waiting",
     "bad": "error failed rejected breaking different missing unexpected",
-    "info": "starting stopping queued",
+    "info": "starting stopping queued snapshot",
 }
 
 

@@ -93,7 +93,8 @@ class DeadLetterHandler:
             yield shaped
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        ids = [id_ for table in tables for id_ in self._rows.of_destination(table.destination)]
+        whole = (table for table in tables if not table.snapshot_scope)
+        ids = [id_ for table in whole for id_ in self._rows.of_destination(table.destination)]
         self._store.set_state(ids, "superseded")
         self._rows.forget(ids)
 

@@ -186,14 +186,17 @@ class ChunkQuery:
         """The server compares the keys, as only it knows their types and collations."""
         key, start = to_names(names), self.after
         backwards = f"ORDER BY {', '.join(f'{to_names([name])} DESC' for name in names)}"
-        self.until = self.until or self._find_key(names, [], backwards)
+        where = self._snapshot.where
+        pruning = [f"({where})"] if where and self._snapshot.is_of_partitions else []
+        self.until = self.until or self._find_key(names, pruning, backwards)
         if self.until is None:
             return
         lower = [f"({key}) > {self._to_row(start)}"] if start else []
         self._range = whole = [*lower, f"({key}) <= {self._to_row(self.until)}"]
         end = self.until
         if filters:
-            end = self._find_key(names, whole, f"ORDER BY {key} OFFSET {MOST_SCANNED - 1}") or end
+            order = f"ORDER BY {key} OFFSET {MOST_SCANNED - 1}"
+            end = self._find_key(names, [*whole, *pruning], order) or end
         conditions = [*lower, f"({key}) <= {self._to_row(end)}", *filters]
         limit = self._most_rows
         is_whole = self._copy(conditions, f"ORDER BY {key} LIMIT {limit}", limit)

@@ -18,7 +18,7 @@ from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction, read_restrictions
 from rowtailor.connectors.postgres.state import new_state
 from rowtailor.events.envelopes import to_enveloped
-from rowtailor.events.table import TableSchema, is_table_match
+from rowtailor.events.table import TableSchema
 from rowtailor.events.types import TEXT, FieldType
 
 Identity = frozenset[str] | None
@@ -90,7 +90,8 @@ class TableMappings:
             # It has been renamed since, and the spec knows it by its new name only.
             relation = replace(relation, schema=tables[0].schema, relation=tables[0].relation)
         sent = [(each.name, each.type_oid, each.modifier) for each in relation.columns]
-        columns = discovery.read_past_columns(connection, relation.oid, sent)
+        past = discovery.read_past_columns(connection, relation.oid, sent)
+        columns = list(map(self._history.with_known_type, past))
         cells = [column.name for column in columns]
         flagged = [column.name for column in relation.columns if column.is_in_identity]
         key = flagged if relation.identity_kind in "di" else []
@@ -113,8 +114,7 @@ class TableMappings:
         )
 
     def _is_captured(self, name: str) -> bool:
-        patterns = self._options.tables
-        return name in patterns or any(is_table_match(name, each) for each in patterns)
+        return catalog.is_selected(name, self._options.tables, self._options.exclude_tables)
 
     def of_messages(self) -> TableMapping | None:
         if not self._options.messages:

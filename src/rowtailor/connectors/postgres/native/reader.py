@@ -69,7 +69,8 @@ class NativeReader(Reader):
             closing(walsender.Walsender(connection)) as sender,
         ):
             yield from sender.start(state.slot, state.publication, self.lsn)
-            stream = Stream(pending, self._mappings, context.metadata, sender.answer, self._recent)
+            parts = self._mappings, context.metadata, sender.answer, self._recent, context.watch
+            stream = Stream(pending, *parts)
             self._walsender, self._stream = sender, stream
             with self._confirming_on_close():
                 held_bytes = 0

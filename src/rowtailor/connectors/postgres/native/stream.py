@@ -15,6 +15,7 @@ from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.walsender import DATA, KEEPALIVE
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import to_lsn_text
+from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events import event as ops
 from rowtailor.events.arrays import to_values
@@ -35,12 +36,15 @@ class Stream:
         metadata: Collection[str] | None,
         answer: Callable[[memoryview], None],
         recent: RecentChanges | None = None,
+        watch: CatalogWatch | None = None,
     ) -> None:
         self._pending = pending
         self._mappings = mappings
         self._metadata = metadata
         self._answer = answer
         self._recent = recent
+        self._watch = watch
+        self._last_described: int | None = None
         self._transaction = Transaction(None, 0)
         self._commit_lsn: int | None = None
         self._previous_commit: int | None = None
@@ -120,6 +124,10 @@ class Stream:
         self._checkpoints.append((self._number, Position(end, self._pending.position.snapshotted)))
 
     def _change(self, oid: int, kind: int, tag: int, tuples: memoryview, lsn: int) -> None:
+        # A change to a partition comes under its parent's OID, after descriptions of both.
+        described, self._last_described = self._last_described, None
+        if self._watch and described is not None and described != oid:
+            self._watch.note_partition(oid, described, lsn)
         if (decoder := self._decoder_of(oid, self._transaction)) is None:
             return
         if tag == _NEW and kind != pgoutput.DELETE:
@@ -149,6 +157,7 @@ class Stream:
         self._number += 1
 
     def _other(self, message: memoryview, kind: int, oid: int, lsn: int) -> None:
+        self._last_described = oid if kind == pgoutput.RELATION else None
         if kind == pgoutput.RELATION:
             self._decode(oid, self._changes.pop(oid, []))
             self._relations[oid] = pgoutput.read_relation(message)
@@ -174,6 +183,8 @@ class Stream:
             # label.
             if len(raw) == 1:
                 self._labels.update(new.args)
+                if self._watch:
+                    self._watch.note_label(oid, new.args[0], raw[0][3])
                 self.describe_again()
             self._decode(oid, raw[: len(raw) // 2])
             self._decode(oid, raw[len(raw) // 2 :])
@@ -185,7 +196,11 @@ class Stream:
         if oid not in self._decoders:
             lsn = transaction.previous_commit or self._pending.position.lsn or 0
             relation = self._relations[oid]
-            mapping = self._mappings.of_relation(relation, lsn, transaction.xid, self._labels)
+            mapping, watch = None, self._watch
+            if not (watch and watch.is_set_aside(oid)):
+                mapping = self._mappings.of_relation(relation, lsn, transaction.xid, self._labels)
+            if watch and mapping is None:
+                watch.note_skipped(oid)
             # PostgreSQL describes a table anew after each VACUUM, and most often nothing changed.
             if not ((decoder := self._previous_decoders.get(oid)) and decoder.mapping is mapping):
                 decoder = Decoder(mapping, self._metadata) if mapping else None

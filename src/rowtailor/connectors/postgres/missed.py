@@ -1,0 +1,98 @@
+"""What happened to a table's rows without any event, told from two pictures of the catalog."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from rowtailor.connectors.postgres.definitions import Bound, Catalog, Definition, Storage
+
+_TEXT, _VARCHAR = 25, 1043
+
+
+class Missed(NamedTuple):
+    kind: Literal["rows", "default", "attached", "truncated", "removed"]
+    """`rows` may be any of the table's, and `default` is a constant in a new column of them all.
+    The others are about one partition: it may have new rows, may have lost rows, or is gone."""
+    cause: str
+    """Follows the table's name in a sentence."""
+    partition: int = 0
+    bounds: Sequence[Bound] = ()
+
+
+def find_missed(
+    before: Catalog,
+    now: Catalog,
+    oid: int,
+    is_masked: Callable[[str], bool],
+    is_vacuumed: Callable[[Storage], bool],
+) -> Iterator[Missed]:
+    """`is_vacuumed` tells whether a table with a new file is sure to hold its rows as they were."""
+    old, new = before.tables[oid], now.tables[oid]
+    if before.publication != now.publication:
+        yield Missed("rows", "is in a publication that was altered or dropped")
+    elif not _is_still_published(old, new):
+        yield Missed("rows", "was out of the publication for a while")
+    elif old.restriction != new.restriction:
+        yield Missed("rows", "has another row filter or column list")
+    for number, column in new.columns.items():
+        was = old.columns.get(number)
+        if was is None:
+            if column.has_default:
+                # No sink is told the default of a masked column.
+                kind: Literal["rows", "default"] = "rows" if is_masked(column.name) else "default"
+                yield Missed(kind, f'got the column "{column.name}" with a default')
+        elif was.type != column.type and {was.type, column.type} != {_TEXT, _VARCHAR}:
+            yield Missed("rows", f'has another type in "{column.name}"')
+        elif not before.types.get(was.type, {}).items() <= now.types.get(was.type, {}).items():
+            yield Missed("rows", f'has a renamed label or an altered type in "{column.name}"')
+    yield from _in_storage(old, new, oid, is_vacuumed)
+
+
+def _is_still_published(old: Definition, new: Definition) -> bool:
+    """A table that is published with its schema may have been moved away, and back."""
+    has_stayed = new.is_listed or old.name_version == new.name_version
+    return has_stayed and not set(old.memberships).isdisjoint(new.memberships)
+
+
+def _in_storage(
+    old: Definition, new: Definition, oid: int, is_vacuumed: Callable[[Storage], bool]
+) -> Iterator[Missed]:
+    has_new_column = bool(new.columns.keys() - old.columns.keys())
+    for part, was in old.storage.items():
+        if part not in new.storage or new.storage[part].attached_by != was.attached_by:
+            yield Missed("removed", f"lost the partition {was.name}", part, was.bounds)
+    for part, storage in new.storage.items():
+        known = old.storage.get(part)
+        is_new = known is None or known.attached_by != storage.attached_by
+        # A table's first file has the table's own number.
+        is_rewritten = storage.file != (known.file if known else part)
+        if has_new_column and (is_rewritten or (is_new and not storage.is_made_as_partition)):
+            # A rewrite erases what the catalog says of the new column's values.
+            yield Missed("rows", "got a column, and was rewritten")
+        elif is_new and (is_rewritten or not storage.is_made_as_partition):
+            cause = f"got the partition {storage.name}"
+            yield Missed("attached", cause, part, storage.bounds)
+            # Its changes have been streamed since it was attached.
+            if is_rewritten:
+                yield Missed("truncated", cause, part, storage.bounds)
+        elif known and is_rewritten:
+            found = list(_in_rewritten(known, storage, part, part == oid and new.is_listed, oid))
+            yield from () if not found or is_vacuumed(storage) else found
+
+
+def _in_rewritten(
+    old: Storage, new: Storage, part: int, stays_logged: bool, oid: int
+) -> Iterator[Missed]:
+    """VACUUM FULL and CLUSTER change no value, and the stream has a whole table's TRUNCATE.
+
+    These keep the OID of the TOAST table, if there is one. A rewrite by ALTER TABLE does not.
+    """
+    may_be_altered = not new.toast or new.toast != old.toast
+    if may_be_altered and old.columns != new.columns:
+        yield Missed("rows", "was rewritten")
+    elif part != oid:
+        cause = f"has a partition that was truncated or rewritten, {new.name}"
+        yield Missed("truncated", cause, part, new.bounds)
+        if may_be_altered:
+            yield Missed("attached", cause, part, new.bounds)
+    elif may_be_altered and not stays_logged:
+        yield Missed("rows", "was rewritten, and may have been unlogged for a while")

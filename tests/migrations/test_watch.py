@@ -1,0 +1,188 @@
+"""What changes rows without events is noticed, and the tables that cannot be captured are named."""
+
+import time
+
+import psycopg
+import pytest
+
+from rowtailor.diagnostics import RowtailorError
+from rowtailor.runtime.monitor import Monitor
+from tests.support.pipeline import wait_until
+
+REWRITE = "ALTER TABLE items ALTER price TYPE bigint USING price * 100"
+UNPUBLISHED_WRITE = (
+    "ALTER PUBLICATION rowtailor_shop DROP TABLE items",
+    "UPDATE items SET price = 0",
+    "ALTER PUBLICATION rowtailor_shop ADD TABLE items",
+)
+
+
+@pytest.fixture(autouse=True)
+def items(database):
+    database.execute(
+        "CREATE TYPE status AS ENUM ('open', 'paid');"
+        "CREATE TABLE items (id int PRIMARY KEY, name text, price int, status status);"
+        "INSERT INTO items VALUES (1, 'cup', 12, 'paid'), (2, 'pot', 30, 'open');"
+        "CREATE TABLE others (id int PRIMARY KEY); INSERT INTO others VALUES (7)"
+    )
+
+
+def test_a_log_gets_the_rows_of_only_the_table_that_changed_without_events(log):
+    log.catch_up()
+    for statements in (
+        [REWRITE],
+        ["ALTER TABLE items ADD tier text DEFAULT 'basic'"],
+        ["ALTER TYPE status RENAME VALUE 'open' TO 'due'"],
+        UNPUBLISHED_WRITE,
+    ):
+        log.execute(*statements)
+        assert log.catch_up() == [1, 2], statements
+
+
+def test_ddl_that_changes_no_value_reads_nothing(log):
+    log.catch_up()
+    log.execute("ALTER TABLE items ADD tier int DEFAULT 1")
+    log.catch_up()
+    log.execute(
+        *("VACUUM FULL", "CLUSTER items USING items_pkey", "TRUNCATE others"),
+        "ALTER TYPE status ADD VALUE 'lost'; INSERT INTO others VALUES (8)",
+        "ALTER TABLE items ALTER name TYPE varchar, ALTER price SET NOT NULL",
+        "CREATE INDEX ON items (name); GRANT SELECT ON items TO PUBLIC",
+    )
+    assert log.catch_up() == []
+    log.execute("ALTER TABLE items ADD more text; ALTER TABLE items RENAME name TO title")
+    assert log.catch_up() == []
+
+
+@pytest.mark.parametrize("remake", [[], ["CREATE PUBLICATION rowtailor_shop FOR TABLE items"]])
+def test_writes_without_the_publication_are_not_lost(copy, remake):
+    copy.catch_up()
+    copy.execute("DROP PUBLICATION rowtailor_shop", "DELETE FROM items WHERE id = 1", *remake)
+    copy.catch_up()
+    copy.assert_equal()
+
+
+@pytest.mark.parametrize("pause_s", [0, 0.05, 0.5])
+def test_writes_under_another_name_are_not_lost(copy, pause_s):
+    copy.write({"tables": ["public.items", "public.others"]}).catch_up()
+    with copy.running():
+        copy.execute("ALTER TABLE items RENAME TO away", "DELETE FROM away WHERE id = 1")
+        time.sleep(pause_s)
+        copy.execute("UPDATE away SET price = 1", "ALTER TABLE away RENAME TO items")
+    copy.catch_up()
+    copy.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("source", "statements"),
+    [({"on_rewrite": "stop"}, [REWRITE]), ({"snapshot": "never"}, UNPUBLISHED_WRITE)],
+)
+def test_a_run_that_may_not_read_stays_stopped_until_it_is_asked_to(copy, source, statements):
+    copy.write(source).catch_up()
+    copy.execute(*statements)
+    for _ in range(2):
+        with pytest.raises(RowtailorError, match=r"(?s)public\.items .*rowtailor resnapshot"):
+            copy.catch_up()
+    copy.resnapshot("public.items")
+    assert copy.catch_up() == [1, 2]
+    assert copy.catch_up() == []
+
+
+def test_on_rewrite_warn_goes_on_without_reading(log, caplog):
+    log.write({"on_rewrite": "warn"}).catch_up()
+    log.execute(REWRITE)
+    assert log.catch_up() == []
+    assert "public.items has another type" in caplog.text
+
+
+def test_a_new_table_loses_no_row_without_snapshots(log):
+    log.write({"tables": "public.i*", "snapshot": "never"}).catch_up()
+    log.execute("CREATE TABLE invoices (id int PRIMARY KEY); INSERT INTO invoices VALUES (5)")
+    assert log.write({"snapshot": "never"}).catch_up() == [5]
+
+
+def test_a_rule_whose_label_is_renamed_stops_the_run(copy):
+    copy.write(
+        transforms=[
+            {"type": "Keep", "tables": "items", "rules": [{"column": "status", "is": "paid"}]}
+        ]
+    )
+    copy.catch_up()
+    copy.execute("ALTER TYPE status RENAME VALUE 'paid' TO 'settled'")
+    for _ in range(2):
+        with pytest.raises(RowtailorError, match="is broken by a change"):
+            copy.catch_up()
+    assert copy.rows("items", "id") == [("1",)]
+
+
+def test_a_value_keeps_its_form_after_its_type_is_dropped(log):
+    log.execute("CREATE DOMAIN amount AS numeric(6, 2)")
+    log.execute("ALTER TABLE items ADD cost amount, ADD states status[]")
+    log.write(values={"decimals": "number"}).catch_up()
+    insert = "INSERT INTO items (id, cost, states) VALUES ({}, 2.50, '{{open,paid}}')"
+    log.execute(insert.format(3))
+    log.catch_up()
+    expected = log.events[0].value["after"] | {"id": 4}
+    log.execute(insert.format(4), "DROP DOMAIN amount CASCADE", "DROP TYPE status CASCADE")
+    log.catch_up()
+    assert log.events[0].value["after"] == expected
+
+
+def test_one_table_does_not_take_down_the_others(copy):
+    copy.write({"tables": ["public.others", "public.i*"], "exclude_tables": "*.i_*"}).catch_up()
+    monitor = Monitor("shop", None)
+    with copy.running(watchers=[monitor]):
+        copy.execute("CREATE TABLE imports AS SELECT 1 AS id", "CREATE TABLE i_tmp AS SELECT 1")
+        copy.execute("DROP TABLE others", "DELETE FROM items")
+        wait_until(lambda: len(copy.set_aside) == 2 and not copy.rows("items", "id"), 20)
+        assert "replica identity" in copy.set_aside["public.imports"]
+        assert "dropped" in copy.set_aside["public.others"]
+        gauge = b'rowtailor_table_set_aside{table="public.imports"} 1'
+        wait_until(lambda: gauge in monitor.answer("/metrics")[2], 20)
+        copy.execute(
+            "ALTER TABLE imports ADD PRIMARY KEY (id)", "CREATE TABLE others (id int PRIMARY KEY)"
+        )
+        wait_until(lambda: b"rowtailor_tables_set_aside 0" in monitor.answer("/metrics")[2], 20)
+    copy.execute("DROP TABLE i_tmp")
+    copy.catch_up()
+    assert copy.set_aside == {}
+    copy.assert_equal()
+
+
+def test_a_partition_without_a_replica_identity_does_not_keep_failing_the_application(log):
+    log.execute(
+        "CREATE TABLE lines (n int) PARTITION BY LIST (n); ALTER TABLE lines REPLICA IDENTITY FULL",
+        "CREATE TABLE one PARTITION OF lines FOR VALUES IN (1)",
+        "ALTER TABLE one REPLICA IDENTITY FULL",
+    )
+    log.write({"tables": "public.lines"}).catch_up()
+    with log.running():
+        log.execute("CREATE TABLE two PARTITION OF lines DEFAULT; INSERT INTO lines VALUES (2)")
+        wait_until(lambda: log.set_aside, 20)
+        assert "ALTER TABLE two REPLICA IDENTITY FULL" in log.set_aside["public.lines"]
+        log.execute("DELETE FROM lines")
+
+
+def test_a_mirror_does_not_pass_over_child_tables_in_silence(copy):
+    copy.execute("CREATE TABLE child (PRIMARY KEY (id)) INHERITS (items)")
+    with pytest.raises(RowtailorError, match=r"List public\.child"):
+        copy.write({"tables": "public.items"}).catch_up()
+    assert copy.write({"tables": "public.items", "exclude_tables": "public.child"}).catch_up() == [
+        1,
+        2,
+    ]
+
+
+def test_an_idle_watch_takes_one_query_a_poll(log, monkeypatch):
+    def execute(self, query, *arguments, **options):
+        queries.append(str(query))
+        return real_execute(self, query, *arguments, **options)
+
+    log.catch_up()
+    queries, real_execute = [], psycopg.Connection.execute
+    with log.running():
+        monkeypatch.setattr(psycopg.Connection, "execute", execute)
+        wait_until(lambda: sum("pg_enum" in each for each in queries) > 1)
+        queries.clear()
+        wait_until(lambda: sum("pg_current_wal_lsn" in each for each in queries) > 3)
+        assert len({each for each in queries if "pg_class" in each}) == 1
