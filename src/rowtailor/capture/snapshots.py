@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, groupby, pairwise
+from typing import cast
 
 from msgspec.structs import replace as changed
 
@@ -96,7 +97,7 @@ class Snapshots:
                 chunk = self._take(0 if batch.records else _CHUNK_WAIT_S)
         if chunk:
             started_at, self._rows_read = time.monotonic(), 0
-            yield from _joined(self._deliver_small_tables(chunk))
+            yield from self._joined(self._deliver_small_tables(chunk))
             self._pace.count(self._rows_read, time.monotonic() - started_at)
         elif is_idle:
             yield batch
@@ -203,7 +204,7 @@ class Snapshots:
         if not self._held:
             chunk, self._last_chunk, self._whole = self._last_chunk, None, None
             if chunk:
-                yield from self._deliver(chunk)
+                yield from self._joined(self._deliver(chunk))
             else:
                 yield Batch([], self._reader.to_position(self._position, self._stored))
 
@@ -263,7 +264,18 @@ class Snapshots:
             has_room = self._rows_read < self._pace.most_rows // 4 and time.monotonic() < deadline
             chunk = self._take(_CHUNK_WAIT_S) if is_whole_table and has_room else None
 
+    def _joined(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Join the batches that each end a chunk, so that they take one flush and one position."""
+        for has_position, run in groupby(batches, lambda each: each.position is not None):
+            if has_position:
+                batch = _join(list(run))
+                unfinished = cast(tuple[TableSnapshot, ...], batch.position)
+                yield replace(batch, position=self._reader.to_position(self._position, unfinished))
+            else:
+                yield from run
+
     def _deliver(self, chunk: Chunk) -> Iterator[Batch]:
+        """In place of a position, its last batch has the snapshots that are unfinished by then."""
         after = chunk.snapshot
         is_first = self._unfinished[after.id].layout is None
         if not chunk.is_continued:
@@ -288,11 +300,10 @@ class Snapshots:
             self._update(after)
         if self._last_chunk:
             self._last_chunk = chunk._replace(snapshot=changed(after, is_scanned=True))
-        position = self._reader.to_position(self._position, self._stored)
         same_table = [each for each in self._stored if each.table == after.table]
         yield replace(
             last,
-            position=position if self._may_store() else None,
+            position=self._stored if self._may_store() else None,
             snapshots_ended=whole if after.is_done else (),
             snapshot_progress=to_progress(same_table or [after]),
             has_more=self._reads.next is not None,
@@ -334,21 +345,6 @@ class Snapshots:
     def _has_more_tables(self, ended: TableSnapshot) -> bool:
         unread = (s for s in self._stored if not (s.request or s.is_scanned or s.id == ended.id))
         return any(each.rows or self._reader.has_rows(each.table) for each in unread)
-
-
-def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Join the batches that each have a position, so that they take one flush."""
-    held: list[Batch] = []
-    for batch in batches:
-        if batch.position is not None:
-            held.append(batch)
-            continue
-        if held:
-            yield _join(held)
-            held = []
-        yield batch
-    if held:
-        yield _join(held)
 
 
 def _join(batches: Sequence[Batch]) -> Batch:

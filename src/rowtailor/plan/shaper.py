@@ -26,6 +26,7 @@ from rowtailor.plan.missing_columns import has_catalog, is_named
 from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, summarise
 from rowtailor.spec.model import Spec
+from rowtailor.steps.keep import Keep
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +131,8 @@ class Shaper:
         return [each for batch in self.shape(Batch.from_events(events)) for each in batch.events]
 
     def judged_columns(self, table: TableSchema) -> frozenset[str]:
+        if not any(isinstance(s, Keep) and s.applies_to(table) for s in self._spec.transforms):
+            return frozenset()  # With many tables, a plan for each would slow the start.
         plan = self._compile(table)
         judged = (n for n in table.row.fields if plan.renames.get(n, n) in plan.origins_judged)
         return frozenset(judged)

@@ -116,7 +116,7 @@ class TableSink(StoringSink):
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         tables = list(map(self._registry.as_today, tables))
-        self._change_each(tables, lambda writer, _: writer.end_snapshot())
+        self._change_each(tables, lambda writer, _: writer.end_snapshot(), is_ending=True)
         self._find_unswept()
         self._registry.compact()
 
@@ -273,7 +273,10 @@ class TableSink(StoringSink):
         self._in_inferred_snapshot.discard(record.destination)
 
     def _change_each(
-        self, tables: Sequence[TableSchema], change: Callable[[TableWriter, TableSchema], None]
+        self,
+        tables: Sequence[TableSchema],
+        change: Callable[[TableWriter, TableSchema], None],
+        is_ending: bool = False,
     ) -> None:
         with self._forgetting_on_failure():
             for start in range(0, len(tables), _TABLES_PER_TRANSACTION):
@@ -281,7 +284,8 @@ class TableSink(StoringSink):
                 writers = list(map(self._registry.writer_for, group))
                 with self._database.transaction(changes_tables=True):
                     for writer, table in zip(writers, group, strict=True):
-                        writer.structure.load()
+                        if not (is_ending and writer.has_nothing_to_sweep()):
+                            writer.structure.load()
                         change(writer, table)
 
     @contextmanager

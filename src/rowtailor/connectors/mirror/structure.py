@@ -85,6 +85,9 @@ class Structure:
             if in_catalog.get(fold(name)) == database.sql_type(recorded, name)
         }
 
+    def is_state_current(self) -> bool:
+        return self.state == self.metadata.state(self._naming.fold(self.name))
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """A transaction that may change this table. Another worker may have, so it is read anew."""

@@ -186,13 +186,16 @@ class TableWriter:
         """The source says that one begins. It makes the table, since no row may follow."""
         structure, rows = self.structure, Rows(schema)
         wanted = rows.to_table(structure.name)
-        if not structure.exists and self._may_create(rows, wanted):
-            structure.fit(rows, wanted)
         structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
-        if schema.snapshot_scope:
+        if not schema.snapshot_scope:
+            structure.state.needs_snapshot = False
+        if not structure.exists and self._may_create(rows, wanted):
+            # A new table has no rows to replace, so making it also begins the snapshot.
+            structure.state.snapshot, structure.state.epoch = "whole", uuid4().hex
+            structure.fit(rows, wanted)
+        elif schema.snapshot_scope:
             self._begin_snapshot_of_partitions(schema.snapshot_scope)
         else:
-            structure.state.needs_snapshot = False
             self.begin_snapshot(schema, "whole")
 
     def _begin_snapshot_of_partitions(self, scope: Scope) -> None:
@@ -223,6 +226,10 @@ class TableWriter:
         if not is_repeat:
             lineage.is_refilling = lineage.awaits_snapshot and kind == "whole"
         structure.save()
+
+    def has_nothing_to_sweep(self) -> bool:
+        """If so, `end_snapshot` only saves the state, and the table need not be loaded for it."""
+        return not self.structure.state.sweep and self.structure.is_state_current()
 
     def abandon_snapshot(self) -> None:
         state = self.structure.state
