@@ -7,6 +7,8 @@ import pytest
 
 from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.spec.load import load_spec
+from rowtailor.verify.run import verify_tables
 from tests.sinks.table.mirrors import PostgresMirror, SqliteMirror
 from tests.support.database import Database, fresh_database
 from tests.support.pipeline import wait_until
@@ -39,6 +41,19 @@ def test_partitions_odd_names_and_a_publications_limits_are_followed(copy):
     }
     copy.catch_up()
     assert copy.findings() == {}
+
+
+def test_a_table_may_be_altered_before_its_turn(in_sqlite):
+    copy = in_sqlite
+    copy.database.execute("""
+        CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY);
+        INSERT INTO b VALUES (1)
+    """)
+    copy.catch_up()
+    reports = verify_tables(load_spec(copy.file))
+    assert next(reports).table == "public.a"
+    copy.database.execute("ALTER TABLE b ADD note text")
+    assert [(r.table, r.rows, r.differences) for r in reports] == [("public.b", 1, 0)]
 
 
 @pytest.mark.proof

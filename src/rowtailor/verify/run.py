@@ -1,8 +1,9 @@
 """Verifies a pipeline's tables, one after another."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
+from rowtailor.capture.chunks import TableChanged
 from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import TableSchema, is_table_match
@@ -16,6 +17,7 @@ from rowtailor.verify.report import TableReport
 from rowtailor.verify.source import Source
 
 WAIT_S = 30
+_MOST_TRIES = 3
 
 
 def verify_tables(
@@ -27,15 +29,38 @@ def verify_tables(
     wait_s: float = WAIT_S,
 ) -> Iterator[TableReport]:
     """`tables` are names or globs. The default is all that the spec captures."""
-    state = pipeline_of(spec, state_dir)[1].state
     if repairs and getattr(spec.source, "snapshot", None) == "only":
         raise RowtailorError(
             "With `snapshot: only` there is no stream, so single rows cannot be repaired.",
             "Run `rowtailor reset`, and then the pipeline again.",
         )
+    done: set[str] = set()
+    tries = 0
+    while True:
+        try:
+            for report in _verify(spec, state_dir, tables, done, repairs=repairs, wait_s=wait_s):
+                done.add(report.table)
+                tries = 0
+                yield report
+            return
+        except TableChanged:  # It was altered before its turn, so the catalog is read again.
+            if (tries := tries + 1) == _MOST_TRIES:
+                raise
+
+
+def _verify(
+    spec: Spec,
+    state_dir: Path | None,
+    tables: Sequence[str],
+    done: Container[str],
+    *,
+    repairs: bool,
+    wait_s: float,
+) -> Iterator[TableReport]:
+    state = pipeline_of(spec, state_dir)[1].state
     with open_both(spec, state_dir) as (source, reader):
         waiting = _Waiting(source, reader, wait_s)
-        for schema in _chosen(spec, source.schemas, tables):
+        for schema in (s for s in _chosen(spec, source.schemas, tables) if s.name not in done):
             pair, report = Pair.of(spec, source, reader, schema), TableReport(schema.name)
             _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
             if report.pending:
