@@ -36,7 +36,7 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
         source, sink = (
             resources.enter_context(throwaway_postgres({"fsync": "off"})) for _ in range(2)
         )
-        workload = Workload(source, seed, engine)
+        workload = Workload(source, seed)
         workload.prepare()
         storm = Storm(folder, source, sink, workload, seed, engine)
         resources.callback(storm.kill_pipeline)
@@ -66,7 +66,6 @@ class Storm:
         self._process = None
         self._has_streamed = False
         self.kills_in_snapshots = 0
-        self._has_chunks = engine == "native"
         self._state = folder / ".rowtailor" / "chaos"
         workload.read_up_to = self._read_up_to
 
@@ -77,7 +76,7 @@ class Storm:
         # Mostly while rows flow, and sometimes while it starts or recovers.
         if self._random.random() < 0.75:
             self._wait_for_progress()
-        if self._has_chunks and self._random.random() < 0.4 and self._read_up_to() is None:
+        if self._random.random() < 0.4 and self._read_up_to() is None:
             self._refill_ledger()
         elif self._random.random() < 0.3:
             self._ask_for_a_snapshot(self._random.choice(TABLES))

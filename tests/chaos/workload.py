@@ -49,12 +49,7 @@ _SMALL_VALUES = {
 
 
 class Workload:
-    def __init__(self, server, seed, engine):
-        self._small_values = dict(_SMALL_VALUES)
-        if engine == "debezium":  # Its snapshot drops a date's era: see docs/differences.md.
-            self._small_values["due"] = tuple(
-                d and d.removesuffix(" BC") for d in _SMALL_VALUES["due"]
-            )
+    def __init__(self, server, seed):
         self.transactions = self.aimed_changes = 0
         self.read_up_to = lambda: None
         """Gives the last id that the ledger's snapshot has sent, while one is under way."""
@@ -197,9 +192,7 @@ class Workload:
             values["body"] = self._random.choice((self._large(), self._large(), "", None))
         if table == "docs":
             values |= {"scan": self._large().encode(), "tags": [self._large(), None, "a,b"]}
-            values |= {
-                name: self._random.choice(cells) for name, cells in self._small_values.items()
-            }
+            values |= {name: self._random.choice(cells) for name, cells in _SMALL_VALUES.items()}
         return values
 
     def _insert(self, table, **chosen):

@@ -82,14 +82,15 @@ class Copy:
 
 
 class Stepped:
-    def __init__(self, folder, database):
-        self.folder, self.database = folder, database
+    def __init__(self, folder, database, engine=None):
+        self.folder, self.database, self.engine = folder, database, engine
         self.copy, self.events = Copy(), []
         self._stored, self._resources, self._feed = Copy(), ExitStack(), None
         self.write()
 
     def write(self, source=None, **spec):
         source = {**self.database.source, "tables": "public.*", **(source or {})}
+        source |= {"engine": self.engine} if self.engine else {}
         self.spec = validate_spec({"name": "shop", "source": source, **spec})
         options, pipeline = pipeline_of(self.spec, self.folder)
         self.state, self.connector = pipeline.state, lambda: load_connector(options, pipeline)

@@ -33,11 +33,11 @@ def pets(database):
 
 
 @pytest.fixture
-def stepped(tmp_path, database, monkeypatch):
-    """A native pipeline in this process, with chunks of five rows."""
+def stepped(request, tmp_path, database, monkeypatch):
+    """A pipeline in this process, with chunks of five rows. Its parameter is the engine."""
     monkeypatch.setattr(pace, "MOST_ROWS", 5)
     monkeypatch.setattr(snapshots, "REQUEST_INTERVAL_S", 0)
     for module in (chunks, reader):
         monkeypatch.setattr(module, "IDLE_S", 0.01)
-    with closing(Stepped(tmp_path, database)) as stepped:
+    with closing(Stepped(tmp_path, database, getattr(request, "param", None))) as stepped:
         yield stepped

@@ -27,6 +27,7 @@ HELD = """
     WHERE application_name = 'rowtailor' AND backend_type = 'client backend' AND state <> 'idle'
 """
 LARGE = "repeat('x', 3000)"
+on_both_engines = pytest.mark.parametrize("stepped", ["native", "debezium"], indirect=True)
 
 
 @pytest.fixture
@@ -124,6 +125,7 @@ def test_nothing_is_held_while_the_sink_is_away(stepped, database, items, monkey
     stepped.assert_equal("items")
 
 
+@on_both_engines
 def test_a_later_snapshot_waits_for_no_transaction_and_holds_up_no_change(stepped, database, items):
     stepped.catch_up()
     with database.connect() as other, other.transaction():
@@ -301,6 +303,7 @@ def test_a_write_from_before_its_table_was_published_is_not_lost(stepped, databa
     stepped.assert_equal("items")
 
 
+@on_both_engines
 def test_a_delivered_commit_that_queries_do_not_see_is_not_undone(stepped, database, items):
     with absent_standby(database) as commit_unseen:
         read_some(stepped, 5)
@@ -587,6 +590,7 @@ def test_the_rate_is_limited(stepped, items):
     assert time.monotonic() - started_at > 1  # A lower bound, which a slow machine keeps too.
 
 
+@on_both_engines
 def test_some_rows_are_sent_again_without_a_sweep(stepped, items, monkeypatch):
     monkeypatch.setattr(chunk_query, "MOST_SCANNED", 8)
     stepped.write({"snapshot": "never"}).catch_up()

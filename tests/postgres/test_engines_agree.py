@@ -108,4 +108,4 @@ def test_the_corpus(both, newest_database):
         *("misc.multi", "misc.comp", "misc.bx"),
         *("numbers.n_negscale", "spatial.svec", "times_special.ttz"),
     }
-    assert columns_of(in_snapshot) == columns_of(in_stream) | {"times_special.d"}
+    assert columns_of(in_snapshot) == columns_of(in_stream)

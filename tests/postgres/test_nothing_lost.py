@@ -96,7 +96,7 @@ def test_a_signal_during_the_snapshot_ends_cleanly(pipeline, database):
     assert len(mirror(pipeline.events())) == ROWS
 
 
-def test_a_snapshot_and_the_stream_leave_no_gap(pipeline, database, engine):
+def test_a_snapshot_and_the_stream_leave_no_gap(pipeline, database):
     """With the first snapshot, with that of an added table, and with one that is asked for."""
     database.execute("""
         CREATE TABLE first (n int PRIMARY KEY); CREATE TABLE added (n int PRIMARY KEY);
@@ -128,8 +128,7 @@ def test_a_snapshot_and_the_stream_leave_no_gap(pipeline, database, engine):
         rows = [e for e in events if e["destination"].endswith(table)]
         ops = [row["value"]["op"] for row in rows]
         numbers = [row["key"]["n"] for row in rows[ops.index("r") :]]
-        # Only a snapshot of one moment has no overlap with the stream, and comes all at once.
-        return numbers if engine == "debezium" else sorted(set(numbers))
+        return sorted(set(numbers))
 
     events = pipeline.events()
     before = since_snapshot(events[: marks[0]], "first")

@@ -22,7 +22,7 @@ KEYS = {
 }
 LARGE = "repeat(md5({n}::text), 70)"
 ROWS = 90
-SEEDS = int(os.environ.get("SNAPSHOT_SEEDS", "5"))
+SEEDS = int(os.environ.get("SNAPSHOT_SEEDS", "6"))
 
 
 class Writer:
@@ -72,7 +72,11 @@ def _unlocked(table, condition):
     return f"ctid = (SELECT ctid FROM {table} WHERE {condition} LIMIT 1 FOR UPDATE SKIP LOCKED)"
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize(
+    ("stepped", "seed"),
+    [("debezium" if seed % 6 == 5 else "native", seed) for seed in range(SEEDS)],
+    indirect=["stepped"],
+)
 def test_a_copy_ends_equal_and_never_goes_back(stepped, database, monkeypatch, seed):
     random, kind = Random(seed), list(KEYS)[seed % 3]
     if seed % 5 == 4:

@@ -96,13 +96,14 @@ def test_other_versions_and_engines(request, tmp_path, other_database, server, e
 
 
 @pytest.mark.extended
-def test_a_delivered_commit_that_waits_for_a_standby_is_no_difference(tmp_path):
+@pytest.mark.parametrize("engine", ["native", "debezium"])
+def test_a_delivered_commit_that_waits_for_a_standby_is_no_difference(tmp_path, engine):
     settings = {"synchronous_standby_names": "absent", "synchronous_commit": "local"}
     with throwaway_postgres({"fsync": "off", **settings}) as server:
         database = Database(server, "postgres")
         database.execute("CREATE TABLE t (id int PRIMARY KEY)")
         copy = Copy(tmp_path, database, SqliteMirror(tmp_path / "mirror.db"))
-        copy.catch_up()
+        copy.write({"engine": engine}).catch_up()
         insert = "SET synchronous_commit = on; INSERT INTO t VALUES (1)"
         writer = threading.Thread(target=database.execute, args=[insert])
         writer.start()
@@ -111,7 +112,7 @@ def test_a_delivered_commit_that_waits_for_a_standby_is_no_difference(tmp_path):
         try:
             copy.catch_up()
             assert (copy.mirror.tuples("t"), database.execute("TABLE t")) == ([(1,)], [])
-            assert copy.findings() == {("t", "pending"): 1}
+            assert copy.findings(repairs=True) == {("t", "pending"): 1}
         finally:
             database.execute(f"SELECT pg_cancel_backend(pid) {waiting}")
             writer.join()

@@ -38,17 +38,12 @@ class Database(SourceConnector[AnyOptions]):
     because the loop first waits until all earlier batches are acknowledged.
     """
 
-    has_snapshot_points = False
-    """Whether a snapshot shows the tables exactly as of the point that `begin_snapshot` gives."""
+    has_chunks = False
+    """Whether snapshots come from `open_chunks`, and not from `snapshot`."""
     is_between_transactions = True
     """Whether the stream can stop now without having delivered only a part of a transaction."""
     must_start_over = False
     """Whether the stream's last batch is of no use until the tables have been checked again."""
-
-    @property
-    def has_chunks(self) -> bool:
-        """Whether snapshots come from `open_chunks`, and not from `snapshot`."""
-        return False
 
     @cached_property
     def cipher(self) -> KeyCipher:
@@ -83,9 +78,9 @@ class Database(SourceConnector[AnyOptions]):
         """It may first yield idle batches, and one with the position to start from."""
         raise NotImplementedError
 
-    @abstractmethod
     def tables_to_snapshot(self) -> list[str] | None:
         """None if no snapshot is needed. An empty list asks for one that reads only definitions."""
+        raise NotImplementedError
 
     def begin_snapshot(self) -> Generator[Batch, None, Any]:
         """Give the point that the stream must reach before the snapshot, or None if there is none.
@@ -94,9 +89,9 @@ class Database(SourceConnector[AnyOptions]):
         """
         yield from ()
 
-    @abstractmethod
     def snapshot(self, names: Sequence[str]) -> Batches:
         """Every row of these tables. The last batch has a position that records them as read."""
+        raise NotImplementedError
 
     @abstractmethod
     def stream(self, snapshot_point: Any = None) -> Batches:
@@ -201,8 +196,7 @@ class CaptureLoop:
             point := (yield from database.begin_snapshot())
         ):
             yield from self._stream(point, is_before_snapshot=True)
-            if not database.has_snapshot_points:
-                yield from self._prepare()  # The snapshot reads the tables as they are by now.
+            yield from self._prepare()  # The snapshot reads the tables as they are by now.
         if (names := database.tables_to_snapshot()) is None:
             return
         if names:

@@ -126,7 +126,7 @@ class SourceConnector(ABC, Generic[AnyOptions]):
     def check_where(self, table: str, where: str) -> None:
         """Raise unless a snapshot of this captured table can be limited by this SQL condition."""
         raise RowtailorError(
-            "Only PostgreSQL's native engine can snapshot some of a table's rows.",
+            "Only a PostgreSQL source can snapshot some of a table's rows.",
             "Leave the condition out, to send the whole table again.",
         )
 

@@ -125,7 +125,6 @@ class PostgresTable:
         chosen = next((names for pattern, names in keys if self.schema.matches(pattern)), ())
         self._found_by = self.key or [name for name in chosen if name in mapping.cells] or key
         self.sends_removals = not source.skipped_operations & {"delete", "truncate"}
-        self.can_send_rows = not source.options.runs_debezium(source.pipeline)
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS
         """How many rows to ask for. It follows their size."""

@@ -16,7 +16,7 @@ class Repairs:
         self._needs_snapshot = False
 
     def send(self, keys: Sequence[Key]) -> None:
-        if self._pair.mirror.structure is None or not self._pair.source.can_send_rows:
+        if self._pair.mirror.structure is None:
             self.send_all(len(keys))
         elif self._can_send():
             self._pair.source.request_snapshot(keys)

@@ -50,8 +50,6 @@ class SourceTable(Protocol):
     """The columns of its own unique key, if it can be read in ranges of one."""
     sends_removals: bool
     """Whether its stream has deletes and truncates."""
-    can_send_rows: bool
-    """Whether the pipeline can send some of its rows again, and not only all of them."""
 
     def chunks(self, keys: KeyRange = ...) -> Iterator[Chunk]: ...
 

@@ -27,46 +27,32 @@ class Batcher:
         wants_messages: bool = False,
     ) -> None:
         """`to_position` takes a commit or another note, and gives its position, if any."""
-        self.is_last: Callable[[Any], bool] = lambda position: False
-        """Nothing is given after such a position."""
-        self.has_ended = False
         self._describe = describe
         self._to_position = to_position
         self._pending = pending or Pending[Any](None)
         self._wants_messages = wants_messages
         self._placeholders = PlaceholderReader()
-        self._next_number = 0
         self._schemas: dict[int, Schemas] = {}
         self._tables: dict[int, TableSchema] = {}
 
-    def to_batch(self, items: list[Item]) -> Batch:
+    def to_batch(self, items: list[Item], *, may_hold: bool = True) -> Batch:
         pending = self._pending
-        # Each run of the engine counts its records from 0, and `pending` outlives it.
-        shift = pending.next_number - self._next_number
         records: list[RecordBatch] = []
         checkpoints: list[tuple[int, object]] = []
         for kind, number, content in items:
-            # Records are written after the commits among them, so they may follow the last one.
-            if kind == RECORDS and (
-                not self.has_ended or content["numbers"][0] < self._next_number
-            ):
-                records += self._to_records(content, shift)
-            if self.has_ended:
-                continue
-            self._next_number = number
-            if kind == SCHEMAS:
+            if kind == RECORDS:
+                records += self._to_records(content)
+            elif kind == SCHEMAS:
                 schemas = self._schemas[content["stream"]] = Schemas(**content)
                 self._tables[schemas.stream] = self._describe(schemas)
-            elif kind != RECORDS and (position := self._to_position(kind, content)) is not None:
-                checkpoints.append((number + shift, position))
-                self.has_ended = self.is_last(position)
-        end = self._next_number + shift
-        pending.add([kept for each in records if (kept := each.split(end)[0])], checkpoints, end)
-        return pending.take(may_hold=bool(items))
+            elif (position := self._to_position(kind, content)) is not None:
+                checkpoints.append((number, position))
+        pending.add(records, checkpoints, items[-1][1] if items else pending.next_number)
+        return pending.take(may_hold=may_hold and bool(items))
 
-    def _to_records(self, content: Row, shift: int) -> list[RecordBatch]:
+    def _to_records(self, content: Row) -> list[RecordBatch]:
         """Reads what RecordBatch.java writes."""
-        numbers, ops = [number + shift for number in content["numbers"]], list(content["ops"])
+        numbers, ops = content["numbers"], list(content["ops"])
         keys, values = (parse_column(content[name], len(ops)) for name in ("keys", "values"))
         table = self._tables[content["stream"]]
         records = to_record_batch(table, numbers, ops, keys, values, content.get("headers"))
@@ -75,7 +61,7 @@ class Batcher:
             if users and not self._wants_messages:
                 self._pending.passed_over["logical_message"] += len(users)
             return [records.take(users)] if users and self._wants_messages else []
-        literals = {(number + shift, name) for number, name in content["literals"]}
+        literals = set(map(tuple, content["literals"]))
         return self._placeholders.read([records], literals)
 
     def describe_again(self) -> None:

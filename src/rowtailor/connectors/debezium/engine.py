@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ Item = tuple[int, int, Any]
 """One of the kinds above, the number of the engine's next record, and the content."""
 
 _parse_chunk = json_decoder(list[Item]).decode
-_TAKE_TIMEOUT_MS = 100
+_IDLE_S = 0.1
 _CLOSE_TIMEOUT_MS = 5000
 _FIRST_CLASS_FORMAT = 45
 _BROKEN_LINKS = {
@@ -75,29 +76,19 @@ class Schemas:
 
 class Engine:
     def __init__(self, properties: Mapping[str, str], offset: Mapping[str, Any] | None) -> None:
-        """An empty property leaves its setting to the connector."""
-        start_jvm()
-        import jpype
-
         given = {} if offset is None else {"rowtailor.offset": json.dumps(offset)}
-        java_properties = jpype.JClass("java.util.Properties")()
-        for name, text in {**_DEFAULTS, **_FIXED, **properties, **given}.items():
-            if text:
-                java_properties.setProperty(name, text)
+        java_properties = to_java_properties({**properties, **given})
         self._has_connected = False
-        try:
-            self._bridge = jpype.JClass("rowtailor.Bridge")(java_properties)
-        except jpype.JException as failure:
-            raise self._explain(failure) from failure
+        with explaining_failures(has_connected=False):
+            self._bridge = java_class("Bridge")(java_properties)
 
-    def take(self) -> list[Item]:
+    def take(self, wait_s: float = _IDLE_S) -> list[Item]:
         """The next batch, or nothing after a short wait."""
-        if (chunk := self._bridge.take(_TAKE_TIMEOUT_MS)) is not None:
+        if (chunk := self._bridge.take(int(wait_s * 1000))) is not None:
             self._has_connected = True
-            items: list[Item] = _parse_chunk(memoryview(chunk))
-            return items
+            return parse_items(chunk)
         if (failure := self._bridge.failure()) is not None:
-            raise self._explain(failure) from failure
+            raise _explain(failure, self._has_connected) from failure
         return []
 
     def acknowledge(self, name: str, position: int) -> None:
@@ -111,32 +102,64 @@ class Engine:
         if not self._bridge.close(_CLOSE_TIMEOUT_MS):
             abandon_jvm_at_exit()
 
-    def _explain(self, failure: Any) -> RowtailorError:
-        import jpype
 
-        chain = list(_causes(failure))
-        messages = [str(each.getMessage() or each.getClass().getName()) for each in chain]
-        for each, message in zip(chain, messages, strict=True):
-            if isinstance(each, jpype.JClass("rowtailor.Chain$Failure")):
-                fix = (
-                    "Check the step's `class`, `options` and `jars`. --debug shows Java's account."
-                )
-                return EventError(f"{message.rstrip('.')}.", fix)
-            if known := _to_known_error(message):
-                return known
-        cause = messages[-1].splitlines()[0].rstrip(".")
-        sql_error = jpype.JClass("java.sql.SQLException")
-        states = [str(each.getSQLState()) for each in chain if isinstance(each, sql_error)]
-        # Class 08 is a broken connection, unless there never was one: then a setting is wrong.
-        is_broken = any(s.startswith("08") for s in states) or any(map(_is_broken_link, chain))
-        if any(s.startswith(_TRANSIENT_STATES) for s in states) or (
-            is_broken and self._has_connected
-        ):
-            return Outage(f"Lost the connection to the database: {cause}.")
-        return RowtailorError(
-            f"Debezium's engine stopped: {cause}.",
-            "Check `source.advanced`, if there is one. --debug shows Debezium's own account.",
-        )
+def java_class(name: str) -> Any:
+    """One of the classes in the folder `java`."""
+    start_jvm()
+    import jpype
+
+    return jpype.JClass(f"rowtailor.{name}")
+
+
+def to_java_properties(properties: Mapping[str, str]) -> Any:
+    """Adds those that every engine has. An empty property leaves its setting to the connector."""
+    start_jvm()
+    import jpype
+
+    java_properties = jpype.JClass("java.util.Properties")()
+    for name, text in {**_DEFAULTS, **_FIXED, **properties}.items():
+        if text:
+            java_properties.setProperty(name, text)
+    return java_properties
+
+
+def parse_items(chunk: Any) -> list[Item]:
+    items: list[Item] = _parse_chunk(memoryview(chunk))
+    return items
+
+
+@contextmanager
+def explaining_failures(*, has_connected: bool) -> Iterator[None]:
+    import jpype
+
+    try:
+        yield
+    except jpype.JException as failure:
+        raise _explain(failure, has_connected) from failure
+
+
+def _explain(failure: Any, has_connected: bool) -> RowtailorError:
+    import jpype
+
+    chain = list(_causes(failure))
+    messages = [str(each.getMessage() or each.getClass().getName()) for each in chain]
+    for each, message in zip(chain, messages, strict=True):
+        if isinstance(each, jpype.JClass("rowtailor.Chain$Failure")):
+            fix = "Check the step's `class`, `options` and `jars`. --debug shows Java's account."
+            return EventError(f"{message.rstrip('.')}.", fix)
+        if known := _to_known_error(message):
+            return known
+    cause = messages[-1].splitlines()[0].rstrip(".")
+    sql_error = jpype.JClass("java.sql.SQLException")
+    states = [str(each.getSQLState()) for each in chain if isinstance(each, sql_error)]
+    # Class 08 is a broken connection, unless there never was one: then a setting is wrong.
+    is_broken = any(s.startswith("08") for s in states) or any(map(_is_broken_link, chain))
+    if any(s.startswith(_TRANSIENT_STATES) for s in states) or (is_broken and has_connected):
+        return Outage(f"Lost the connection to the database: {cause}.")
+    return RowtailorError(
+        f"Debezium's engine stopped: {cause}.",
+        "Check `source.advanced`, if there is one. --debug shows Debezium's own account.",
+    )
 
 
 def _to_known_error(message: str) -> RowtailorError | None:

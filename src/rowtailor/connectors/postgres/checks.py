@@ -1,6 +1,5 @@
 """Finds everything that would stop capture from PostgreSQL. It only reads."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -15,15 +14,13 @@ from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres import catalog, layout, replication, set_aside
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
+from rowtailor.connectors.postgres.embedded.snapshot_properties import check_snapshot_properties
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.postgres.published import read_restrictions
 from rowtailor.connectors.postgres.replication import Publication, Slot
 from rowtailor.connectors.postgres.state import PostgresState, to_lsn_text
 from rowtailor.connectors.postgres.table_checks import NOT_OWNED, TableChecker
 from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.diagnostics import Code, Diagnostic
-
-OVERRIDES = "snapshot.select.statement.overrides"
 
 _OLDEST_SERVER = 140000
 _MAX_NAME_LENGTH = 63
@@ -128,7 +125,6 @@ class _Checker:
         found: ServerCheck,
         watch: CatalogWatch,
     ) -> None:
-        self.runs_debezium = options.runs_debezium(pipeline)
         self.connection = connection
         self.options = options
         self.state = state
@@ -140,10 +136,8 @@ class _Checker:
         self.role = self.server["role"]
 
     def check_for_debezium(self, pipeline: Pipeline) -> Iterator[Diagnostic]:
-        if self.options.snapshot_rows_per_second:
-            message = "Debezium's engine cannot limit the rate of a snapshot."
-            fix = "Use the native engine, or leave this out."
-            yield source_problem(Code.UNSUPPORTED, message, fix, "snapshot_rows_per_second")
+        tables, advanced = self.found.tables, self.options.advanced
+        yield from check_snapshot_properties(self.connection, tables, advanced)
         # Debezium's TypeRegistry reads every type of the database, and expects labels of these.
         for name in self.server["enums_without_labels"]:
             message = f"Debezium cannot start: {name} is a domain over an enum, or an empty enum."
@@ -151,14 +145,6 @@ class _Checker:
                 "Use the native engine, or put an enum with labels in its place and drop the type."
             )
             yield source_problem(Code.NOT_CAPTURABLE, message, fix, "database")
-        restrictions = read_restrictions(self.connection, self.state.publication)
-        has_overrides = any(OVERRIDES in name for name in self.options.advanced)
-        for table in (each for each in self.found.tables if each.oid in restrictions):
-            if has_overrides or not re.fullmatch(r"\w+\.\w+", table.name):
-                message = f"Debezium's snapshot of {table.name} would not follow the publication."
-                cause = f"Take {OVERRIDES} out" if has_overrides else "Rename the table"
-                fix = f"{cause}, or use the native engine."
-                yield source_problem(Code.NOT_CAPTURABLE, message, fix, "publication")
         has_cents = catalog.read_money_digits(self.connection) == 2
         for table in self.found.tables:
             for name in () if has_cents else table.money_columns:
@@ -181,13 +167,9 @@ class _Checker:
             message = f"wal_level is {server['wal_level']}, and capture needs logical."
             fix = f"Run: ALTER SYSTEM SET wal_level = logical; {restart}"
             yield source_problem(Code.SERVER_SETTING, message, fix, "host")
-        borrows_slot = self.runs_debezium
-        if (self.found.slot is None or borrows_slot) and server["free_slots"] < 1:
-            why = ", and a snapshot borrows one for a moment" if self.found.slot else ""
+        if self.found.slot is None and server["free_slots"] < 1:
             fix = f"Drop a slot that is not used, or raise max_replication_slots {restart}"
-            yield source_problem(
-                Code.SERVER_SETTING, f"No replication slot is free{why}.", fix, "host"
-            )
+            yield source_problem(Code.SERVER_SETTING, "No replication slot is free.", fix, "host")
         if server["free_senders"] < 1 and not (self.found.slot and self.found.slot.reader_pid):
             fix = f"Raise max_wal_senders {restart}"
             yield source_problem(Code.SERVER_SETTING, "No WAL sender is free.", fix, "host")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 
 import psycopg
@@ -48,11 +48,7 @@ _IN_DOTTED_SCHEMAS = """
 
 
 class PostgresConnector(Database[PostgresOptions]):
-    has_snapshot_points = True
-
-    @property
-    def has_chunks(self) -> bool:
-        return not self.options.runs_debezium(self.pipeline)
+    has_chunks = True
 
     @cached_property
     def _stored(self) -> StoredState[PostgresState]:
@@ -115,8 +111,6 @@ class PostgresConnector(Database[PostgresOptions]):
         return to_progress(self._state.snapshots)
 
     def check_where(self, table: str, where: str) -> None:
-        if not self.has_chunks:
-            super().check_where(table, where)
         with connect(self.options) as connection:
             oids = [oid for oid, name, _ in catalog.read_table_names(connection) if name == table]
             for found in catalog.read_tables(connection, oids):
@@ -151,14 +145,8 @@ class PostgresConnector(Database[PostgresOptions]):
 
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
-        with (
-            connect(self.options, may_be_away=may_be_away) as self._connection,
-            ExitStack() as self._resources,
-        ):
+        with connect(self.options, may_be_away=may_be_away) as self._connection:
             yield
-
-    def request_snapshots(self, tables: Sequence[str]) -> None:
-        self._stored.update(snapshotted=self._state.snapshotted | dict.fromkeys(tables, REQUESTED))
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         options, pipeline = self.options, self.pipeline
@@ -185,9 +173,6 @@ class PostgresConnector(Database[PostgresOptions]):
         self._stored.update(snapshots=tuple(decrypted))
         if runs_debezium := options.runs_debezium(pipeline):
             start_jvm()  # First, so that nothing is left on the server if there is no JDK.
-            # It reads whole tables, also where the native engine has read a part.
-            self.request_snapshots([each.table for each in self._state.snapshots])
-            self._stored.update(snapshots=())
         start_lsn, newly_published = None, set[str]()
         if options.snapshot != "only":
             newly_published = self._publish()
@@ -211,7 +196,6 @@ class PostgresConnector(Database[PostgresOptions]):
             newly_published=newly_published,
             schemas=self._schemas,
             metadata=self._reselect.extend_metadata(metadata, sent),
-            resources=self._resources,
         )
         self._reader = EmbeddedReader(context) if runs_debezium else NativeReader(context)
         state = self._state
@@ -281,7 +265,7 @@ class PostgresConnector(Database[PostgresOptions]):
         log.info("Publishing %s as %s.", to_count(len(tables), "table"), name)
 
     def _find_start(self) -> int | None:
-        """The LSN at which a new pipeline starts, or None if the engine will create the slot."""
+        """The LSN at which a new pipeline starts, or None if the reader will create the slot."""
         if (slot := self._found.slot) is not None:
             # WAL from before a publication cannot be decoded through it. The snapshot covers that.
             is_readable = self._found.publication is not None
@@ -292,27 +276,13 @@ class PostgresConnector(Database[PostgresOptions]):
         return None
 
     def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
-        assert isinstance(self._reader, NativeReader)
         return self._reader.open_chunks()
 
-    def tables_to_snapshot(self) -> list[str] | None:
-        done = self._state.snapshotted
-        return [t.name for t in self._found.tables if done.get(t.name) != t.oid] or None
+    def stream(self, snapshot_point: None = None) -> Batches:
+        return self._reselect.fill_in(self._read_changes(), self._connection)
 
-    def begin_snapshot(self) -> Generator[Batch, None, int | None]:
-        assert isinstance(self._reader, EmbeddedReader)
-        return None if self._state.lsn is None else (yield from self._reader.begin_snapshot())
-
-    def snapshot(self, names: Sequence[str]) -> Batches:
-        assert isinstance(self._reader, EmbeddedReader)
-        wanted = set(names)
-        return self._reader.snapshot([each for each in self._found.tables if each.name in wanted])
-
-    def stream(self, snapshot_point: int | None = None) -> Batches:
-        return self._reselect.fill_in(self._read_changes(snapshot_point), self._connection)
-
-    def _read_changes(self, until_lsn: int | None) -> Batches:
-        with closing(self._reader.stream(until_lsn)) as batches:
+    def _read_changes(self) -> Batches:
+        with closing(self._reader.stream()) as batches:
             for batch in batches:
                 self.is_between_transactions = self._reader.pending.is_between_transactions
                 self.must_start_over = self._watch.has_skipped or (

@@ -1,7 +1,7 @@
 """What the connector has found and set up, for the engine that reads the stream and the chunks."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rowtailor.capture.source import Pipeline
@@ -13,6 +13,7 @@ from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.connectors.postgres.watch import CatalogWatch
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.table import TableSchema
 
 
@@ -33,9 +34,16 @@ class ReaderContext:
     """The tables' schemas, as discovered."""
     metadata: set[str] | None
     """The envelope's metadata that the pipeline reads. None stands for all."""
-    resources: ExitStack
-    """For what stays open from one call to the next. It is closed with the connection."""
 
     @property
     def state(self) -> PostgresState:
         return self.stored.value
+
+    @contextmanager
+    def requiring_server(self) -> Iterator[None]:
+        """If the server is gone, an `Outage` is raised in place of an engine's own error."""
+        try:
+            yield
+        except RowtailorError:
+            self.connection.execute("")
+            raise

@@ -74,7 +74,7 @@ class PostgresOptions(UrlOptions, SourceOptions):
     snapshot: Literal["initial", "never", "only"] = "initial"
     """Whether the rows that exist are delivered first, not at all, or with nothing after."""
     snapshot_rows_per_second: Annotated[int, Field(gt=0)] | None = None
-    """The most rows that snapshots read in a second. It needs the native engine."""
+    """The most rows that snapshots read in a second."""
     on_rewrite: Literal["snapshot", "stop", "warn"] = "snapshot"
     """What happens when a table's rows have changed without events, as by ALTER TABLE."""
     removed_partitions: Literal["delete", "keep"] = "delete"

@@ -1,24 +1,45 @@
-"""The interface of PostgreSQL's two engines, which read the stream."""
+"""What PostgreSQL's two engines share. Each reads the stream in its own way."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 
 import psycopg
 
+from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.capture.pending import Pending
 from rowtailor.connectors.postgres import replication
+from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.context import ReaderContext
+from rowtailor.connectors.postgres.native.chunks import PostgresChunks
+from rowtailor.connectors.postgres.native.mappings import TableMappings
+from rowtailor.connectors.postgres.native.recent import RecentChanges
+from rowtailor.connectors.postgres.native.session import run_command
 from rowtailor.connectors.postgres.position import Position
+from rowtailor.events.batch import Batch
+
+log = logging.getLogger(__name__)
 
 _CONFIRM_TIMEOUT_S = 2
 
 
 class Reader(ABC):
+    _recent: RecentChanges
+    _chunks: PostgresChunks
+
     def __init__(self, context: ReaderContext) -> None:
         self.context = context
         self._start_at(context.state.lsn)
+        self._mappings = TableMappings(
+            context.connection,
+            context.options,
+            context.pipeline,
+            context.history,
+            self._identity_at,
+            context.identities.last_key,
+        )
 
     @property
     def lsn(self) -> int:
@@ -27,11 +48,21 @@ class Reader(ABC):
 
     @property
     def recent_xids(self) -> tuple[int, ...]:
-        return ()
+        return tuple(self._recent.xids)
+
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        context = self.context
+        if context.state.lsn is None and context.options.snapshot != "only":
+            log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
+            query = replication.slot_sql(context.state.slot)
+            result = yield from run_command(context.connection, query)
+            lsn = int(result.get_value(0, 0) or b"")
+            yield Batch([], Position(lsn, context.state.snapshotted, context.state.snapshots))
+        return self._chunks
 
     @abstractmethod
-    def stream(self, until_lsn: int | None) -> Batches:
-        """The changes after the stored position. Only Debezium's snapshots need an `until_lsn`."""
+    def stream(self) -> Batches:
+        """The changes after the stored position."""
 
     @abstractmethod
     def confirm(self, lsn: int) -> None:
@@ -43,6 +74,11 @@ class Reader(ABC):
 
     def _start_at(self, lsn: int | None) -> None:
         self.pending = Pending(Position(lsn, self.context.state.snapshotted))
+
+    def _identity_at(self, table: Table, lsn: int) -> frozenset[str] | None:
+        if not self.context.identities.is_known_at(table, lsn):
+            return None
+        return frozenset(table.columns if table.identity is None else table.identity)
 
     @contextmanager
     def _confirming_on_close(self) -> Iterator[None]:

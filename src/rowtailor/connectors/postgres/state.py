@@ -25,7 +25,7 @@ class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
     snapshotted: dict[str, int] = {}
     """The ids of the tables that need no snapshot, by name. A recreated table has a new id."""
     snapshots: tuple[TableSnapshot, ...] = ()
-    """How far the native engine's unfinished snapshots have come."""
+    """How far the unfinished snapshots have come."""
     recent_xids: tuple[int, ...] = ()
     """Transactions that the stream has shown, and that a query may not see yet."""
     identities: dict[str, list[str] | None] = {}

@@ -47,9 +47,7 @@ public final class Bridge {
     private record Chunk(byte[] bytes, List<ChangeEvent<SourceRecord, SourceRecord>> events) {}
 
     public Bridge(Properties properties) {
-        // Taken out, since the engine logs its properties and these may hold secrets.
-        String steps = (String) properties.remove("rowtailor.chain");
-        chain = steps == null ? null : new Chain(steps);
+        chain = Chain.takeFrom(properties);
         keepsTaken = properties.containsKey("rowtailor.marks.records");
         Queue<String> history = new ConcurrentLinkedQueue<>();
         BridgeSchemaHistory.OUTBOXES.put(id, history);

@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Properties;
 import java.util.Set;
 import org.apache.kafka.common.Configurable;
 import org.apache.kafka.connect.source.SourceRecord;
@@ -43,7 +44,13 @@ public final class Chain {
     private final List<Step> steps = new ArrayList<>();
     private final Set<String> tables = new HashSet<>();
 
-    Chain(String json) {
+    /** Null if there are no steps. They are taken out, since they may hold secrets and Debezium logs its properties. */
+    static Chain takeFrom(Properties properties) {
+        String json = (String) properties.remove("rowtailor.chain");
+        return json == null ? null : new Chain(json);
+    }
+
+    private Chain(String json) {
         try {
             for (StepConfig config : new JsonMapper().readValue(json, StepConfig[].class)) {
                 steps.add(load(config));

@@ -2,8 +2,12 @@ package rowtailor;
 
 import io.debezium.connector.postgresql.PgOid;
 import io.debezium.connector.postgresql.PostgresConnector;
+import io.debezium.connector.postgresql.PostgresConnectorConfig;
 import io.debezium.connector.postgresql.PostgresConnectorTask;
+import io.debezium.connector.postgresql.PostgresSchema;
 import io.debezium.connector.postgresql.UnchangedToastedReplicationMessageColumn;
+import io.debezium.connector.postgresql.connection.PostgresConnection;
+import io.debezium.connector.postgresql.connection.ReplicationConnection;
 import io.debezium.data.Bits;
 import io.debezium.data.VariableScaleDecimal;
 import io.debezium.relational.Column;
@@ -35,8 +39,8 @@ public final class ExactPostgresConnector extends PostgresConnector {
     }
 
     /**
-     * Debezium picks its snapshot query by the connector's exact class. Failing that it takes any
-     * on the class path, and with MongoDB's it skips every table.
+     * Debezium picks the query of a signalled snapshot by the connector's exact class. Failing that
+     * it takes any on the class path, and with MongoDB's it skips every table.
      */
     @Override
     public List<Map<String, String>> taskConfigs(int maxTasks) {
@@ -49,8 +53,15 @@ public final class ExactPostgresConnector extends PostgresConnector {
         @Override
         protected void registerServiceProviders(ServiceRegistry registry) {
             super.registerServiceProviders(registry);
-            registry.registerServiceProvider(new ExportedSnapshotLock());
             new Converters().registerIn(registry);
+        }
+
+        @Override
+        protected ReplicationConnection buildReplicationConnection(
+                PostgresConnection jdbc, PostgresSchema schema, PostgresConnectorConfig config) throws SQLException {
+            ReplicationConnection connection = super.buildReplicationConnection(jdbc, schema, config);
+            PgOutputTap.OPEN.get(config.getConfig().getString("rowtailor.tap")).attachTo(connection);
+            return connection;
         }
     }
 

@@ -1,16 +1,46 @@
 """A table's schema, from what the engine sends and what the catalog adds to it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from rowtailor.connectors.debezium import batcher
 from rowtailor.connectors.debezium.engine import Schemas
+from rowtailor.connectors.postgres.catalog import Table
+from rowtailor.connectors.postgres.context import ReaderContext
+from rowtailor.connectors.postgres.embedded.properties import sends_decimals_as_text
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
+from rowtailor.steps.java import is_reshaped
+
+
+def to_table_schema(
+    context: ReaderContext,
+    schemas: Schemas,
+    table: Table,
+    omitted: Sequence[str],
+    *,
+    is_identity_known: bool = True,
+) -> TableSchema:
+    has_text = sends_decimals_as_text(context.pipeline)
+    is_full = table.identity is None or context.options.snapshot == "only"
+    return _to_table_schema(
+        schemas,
+        None if is_full else tuple(table.identity or ()),
+        is_identity_known=is_identity_known,
+        omitted=tuple(name for name in omitted if name in table.columns),
+        text_decimals=tuple(table.decimal_columns if has_text else ()),
+    )
+
+
+def has_columns(context: ReaderContext, schema: TableSchema) -> bool:
+    """Whether the schema's fields are known to be the table's columns."""
+    steps = (each.step for each in context.pipeline.engine_steps)
+    return not (schema.is_partial or is_reshaped(steps, schema))
 
 
 @lru_cache(maxsize=16_384)
-def to_table_schema(
+def _to_table_schema(
     schemas: Schemas,
     identity: tuple[str, ...] | None,
     *,

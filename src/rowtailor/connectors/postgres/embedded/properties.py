@@ -1,21 +1,18 @@
 """The properties of Debezium's PostgreSQL connector."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-
-from psycopg import sql
 
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.debezium.properties import to_exact_regex
 from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.checks import OVERRIDES
 from rowtailor.connectors.postgres.connection import SETTINGS, Connection
 from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
-from rowtailor.connectors.postgres.published import UNRESTRICTED, Restriction
+from rowtailor.connectors.postgres.published import Restriction
 
 
 def sends_decimals_as_text(pipeline: Pipeline) -> bool:
@@ -54,37 +51,23 @@ def _exclusions(context: ReaderContext, table: Table, restriction: Restriction) 
             yield f"{to_exact_regex(f'{table.name}.')}{but_not}(?s:.*)"
 
 
-def _snapshot_query(table: Table, restriction: Restriction) -> str:
-    listed = sql.SQL(", ").join(map(sql.Identifier, restriction.columns or ())).as_string()
-    return f"SELECT {listed or '*'} FROM {restriction.rows_of(table)}"
-
-
 @contextmanager
 def connector_properties(
-    context: ReaderContext, tables: Sequence[Table], restrictions: Mapping[int, Restriction]
+    context: ReaderContext, restriction_of: Callable[[Table], Restriction]
 ) -> Iterator[dict[str, str]]:
+    tables = context.tables
     connection, options, state = context.connection, context.options, context.state
     omitted = [
-        regex
-        for table in tables
-        for regex in _exclusions(context, table, restrictions.get(table.oid, UNRESTRICTED))
+        regex for table in tables for regex in _exclusions(context, table, restriction_of(table))
     ]
-    # A plain SELECT would ignore the publication's filters, and include the rows of child tables.
-    queries = {
-        table.name: _snapshot_query(table, restrictions.get(table.oid, UNRESTRICTED))
-        for table in tables
-        if table.has_children or table.oid in restrictions
-    }
     has_text_decimals = sends_decimals_as_text(context.pipeline)
     properties = {
         **EXACT_VALUE_PROPERTIES,
         "slot.max.retries": "0",
-        "internal.create.slot.command.timeout": "86400",  # It waits for every open transaction.
         "driver.options": _to_server_options(connection),
-        OVERRIDES: ",".join(queries),
-        **{f"{OVERRIDES}.{name}": query for name, query in queries.items()},
         **options.advanced,
         "connector.class": "rowtailor.ExactPostgresConnector",
+        "snapshot.mode": "no_data",
         "plugin.name": "pgoutput",
         "database.hostname": f"[{options.host}]" if ":" in options.host else options.host,
         "database.port": str(options.port),

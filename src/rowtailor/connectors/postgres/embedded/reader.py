@@ -1,7 +1,6 @@
-"""Snapshots and the stream, as runs of Debezium's engine."""
+"""The stream from Debezium's engine, and the chunks that go between its batches."""
 
-import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,99 +11,55 @@ from rowtailor.connectors.debezium.engine import COMMIT, Engine, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties
 from rowtailor.connectors.postgres import catalog, replication
 from rowtailor.connectors.postgres.catalog import Table
-from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.context import ReaderContext
-from rowtailor.connectors.postgres.embedded import describe, snapshot_point
-from rowtailor.connectors.postgres.embedded.properties import (
-    connector_properties,
-    omitted_columns,
-    sends_decimals_as_text,
-)
+from rowtailor.connectors.postgres.embedded import describe
+from rowtailor.connectors.postgres.embedded.chunks import EmbeddedChunks
+from rowtailor.connectors.postgres.embedded.properties import connector_properties, omitted_columns
 from rowtailor.connectors.postgres.embedded.renames import RenameGuard
-from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.embedded.snapshot_properties import with_override
+from rowtailor.connectors.postgres.embedded.tap import TappedChanges
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.published import UNRESTRICTED, read_restrictions
 from rowtailor.connectors.postgres.reader import Reader
-from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.events.batch import Batch
+from rowtailor.diagnostics import Outage
 from rowtailor.events.table import TableSchema
-from rowtailor.steps.java import is_reshaped
-
-log = logging.getLogger(__name__)
 
 
 class EmbeddedReader(Reader):
     def __init__(self, context: ReaderContext) -> None:
         super().__init__(context)
+        mappings = self._mappings
+        for table in context.tables:
+            restriction = mappings.restriction_of(table)
+            mappings.restrict(table, with_override(restriction, table, context.options.advanced))
         self._tables = {table.name: table for table in context.tables}
         self._bridge_properties = bridge_properties(
             context.pipeline, context.schemas, context.metadata
         )
-        self._restrictions = read_restrictions(context.connection, context.state.publication)
         self._omitted = {
-            t.name: omitted_columns(context, t, self._restrictions.get(t.oid, UNRESTRICTED))
-            for t in context.tables
+            t.name: omitted_columns(context, t, mappings.restriction_of(t)) for t in context.tables
         }
         self._caveats = {schema.name: schema.caveats for schema in context.schemas}
         self._guard = RenameGuard(context)
         self._latest: dict[str, tuple[object, TableSchema]] = {}
+        self._recent = self._tapped = TappedChanges(context.state.recent_xids)
+        self._chunks = EmbeddedChunks(context, mappings, self._tapped, self._configured)
         self._running: tuple[Engine, Batcher] | None = None
-        """The engine that reads the slot."""
 
-    def begin_snapshot(self) -> Generator[Batch, None, int]:
+    def stream(self) -> Batches:
         context = self.context
-        session = context.resources.enter_context(open_session(context.options, to_replicate=False))
-        lsn = yield from snapshot_point.begin(session, context.options)
-        self._snapshot_point = lsn, session
-        # The stream notices that it has passed the point only when a later transaction arrives.
-        replication.emit_marker(context.connection)
-        return lsn
-
-    def snapshot(self, tables: Sequence[Table]) -> Batches:
-        context = self.context
-        if context.options.snapshot == "only":
-            with self._engine(tables, "initial_only") as run:
-                yield from self._snapshot(tables, *run)
-        elif context.state.lsn is None:
-            log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
-            # The connector goes on to stream by itself, so it is left running for `stream`.
-            self._running = context.resources.enter_context(self._engine(tables, "initial"))
-            yield from self._snapshot(tables, *self._running)
-        else:
-            with context.resources:  # Ends the transaction that `begin_snapshot` opened.
-                yield from self._snapshot_at(*self._snapshot_point, tables)
-
-    def _snapshot_at(
-        self, lsn: int, connection: Connection, tables: Sequence[Table]
-    ) -> Iterator[Batch]:
-        self._start_at(lsn)
-        exported = fetch_value(connection, "SELECT pg_export_snapshot()")
-        with self._engine(tables, "initial_only", exported) as run:
-            for batch in self._snapshot(tables, *run):
-                if batch.position is not None:
-                    snapshot_point.require_unchanged(connection, tables)
-                yield batch
-
-    def stream(self, until_lsn: int | None) -> Batches:
-        context = self.context
-        if self._running is not None:
-            with context.resources:
-                yield from self._read_changes(*self._running)
-            return
         self._start_at(context.state.lsn)
         yield from self._guard.check_backlog()
-        last: int | None = None
-        if until_lsn is not None:
-            # Debezium reports a commit's LSN only after its events, so we look ahead in the slot.
-            last = yield from snapshot_point.last_commit_before(
-                context.options, context.state, until_lsn
-            )
-            if last is None:
-                return
         replication.read_released_slot(context.connection, context.state.slot)
-        with self._engine(context.tables, "no_data") as (engine, batcher):
-            batcher.is_last = lambda position: last is not None and position.lsn >= last
-            yield from self._read_changes(engine, batcher)
+        with self._engine() as (engine, batcher), self._confirming_on_close():
+            while True:
+                items = engine.take(self._chunks.stream_wait_s())
+                self._tapped.catch_up()
+                if self._tapped.is_crowded:
+                    self._chunks.forget_seen()
+                batch = batcher.to_batch(items)
+                if batch.records:
+                    self._guard.require_no_change()
+                yield batch
 
     def confirm(self, lsn: int) -> None:
         if self._running is not None:
@@ -114,64 +69,34 @@ class EmbeddedReader(Reader):
         if self._running is not None:
             self._running[1].describe_again()
 
-    def _read_changes(self, engine: Engine, batcher: Batcher) -> Iterator[Batch]:
-        self._running = engine, batcher
-        with self._confirming_on_close():
-            yield Batch([])
-            while not batcher.has_ended:
-                batch = batcher.to_batch(engine.take())
-                if batch.records:
-                    self._guard.require_no_change()
-                yield batch
-
-    def _snapshot(
-        self, tables: Sequence[Table], engine: Engine, batcher: Batcher
-    ) -> Iterator[Batch]:
-        context, names = self.context, {table.name for table in tables}
-        read = [schema for schema in context.schemas if schema.name in names]
-        schemas = context.options.as_sent(read, context.pipeline.values)
-        yield Batch([], snapshots_begun=schemas)
-        while (batch := batcher.to_batch(engine.take())).position is None:
-            yield batch
-        yield replace(batch, snapshots_ended=schemas)
+    @contextmanager
+    def _configured(self) -> Iterator[dict[str, str]]:
+        with connector_properties(self.context, self._mappings.restriction_of) as properties:
+            yield properties | self._bridge_properties
 
     @contextmanager
-    def _engine(
-        self, tables: Sequence[Table], mode: str, exported_snapshot: str = ""
-    ) -> Iterator[tuple[Engine, Batcher]]:
-        context, oids = self.context, {table.name: table.oid for table in tables}
-
-        def to_position(kind: int, note: Any) -> Position:
-            """After a commit, or at the end of the snapshot."""
-            lsn, snapshotted, _ = self.pending.position
-            if kind == COMMIT:
-                return Position(note["lsn_commit"], snapshotted)
-            if mode == "initial":
-                slot = replication.read_slot(context.connection, context.state.slot)
-                lsn = slot.confirmed_lsn if slot else None
-            return Position(lsn, snapshotted | oids)
-
+    def _engine(self) -> Iterator[tuple[Engine, Batcher]]:
+        context, lsn = self.context, self.context.state.lsn
+        wants_messages = context.options.messages
         batcher = Batcher(
-            self._describe, to_position, self.pending, wants_messages=context.options.messages
+            self._describe, self._to_position, self.pending, wants_messages=wants_messages
         )
-        # With `lsn` alone, Debezium skips nothing itself: PostgreSQL starts at the next commit.
-        offset = {"lsn": context.state.lsn} if mode == "no_data" and context.state.lsn else None
-        bridging = self._bridge_properties | {
-            "snapshot.mode": mode,
-            "rowtailor.snapshot": exported_snapshot,
-        }
         with (
-            connector_properties(context, tables, self._restrictions) as properties,
-            closing(Engine(properties | bridging, offset)) as engine,
+            context.requiring_server(),
+            self._configured() as properties,
+            self._tapped.tapping(self._mappings, lsn) as tap,
+            # With `lsn` alone, Debezium skips nothing itself: PostgreSQL starts at the next commit.
+            closing(Engine(properties | tap, {"lsn": lsn})) as engine,
         ):
+            self._running = engine, batcher
             try:
-                yield engine, batcher
-            except RowtailorError:
-                # If the server is gone, this query raises an Outage in place of the error.
-                context.connection.execute("")
-                raise
+                yield self._running
             finally:
                 self._running = None
+
+    def _to_position(self, kind: int, note: Any) -> Position | None:
+        snapshotted = self.pending.position.snapshotted
+        return Position(note["lsn_commit"], snapshotted) if kind == COMMIT else None
 
     def _describe(self, schemas: Schemas) -> TableSchema:
         if schemas.table not in self._tables:
@@ -184,18 +109,10 @@ class EmbeddedReader(Reader):
             # A new column may be hidden, and only a new engine can keep it from the Java steps.
             raise Outage(f"The columns of {table.name} have changed, so capture starts anew.")
         omitted = self._omitted[at_start.name]
-        has_text = sends_decimals_as_text(context.pipeline)
-        is_full = table.identity is None or context.options.snapshot == "only"
         schema = describe.to_table_schema(
-            schemas,
-            None if is_full else tuple(table.identity or ()),
-            is_identity_known=is_identity_known,
-            omitted=tuple(name for name in omitted if name in table.columns),
-            text_decimals=tuple(table.decimal_columns if has_text else ()),
+            context, schemas, table, omitted, is_identity_known=is_identity_known
         )
-        if schema.is_partial or is_reshaped(
-            (e.step for e in context.pipeline.engine_steps), schema
-        ):
+        if not describe.has_columns(context, schema):
             return schema
         # Reuse the schema object while nothing changes, because plans are cached by it.
         facts = schema, self._identify(at_start, schema)

@@ -9,8 +9,10 @@ from contextlib import closing
 
 from rowtailor.connectors.postgres import replication
 from rowtailor.connectors.postgres.context import ReaderContext
-from rowtailor.connectors.postgres.embedded import snapshot_point
-from rowtailor.connectors.postgres.native import pgoutput
+from rowtailor.connectors.postgres.native import pgoutput, walsender
+from rowtailor.connectors.postgres.native.session import open_session
+from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch
 
@@ -43,9 +45,7 @@ class RenameGuard:
             return
         listed, columns = {table.name for table in context.tables}, {}
         end = replication.emit_marker(context.connection)
-        with closing(
-            snapshot_point.messages_before(context.options, context.state, end)
-        ) as messages:
+        with closing(_messages_before(context.options, context.state, end)) as messages:
             for message in messages:
                 if isinstance(message, Batch):
                     yield message
@@ -64,3 +64,24 @@ class RenameGuard:
 
     def _read_tables(self) -> list[tuple[object, ...]]:
         return self._context.connection.execute(_NAMES_AND_DROPS, [self._oids]).fetchall()
+
+
+def _messages_before(
+    options: PostgresOptions, state: PostgresState, lsn: int
+) -> Generator[Batch | memoryview, None, None]:
+    """The slot's messages before `lsn`, with an idle batch after each read. The slot stays put."""
+    with (
+        open_session(options, to_replicate=True) as connection,
+        closing(walsender.Walsender(connection)) as sender,
+    ):
+        yield from sender.start(state.slot, state.publication, state.lsn or 0)
+        while True:
+            for message in sender.read()[0]:
+                kind = pgoutput.read_header(message)[1] if message[0] == walsender.DATA else None
+                if kind is None:
+                    sender.answer(message)
+                elif kind == pgoutput.BEGIN and pgoutput.read_begin(message)[0] >= lsn:
+                    return
+                else:
+                    yield message
+            yield Batch([])

@@ -48,6 +48,9 @@ class TableMappings:
     def restriction_of(self, table: Table) -> Restriction:
         return self._restrictions.get(table.oid, UNRESTRICTED)
 
+    def restrict(self, table: Table, restriction: Restriction) -> None:
+        self._restrictions[table.oid] = restriction
+
     def of_tables(
         self, connection: Connection, tables: Sequence[Table], lsn: int
     ) -> dict[str, TableMapping]:

@@ -182,6 +182,15 @@ def read_relation(message: memoryview) -> Relation:
     return Relation(oid, schema, relation, chr(identity_kind), tuple(columns))
 
 
+def to_relation(
+    oid: int, schema: str, relation: str, columns: Sequence[tuple[str, int, int]]
+) -> bytes:
+    """A Relation message without the header. Each column is its name, type OID and modifier."""
+    names = f"{schema}\0{relation}\0".encode()
+    described = (f"\0{name}\0".encode() + struct.pack(">Ii", *type_) for name, *type_ in columns)
+    return b"".join([b"R", oid.to_bytes(4), names, b"d", len(columns).to_bytes(2), *described])
+
+
 def read_truncate(message: memoryview) -> tuple[int, ...]:
     count, _options = _Cursor(message, _BODY).take("IB")
     return struct.unpack(f">{count}I", message[_BODY + 5 :])

@@ -1,65 +1,33 @@
 """The stream from pgoutput, and the chunks that go between its batches."""
 
-import logging
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
-from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.connectors.postgres import replication
-from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.native import walsender
 from rowtailor.connectors.postgres.native.chunks import PostgresChunks
-from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.session import (
     IDLE_S,
     MOST_BYTES,
     is_full,
     open_session,
-    run_command,
 )
 from rowtailor.connectors.postgres.native.stream import Stream
-from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reader import Reader
-from rowtailor.events.batch import Batch
-
-log = logging.getLogger(__name__)
 
 
 class NativeReader(Reader):
     def __init__(self, context: ReaderContext) -> None:
         super().__init__(context)
-        self._mappings = TableMappings(
-            context.connection,
-            context.options,
-            context.pipeline,
-            context.history,
-            self._identity_at,
-            context.identities.last_key,
-        )
         self._recent = RecentChanges(context.state.recent_xids)
         self._chunks = PostgresChunks(context, self._mappings, self._recent)
         self._walsender: walsender.Walsender | None = None
         self._stream: Stream | None = None
 
-    @property
-    def recent_xids(self) -> tuple[int, ...]:
-        return tuple(self._recent.xids)
-
-    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
-        context = self.context
-        if context.state.lsn is None and context.options.snapshot != "only":
-            log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
-            query = replication.slot_sql(context.state.slot)
-            result = yield from run_command(context.connection, query)
-            lsn = int(result.get_value(0, 0) or b"")
-            yield Batch([], Position(lsn, context.state.snapshotted, context.state.snapshots))
-        return self._chunks
-
-    def stream(self, until_lsn: int | None) -> Batches:
+    def stream(self) -> Batches:
         context, state = self.context, self.context.state
         self._start_at(state.lsn)
         pending = self.pending
@@ -95,8 +63,3 @@ class NativeReader(Reader):
     def describe_again(self) -> None:
         if self._stream is not None:
             self._stream.describe_again()
-
-    def _identity_at(self, table: Table, lsn: int) -> frozenset[str] | None:
-        if not self.context.identities.is_known_at(table, lsn):
-            return None
-        return frozenset(table.columns if table.identity is None else table.identity)
