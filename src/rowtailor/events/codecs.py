@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events import decimals, geometry, scalars
-from rowtailor.events.conversion import Conversion, Kind, expect
+from rowtailor.events import decimals, geometry, postgres_texts, scalars
+from rowtailor.events.conversion import Conversion, Kind
 from rowtailor.events.temporal_codecs import TIME_CONVERSIONS
 from rowtailor.events.types import ANY, DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE, Placeholder, placeholder_for, spellings_for
@@ -110,8 +110,10 @@ def _array(type_: FieldType) -> Conversion:
 
     def each(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
         def convert_all(cells: Any) -> list[Any]:
-            is_nested = may_nest and expect(list, cells) and type(cells[0]) is list
-            return list(map(convert_all if is_nested else convert, expect(list, cells)))
+            if not isinstance(cells, list):
+                raise TypeError
+            is_nested = may_nest and cells and type(cells[0]) is list
+            return list(map(convert_all if is_nested else convert, cells))
 
         return convert_all
 
@@ -176,6 +178,7 @@ _BY_NAME: dict[str, _Entry] = {
     "io.debezium.data.geometry.Geography": geometry.GEOMETRY,
     "io.debezium.data.geometry.Point": geometry.POINT,
     **TIME_CONVERSIONS,
+    **postgres_texts.CONVERSIONS,
 }
 
 _BY_WIRE: dict[str, _Entry] = {

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,10 +21,11 @@ from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
 from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
-from rowtailor.connectors.mirror.values import SqlRow, Write, write_json
+from rowtailor.connectors.mirror.values import SqlRow, Write, write_json, write_text
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.postgres_texts import BoundedList
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ _HOLD_S = 1
 _PATIENCE_S = 30
 _READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
 _INTEGERS = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER"}
+_INTERVAL = re.compile(r"P(-?\d+)Y(-?\d+)M(-?\d+)DT(-?\d+)H(-?\d+)M(-?[\d.]+)S")
 _REFUSALS = {
     duckdb.ConstraintException: "it breaks a constraint",
     duckdb.ConversionException: "a value does not fit its column's type",
@@ -68,6 +71,14 @@ class DuckDb(FileDatabase):
         "timestamptz": "TIMESTAMP WITH TIME ZONE",
         "span": "INTERVAL",
         "duration": "INTERVAL",
+    }
+    limits: ClassVar[Mapping[Kind, tuple[str, str]]] = {
+        "decimal": ("NaN|Inf", "its decimals have no NaN or infinity"),
+        "interval": ("inf", "its intervals have no infinity"),
+        **dict.fromkeys(
+            ("timestamp", "timestamptz"),
+            (r"(?!294247-01-0)2942(4[7-9]|[5-9]\d)-", "its timestamps end in the year 294247"),
+        ),
     }
 
     _used_at = 0.0
@@ -254,6 +265,10 @@ class DuckDb(FileDatabase):
                 return "FLOAT" if type_.size == 32 else "DOUBLE"
             case "decimal" if type_.scale is not None and max(type_.size, type_.scale) <= 38:
                 return f"DECIMAL({type_.size or _MOST_DIGITS},{type_.scale})"
+            case "interval" if type_.is_exact:
+                return "INTERVAL"
+            case "native" if type_.origin == "time with time zone":
+                return self.sql_types["timetz"]
             case "array" if type_.items:
                 return f"{self._spell(type_.items)}[]" if _is_list(type_) else "JSON"
         return super()._spell(type_)
@@ -262,7 +277,10 @@ class DuckDb(FileDatabase):
         if type_.kind in ("bytes", "bits"):
             return _write_blob
         if type_.items and _is_list(type_):
-            return _list_writer(self.writer(type_.items))
+            is_verbatim = type_.items.kind == "json" and type_.is_exact
+            return _list_writer(write_text if is_verbatim else self.writer(type_.items))
+        if type_.kind == "interval" and type_.is_exact:
+            return _write_interval
         write = super().writer(type_)
         if type_.kind in ("date", "timestamp", "timestamptz"):
             return lambda value: write(value).removeprefix("+")  # ISO's sign of a long year
@@ -302,17 +320,29 @@ def _remove_database(path: Path) -> None:
 
 
 def _is_list(type_: ColumnType) -> bool:
-    return type_.items is not None and type_.origin != "nested"
+    return type_.items is not None and not type_.origin
 
 
 def _write_blob(value: bytes) -> str:
     return ("-" + value.hex("-")).replace("-", "\\x") if value else ""
 
 
+def _write_interval(text: str) -> str:
+    if not (match := _INTERVAL.fullmatch(text)):
+        return text
+    years, months, days, hours, minutes, seconds = map(Decimal, match.groups())
+    micros = ((hours * 60 + minutes) * 60 + seconds) * 10**6
+    # DuckDB reads a count without its sign, and the lowest ones have no positive twin.
+    parts = {"months": years * 12 + months, "days": days, "microseconds": micros}
+    return " ".join(f"{n // 2:.0f} {unit} {n - n // 2:.0f} {unit}" for unit, n in parts.items())
+
+
 def _list_writer(write: Write) -> Write:
     def write_list(items: list[Any]) -> str:
         if any(type(item) is list for item in items):
             raise refused_row("DuckDB", "an array has more dimensions than its column")
+        if isinstance(items, BoundedList):
+            raise refused_row("DuckDB", "its lists start at 1, and an array has other bounds")
         return write_json([None if item is None else write(item) for item in items])
 
     return write_list

@@ -3,6 +3,7 @@
 Rows are staged in bulk, and one statement then joins them to the mirror's table.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -13,9 +14,16 @@ from rowtailor.connectors.mirror.naming import OWN_PREFIX, Dialect
 from rowtailor.connectors.mirror.safety import TableProblem, keeps_apart
 from rowtailor.connectors.mirror.session import Session
 from rowtailor.connectors.mirror.types import CatalogTable, ColumnType, Kind, Table
-from rowtailor.connectors.mirror.values import WRITERS, SqlRow, SqlValue, Write
+from rowtailor.connectors.mirror.values import (
+    WRITERS,
+    SqlRow,
+    SqlValue,
+    Write,
+    reader,
+    write_clocks,
+)
 from rowtailor.diagnostics import EventError
-from rowtailor.events.codecs import codec_for
+from rowtailor.events.event import Json
 from rowtailor.events.source_identity import DatabaseId
 from rowtailor.events.types import FieldType
 
@@ -31,6 +39,8 @@ class Database(Session):
     """The schema that the spec has chosen. It may not exist yet."""
     sql_types: ClassVar[Mapping[Kind, str]]
     """Spelled as the catalog spells them. A kind that is left out is stored as text."""
+    limits: ClassVar[Mapping[Kind, tuple[str, str]]] = {}
+    """The values that a kind's own type cannot hold: a pattern in their text, and the reason."""
     _size_of = "length"
     temporary_key = ""
     """What a temporary table needs beside the columns of its query."""
@@ -124,12 +134,29 @@ class Database(Session):
         return self.sql_types.get(type_.kind, self.sql_types["text"])
 
     def writer(self, type_: ColumnType) -> Write:
+        if type_.kind == "native" and type_.origin.startswith(("character", "bpchar")):
+            # Without its padding, a text compares as it does in the source.
+            return lambda text: text.rstrip(" ")
+        if type_.items and type_.items.kind == "time" and type_.is_exact:
+            return write_clocks
         return WRITERS[type_.kind]
 
     def converter(self, field: FieldType, table: Table, column: str) -> Write:
         """From a value as an event has it, which is neither null nor unavailable, to its value."""
-        write, decode = self.writer(table.columns[column]), codec_for(field).decode
-        return lambda value: write(decode(value))
+        type_ = table.columns[column]
+        write, read = self.writer(type_), reader(field, type_)
+        limit = self.limits.get((type_.items or type_).kind)
+        is_text = re.search("char|text|json", self.sql_type(table, column), re.IGNORECASE)
+        if limit is None or is_text or column in table.user_typed:
+            return lambda value: write(read(value))
+        is_beyond = re.compile(limit[0]).search
+
+        def convert(value: Json) -> SqlValue:
+            if type(cell := write(read(value))) is str and is_beyond(cell):
+                raise refused_row(self.title, limit[1])
+            return cell
+
+        return convert
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

@@ -8,7 +8,13 @@ from msgspec.structs import replace
 from rowtailor.connectors.mirror import documents
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import MirrorError, subject_of
-from rowtailor.connectors.mirror.types import ColumnType, Table, guess_type, to_column_type
+from rowtailor.connectors.mirror.types import (
+    ColumnType,
+    Table,
+    guess_type,
+    to_column_type,
+    to_key_type,
+)
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, write_text
 from rowtailor.diagnostics import EventError
 from rowtailor.events.arrays import (
@@ -103,9 +109,7 @@ class Rows:
         columns = {}
         for column, field in self.key_fields.items():
             type_ = self._type_of(column, field, to_struct(self._keys))
-            # Not every database can index these.
-            is_nested = type_.kind in ("json", "array") and not type_.is_guessed
-            columns[column] = ColumnType("text") if is_nested else type_
+            columns[column] = to_key_type(type_, self.schema.connector)
         for column, field in self.fields.items():
             columns[column] = self._type_of(column, field, self._images)
         return Table(name, tuple(self.key_fields), columns)

@@ -32,7 +32,7 @@ def cascades(table: str, constraint: str) -> TableProblem:
 
 def keeps_apart(sql_type: str, type_: ColumnType, default_precision: int = 6) -> bool:
     """`default_precision` is how many digits of a second a time has whose type does not say."""
-    sql, kind = sql_type.lower(), type_.kind
+    sql, kind = sql_type.lower(), type_.as_in_0_1.kind
     if re.match(r"(tiny|medium|long)?(text|blob)$|varchar|character varying|varbinary|bytea", sql):
         return True
     numbers = [int(each) for each in re.findall(r"\d+", sql)]

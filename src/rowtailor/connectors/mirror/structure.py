@@ -166,6 +166,7 @@ class Structure:
             columns |= {n: t for n, t in self.state.columns.items() if self.fold(n) in absent}
         user_typed = frozenset(name for name in columns if self.fold(name) not in self._ours)
         for name in user_typed:
+            columns[name] = columns[name].as_in_0_1
             if columns[name].items and not self._present[self.fold(name)].endswith("]"):
                 columns[name] = ColumnType("json")  # The user keeps this array as text.
         return replace(wanted, columns=columns, user_typed=user_typed)

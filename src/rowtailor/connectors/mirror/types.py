@@ -7,9 +7,11 @@ from decimal import Decimal
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
+from rowtailor.events.postgres_texts import SQL_TYPE
 from rowtailor.events.scalars import is_unsigned_bigint
 from rowtailor.events.temporal import DistantTime
 from rowtailor.events.types import FieldType
@@ -17,9 +19,11 @@ from rowtailor.events.types import FieldType
 Kind = Literal[
     "boolean", "integer", "float", "decimal", "text", "bytes", "bits", "uuid", "json", "array",
     "date", "time", "timetz", "timestamp", "timestamptz", "span", "duration", "interval", "unknown",
+    "native",
 ]  # fmt: skip
 """A `span` is MySQL's TIME, a `duration` a count of microseconds, and an `interval` has months.
-A column is `unknown` while events without a schema have given it only nulls."""
+A column is `unknown` while events without a schema have given it only nulls. A `native` one
+holds PostgreSQL's own text for a type, which a PostgreSQL mirror has too."""
 
 _EXACT_IN_A_DOUBLE = 54
 MOST_DIGITS = 1000
@@ -27,12 +31,13 @@ NUMBERS = {"integer", "float", "decimal"}
 _KINDS_BY_NAME: dict[str, Kind] = {
     "io.debezium.time.ZonedTimestamp": "timestamptz",
     "io.debezium.time.ZonedTime": "timetz",
-    "io.debezium.time.Interval": "interval",
     # The databases' own types would round these to microseconds.
     "io.debezium.time.NanoTimestamp": "text",
     "io.debezium.time.NanoTime": "text",
     "io.debezium.time.NanoDuration": "text",
 }
+_EARLIER_KINDS: dict[str, Kind] = {"bit varying": "bits", "time with time zone": "timetz"}
+"""What 0.1.0 made of the native types that it did not keep as text."""
 
 
 class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -42,17 +47,31 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True):
     scale: int | None = None
     items: "ColumnType | None" = None
     origin: str = ""
-    """For JSON, `json` where the source keeps the text as typed, and `mysql` for MySQL's.
-    For an array, `nested` where it has several dimensions."""
+    """For JSON, `json` where the source keeps the text as typed, `mysql` for MySQL's, or `point`.
+    For an array, `nested` where it has several dimensions. For both, `key` in a key.
+    For a native column, its type in PostgreSQL."""
     is_guessed: bool = False
     """Whether it was taken from values, for want of a schema."""
+    is_exact: bool = False
+    """For a decimal, an interval or an array. If not, it has the type and the spelling of 0.1.0."""
 
     def __str__(self) -> str:
         if self.items:
             return f"array of {self.items}"
         if self.kind == "decimal" and self.size:
             return f"decimal({self.size},{self.scale})"
-        return self.kind
+        return self.origin if self.kind == "native" else self.kind
+
+    @property
+    def as_in_0_1(self) -> "ColumnType":
+        """The type whose spelling a column gets that the user has typed, or 0.1.0 has made."""
+        if self.kind == "native":
+            return ColumnType(_EARLIER_KINDS.get(self.origin, "text"))
+        if self.origin == "key":
+            return TEXT
+        if self.origin == "point":
+            return ColumnType("json")
+        return replace(self, items=self.items and self.items.as_in_0_1, is_exact=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +113,10 @@ _GUESSES = {
 
 
 def to_column_type(field: FieldType, connector: str | None, database_type: str = "") -> ColumnType:
+    if SQL_TYPE in field.parameters:
+        return ColumnType("native", origin=field.parameters[SQL_TYPE])
+    if field.name == "io.debezium.time.Interval":
+        return ColumnType("interval", is_exact=True)
     if field.name in _KINDS_BY_NAME:
         return ColumnType(_KINDS_BY_NAME[field.name])
     if field.name == "io.debezium.data.Bits":
@@ -103,13 +126,13 @@ def to_column_type(field: FieldType, connector: str | None, database_type: str =
         case "any":
             return UNKNOWN
         case "integer" if is_unsigned_bigint(field):
-            return ColumnType("decimal", 20, 0)
+            return ColumnType("decimal", 20, 0, is_exact=True)
         case "integer":
             return ColumnType(kind, int(field.wire.removeprefix("int")))
         case "float":
             return ColumnType(kind, 32 if field.wire in ("float", "float32") else 64)
         case "decimal":
-            return _to_decimal_type(field)
+            return replace(_to_decimal_type(field), is_exact=True)
         case "time" if connector == "mysql":
             return ColumnType("span")
         case "set":
@@ -121,10 +144,25 @@ def to_column_type(field: FieldType, connector: str | None, database_type: str =
         case "list" if field.items:
             items = to_column_type(field.items, connector, database_type)
             is_flat = items.kind not in ("array", "unknown")
-            return ColumnType("array", items=items) if is_flat else ColumnType("json")
+            return (
+                ColumnType("array", items=items, is_exact=True) if is_flat else ColumnType("json")
+            )
+        case "geometry" if connector == "postgresql" and str(field.name).endswith(".Point"):
+            return ColumnType("json", origin="point")
         case "list" | "object" | "geometry":
             return ColumnType("json")
     return ColumnType(kind)
+
+
+def to_key_type(type_: ColumnType, connector: str | None) -> ColumnType:
+    """Not every database can index JSON or an array, and none can index a shape."""
+    scalar = type_.items or type_
+    is_nested = type_.kind in ("json", "array") and not type_.is_guessed
+    if scalar.origin in ("json", "point", "box", "circle", "line", "lseg", "path", "polygon"):
+        return TEXT
+    if is_nested:
+        return replace(type_, origin="key") if connector == "postgresql" else TEXT
+    return type_.as_in_0_1 if type_.kind == "interval" else type_  # DuckDB indexes none.
 
 
 def _to_decimal_type(field: FieldType) -> ColumnType:
@@ -164,9 +202,13 @@ def widest(stored: ColumnType, wanted: ColumnType) -> ColumnType | None:
     is_guessed = stored.is_guessed and wanted.is_guessed
     if stored.items and wanted.items:
         items = widest(stored.items, wanted.items)
-        return items and msgspec.structs.replace(stored, items=items)
+        return items and replace(stored, items=items)
     if {stored.kind, wanted.kind} <= NUMBERS:
-        return _widest_number(stored, wanted, is_guessed)
+        number = _widest_number(stored, wanted, is_guessed)
+        is_exact = (stored if stored.kind == "decimal" else wanted).is_exact
+        return number and replace(number, is_exact=is_exact and number.kind == "decimal")
+    if wanted.kind == "native" or (wanted.origin == "key" and stored.kind == "text"):
+        return stored if stored.kind == wanted.as_in_0_1.kind else None
     if stored.kind == wanted.kind:
         return wanted if stored.kind == "bits" else stored
     return _GUESSED_JSON if is_guessed else None

@@ -6,19 +6,65 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from rowtailor.connectors.mirror.types import Kind
+from msgspec import Raw
+
+from rowtailor.connectors.mirror.types import ColumnType, Kind
 from rowtailor.diagnostics import EventError
+from rowtailor.events.codecs import codec_for
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.postgres_texts import WAS_TRIMMED, BoundedList
 from rowtailor.events.scalars import to_json
 from rowtailor.events.temporal import DistantTime, to_time_text
+from rowtailor.events.types import FieldType
 
 SqlValue = Any
 SqlRow = tuple[SqlValue, ...]
 Write = Callable[[Any], SqlValue]
 
 
+def reader(field: FieldType, type_: ColumnType) -> Write:
+    """From a value as an event has it to the one that the writer for this column takes."""
+    decode, scalar = codec_for(field).decode, type_.items or type_
+    is_json_text = scalar.kind == "json" and (field.items or field).wire == "string"
+    if type_.origin == "key" and is_json_text and not type_.items:
+        return Raw  # Parsing would turn 1.10 into 1.1.
+    if scalar.kind == "native" or (is_json_text and type_.items and type_.is_exact):
+        return as_is
+    if WAS_TRIMMED in (field.items or field).parameters and not scalar.is_exact:
+        return lambda value: _trimmed(decode(value))
+    if type_.items and type_.is_exact:
+        return lambda value: _with_bounds_of(value, decode(value))
+    return decode
+
+
+def _trimmed(value: Any) -> Any:
+    if type(value) is not Decimal:
+        return value and list(map(_trimmed, value))
+    return Decimal(text.rstrip("0")) if "." in (text := f"{value:f}") else value
+
+
+def _with_bounds_of(encoded: Any, items: list[Any]) -> list[Any]:
+    if isinstance(encoded, BoundedList):
+        items = BoundedList(items)
+        items.bounds = encoded.bounds
+    return items
+
+
+def write_array(items: list[Any]) -> str:
+    return write_json({items.bounds: items} if isinstance(items, BoundedList) else items)
+
+
+def write_clocks(items: list[Any]) -> str:
+    """In JSON, 24:00:00 would be spelled as a duration."""
+
+    def spell(item: Any) -> Any:
+        return list(map(spell, item)) if isinstance(item, list) else item and write_clock(item)
+
+    return write_array(_with_bounds_of(items, spell(items)))
+
+
 def write_json(value: Any) -> str:
-    return ENCODER.encode(to_json(value)).decode()
+    return ENCODER.encode(value if type(value) is Raw else to_json(value)).decode()
 
 
 def write_text(value: Any) -> str:
@@ -85,7 +131,7 @@ WRITERS: Mapping[Kind, Write] = {
     "bits": as_is,
     "uuid": write_text,
     "json": write_json,
-    "array": write_json,
+    "array": write_array,
     "date": write_date,
     "time": write_clock,
     "timetz": write_timetz,
@@ -95,4 +141,5 @@ WRITERS: Mapping[Kind, Write] = {
     "duration": write_clock,
     "interval": write_text,
     "unknown": write_text,
+    "native": as_is,
 }

@@ -84,6 +84,13 @@ class MySql(Database):
         "timestamp": "datetime(6)",
         "timestamptz": "datetime(6)",
     }
+    limits: ClassVar[Mapping[Kind, tuple[str, str]]] = {
+        **dict.fromkeys(("float", "decimal"), ("NaN|Inf", "its numbers have no NaN or infinity")),
+        **dict.fromkeys(
+            ("date", "timestamp", "timestamptz"),
+            (r"^\D", "its dates have only the years 0 to 9999, and no infinity"),
+        ),
+    }
 
     def __init__(self, login: Login, schema: str | None = None) -> None:
         """MySQL's schemas are its databases."""
@@ -281,6 +288,8 @@ class MySql(Database):
             return f"'{escape_string(value)}'"
         if isinstance(value, bytes):
             return f"x'{value.hex()}'"
+        if type(value) is float and not value:  # Without an exponent, -0.0 would lose its sign.
+            return f"{value}e0"
         return "NULL" if value is None else str(value)
 
     def sql_type(self, table: Table, column: str) -> str:

@@ -61,7 +61,8 @@ def read_schemas(
         to_type, unsent = partial(to_field_type, settings=settings), "snapshot_only"
     else:
         digits = catalog.read_money_digits(connection)
-        to_type, unsent = partial(to_exact_type, money_digits=digits), "unsent"
+        formats = pipeline.values if pipeline.needs_unique_keys else None
+        to_type, unsent = partial(to_exact_type, money_digits=digits, in_mirror=formats), "unsent"
 
     def to_schema(table: Table) -> TableSchema:
         fields: dict[str, FieldType] = {}

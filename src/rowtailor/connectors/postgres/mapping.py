@@ -15,8 +15,10 @@ from rowtailor.connectors.debezium.types import (
     struct,
 )
 from rowtailor.connectors.postgres.defaults import to_default
+from rowtailor.events.postgres_texts import BIT_TEXT, SQL_TYPE, TIMETZ_TEXT, WAS_TRIMMED
 from rowtailor.events.table import Caveat
-from rowtailor.events.types import TEXT, FieldType
+from rowtailor.events.types import DECIMAL_TEXT, TEXT, FieldType
+from rowtailor.steps.values import Values
 
 # A spec's `advanced` may change these.
 EXACT_VALUE_PROPERTIES = {
@@ -93,6 +95,13 @@ _HSTORE_MAP = FieldType("map", keys=required("string"), items=TEXT)
 _DROPPED_ARRAYS = ("interval", "money", "xml", "point", "name", "varbit", "refcursor")
 # Debezium does not list these array types, and falls back on a path that forbids null items.
 _UNLISTED_ARRAYS = ("tsvector", "vector", "halfvec", "sparsevec", "isbn")
+# As text, these would not compare as they do in the source.
+_KEPT_IN_MIRRORS = (
+    *("inet", "cidr", "macaddr", "macaddr8", "pg_lsn", "xid8", "tid", "tsvector", "tsquery"),
+    *("box", "circle", "line", "lseg", "path", "polygon"),
+    *(f"{each}range" for each in ("int4", "int8", "num", "date", "ts", "tstz")),
+    *(f"{each}multirange" for each in ("int4", "int8", "num", "date", "ts", "tstz")),
+)
 _UNLIMITED_BITS = 2**31 - 1
 _NEGATIVE_SCALES = 2**11  # A scale is stored in eleven bits, and Debezium reads them unsigned.
 
@@ -117,14 +126,43 @@ def to_field_type(
     return _of_column(column, known, may_hold_null=_is_listed(column))
 
 
-def to_exact_type(column: CatalogColumn, money_digits: int) -> tuple[FieldType, Caveat | None]:
-    """The native engine's type: Debezium's where that holds the value, and otherwise text."""
+def to_exact_type(
+    column: CatalogColumn, money_digits: int, in_mirror: Values | None = None
+) -> tuple[FieldType, Caveat | None]:
+    """The native engine's type: Debezium's where that holds the value, and otherwise text.
+
+    `in_mirror` has the spec's value formats, if its sink is a mirror.
+    """
     settings = EXACT_VALUE_PROPERTIES | {"money.fraction.digits": str(max(money_digits, 2))}
     type_ = _scalar(column, settings) or TEXT
     if (scale := int(type_.parameters.get("scale", 0))) >= _NEGATIVE_SCALES // 2:
         parameters = {**type_.parameters, "scale": str(scale - _NEGATIVE_SCALES)}
         type_ = replace(type_, parameters=parameters)
+    if in_mirror and column.type_kind in ("b", "r", "m"):
+        type_ = _for_mirror(column, type_, in_mirror.decimals == "bytes")
     return _of_column(column, type_, may_hold_null=_is_listed(column))
+
+
+def _for_mirror(column: CatalogColumn, type_: FieldType, was_in_bytes: bool) -> FieldType:
+    """A mirror stores no encoding, so it gets the one that loses nothing."""
+    length = column.modifier
+    match column.type_name:
+        case "numeric":
+            trimmed = {WAS_TRIMMED: "true"} if was_in_bytes and length < 0 else {}
+            return FieldType("string", DECIMAL_TEXT, parameters={**type_.parameters, **trimmed})
+        case "bit" if length == 1:
+            return type_
+        case "bit" | "varbit":
+            fixed = {"length": str(length)} if column.type_name == "bit" and length > 0 else {}
+            return FieldType("string", BIT_TEXT, parameters={SQL_TYPE: "bit varying", **fixed})
+        case "timetz":
+            return FieldType("string", TIMETZ_TEXT, parameters={SQL_TYPE: "time with time zone"})
+        case "bpchar":
+            sql_type = f"character({length - 4})" if length > 0 else "bpchar"
+            return replace(type_, parameters={SQL_TYPE: sql_type})
+        case name if name in _KEPT_IN_MIRRORS:
+            return replace(type_, parameters={SQL_TYPE: name})
+    return type_
 
 
 def _is_listed(column: CatalogColumn) -> bool:

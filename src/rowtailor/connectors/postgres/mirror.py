@@ -5,7 +5,6 @@ Rows travel as one array parameter for each column, or by COPY.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
 from rowtailor.connectors.mirror.session import Login
 from rowtailor.connectors.mirror.types import ColumnType, Kind, Table, widest
-from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
+from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write, as_is, write_float
 from rowtailor.connectors.postgres.mirror_session import PostgresSession
 from rowtailor.connectors.postgres.mirror_values import (
     CSV_OPTIONS,
@@ -25,9 +24,9 @@ from rowtailor.connectors.postgres.mirror_values import (
     with_era,
     with_shortcut,
     write_array,
-    write_bits,
 )
-from rowtailor.events.types import ANY, TEXT, FieldType
+from rowtailor.events.postgres_texts import to_bit_text
+from rowtailor.events.types import ANY, FieldType
 
 _FEWEST_COPIED = 500
 """COPY is quicker for each row, but waits for the server before it starts."""
@@ -192,7 +191,9 @@ class Postgres(PostgresSession):
             case "decimal":
                 return f"numeric({type_.size},{type_.scale})" if type_.size else "numeric"
             case "json":
-                return "json" if type_.origin == "json" else "jsonb"
+                return type_.origin if type_.origin in ("json", "point") else "jsonb"
+            case "native":
+                return type_.origin
             case "array" if type_.items:
                 return f"{self._spell(type_.items)}[]"
         return super()._spell(type_)
@@ -200,8 +201,9 @@ class Postgres(PostgresSession):
     def reads_text_of(self, source_type: str, type_: ColumnType) -> bool:
         if type_.kind != "decimal":
             source_type = re.sub(r"\(\d\)", "", source_type)  # The precision of a time.
-        # A numeric without a scale is converted, which drops the zeros that end its fraction.
-        is_same_type = source_type == self._spell(type_) != "numeric"
+        # In a column of 0.1.0, a numeric without a scale loses the zeros that end its fraction.
+        is_trimmed = source_type == "numeric" and not type_.is_exact
+        is_same_type = source_type == self._spell(type_) and not is_trimmed
         return is_same_type and type_.kind in _VERBATIM_KINDS
 
     def writer(self, type_: ColumnType) -> Write:
@@ -210,19 +212,22 @@ class Postgres(PostgresSession):
             case "bytes":
                 return lambda value: f"\\x{value.hex()}"
             case "bits":
-                return partial(write_bits, type_.size)
+                return partial(to_bit_text, type_.size)
             case "date" | "timestamp" | "timestamptz":
                 return lambda value: with_era(write(value))
-            case "array" if type_.items:
-                return partial(write_array, self.writer(type_.items), type_.items.kind == "json")
+            case "native":
+                return as_is
+            case "array" if items := type_.items:
+                delimiter = ";" if items.origin == "box" else ","
+                return partial(write_array, self.writer(items), delimiter)
+            case "json" if type_.origin == "point":
+                return lambda point: f"({write_float(point['x'])},{write_float(point['y'])})"
         return write
 
     def converter(self, field: FieldType, table: Table, column: str) -> Write:
         type_ = table.columns[column]
         if type_.items and type_.items.kind == "json" and (field.items or ANY).wire == "string":
-            # Each item is JSON text already, and parsing it would turn 1.10 into 1.1.
-            texts = replace(table, columns={column: ColumnType("array", items=ColumnType("text"))})
-            return super().converter(replace(field, items=TEXT), texts, column)
+            return partial(write_array, as_is, ",")  # Each item is JSON text already.
         convert = super().converter(field, table, column)
         # The user's column may be text, where the spelling shows.
         return convert if column in table.user_typed else with_shortcut(convert, field, type_)

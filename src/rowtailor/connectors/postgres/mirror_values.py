@@ -10,8 +10,9 @@ from rowtailor.connectors.mirror.database import refused_row
 from rowtailor.connectors.mirror.types import MOST_DIGITS, ColumnType
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.postgres_texts import BoundedList
 from rowtailor.events.temporal import EPOCH
-from rowtailor.events.types import FieldType
+from rowtailor.events.types import DECIMAL_TEXT, FieldType
 
 CSV_OPTIONS = r"FORMAT csv, NULL 'null', ESCAPE E'\\'"
 
@@ -58,6 +59,8 @@ def with_shortcut(convert: Write, field: FieldType, type_: ColumnType) -> Write:
     if field.name == "org.apache.kafka.connect.data.Decimal" and type_.kind == "decimal":
         scale = int(field.parameters["scale"])
         return _unscaled_decimal(convert, f"e{-scale}") if scale <= MOST_DIGITS else convert
+    if field.name == DECIMAL_TEXT and type_.kind == "decimal" and type_.is_exact:
+        return lambda text: text if type(text) is str and text[-1:].isdigit() else convert(text)
     return convert
 
 
@@ -99,16 +102,13 @@ def with_era(text: str) -> str:
     return f"{year}{match[2]}" if year > 0 else f"{1 - year:04}{match[2]} BC"
 
 
-def write_bits(length: int, value: bytes) -> str:
-    return f"{int.from_bytes(value, 'little'):0{length}b}" if value or length else ""
-
-
-def write_array(write: Write, has_json_items: bool, items: list[Any]) -> str:
+def write_array(write: Write, delimiter: str, items: list[Any]) -> str:
     def spell(item: Any) -> str:
         if item is None:
             return "NULL"
-        if type(item) is list and not has_json_items:
-            return write_array(write, False, item)
+        if type(item) is list:
+            return write_array(write, delimiter, item)
         return '"' + str(write(item)).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
-    return "{" + ",".join(map(spell, items)) + "}"
+    bounds = f"{items.bounds}=" if isinstance(items, BoundedList) else ""
+    return bounds + "{" + delimiter.join(map(spell, items)) + "}"

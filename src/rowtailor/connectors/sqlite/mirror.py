@@ -1,19 +1,21 @@
-"""A mirror in SQLite. What it has no exact type for, such as a decimal, is text."""
+"""A mirror in SQLite. What it has no exact type for, such as a date, is text."""
 
 import math
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, ClassVar
 
 from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
 from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
-from rowtailor.connectors.mirror.values import SqlRow, Write
+from rowtailor.connectors.mirror.values import SqlRow, Write, write_decimal
 from rowtailor.diagnostics import Outage, RowtailorError
 
 _BUSY_TIMEOUT_S = 2
+_REAL_DIGITS = 15
 _OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "NOMEM", "PROTOCOL")
 _REFUSALS = ("CONSTRAINT", "MISMATCH", "TOOBIG")
 _QUOTES_AND_COMMENTS = re.compile(
@@ -125,7 +127,7 @@ class Sqlite(FileDatabase):
         return dict([*of_columns, *of_index])
 
     def keeps_apart(self, sql_type: str, type_: ColumnType) -> bool:
-        sql, kind = sql_type.lower(), type_.kind
+        sql, kind = sql_type.lower(), type_.as_in_0_1.kind
         # By SQLite's rules of affinity, any other column turns "01" into 1.
         is_verbatim = "int" not in sql and (not sql or re.search("char|clob|text|blob", sql))
         is_no_number = kind in ("date", "time", "timetz", "timestamp", "timestamptz", "uuid")
@@ -141,7 +143,15 @@ class Sqlite(FileDatabase):
         )
         return [statement for (statement,) in rows]
 
+    def _spell(self, type_: ColumnType) -> str:
+        if type_.kind == "decimal" and type_.is_exact:
+            # NUMERIC would round the text of a long number. A column without a type leaves it.
+            return "NUMERIC" if 0 < type_.size <= _REAL_DIGITS else ""
+        return super()._spell(type_)
+
     def writer(self, type_: ColumnType) -> Write:
+        if type_.kind == "decimal" and type_.is_exact:
+            return _write_number
         return _write_float if type_.kind == "float" else super().writer(type_)
 
     def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
@@ -165,6 +175,14 @@ class Sqlite(FileDatabase):
         else:
             value = f"json_quote({name})"
         self._rebuild(table, column, f"iif({name} IS NULL, NULL, {value})")
+
+
+def _write_number(value: Decimal | float) -> int | float | str:
+    """A number where every digit survives, and otherwise text."""
+    exact = Decimal(text := write_decimal(value))
+    if exact.is_finite() and exact == exact.to_integral_value() and -(2**63) <= exact < 2**63:
+        return int(exact)
+    return number if Decimal(f"{(number := float(exact)):.{_REAL_DIGITS}g}") == exact else text
 
 
 def _write_float(value: float) -> float | str:

@@ -9,13 +9,14 @@ from rowtailor.compiler.flow import Change
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
+from rowtailor.events.postgres_texts import TO_DEBEZIUM
 from rowtailor.events.types import TEXT, FieldType
 from rowtailor.events.unavailable import PLACEHOLDER, Placeholder
 
 
 def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
     """SHA-256 of the salt and the text, as Debezium's column.mask.hash.v2 has it."""
-    codec = codec_for(type_)
+    codec, respell = codec_for(type_), TO_DEBEZIUM.get(type_.name)
 
     def hash_value(encoded: Json) -> Json:
         if type(encoded) is Placeholder:
@@ -24,6 +25,8 @@ def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
             # Hash a decimal by its digits, so that equal amounts join across different scales.
             whole, _, fraction = f"{codec.decode(encoded):f}".partition(".")
             encoded = f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+        elif respell:  # A value has the same hash in every sink.
+            encoded = respell(encoded)
         data = encoded.encode() if isinstance(encoded, str) else ENCODER.encode(encoded)
         return sha256(salt + data).hexdigest()
 

@@ -15,6 +15,7 @@ from rowtailor.connectors.postgres.native import temporal_converters
 from rowtailor.connectors.postgres.native.conversion import Conversion, Converter
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json
+from rowtailor.events.postgres_texts import SQL_TYPE, BoundedList, to_bits, to_zoned_time
 from rowtailor.events.types import DECIMAL_TEXT, FieldType
 from rowtailor.events.unavailable import HSTORE_MARKER, PLACEHOLDER, Placeholder, placeholder_for
 
@@ -39,16 +40,21 @@ class NewLabel(Exception):
 
 
 def conversion_for(
-    column: CatalogColumn, type_: FieldType, money_digits: int, past_labels: Collection[str]
+    column: CatalogColumn,
+    type_: FieldType,
+    money_digits: int,
+    past_labels: Collection[str],
+    is_for_mirror: bool = False,
 ) -> Conversion | None:
     """Give the conversion for a column, or None if its text is delivered as it is."""
     if column.labels is not None:
         column = replace(column, labels=[*column.labels, *past_labels])
-    found = _for_scalar(column, (column.dimensions and type_.items) or type_, money_digits)
+    scalar_type = (column.dimensions and type_.items) or type_
+    found = _for_scalar(column, scalar_type, money_digits, is_for_mirror)
     scalar = Conversion(found) if callable(found) else found
     if column.dimensions:
         tokens, convert = _ARRAY_TOKEN[column.delimiter], scalar.one if scalar else str
-        scalar = Conversion(lambda text: _to_list(text, tokens, convert))
+        scalar = Conversion(lambda text: _to_list(text, tokens, convert, is_for_mirror))
     return scalar and replace(scalar, is_eager=column.labels is not None)
 
 
@@ -64,11 +70,11 @@ def unavailable_for(column: CatalogColumn, type_: FieldType) -> Placeholder:
 
 
 def _for_scalar(
-    column: CatalogColumn, type_: FieldType, money_digits: int
+    column: CatalogColumn, type_: FieldType, money_digits: int, is_for_mirror: bool
 ) -> Conversion | Converter | None:
     if column.labels is not None:
         return _Labels(zip(column.labels, column.labels, strict=True)).__getitem__
-    if column.type_kind != "b":
+    if column.type_kind != "b" or SQL_TYPE in type_.parameters:
         return None
     match column.type_name:
         case "numeric":
@@ -80,11 +86,11 @@ def _for_scalar(
         case "time":
             return temporal_converters.time_converter(type_)
         case "timestamp":
-            return temporal_converters.timestamp_converter(type_)
+            return temporal_converters.timestamp_converter(type_, is_for_mirror)
         case "timestamptz":
             return temporal_converters.zoned_timestamp_converter(column.modifier)
         case "bit" | "varbit":
-            return "1".__eq__ if type_.wire == "boolean" else _to_bits
+            return "1".__eq__ if type_.wire == "boolean" else to_bits
     return _BY_NAME.get(column.type_name)
 
 
@@ -147,11 +153,6 @@ def _to_float(text: str) -> float | str:
     return float(text) if text[-1] <= "9" else text
 
 
-def _to_bits(text: str) -> str:
-    number = int(text or "0", 2)
-    return _to_base64(number.to_bytes((number.bit_length() + 7) // 8, "little"))
-
-
 def _to_point(text: str) -> Json:
     x, y = text[1:-1].split(",")
     wkb = _to_base64(struct.pack("<BIdd", 1, 1, float(x), float(y)))
@@ -179,8 +180,8 @@ def _to_hstore(text: str) -> str:
     return msgspec.json.encode(pairs).decode()
 
 
-def _to_list(text: str, tokens: re.Pattern[str], convert: Converter) -> Json:
-    """Bounds other than the usual, as in `[0:1]={a,b}`, are left out."""
+def _to_list(text: str, tokens: re.Pattern[str], convert: Converter, keeps_bounds: bool) -> Json:
+    """Debezium leaves out bounds other than the usual, as in `[0:1]={a,b}`."""
     stack: list[list[Any]] = [[]]
     for match in tokens.finditer(text, text.index("{")):
         token = match[0]
@@ -194,6 +195,9 @@ def _to_list(text: str, tokens: re.Pattern[str], convert: Converter) -> Json:
         else:
             stack[-1].append(None if token == "NULL" else convert(token))
     ((items,),) = stack
+    if keeps_bounds and text[0] == "[":
+        items = BoundedList(items)
+        items.bounds = text[: text.index("=")]
     return items
 
 
@@ -206,7 +210,7 @@ _BY_NAME: dict[str, Conversion | Converter] = {
     **dict.fromkeys(("vector", "halfvec"), msgspec.json.Decoder(list[float]).decode),
     "bool": {"t": True, "f": False}.__getitem__,
     "bytea": _hex_to_base64,
-    "timetz": temporal_converters.to_zoned_time,
+    "timetz": to_zoned_time,
     "interval": temporal_converters.to_interval,
     "point": _to_point,
     "sparsevec": _to_sparse_vector,

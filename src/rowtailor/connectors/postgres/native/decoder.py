@@ -14,12 +14,21 @@ from rowtailor.connectors.postgres.native.converters import NewLabel
 from rowtailor.connectors.postgres.native.pgoutput import UNCHANGED, Column, WithUnchanged
 from rowtailor.diagnostics import ConversionError
 from rowtailor.events.arrays import Array, Fields, StructArray, TextArray
+from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Json, Row
 from rowtailor.events.table import TableSchema
+from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import Placeholder
 
 DEBEZIUM_VERSION = "3.6.3.Final"
 """Consumers go by `source.version` to know the format, and this is the one that we write."""
+_LIMITS = {
+    "decimal": (": bytes hold no NaN or infinity", "Set `values: {decimals: text}`"),
+    "timestamp": (
+        ": a count of microseconds ends in the year 294247",
+        "Store `infinity` or an earlier time",
+    ),
+}
 
 
 class Transaction(msgspec.Struct, gc=False):
@@ -61,7 +70,7 @@ class Decoder:
         )
         self._metadata = metadata
         self._converters = {
-            name: partial(_convert, conversion, f"{table.name}.{name}")
+            name: partial(_convert, conversion, f"{table.name}.{name}", table.row.fields[name])
             for name, conversion in mapping.conversions.items()
             if conversion
         }
@@ -166,14 +175,16 @@ def _to_sequence(transaction: Transaction, lsn: int) -> str:
     return f'[null,"{lsn}"]' if previous is None else f'["{previous}","{lsn}"]'
 
 
-def _convert(conversion: Conversion, column: str, texts: Sequence[Any]) -> Sequence[Json]:
+def _convert(
+    conversion: Conversion, column: str, type_: FieldType, texts: Sequence[Any]
+) -> Sequence[Json]:
     try:
         return conversion.of_column(texts)
     except (NewLabel, MemoryError):
         raise
     except Exception as error:
+        cause, fix = _LIMITS.get(codec_for(type_.items or type_).kind, ("", "Mend the row"))
         raise ConversionError(
-            f"Cannot convert a value of {column}.",
-            "For NaN or Infinity in a numeric, set `values: {decimals: text}`."
-            " Otherwise list the column under `columns.exclude`.",
+            f"Cannot convert a value of {column}{cause}.",
+            f"{fix}, or list the column under `columns.exclude`.",
         ) from error

@@ -156,7 +156,10 @@ class TableMappings:
             return self._latest[name][1]
 
         kept = [column for column in columns if not self._is_omitted(name, key, column.name, ids)]
-        fields = {column.name: to_exact_type(column, self._money_digits)[0] for column in kept}
+        digits, pipeline = self._money_digits, self._pipeline
+        is_for_mirror = pipeline.needs_unique_keys and not self._options.runs_debezium(pipeline)
+        formats = pipeline.values if is_for_mirror else None
+        fields = {each.name: to_exact_type(each, digits, formats)[0] for each in kept}
         table = replace(
             discovery.to_table_schema(name, self._pipeline.name, fields, key),
             identity=identity,
@@ -166,7 +169,7 @@ class TableMappings:
         )
         (table,) = self._options.as_sent([table], self._pipeline.values)
         conversions = {
-            c.name: conversion_for(c, table.row.fields[c.name], self._money_digits, labels)
+            c.name: conversion_for(c, table.row.fields[c.name], digits, labels, is_for_mirror)
             for c in kept
             if c.name in cells
         }

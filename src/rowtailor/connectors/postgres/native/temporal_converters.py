@@ -11,7 +11,7 @@ from typing import Any
 from rowtailor.connectors.postgres.native.conversion import Conversion
 from rowtailor.events import temporal
 from rowtailor.events.codecs import codec_for
-from rowtailor.events.temporal import DAY, MICROSECOND, MILLISECOND, DistantTime
+from rowtailor.events.temporal import MICROSECOND, MILLISECOND, DistantTime
 from rowtailor.events.types import FieldType
 
 _EPOCH = datetime(1970, 1, 1)
@@ -35,15 +35,22 @@ def date_converter(type_: FieldType) -> Callable[[str], Any]:
     return lru_cache(maxsize=4096)(lambda text: encode(_to_moment(text)))
 
 
-def timestamp_converter(type_: FieldType) -> Conversion:
-    encode, parse = codec_for(type_).encode, datetime.fromisoformat
+def timestamp_converter(type_: FieldType, is_for_mirror: bool) -> Conversion:
+    """From the year 294247, microseconds need more than 64 bits, which only a mirror takes."""
+    codec, parse = codec_for(type_), datetime.fromisoformat
     tick = timedelta(microseconds=1 if "Micro" in str(type_.name) else 1000)
 
     def convert(text: str) -> Any:
         try:
             return (parse(text) - _EPOCH) // tick
         except ValueError:
-            return encode(_to_moment(text))
+            moment = _to_moment(text)
+        if not is_for_mirror or text.endswith("infinity"):
+            return codec.encode(moment)
+        count = temporal.moment_nanos(moment) // temporal.clock_nanos(tick)
+        if codec.decode(count) != moment:  # Debezium's number for infinity
+            raise ValueError
+        return count
 
     def many(texts: Sequence[str]) -> list[int]:
         return list(map(floordiv, map(sub, map(parse, texts), repeat(_EPOCH)), repeat(tick)))
@@ -81,14 +88,6 @@ def zoned_timestamp_converter(precision: int) -> Conversion:
 def time_converter(type_: FieldType) -> Callable[[str], int]:
     unit = MICROSECOND if type_.wire == "int64" else MILLISECOND
     return lambda text: temporal.parse_time(f"{text}Z")[0] // unit
-
-
-def to_zoned_time(text: str) -> str:
-    """Convert a time of day to UTC. 24:00:00 in UTC stays as it is."""
-    nanos, zone = temporal.parse_time(f"{text}:00" if text[-3] in "+-" else text)
-    offset = temporal.clock_nanos((zone and zone.utcoffset(None)) or timedelta())
-    utc = (nanos - offset) % DAY if offset else nanos
-    return f"{temporal.to_time_text(temporal.to_timedelta(utc))}Z"
 
 
 def to_interval(text: str) -> str:
