@@ -16,6 +16,8 @@ class Context:
     """What `keys` says for this table."""
     needs_unique_keys: bool = False
     """Whether the sink keeps one row for each key, as a mirror does."""
+    splits_updates: bool = False
+    """Whether a delete of its old row comes before each update, since no key leads to that row."""
     has_secrets: bool = True
     """False if the plan is only inspected and never run, so that it needs no salt."""
     has_drifted: bool = False

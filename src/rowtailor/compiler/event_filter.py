@@ -34,6 +34,12 @@ class EventFilter:
         """Whether a row that passes as a change also passes as a snapshot row."""
         return "snapshot" in self.kinds and self.inputs.isdisjoint(_DIFFER_IN_SNAPSHOTS)
 
+    @property
+    def follows_rows(self) -> bool:
+        """Whether a row's update and its delete pass alike, by the row's values alone."""
+        inputs = {each.partition(".")[0] for each in self.inputs}
+        return {"update", "delete"} <= self.kinds and inputs.isdisjoint(("op", "before"))
+
     def then(self, later: "EventFilter") -> "EventFilter":
         return EventFilter(self.kinds & later.kinds, self.clauses + later.clauses)
 

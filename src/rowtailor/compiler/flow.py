@@ -17,6 +17,7 @@ from rowtailor.compiler import kernels
 from rowtailor.compiler.context import Context
 from rowtailor.compiler.lineage import ORIGIN, Column
 from rowtailor.compiler.true_values import CustomStep
+from rowtailor.compiler.varying import is_varying
 from rowtailor.compiler.writer import Writer
 from rowtailor.diagnostics import Code, Diagnostic, EventError, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.arrays import Array, copy_values, to_values
@@ -59,6 +60,7 @@ class Flow:
         """The place in the spec of the step being compiled."""
         self.diagnostics: list[Diagnostic] = []
         self._loop: _Loop | None = None
+        self._varying: frozenset[str] = frozenset()
 
         row = table.row if table.row.wire == "struct" else OPEN_STRUCT
         self.image_type = row
@@ -100,6 +102,11 @@ class Flow:
         chosen = self.context.key_columns or ()
         known = tuple(name for name in chosen if name in self.table.row.fields or self.is_open)
         return known or tuple(self.table.key.fields if self.table.key else ())
+
+    @property
+    def matches_whole_rows(self) -> bool:
+        """Whether the sink finds a row by all of its values, as a mirror does without a key."""
+        return self.key is None and self.context.needs_unique_keys
 
     # Diagnostics
 
@@ -178,11 +185,23 @@ class Flow:
             fields = {name: column.type for name, column in self.columns.items()}
             row = replace(row, fields=fields, is_open=self.is_open)
         origins = {name: column.origins for name, column in self.columns.items()}
-        table = replace(self.table, key=self.key, origins=origins)
+        table = replace(self.table, key=self.key, origins=origins, varying=self._varying_fields())
         if self.shape == "row" or table.shape == "row":
             return replace(table, value=row, shape="row")
         images = {"before": row, "after": row}
         return replace(table, value=table.value.with_fields({**table.value.fields, **images}))
+
+    def _varying_fields(self) -> frozenset[str]:
+        if self.matches_whole_rows:
+            # After a step that declares no fields, one is known only by the name that it had.
+            self._varying = (self._varying if self.is_open else frozenset()) | {
+                name
+                for name, column in self.columns.items()
+                # A row that came unwrapped has its event's metadata in such fields.
+                if is_varying(column, self.context)
+                or (self.table.shape == "row" and any(n.startswith("__") for n in column.origins))
+            }
+        return self._varying
 
     # Code for whole arrays
 

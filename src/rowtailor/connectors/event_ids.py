@@ -61,7 +61,7 @@ def _content_of(event: Event) -> Json:
     if event.value is None:
         return None
     if event.table.shape == "row":
-        return _without(event.value, _READING_TIMES)
+        return _without(event.value, _READING_TIMES | event.table.varying)
     return [event.value.get(part) for part in ("before", "after", "message")]
 
 

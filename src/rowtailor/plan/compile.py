@@ -1,5 +1,8 @@
 """Puts a spec's steps in order for one table, and lets each write its part of the function."""
 
+from dataclasses import replace
+from functools import reduce
+
 from rowtailor.compiler.context import Context
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.flow import Flow, new_stage
@@ -43,11 +46,14 @@ def compile_plan(
         lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
     )
+    steps = _steps_in_order(spec, table, keys_entry, renames)
+    if context.needs_unique_keys and table.key is None and keys_entry is None:
+        context = replace(context, splits_updates=_keeps_current_rows(steps, context))
     flow = Flow(new_stage(0), table, context, has_taps=is_preview)
 
     report_misplaced(flow, spec.steps())
     planned: list[PlannedStep] = []
-    for path, step in _steps_in_order(spec, table, keys_entry, renames):
+    for path, step in steps:
         flow.path = path
         if _has_its_place(flow, step, planned):
             start = len(flow.stages) - 1, flow.code.next_line_number
@@ -118,6 +124,12 @@ def _steps_in_order(
     reads_rows = keys_entry is not None or any(step.reads_rows(table) for _, step in steps)
     steps.append((("source",), Entry(parses_documents=reads_rows, renames=dict(renames))))
     return sorted(steps, key=lambda entry: entry[1].stage)
+
+
+def _keeps_current_rows(steps: list[tuple[SpecPath, Step]], context: Context) -> bool:
+    """Whether the steps choose rows, and not changes. Otherwise half of an update could pass."""
+    passing = reduce(EventFilter.then, (step.lets_through({}, context) for _, step in steps))
+    return passing.follows_rows
 
 
 def _has_its_place(flow: Flow, step: Step, earlier: list[PlannedStep]) -> bool:

@@ -153,7 +153,8 @@ class _Addition:
                 type_ = self._write_conditionally(condition) if condition else self._write_nested()
         if not self._is_plain:
             self._check_place()
-            derivation = self._derivation(condition) if self._flow.has_taps else ()
+            is_traced = self._flow.has_taps or self._flow.matches_whole_rows
+            derivation = self._derivation(condition) if is_traced else ()
             self._update_schema(type_, derivation, is_conditional=condition is not None)
 
     def _derivation(self, condition: str | None) -> Derivation:

@@ -7,10 +7,10 @@ from pydantic import Field
 from rowtailor.compiler import kernels
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Stage, Step
-from rowtailor.events.arrays import Array, to_struct, to_values
-from rowtailor.events.batch import RecordBatch, split_envelopes
+from rowtailor.events.arrays import Array, null_rows, to_struct, to_values
+from rowtailor.events.batch import Change, RecordBatch, split_envelopes
 from rowtailor.events.documents import parse_document
-from rowtailor.events.event import DELETE, TRUNCATE, Row
+from rowtailor.events.event import DELETE, TRUNCATE, UPDATE, Row
 
 
 class Entry(Step):
@@ -38,6 +38,19 @@ class Entry(Step):
             flow.change_keys(kernels.rename_fields, self.renames)
         if flow.identity is not None:
             _blank_invented_values(flow, flow.identity)
+        if flow.context.splits_updates:
+            flow.rewrite(code.call(_updates_with_old_rows, "batch"), code.bind(_split_update))
+
+
+def _updates_with_old_rows(batch: RecordBatch) -> list[int]:
+    lacking = set(null_rows(batch.before)) if UPDATE in batch.ops else ()
+    return [n for n, op in enumerate(batch.ops) if op == UPDATE and n not in lacking]
+
+
+def _split_update(index: int, change: Change) -> list[Change]:
+    _, key, envelope, headers = change
+    assert envelope is not None
+    return [(DELETE, key, envelope | {"after": None, "op": DELETE}, headers), change]
 
 
 def _blank_invented_values(flow: Flow, identity: frozenset[str]) -> None:

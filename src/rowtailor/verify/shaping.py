@@ -4,13 +4,12 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain
 from typing import Any
 
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES
 from rowtailor.compiler.lineage import ORIGIN
 from rowtailor.compiler.step import Stage
-from rowtailor.compiler.templates.normal_form import RANDOM, inputs_of, normal_form_of
+from rowtailor.compiler.varying import is_varying, varies
 from rowtailor.connectors.mirror.types import to_column_type
 from rowtailor.events.arrays import Array, StructArray, null_rows, to_struct, to_values
 from rowtailor.events.batch import RecordBatch, join
@@ -21,11 +20,6 @@ from rowtailor.plan.execution import Execution
 from rowtailor.plan.plan import Plan
 from rowtailor.spec.model import Spec
 
-_VARYING_NAMES = {
-    *("now_utc", "today_utc", "today_with_timezone", "day_delta", "generate_uuid", "lipsum"),
-    *("op", "before", "source", RANDOM),
-}
-_CONSTANT_METADATA = {"connector", "name", "db", "schema", "table"}
 _CLOCK_TICK_S = 1
 
 
@@ -45,7 +39,7 @@ class Shaping:
         event_filter = traced.event_filter_of_steps
         kinds = event_filter.kinds
         self.has_filter = bool(event_filter.clauses)
-        self.has_varying_filter = any(map(_varies, event_filter.inputs))
+        self.has_varying_filter = any(map(varies, event_filter.inputs))
         """Whether it depends on the time or the event which rows are delivered."""
         has_deletes = bool(kinds & {"delete", TOMBSTONES})
         self.delivers_removals = has_deletes and {LEAVING, "truncate"} <= kinds
@@ -126,26 +120,10 @@ class Shaping:
         # After a step that declares no fields, one is known only by the name that it had before.
         for step in plan.steps if plan.output.row.is_open else plan.steps[-1:]:
             for name, column in step.columns.items():
-                inputs = *inputs_of(column.derivation), *self._other_inputs(column.derivation)
-                if any(map(_varies, inputs)):
+                if is_varying(column, plan.context):
                     yield name, "it depends on the time or on the event"
                 elif column.origins & unsent:
                     yield name, "the source's changes do not carry its true value"
-
-    def _other_inputs(self, derivation: Any) -> Iterator[str]:
-        """What a field is made from beside the row and the templates in its derivation."""
-        match derivation:
-            case ("metadata", _, field):
-                yield f"source.{field}"
-            case ("without", _, str(condition)):
-                yield from inputs_of(normal_form_of(condition, {}, self.plan.context))
-            case tuple():
-                yield from chain.from_iterable(map(self._other_inputs, derivation))
-
-
-def _varies(input_: str) -> bool:
-    name, _, field = input_.partition(".")
-    return name in _VARYING_NAMES and field not in _CONSTANT_METADATA
 
 
 def metadata_read(spec: Spec, table: TableSchema) -> frozenset[str] | None:

@@ -303,6 +303,22 @@ class DuckDb(FileDatabase):
             [ENCODER.encode(rows).decode()],
         )
 
+    def _can_index(self, type_: ColumnType) -> bool:
+        return False  # Its joins use no index, and one scan serves a whole batch.
+
+    def delete_equal(self, table: Table, rows: Sequence[SqlRow]) -> int:
+        """All equal rows go, and the surplus ones come back, since a column can hide `rowid`."""
+        name, kept = self.quote(table.name), f"{OWN_PREFIX}kept"
+        stage = self._stage(table, list(table.columns), rows, is_numbered=True)
+        equal = self._equals_staged(table)
+        self.run(
+            f"CREATE OR REPLACE TEMPORARY TABLE {kept} AS SELECT t.* FROM {name} AS t"
+            f" JOIN {stage} AS s ON {equal} QUALIFY row_number() OVER (PARTITION BY s.rowid) > s.n"
+        )
+        ((deleted,),) = self.run(f"DELETE FROM {name} AS t USING {stage} AS s WHERE {equal}")
+        ((restored,),) = self.run(f"INSERT INTO {name} FROM {kept}")
+        return int(deleted - restored)
+
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name = self.quote(column)
         is_quoted = table.columns[column].kind == "json" and before.kind != "decimal"

@@ -50,13 +50,13 @@ def _check_entries(tables: Sequence[TableSchema], naming: Naming) -> Iterator[Di
 
 def _check_removals(delivery: Delivery) -> Iterator[Diagnostic]:
     subject, kinds = subject_of(delivery.table), delivery.event_filter.kinds
-    if delivery.table.key is None:
+    if delivery.table.key is None and "update" in kinds and not delivery.event_filter.follows_rows:
         yield Diagnostic(
             Code.SINK_NOTE,
             _SINK,
-            f"{subject} has no key, so its mirror is only appended to: an update adds a row, and a"
-            " delete removes none.",
-            f"If its rows change, name a key: keys: {{{subject}: [id]}}",
+            f"{subject} has no key, and the steps do not deliver each old row. So an update adds a"
+            " row to its mirror, and leaves the old one.",
+            f"Let deletes through with their rows, or name a key: keys: {{{subject}: [id]}}",
         )
         return
     if not kinds & {"insert", "update"}:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import ClassVar
 
 from rowtailor.connectors.event_ids import to_id
-from rowtailor.connectors.mirror.naming import OWN_PREFIX, Dialect
+from rowtailor.connectors.mirror.naming import OWN_PREFIX, ROW_INDEX_PREFIX, Dialect
 from rowtailor.connectors.mirror.safety import TableProblem, keeps_apart
 from rowtailor.connectors.mirror.session import Session
 from rowtailor.connectors.mirror.types import CatalogTable, ColumnType, Kind, Table
@@ -31,6 +31,11 @@ Names = Sequence[str]
 
 MOST_BYTES_READ = 16 << 20
 """How much of the mirror's own data may be in memory at once, unless one row is larger."""
+_COMPARED_AS_THEY_ARE = (
+    *("boolean", "integer", "decimal", "bytes", "uuid"),
+    *("date", "time", "timestamp", "timestamptz"),
+)
+_MOST_INDEXED = 16
 
 
 class Database(Session):
@@ -42,6 +47,9 @@ class Database(Session):
     limits: ClassVar[Mapping[Kind, tuple[str, str]]] = {}
     """The values that a kind's own type cannot hold: a pattern in their text, and the reason."""
     _size_of = "length"
+    _exact = '({}) COLLATE "binary"'
+    """A value in a form that equals no other value's, whatever its column's collation."""
+    _equal = "{} IS NOT DISTINCT FROM {}"
     temporary_key = ""
     """What a temporary table needs beside the columns of its query."""
     pairs_definition = "c0 text, c1 text"
@@ -281,6 +289,50 @@ class Database(Session):
             f"SELECT {', '.join(expressions)} FROM {stage} AS s"
             f" JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"
         )
+
+    def equals(self, table: Table, name: str, staged: str | None = None) -> str:
+        """The test that a column of the table `t` is as in the staged rows `s`."""
+        type_ = table.columns[name]
+        pair = [staged or f"s.c{list(table.columns).index(name)}", f"t.{self.quote(name)}"]
+        is_as_typed = type_.kind == "decimal" and type_.is_exact and type_.scale is None
+        if name in table.user_typed or type_.kind not in _COMPARED_AS_THEY_ARE or is_as_typed:
+            pair = [self._exact.format(self._as_sql_value(each, type_)) for each in pair]
+        return self._equal.format(*pair)
+
+    # Tables without a key. `table` has the columns in which rows are compared.
+
+    @abstractmethod
+    def delete_equal(self, table: Table, rows: Sequence[SqlRow]) -> int:
+        """Each row ends with the number of equal ones to delete. Gives how many were found."""
+
+    def _equals_staged(self, table: Table) -> str:
+        return " AND ".join(self.equals(table, n) for n in table.columns) or "true"
+
+    def indexable(self, table: Table) -> list[str]:
+        """The columns of the index that spares `delete_equal` a scan of the table."""
+        names = (n for n in table.columns if n not in table.user_typed)
+        return [n for n in names if self._can_index(table.columns[n])][:_MOST_INDEXED]
+
+    def _can_index(self, type_: ColumnType) -> bool:
+        return True
+
+    def create_row_index(self, table: Table, name: str, columns: Names) -> None:
+        parts = self._indexed(table, columns)
+        self.run(f"CREATE INDEX {self.quote(name)} ON {self.quote(table.name)} ({parts})")
+
+    def _indexed(self, table: Table, columns: Names) -> str:
+        return self._list(columns)
+
+    def row_indexes(self, table: str) -> set[str]:
+        return {name for (name,) in self._indexes_of(table) if name.startswith(ROW_INDEX_PREFIX)}
+
+    def _indexes_of(self, table: str) -> Iterable[SqlRow]:
+        return ()
+
+    def drop_row_indexes(self, table: str) -> None:
+        for name in self.row_indexes(table):
+            on_table = f" ON {self.quote(table)}" if self.dialect == "mysql" else ""
+            self.run(f"DROP INDEX {self.quote(name)}{on_table}")
 
     # Columns
 

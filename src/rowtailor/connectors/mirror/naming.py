@@ -10,6 +10,7 @@ from rowtailor.events.table import TableSchema
 Dialect = Literal["sqlite", "duckdb", "postgresql", "mysql"]
 
 OWN_PREFIX = "_rowtailor_"
+ROW_INDEX_PREFIX = f"{OWN_PREFIX}rows_"
 _RENAME = "Rename it with a RenameFields step, or exclude it."
 _MOST_COLUMNS = {"sqlite": 2000, "postgresql": 1600, "mysql": 1017}
 _SYSTEM_COLUMNS = {

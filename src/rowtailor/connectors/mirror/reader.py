@@ -26,18 +26,6 @@ T = TypeVar("T")
 
 _PAGE = 20_000
 _HASH = f"{OWN_PREFIX}hash"
-_EXACT = {
-    "postgresql": '({})::text COLLATE "C"',
-    "duckdb": '({}) COLLATE "binary"',
-    "sqlite": "{} COLLATE BINARY",
-    "mysql": "CAST({} AS BINARY)",
-}
-"""A value in a form that equals no other value's, whatever its column's collation."""
-_DIFFER = {"sqlite": "{} IS NOT {}", "mysql": "NOT ({} <=> {})"}
-_COMPARED_AS_THEY_ARE = (
-    *("boolean", "integer", "decimal", "bytes", "uuid"),
-    *("date", "time", "timestamp", "timestamptz"),
-)
 
 
 class Match(NamedTuple):
@@ -373,14 +361,9 @@ class MirrorTable:
         return self.reader.database._as_sql_value(self._staged(table, name), table.columns[name])
 
     def _differs(self, table: Table, name: str) -> str:
-        database, type_ = self.reader.database, table.columns[name]
-        pair = [f"s.c{list(table.columns).index(name)}", f"t.{database.quote(name)}"]
-        if name in table.user_typed:  # Such a column rounds by its own rules.
-            pair[0] = self._staged(table, name)
-        if name in table.user_typed or type_.kind not in _COMPARED_AS_THEY_ARE:
-            exact = _EXACT[database.dialect]
-            pair = [exact.format(database._as_sql_value(each, type_)) for each in pair]
-        return _DIFFER.get(database.dialect, "{} IS DISTINCT FROM {}").format(*pair)
+        # A column that the user has typed rounds by its own rules.
+        staged = self._staged(table, name) if name in table.user_typed else None
+        return f"NOT ({self.reader.database.equals(table, name, staged)})"
 
 
 def _value_columns(rows: Rows, database: Database, table: Table) -> list[Column]:

@@ -219,7 +219,7 @@ def _plain_class(field: FieldType, type_: ColumnType) -> type | None:
     kind = codec_for(field).kind
     is_alike = kind in (type_.kind, "text", "set") or (kind == "any" and type_.kind != "json")
     is_enum = field.name == "io.debezium.data.Enum"
-    return _PLAIN_KINDS.get(type_.kind) if is_alike and not is_enum else None
+    return _PLAIN_KINDS.get(type_.kind) if is_alike and not (is_enum or type_.is_exact) else None
 
 
 def _to_objects(array: Array) -> StructArray:

@@ -293,6 +293,7 @@ class Structure:
             is_respelled = after.kind == "json" and before.kind not in ("json", "unknown")
             if is_respelled or database.sql_type(old, name) != database.sql_type(new, name):
                 log.info('Widening "%s" in the mirror of %s.', name, self.subject)
+                database.drop_row_indexes(self.name)
                 database.widen(new, name, before)
                 if self.has_seen_table and name in new.key:
                     database.widen(replace(new, name=self.seen_name), name, before)

@@ -6,8 +6,6 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from msgspec import Raw
-
 from rowtailor.connectors.mirror.types import ColumnType, Kind
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import codec_for
@@ -25,10 +23,9 @@ Write = Callable[[Any], SqlValue]
 def reader(field: FieldType, type_: ColumnType) -> Write:
     """From a value as an event has it to the one that the writer for this column takes."""
     decode, scalar = codec_for(field).decode, type_.items or type_
+    # An array's items stay JSON texts, since parsing would turn 1.10 into 1.1, and null into NULL.
     is_json_text = scalar.kind == "json" and (field.items or field).wire == "string"
-    if type_.origin == "key" and is_json_text and not type_.items:
-        return Raw  # Parsing would turn 1.10 into 1.1.
-    if scalar.kind == "native" or (is_json_text and type_.items and type_.is_exact):
+    if scalar.kind == "native" or (is_json_text and type_.is_exact):
         return as_is
     if WAS_TRIMMED in (field.items or field).parameters and not scalar.is_exact:
         return lambda value: _trimmed(decode(value))
@@ -64,7 +61,7 @@ def write_clocks(items: list[Any]) -> str:
 
 
 def write_json(value: Any) -> str:
-    return ENCODER.encode(value if type(value) is Raw else to_json(value)).decode()
+    return ENCODER.encode(to_json(value)).decode()
 
 
 def write_text(value: Any) -> str:

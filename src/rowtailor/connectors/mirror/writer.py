@@ -9,11 +9,12 @@ from typing import Literal
 from uuid import uuid4
 
 from rowtailor.connectors.mirror.documents import without_lost_documents
-from rowtailor.connectors.mirror.key_changes import KeyChanges, filled
+from rowtailor.connectors.mirror.key_changes import KeyChanges
+from rowtailor.connectors.mirror.keyless import KeylessChanges
 from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.row_ids import ids_of
-from rowtailor.connectors.mirror.rows import REMOVALS, Rows
+from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.scope import to_condition
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
@@ -21,7 +22,6 @@ from rowtailor.connectors.mirror.sweep import Sweep
 from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.events.arrays import null_rows
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
 from rowtailor.events.table import Scope, TableSchema
@@ -59,16 +59,31 @@ class TableWriter:
         if not records:
             return None
         rows = Rows(records.table, records)
-        if any(records.ops[row] in (UPDATE, *REMOVALS) for row in null_rows(records.keys)):
-            self._warn(
-                f"{self.structure.subject} has no key, so its mirror is only appended to: an update"
-                " adds a row, and a delete removes none. Give it a key under `keys`."
-            )
-        if (rows.only_removes and not rows.key_fields) or not (wanted := self.fit(rows)):
+        if not rows.key_fields:
+            return self._prepare_keyless(records)
+        wanted = self.fit(rows)
+        return wanted and partial(self._merge, records, rows, wanted, may_insert)
+
+    def _prepare_keyless(self, records: RecordBatch) -> Work | None:
+        changes = KeylessChanges(records)
+        if changes.lacks_old_rows:
+            self._warn_of_unfound_rows()
+        if not changes.records or not (wanted := self.fit(changes.rows)):
             return None
-        if wanted.key:
-            return partial(self._merge, records, rows, wanted, may_insert)
-        return partial(self._append, records, rows, wanted)
+        changes.index(self.structure, wanted)
+
+        def write() -> None:
+            if not changes.write(self.structure, wanted, self._mark_as_applied(changes.records)):
+                self._warn_of_unfound_rows()
+
+        return write
+
+    def _warn_of_unfound_rows(self) -> None:
+        self._warn(
+            f"{self.structure.subject} has no key, and an update or a delete did not lead to an"
+            " equal row in its mirror, which may now have a stale one. Give it a key under `keys`,"
+            " or REPLICA IDENTITY FULL and then `rowtailor resnapshot`."
+        )
 
     def expect(self, records: RecordBatch) -> None:
         """Encode new rows while the database is busy with the last batch."""
@@ -155,14 +170,6 @@ class TableWriter:
                 " they may not be. To get them, give the table REPLICA IDENTITY FULL, and run"
                 " `rowtailor resnapshot` for it."
             )
-
-    def _append(self, records: RecordBatch, rows: Rows, wanted: Table) -> None:
-        table = self.structure.table_for(rows, wanted)
-        images, _ = rows.sql_rows(self._database, table)
-        are_new = self._mark_as_applied(records.take(rows.written))
-        nulls = (None,) * len(table.columns)
-        if new := [filled(image, nulls) for image in compress(images, are_new)]:
-            self._database.loader(table, new)()
 
     def _truncate(self, records: RecordBatch) -> None:
         self.structure.load()  # Another worker may have made the table.

@@ -2,8 +2,9 @@
 
 import re
 import socket
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from operator import add
 from typing import Any, ClassVar
 
 import pymysql
@@ -72,6 +73,7 @@ class MySql(Database):
         f"place SERIAL PRIMARY KEY, c0 longtext {_EXACT_TEXT}, c1 longtext {_EXACT_TEXT},"
         " KEY (c0(191))"
     )
+    _exact, _equal = "CAST({} AS BINARY)", "{} <=> {}"
     driver_errors = (pymysql.Error,)
     temporary_key = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
     sql_types: ClassVar[Mapping[Kind, str]] = {
@@ -381,6 +383,35 @@ class MySql(Database):
         new = f"{OWN_PREFIX}new"
         settings = ", ".join(f"{name} = {new}.{name}" for name in names)
         self.insert(table, columns, rows, f"AS {new} ON DUPLICATE KEY UPDATE {settings}")
+
+    def delete_equal(self, table: Table, rows: Sequence[SqlRow]) -> int:
+        """MySQL has no address of a row, and takes no LIMIT in a DELETE with a join."""
+        tests, found = [self._equality(table, name) for name in table.columns], 0
+        for *cells, count in rows:
+            equal = (test(self.literal(cell)) for test, cell in zip(tests, cells, strict=True))
+            where = " AND ".join(equal) or "true"
+            self.run(f"DELETE FROM {self.quote(table.name)} WHERE {where} LIMIT {count}")
+            found += self._connection.affected_rows()
+        return found
+
+    def _equality(self, table: Table, name: str) -> Callable[[str], str]:
+        column, sql_type = self.quote(name), self.sql_type(table, name)
+        if name in table.user_typed and table.columns[name].kind == "text":
+            return lambda value: f"CAST({column} AS BINARY) <=> CAST({value} AS BINARY)"
+        if sql_type.startswith(("decimal", "json")):  # A text would be compared as a double.
+            return lambda value: f"{column} <=> CAST({value} AS {sql_type})"
+        return lambda value: f"{column} <=> {value}"
+
+    def _can_index(self, type_: ColumnType) -> bool:
+        return type_.origin != "mysql"
+
+    def _indexed(self, table: Table, columns: Names) -> str:
+        prefixes = ("(32)" if self.sql_type(table, n).startswith("long") else "" for n in columns)
+        return ", ".join(map(add, map(self.quote, columns), prefixes))
+
+    def _indexes_of(self, table: str) -> Iterable[SqlRow]:
+        indexes = f"information_schema.statistics {self._where_table(table)}"
+        return self.run(f"SELECT index_name FROM {indexes}")
 
     def update(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
         self.run(

@@ -36,6 +36,7 @@ _VERBATIM_KINDS = (
     *("boolean", "integer", "float", "decimal", "bytes"),
     *("date", "time", "timestamp", "timestamptz", "interval"),
 )
+_HASHED_AS_TEXT = ("json", "bits", "native")
 _RELATION_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _FAMILY = """
     WITH RECURSIVE up (oid) AS (
@@ -54,7 +55,7 @@ _FAMILY = """
 
 class Postgres(PostgresSession):
     dialect = "postgresql"
-    _size_of = "octet_length"
+    _size_of, _exact = "octet_length", '({})::text COLLATE "C"'
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "boolean",
         "text": "text",
@@ -283,6 +284,39 @@ class Postgres(PostgresSession):
             f" WHERE attrelid = {self._oid_of(table)} AND attnum > 0"
         )
         return {name: (type_ if has_array else "text", type_) for name, type_, has_array in columns}
+
+    def delete_equal(self, table: Table, rows: Sequence[SqlRow]) -> int:
+        name, equal, names = self.quote(table.name), self._equals_staged(table), list(table.columns)
+        if indexed := self.indexable(table):
+            staged = self._hash(table, indexed, lambda each: f"s.c{names.index(each)}")
+            equal += f" AND {self._hash(table, indexed, lambda n: f't.{self.quote(n)}')} = {staged}"
+        # Given a LIMIT, the planner would expect a scan to find its row at once.
+        self._start("SET LOCAL enable_seqscan = off")
+        ((found,),) = self.run(
+            f"WITH gone AS (DELETE FROM {name} AS d"
+            f" USING {self._stage(table, names, rows, is_numbered=True)} AS s,"
+            f" LATERAL (SELECT tableoid, ctid FROM {name} AS t WHERE {equal} LIMIT s.n) AS e"
+            " WHERE (d.tableoid, d.ctid) = (e.tableoid, e.ctid) RETURNING 1)"
+            " SELECT count(*) FROM gone"
+        )
+        return int(found)
+
+    def _can_index(self, type_: ColumnType) -> bool:
+        """Not every type has a hash function, and an array's text may depend on settings."""
+        scalar = type_.items or type_
+        return not (type_.items and scalar.kind in _HASHED_AS_TEXT) and "range" not in type_.origin
+
+    def _indexed(self, table: Table, columns: Names) -> str:
+        return self._hash(table, columns, self.quote)
+
+    def _hash(self, table: Table, columns: Names, to_sql: Callable[[str], str]) -> str:
+        """An index of the values themselves would refuse a long one."""
+        cells = (to_sql(n) + "::text" * (table.columns[n].kind in _HASHED_AS_TEXT) for n in columns)
+        return f"hash_record_extended(ROW({', '.join(cells)}), 0)"
+
+    def _indexes_of(self, table: str) -> Iterable[SqlRow]:
+        indexes = "pg_index JOIN pg_class c ON c.oid = indexrelid"
+        return self.run(f"SELECT relname FROM {indexes} WHERE indrelid = {self._oid_of(table)}")
 
     def create_key_list(self, table: Table, name: str) -> None:
         listed = self.quote(name)

@@ -26,6 +26,7 @@ _QUOTES_AND_COMMENTS = re.compile(
 class Sqlite(FileDatabase):
     product, dialect = "SQLite", "sqlite"
     pairs_definition = "c0 text PRIMARY KEY, c1 text"
+    _exact, _equal = "{} COLLATE BINARY", "{} IS {}"
     driver_errors = (sqlite3.Error,)
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "BOOLEAN",
@@ -157,8 +158,21 @@ class Sqlite(FileDatabase):
     def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
         into = f"{self.quote(table.name)} AS t ({self._list(columns)})"
         places = ", ".join("?" * len(columns))
+        self._run_for_each(f"INSERT INTO {into} VALUES ({places}) {then}", rows)
+
+    def delete_equal(self, table: Table, rows: Sequence[SqlRow]) -> int:
+        name, taken = self.quote(table.name), {n.lower() for n, _, _ in self._catalog(table.name)}
+        row_id = min({"rowid", "_rowid_", "oid"} - taken)  # A column hides the one of its name.
+        equal = " AND ".join(f"{self.quote(n)} IS ? COLLATE BINARY" for n in table.columns)
+        found = f"SELECT {row_id} FROM {name} WHERE {equal or 'true'} LIMIT ?"
+        return self._run_for_each(f"DELETE FROM {name} WHERE {row_id} IN ({found})", rows)
+
+    def _indexes_of(self, table: str) -> Iterable[SqlRow]:
+        return self.run(f"SELECT name FROM pragma_index_list({self.literal(table)})")
+
+    def _run_for_each(self, sql: str, rows: Sequence[SqlRow]) -> int:
         try:
-            self._connection.executemany(f"INSERT INTO {into} VALUES ({places}) {then}", rows)
+            return int(self._connection.executemany(sql, rows).rowcount)
         except OverflowError:
             raise refused_row(self.title, "an integer has more than 64 bits") from None
 

@@ -153,7 +153,7 @@ class Keep(Transform):
                         code.line(code.call(handler.fail_or_skip, "batch", "index", "unknown"))
                     code.line("outcomes.dropped[index] = unknown.cause.rstrip('.')", "continue")
             with code.block("if failed"):
-                if self.on_leave == "drop":
+                if self.on_leave == "drop" or flow.context.splits_updates:
                     code.line("outcomes.dropped[index] = failed")
                 else:
                     self._compile_leaving(flow, checks)
