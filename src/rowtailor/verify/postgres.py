@@ -23,7 +23,12 @@ from rowtailor.connectors.postgres.native.decoder import Decoder, Transaction
 from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names, to_records
-from rowtailor.connectors.postgres.native.session import open_session, read_copy_data, run_command
+from rowtailor.connectors.postgres.native.session import (
+    open_session,
+    read_copy_data,
+    run_command,
+    to_copy_command,
+)
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.native.walsender import Walsender
 from rowtailor.connectors.postgres.options import PostgresOptions
@@ -205,7 +210,7 @@ class PostgresTable:
 
     def _copy(self, tail: str, *, may_stop: bool) -> tuple[list[bytes], int]:
         columns = ", ".join([to_names(self._decoder.mapping.cells), *self._hash])
-        query = f"COPY (SELECT {columns} {self.rows_where(tail)}) TO STDOUT"
+        query = to_copy_command(self._connection, f"SELECT {columns} {self.rows_where(tail)}")
         lines: list[bytes] = []
         size = 0
         for _ in run_command(self._connection, query):

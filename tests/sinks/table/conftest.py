@@ -3,6 +3,8 @@ import pytest
 from tests.sinks.table.events import Saved
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror, SqliteMirror
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
+from tests.verify.conftest import copy, in_postgres, mirror, other_database  # noqa: F401
+from tests.verify.copies import Copy
 
 
 @pytest.fixture(params=["sqlite", "duckdb", "postgresql", "mysql"])
@@ -31,3 +33,8 @@ def saved(tmp_path, target):
 def in_sqlite(tmp_path, sqlite):
     """For what is the same in every database."""
     return Saved(tmp_path, sqlite)
+
+
+@pytest.fixture
+def sqlite_copy(tmp_path, database, sqlite):
+    return Copy(tmp_path, database, sqlite)

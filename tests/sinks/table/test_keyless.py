@@ -7,7 +7,6 @@ import pytest
 
 from tests.sinks.table.events import Table
 from tests.support.saved import INT, TEXT
-from tests.verify.conftest import copy, in_postgres, in_sqlite, mirror, other_database  # noqa: F401
 
 LOG = Table("public.log", key=(), n=INT, rowid=TEXT)
 OPEN = {"type": "Keep", "rules": [{"column": "state", "is": "open"}]}
@@ -22,7 +21,7 @@ def change(old, new=None):
     return LOG._record("u" if new else "d", LOG._row(old), new and LOG._row(new))
 
 
-def rows_of(mirror, columns):  # noqa: F811
+def rows_of(mirror, columns):
     return sorted(
         (tuple(row.values()) for row in mirror.query(f"SELECT {columns} FROM log")), key=repr
     )
@@ -58,7 +57,7 @@ def test_a_spec_that_drops_deletes_keeps_the_history(saved):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("transforms", [[], [OPEN, *STAMPED]], ids=["plain", "shaped"])
-def test_random_changes_to_duplicates(copy, transforms, caplog):  # noqa: F811
+def test_random_changes_to_duplicates(copy, transforms, caplog):
     source, draw = copy.database, random.Random(7)
     source.execute("""
         CREATE TABLE log (n int, state text, email text, price numeric, cost numeric(30, 2),
@@ -67,7 +66,7 @@ def test_random_changes_to_duplicates(copy, transforms, caplog):  # noqa: F811
         ALTER TABLE log REPLICA IDENTITY FULL, ALTER large SET STORAGE EXTERNAL
     """)
     insert = """
-        INSERT INTO log SELECT n % 3, CASE WHEN n % 4 = 0 THEN 'shut' ELSE 'open' END, 'a@b.c', 1.50,
+        INSERT INTO log SELECT n % 3, CASE WHEN n % 4 = 0 THEN 'shut' ELSE 'open' END, 'a@b', 1.50,
             1234567890123456789012.01, 0.1, '{"a":  1}', '{a,NULL}', 'x', '1 day', '12:00+01',
             '(1,2)', '2024-02-29 13:14:15.1+05', '\\x00', '[1,5)', repeat('l', 9000 * (n % 2))
         FROM generate_series(1, 24) n
@@ -93,7 +92,7 @@ def test_random_changes_to_duplicates(copy, transforms, caplog):  # noqa: F811
 
 
 @pytest.mark.extended
-def test_changes_that_the_source_sends_again_are_applied_once(copy):  # noqa: F811
+def test_changes_that_the_source_sends_again_are_applied_once(copy):
     source = copy.database
     source.execute("CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL")
     source.execute("INSERT INTO log SELECT 1 FROM generate_series(1, 5)")
@@ -114,7 +113,7 @@ def test_changes_that_the_source_sends_again_are_applied_once(copy):  # noqa: F8
 
 
 @pytest.mark.extended
-def test_postgresql_finds_the_rows_by_an_index(in_postgres):  # noqa: F811
+def test_postgresql_finds_the_rows_by_an_index(in_postgres):
     source, query = in_postgres.database, in_postgres.mirror.query
     source.execute("CREATE TABLE log AS SELECT n, n::text AS t FROM generate_series(1, 2000) n")
     source.execute("ALTER TABLE log REPLICA IDENTITY FULL")

@@ -93,7 +93,8 @@ def test_check_finds_names_that_clash_or_do_not_fit():
 
 
 def test_check_says_where_the_mirror_will_differ():
-    assert "only appended to" in checked(VISITS)[0]
+    assert checked(VISITS) == []
+    assert "leaves the old one" in checked(VISITS, kinds=ALL_KINDS - {"delete"})[0]
     assert "stops matching" in checked(Table(), kinds=ALL_KINDS - {LEAVING})[0]
     assert "Truncates" in checked(Table(), kinds=ALL_KINDS - {"truncate"})[0]
     assert checked(Table(), kinds=ALL_KINDS - {"delete"}) == []

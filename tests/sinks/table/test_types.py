@@ -19,7 +19,6 @@ from tests.sinks.table.builtin_types import (
     OWN_TYPES,
     VALUES,
 )
-from tests.verify.conftest import copy, mirror, other_database  # noqa: F401
 
 _NO_NAN = r"(numeric\(5,2\)|numeric\(38,10\)|types.price)"
 # By database: a type, those of its values that the mirror's column cannot hold, and the reason.
@@ -76,12 +75,12 @@ class Tables:
     def table_of(self, name):
         return f"v{int(name[1:]) // 20}"
 
-    def insert(self, first_id, *, with_keys):
+    def insert(self, first_id):
         for type_, name in self.columns.items():
             first = first_id + int(name[1:]) * 100
-            places = [(self.table_of(name), False, ONLY_AS_VALUES.get(type_, []))]
-            places += [(f"k{name}", True, [])] if with_keys and type_ in self.keyed else []
-            for table, is_key, more in places:
+            places = [(self.table_of(name), ONLY_AS_VALUES.get(type_, []))]
+            places += [(f"k{name}", [])] if type_ in self.keyed else []
+            for table, more in places:
                 for id_, text in enumerate(self.values[type_] + more, first):
                     insert = f"INSERT INTO {table} (id, {name}) VALUES (%s, %s::text::{type_})"
                     self.source.execute(f"{insert} ON CONFLICT DO NOTHING", [id_, text])
@@ -104,7 +103,7 @@ class Tables:
         return wrong, reasons
 
     def _is_same(self, type_, text, cell):
-        if cell is None or self.dialect == "postgresql" and cell == text:
+        if cell is None or (self.dialect == "postgresql" and cell == text):
             return cell is not None
         back = to_postgres_text(type_, cell)
         query = f"SELECT concat(%s::text::{type_})"
@@ -194,19 +193,19 @@ def test_the_table_has_every_built_in_type(database):
 
 
 @pytest.mark.proof
-def test_every_type_comes_back_as_the_source_holds_it(copy, caplog):  # noqa: F811
+def test_every_type_comes_back_as_the_source_holds_it(copy, caplog):
     copy.write(on_error="dead_letter")
     with copy.database.connect() as source:
         source.execute(f"SET TimeZone = 'UTC'; SET lc_monetary = 'C'; {OWN_TYPES}")
         tables = Tables(source, copy.mirror.dialect)
-        tables.insert(0, with_keys=True)
+        tables.insert(0)
         copy.catch_up()
         wrong = tables.check(copy.mirror)[0]
 
         # Each key is found again by a delete, and by an update.
         for name in map(tables.columns.get, tables.keyed):
             source.execute(f"DELETE FROM k{name} WHERE id % 2 = 0; UPDATE k{name} SET id = -id")
-        tables.insert(50, with_keys=True)
+        tables.insert(50)
         copy.catch_up()
         streamed, reasons = tables.check(copy.mirror)
     assert not (wrong or streamed), "\n".join(map(str, dict.fromkeys(wrong + streamed)))

@@ -62,7 +62,7 @@ class TableWriter:
         if not rows.key_fields:
             return self._prepare_keyless(records)
         wanted = self.fit(rows)
-        return wanted and partial(self._merge, records, rows, wanted, may_insert)
+        return partial(self._merge, records, rows, wanted, may_insert) if wanted else None
 
     def _prepare_keyless(self, records: RecordBatch) -> Work | None:
         changes = KeylessChanges(records)

@@ -27,7 +27,8 @@ def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
             encoded = f"{whole}.{fraction.rstrip('0')}".rstrip(".")
         elif respell:  # A value has the same hash in every sink.
             encoded = respell(encoded)
-        data = encoded.encode() if isinstance(encoded, str) else ENCODER.encode(encoded)
+        is_text = isinstance(encoded, str)
+        data = str(encoded).encode(errors="surrogateescape") if is_text else ENCODER.encode(encoded)
         return sha256(salt + data).hexdigest()
 
     return hash_value

@@ -18,7 +18,12 @@ from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, OrderedKey,
 from rowtailor.connectors.postgres.native.decoder import Decoder
 from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names
-from rowtailor.connectors.postgres.native.session import cancel, read_copy_data, run_command
+from rowtailor.connectors.postgres.native.session import (
+    cancel,
+    read_copy_data,
+    run_command,
+    to_copy_command,
+)
 from rowtailor.connectors.postgres.native.session_pool import SessionPool
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.published import from_name
@@ -231,7 +236,7 @@ class ChunkQuery:
         """Read rows into the spool. Gives False if it stopped at the limit of bytes."""
         connection, spool, has_ended = self._connection, self.spool, False
         query = self._select(self.target.decoder.mapping.cells, conditions, rest)
-        for _ in run_command(connection, f"COPY ({query}) TO STDOUT"):
+        for _ in run_command(connection, to_copy_command(connection, query)):
             pass
         while not has_ended:
             if self._is_cancelled or (

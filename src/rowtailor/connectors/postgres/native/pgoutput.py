@@ -114,7 +114,11 @@ def _unpack(tuples: Sequence[memoryview | bytes]) -> tuple[list[Cell], int]:
     """
     length = len(tuples) * (_read_count(tuples[0])[0] + 1)
     sent = _MSGPACK_COUNT.join([_MSGPACK_ARRAY + length.to_bytes(4), *tuples])
-    return _unpack_cells(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT)), sent.count(_SHORT_TEXT)
+    try:
+        cells = _unpack_cells(sent.replace(_SHORT_TEXT, _MSGPACK_TEXT))
+    except ValueError:  # A SQL_ASCII database may send bytes that are not UTF-8.
+        cells = [cell for row in map(_read_long_tuple, tuples) for cell in (len(row), *row)]
+    return cells, sent.count(_SHORT_TEXT)
 
 
 def _read_long_tuple(data: memoryview | bytes) -> list[Cell]:
@@ -122,7 +126,9 @@ def _read_long_tuple(data: memoryview | bytes) -> list[Cell]:
     if ends[-1] != len(data):
         raise ValueError
     return [
-        str(view[start + 5 : end], "utf-8") if view[start] == _TEXT else view[start]
+        str(view[start + 5 : end], "utf-8", "surrogateescape")
+        if view[start] == _TEXT
+        else view[start]
         for start, end in pairwise(ends)
     ]
 
@@ -150,7 +156,7 @@ def to_tuple(cells: Sequence[Cell]) -> bytes:
     parts = [len(cells).to_bytes(2)]
     for cell in cells:
         if isinstance(cell, str):
-            text = cell.encode()
+            text = cell.encode(errors="surrogateescape")
             parts += b"t", len(text).to_bytes(4), text
         else:
             parts.append(bytes([cell]))

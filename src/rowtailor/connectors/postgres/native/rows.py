@@ -39,7 +39,7 @@ def take_columns(lines: list[bytes], width: int) -> list[Column]:
     """Split COPY's lines into columns. Each copy is freed early, since a value may be huge."""
     data = b"".join(lines)
     lines.clear()
-    text = data.decode()
+    text = data.decode(errors="surrogateescape")
     del data
     text = text.replace("\n", "\t")
     cells = text.split("\t")

@@ -26,6 +26,19 @@ def open_session(options: PostgresOptions, *, to_replicate: bool) -> Iterator[Co
         yield connection
 
 
+def has_unknown_encoding(connection: Connection) -> bool:
+    """Such a database holds any bytes, and fails a whole query that sends one as UTF-8.
+
+    So its rows are read as they are, and a byte that is not UTF-8 becomes half a surrogate pair.
+    """
+    return connection.info.parameter_status("server_encoding") == "SQL_ASCII"
+
+
+def to_copy_command(connection: Connection, query: str) -> str:
+    options = " (ENCODING 'SQL_ASCII')" if has_unknown_encoding(connection) else ""
+    return f"COPY ({query}) TO STDOUT{options}"
+
+
 def run_command(connection: Connection, command: str) -> Generator[Batch, None, PGresult]:
     """Give idle batches until the server answers, since it may wait for others for long."""
     pgconn = connection.pgconn

@@ -11,7 +11,12 @@ from contextlib import suppress
 import psycopg
 
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
-from rowtailor.connectors.postgres.native.session import IDLE_S, read_copy_data, run_command
+from rowtailor.connectors.postgres.native.session import (
+    IDLE_S,
+    has_unknown_encoding,
+    read_copy_data,
+    run_command,
+)
 from rowtailor.connectors.postgres.state import to_lsn_text
 from rowtailor.events.batch import Batch
 
@@ -34,6 +39,8 @@ class Walsender:
         query = "SELECT setting::int FROM pg_settings WHERE name = 'wal_sender_timeout'"
         timeout_s = fetch_value(self._connection, query) / 1000
         silence_s = min(timeout_s / 4 or _LONGEST_SILENCE_S, _LONGEST_SILENCE_S)
+        if has_unknown_encoding(self._connection):
+            self._connection.execute("SET client_encoding = 'SQL_ASCII'")
         yield from run_command(
             self._connection,
             f'START_REPLICATION SLOT "{slot}" LOGICAL {to_lsn_text(lsn)}'
