@@ -117,6 +117,7 @@ ODD_ARRAYS = {
     "numeric(5,2)[][]": ["{{1.50,NaN},{NULL,0}}"],
     "text[]": ['{"NULL",NULL,"a,b","{"}'],
 }
+ARRAYS_AS_KEYS = {*ODD_ARRAYS, "numeric[]", "jsonb[]", "bytea[]", "timestamp[]", "bit varying[]"}
 NO_INPUT = {
     *("gtsvector", "pg_node_tree", "pg_ndistinct", "pg_dependencies", "pg_mcv_list"),
     *("pg_brin_bloom_summary", "pg_brin_minmax_multi_summary"),

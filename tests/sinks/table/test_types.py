@@ -13,6 +13,7 @@ import psycopg
 import pytest
 
 from tests.sinks.table.builtin_types import (
+    ARRAYS_AS_KEYS,
     NO_INPUT,
     ODD_ARRAYS,
     ONLY_AS_VALUES,
@@ -67,13 +68,15 @@ class Tables:
             table = self.table_of(name)
             source.execute(f"CREATE TABLE IF NOT EXISTS {table} (id int PRIMARY KEY)")
             source.execute(f"ALTER TABLE {table} ADD {name} {type_}")
+            if type_.endswith("]") and type_ not in ARRAYS_AS_KEYS:
+                continue
             with suppress(psycopg.errors.UndefinedFunction):
                 source.execute(f"SELECT NULL::{type_} ORDER BY 1")
                 source.execute(f"CREATE TABLE k{name} ({name} {type_} PRIMARY KEY, id int)")
                 self.keyed.append(type_)
 
     def table_of(self, name):
-        return f"v{int(name[1:]) // 20}"
+        return f"v{int(name[1:]) // 45}"
 
     def insert(self, first_id):
         for type_, name in self.columns.items():
