@@ -209,7 +209,7 @@ def widest(stored: ColumnType, wanted: ColumnType) -> ColumnType | None:
         return number and replace(number, is_exact=is_exact and number.kind == "decimal")
     if wanted.kind == "native" or (wanted.origin == "key" and stored.kind == "text"):
         return stored if stored.kind == wanted.as_in_0_1.kind else None
-    if stored.kind == wanted.kind:
+    if stored.kind == wanted.kind and stored.origin != "point":
         return wanted if stored.kind == "bits" else stored
     return _GUESSED_JSON if is_guessed else None
 

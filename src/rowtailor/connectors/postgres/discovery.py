@@ -28,6 +28,7 @@ from rowtailor.connectors.postgres.state import new_state
 from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.table import Caveat, TableSchema, to_destination
 from rowtailor.events.types import FieldType
+from rowtailor.steps.values import Values
 
 _COLUMNS = Path(__file__).with_name("columns.sql").read_bytes()
 # A partitioned table holds no rows, so its partitions have these values.
@@ -56,6 +57,7 @@ def read_schemas(
     restrictions = read_restrictions(connection, new_state(options, pipeline).publication)
     to_type: Callable[[CatalogColumn], tuple[FieldType | None, Caveat | None]]
     unsent: Caveat
+    formats = None
     if options.runs_debezium(pipeline):
         settings = EXACT_VALUE_PROPERTIES | options.advanced
         to_type, unsent = partial(to_field_type, settings=settings), "snapshot_only"
@@ -85,7 +87,7 @@ def read_schemas(
             as_of_lsn=position,
             estimated_rows=table.estimated_rows,
             added_defaults={
-                column.name: None if hiding(column.name) else _with_default(column, texts)
+                column.name: None if hiding(column.name) else _with_default(column, texts, formats)
                 for column in columns[table.oid]
                 if (texts := defaults.get((table.oid, column.name)))
             },
@@ -95,13 +97,15 @@ def read_schemas(
     return history.of_catalog({table.oid: to_schema(table) for table in tables})
 
 
-def _with_default(column: CatalogColumn, texts: Sequence[str]) -> FieldType | None:
+def _with_default(
+    column: CatalogColumn, texts: Sequence[str], in_mirror: Values | None
+) -> FieldType | None:
     """None if the value is not known. This connection spells money in the server's own way."""
     if len(texts) > 1 or column.type_name == "money":
         return None
-    type_, _ = to_exact_type(column, money_digits=2)
+    type_, _ = to_exact_type(column, 2, in_mirror)
     try:
-        conversion = conversion_for(column, type_, 2, ())
+        conversion = conversion_for(column, type_, 2, (), in_mirror is not None)
         return replace(type_, default=conversion.one(texts[0]) if conversion else texts[0])
     except (ArithmeticError, ValueError, NewLabel):
         return None
