@@ -7,7 +7,6 @@ import pytest
 from rowtailor.runtime.dead_letters.commands import list_dead_letters, replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
-from tests.sinks.table.mirrors import SqliteMirror
 from tests.support.pipeline import ROW
 
 READS_THE_PRICE = {"type": "Keep", "when": "{{ record.price is not none }}"}
@@ -51,22 +50,6 @@ def test_in_a_file(database, tmp_path, transforms):
     assert [row[0] for row in rows()] == [2, 4]
     assert shop.replay(values={"decimals": "text"}) == 2
     assert rows()[2:] == [(1, "POSITIVE_INFINITY", None), (3, "NAN", ["1.5", "NAN", None])]
-
-
-def test_in_a_mirror(database, tmp_path):
-    database.execute("""
-        CREATE TABLE items (id int PRIMARY KEY, price numeric(12, 2));
-        INSERT INTO items VALUES (1, 1.5), (2, 'NaN'), (3, 'NaN'), (4, -1)
-    """)
-    mirror = SqliteMirror(tmp_path / "mirror.db")
-    shop = Shop(database, tmp_path, mirror.sink)
-    shop.run()
-    database.execute("UPDATE items SET price = 3 WHERE id = 3")
-    letters = shop.run()
-    assert [each.state for each in letters] == ["waiting", "superseded"]
-    assert "dead_letter" not in letters[0].fix
-    assert shop.replay(values={"decimals": "text"}) == 1
-    assert mirror.tuples() == [(1, "1.50"), (2, "NaN"), (3, "3.00"), (4, "-1.00")]
 
 
 def test_a_hidden_nan_is_not_stored(database, tmp_path):

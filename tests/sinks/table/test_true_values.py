@@ -121,9 +121,11 @@ def test_a_byte_that_is_not_utf_8_holds_up_only_a_row_that_delivers_it(in_sql_as
     source.execute(r"INSERT INTO t VALUES (3, E'\xe9', NULL), (4, 'd', NULL)")
     with pytest.raises(EventError, match="not valid Unicode"):
         in_sql_ascii.catch_up()
-    in_sql_ascii.write(columns={"exclude": ["public.t.old"]}, on_error="dead_letter").catch_up()
-    assert in_sql_ascii.mirror.tuples("t") == [(1, "é"), (2, "é"), (4, "d")]
-    assert in_sql_ascii.findings() == {("t", "missing"): 1}
+    assert in_sql_ascii.mirror.tuples("t") == [(1, "é"), (2, "é")]
+    hidden = {"exclude": ["public.t.old"], "mask": {"public.t.name": "hash"}, "salt": "pepper"}
+    in_sql_ascii.write(columns=hidden).catch_up()
+    assert in_sql_ascii.verify()["t"].rows == 4
+    assert in_sql_ascii.findings() == {}
 
 
 def test_a_row_that_leaves_a_filter_is_deleted_with_the_default_identity(copy):

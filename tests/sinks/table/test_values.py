@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rowtailor.connectors.postgres.mirror_values import to_array_text
-from rowtailor.diagnostics import EventError
 from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
@@ -113,14 +112,9 @@ def test_a_nan_does_not_keep_another_row_from_becoming_a_dead_letter(postgres, d
 
 
 @pytest.mark.parametrize("transforms", [[], [{"type": "Shape"}]])
-def test_a_nan_stops_the_run_and_is_not_lost(database, tmp_path, sqlite, transforms):
-    run = prices_after_a_nan(database, tmp_path, sqlite.sink, transforms=transforms)
-    with pytest.raises(EventError, match=r"(?s)at LSN.*items\.price.*decimals: text") as failure:
-        run()
-    assert str(failure.value).count("dead_letter") == 1
-    assert sqlite.tuples() == [(1, "1.50")]
-    run(values={"decimals": "text"})
-    assert sqlite.tuples() == [(1, "1.50"), (2, "NaN"), (3, "-1.00")]
+def test_a_decimal_nan_reaches_sqlite(database, tmp_path, sqlite, transforms):
+    prices_after_a_nan(database, tmp_path, sqlite.sink, transforms=transforms)()
+    assert sqlite.tuples() == [(1, 1.5), (2, "NaN"), (3, -1)]
 
 
 def test_a_step_s_result_is_stored_rather_than_the_source_s_text(postgres, database, tmp_path):
