@@ -369,7 +369,7 @@ def test_a_row_too_long_for_its_mirror_is_the_only_dead_letter(database, tmp_pat
     mirror.execute("DROP TRIGGER narrow")
     assert rowtailor("dead-letters", "replay", pipeline.file).returncode == 0
     assert mirror.execute("SELECT name, price FROM cakes WHERE id = 2").fetchall() == [
-        ("gateau", "2.50")
+        ("gateau", 2.5)
     ]
     mirror.close()
     assert 'Did you mean "public.cakes"' in pipeline.command("resnapshot", "public.caks").stderr
