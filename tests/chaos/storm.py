@@ -126,8 +126,12 @@ class Storm:
 
     def _verify(self, *words):
         done = rowtailor("verify", self._spec, "--json", *words)
-        assert done.returncode == 0, f"`verify` has failed.\n{done.stdout}{done.stderr}"
-        return json.loads(done.stdout)["tables"]
+        failure = f"`verify` has failed.\n{done.stdout}{done.stderr}"
+        assert done.stdout, failure
+        reports = json.loads(done.stdout)["tables"]
+        assert not any(r["missing"] or r["extra"] or r["different"] for r in reports), failure
+        assert done.returncode == any(each["in_snapshot"] for each in reports), failure
+        return reports
 
     def _refill_ledger(self):
         """In a mirror that is right already, a value that the snapshot loses would not show."""
