@@ -1,6 +1,7 @@
 """Export and import: nothing is changed on the way, and whatever is left out is named."""
 
 import json
+import re
 
 import javaproperties
 import pytest
@@ -149,6 +150,13 @@ def test_export_holds_no_secret(target, monkeypatch):
     assert "hush" not in exported.text + str(exported.diagnostics)
     assert "TOKEN}" in exported.text
     assert "DATABASE_PASSWORD}" in exported.text
+
+
+def test_export_leaves_out_the_excluded_tables():
+    spec = spec_of(source={"tables": ["public.*", "orders"], "exclude_tables": ["*.tmp_*"]})
+    listed = json.loads(export_spec(spec, "connect").text)["config"]["table.include.list"]
+    names = ["public.a", "public.tmp_a", "sales.orders", "sales.a"]
+    assert [n for n in names if any(re.fullmatch(r, n) for r in listed.split(","))] == names[::2]
 
 
 def test_export_keeps_a_java_step_where_it_is_listed():

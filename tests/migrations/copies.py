@@ -43,7 +43,8 @@ class Copy:
         """Gives the ids of the snapshot rows that the run delivered, and keeps all its events."""
         self.events = []
         run_pipeline(self.spec, self.folder, until_caught_up=True, on_delivered=self._note)
-        return sorted(event.key["id"] for event in self.events if event.op == "r")
+        ids = (event.key["id"] for event in self.events if event.op == "r")
+        return sorted(ids, key=lambda each: (isinstance(each, str), each))
 
     def _note(self, batch):
         self.events += (each for each in batch.events if each.key and "id" in each.key)

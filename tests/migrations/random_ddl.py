@@ -18,6 +18,7 @@ SETUP = """
     CREATE DOMAIN amount AS numeric(12, 2);
     CREATE TABLE items (id int PRIMARY KEY, name text, price int, mood mood, cost amount, at date);
     CREATE TABLE counts (id int PRIMARY KEY, n int, m bigint);
+    CREATE TABLE lines (id int, name text, n int); ALTER TABLE lines REPLICA IDENTITY FULL;
     CREATE TABLE side.notes (id int PRIMARY KEY, memo varchar(40), pair pair, tags int[]);
     CREATE TABLE ranged (id int PRIMARY KEY, name text, n int) PARTITION BY RANGE (id);
     CREATE TABLE ranged_0 PARTITION OF ranged FOR VALUES FROM (MINVALUE) TO (10);

@@ -175,7 +175,7 @@ def test_a_change_of_the_spec_is_applied_to_the_rows_that_are_there(copy):
         write(10, "label", {"type": "AddFields", "fields": [field]}).catch_up()
         assert copy.rows("items", "more") == [(str(12 * factor),), (str(30 * factor),)]
     write(20, "label").catch_up()
-    assert copy.rows("items", "id") == [("2",)]
+    assert copy.rows("items", "id", "more") == [("2", None)]
     assert copy.catch_up() == []
 
 

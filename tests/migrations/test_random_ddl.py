@@ -10,13 +10,21 @@ from random import Random
 
 import pytest
 
+from rowtailor.capture import pace
 from rowtailor.diagnostics import RowtailorError
 from tests.migrations.copies import Copy
 from tests.migrations.random_ddl import FORMS, SCHEMAS, SETUP, Application
 from tests.sinks.table.mirrors import DuckDbMirror, PostgresMirror, SqliteMirror
 from tests.support.database import fresh_database
+from tests.support.pipeline import ROW
 
-_ROUNDS = 8
+_ROUNDS = 6
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    """So that migrations and stops fall into snapshots."""
+    monkeypatch.setattr(pace, "MOST_ROWS", 8)
 
 
 def _try(server, folder, seed, forms, engine="native"):
@@ -39,7 +47,9 @@ def _try(server, folder, seed, forms, engine="native"):
             )
         publication = source.get("publication", "rowtailor_shop")
         application = Application(connection, random, publication, is_for_all_tables)
-        copy = Copy(folder / str(seed), database, mirror).write(source)
+        copy = Copy(folder / str(seed), database, mirror).write(
+            source, transforms=[ROW] * (seed % 5 < 2)
+        )
         application.write(100)
         copy.catch_up()
         application.history.clear()
@@ -49,7 +59,7 @@ def _try(server, folder, seed, forms, engine="native"):
                 application.history.append(f"-- {'running' if is_running else 'stopped'}")
                 with copy.running() if is_running else nullcontext():
                     pauses = [0, 0, 0.02, 0.2] if is_running else [0]
-                    for form in islice(forms, random.randint(1, 5)):
+                    for form in islice(forms, random.randint(1, 10)):
                         done += application.migrate(
                             form, lambda p=pauses: time.sleep(random.choice(p))
                         )

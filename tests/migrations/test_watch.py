@@ -7,7 +7,7 @@ import pytest
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.monitor import Monitor
-from tests.support.pipeline import wait_until
+from tests.support.pipeline import ROW, wait_until
 
 REWRITE = "ALTER TABLE items ALTER price TYPE bigint USING price * 100"
 UNPUBLISHED_WRITE = (
@@ -86,6 +86,25 @@ def test_a_run_that_may_not_read_stays_stopped_until_it_is_asked_to(copy, source
     copy.resnapshot("public.items")
     assert copy.catch_up() == [1, 2]
     assert copy.catch_up() == []
+
+
+def test_a_mirror_gets_another_key_only_at_the_chosen_moment(copy):
+    copy.write({"on_rewrite": "stop"}).catch_up()
+    copy.execute("ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, name)")
+    copy.execute("UPDATE items SET price = 1")
+    with pytest.raises(RowtailorError, match="is keyed by id, name"):
+        copy.catch_up()
+    copy.resnapshot("public.items")
+    copy.catch_up()
+    copy.assert_equal()
+
+
+def test_debezium_sends_nothing_when_all_tables_are_set_aside(log):
+    log.execute("CREATE PUBLICATION shop FOR ALL TABLES")
+    log.write({"tables": "public.others", "publication": "shop", "engine": "debezium"}).catch_up()
+    log.execute("DROP TABLE others", "UPDATE items SET price = 1")
+    log.catch_up()
+    assert (log.events, list(log.set_aside)) == ([], ["public.others"])
 
 
 def test_on_rewrite_warn_goes_on_without_reading(log, caplog):
@@ -186,3 +205,34 @@ def test_an_idle_watch_takes_one_query_a_poll(log, monkeypatch):
         queries.clear()
         wait_until(lambda: sum("pg_current_wal_lsn" in each for each in queries) > 3)
         assert len({each for each in queries if "pg_class" in each}) == 1
+
+
+def test_a_write_that_outlasts_its_time_out_of_the_publication_is_not_lost(copy):
+    copy.catch_up()
+    with copy.database.connect(autocommit=False) as late:
+        copy.execute(UNPUBLISHED_WRITE[0])
+        late.execute("UPDATE items SET price = 99 WHERE id = 1")
+        copy.execute(UNPUBLISHED_WRITE[2])
+        with copy.running():
+            time.sleep(0.5)
+            late.commit()
+            wait_until(lambda: copy.rows("items", "price") == [("30",), ("99",)], 20)
+
+
+@pytest.mark.parametrize(
+    "change", ["DROP TABLE items", "ALTER TABLE items REPLICA IDENTITY NOTHING"]
+)
+def test_the_steps_of_a_table_that_is_set_aside_stop_no_other(copy, change):
+    rule = {"column": "price", "at_least": 1}
+    removal = {"type": "RemoveFields", "tables": "public.items", "field_pointers": [["status"]]}
+    steps = [{"type": "Keep", "tables": "public.items", "rules": [rule]}, ROW, removal]
+    source, columns = (
+        {"tables": ["public.items", "public.others"]},
+        {"exclude": "public.items.name"},
+    )
+    copy.write(source, transforms=steps, columns=columns).catch_up()
+    copy.execute("INSERT INTO items VALUES (3, 'pan', 5)", change, "INSERT INTO others VALUES (8)")
+    for _ in range(2):
+        copy.catch_up()
+    assert copy.rows("others", "id") == [("7",), ("8",)]
+    assert copy.rows("items", "id") == [("1",), ("2",), ("3",)]

@@ -56,6 +56,8 @@ class Delivery:
     trace_unhidden: Callable[[], Mapping[str, frozenset[str]]] = dict
     """The fields that there would be if the spec hid nothing, and the columns behind each."""
     contents: Contents = field(default_factory=Contents)
+    waits_to_be_asked: bool = False
+    """Whether the user chooses when a table is read again after a migration."""
 
 
 @runtime_checkable

@@ -130,6 +130,7 @@ def _other_database(source: DatabaseOptions, notes: Notes) -> Properties:
 
 def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
     names = new_state(source, pipeline_of(spec)[1])
+    but_not = "".join(f"(?!{to_table_regex(each)}$)" for each in source.exclude_tables)
     if source.tls.key:
         fix = "Convert it: openssl pkcs8 -topk8 -nocrypt -outform DER"
         notes.note(("source", "tls", "key"), "Debezium reads a key only as PKCS #8.", fix)
@@ -137,7 +138,8 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         "connector.class": config.POSTGRES_CONNECTOR,
         **to_named_properties(source, config.POSTGRES_PROPERTIES),
         **to_libpq_properties(source.tls),
-        "table.include.list": ",".join(map(to_table_regex, source.tables)),
+        # Debezium takes only one of its two lists.
+        "table.include.list": ",".join(but_not + to_table_regex(each) for each in source.tables),
         "slot.name": names.slot,
         "publication.name": names.publication,
         # A publication of all tables makes UPDATE fail on any table without a key.

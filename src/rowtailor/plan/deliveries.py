@@ -22,6 +22,7 @@ def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
             can_resnapshot and "snapshot" in plan.event_filter_of_steps.kinds,
             partial(_trace_unhidden, spec, table),
             contents_of(spec, plan),
+            waits_to_be_asked=getattr(spec.source, "on_rewrite", "snapshot") != "snapshot",
         )
         for table in tables
         if not (plan := compile_plan(spec, table, is_preview=True)).errors

@@ -166,6 +166,17 @@ def test_a_source_that_is_away_fires_an_alert_and_keeps_the_others(team, shop, t
     assert (turned.poll(), turned.overview.last_error) == ({}, None)
 
 
+def test_a_table_that_is_set_aside_fires_an_alert_until_it_is_mended(team, shop, turned):
+    team.create(shop)
+    versions.deploy(team.editor, "shop")
+    insert(shop, 1)
+    turned.until_event(1)
+    shop.execute("ALTER TABLE orders REPLICA IDENTITY NOTHING")
+    assert "public.orders" in wait_until(lambda: turned.poll().get("set_aside"), step_s=1).message
+    shop.execute("ALTER TABLE orders REPLICA IDENTITY DEFAULT")
+    wait_until(lambda: turned.poll() == {}, step_s=1)
+
+
 def test_a_dead_letter_is_shown_and_replayed_and_a_table_is_sent_again(team, shop, turned):
     def letters():
         return recovery.list_dead_letters(team.viewer, *HERE)

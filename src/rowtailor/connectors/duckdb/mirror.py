@@ -20,7 +20,7 @@ from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
 from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
-from rowtailor.connectors.mirror.types import ColumnType, Kind, Table
+from rowtailor.connectors.mirror.types import ColumnType, Kind, Table, is_emptied_for
 from rowtailor.connectors.mirror.values import SqlRow, Write, write_json, write_text
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
@@ -323,6 +323,7 @@ class DuckDb(FileDatabase):
         name = self.quote(column)
         is_quoted = table.columns[column].kind == "json" and before.kind != "decimal"
         value = f"to_json({name})" if is_quoted else name
+        value = "NULL" if is_emptied_for(before, table.columns[column]) else value
         if column in table.key or self._attached_to(table):
             return self._rebuild(table, column, value)
         type_ = self.sql_type(table, column)

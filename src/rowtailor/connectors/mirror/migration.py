@@ -68,7 +68,9 @@ class Migration:
         self._rows = Rows(table)
         self._wanted = self._rows.to_table(structure.name)
         self.can_refill = can_refill(delivery)
-        self._may_discard = self.can_refill and not table.keeps_removed_rows
+        self._is_replaceable = self.can_refill and not table.keeps_removed_rows
+        is_asked_for = table.is_due_for_snapshot or not delivery.waits_to_be_asked
+        self._may_discard = self._is_replaceable and is_asked_for
 
     @property
     def needs_new_table(self) -> bool:
@@ -155,9 +157,9 @@ class Migration:
         with structure.changing():
             cause = "a column has another type" if misfits else self._why_outdated()
             self._note_outdated(cause)
+            self._blank([*misfits, *self._given_up()])
             structure.state.identity = identity
             structure.save()
-            self._blank(misfits)
         if not (structure.state.columns and structure.has_key(wanted)):
             return
         with structure.changing():
@@ -169,6 +171,16 @@ class Migration:
             structure.fit(self._rows, replace(wanted, columns=columns))
         with structure.changing():
             self._fill_defaults()
+
+    def _given_up(self) -> list[str]:
+        """The columns that the spec no longer fills, although the source still has their values."""
+        structure, old, new = self._structure, self._structure.state.identity, self._new
+        return [
+            name
+            for name, column in (old.columns.items() if old and self._is_replaceable else ())
+            if column.digest and name not in new.columns and structure.own_type(name)
+            if not structure.is_key(name) and new.source_columns.keys() >= set(column.ids)
+        ]
 
     def _next_identity(self) -> TableIdentity:
         old, new = self._structure.state.identity, deepcopy(self._new)
@@ -222,6 +234,7 @@ class Migration:
 
     def _blank(self, names: list[str]) -> None:
         structure, database = self._structure, self._structure.database
+        structure.save()  # First, since MySQL commits when a table is dropped.
         for name in names:
             if structure.is_key(name):
                 structure.drop_key_lists()

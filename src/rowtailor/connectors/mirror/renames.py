@@ -17,6 +17,7 @@ from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
 
+_OLD = "__old"
 _LONGEST_STEM = 50
 """In bytes. PostgreSQL's names have 63."""
 
@@ -24,7 +25,7 @@ _LONGEST_STEM = 50
 def spare_name(name: str, is_taken: Callable[[str], bool]) -> str:
     """The name for a column or table that has to make way for another."""
     stem = name.encode()[:_LONGEST_STEM].decode(errors="ignore")
-    names = (f"{stem}__old{number if number > 1 else ''}" for number in count(1))
+    names = (f"{stem}{_OLD}{number if number > 1 else ''}" for number in count(1))
     return next(each for each in names if not is_taken(each))
 
 
@@ -176,6 +177,8 @@ class TableRenames:
             if state.needs_snapshot and state.identity is None:
                 fresh = TableState(state.destination, uuid4().hex, needs_snapshot=True)
                 metadata.save(fold(old), fresh)
+            if state.identity is None:  # No event may find its way here any more.
+                state.destination, state.needs_snapshot = f"{state.destination}{_OLD}", False
             state.name, state.moving_to = new, ""
             metadata.save(fold(new), state)
         self._states.pop(fold(old), None)

@@ -214,6 +214,11 @@ def widest(stored: ColumnType, wanted: ColumnType) -> ColumnType | None:
     return _GUESSED_JSON if is_guessed else None
 
 
+def is_emptied_for(before: ColumnType, after: ColumnType) -> bool:
+    """Whether a column holds only nulls when its type changes so. There may be no cast for it."""
+    return before.kind == "unknown" or not (widest(before, after) or after.kind == "text")
+
+
 def _widest_number(one: ColumnType, other: ColumnType, is_guessed: bool) -> ColumnType | None:
     kinds = {one.kind, other.kind}
     if kinds in ({"integer"}, {"float"}):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import psycopg
 from msgspec.structs import replace
+from psycopg import errors
 
 from rowtailor.capture.checks import chosen_key
 from rowtailor.capture.chunks import ChunkReader
@@ -32,7 +33,7 @@ from rowtailor.connectors.postgres.remedies import Remedies
 from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
 from rowtailor.connectors.postgres.watch import CatalogWatch, read_picture
-from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError, to_count
+from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, SpecError, to_count
 from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity, read_postgres_id
@@ -40,6 +41,13 @@ from rowtailor.events.table import TableSchema
 
 log = logging.getLogger(__name__)
 
+_NAME_ERRORS = (
+    errors.DuplicateObject,
+    errors.InvalidSchemaName,
+    errors.UndefinedObject,
+    errors.UndefinedTable,
+    errors.UniqueViolation,
+)
 _IN_DOTTED_SCHEMAS = """
     SELECT nspname || '.' || relname, relname
     FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
@@ -63,8 +71,8 @@ class PostgresConnector(Database[PostgresOptions]):
         return self._stored.value
 
     def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
-        if errors := self._check_engines_tls():
-            raise SpecError(errors)
+        if problems := self._check_engines_tls():
+            raise SpecError(problems)
         return super().open(preflight, until_caught_up=until_caught_up)
 
     def inspect(self) -> tuple[list[TableSchema], list[Diagnostic]]:
@@ -216,7 +224,7 @@ class PostgresConnector(Database[PostgresOptions]):
     def _publish(self) -> set[str]:
         """Record which tables need a snapshot, and make our publication match the spec.
 
-        Gives the tables that the stream has not followed so far.
+        Gives the tables that the stream has not followed all the time.
         """
         options, state, found = self.options, self._state, self._found
         oids = {table.name: table.oid for table in found.tables}
@@ -250,7 +258,7 @@ class PostgresConnector(Database[PostgresOptions]):
         if state.lsn is not None and self._watch.has_lost_publication():
             # The server fails on a change from a time without the publication.
             self._stored.update(lsn=replication.wait_for_open_transactions(self._connection))
-        return oids.keys() - streamed
+        return (oids.keys() - streamed) | self._remedies.were_unpublished
 
     def _mend_publication(self, tables: Sequence[catalog.Table]) -> None:
         connection, name, found = self._connection, self._state.publication, self._found.publication
@@ -260,7 +268,10 @@ class PostgresConnector(Database[PostgresOptions]):
         elif found and set(found.tables) == {table.name for table in tables}:
             return
         to_sql = replication.republishing_sql if found else replication.publication_sql
-        connection.execute(to_sql(connection, name, tables))
+        try:
+            connection.execute(to_sql(connection, name, tables))
+        except _NAME_ERRORS as error:
+            raise Outage("A table or the publication changed while it was published.") from error
         self._watch.note_own_publishing(has_new_settings=bool(is_altered or not found))
         log.info("Publishing %s as %s.", to_count(len(tables), "table"), name)
 

@@ -51,7 +51,9 @@ SELECT c.oid, json_build_object(
     'children', ARRAY(SELECT inhrelid::bigint FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'r' ORDER BY 1),
     'memberships', ARRAY(SELECT oid::bigint FROM (
         SELECT publication.oid WHERE publication.puballtables
-        UNION SELECT oid FROM pg_publication_rel WHERE prpubid = publication.oid AND prrelid = ANY (family.oids)
+        -- OFFSET keeps the planner from going through all of the publication's tables for each one.
+        UNION SELECT oid FROM (SELECT * FROM pg_publication_rel WHERE prrelid = ANY (family.oids) OFFSET 0) r
+        WHERE prpubid = publication.oid
         {in_schemas}
     ) memberships ORDER BY 1),
     'is_listed', listed.oid IS NOT NULL,

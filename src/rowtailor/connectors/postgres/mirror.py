@@ -14,7 +14,7 @@ from rowtailor.connectors.mirror.database import Names
 from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.safety import TableProblem, cascades, not_a_table
 from rowtailor.connectors.mirror.session import Login
-from rowtailor.connectors.mirror.types import ColumnType, Kind, Table, widest
+from rowtailor.connectors.mirror.types import ColumnType, Kind, Table, is_emptied_for
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write, as_is, write_float
 from rowtailor.connectors.postgres.mirror_session import PostgresSession
 from rowtailor.connectors.postgres.mirror_values import (
@@ -326,8 +326,7 @@ class Postgres(PostgresSession):
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name, type_ = self.quote(column), self.sql_type(table, column)
         after = table.columns[column]
-        # A column that gets an unrelated type has been emptied, and there may be no cast for it.
-        if before.kind == "unknown" or not (widest(before, after) or after.kind == "text"):
+        if is_emptied_for(before, after):
             value = "NULL"
         elif after.kind == "json":
             value = f"to_jsonb({name})"

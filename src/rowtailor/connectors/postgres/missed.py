@@ -9,8 +9,8 @@ _TEXT, _VARCHAR = 25, 1043
 
 
 class Missed(NamedTuple):
-    kind: Literal["rows", "default", "attached", "truncated", "removed"]
-    """`rows` may be any of the table's, and `default` is a constant in a new column of them all.
+    kind: Literal["rows", "unpublished", "default", "attached", "truncated", "removed"]
+    """With `rows` and `unpublished`, any row may differ. `default` is a new column's constant.
     The others are about one partition: it may have new rows, may have lost rows, or is gone."""
     cause: str
     """Follows the table's name in a sentence."""
@@ -28,11 +28,11 @@ def find_missed(
     """`is_vacuumed` tells whether a table with a new file is sure to hold its rows as they were."""
     old, new = before.tables[oid], now.tables[oid]
     if before.publication != now.publication:
-        yield Missed("rows", "is in a publication that was altered or dropped")
+        yield Missed("unpublished", "is in a publication that was altered or dropped")
     elif not _is_still_published(old, new):
-        yield Missed("rows", "was out of the publication for a while")
+        yield Missed("unpublished", "was out of the publication for a while")
     elif old.restriction != new.restriction:
-        yield Missed("rows", "has another row filter or column list")
+        yield Missed("unpublished", "has another row filter or column list")
     for number, column in new.columns.items():
         was = old.columns.get(number)
         if was is None:

@@ -49,6 +49,8 @@ class Remedies:
         self.stops: list[Diagnostic] = []
         self.whole: set[str] = set()
         """The tables that are to be read again from their first row."""
+        self.were_unpublished: set[str] = set()
+        """Their snapshots wait for open transactions, whose writes the stream may lack."""
         self._without_removing: set[str] = set()
         self._partitions: dict[str, list[int]] = {}
         self._scopes: dict[str, Scope] = {}
@@ -60,6 +62,8 @@ class Remedies:
         missed = self._watch.missed(oid)
         self.settled += (each.partition for each in missed if each.kind == "removed")
         missed = [each for each in missed if self._matters(table, each)]
+        if any(each.kind == "unpublished" for each in missed):
+            self.were_unpublished.add(table.name)
         if self._has_lost_its_place(oid, table.name):
             missed.append(Missed("rows", "was altered while it was being read"))
         if self._is_unread(oid, table.name):
@@ -164,7 +168,7 @@ class Remedies:
 
     def _read_again(self, oid: int, table: TableSchema, missed: Sequence[Missed]) -> None:
         name = table.name
-        is_whole = not table.key or any(each.kind in ("rows", "default") for each in missed)
+        is_whole = not table.key or any(not each.partition for each in missed)
         what = "It is read again." if is_whole else "That partition's rows are brought up to date."
         self._notes.append((logging.INFO, f"{name} {missed[0].cause}. {what}"))
         if is_whole:

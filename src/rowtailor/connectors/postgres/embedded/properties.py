@@ -14,6 +14,9 @@ from rowtailor.connectors.postgres.embedded.jdbc_tls import jdbc_tls_properties
 from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.connectors.postgres.published import Restriction
 
+_NO_TABLE = "(?!)"
+"""When all tables are set aside. An empty list would stand for all of the publication's."""
+
 
 def sends_decimals_as_text(pipeline: Pipeline) -> bool:
     """Text is the only form in which Debezium can send NaN and Infinity."""
@@ -78,7 +81,7 @@ def connector_properties(
         "slot.name": state.slot,
         "publication.name": state.publication,
         "publication.autocreate.mode": "disabled",
-        "table.include.list": ",".join(to_exact_regex(table.name) for table in tables),
+        "table.include.list": ",".join(to_exact_regex(table.name) for table in tables) or _NO_TABLE,
         "column.exclude.list": ",".join(omitted),
         "decimal.handling.mode": "string" if has_text_decimals else "precise",
     }

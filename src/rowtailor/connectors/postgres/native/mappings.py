@@ -98,7 +98,8 @@ class TableMappings:
         cells = [column.name for column in columns]
         flagged = [column.name for column in relation.columns if column.is_in_identity]
         key = flagged if relation.identity_kind in "di" else []
-        identity: Identity = frozenset(flagged)
+        # Without a replica identity the server takes no update or delete, so none lacks a column.
+        identity: Identity = frozenset(flagged or cells)
 
         usual = tables[0].key if tables else self._last_key(relation.oid)
         had_another_key = relation.identity_kind == "d" and flagged and set(flagged) != set(usual)
@@ -107,7 +108,7 @@ class TableMappings:
         for table in tables:
             # The replica identities of its partitions apply, and the stream does not send them.
             if table.is_partitioned:
-                identity = self._identity_at(table, lsn)
+                identity = self._identity_at(table, lsn) or None
             if not set(table.columns) <= set(cells):
                 columns = self._with_unsent(table, columns)
         unlisted = [n for t in tables for n in t.columns if not self.restriction_of(t).lists(n)]
