@@ -2,10 +2,12 @@
 
 import random
 import shutil
+import time
 
 import pytest
 
 from tests.sinks.table.events import Table
+from tests.support.pipeline import wait_until
 from tests.support.saved import INT, TEXT
 
 LOG = Table("public.log", key=(), n=INT, rowid=TEXT)
@@ -125,3 +127,22 @@ def test_postgresql_finds_the_rows_by_an_index(in_postgres):
     )
     assert counts["n_tup_del"] == 100
     assert counts["seq_tup_read"] < 3 * 2000
+
+
+@pytest.mark.proof
+def test_kills_leave_each_row_as_often_as_the_source_has_it(sqlite_copy):
+    source, draw = sqlite_copy.database, random.Random(7)
+    source.execute("CREATE TABLE log (n int); ALTER TABLE log REPLICA IDENTITY FULL")
+    sqlite_copy.catch_up()
+    for _ in range(6):
+        with source.connect() as connection:
+            with connection.cursor().copy("COPY log FROM STDIN") as rows:  # They share positions.
+                rows.write("1\n2\n1\n" * 2000)
+            connection.execute("UPDATE log SET n = (n + 1) % 4 WHERE random() < 0.1")
+            connection.execute("DELETE FROM log WHERE random() < 0.2")
+        before = sqlite_copy.mirror.query("SELECT count(*) FROM log")
+        with sqlite_copy.running():
+            wait_until(lambda b=before: sqlite_copy.mirror.query("SELECT count(*) FROM log") != b)
+            time.sleep(draw.random() / 3)
+    sqlite_copy.catch_up()
+    assert rows_of(sqlite_copy.mirror, "n") == source.execute("SELECT n FROM log ORDER BY n")

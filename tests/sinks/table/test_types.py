@@ -12,6 +12,8 @@ from decimal import Decimal
 import psycopg
 import pytest
 
+from rowtailor.runtime.dead_letters.commands import list_dead_letters
+from rowtailor.spec.load import load_spec
 from tests.sinks.table.builtin_types import (
     ARRAYS_AS_KEYS,
     NO_INPUT,
@@ -30,6 +32,7 @@ REFUSED = {
         ("interval.*", "infinity", "no infinity"),
         (r"integer\[\]", r"^\[", "other bounds"),
         (r"integer\[\]", "^{{", "more dimensions"),
+        (r"json(\[\])?", "ud800", "half of a surrogate pair"),
     ],
     "mysql": [
         (rf"{_NO_NAN}|real|double precision", "NaN|Infinity", "no NaN or infinity"),
@@ -196,7 +199,8 @@ def test_the_table_has_every_built_in_type(database):
 
 
 @pytest.mark.proof
-def test_every_type_comes_back_as_the_source_holds_it(copy, caplog):
+@pytest.mark.timeout(900)
+def test_every_type_comes_back_as_the_source_holds_it(copy):
     copy.write(on_error="dead_letter")
     with copy.database.connect() as source:
         source.execute(f"SET TimeZone = 'UTC'; SET lc_monetary = 'C'; {OWN_TYPES}")
@@ -212,7 +216,8 @@ def test_every_type_comes_back_as_the_source_holds_it(copy, caplog):
         copy.catch_up()
         streamed, reasons = tables.check(copy.mirror)
     assert not (wrong or streamed), "\n".join(map(str, dict.fromkeys(wrong + streamed)))
-    assert [reason for reason in reasons if reason not in caplog.text] == []
+    given = "\n".join(each.reason for each in list_dead_letters(load_spec(copy.file)))
+    assert [reason for reason in reasons if reason not in given] == []
     findings = copy.findings()
     assert {kind for _, kind in findings} <= {"missing"}
     assert sum(findings.values()) == len(reasons)

@@ -205,7 +205,9 @@ def test_times_keep_their_microseconds_and_their_wall_clock(saved):
 def test_infinities_and_far_years_are_kept_or_refused_with_a_fix(saved):
     records = recorded("postgres_default", "times_special")
     if saved.target.dialect == "mysql":
-        with pytest.raises(Refusal, match=r'(?s)\("d"\).*a text column takes any value'):
+        with pytest.raises(
+            Refusal, match=r'(?s)"d".*years 0 to 9999.*a text column takes any value'
+        ):
             saved.run(records)
         for name in ("d", "ts3", "ts6", "tstz"):
             saved.target.query(f"ALTER TABLE times_special MODIFY {name} text")

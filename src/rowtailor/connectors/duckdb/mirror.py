@@ -233,6 +233,8 @@ class DuckDb(FileDatabase):
             self.close()
 
     def _explain(self, error: Any) -> RowtailorError:
+        if re.match(r"[\w :]*Malformed JSON at byte \d+ of input: [\w ]*surrogate", str(error)):
+            return refused_row(self.title, "its JSON takes no half of a surrogate pair")
         if cause := _REFUSALS.get(type(error)):
             return refused_row(self.title, cause)
         text = str(error).partition("\n")[0].rstrip(".")
