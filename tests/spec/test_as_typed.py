@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import SpecError
 from rowtailor.spec.load import parse_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -48,13 +49,46 @@ def test_a_url_may_set_tls_and_leave_its_password_to_a_secret(monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "written",
+    [
+        "url: 'postgres://a@db1:5432,[::1]:5433/d?target_session_attrs=read-write'",
+        "url: 'postgres://a@db1,[::1]:5433/d'",
+        "user: a, database: d, host: 'db1, [::1]:5433'",
+        "user: a, database: d, host: 'db1,::1', port: '5432,5433'",
+        "user: a, database: d, host: [db1, '::1'], port: [5432, 5433]",
+    ],
+)
+def test_a_list_of_hosts_is_taken_as_libpq_takes_it(written):
+    spec = parse_spec(f"name: shop\nsource: {{type: postgres, tables: t, {written}}}")
+    assert spec.source.addresses == [("db1", 5432), ("::1", 5433)]
+    assert addresses_of(spec.source) == ("db1:5432", "::1:5433")
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("host: 'db1,,db2'", "a list of them"),
+        ("host: 'db1,db2:99999'", "a list of them"),
+        ("host: 'db1,db2:x'", "a list of them"),
+        ("host: 'db1,/tmp'", "Unix sockets"),
+        ("host: [db1, db2], port: [1, 2, 3]", "3 ports for 2 hosts"),
+    ],
+)
+def test_a_bad_list_of_hosts_is_explained(written, cause):
+    source = f"{{type: postgres, tables: t, user: a, database: d, {written}}}"
+    with pytest.raises(SpecError) as failure:
+        parse_spec(f"name: shop\nsource: {source}")
+    assert cause in "".join(each.message + each.fix for each in failure.value.diagnostics)
+
+
+@pytest.mark.parametrize(
     ("url", "more", "cause"),
     [
         ("mysql://a:hunter2@h/d", "", "must start with postgresql://"),
         ("postgres://a:hunter2#@h/d", "", "Percent-encode"),
         ("postgres://a:hunter2/@h/d", "", "Percent-encode"),
         ("postgres://a:1?hunter2=@h/d", "", "Percent-encode"),
-        ("postgres://a:hunter2@h1,h2/d", "", "one server"),
+        ("postgres://a:hunter2@h1;h2/d", "", "one server"),
         ("postgres://a:hunter2@h/d?options=x", "", "parameter 1"),
         ("postgres://a:hunter2@h/d", "host: other", "`host` is given here and in `url`"),
         ("postgres://a:hunter2@h", "", "`database`"),

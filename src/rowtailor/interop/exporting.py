@@ -134,6 +134,11 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
     if source.tls.key:
         fix = "Convert it: openssl pkcs8 -topk8 -nocrypt -outform DER"
         notes.note(("source", "tls", "key"), "Debezium reads a key only as PKCS #8.", fix)
+    (host, port), *others = source.addresses
+    if others:
+        fix = "Point it at an address that always leads to the primary."
+        notes.note(("source", "host"), "Debezium takes one host, so it gets the first.", fix)
+        source = source.model_copy(update={"host": host, "port": port})
     return {
         "connector.class": config.POSTGRES_CONNECTOR,
         **to_named_properties(source, config.POSTGRES_PROPERTIES),

@@ -131,7 +131,7 @@ def _parse_duration(value: Any) -> Any:
     raise ValueError("This is not a length of time.", "Write it as 30s, 15m, 1h or 7d.")
 
 
-def _require_host_name(host: str) -> str:
+def require_host_name(host: str) -> str:
     try:
         host.encode("idna")  # Every driver does this too, without catching the error.
     except UnicodeError:
@@ -154,7 +154,7 @@ DataName = Annotated[Name, OptionKind.DATA]
 ConnectionName = Annotated[Name, OptionKind.CONNECTION]
 JdbcName = Annotated[Name, OptionKind.JDBC_NAME]
 Port = Annotated[int, Field(ge=1, le=65535), OptionKind.CONNECTION]
-IS_HOST_NAME = AfterValidator(_require_host_name)
+IS_HOST_NAME = AfterValidator(require_host_name)
 
 
 def picks(kind: Literal["table", "column", "field", "field_path", "new_path"]) -> Any:

@@ -9,6 +9,7 @@ from pydantic import ValidationError, model_validator
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.options import OptionKind, Options, Secret
+from rowtailor.options.hosts import join_hosts
 from rowtailor.options.tls import check_without_libpq
 from rowtailor.options.url_query import parse_query
 
@@ -37,10 +38,14 @@ class UrlOptions(Options):
     """The accepted schemes, in addition to the `type` itself."""
     url_parameters: ClassVar[Mapping[str, str]] = {}
     """Further query parameters, in lower case without - and _, and the option that each sets."""
+    takes_host_list: ClassVar[bool] = False
+    """Whether `host` may list several servers, of which one is used at a time."""
 
     @model_validator(mode="before")
     @classmethod
     def _expand_url(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.takes_host_list:
+            data = join_hosts(data)
         if not isinstance(data, dict) or data.get("url") is None:
             return data
         if not isinstance(data["url"], str):
@@ -70,9 +75,11 @@ class UrlOptions(Options):
         try:
             url = urlsplit(text.strip().removeprefix("jdbc:"))
             is_cut_short = "@" in url.path or ("@" in url.query and not url.path) or url.fragment
-            if is_cut_short or re.search("[,;]", url.netloc.rpartition("@")[2]):
+            hosts = url.netloc.rpartition("@")[2]
+            is_list = cls.takes_host_list and "," in hosts
+            if is_cut_short or ";" in hosts or ("," in hosts and not is_list):
                 raise ValueError
-            port = url.port
+            port = None if is_list else url.port
         except ValueError:
             raise ValueError("`url` is not the URL of one server.", _URL_SHAPE) from None
         schemes = dict.fromkeys((*cls.url_schemes, type_))
@@ -82,7 +89,7 @@ class UrlOptions(Options):
         if re.search(r"[&;][\w-]+=", url.path):
             raise ValueError("`url` has parameters but no ? before them.", "Write ?a=1&b=2.")
         written = {
-            "host": url.hostname,
+            "host": hosts if is_list else url.hostname,
             "database": url.path[1:],
             "user": url.username,
             "password": url.password,

@@ -16,6 +16,7 @@ from rowtailor.connectors.postgres.libpq import (
 )
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.options.hosts import to_address
 
 Connection = psycopg.Connection[Any]
 
@@ -40,18 +41,22 @@ def connect(
     options: PostgresOptions, *, may_be_away: bool = False, to_replicate: bool = False
 ) -> Iterator[Connection]:
     """Connect in autocommit. `may_be_away` makes an unreachable server an Outage."""
-    server = f"PostgreSQL at {options.host}:{options.port}"
+    hosts, ports = zip(*options.addresses, strict=True)
+    server = f"PostgreSQL at {', '.join(map(to_address, hosts, ports))}"
+    parameters = to_parameters(options.written_tls)
+    if hosts[1:] and options.snapshot != "only":
+        parameters["target_session_attrs"] = "primary"
     password = options.password.reveal(("source", "password")) if options.password else None
     try:
         connection = psycopg.connect(
-            host=options.host,
-            port=options.port,
+            host=",".join(hosts),
+            port=",".join(map(str, ports)),
             dbname=options.database,
             user=options.user,
             password=password,
             replication="database" if to_replicate else None,
             application_name="rowtailor",
-            **to_parameters(options.written_tls),
+            **parameters,
         )
     except psycopg.OperationalError as error:
         cause, fix = explain_refusal(error, "source")

@@ -15,7 +15,6 @@ from rowtailor.capture.source import (
 from rowtailor.connectors.debezium.advanced import Advanced
 from rowtailor.events.table import TableSchema
 from rowtailor.options import (
-    IS_HOST_NAME,
     ConnectionName,
     Credential,
     DataName,
@@ -23,7 +22,9 @@ from rowtailor.options import (
     OneOrMore,
     OptionKind,
     Port,
+    require_host_name,
 )
+from rowtailor.options.hosts import split_hosts
 from rowtailor.options.tls import Tls
 from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.values import Values
@@ -39,13 +40,17 @@ def _require_plain_name(name: str) -> str:
     return name
 
 
-def _require_network_host(host: str) -> str:
-    if not re.fullmatch(r"[\w.:%-]+", host):
-        raise ValueError(
-            "This is not one host name or IP address.",
-            "Write the host alone, such as localhost. Unix sockets are not supported.",
-        )
-    return host
+def _require_network_hosts(hosts: str) -> str:
+    for host, port in split_hosts(hosts, 5432):
+        # A single colon is that of a port, since an IPv6 address has at least two.
+        if not re.fullmatch(r"[\w.:%-]+", host) or host.count(":") == 1 or not 0 < port < 2**16:
+            raise ValueError(
+                "This is not a host name, an IP address or a list of them.",
+                "Write the host alone, such as localhost, or a list such as db1,db2:5433."
+                " Unix sockets are not supported.",
+            )
+        require_host_name(host)
+    return hosts
 
 
 PlainName = Annotated[str, AfterValidator(_require_plain_name)]
@@ -57,9 +62,8 @@ class PostgresOptions(UrlOptions, SourceOptions):
     type: Literal["postgres"]
     engine: Literal["native", "debezium"] | None = None
     """What reads the changes. The default is `native`, unless the spec needs Debezium."""
-    host: Annotated[str, AfterValidator(_require_network_host), IS_HOST_NAME, OptionKind.HOST] = (
-        "localhost"
-    )
+    host: Annotated[str, AfterValidator(_require_network_hosts), OptionKind.HOST] = "localhost"
+    """The server, or a list such as `db1,db2:5433`, of which the primary is used."""
     port: Port = 5432
     database: JdbcName
     user: ConnectionName
@@ -88,6 +92,7 @@ class PostgresOptions(UrlOptions, SourceOptions):
 
     url_schemes: ClassVar[tuple[str, ...]] = ("postgresql",)
     url_parameters: ClassVar[Mapping[str, str]] = {"schema": "schema", "currentschema": "schema"}
+    takes_host_list: ClassVar[bool] = True
     can_resnapshot: ClassVar[bool] = True
 
     @classmethod
@@ -103,6 +108,10 @@ class PostgresOptions(UrlOptions, SourceOptions):
             ]
             written = written | {"tables": patterns}
         return super()._join(written, parts)
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return split_hosts(self.host, self.port)
 
     @property
     def written_tls(self) -> Tls | None:

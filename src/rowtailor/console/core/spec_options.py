@@ -18,6 +18,7 @@ from rowtailor.options import (
     models_in,
     options_of_kind,
 )
+from rowtailor.options.hosts import split_hosts
 
 SERVER_KINDS = (OptionKind.HOST, OptionKind.URL, OptionKind.BROKERS)
 _PORTABLE_KINDS = {OptionKind.DATA, OptionKind.RAW_PROPERTIES, OptionKind.CODE}
@@ -70,7 +71,7 @@ def addresses_of(options: BaseModel) -> tuple[str, ...]:
     for name, host in values_of(OptionKind.HOST).items():
         # A default host is not used if there is a URL, or if there is no port to go with it.
         if name in options.model_fields_set or (port and not urls):
-            found.append(f"{host}:{port}")
+            found += (f"{each}:{its_port}" for each, its_port in split_hosts(str(host), port))
     return tuple(each.lower() for each in found)
 
 
