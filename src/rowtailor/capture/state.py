@@ -1,5 +1,6 @@
 """A pipeline's state directory: its position, its schemas, and a lock for one process."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,16 @@ class _Version(msgspec.Struct):
 class _Stored(msgspec.Struct, Generic[State]):
     version: int
     source: State
+    sink_progress: int | None = None
+
+
+class _SinkProgress(msgspec.Struct):
+    sink_progress: int | None = None
+
+
+def new_progress() -> int:
+    """A number above every earlier count of a sink, since none grows by one each microsecond."""
+    return time.time_ns() // 1000
 
 
 class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,6 +58,8 @@ class StateDirectory:
         self._requests = path / "resnapshot"
         self.schemas_file = path / "schemas.json"
         """Each table's schema as of the last batch that was delivered."""
+        self.sink_progress: Callable[[], int | None] = lambda: None
+        """It is stored with the position, to tell a sink that has gone back in time."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -65,7 +78,12 @@ class StateDirectory:
         return stored.source if stored else None
 
     def save(self, state: msgspec.Struct) -> None:
-        self.write_file(self._file.name, msgspec.json.encode(_Stored(STATE_VERSION, state)))
+        stored = _Stored(STATE_VERSION, state, self.sink_progress())
+        self.write_file(self._file.name, msgspec.json.encode(stored))
+
+    def stored_sink_progress(self) -> int | None:
+        stored = self.read_file(self._file.name, _SinkProgress, STATE_VERSION)
+        return stored.sink_progress if stored else None
 
     def read_file(self, name: str, type_: type[State], newest_version: int) -> State | None:
         """One of the directory's JSON files, each of which starts with its format's `version`."""

@@ -60,9 +60,31 @@ class Delivery:
     """Whether the user chooses when a table is read again after a migration."""
 
 
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """Rows that a sink was given, and no longer holds."""
+
+    deliveries: Sequence[Delivery]
+    is_behind: bool
+    """Whether all of the sink is from an earlier time. Otherwise these tables were emptied."""
+
+
 @runtime_checkable
 class StoringSink(Sink, Protocol):
     """A sink that keeps rows, and so has to look at what it holds before a run."""
+
+    @property
+    def progress(self) -> int | None:
+        """A number that grows with each flush, and that the sink stores with its rows."""
+
+    def resume(self, progress: int | None) -> None:
+        """Keep `progress` from now on, starting with the one that is stored with the position."""
+
+    def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
+        """It changes nothing. Unless it `is_thorough`, it may take many calls to find a loss."""
+
+    def forget_loss(self, loss: Loss) -> None:
+        """Snapshots of the tables have been requested durably."""
 
     def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
         """Refuse what it may not write, and hide in its rows what the spec now hides.

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import StateDirectory, new_progress
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.batch import Batch
@@ -62,13 +62,14 @@ class Feed:
     def __init__(
         self,
         source: Source,
+        state: StateDirectory,
         shaper: Shaper,
         shape: Shape,
         backoff: Backoff,
         watch: Callable[[OnTables], None],
         last_worked: Callable[[], Sequence[TableSchema]],
     ) -> None:
-        self.source = source
+        self.source, self.state = source, state
         self.last_worked = last_worked
         """Reads the tables that have been delivered since the last reset."""
         self.watch_tables = watch
@@ -147,6 +148,8 @@ def open_feed(
     options, pipeline = pipeline_of(spec, state_dir)
     state = _UnusedDirectory(pipeline.state.path) if options.is_shared else pipeline.state
     with nullcontext() if options.is_shared else state.locked():
+        # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
+        state.sink_progress = cache(new_progress)
         shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
         pipeline = replace(
             pipeline,
@@ -166,7 +169,7 @@ def open_feed(
                 on_tables(preflight.tables or last_worked())
 
         backoff = Backoff("source", on_outage)
-        with closing(Feed(source, shaper, shape, backoff, watch, last_worked)) as feed:
+        with closing(Feed(source, state, shaper, shape, backoff, watch, last_worked)) as feed:
             try:
                 yield feed
             except SpecError as error:

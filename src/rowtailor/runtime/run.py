@@ -10,13 +10,12 @@ from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import StoringSink
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
-from rowtailor.events.table import TableSchema
-from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.dead_letters.stores import open_store
 from rowtailor.runtime.delivery import Deliverer
 from rowtailor.runtime.feed import open_feed
 from rowtailor.runtime.progress import SnapshotTracker
+from rowtailor.runtime.refill import Refills
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
@@ -64,13 +63,15 @@ def run_pipeline(
             resources.callback(sink.close)
             sink.retry(partial(sink.sink.attach, feed.source))
             sink.retry(partial(handler.open, feed.source))
-            if isinstance(sink.sink, StoringSink):
-                earlier = {table.destination for table in feed.last_worked()}
-                feed.watch_tables(partial(_prepare, spec, sink, sink.sink, earlier))
             tracker = _track_snapshots(spec, state_dir, watchers)
             remover = resources.enter_context(closing(Remover(spec, state_dir)))
             listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in watchers)]
             listeners.append(remover.on_delivered)
+            if isinstance(sink.sink, StoringSink):
+                earlier = {table.destination for table in feed.last_worked()}
+                refills = Refills(spec, feed.state, sink, sink.sink, earlier)
+                feed.watch_tables(refills.on_tables)
+                listeners.append(refills.on_delivered)
             with Deliverer(feed, sink, handler, listeners) as deliverer:
                 for batch in feed:
                     deliverer.deliver(batch)
@@ -91,13 +92,3 @@ def _track_snapshots(
     options, pipeline = pipeline_of(spec, state_dir)
     unfinished = load_connector(options, pipeline).snapshot_progress()
     return SnapshotTracker(pipeline.state, unfinished, [each.on_snapshot for each in watchers])
-
-
-def _prepare(
-    spec: Spec,
-    retrying: RetryingSink,
-    sink: StoringSink,
-    earlier: set[str],
-    tables: Sequence[TableSchema],
-) -> list[str]:
-    return retrying.retry(partial(sink.prepare, to_deliveries(spec, tables), earlier))

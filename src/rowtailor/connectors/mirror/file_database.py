@@ -1,6 +1,7 @@
 """What SQLite and DuckDB share: a file, and an ALTER TABLE that cannot change every column."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,6 +18,8 @@ class FileDatabase(Database):
     def __init__(self, path: Path, schema: str | None = None) -> None:
         self._path, self.schema = path, schema
         self.title = f"{self.product}'s {path}"
+        self._last_seen: tuple[int, int] | None = None
+        """The file's inode and time of change, when it was last opened or closed."""
 
     @property
     def exists(self) -> bool:
@@ -37,9 +40,33 @@ class FileDatabase(Database):
     def _connect(self) -> Any:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            return self._open()
+            connection = self._open()
         except OSError as error:
             raise self._unusable(str(error.strerror)) from error
+        self._last_seen = self._look()
+        return connection
+
+    def close(self) -> None:
+        is_ours = self._connection is not None and not self._is_replaced()
+        super().close()
+        if is_ours:
+            self._last_seen = self._look()
+
+    def refresh(self) -> bool:
+        """Opening a DuckDB file for nothing would lock its readers out."""
+        if self._is_replaced():
+            self.close()  # The connection would go on with the file that is gone.
+        return self._connection is not None or self._look() != self._last_seen
+
+    def _is_replaced(self) -> bool:
+        now, last = self._look(), self._last_seen
+        return not (now and last and now[0] == last[0])
+
+    def _look(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = self._path.stat()
+            return status.st_ino, status.st_ctime_ns
+        return None
 
     def _unusable(self, cause: str) -> RowtailorError:
         fix = f"Name a {self.product} file that this user can write to."

@@ -110,12 +110,18 @@ class Metadata:
         self._database = database
         self._prune_at = 0.0
         self._is_format_checked = False
+        self.notes_rows = False
+        """Whether writes keep the marks that show an emptied table."""
         self.may_need_compacting = False
         """Whether a state that asks for it has been read or saved, since this was last cleared."""
 
     @property
     def is_prepared(self) -> bool:
         return bool(self._prune_at)
+
+    def forget(self) -> None:
+        """The sink's own tables may be gone."""
+        self._prune_at = 0.0
 
     def prepare(self) -> None:
         """Call this outside a transaction, before anything is written."""
@@ -183,7 +189,7 @@ class Metadata:
     ) -> None:
         """Rename columns in the values that are kept for rows whose key changed. None drops one."""
         database = self._database
-        query = f"SELECT mark FROM {MARKS.name} WHERE cells IS NOT NULL"
+        query = f"SELECT mark FROM {MARKS.name} WHERE cells IS NOT NULL AND made_at IS NOT NULL"
         if not (marks := database.run(query)):
             return
         step = max(1, MOST_BYTES_READ // database.largest_row(MARKS, ["cells"], marks))

@@ -24,6 +24,7 @@ from rowtailor.connectors.mirror.hiding import (
 )
 from rowtailor.connectors.mirror.lineage import ANY_COLUMN, ColumnLineage
 from rowtailor.connectors.mirror.naming import MirrorError
+from rowtailor.connectors.mirror.progress import note_removal
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.texts import distinct_texts, replace_texts
@@ -254,6 +255,7 @@ class Scrubber:
         for fix in fixes:
             if fix.action == "blank" and structure.is_key(fix.column):
                 database.empty(table)
+                note_removal(structure)
             elif fix.action == "blank":
                 database.fill(table, fix.column, None)
         if any(fix.is_refilled for fix in fixes):

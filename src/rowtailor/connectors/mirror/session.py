@@ -105,6 +105,10 @@ class Session(ABC):
     def end_turn(self) -> None:
         return
 
+    def refresh(self) -> bool:
+        """Get ready to read what others have done. Gives False if they have done nothing."""
+        return True
+
     def rest(self) -> None:
         """Called while the pipeline is idle."""
         return

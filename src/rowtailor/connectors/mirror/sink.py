@@ -2,21 +2,23 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby, repeat
 from typing import NoReturn
 
 from rowtailor.connectors.event_ids import EventIds
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.key_changes import TooLarge
+from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.naming import MirrorError, subject_of
+from rowtailor.connectors.mirror.progress import Progress
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
-from rowtailor.connectors.sink import Delivery, SinkContext, StoringSink
-from rowtailor.diagnostics import EventError, RowtailorError
+from rowtailor.connectors.sink import Delivery, Loss, SinkContext, StoringSink
+from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
 from rowtailor.events.protocols import Refusal
@@ -50,15 +52,37 @@ class TableSink(StoringSink):
         self._unswept: dict[str, TableWriter] = {}
         """By destination. They outlast the registry's writers, which any failure drops."""
         self._sweep_at = 0.0
+        self._progress = Progress(database, registry.metadata, context)
         self.rewind()
 
-    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
+    @property
+    def progress(self) -> int | None:
+        return self._progress.number
+
+    def resume(self, progress: int | None) -> None:
+        self._progress.resume(progress)
+
+    def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
+        self._flush_early()
+        with self._forgetting_on_failure():
+            return self._progress.find_loss(deliveries, is_thorough=is_thorough)
+
+    def forget_loss(self, loss: Loss) -> None:
+        self._registry.forget()
+        self._progress.forget_loss(loss)
+
+    def _flush_early(self) -> None:
+        """The source may read its tables anew while a batch is being written."""
         try:
-            self.flush()  # The source may read its tables anew while a batch is being written.
+            self.flush()
         except RowtailorError as failure:
             self._unreported = failure
+
+    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
+        self._flush_early()
         with self._forgetting_on_failure():
             to_refill = self._registry.prepare(deliveries)
+            self._progress.note_tables(deliveries, (w.structure for w in self._registry.in_use))
             self._unswept.clear()
             self._find_unswept()
             return [*to_refill, *self._registry.missing(deliveries, delivered)]
@@ -175,6 +199,7 @@ class TableSink(StoringSink):
             ):
                 for write in filter(None, writes):
                     write()
+                self._progress.advance()
             self._unflushed = span, is_first_attempt
             return
         except (EventError, MirrorError, TooLarge) as error:
@@ -198,6 +223,8 @@ class TableSink(StoringSink):
                     self._database.wait()
             except EventError as error:
                 self._retry(*unflushed, error)
+            else:
+                self._progress.count()
 
     def _retry(self, span: range, was_first_attempt: bool, error: Exception) -> None:
         """Write a span in halves, down to the first record that cannot be written."""
@@ -304,5 +331,16 @@ class TableSink(StoringSink):
             yield
         except BaseException as error:
             if not isinstance(error, unless):
+                known = [w.structure.name for w in self._registry.in_use if w.structure.exists]
                 self._registry.forget()
+                if type(error) is RowtailorError and (gone := self._first_missing(known)):
+                    self._registry.metadata.forget()
+                    raise Outage(f"{gone} is gone from {self._database.title}.") from error
             raise
+
+    def _first_missing(self, names: Sequence[str]) -> str | None:
+        """A table that someone has dropped is made again, and `find_loss` then reports it."""
+        own = [TABLES.name, MARKS.name] if self._registry.metadata.is_prepared else []
+        with suppress(RowtailorError), self._database.transaction():
+            return next((n for n in (*own, *names) if not self._database.has_table(n)), None)
+        return None

@@ -12,6 +12,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 from rowtailor.connectors.mirror.metadata import SweepState, to_mark
+from rowtailor.connectors.mirror.progress import note_removal
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import TEXT, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue
@@ -130,6 +131,7 @@ class Sweep:
         stale = int(database.run(f"SELECT count(*) FROM {name} WHERE {is_stale}")[0][0])
         if stale and sweep.removes:
             database.run(f"DELETE FROM {name} WHERE {is_stale}")
+            note_removal(self._structure)
         sweep.found += stale
         return last
 

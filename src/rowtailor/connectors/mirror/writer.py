@@ -13,6 +13,7 @@ from rowtailor.connectors.mirror.key_changes import KeyChanges
 from rowtailor.connectors.mirror.keyless import KeylessChanges
 from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
+from rowtailor.connectors.mirror.progress import forget_rows, noting_rows
 from rowtailor.connectors.mirror.row_ids import ids_of
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.scope import to_condition
@@ -52,6 +53,13 @@ class TableWriter:
 
         With `may_insert`, that work fails if a row that seems new is in the table already.
         """
+        work = self._to_work(records, may_insert)
+        if work and self._metadata.notes_rows and self.structure.exists:
+            may_remove = not {TRUNCATE, *REMOVALS}.isdisjoint(records.ops)
+            return noting_rows(self.structure, may_remove=may_remove)(work)
+        return work
+
+    def _to_work(self, records: RecordBatch, may_insert: bool) -> Work | None:
         if records.ops[0] == TRUNCATE:
             return partial(self._truncate, records)
         if records.table.connector == "mongodb":
@@ -112,6 +120,9 @@ class TableWriter:
         with structure.changing():
             if not (structure.exists or self._may_create(rows, wanted)):
                 return None
+            if not structure.exists and structure.state.is_outgrown:
+                # That is no loss, since the user was told to drop the table.
+                forget_rows(self._database, [structure.fold(structure.name)])
             error = structure.fit(rows, wanted)
         if error:
             raise error
@@ -218,6 +229,8 @@ class TableWriter:
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database
         table = structure.keys_only
+        if kind == "whole" and self._metadata.notes_rows:
+            forget_rows(database, [structure.fold(structure.name)])
         # After a crash, the end of a snapshot can come again while its sweep is under way.
         is_repeat = kind == "partial" and self.sweep.is_due
         if schema.key:

@@ -1,0 +1,99 @@
+"""Has a sink that keeps rows filled again where it lacks some, or stops the run."""
+
+import logging
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from shlex import quote
+
+from rowtailor.capture.state import StateDirectory
+from rowtailor.compiler.event_filter import TOMBSTONES
+from rowtailor.connectors.sink import Delivery, Loss, StoringSink
+from rowtailor.diagnostics import Outage, RowtailorError, to_count
+from rowtailor.events.batch import Batch
+from rowtailor.events.table import TableSchema
+from rowtailor.plan.deliveries import to_deliveries
+from rowtailor.runtime.retry import RetryingSink
+from rowtailor.spec.model import Spec
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL_S = 5
+_MOST_NAMED = 5
+
+
+class Refills:
+    def __init__(
+        self,
+        spec: Spec,
+        state: StateDirectory,
+        retrying: RetryingSink,
+        sink: StoringSink,
+        delivered: Collection[str],
+    ) -> None:
+        """`delivered` has the destinations of earlier runs."""
+        self._spec, self._state, self._delivered = spec, state, delivered
+        self._retry, self._sink = retrying.retry, sink
+        self._deliveries: Sequence[Delivery] = ()
+        self._next_poll = time.monotonic() + POLL_INTERVAL_S
+        # The workers of a shared source have no place to store the sink's progress.
+        if spec.source and not spec.source.is_shared:
+            sink.resume(state.stored_sink_progress())
+            state.sink_progress = lambda: sink.progress
+
+    def on_tables(self, tables: Sequence[TableSchema]) -> list[str]:
+        """Prepare the sink for the source's tables. Gives those that need a snapshot."""
+        self._deliveries = deliveries = to_deliveries(self._spec, tables)
+        # Preparing may rename or empty tables, which would look like losses afterwards.
+        loss = self._retry(partial(self._sink.find_loss, deliveries, is_thorough=True))
+        names = self._retry(partial(self._sink.prepare, deliveries, self._delivered))
+        return [*names, *self._mend(loss)]
+
+    def on_delivered(self, batch: Batch) -> None:
+        if time.monotonic() >= self._next_poll:
+            loss = None
+            with suppress(Outage):  # The next write waits for the sink.
+                loss = self._sink.find_loss(self._deliveries, is_thorough=False)
+            self._mend(loss)
+            self._next_poll = time.monotonic() + POLL_INTERVAL_S
+
+    def _mend(self, loss: Loss | None) -> list[str]:
+        if loss is None:
+            return []
+        requests = self._state.snapshot_requests()
+        asked = {each.table for each in requests if not (each.where or each.keys or each.encrypted)}
+        lost = [each for each in loss.deliveries if each.table.name not in asked]
+        if stuck := [each for each in lost if not _may_refill(each, loss)]:
+            raise RowtailorError(_describe(loss, stuck), _way_out(stuck))
+        if lost:
+            log.warning("%s It is filled again.", _describe(loss, lost))
+        for each in lost:
+            self._state.request_snapshot(each.table.name)
+        self._retry(partial(self._sink.forget_loss, loss))
+        return [each.table.name for each in lost]
+
+
+def _may_refill(delivery: Delivery, loss: Loss) -> bool:
+    """A snapshot removes the rows that the source has lost, which a spec without deletes keeps."""
+    kinds = delivery.event_filter.kinds
+    is_harmless = not loss.is_behind or bool(kinds & {"delete", TOMBSTONES})
+    return delivery.can_snapshot and "snapshot" in kinds and is_harmless
+
+
+def _describe(loss: Loss, deliveries: Sequence[Delivery]) -> str:
+    names = [each.table.name for each in deliveries]
+    subject = to_count(len(names), "table") if names[_MOST_NAMED:] else ", ".join(names)
+    if loss.is_behind:
+        return f"The mirror lacks changes to {subject}: it was restored, deleted or replaced."
+    return f"The mirror of {subject} was emptied or dropped, and not by this pipeline."
+
+
+def _way_out(deliveries: Sequence[Delivery]) -> str:
+    if not all(each.can_snapshot for each in deliveries):
+        return "Put the mirror back as it was, or run `rowtailor reset` to start afresh."
+    names = " ".join(quote(each.table.name) for each in deliveries)
+    return (
+        f"To make it equal to the source, run `rowtailor resnapshot SPEC {names}`. Or put it back"
+        " as it was."
+    )
