@@ -1,0 +1,159 @@
+"""A mirror that has lost rows is filled again, or its pipeline stops."""
+
+import json
+
+import pytest
+
+from rowtailor.diagnostics import RowtailorError
+from rowtailor.runtime import refill
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.spec.load import load_spec
+from tests.sinks.table.mirrors import FileMirror, SqliteMirror
+from tests.support.pipeline import rowtailor
+
+OWN_TABLES = ("_rowtailor_tables", "_rowtailor_marks")
+
+
+@pytest.fixture(autouse=True)
+def tables(database):
+    database.execute("""
+        CREATE TABLE items (id int PRIMARY KEY, n int);
+        CREATE TABLE notes (id int PRIMARY KEY, n int);
+        INSERT INTO items SELECT n, n FROM generate_series(1, 20) n;
+        INSERT INTO notes VALUES (1, 1)
+    """)
+
+
+def assert_equal(copy):
+    for name in ("items", "notes"):
+        assert copy.mirror.tuples(name) == copy.database.execute(f"TABLE {name} ORDER BY 1")
+
+
+def back_up(copy):
+    """Gives a function that puts the mirror back as it is now."""
+    names = ("items", "notes", *OWN_TABLES)
+    copy.plant(*(f"CREATE TABLE old{name} AS SELECT * FROM {name}" for name in names))
+    statements = ("DELETE FROM {0}", "INSERT INTO {0} SELECT * FROM old{0}")
+    return lambda: copy.plant(*(each.format(name) for name in names for each in statements))
+
+
+def delete_mirror(copy):
+    if isinstance(copy.mirror, FileMirror):
+        for file in copy.mirror.path.parent.glob(f"{copy.mirror.path.name}*"):
+            file.unlink()
+    else:
+        copy.plant(*(f"DROP TABLE {name}" for name in ("items", "notes", *OWN_TABLES)))
+
+
+def change(copy):
+    copy.database.execute("""
+        DELETE FROM items WHERE id = (SELECT min(id) FROM items); UPDATE notes SET n = n + 1;
+        INSERT INTO items SELECT max(id) + 1, 0 FROM items
+    """)
+
+
+LOSSES = {
+    "emptied": lambda copy: copy.plant("DELETE FROM items"),
+    "dropped": lambda copy: copy.plant("DROP TABLE items"),
+    "deleted": delete_mirror,
+}
+
+
+def test_each_loss_while_stopped_is_mended_and_nothing_else_is_read_again(copy):
+    copy.catch_up()
+    restore = back_up(copy)
+    for lose in (lambda _: restore(), lambda _: restore(), *LOSSES.values()):
+        change(copy)
+        assert copy.catch_up() == 4
+        lose(copy)
+        copy.catch_up()
+        assert_equal(copy)
+    copy.plant("DELETE FROM notes")
+    assert copy.catch_up() == 1
+    assert copy.catch_up() == 0
+
+
+@pytest.mark.parametrize("is_written_to", [True, False])
+def test_each_loss_while_running_is_mended(copy, monkeypatch, is_written_to):
+    monkeypatch.setattr(refill, "POLL_INTERVAL_S", 0.3)
+    monkeypatch.setattr("rowtailor.runtime.retry.FIRST_RETRY_S", 0.01)
+    copy.catch_up()
+    restore = back_up(copy)
+    change(copy)
+    losses, is_filled = [*LOSSES.values(), lambda _: restore()], False
+
+    def on_delivered(batch):
+        nonlocal is_filled
+        is_filled |= any(p.is_done for p in batch.snapshot_progress if p.table == "public.items")
+        is_first = len(losses) > len(LOSSES) and batch.size
+        if losses and (is_first or (is_filled and not batch.records)):
+            is_filled = False
+            losses.pop()(copy)
+            if is_written_to:
+                change(copy)
+
+    def should_stop():
+        return is_filled and not losses
+
+    run_pipeline(load_spec(copy.file), on_delivered=on_delivered, should_stop=should_stop)
+    copy.catch_up()
+    assert_equal(copy)
+
+
+def test_a_table_that_the_source_empties_is_no_loss(copy):
+    copy.catch_up()
+    for statement in ("DELETE FROM notes", "INSERT INTO notes VALUES (2, 2)", "TRUNCATE notes"):
+        copy.database.execute(statement)
+        assert copy.catch_up() <= 2
+        assert copy.catch_up() == 0
+
+
+def test_a_mirror_that_was_left_for_another_sink_is_filled_again(in_sqlite, tmp_path):
+    copy, first = in_sqlite, in_sqlite.mirror
+    copy.catch_up()
+    for other in (SqliteMirror(tmp_path / "other.db").sink, {"type": "file", "path": "out"}):
+        change(copy)
+        copy.write(sink=other).catch_up()
+        copy.write(sink=first.sink).catch_up()
+        assert_equal(copy)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"source": {"snapshot": "never"}},
+        {"transforms": [{"type": "Keep", "operations": ["snapshot", "insert", "update"]}]},
+    ],
+)
+def test_where_a_snapshot_is_not_wanted_the_run_stops_until_one_is_asked_for(in_sqlite, spec):
+    copy = in_sqlite
+    copy.catch_up()
+    restore = back_up(copy.write(**spec))
+    change(copy)
+    copy.catch_up()
+    restore()
+    for _ in range(2):
+        with pytest.raises(RowtailorError, match="it was restored") as stop:
+            copy.catch_up()
+    assert "resnapshot SPEC public.items public.notes" in stop.value.fix
+    assert rowtailor("resnapshot", copy.file, "public.items", "public.notes").returncode == 0
+    copy.catch_up()
+    assert_equal(copy)
+
+
+def test_a_mirror_of_saved_events_stops_the_run_until_a_reset(in_sqlite, tmp_path):
+    copy = in_sqlite
+    copy.write(sink={"type": "file", "path": "events", "schemas": True}).catch_up()
+    assert rowtailor("reset", copy.file, "--yes").returncode == 0
+    spec = {"name": "shop", "source": {"type": "file", "path": "events"}, "sink": copy.mirror.sink}
+    copy.file.write_text(json.dumps(spec))
+    copy.catch_up()
+    for lose in LOSSES.values():
+        lose(copy)
+        with pytest.raises(RowtailorError, match="mirror") as stop:
+            copy.catch_up()
+        assert "rowtailor reset" in stop.value.fix
+        assert rowtailor("reset", copy.file, "--yes").returncode == 0
+        copy.catch_up()
+        assert copy.catch_up() == 0
+        assert_equal(copy)
