@@ -47,7 +47,7 @@ class Code(Enum):
     NO_REPLICA_IDENTITY = "error", "Publishing a table would make its UPDATEs and DELETEs fail."
     ROWS_CHANGED = "error", "A table's rows changed without events, and may not be read again."
     PUBLICATION = "error", "The publication is missing, or does not publish what is needed."
-    SLOT = "error", "The replication slot is missing, someone else's, or past our position."
+    SLOT = "error", "The replication slot is missing or someone else's, or has missed changes."
     SINK_MISFIT = "error", "The sink cannot take the events as the spec shapes them."
     SINK_NOT_OWNED = "error", "A mirror would write a table that is captured, or is not its own."
     DESTINATION_CLASH = "error", "Two tables would share a destination, where their keys collide."
@@ -78,6 +78,8 @@ class Code(Enum):
     )
     SINK_NOTE = "warning", "The sink cannot hold a table or column quite as the source does."
     SOURCE_NOTE = "warning", "A setting of the source leaves something out of its events."
+    UNSAFE_FAILOVER = "warning", "A failover of the source would miss or undo changes."
+    READ_AGAIN = "warning", "The stream cannot go on, so the mirror will be read again."
     UNPROVEN_SOURCE = "warning", "This kind of source has never been run against a real server."
 
     CUSTOM_STEP = "unknown", "A custom step runs code, so what follows it cannot be checked."

@@ -145,7 +145,7 @@ def test_a_mirror_of_saved_events_stops_the_run_until_a_reset(in_sqlite, tmp_pat
     copy = in_sqlite
     copy.write(sink={"type": "file", "path": "events", "schemas": True}).catch_up()
     assert rowtailor("reset", copy.file, "--yes").returncode == 0
-    spec = {"name": "shop", "source": {"type": "file", "path": "events"}, "sink": copy.mirror.sink}
+    spec = {"name": "shop", "source": {"type": "file", "paths": "events"}, "sink": copy.mirror.sink}
     copy.file.write_text(json.dumps(spec))
     copy.catch_up()
     for lose in LOSSES.values():

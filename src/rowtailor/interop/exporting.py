@@ -138,7 +138,7 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
     if others:
         fix = "Point it at an address that always leads to the primary."
         notes.note(("source", "host"), "Debezium takes one host, so it gets the first.", fix)
-        source = source.model_copy(update={"host": host, "port": port})
+        source = source.at(host, port)
     return {
         "connector.class": config.POSTGRES_CONNECTOR,
         **to_named_properties(source, config.POSTGRES_PROPERTIES),

@@ -17,7 +17,7 @@ from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.embedded.snapshot_properties import check_snapshot_properties
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.replication import Publication, Slot
-from rowtailor.connectors.postgres.state import PostgresState, to_lsn_text
+from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.connectors.postgres.table_checks import NOT_OWNED, TableChecker
 from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.diagnostics import Code, Diagnostic
@@ -259,8 +259,6 @@ class _Checker:
         if len(name) > _MAX_NAME_LENGTH:
             return "has too long a name.", "Shorten `name` or `environment`."
         if slot is None:
-            if position is not None:
-                return "was dropped, and the changes since the last run with it.", START_OVER
             create = f"Run: SELECT pg_create_logical_replication_slot('{name}', 'pgoutput');"
             return ("does not exist.", create) if self.options.slot else None
         if not (self.options.slot or self.state.owns_slot):
@@ -274,16 +272,10 @@ class _Checker:
             return "is not a pgoutput slot of this database.", "Name one that is."
         if slot.is_two_phase:
             return "sends transactions before they commit.", "Name one made without two_phase."
-        if slot.is_lost:
-            return "fell too far behind, and the server has removed its WAL.", START_OVER
+        if slot.is_lost and (self.options.slot or position is None):
+            fix = "Drop it, and make it again." if self.options.slot else START_OVER
+            return "fell too far behind, and the server has removed its WAL.", fix
         if to_run and slot.reader_pid is not None:
             cause = f"is being read by the server's process {slot.reader_pid}."
             return cause, "Stop that reader: a slot serves one at a time."
-        if position is None or slot.reader_pid is not None or self.server["is_standby"]:
-            return None
-        if (slot.confirmed_lsn or 0) > position:
-            cause = f"was moved past our position {to_lsn_text(position)}, so changes were missed."
-            return cause, START_OVER
-        if position > replication.current_lsn(self.connection):
-            return "is on a server that has not reached our position: a restore?", START_OVER
         return None

@@ -20,6 +20,7 @@ from rowtailor.connectors.postgres import catalog, checks, discovery, replicatio
 from rowtailor.connectors.postgres.backlog import BacklogCheck
 from rowtailor.connectors.postgres.connection import connect, fetch_value, is_transient
 from rowtailor.connectors.postgres.context import ReaderContext
+from rowtailor.connectors.postgres.continuity import Continuity
 from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
 from rowtailor.connectors.postgres.embedded.reader import EmbeddedReader
 from rowtailor.connectors.postgres.history import History
@@ -154,6 +155,10 @@ class PostgresConnector(Database[PostgresOptions]):
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
         with connect(self.options, may_be_away=may_be_away) as self._connection:
+            needs_primary = may_be_away and self.options.snapshot != "only"
+            # An address may lead to a standby for a moment, until that is promoted.
+            if needs_primary and replication.is_standby(self._connection):
+                raise Outage("The source has become a standby.")
             yield
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
@@ -166,7 +171,9 @@ class PostgresConnector(Database[PostgresOptions]):
         self._remedies = remedies = Remedies(watch, options, pipeline, self._state)
         for table, schema in zip(found.tables, schemas, strict=True):
             remedies.choose(table.oid, schema)
-        return list(map(remedies.described, schemas)), [*found.diagnostics, *remedies.stops]
+        self._continuity = Continuity(self._connection, options, pipeline, self._stored, found.slot)
+        problems = *found.diagnostics, *self._continuity.check(schemas, to_run=to_run)
+        return list(map(remedies.described, schemas)), [*problems, *remedies.stops]
 
     def _read_schemas(self, tables: Sequence[catalog.Table]) -> list[TableSchema]:
         self._history = History(self._connection, self.pipeline.state)
@@ -176,7 +183,9 @@ class PostgresConnector(Database[PostgresOptions]):
         return self._schemas
 
     def prepare(self, metadata: set[str] | None) -> Position | None:
-        options, pipeline = self.options, self.pipeline
+        self._continuity.prepare()
+        info = self._connection.info  # Of several hosts, all further connections go to this one.
+        options, pipeline = self.options.at(info.host, info.port), self.pipeline
         decrypted = (self.cipher.decrypt(s) or s.restarted() for s in self._state.snapshots)
         self._stored.update(snapshots=tuple(decrypted))
         if runs_debezium := options.runs_debezium(pipeline):
@@ -283,7 +292,8 @@ class PostgresConnector(Database[PostgresOptions]):
             return slot.confirmed_lsn if is_readable else replication.current_lsn(self._connection)
         if self.options.snapshot == "never":
             log.info("Creating the slot %s. This waits for open transactions.", self._state.slot)
-            return int(fetch_value(self._connection, replication.slot_sql(self._state.slot)))
+            query = replication.slot_sql(self._connection, self._state.slot)
+            return int(fetch_value(self._connection, query))
         return None
 
     def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
@@ -322,6 +332,10 @@ class PostgresConnector(Database[PostgresOptions]):
 
     def store(self, position: Position) -> None:
         # Saved before the slot moves. A slot that is ahead of us was then moved by someone else.
-        self._stored.update(**position._asdict(), recent_xids=self._reader.recent_xids)
+        self._stored.update(
+            **position._asdict(),
+            recent_xids=self._reader.recent_xids,
+            last_commit=self._reader.last_commit or self._state.last_commit,
+        )
         if position.lsn is not None:
             self._reader.confirm(position.lsn)

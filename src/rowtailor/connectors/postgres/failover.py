@@ -84,9 +84,8 @@ def check_primary(
 def check_standbys(options: PostgresOptions, slot: str, *, has_slot: bool) -> Iterator[Diagnostic]:
     """Ask each of the listed hosts."""
     for host, port in options.addresses if options.addresses[1:] else ():
-        alone = options.model_copy(update={"host": host, "port": port})
         try:
-            with connect(alone) as connection:
+            with connect(options.at(host, port)) as connection:
                 if connection.info.server_version < POSTGRES_17:
                     continue
                 ((is_standby, lacking, has_copy),) = connection.execute(_STANDBY, [slot])

@@ -35,14 +35,18 @@ def find_gap(
     connection: Connection,
     options: PostgresOptions,
     state: PostgresState,
+    now: Server,
     slot: Slot | None,
     *,
-    may_read_slot: bool,
+    may_read: bool,
 ) -> str | None:
-    """Why the stream cannot go on without missing or inventing changes, if it cannot."""
+    """Why the stream cannot go on without missing or inventing changes, if it cannot.
+
+    `may_read` allows it to read the slot, which no other reader can meanwhile.
+    """
     if state.lsn is None:
         return None
-    was, now = state.server, read_server(connection)
+    was = state.server
     read_up_to = max(state.lsn, state.last_commit.end if state.last_commit else 0)
     position, its_slot = to_lsn_text(read_up_to), f'The slot "{state.slot}"'
     if was and was.system and now.system and was.system != now.system:
@@ -64,15 +68,10 @@ def find_gap(
         return f"{its_slot} was moved past our position {position}, so changes were missed."
     has_restarted = was is not None and was.started_at != now.started_at
     if read_up_to > replication.current_lsn(connection) or (
-        may_read_slot and has_restarted and _lacks_last_commit(connection, state, slot)
+        may_read and has_restarted and _lacks_last_commit(connection, state, slot)
     ):
         return f"The server was restored, and lacks changes that were read, up to {position}."
     return None
-
-
-def may_hold_undone_changes(was: Server | None, now: Server) -> bool:
-    """Whether a failover may have undone what was delivered after the stored position."""
-    return was is not None and was.timeline != now.timeline and not was.waits_for_standbys
 
 
 def _read_switch_points(options: PostgresOptions, timeline: int) -> dict[int, int]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -112,6 +112,10 @@ class PostgresOptions(UrlOptions, SourceOptions):
     @property
     def addresses(self) -> list[tuple[str, int]]:
         return split_hosts(self.host, self.port)
+
+    def at(self, host: str, port: int) -> Self:
+        """The same options for one of the `addresses`."""
+        return self.model_copy(update={"host": host, "port": port})
 
     @property
     def written_tls(self) -> Tls | None:

@@ -18,6 +18,7 @@ from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.session import run_command
 from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.state import Commit
 from rowtailor.events.batch import Batch
 
 log = logging.getLogger(__name__)
@@ -50,11 +51,15 @@ class Reader(ABC):
     def recent_xids(self) -> tuple[int, ...]:
         return tuple(self._recent.xids)
 
+    @property
+    def last_commit(self) -> Commit | None:
+        return self._recent.last_commit
+
     def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
         context = self.context
         if context.state.lsn is None and context.options.snapshot != "only":
             log.info("Creating the slot %s. This waits for open transactions.", context.state.slot)
-            query = replication.slot_sql(context.state.slot)
+            query = replication.slot_sql(context.connection, context.state.slot)
             result = yield from run_command(context.connection, query)
             lsn = int(result.get_value(0, 0) or b"")
             yield Batch([], Position(lsn, context.state.snapshotted, context.state.snapshots))

@@ -12,7 +12,7 @@ from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 
-POSTGRES_18 = 180000
+POSTGRES_17, POSTGRES_18 = 170000, 180000
 LOG_END = """
     SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                 ELSE pg_current_wal_insert_lsn() END - '0/0'
@@ -26,6 +26,7 @@ class Slot:
     reader_pid: int | None
     is_lost: bool
     is_two_phase: bool
+    is_failover: bool
     confirmed_lsn: int | None
     restart_lsn: int | None
 
@@ -45,9 +46,10 @@ def read_slot(connection: Connection, name: str) -> Slot | None:
     query = """
         SELECT database, plugin, active_pid AS reader_pid,
                wal_status IS NOT DISTINCT FROM 'lost' AS is_lost, two_phase AS is_two_phase,
+               (to_jsonb(s) ->> 'failover')::bool IS TRUE AS is_failover,
                (confirmed_flush_lsn - '0/0')::bigint AS confirmed_lsn,
                (restart_lsn - '0/0')::bigint AS restart_lsn
-        FROM pg_replication_slots WHERE slot_name = %s
+        FROM pg_replication_slots s WHERE slot_name = %s
     """
     with connection.cursor(row_factory=class_row(Slot)) as cursor:
         return cursor.execute(query, [name]).fetchone()
@@ -70,10 +72,11 @@ def read_released_slot(connection: Connection, name: str) -> Slot | None:
     return wait_for_slot(connection, name, lambda slot: slot.reader_pid is None, timeout_s=5)
 
 
-def slot_sql(name: str) -> str:
+def slot_sql(connection: Connection, name: str) -> str:
     """The query that creates a slot, and gives the LSN at which it starts."""
-    query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot({}, 'pgoutput')"
-    return sql.SQL(query).format(name).as_string()
+    failover = ", failover => true" if connection.info.server_version >= POSTGRES_17 else ""
+    query = "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot({}, 'pgoutput'{})"
+    return sql.SQL(query).format(name, sql.SQL(failover)).as_string()
 
 
 def drop_slot(connection: Connection, name: str) -> None:
@@ -149,6 +152,10 @@ def republishing_sql(connection: Connection, name: str, tables: Sequence[Table])
 
 def _listed(tables: Iterable[tuple[str, str]]) -> sql.Composed:
     return sql.SQL(", ").join(sql.SQL("ONLY {}").format(sql.Identifier(*name)) for name in tables)
+
+
+def is_standby(connection: Connection) -> bool:
+    return bool(fetch_value(connection, "SELECT pg_is_in_recovery()"))
 
 
 def current_lsn(connection: Connection) -> int:

@@ -13,6 +13,20 @@ REQUESTED = 0
 """In place of a table's id in `snapshotted`: the user has asked for its rows again."""
 
 
+class Server(msgspec.Struct, frozen=True):
+    system: str | None
+    """Its system identifier, or None if this user may not read it."""
+    timeline: int
+    started_at: str
+    waits_for_standbys: bool
+    """Whether it sends a change only once its standbys have it."""
+
+
+class Commit(msgspec.Struct, frozen=True):
+    end: int
+    micros: int
+
+
 class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
     database: str
     slot: str
@@ -22,6 +36,10 @@ class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
     owns_publication: bool = False
     lsn: int | None = None
     """Every transaction that committed before this is delivered."""
+    server: Server | None = None
+    """The server whose log has that position."""
+    last_commit: Commit | None = None
+    """The last that was read. No other history of the server has it at the same place and time."""
     snapshotted: dict[str, int] = {}
     """The ids of the tables that need no snapshot, by name. A recreated table has a new id."""
     snapshots: tuple[TableSnapshot, ...] = ()
@@ -61,6 +79,11 @@ def load_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
         owns_slot=stored.owns_slot and not options.slot,
         owns_publication=stored.owns_publication and not options.publication,
     )
+
+
+def to_lsn(text: str) -> int:
+    high, low = text.split("/")
+    return int(high, 16) << 32 | int(low, 16)
 
 
 def to_lsn_text(lsn: int) -> str:

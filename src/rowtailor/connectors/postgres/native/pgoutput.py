@@ -169,6 +169,11 @@ def read_begin(message: memoryview) -> tuple[int, int, int]:
     return lsn, micros + _MICROS_TO_2000, xid
 
 
+def read_commit_time(body: bytes) -> int:
+    """From a commit without its header, as SQL gives it."""
+    return int.from_bytes(body[-8:], signed=True) + _MICROS_TO_2000
+
+
 def read_origin(message: memoryview) -> tuple[str, int]:
     cursor = _Cursor(message, _BODY)
     (lsn,), name = cursor.take("Q"), cursor.name()

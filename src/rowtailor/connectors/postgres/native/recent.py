@@ -11,6 +11,7 @@ from rowtailor.capture.state import Key
 from rowtailor.connectors.postgres.native import pgoutput
 from rowtailor.connectors.postgres.native.changes import RawChange
 from rowtailor.connectors.postgres.native.decoder import Decoder
+from rowtailor.connectors.postgres.state import Commit
 
 MOST_BYTES = 16 << 20
 _BYTES_PER_CHANGE = 400
@@ -45,6 +46,7 @@ class RecentChanges:
     def __init__(self, xids: Iterable[int] = ()) -> None:
         self.xids = list(xids)
         """They are stored with the position, since such a commit can outlast a restart."""
+        self.last_commit: Commit | None = None
         self._runs: dict[int, list[Run]] = {}
         """The changes of the watched tables, by OID."""
         self._size = 0

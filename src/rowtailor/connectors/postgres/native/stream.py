@@ -14,7 +14,7 @@ from rowtailor.connectors.postgres.native.pgoutput import FIRST_TUPLE, Relation,
 from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.walsender import DATA, KEEPALIVE
 from rowtailor.connectors.postgres.position import Position
-from rowtailor.connectors.postgres.state import to_lsn_text
+from rowtailor.connectors.postgres.state import Commit, to_lsn_text
 from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events import event as ops
@@ -121,6 +121,8 @@ class Stream:
         if start != self._commit_lsn or end <= start:
             raise ValueError
         self._commit_lsn, self._previous_commit = None, end
+        if self._recent:
+            self._recent.last_commit = Commit(end, self._transaction.micros)
         self._checkpoints.append((self._number, Position(end, self._pending.position.snapshotted)))
 
     def _change(self, oid: int, kind: int, tag: int, tuples: memoryview, lsn: int) -> None:
