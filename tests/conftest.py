@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.programs import install
-from tests.support.database import fresh_database
+from tests.support.database import fresh_database, newest_bin_dir
 from tests.support.jdk import ensure_jdk
 from tests.support.mysql import throwaway_mysql
 from tests.tiers import tier_of
@@ -64,8 +64,7 @@ def database(postgres):
 @pytest.fixture(scope="session")
 def newest_postgres():
     """PostgreSQL 18, with the extensions that the corpus was recorded with."""
-    prefix = install("postgres-with-extensions", ["postgresql 18.*", "postgis", "pgvector"])
-    with _server(prefix / "bin") as server:
+    with _server(newest_bin_dir()) as server:
         yield server
 
 

@@ -15,7 +15,7 @@ def main(
     seed: Annotated[int, typer.Option(help="Picks the transactions, kills and shape.")] = 1,
     engine: Literal["native", "debezium"] = "native",
 ) -> None:
-    """Mirror a random workload while the pipeline, its source and its sink are killed."""
+    """Mirror a random workload through kills, failovers and restores."""
     folder = Path(tempfile.mkdtemp(prefix="rowtailor-chaos-"))
     try:
         storm = run_storm(folder, kills=kills, seed=seed, engine=engine, say=typer.echo)

@@ -13,10 +13,15 @@ import psycopg
 
 from rowtailor.demo.postgres import throwaway_postgres
 from tests.chaos.workload import CHUNK_ROWS, FILTERED, TABLES, Workload
+from tests.support.database import newest_bin_dir
 from tests.support.pipeline import rowtailor
+from tests.support.standby import copy_data, follow, promote, spare_server, wait_for_standbys
 
 _KILLS_BETWEEN_CHECKS = 10
 """A later truncate or update could hide a wrong row, so the end is not the only check."""
+_KILLS_BETWEEN_BACKUPS = 25
+_VICTIMS = {"pipeline": 8, "source": 4, "sink": 4, "primary": 1, "mirror": 1}
+"""The primary's standby is promoted, and the mirror is restored from its last backup."""
 _TRANSACTIONS_A_KILL = 40
 _PATIENCE_S = 300
 _SHAPES = (None, "flag", "flag_and_tombstone", "tombstone")
@@ -34,15 +39,21 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
     logging.getLogger("psycopg").setLevel(logging.ERROR)
     with ExitStack() as resources:
         source, sink = (
-            resources.enter_context(throwaway_postgres({"fsync": "off"})) for _ in range(2)
+            resources.enter_context(throwaway_postgres({"fsync": "off"}, bin_dir=bin_dir))
+            for bin_dir in (newest_bin_dir(), None)
         )
+        standby, backup = (resources.enter_context(spare_server(s)) for s in (source, sink))
+        follow(standby, source, syncs_slots=True)
+        servers = {"source": source, "standby": standby, "sink": sink, "backup": backup}
         workload = Workload(source, seed)
         workload.prepare()
-        storm = Storm(folder, source, sink, workload, seed, engine)
+        storm = Storm(folder, servers, workload, seed, engine)
         resources.callback(storm.kill_pipeline)
         resources.enter_context(workload.running())
         for count in range(1, kills + 1):
             storm.strike()
+            if count % _KILLS_BETWEEN_BACKUPS == 1:
+                storm.back_up_mirror()
             if count % _KILLS_BETWEEN_CHECKS == 0 or count == kills:
                 storm.verify_under_writes()
                 with workload.paused():
@@ -56,13 +67,14 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
 
 
 class Storm:
-    def __init__(self, folder, source, sink, workload, seed, engine):
+    def __init__(self, folder, servers, workload, seed, engine):
         self._workload = workload
         self.victims = Counter()
-        self._servers = {"source": source, "sink": sink}
+        self._servers = servers
+        self._has_backup = self._may_differ = False
         self._random = random.Random(f"kills {seed}")
         self._spec, self._log = folder / "chaos.yaml", folder / "chaos.log"
-        self._spec.write_text(json.dumps(_spec_for(source, sink, seed, engine)))
+        self._spec.write_text(json.dumps(_spec_for(servers, seed, engine)))
         self._process = None
         self._has_streamed = False
         self.kills_in_snapshots = 0
@@ -83,7 +95,7 @@ class Storm:
             time.sleep(0.3)  # Until the pipeline has taken the request up.
         self._workload.allow(_TRANSACTIONS_A_KILL // 2)
         time.sleep(self._random.random() * 0.5)
-        (victim,) = self._random.choices(("pipeline", "source", "sink"), (2, 1, 1))
+        (victim,) = self._random.choices(list(_VICTIMS), list(_VICTIMS.values()))
         self._require_running()
         self.victims[victim] += 1
         self.kills_in_snapshots += self._read_up_to() is not None
@@ -91,9 +103,41 @@ class Storm:
             self.kill_pipeline()
             return
         # A pipeline that has not reached its source yet gives up, as for a mistyped address.
-        if victim == "source" and not self._has_streamed:
+        if victim in ("source", "primary") and not self._has_streamed:
             self._wait_for_progress()
-        self._servers[victim].restart("immediate")
+        if victim == "primary":
+            self._fail_over()
+        elif victim == "mirror":
+            self._restore_mirror()
+        else:
+            self._servers[victim].restart("immediate")
+
+    def _fail_over(self):
+        """The standby may be behind, and its copy of the slot may be missing."""
+        old, new = self._servers["source"], self._servers["standby"]
+        if self._random.random() < 0.3:
+            new.stop("immediate")
+            self._workload.allow(_TRANSACTIONS_A_KILL // 2)
+            time.sleep(0.5)
+        if self._random.random() < 0.3:
+            self.kill_pipeline()
+        old.stop("immediate")
+        if not new.is_running:
+            new.start()
+        promote(new)
+        self._servers |= {"source": new, "standby": old}
+        self._workload.server, self._may_differ = new, True
+        follow(old, new, syncs_slots=True)
+        wait_for_standbys(new, self._random.choice(("standby", "")))
+
+    def _restore_mirror(self):
+        if self._has_backup:
+            copy_data(self._servers["backup"], self._servers["sink"])
+            self._may_differ = True
+
+    def back_up_mirror(self):
+        copy_data(self._servers["sink"], self._servers["backup"])
+        self._has_backup = True
 
     def kill_pipeline(self):
         if self._process is not None:
@@ -122,7 +166,9 @@ class Storm:
     def verify_under_writes(self):
         """The pipeline may be stopped, behind or in a snapshot. No row may be reported."""
         self._workload.allow(_TRANSACTIONS_A_KILL)
-        self._verify("--wait", 2)
+        may_differ, self._may_differ = self._may_differ, False
+        if not may_differ:  # Until the pipeline has read the tables again, the rows do differ.
+            self._verify("--wait", 2)
 
     def _verify(self, *words):
         done = rowtailor("verify", self._spec, "--json", *words)
@@ -194,7 +240,9 @@ class Storm:
         return "\n".join(self._log.read_text().splitlines()[-20:])
 
 
-def _spec_for(source, sink, seed, engine):
+def _spec_for(servers, seed, engine):
+    source, sink = servers["source"], servers["sink"]
+
     def login(server):
         return {name: getattr(server, name) for name in ("host", "port", "user", "password")}
 
@@ -205,10 +253,11 @@ def _spec_for(source, sink, seed, engine):
         "on_leave": "delete",
     }
     deletes = _SHAPES[seed % len(_SHAPES)]
+    hosts = {"host": [source.host] * 2, "port": [source.port, servers["standby"].port]}
     captured = {"database": "postgres", "tables": ["public.*"], "engine": engine}
     return {
         "name": "chaos",
-        "source": {"type": "postgres", **captured, **login(source)},
+        "source": {"type": "postgres", **captured, **login(source), **hosts},
         "transforms": [keep, *([{"type": "Shape", "deletes": deletes}] if deletes else [])],
         "sink": {"type": "table", "dialect": "postgresql", "database": "postgres", **login(sink)},
     }

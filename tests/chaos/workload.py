@@ -54,7 +54,7 @@ class Workload:
         self.read_up_to = lambda: None
         """Gives the last id that the ledger's snapshot has sent, while one is under way."""
         self._aim = random.Random(f"aim {seed}")
-        self._server = server
+        self.server = server
         self._random = random.Random(seed)
         self._turn = threading.Lock()
         self._ended = threading.Event()
@@ -80,7 +80,7 @@ class Workload:
 
     def prepare(self):
         """Make the tables, with rows for the first snapshot."""
-        with self._server.connect() as connection:
+        with self.server.connect() as connection:
             connection.execute(SETUP)
             connection.execute(
                 "INSERT INTO ledger SELECT n, 0, repeat(md5(n::text), 70)"
@@ -128,7 +128,7 @@ class Workload:
 
     def _connect(self):
         if self._connection is None or self._connection.closed:
-            self._connection = self._server.connect(prepare_threshold=None)
+            self._connection = self.server.connect(prepare_threshold=None)
 
     def _change_chunk(self, last_read):
         """Change rows of the chunks that come next. No change sends a row's large value."""

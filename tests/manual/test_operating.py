@@ -7,6 +7,7 @@ import httpx
 from rowtailor.demo.postgres import free_port
 from tests.manual.page import assert_shows, follows, to_events
 from tests.manual.shop import AS_ROWS, SALE, SOURCE, SPEC, values_of
+from tests.sinks.table.mirrors import SqliteMirror
 from tests.support.debian import ensure_program
 
 
@@ -114,3 +115,20 @@ def test_dead_letters(page, shop):
     page.write("shop.yaml", SPEC + AS_ROWS)
     assert [row["card"] for row in values_of(to_events(page.run(" replay ").stdout))] == ["one"]
     assert page.run(" discard ").stderr == "Discarded 1 dead letter.\n"
+
+
+@follows("docs/failover.md")
+def test_failover(page, database):
+    server = database.server
+    database.execute("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (7)")
+    page.stand_ins = {
+        "db1.example.com": f"{server.host}:{free_port()}",
+        "db2.example.com:5433": f"{server.host}:{server.port}",
+        "database: shop": f"database: {database.name}",
+        "user: cdc": f"user: {server.user}",
+    }
+    page.variables["SHOP_PASSWORD"] = server.password
+    page.write("shop.yaml", page.take("yaml"))
+    assert "warning[unsafe-failover]" in page.run("rowtailor check").stdout
+    page.catch_up()
+    assert SqliteMirror(page.folder / "mirror.db").tuples("orders") == [(7,)]

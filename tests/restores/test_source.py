@@ -1,7 +1,6 @@
 """Failovers and restores of the source, on real standbys."""
 
 import json
-import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -10,20 +9,20 @@ from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.diagnostics import SpecError
 from tests.sinks.table.mirrors import SqliteMirror
 from tests.support import standby as standbys
-from tests.support.database import Database
+from tests.support.database import Database, newest_bin_dir
 from tests.support.pipeline import rowtailor, wait_until
-from tests.support.standby import copy_files, follow, promote, spare_server, value_of
+from tests.support.standby import copy_data, follow, promote, spare_server, value_of
 from tests.verify.copies import Copy
 
 LOG = {"type": "file", "path": "out.jsonl"}
 
 
 @pytest.fixture
-def pair(newest_postgres):
+def pair():
     """A primary with a table, and a server that can follow it."""
     with ExitStack() as servers:
         primary = servers.enter_context(
-            throwaway_postgres({"fsync": "off"}, bin_dir=newest_postgres.bin_dir)
+            throwaway_postgres({"fsync": "off"}, bin_dir=newest_bin_dir())
         )
         Database(primary, "postgres").execute("CREATE TABLE t (id int PRIMARY KEY)")
         insert(primary, 1, 10)
@@ -60,8 +59,7 @@ def sync_slots(standby, *copies):
         for copy in copies:
             copy.database.execute("SELECT pg_log_standby_snapshot()")
             copy.catch_up()
-        query = "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary"
-        return value_of(standby, query) == len(copies)
+        return standbys.count_synced_slots(standby) == len(copies)
 
     wait_until(is_synced, step_s=0.2)
 
@@ -77,11 +75,12 @@ def test_a_running_pipeline_goes_on_at_the_promoted_standby(pair, tmp_path, engi
     def events():
         return list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
 
+    def has_synced_slot():
+        value_of(primary, "SELECT pg_log_standby_snapshot()")
+        return standbys.count_synced_slots(standby)
+
     with copy.running():
-        primary_log = "SELECT pg_log_standby_snapshot()"
-        wait_until(
-            lambda: value_of(primary, primary_log) and standbys.has_synced_slot(standby), step_s=0.3
-        )
+        wait_until(has_synced_slot, step_s=0.3)
         insert(primary, 11, 20)
         wait_until(lambda: len(events()) == 20)
         primary.stop("immediate")
@@ -142,18 +141,13 @@ def test_a_server_that_is_restored_from_its_files_is_told_from_one_that_crashed(
     mirrored = pipeline_of(tmp_path / "a", server)
     logged = pipeline_of(tmp_path / "b", server, sink=LOG, name="log")
     assert (mirrored.catch_up(), logged.catch_up()) == (10, 10)
-    server.stop()
-    copy_files(server.directory / "data", backup.directory / "data")
-    server.start()
+    copy_data(server, backup)
     insert(server, 11, 20)
     assert (mirrored.catch_up(), logged.catch_up()) == (10, 10)
     server.restart("immediate")
     insert(server, 21, 21)
     assert (mirrored.catch_up(), logged.catch_up()) == (1, 1)
-    server.stop()
-    shutil.rmtree(server.directory / "data")
-    copy_files(backup.directory / "data", server.directory / "data")
-    server.start()
+    copy_data(backup, server)
     insert(server, 100, 600)
     for _ in range(2):
         with pytest.raises(SpecError, match="was restored"):

@@ -8,8 +8,13 @@ from dataclasses import dataclass
 import psycopg
 
 from rowtailor.demo.postgres import Postgres
+from rowtailor.programs import install
 
 _numbers = itertools.count(1)
+
+
+def newest_bin_dir():
+    return install("postgres-with-extensions", ["postgresql 18.*", "postgis", "pgvector"]) / "bin"
 
 
 @dataclass

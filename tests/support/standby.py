@@ -11,11 +11,19 @@ from rowtailor.programs import server_identity
 from tests.support.pipeline import wait_until
 
 
-def copy_files(source, target):
-    shutil.copytree(source, target)
+def copy_data(source, target):
+    """Replace one server's files with the other's. Whichever is running is stopped meanwhile."""
+    running = [each for each in (source, target) if each.is_running]
+    for server in running:
+        server.stop()
+    data = target.directory / "data"
+    shutil.rmtree(data, ignore_errors=True)
+    shutil.copytree(source.directory / "data", data)
     if identity := server_identity():
-        for path in (target, *target.rglob("*")):
+        for path in (data, *data.rglob("*")):
             shutil.chown(path, identity["user"], identity["group"])
+    for server in running:
+        server.start()
 
 
 def value_of(server, query):
@@ -67,8 +75,9 @@ def wait_for_replay(standby, primary):
     wait_until(lambda: value_of(standby, f"SELECT pg_last_wal_replay_lsn() >= '{end}'"))
 
 
-def has_synced_slot(standby):
-    return value_of(standby, "SELECT true FROM pg_replication_slots WHERE synced AND NOT temporary")
+def count_synced_slots(standby):
+    query = "SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary"
+    return value_of(standby, query)
 
 
 def promote(standby):
