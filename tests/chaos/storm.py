@@ -160,7 +160,7 @@ class Storm:
             count += wanted.total()
         reports = self._verify()
         assert sum(each["rows"] for each in reports if each["table"] != "public.pulse") == count
-        assert not any(each["pending"] for each in reports), reports
+        assert not any(each["pending"] or each["in_snapshot"] for each in reports), reports
         return count
 
     def verify_under_writes(self):
