@@ -121,12 +121,16 @@ class TableWriter:
             if not (structure.exists or self._may_create(rows, wanted)):
                 return None
             if not structure.exists and structure.state.is_outgrown:
-                # That is no loss, since the user was told to drop the table.
-                forget_rows(self._database, [structure.fold(structure.name)])
+                self._forget_rows()  # The user was told to drop the table.
             error = structure.fit(rows, wanted)
         if error:
             raise error
         return wanted
+
+    def _forget_rows(self) -> None:
+        """That the table is empty from now on is no loss."""
+        if self._metadata.notes_rows:
+            forget_rows(self._database, [self.structure.fold(self.structure.name)])
 
     def _may_create(self, rows: Rows, wanted: Table) -> bool:
         if rows.only_removes or not wanted.columns:
@@ -210,6 +214,7 @@ class TableWriter:
         if not structure.exists and self._may_create(rows, wanted):
             # A new table has no rows to replace, so making it also begins the snapshot.
             structure.state.snapshot, structure.state.epoch = "whole", uuid4().hex
+            self._forget_rows()
             structure.fit(rows, wanted)
         elif schema.snapshot_scope:
             self._begin_snapshot_of_partitions(schema.snapshot_scope)
@@ -229,8 +234,8 @@ class TableWriter:
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database
         table = structure.keys_only
-        if kind == "whole" and self._metadata.notes_rows:
-            forget_rows(database, [structure.fold(structure.name)])
+        if kind == "whole":
+            self._forget_rows()
         # After a crash, the end of a snapshot can come again while its sweep is under way.
         is_repeat = kind == "partial" and self.sweep.is_due
         if schema.key:
