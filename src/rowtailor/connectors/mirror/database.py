@@ -202,7 +202,7 @@ class Database(Session):
         parts += [f"PRIMARY KEY ({self._list(table.key)})"] if table.key else []
         columns = ", ".join(parts)
         body = self._tagged(columns, self.literal(table.tag)) if table.tag else f"({columns})"
-        self._start(f"CREATE TABLE {self.quote(table.name)} {body}")
+        self.send(f"CREATE TABLE {self.quote(table.name)} {body}")
 
     def _tagged(self, columns: str, tag: str) -> str:
         """The tag is in a constraint that always holds, which survives a dump and restore."""
@@ -237,7 +237,7 @@ class Database(Session):
         self.insert(table, columns, rows, f"ON CONFLICT ({self._list(table.key)}) DO {action}")
 
     def update(self, table: Table, columns: Names, rows: Sequence[SqlRow]) -> None:
-        self._start(
+        self.send(
             f"UPDATE {self.quote(table.name)} AS t SET {self._settings(table, columns, '')}"
             f" FROM {self._stage(table, columns, rows)} AS s WHERE {self._keys_match(table)}"
         )
@@ -257,7 +257,7 @@ class Database(Session):
 
     def delete_selected(self, table: Table, query: str) -> None:
         name, key = self.quote(table.name), self._list(table.key)
-        self._start(f"DELETE FROM {name} WHERE ({key}) IN ({query})")
+        self.send(f"DELETE FROM {name} WHERE ({key}) IN ({query})")
 
     def empty(self, table: Table) -> None:
         self.run(f"DELETE FROM {self.quote(table.name)}")

@@ -44,7 +44,7 @@ class Progress:
         if self.number is None:
             self._database.upsert(MARKS, ["mark", "cells"], [(self._mark, str(self._next))])
         else:  # A mirror that holds an older number keeps it, and so still shows as behind.
-            self._database._start(_to_update(self._mark, str(self.number), str(self._next)))
+            self._database.send(_to_update(self._mark, str(self.number), str(self._next)))
 
     def count(self) -> None:
         self.number, self._next = self._next or self.number, None
@@ -122,7 +122,7 @@ def _in_groups(tables: list[T]) -> list[list[T]]:
 def noting_rows(structure: Structure, *, may_remove: bool) -> Iterator[None]:
     """Wrap a write. It is checked first, since its rows would hide that the table was empty."""
     update = _to_update(_mark_of(structure.fold(structure.name)), _FILLED, _EMPTIED)
-    structure.database._start(f"{update} AND NOT EXISTS ({_first_row(structure)})")
+    structure.database.send(f"{update} AND NOT EXISTS ({_first_row(structure)})")
     yield
     note_rows(structure)
     if may_remove:
@@ -131,7 +131,7 @@ def noting_rows(structure: Structure, *, may_remove: bool) -> Iterator[None]:
 
 def note_rows(structure: Structure) -> None:
     mark = _mark_of(structure.fold(structure.name))
-    structure.database._start(
+    structure.database.send(
         f"INSERT INTO {MARKS.name} (mark, cells) SELECT '{mark}', '{_FILLED}'"
         f" FROM ({_first_row(structure)}) AS first_row"
         f" WHERE NOT EXISTS (SELECT 1 FROM {MARKS.name} WHERE mark = '{mark}')"
@@ -140,7 +140,7 @@ def note_rows(structure: Structure) -> None:
 
 def note_removal(structure: Structure) -> None:
     """The sink itself may have removed the table's last row."""
-    structure.database._start(
+    structure.database.send(
         f"DELETE FROM {MARKS.name} WHERE mark = '{_mark_of(structure.fold(structure.name))}'"
         f" AND cells = '{_FILLED}' AND NOT EXISTS ({_first_row(structure)})"
     )
@@ -148,7 +148,7 @@ def note_removal(structure: Structure) -> None:
 
 def forget_rows(database: Database, folded_names: Collection[str]) -> None:
     if folded_names:
-        database._start(f"DELETE FROM {MARKS.name} WHERE {_is_among(map(_mark_of, folded_names))}")
+        database.send(f"DELETE FROM {MARKS.name} WHERE {_is_among(map(_mark_of, folded_names))}")
 
 
 def _read(database: Database, marks: Collection[str]) -> dict[str, str]:

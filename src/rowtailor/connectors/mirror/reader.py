@@ -70,7 +70,7 @@ class MirrorReader:
                 if database.dialect == "sqlite":  # That setting forbids temporary tables too.
                     database.run("PRAGMA query_only = OFF")
                 elif database.dialect == "postgresql":
-                    database._start("SET LOCAL lock_timeout = '60s'")
+                    database.send("SET LOCAL lock_timeout = '60s'")
                 yield database
         except Outage as outage:
             message = outage.message.replace("Cannot write to", "Cannot read")

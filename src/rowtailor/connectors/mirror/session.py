@@ -50,7 +50,7 @@ class Session(ABC):
         while rows := cursor.fetchmany(ROWS_STREAMED):
             yield rows
 
-    def _start(self, sql: str) -> None:
+    def send(self, sql: str) -> None:
         """Run a statement, perhaps without waiting for it. `run` or `wait` raises its error."""
         self.run(sql)
 
@@ -70,7 +70,7 @@ class Session(ABC):
             self._begin(changes_tables)
             yield
             if in_background:
-                self._start("COMMIT")
+                self.send("COMMIT")
             else:
                 self._end("COMMIT", changes_tables)
 

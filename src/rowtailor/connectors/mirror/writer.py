@@ -15,7 +15,7 @@ from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.progress import forget_rows, noting_rows
 from rowtailor.connectors.mirror.row_ids import ids_of
-from rowtailor.connectors.mirror.rows import Rows
+from rowtailor.connectors.mirror.rows import REMOVALS, Rows
 from rowtailor.connectors.mirror.scope import to_condition
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure

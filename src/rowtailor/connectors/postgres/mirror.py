@@ -237,7 +237,7 @@ class Postgres(PostgresSession):
         return f"{column}::text"
 
     def insert(self, table: Table, columns: Names, rows: Sequence[SqlRow], then: str = "") -> None:
-        self._start(
+        self.send(
             f"INSERT INTO {self.quote(table.name)} AS t ({self._list(columns)})"
             " OVERRIDING SYSTEM VALUE"
             f" SELECT * FROM {self._stage(table, columns, rows)} AS s {then}"
@@ -291,7 +291,7 @@ class Postgres(PostgresSession):
             staged = self._hash(table, indexed, lambda each: f"s.c{names.index(each)}")
             equal += f" AND {self._hash(table, indexed, lambda n: f't.{self.quote(n)}')} = {staged}"
         # Given a LIMIT, the planner would expect a scan to find its row at once.
-        self._start("SET LOCAL enable_seqscan = off")
+        self.send("SET LOCAL enable_seqscan = off")
         ((found,),) = self.run(
             f"WITH gone AS (DELETE FROM {name} AS d"
             f" USING {self._stage(table, names, rows, is_numbered=True)} AS s,"

@@ -95,16 +95,16 @@ class PostgresSession(Database):
         fix = _FIXES.get(state, "Mend that in the mirror's database, and run again.")
         return RowtailorError(f"{self.title} refused: {text}.", hint or fix)
 
-    def _start(self, sql: str) -> None:
+    def send(self, sql: str) -> None:
         parameters, self._parameters = self._parameters, []
         self._connection.send(sql, parameters)
 
     def run(self, sql: str) -> list[SqlRow]:
-        self._start(sql)
+        self.send(sql)
         return list(self._connection.wait())
 
     def stream(self, query: str) -> Iterator[list[SqlRow]]:
-        self._start(f"DECLARE rows NO SCROLL CURSOR FOR {query}")
+        self.send(f"DECLARE rows NO SCROLL CURSOR FOR {query}")
         while rows := self.run("FETCH 10000 FROM rows"):
             yield rows
 
@@ -113,12 +113,12 @@ class PostgresSession(Database):
             self._connection.wait()
 
     def _begin(self, changes_tables: bool) -> None:
-        self._start("BEGIN READ ONLY" if self.is_read_only else "BEGIN")
+        self.send("BEGIN READ ONLY" if self.is_read_only else "BEGIN")
         # It is set anew each time, since behind a pooler the session may be another.
         if self.schema is not None:
-            self._start(f"SET LOCAL search_path = {self.quote(self.schema)}")
+            self.send(f"SET LOCAL search_path = {self.quote(self.schema)}")
         if changes_tables:
-            self._start(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
+            self.send(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
 
     def current_schema(self) -> str:
         ((current,),) = self.run("SELECT current_schema()")
