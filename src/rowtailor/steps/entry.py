@@ -39,7 +39,7 @@ class Entry(Step):
         if flow.identity is not None:
             _blank_invented_values(flow, flow.identity)
         if flow.context.splits_updates:
-            flow.rewrite(code.call(_updates_with_old_rows, "batch"), code.bind(_split_update))
+            flow.rewrite(code.call(_updates_with_old_rows, "batch"), code.bind(split_update))
 
 
 def _updates_with_old_rows(batch: RecordBatch) -> list[int]:
@@ -47,7 +47,7 @@ def _updates_with_old_rows(batch: RecordBatch) -> list[int]:
     return [n for n, op in enumerate(batch.ops) if op == UPDATE and n not in lacking]
 
 
-def _split_update(index: int, change: Change) -> list[Change]:
+def split_update(index: int, change: Change) -> list[Change]:
     _, key, envelope, headers = change
     assert envelope is not None
     return [(DELETE, key, envelope | {"after": None, "op": DELETE}, headers), change]

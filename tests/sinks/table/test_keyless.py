@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters
+from rowtailor.spec.load import validate_spec
 from tests.sinks.table.events import Table
 from tests.support.pipeline import wait_until
 from tests.support.saved import INT, TEXT
@@ -146,3 +148,39 @@ def test_kills_leave_each_row_as_often_as_the_source_has_it(sqlite_copy):
             time.sleep(draw.random() / 3)
     sqlite_copy.catch_up()
     assert rows_of(sqlite_copy.mirror, "n") == source.execute("SELECT n FROM log ORDER BY n")
+
+
+@pytest.mark.extended
+def test_rows_are_still_found_after_migrations_and_a_new_mask(copy):
+    source = copy.database
+    source.execute("""
+        CREATE TABLE log (n int, email text, memo text); ALTER TABLE log REPLICA IDENTITY FULL;
+        INSERT INTO log SELECT n % 2, 'a@b', 'm' FROM generate_series(1, 8) n
+    """)
+    delete = "DELETE FROM log WHERE ctid = (SELECT min(ctid) FROM log)"
+    copy.catch_up()
+    source.execute(delete)
+    copy.catch_up()
+    source.execute(f"""
+        {delete}; ALTER TABLE log ADD code char(3) DEFAULT 'x', ADD price numeric DEFAULT 1.50;
+        {delete}; ALTER TABLE log RENAME n TO m; ALTER TABLE log DROP memo; {delete}
+    """)
+    copy.catch_up()
+    copy.write(columns={"mask": {"public.log.email": "hash"}, "salt": "pepper"})
+    source.execute(f"{delete}; ALTER TABLE log ALTER m TYPE bigint; UPDATE log SET m = m + 1")
+    copy.catch_up()
+    assert rows_of(copy.mirror, "m") == source.execute("SELECT m FROM log ORDER BY m")
+    assert copy.findings() == {}
+
+
+@pytest.mark.parametrize("refused", [["INSERT"], ["DELETE"], ["INSERT", "DELETE"]])
+def test_an_update_that_is_refused_is_applied_once_by_its_replay(in_sqlite, refused):
+    in_sqlite.sections = {"on_error": "dead_letter"}
+    query = in_sqlite.run(LOG.insert(1, "a"), LOG.insert(1, "a")).query
+    for op in refused:
+        query(f"CREATE TRIGGER no_{op} BEFORE {op} ON log BEGIN SELECT RAISE(ABORT, 'no'); END")
+    in_sqlite.run(change((1, "a"), (2, "b")))
+    for op in refused:
+        query(f"DROP TRIGGER no_{op}")
+    replay_dead_letters(validate_spec(in_sqlite.spec), in_sqlite.folder / "state", None)
+    assert rows_of(in_sqlite.target, "*") == [(1, "a"), (2, "b")]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from msgspec.structs import replace as changed
 
 from rowtailor.connectors.mirror.snapshots import STAGES
 from rowtailor.diagnostics import EventError, RowtailorError
-from rowtailor.events.batch import Batch
-from rowtailor.events.event import SNAPSHOT, TRUNCATE, Event, Json, Row
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import SNAPSHOT, TRUNCATE, UPDATE, Event, Json, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
@@ -32,6 +32,7 @@ from rowtailor.runtime.dead_letters.decimals import has_text_decimal
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, Owner, StoredEvent
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.steps.entry import split_update
 from rowtailor.steps.remove_fields import RemoveFields
 from rowtailor.steps.values import Values
 
@@ -51,6 +52,7 @@ class DeadLetterCodec:
         self._shaper = Shaper(spec, watches_hiding=False)
         self._masking_of = lru_cache(maxsize=1024)(self._make_masking)
         self._key_plan_of = lru_cache(maxsize=1024)(self._make_key_plan)
+        self._plan_of = lru_cache(maxsize=1024)(partial(compile_plan, spec, reads_secrets=False))
         self._followed = lru_cache(maxsize=1024)(self._follow)
 
     @cached_property
@@ -75,6 +77,15 @@ class DeadLetterCodec:
         stored, table = self._to_stored(event), event.table
         parts = {"table": table.name or event.destination, "place": event.place, "event": stored}
         return self._letter(_identity_of(stored, event.place), cause, error, number=number, **parts)
+
+    def refused_part(self, record: RecordBatch, refused: Event) -> RecordBatch:
+        """Without a key, a mirror applies an update in two parts. A replay must repeat neither."""
+        is_keyless_update = refused.table.key is None and record.ops[0] == UPDATE
+        if not (is_keyless_update and self._plan_of(record.table).context.splits_updates):
+            return record
+        if refused.op == UPDATE:
+            return replace(record, before=[None])
+        return record.rewrite([0], split_update).take([0])
 
     def is_outdated(self, letter: DeadLetter) -> bool:
         """Whether the spec may hide what it did not when the letter was written."""

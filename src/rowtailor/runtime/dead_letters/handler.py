@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
@@ -117,8 +118,11 @@ class DeadLetterHandler:
             fix = f"{first.fix} To set such events aside, write `on_error: dead_letter`."
             raise Refusal(first.event, error.message, fix.strip()) from first
         refusals = _write_around_refusals(batch, first, sink)
+        parts_refused = Counter(batch.numbers[index] for index in refusals)
         for index, refusal in refusals.items():
             record = _record_of(source, batch.numbers[index])
+            if parts_refused[batch.numbers[index]] == 1:
+                record = self.codec.refused_part(record, refusal.event)
             error = _located(refusal, record)
             letters[record.numbers[0]] = self._of_record(record, offset, "sink", error)
         for letter in letters.values():
