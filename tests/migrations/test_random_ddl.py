@@ -32,11 +32,10 @@ def _try(server, folder, seed, forms, engine="native"):
     random, done = Random(seed), 0
     with ExitStack() as resources:
         database = resources.enter_context(fresh_database(server))
-        mirror = [SqliteMirror, DuckDbMirror, None][seed % 3]
-        if mirror is None:
+        if seed % 3 == 2:
             mirror = PostgresMirror(resources.enter_context(fresh_database(server)))
-        else:
-            mirror = mirror(folder / f"{seed}.db")
+        else:  # DuckDB is slow to open, so it has fewer turns.
+            mirror = (DuckDbMirror if seed % 9 == 0 else SqliteMirror)(folder / f"{seed}.db")
         source = {"tables": [f"{each}.*" for each in SCHEMAS], "engine": engine}
         connection = resources.enter_context(database.connect())
         connection.execute(SETUP)
@@ -84,7 +83,7 @@ def _stops(server, folder, first_seed, migrations, engine="native"):
     return stops
 
 
-@pytest.mark.parametrize(("server", "seed"), [("oldest_postgres", 1), ("newest_postgres", 6)])
+@pytest.mark.parametrize(("server", "seed"), [("oldest_postgres", 2), ("newest_postgres", 4)])
 def test_a_mirror_stays_equal_through_random_migrations(request, tmp_path, server, seed):
     for stop in _stops(request.getfixturevalue(server), tmp_path, seed, migrations=60):
         assert "publication" in str(stop), stop  # Only its owner can mend one that is not ours.

@@ -55,8 +55,9 @@ def test_ddl_that_changes_no_value_reads_nothing(log):
 
 
 @pytest.mark.parametrize("remake", [[], ["CREATE PUBLICATION rowtailor_shop FOR TABLE items"]])
-def test_writes_without_the_publication_are_not_lost(copy, remake):
-    copy.catch_up()
+@pytest.mark.parametrize("engine", ["native", "debezium"])
+def test_writes_without_the_publication_are_not_lost(copy, remake, engine):
+    copy.write({"engine": engine}).catch_up()
     copy.execute("DROP PUBLICATION rowtailor_shop", "DELETE FROM items WHERE id = 1", *remake)
     copy.catch_up()
     copy.assert_equal()

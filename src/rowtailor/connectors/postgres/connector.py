@@ -264,8 +264,7 @@ class PostgresConnector(Database[PostgresOptions]):
         self._stored.save(self._remedies.apply(self._connection, state))
         if state.owns_publication:
             self._mend_publication([*found.tables, *found.kept_published])
-        if state.lsn is not None and self._watch.has_lost_publication():
-            # The server fails on a change from a time without the publication.
+        if self._watch.last and self._watch.last.has_gap:
             self._stored.update(lsn=replication.wait_for_open_transactions(self._connection))
         return (oids.keys() - streamed) | self._remedies.were_unpublished
 
@@ -303,7 +302,7 @@ class PostgresConnector(Database[PostgresOptions]):
         return self._reselect.fill_in(self._read_changes(), self._connection)
 
     def _read_changes(self) -> Batches:
-        with closing(self._reader.stream()) as batches:
+        with self._noting_gap(), closing(self._reader.stream()) as batches:
             for batch in batches:
                 self.is_between_transactions = self._reader.pending.is_between_transactions
                 self.must_start_over = self._watch.has_skipped or (
@@ -312,6 +311,18 @@ class PostgresConnector(Database[PostgresOptions]):
                 yield Batch([]) if self.must_start_over else batch
                 if self._identities.forget_passed(self._state.lsn or 0):
                     self._reader.describe_again()
+
+    @contextmanager
+    def _noting_gap(self) -> Iterator[None]:
+        """Before version 18, PostgreSQL cannot decode what was written without the publication."""
+        try:
+            yield
+        except RowtailorError as error:
+            cause = f'publication "{self._state.publication}" does not exist'
+            if not (isinstance(error.__cause__, errors.UndefinedObject) or cause in error.message):
+                raise
+            self._watch.note_gap()
+            raise Outage("The publication was dropped or renamed for a while.") from error
 
     def position_text(self) -> str | None:
         return None if self._state.lsn is None else to_lsn_text(self._state.lsn)

@@ -53,6 +53,8 @@ class Picture(msgspec.Struct, omit_defaults=True):
     """The cause and the fix for each table or name that cannot be captured."""
     away: set[int] = set()
     """The tables that were captured once, and have been renamed away or set aside."""
+    has_gap: bool = False
+    """Whether the stream cannot go on from its position, and has to start at the log's end."""
     noticed: dict[int, str] = {}
     """What only the stream has shown, since it was undone before the next picture."""
     noticed_partitions: dict[int, int] = {}
@@ -135,6 +137,8 @@ class CatalogWatch:
         found = list(
             find_missed(last.catalog, now, oid, lambda n: hiding(n) in masks, self._is_vacuumed)
         )
+        if last.has_gap:
+            found.append(Missed("unpublished", "was without its publication for a while"))
         if cause := last.noticed.get(oid):
             found.append(Missed("rows", cause))
         if old.name_version != new.name_version and self._options.runs_debezium(self._pipeline):
@@ -214,14 +218,11 @@ class CatalogWatch:
         old, new = self.last.catalog.publication if self.last else None, self.now.publication
         return bool(old and new and old.has_all_operations and not new.has_all_operations)
 
-    def has_lost_publication(self) -> bool:
-        """Whether the publication was dropped since the last check, or may have had another name.
-
-        Only a mirror can do without the changes of a mere suspicion, since it is read again.
-        """
-        old, new = self.last.catalog.publication if self.last else None, self.now.publication
-        may_skip = self._pipeline.needs_unique_keys and self._options.on_rewrite != "warn"
-        return bool(old and new and (old.oid != new.oid or (old != new and may_skip)))
+    def note_gap(self) -> None:
+        """The server has failed on a change from a time at which the publication did not exist."""
+        assert self.last is not None
+        self.last.has_gap = True
+        self._save()
 
     def _save(self) -> None:
         self._pipeline.state.write_file(_FILE, msgspec.json.encode(self.last))
