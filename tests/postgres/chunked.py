@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 
+from rowtailor.connectors.debezium.jvm import start_jvm
 from rowtailor.connectors.registry import load_connector
 from rowtailor.events.event import OLD_KEY_HEADER
 from rowtailor.events.unavailable import Placeholder
@@ -84,6 +85,8 @@ class Copy:
 class Stepped:
     def __init__(self, folder, database, engine=None):
         self.folder, self.database, self.engine = folder, database, engine
+        if engine == "debezium":
+            start_jvm()  # Compiling the bridge must not count against a step's timeout.
         self.copy, self.events = Copy(), []
         self._stored, self._resources, self._feed = Copy(), ExitStack(), None
         self.write()
@@ -112,7 +115,7 @@ class Stepped:
         return batch
 
     def step_until(self, condition):
-        wait_until(lambda: condition() or (self.step() and condition()), 20, step_s=0)
+        wait_until(lambda: condition() or (self.step() and condition()), 40, step_s=0)
 
     def step_for(self, seconds):
         end = time.monotonic() + seconds

@@ -46,6 +46,23 @@ def test_a_table_that_is_locked_before_debezium_knows_it_holds_up_no_change(step
     read_some(stepped, 60)
 
 
+def test_the_metrics_that_a_stopped_engine_left_do_not_hold_up_the_next(stepped, database):
+    from jpype import JClass
+
+    database.execute("DELETE FROM items")
+    stepped.catch_up()
+    database.execute("INSERT INTO others VALUES (1)")
+    stepped.step_until(lambda: stepped.events)
+    beans = JClass("java.lang.management.ManagementFactory").getPlatformMBeanServer()
+    names = list(beans.queryNames(JClass("javax.management.ObjectName")("debezium.*:*"), None))
+    stepped.close()
+    assert names
+    for name in names:
+        beans.registerMBean(JClass("javax.management.timer.Timer")(), name)
+    database.execute("INSERT INTO others VALUES (2)")
+    stepped.step_until(lambda: len(stepped.events) == 2)
+
+
 def test_java_steps_get_rows_patched_with_the_changes_that_they_dropped(stepped, database):
     only_snapshots = {"language": "jsr223.groovy", "condition": "value.op == 'r'"}
     steps = [

@@ -6,6 +6,7 @@ import io.debezium.engine.DebeziumEngine;
 import io.debezium.engine.DebeziumEngine.RecordCommitter;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.lang.management.ManagementFactory;
 import java.net.URI;
 import java.net.URL;
 import java.net.URLClassLoader;
@@ -20,6 +21,9 @@ import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.TimeUnit;
+import javax.management.JMException;
+import javax.management.MBeanServer;
+import javax.management.ObjectName;
 import org.apache.kafka.connect.source.SourceRecord;
 
 /** Runs the engine on a thread of its own, and hands Python each batch as one array of bytes. */
@@ -46,7 +50,8 @@ public final class Bridge {
     /** The events are kept only for a connector that needs each one marked as processed. */
     private record Chunk(byte[] bytes, List<ChangeEvent<SourceRecord, SourceRecord>> events) {}
 
-    public Bridge(Properties properties) {
+    public Bridge(Properties properties) throws JMException {
+        unregisterMetrics(properties.getProperty("topic.prefix"));
         chain = Chain.takeFrom(properties);
         keepsTaken = properties.containsKey("rowtailor.marks.records");
         Queue<String> history = new ConcurrentLinkedQueue<>();
@@ -66,6 +71,19 @@ public final class Bridge {
         // Debezium looks its plug-ins up through the loader that its threads inherit.
         thread.setContextClassLoader(loader);
         thread.start();
+    }
+
+    /**
+     * An engine that is stopped while it starts can leave its metrics registered. The next one of
+     * that name would wait for a minute before it reads anything.
+     */
+    private static void unregisterMetrics(String serverName) throws JMException {
+        MBeanServer beans = ManagementFactory.getPlatformMBeanServer();
+        for (ObjectName name : beans.queryNames(new ObjectName("debezium.*:*"), null)) {
+            if (serverName.equals(name.getKeyProperty("server"))) {
+                beans.unregisterMBean(name);
+            }
+        }
     }
 
     /** The jars of a connector that is not on the class path come as URLs, one a line. */
