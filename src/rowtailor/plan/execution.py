@@ -51,7 +51,13 @@ class Execution:
             paused, self._paused = self._paused, []
             self._resume(paused)
         failures = [each for n, each in sorted(self._failures.items()) if n <= self._limit]
-        return list(map(self._before_limit, self._shaped)), failures
+        return [self._without_failed(self._before_limit(each)) for each in self._shaped], failures
+
+    def _without_failed(self, records: RecordBatch) -> RecordBatch:
+        """Without a key, both parts of an update wait for its replay, which would repeat one."""
+        if records.table.key is not None or not self._failures:
+            return records
+        return records.without({n for n, at in enumerate(records.numbers) if at in self._failures})
 
     def _start(self, source: RecordBatch) -> None:
         plan, records, failure = self._admit(source)

@@ -184,3 +184,18 @@ def test_an_update_that_is_refused_is_applied_once_by_its_replay(in_sqlite, refu
         query(f"DROP TRIGGER no_{op}")
     replay_dead_letters(validate_spec(in_sqlite.spec), in_sqlite.folder / "state", None)
     assert rows_of(in_sqlite.target, "*") == [(1, "a"), (2, "b")]
+
+
+def refuse_b(record, **_):
+    if record["rowid"] == "b":
+        raise ValueError
+
+
+def test_an_update_on_which_a_step_fails_waits_whole(in_sqlite):
+    step = {"type": "Python", "call": f"{__name__}:refuse_b", "output": {}}
+    in_sqlite.sections = {"on_error": "dead_letter", "transforms": [{"type": "Shape"}, step]}
+    in_sqlite.run(LOG.insert(1, "a"), LOG.insert(1, "a"), change((1, "a"), (2, "b")))
+    assert rows_of(in_sqlite.target, "*") == [(1, "a"), (1, "a")]
+    in_sqlite.sections = {}
+    replay_dead_letters(validate_spec(in_sqlite.spec), in_sqlite.folder / "state", None)
+    assert rows_of(in_sqlite.target, "*") == [(1, "a"), (2, "b")]
