@@ -242,6 +242,17 @@ class TestSource:
             rows = dict(mirror.execute("SELECT id, note FROM items"))
         assert rows == {0: "", 1: "new", 3: "", 4: "", 5: ""}
 
+    def test_a_truncate_among_several_partitions_stops_a_mirror(self, fleet):
+        fleet.send(*map(item, range(6)), ITEMS.record("t") | {"key": None}, partitions=3)
+        sink = {"type": "table", "url": "sqlite:///mirror.db"}
+        for _ in range(2):
+            with pytest.raises(RowtailorError, match="no order among the rows"):
+                fleet.write(sink=sink).catch_up()
+        keep = {"type": "Keep", "operations": ["snapshot", "insert", "update", "delete"]}
+        fleet.write(sink=sink, transforms=[keep]).catch_up()
+        with closing(sqlite3.connect(fleet.folder / "mirror.db")) as mirror:
+            assert mirror.execute("SELECT count(*) FROM items").fetchone() == (6,)
+
     def test_a_record_that_was_damaged_on_disk_is_not_delivered(self, fleet, kafka):
         fleet.send(item(1, note="one hundred"))
         (segment,) = kafka.folder.glob(f"data/{fleet.topic}-0/*.log")

@@ -64,6 +64,19 @@ def failure_of(sink):
     return failure.value
 
 
+def test_a_server_that_can_lose_entries_is_noticed(tmp_path, caplog):
+    with throwaway_redis(tmp_path) as server:
+        options = RedisSinkOptions.model_validate(server.sink)
+        assert options.inspect(None, []) == []
+        lossy = {"appendfsync": "everysec", "maxmemory": "1gb", "maxmemory-policy": "allkeys-lru"}
+        for setting in lossy.items():
+            server.client.config_set(*setting)
+        assert len(options.inspect(None, [])) == 2
+        write_one(server.sink)
+    assert "a crash loses some" in caplog.text
+    assert "deletes whole streams" in caplog.text
+
+
 def test_one_stream_can_take_every_table_with_headers_and_schemas(server):
     pipeline = Delivering(server.sink | {"stream": 'all "the" changes', "schemas": True})
     items, notes = pipeline.table(), pipeline.table("notes")

@@ -1,16 +1,18 @@
 """The `redis` sink."""
 
+import logging
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
-from rowtailor.connectors.sink import SinkContext, SinkOptions
+from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
-from rowtailor.diagnostics import Code, Outage, RowtailorError, missing_extra
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, missing_extra
 from rowtailor.events.batch import Batch
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Sink
@@ -21,6 +23,8 @@ from rowtailor.options.urls import UrlOptions
 
 if TYPE_CHECKING:
     import redis
+
+log = logging.getLogger(__name__)
 
 _TRANSIENT_ERRORS = {
     "OOM": "is out of memory",
@@ -105,6 +109,11 @@ class RedisSinkOptions(SinkOptions, UrlOptions):
     def open(self, context: SinkContext) -> Sink:
         return RedisSink(self.with_url_read(("sink",)))
 
+    def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        with suppress(RowtailorError), closing(RedisSink(self.with_url_read(("sink",)))) as sink:
+            return [Diagnostic(Code.SINK_NOTE, ("sink",), *risk) for risk in sink.find_risks()]
+        return []
+
 
 class RedisSink(Sink):
     def __init__(self, options: RedisSinkOptions) -> None:
@@ -112,6 +121,24 @@ class RedisSink(Sink):
         self._address = f"Redis at {options.host}:{options.port}"
         self._trimming = ("MAXLEN", "~", options.max_length) if options.max_length else ()
         self._client = _to_client(options)
+        self._has_warned = False
+
+    def find_risks(self) -> Iterator[tuple[str, str]]:
+        """The settings under which the server loses entries. Some servers do not tell theirs."""
+        import redis
+
+        settings: Any = {}
+        with suppress(redis.RedisError, UnicodeError):
+            settings = self._client.config_get("append*") | self._client.config_get("maxmemory*")
+        if settings.get("appendonly") == "no" or settings.get("appendfsync", "always") != "always":
+            message = (
+                f"{self._address} answers before an entry is on its disk, so a crash loses some."
+            )
+            yield message, "Set `appendonly yes` and `appendfsync always`."
+        is_limited = settings.get("maxmemory", "0") != "0"
+        if is_limited and settings.get("maxmemory-policy", "").startswith("allkeys"):
+            message = f"{self._address} deletes whole streams when its memory is full."
+            yield message, "Set `maxmemory-policy noeviction`."
 
     def write(self, batch: Batch) -> None:
         import redis
@@ -132,6 +159,10 @@ class RedisSink(Sink):
         except redis.RedisError as error:
             self.close()  # After a failover, only a new connection finds the new primary.
             raise self._explain(error) from None  # Its text quotes the command, and so a row.
+        if batch.records and not self._has_warned:
+            self._has_warned = True
+            for risk in self.find_risks():
+                log.warning("%s %s", *risk)
 
     def close(self) -> None:
         self._client.connection_pool.disconnect()

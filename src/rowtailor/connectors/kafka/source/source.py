@@ -16,7 +16,7 @@ from rowtailor.connectors.kafka.source.topics import Topics
 from rowtailor.connectors.kafka.writer import Writer
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
-from rowtailor.events.event import MAX_BATCH_EVENTS, Event
+from rowtailor.events.event import MAX_BATCH_EVENTS, TRUNCATE, Event
 from rowtailor.formats.placeholders import PlaceholderReader
 
 _LONGEST_REFRESH_S = 15
@@ -40,7 +40,7 @@ class KafkaSource:
         self.member: Member | None = None
         self._reader = topics.new_reader()
         self._reader.placeholders = PlaceholderReader(has_headers=topics.keeps_headers)
-        self._set_aside = pipeline.set_aside
+        self._pipeline, self._set_aside = pipeline, pipeline.set_aside
         self._end_offsets: Offsets | None = None
         """With `until_caught_up`, the end offsets that the group has yet to reach."""
         self._next_progress_s = 0.0
@@ -117,15 +117,33 @@ class KafkaSource:
                 continue
             place = to_place(topic, partition, offset)
             try:
-                if (event := to_event(message, reader, keeps_headers)) is not None:
-                    event.place = place
-                    events.append(event)
+                event = to_event(message, reader, keeps_headers)
             except EventError as error:
                 placed = EventError(f"{place}: {error.message}", error.fix)
                 if self._set_aside is None:
                     raise placed from error
                 self._set_aside(place, message.value() or b"", placed)
+                event = None
+            if event is not None:
+                event.place = place
+                if event.op == TRUNCATE:
+                    self._require_order(event, topic)
+                events.append(event)
             offsets[topic, partition] = offset + 1
+
+    def _require_order(self, truncate: Event, topic: str) -> None:
+        """A mirror would lose newer rows that it has read from the other partitions already."""
+        pipeline = self._pipeline
+        if not pipeline.needs_unique_keys:
+            return
+        count = sum(name == topic for name, _ in self.topics.partitions())
+        if count > 1 and "truncate" in pipeline.event_filter_of(truncate.table).kinds:
+            raise EventError(
+                f"{truncate.place}: This truncate has no order among the rows in the topic's"
+                f" {count} partitions, so the mirror cannot tell which of them it removes.",
+                "Leave truncates out with a Keep step's `operations`, and delete the older rows"
+                " from the mirror yourself. Or give a table that is truncated one partition.",
+            )
 
     def _position_before(
         self, messages: Sequence[Message], event: Event, note: str
