@@ -237,3 +237,17 @@ def test_the_steps_of_a_table_that_is_set_aside_stop_no_other(copy, change):
         copy.catch_up()
     assert copy.rows("others", "id") == [("7",), ("8",)]
     assert copy.rows("items", "id") == [("1",), ("2",), ("3",)]
+
+
+def test_a_new_table_that_the_mirror_cannot_take_is_set_aside(copy):
+    copy.write({"tables": "*.*"}).catch_up()
+    copy.execute(
+        "CREATE SCHEMA a; CREATE TABLE a.items (id int PRIMARY KEY)",
+        "INSERT INTO a.items VALUES (9)",
+        'CREATE TABLE twins (id int PRIMARY KEY, a int, "A" int); DELETE FROM others',
+    )
+    copy.catch_up()
+    assert sorted(copy.set_aside) == ["a.items", "public.twins"]
+    copy.assert_equal()
+    copy.execute("ALTER TABLE a.items RENAME TO goods")
+    assert copy.catch_up() == [9]

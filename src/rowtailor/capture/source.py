@@ -42,6 +42,10 @@ class Pipeline:
     """Whether the sink keeps one row for each key, as a mirror does."""
     event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
     """The events of a table that the steps let through."""
+    problem_with: Callable[[TableSchema, Sequence[TableSchema]], Diagnostic | None] = (
+        lambda table, others: None
+    )
+    """Why the steps or the sink cannot take a table beside these others, if they cannot."""
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None
     """After each check, the source gives this the tables that it cannot capture."""
 

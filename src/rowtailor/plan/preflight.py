@@ -108,6 +108,18 @@ def summarise(
     )
 
 
+def problem_with(
+    spec: Spec, table: TableSchema, others: Sequence[TableSchema]
+) -> Diagnostic | None:
+    """The first error that one more table would bring. One about hiding has to stop the run."""
+    bare = table.name.rpartition(".")[2].lower()
+    namesakes = [each for each in others if each.name.lower().endswith(f".{bare}")]
+    plans = [compile_plan(spec, each, is_preview=True) for each in (*namesakes, table)]
+    deliveries = [Delivery(plan.output, plan.event_filter) for plan in plans if not plan.errors]
+    found = [*plans[-1].errors, *spec.sink.check(deliveries)]
+    return next((each for each in found if each.is_error and each.code not in ABOUT_HIDING), None)
+
+
 def _without_knock_ons(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
     """Drop each missing column or table that an error about hiding already covers."""
     shown = {each.path for each in diagnostics if each.code in ABOUT_HIDING}

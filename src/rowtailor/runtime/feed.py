@@ -14,6 +14,7 @@ from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
 from rowtailor.formats.schema_file import read_schema_file
+from rowtailor.plan.preflight import problem_with
 from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.retry import Backoff, OnOutage
 from rowtailor.spec.model import Spec
@@ -156,6 +157,7 @@ def open_feed(
             set_aside=set_aside,
             judged_columns=shaper.judged_columns,
             event_filter_of=shaper.event_filter_of,
+            problem_with=partial(problem_with, spec),
             on_tables_set_aside=on_tables_set_aside,
         )
         preflight = _Preflight(shaper, state)

@@ -63,6 +63,15 @@ class ServerCheck:
     versions: dict[int, str] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
+    def put_aside(self, problems: dict[str, Diagnostic], watch: CatalogWatch) -> None:
+        self.set_aside |= problems
+        self.diagnostics += starmap(set_aside.to_warning, problems.items())
+        for table in self.tables:
+            definition = watch.now.tables.get(table.oid)
+            if table.name in problems and definition and definition.restriction:
+                self.kept_published.append(table)
+        self.tables = [table for table in self.tables if table.name not in problems]
+
 
 def check_server(
     connection: Connection,
@@ -93,19 +102,15 @@ def check_server(
     parts = connection, options, pipeline, state, watch, found.publication, checker.role, known
     table_checker = TableChecker(*parts)
     problems = {table.oid: list(table_checker.check(table)) for table in found.tables}
-    found.set_aside, found.diagnostics = set_aside.missing_tables(options, watch, known)
-    found.set_aside |= set_aside.uncapturable_tables(options, watch, found.tables, problems)
-    for table in found.tables:
-        definition = watch.now.tables.get(table.oid)
-        if table.name in found.set_aside and definition and definition.restriction:
-            found.kept_published.append(table)
-    found.tables = [table for table in found.tables if table.name not in found.set_aside]
+    gone, found.diagnostics = set_aside.missing_tables(options, watch, known)
+    found.put_aside(
+        gone | set_aside.uncapturable_tables(options, watch, found.tables, problems), watch
+    )
     if options.runs_debezium(pipeline):
         found.diagnostics += checker.check_for_debezium(pipeline)
     # `check_publication` tells of all tables together that they cannot be published.
     of_tables = (each for table in found.tables for each in problems[table.oid])
     found.diagnostics += (each for each in of_tables if each.path != NOT_OWNED)
-    found.diagnostics += starmap(set_aside.to_warning, found.set_aside.items())
     if options.snapshot != "only":
         found.diagnostics += checker.check_settings()
         found.diagnostics += checker.check_publication()

@@ -167,7 +167,11 @@ class PostgresConnector(Database[PostgresOptions]):
         self._found = found = checks.check_server(
             self._connection, options, pipeline, self._state, watch, to_run=to_run
         )
-        schemas = self._read_schemas(found.tables)
+        by_oid = dict(
+            zip((t.oid for t in found.tables), self._read_schemas(found.tables), strict=True)
+        )
+        found.put_aside(set_aside.misfit_tables(options, pipeline, watch, by_oid), watch)
+        self._schemas = schemas = [by_oid[table.oid] for table in found.tables]
         self._remedies = remedies = Remedies(watch, options, pipeline, self._state)
         for table, schema in zip(found.tables, schemas, strict=True):
             remedies.choose(table.oid, schema)

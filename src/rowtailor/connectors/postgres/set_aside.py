@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from rowtailor.capture.checks import source_problem
+from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.postgres import catalog
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.watch import CatalogWatch, read_picture
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, did_you_mean
-from rowtailor.events.table import has_wildcard
+from rowtailor.events.table import TableSchema, has_wildcard
 
 SetAside = dict[str, Diagnostic]
 """The problem of each table, or of each name in the spec, that is set aside."""
@@ -78,8 +79,29 @@ def uncapturable_tables(
     return {} if last is None and len(found) == len(tables) else found
 
 
+def misfit_tables(
+    options: PostgresOptions,
+    pipeline: Pipeline,
+    watch: CatalogWatch,
+    schemas: Mapping[int, TableSchema],
+) -> SetAside:
+    """The tables that a glob has come to match, and that the steps or the sink cannot take."""
+    if (last := watch.last) is None:
+        return {}
+    sent = dict(zip(schemas, options.as_sent([*schemas.values()], pipeline.values), strict=True))
+    taken = [table for oid, table in sent.items() if watch.was_captured(oid)]
+    globs, found = list(filter(has_wildcard, last.patterns)), {}
+    for table in (table for oid, table in sent.items() if not watch.was_captured(oid)):
+        is_new = catalog.is_selected(table.name, globs, last.excluded)
+        if is_new and (problem := pipeline.problem_with(table, taken)):
+            found[table.name] = problem
+        else:
+            taken.append(table)
+    return found
+
+
 def to_warning(name: str, problem: Diagnostic) -> Diagnostic:
-    message = f"{problem.message} It is set aside, and the other tables go on."
+    message = f"{problem.message} So {name} is set aside, and the other tables go on."
     fix = problem.fix
     if problem.code is not Code.NO_SUCH_TABLE:
         fix += f" Or list {name} under `source.exclude_tables`."
