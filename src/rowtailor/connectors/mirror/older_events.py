@@ -15,7 +15,7 @@ from rowtailor.connectors.mirror.types import ColumnType, widest
 from rowtailor.connectors.sink import Delivery
 from rowtailor.events.arrays import Array, Fields, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
-from rowtailor.events.event import TRUNCATE, Json
+from rowtailor.events.event import SNAPSHOT, TRUNCATE, Json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
 from rowtailor.steps.shape import DELETED_FLAG
@@ -75,12 +75,15 @@ def translate(
     types = {places[name]: each for name, each in old.to_table("").columns.items()}
     wanted = new.to_table("").columns
     misfits = {
-        n for n in wanted if n in types and not _fits(types[n], wanted[n], n in new.key_fields)
+        name
+        for name, type_ in wanted.items()
+        if name in types
+        and not _fits(types[name], structure.own_type(name) or type_, name in new.key_fields)
     }
     key = [places[name] for name in old.key_fields]
     has_key = set(key) == set(new.key_fields) and misfits.isdisjoint(key)
     if today.is_due_for_snapshot and (misfits or not has_key):
-        only_ops = frozenset({TRUNCATE, *(REMOVALS if has_key and key else ())})
+        only_ops = frozenset({SNAPSHOT, TRUNCATE, *(REMOVALS if has_key and key else ())})
     elif set(key) != set(new.key_fields):
         return None if named is event else Translation(named, {}, {})  # They stop the run.
     else:
@@ -170,9 +173,11 @@ def _sql_types(table: TableSchema, field: str) -> list[str | None]:
     return [table.database_types.get(origin) for origin in sorted(origins)]
 
 
-def _fits(older: ColumnType, today: ColumnType, is_key: bool) -> bool:
-    is_respelled = is_key and (older.scale or 0) != (today.scale or 0)
-    return widest(today, older) == today and not is_respelled
+def _fits(older: ColumnType, stored: ColumnType, is_key: bool) -> bool:
+    """A key must stay spelled as it is."""
+    wider = widest(stored, older)
+    is_respelled = wider and (wider.kind, wider.scale or 0) != (stored.kind, stored.scale or 0)
+    return wider is not None and not (is_key and is_respelled)
 
 
 def in_commit_order(records: Sequence[RecordBatch]) -> Iterator[RecordBatch]:
