@@ -60,6 +60,14 @@ def test_no_time_is_promised_without_an_estimate_or_beyond_it(state, monkeypatch
     assert str(run.after(5, ("a", 50, estimate))) == "50 rows, 10 a second"
 
 
+def test_a_table_without_statistics_counts_as_empty_until_a_row_comes(state, monkeypatch):
+    run = Run(state, monkeypatch)
+    assert str(run.after(0, ("a", 0, None), ("b", 0, None))) == "0 rows"
+    summary = run.after(5, ("a", 50, 100))
+    assert str(summary) == "50 of about 100 rows (50%), 10 a second, 5 s left"
+    assert str(run.after(5, ("b", 50, None))) == "100 rows, 10 a second"
+
+
 def test_the_log_and_the_metrics_show_it(state, monkeypatch, caplog):
     run = Run(state, monkeypatch)
     progress, monitor = Progress(is_live=False), Monitor("shop", None)

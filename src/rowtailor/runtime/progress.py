@@ -139,7 +139,9 @@ def _summarise(tables: Collection[SnapshotProgress], saved: _Saved) -> SnapshotS
     rows = saved.finished_rows + sum(each.rows for each in tables)
     # The estimate is the planner's, and a table may have more rows.
     estimates = [max(e.rows, e.estimated_rows) for e in tables if e.estimated_rows is not None]
-    total = saved.finished_rows + sum(estimates) if len(estimates) == len(tables) else None
+    # An empty table has no statistics, so one without them counts as empty until a row comes.
+    is_known = bool(estimates) and not any(e.rows for e in tables if e.estimated_rows is None)
+    total = saved.finished_rows + sum(estimates) if is_known else None
     return SnapshotSummary(list(tables), rows, total, saved.rows_per_second)
 
 
