@@ -38,6 +38,7 @@ def test_where_sends_some_rows_of_several_tables_and_removes_none(pipeline, data
         (["items", "tags", "--where", "id = 1"], "public.tags"),
         (["items", "nots"], "nots"),
         (["items", "--where", " "], "empty"),
+        (["items", "--state-dir", str(pipeline.file.parent / "typo")], "--state-dir"),
     ):
         refused = pipeline.command("resnapshot", *arguments)
         assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.spec.load import load_spec
+from rowtailor.verify.run import verify_tables
 from tests.support.pipeline import rowtailor, wait_until
 
 
@@ -38,6 +40,8 @@ def test_what_cannot_be_verified_is_refused_with_the_reason(in_sqlite, items):
     with pytest.raises(RowtailorError, match="has not started yet"):
         copy.verify()
     copy.catch_up()
+    with pytest.raises(RowtailorError, match="its state is not in"):
+        list(verify_tables(load_spec(copy.file), copy.file.parent, repairs=True))
     with pytest.raises(RowtailorError, match=r'Did you mean "public\.items"'):
         copy.verify("public.itmes")
     with pytest.raises(RowtailorError, match="A file sink cannot be read back"):

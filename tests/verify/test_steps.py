@@ -106,6 +106,34 @@ def test_rows_that_the_spec_keeps_are_never_removed(in_sqlite, items, step):
     assert [row[1] for row in copy.mirror.tuples()[:2]] == ["a1", "a2"]
 
 
+@pytest.mark.parametrize("by_step", [True, False])
+@pytest.mark.parametrize(
+    ("dropped", "repaired"), [("update", [(1, 0), (2, 0), (3, 0)]), ("insert", [(1, 7)])]
+)
+def test_a_repair_brings_no_write_that_is_left_out(in_sqlite, by_step, dropped, repaired):
+    copy, kept = in_sqlite, [*{"insert", "update", "delete", "truncate"} - {dropped}]
+    published = "insert, update, delete, truncate" if by_step else ", ".join(kept)
+    copy.database.execute(f"""
+        CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1, 0), (2, 0);
+        CREATE TABLE notes AS TABLE items; ALTER TABLE notes REPLICA IDENTITY FULL;
+        CREATE PUBLICATION mine FOR TABLE items, notes WITH (publish = '{published}')
+    """)
+    steps = [{"type": "Keep", "operations": [*kept, "snapshot"]}] if by_step else []
+    copy.write({"publication": "mine"}, transforms=steps).catch_up()
+    for table in ("items", "notes"):
+        copy.database.execute(
+            f"UPDATE {table} SET n = 7 WHERE id = 1; INSERT INTO {table} VALUES (3, 0)"
+        )
+    copy.catch_up()
+    notes = copy.mirror.tuples("notes")
+    copy.plant("DELETE FROM items WHERE id = 2", "UPDATE items SET n = 8 WHERE n = 7")
+    reports = copy.verify(repairs=True)
+    assert f"drops {dropped}s" in reports["items"].notes[-1]
+    assert (reports["items"].to_repair, reports["notes"].to_repair) == (1, 0)
+    copy.catch_up()
+    assert (copy.mirror.tuples(), copy.mirror.tuples("notes")) == (repaired, notes)
+
+
 @pytest.mark.parametrize(
     ("published", "kept", "removal"),
     [

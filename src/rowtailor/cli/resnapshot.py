@@ -2,11 +2,14 @@
 
 from typing import Annotated
 
+import msgspec
 import typer
 
 from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec.load import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 
 
 def resnapshot(
@@ -26,7 +29,14 @@ def resnapshot(
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    names = ", ".join(request_resnapshot(load_spec(spec_file), state_dir, *tables, where=where))
+    spec = load_spec(spec_file)
+    source, pipeline = pipeline_of(spec, state_dir)
+    if source.can_resnapshot and pipeline.state.load(msgspec.Struct) is None:
+        raise RowtailorError(
+            f"No pipeline has its state in {pipeline.state.path}, so none would see the request.",
+            "Give the --state-dir that `rowtailor run` has, or run the pipeline first.",
+        )
+    names = ", ".join(request_resnapshot(spec, state_dir, *tables, where=where))
     when = "A running pipeline takes it now, and a stopped one at its next run."
     subject = names if where is None else f"the matching rows of {names}"
     typer.echo(f"Asked for a snapshot of {subject}. {when}", err=True)

@@ -141,7 +141,10 @@ class Comparison:
             kind: Kind = "different" if match.is_found else "missing"
             self._report.count(kind, self._shown(match.key, is_stored=False), match.columns)
         if self._repairs and confirmed:
-            self._repairs.send([key for key, _ in confirmed])
+            self._repairs.send(
+                missing=[key for key, match in confirmed if not match.is_found],
+                different=[key for key, match in confirmed if match.is_found],
+            )
         return [key for key, match in found if match.key in changed]
 
     def _judge_extras(self, keys: list[SqlRow]) -> list[SqlRow]:

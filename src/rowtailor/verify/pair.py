@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mirror.reader import MirrorReader, MirrorTable
@@ -67,9 +68,14 @@ class Pair:
     @property
     def may_keep_rows(self) -> bool:
         """Whether the spec means the mirror to hold rows that the source would not send now."""
-        gets_removals = self.source.sends_removals and self.shaping.delivers_removals
+        sends_removals = not self.source.skipped_operations & {"delete", "truncate"}
+        gets_removals = sends_removals and self.shaping.delivers_removals
         is_archive = self.shaping.plan.table.keeps_removed_rows
         return self.shaping.has_varying_filter or is_archive or not gets_removals
+
+    def drops(self, operation: Literal["insert", "update"]) -> bool:
+        """If so, a row may differ from the source's because the user wants it to."""
+        return operation in self.shaping.dropped_writes | self.source.skipped_operations
 
     @property
     def has_unmasked_keys(self) -> bool:

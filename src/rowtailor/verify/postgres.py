@@ -34,7 +34,7 @@ from rowtailor.connectors.postgres.native.walsender import Walsender
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.published import from_name
-from rowtailor.connectors.postgres.state import REQUESTED, load_state
+from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
@@ -75,6 +75,11 @@ class PostgresSource:
             raise RowtailorError(
                 f"The slot {self.state.slot} does not exist, so the pipeline has not started yet.",
                 "Run `rowtailor run` first.",
+            )
+        if self.has_stream and pipeline.state.load(PostgresState) is None:
+            raise RowtailorError(
+                f"The pipeline has started, but its state is not in {pipeline.state.path}.",
+                "Give the --state-dir that `rowtailor run` has.",
             )
         known = catalog.read_table_names(connection)
         oids = set_aside.select_tables(options, pipeline.state, known)
@@ -129,7 +134,7 @@ class PostgresTable:
         keys = source.pipeline.keys.items()
         chosen = next((names for pattern, names in keys if self.schema.matches(pattern)), ())
         self._found_by = self.key or [name for name in chosen if name in mapping.cells] or key
-        self.sends_removals = not source.skipped_operations & {"delete", "truncate"}
+        self.skipped_operations = source.skipped_operations
         self._row_filter = source.mappings.restriction_of(table).row_filter or "true"
         self._rows = _FIRST_ROWS
         """How many rows to ask for. It follows their size."""

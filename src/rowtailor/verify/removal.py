@@ -76,6 +76,8 @@ class Remover:
         pair = schema and Pair.of(self._spec, source, reader, schema)
         if not pair or pair.may_keep_rows or pair.mirror.wanted.key != request.columns:
             return
+        if pair.drops("update"):
+            return
         extra, _ = yield from confirm_extras(pair, request.sql_keys())
         if extra:
             pair.mirror.delete(extra)

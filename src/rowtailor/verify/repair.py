@@ -15,16 +15,22 @@ class Repairs:
         self._pair, self._report, self._state = pair, report, state
         self._needs_snapshot = False
 
-    def send(self, keys: Sequence[Key]) -> None:
+    def send(self, *, missing: Sequence[Key], different: Sequence[Key]) -> None:
+        keys = [] if self._pair.drops("insert") else list(missing)
+        keys += [] if self._pair.drops("update") else different
         if self._pair.mirror.structure is None:
-            self.send_all(len(keys))
-        elif self._can_send():
+            self.send_all(len(missing))
+        elif keys and self._can_send():
             self._pair.source.request_snapshot(keys)
             self._report.to_repair += len(keys)
 
     def send_all(self, differences: int) -> None:
-        if self._pair.may_keep_rows and self._pair.mirror.structure is not None:
+        pair = self._pair
+        exists = pair.mirror.structure is not None
+        if exists and pair.may_keep_rows:
             self._report.note("It is not repaired: a snapshot would remove the rows that it keeps.")
+        elif exists and (pair.drops("insert") or pair.drops("update")):
+            self._report.note("It is not repaired: a snapshot would bring what was dropped.")
         elif self._can_send():
             self._needs_snapshot = True
             self._report.to_repair += differences
@@ -32,7 +38,7 @@ class Repairs:
     def remove(self, keys: Sequence[SqlRow]) -> None:
         if self._pair.has_unmasked_keys:
             self._report.note("No row is removed before the pipeline has masked the mirror's keys.")
-        else:
+        elif not self._pair.drops("update"):
             request_removal(self._state, self._report.table, self._pair.mirror.wanted.key, keys)
             self._report.to_repair += len(keys)
 

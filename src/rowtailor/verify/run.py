@@ -83,6 +83,12 @@ def _compare(
     if repairs:
         repairs.finish()
     report.left_out = pair.shaping.left_out
+    for operation in ("insert", "update") if report.differences else ():
+        if pair.drops(operation):
+            report.note(
+                f"The spec or the publication drops {operation}s. Differences that this can explain"
+                " are not repaired."
+            )
     if pair.shaping.has_varying_filter:
         report.note(
             "A filter depends on the time or on the event, so missing and extra rows are not"

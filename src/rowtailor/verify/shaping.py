@@ -43,6 +43,7 @@ class Shaping:
         """Whether it depends on the time or the event which rows are delivered."""
         has_deletes = bool(kinds & {"delete", TOMBSTONES})
         self.delivers_removals = has_deletes and {LEAVING, "truncate"} <= kinds
+        self.dropped_writes = {"insert", "update"}.difference(kinds)
         self.delivers_snapshots = "snapshot" in kinds
         self.left_out = dict(self._unrepeatable(in_catalog))
         """The fields that are not compared, each with the reason."""

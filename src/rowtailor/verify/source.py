@@ -48,8 +48,8 @@ class SourceTable(Protocol):
     """That of its chunks' records."""
     key: Sequence[str]
     """The columns of its own unique key, if it can be read in ranges of one."""
-    sends_removals: bool
-    """Whether its stream has deletes and truncates."""
+    skipped_operations: set[str]
+    """Those that its stream never has, such as `delete`."""
 
     def chunks(self, keys: KeyRange = ...) -> Iterator[Chunk]: ...
 
