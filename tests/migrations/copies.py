@@ -99,6 +99,8 @@ class Copy:
 
 def _plain(value):
     """One spelling for what the four databases give for a value."""
+    if isinstance(value, bytes):  # Debezium sends a composite value as the bytes of its text.
+        value = value.decode()
     if isinstance(value, str) and value[:1] == "[":
         value = json.loads(value)
     if isinstance(value, list):
