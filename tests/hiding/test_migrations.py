@@ -151,7 +151,8 @@ def test_debezium_is_not_given_a_table_that_lost_a_column_under_another_name(pip
     """)
     assert "Write `engine: native` for one run" in run(pipeline)
     assert run(pipeline.write("people", {"engine": "native"}, columns=SSN)) is None
-    assert delivered(pipeline) == [{"id": 1, "note": ""}, {"id": 1}]
+    # The last is a snapshot row, since Debezium may have missed changes under the other name.
+    assert delivered(pipeline) == [{"id": 1, "note": ""}, {"id": 1}, {"id": 1}]
 
 
 @on_both_engines

@@ -157,3 +157,17 @@ def test_a_mirror_of_saved_events_stops_the_run_until_a_reset(in_sqlite, tmp_pat
         copy.catch_up()
         assert copy.catch_up() == 0
         assert_equal(copy)
+
+
+def test_a_row_that_comes_back_into_a_filter_gets_its_large_values(in_sqlite):
+    copy, database = in_sqlite, in_sqlite.database
+    database.execute("""
+        CREATE TABLE docs (day date, id uuid, is_open bool, body text, PRIMARY KEY (id, day));
+        ALTER TABLE docs ALTER body SET STORAGE EXTERNAL;
+        INSERT INTO docs VALUES ('2026-01-02', gen_random_uuid(), false, repeat('x', 9000))
+    """)
+    keep = {"type": "Keep", "tables": "public.docs", "rules": [{"column": "is_open", "is": True}]}
+    copy.write(transforms=[keep]).catch_up()
+    database.execute("UPDATE docs SET is_open = true")
+    assert copy.catch_up() == 2
+    assert copy.mirror.query("SELECT body FROM docs") == [{"body": "x" * 9000}]

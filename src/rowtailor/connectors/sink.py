@@ -9,6 +9,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.step import Transform
 from rowtailor.diagnostics import Diagnostic
+from rowtailor.events.event import Row
 from rowtailor.events.protocols import Sink
 from rowtailor.events.source_identity import SourceInfo
 from rowtailor.events.table import TableSchema
@@ -69,6 +70,10 @@ class Loss:
     """Whether all of the sink is from an earlier time. Otherwise these tables were emptied."""
 
 
+RequestRows = Callable[[TableSchema, Sequence[Row]], bool]
+"""Durably asks the source to send the rows with these keys again. False if it cannot."""
+
+
 @runtime_checkable
 class StoringSink(Sink, Protocol):
     """A sink that keeps rows, and so has to look at what it holds before a run."""
@@ -77,7 +82,7 @@ class StoringSink(Sink, Protocol):
     def progress(self) -> int | None:
         """A number that grows with each flush, and that the sink stores with its rows."""
 
-    def resume(self, progress: int | None) -> None:
+    def resume(self, progress: int | None, request_rows: RequestRows) -> None:
         """Keep `progress` from now on, starting with the one that is stored with the position."""
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:

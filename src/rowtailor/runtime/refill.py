@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from shlex import quote
 
@@ -12,6 +13,8 @@ from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.sink import Delivery, Loss, StoringSink
 from rowtailor.diagnostics import Outage, RowtailorError, to_count
 from rowtailor.events.batch import Batch
+from rowtailor.events.codecs import decoder_for
+from rowtailor.events.event import Row
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.deliveries import to_deliveries
 from rowtailor.runtime.retry import RetryingSink
@@ -39,7 +42,7 @@ class Refills:
         self._next_poll = time.monotonic() + POLL_INTERVAL_S
         # The workers of a shared source have no place to store the sink's progress.
         if spec.source and not spec.source.is_shared:
-            sink.resume(state.stored_sink_progress())
+            sink.resume(state.stored_sink_progress(), self._request_rows)
             state.sink_progress = lambda: sink.progress
 
     def on_tables(self, tables: Sequence[TableSchema]) -> list[str]:
@@ -57,6 +60,21 @@ class Refills:
                 loss = self._sink.find_loss(self._deliveries, is_thorough=False)
             self._mend(loss)
             self._next_poll = time.monotonic() + POLL_INTERVAL_S
+
+    def _request_rows(self, table: TableSchema, keys: Sequence[Row]) -> bool:
+        """A row that comes back into a filter lacks the large values that its update left alone."""
+        spec, types = self._spec, table.key.fields if table.key else {}
+        delivery = next((d for d in self._deliveries if d.table.name == table.name), None)
+        if not (delivery and delivery.can_snapshot and "snapshot" in delivery.event_filter.kinds):
+            return False
+        # The source finds rows only by the values of its own key.
+        if any(map(table.matches, spec.keys)) or any(map(spec.columns.hiding_in(table), types)):
+            return False
+        values = [[decoder_for(type_)(key[name]) for name, type_ in types.items()] for key in keys]
+        if any(isinstance(each, bytes | timedelta | list | dict) for key in values for each in key):
+            return False
+        self._state.request_snapshot(table.name, keys=[list(map(str, key)) for key in values])
+        return True
 
     def _mend(self, loss: Loss | None) -> list[str]:
         if loss is None:

@@ -313,7 +313,7 @@ class Crash(BaseException):
 
 def test_a_crash_at_any_commit_hashes_each_value_once(tmp_path, mysql_database, monkeypatch):
     """MySQL has the most commits, since each ALTER TABLE is one."""
-    saved, table = Saved(tmp_path, MySqlMirror(mysql_database)), Table(day=DATE, ssn=TEXT)
+    table = Table(day=DATE, ssn=TEXT)
     run, statements = MySql.run, iter(())
 
     def run_or_crash(self, sql):
@@ -325,6 +325,8 @@ def test_a_crash_at_any_commit_hashes_each_value_once(tmp_path, mysql_database, 
     monkeypatch.setattr(MySql, "run", run_or_crash)
     for commits in itertools.count():
         mysql_database.execute("DROP TABLE IF EXISTS items")
+        (folder := tmp_path / str(commits)).mkdir()
+        saved = Saved(folder, MySqlMirror(mysql_database))
         hide(saved, {}, table.insert(1, 19000, SECRET))
         statements = iter(range(commits, -1, -1))
         try:

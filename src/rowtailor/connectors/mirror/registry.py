@@ -25,7 +25,7 @@ from rowtailor.connectors.mirror.ownership import Ownership
 from rowtailor.connectors.mirror.renames import TableRenames
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.writer import TableWriter
-from rowtailor.connectors.sink import Delivery, SinkContext
+from rowtailor.connectors.sink import Delivery, RequestRows, SinkContext
 from rowtailor.diagnostics import Diagnostic, SpecError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema, to_destination
@@ -55,6 +55,7 @@ class TableRegistry:
         self._translations: dict[TableSchema, Translation | None] = {}
         self._forgotten_at = 0.0
         self._warned: set[str] = set()
+        self.request_rows: RequestRows = lambda table, keys: False
         self.being_read: set[str] = set()
         """The source's tables whose snapshots are unfinished, as far as the source says."""
 
@@ -352,7 +353,7 @@ class TableRegistry:
                 if state != metadata.state(self._naming.fold(name)):
                     structure.save()
                 structure.load()
-        return TableWriter(structure, self.warn, self.being_read)
+        return TableWriter(structure, self.warn, self.being_read, self.request_rows)
 
     def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:
         naming = self._naming

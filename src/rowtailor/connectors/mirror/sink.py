@@ -17,7 +17,7 @@ from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
-from rowtailor.connectors.sink import Delivery, Loss, SinkContext, StoringSink
+from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext, StoringSink
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
@@ -59,8 +59,9 @@ class TableSink(StoringSink):
     def progress(self) -> int | None:
         return self._progress.number
 
-    def resume(self, progress: int | None) -> None:
+    def resume(self, progress: int | None, request_rows: RequestRows) -> None:
         self._progress.resume(progress)
+        self._registry.request_rows = request_rows
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
         self._flush_early()

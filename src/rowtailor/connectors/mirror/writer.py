@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
+from operator import itemgetter
 from typing import Literal
 from uuid import uuid4
 
@@ -22,9 +23,11 @@ from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.sweep import Sweep
 from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.mirror.values import SqlRow
+from rowtailor.connectors.sink import RequestRows
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
-from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE
+from rowtailor.events.event import INSERT, SNAPSHOT, TRUNCATE, UPDATE, Row
 from rowtailor.events.table import Scope, TableSchema
 
 Work = Callable[[], None]
@@ -34,15 +37,20 @@ _MOST_LACKING = 100_000
 
 class TableWriter:
     def __init__(
-        self, structure: Structure, warn: Callable[[str], None], being_read: Container[str]
+        self,
+        structure: Structure,
+        warn: Callable[[str], None],
+        being_read: Container[str],
+        request_rows: RequestRows,
     ) -> None:
         """`being_read` has the source's tables whose snapshots are unfinished, begun or not."""
-        self._being_read = being_read
+        self._being_read, self._request_rows = being_read, request_rows
         self.structure, self.scrubber = structure, Scrubber(structure)
         self._database, self._metadata, self._warn = structure.database, structure.metadata, warn
         self._expected: tuple[RecordBatch, Table, Work | None] | None = None
-        self._lacking: set[SqlRow] = set()
-        """Keys whose rows lack a large value, which the current snapshot may still bring."""
+        self._lacking: dict[SqlRow, tuple[TableSchema, Row]] = {}
+        """The rows that lack a large value, which the current snapshot may still bring. Each has
+        the schema and key of its event."""
         self.sweep = Sweep(structure)
         if structure.state.snapshot and not structure.state.sweep:
             with structure.changing():
@@ -81,7 +89,8 @@ class TableWriter:
         changes.index(self.structure, wanted)
 
         def write() -> None:
-            if not changes.write(self.structure, wanted, self._mark_as_applied(changes.records)):
+            is_found = changes.write(self.structure, wanted, self._mark_as_applied(changes.records))
+            if not (is_found or records.table.name in self._being_read):
                 self._warn_of_unfound_rows()
 
         return write
@@ -169,16 +178,22 @@ class TableWriter:
         merge.write(structure.refusing_null(table.other_columns) if may_wait else ())
         if structure.has_seen_table:
             self.sweep.note(table, [keys[index] for index in rows.written])
-        if self._lacking:
-            self._lacking.difference_update(compress(keys, (op != UPDATE for op in rows.ops)))
-        if len(self._lacking) < _MOST_LACKING:
-            self._lacking |= merge.lacking
+        for key in compress(keys, (op != UPDATE for op in rows.ops)) if self._lacking else ():
+            self._lacking.pop(key, None)
+        if merge.lacking and len(self._lacking) < _MOST_LACKING:
+            pairs = zip(keys, to_values(records.keys), strict=True)
+            self._lacking |= {
+                key: (rows.schema, sent) for key, sent in pairs if key in merge.lacking
+            }
         if not (structure.state.snapshot or is_being_read):
-            self._warn_of_lacking_values()
+            self._request_lacking_rows()
 
-    def _warn_of_lacking_values(self) -> None:
-        if self._lacking:
-            self._lacking.clear()
+    def _request_lacking_rows(self) -> None:
+        """It comes before the commit, since the same events would then find their rows."""
+        lacking, self._lacking = self._lacking.values(), {}
+        for schema, group in groupby(lacking, itemgetter(0)):
+            if self._request_rows(schema, [key for _, key in group]):
+                continue
             self._warn(
                 f"A row of {self.structure.subject} came without its unchanged large values, and"
                 " the mirror does not have them, so they are null, or the row is left out if"
@@ -272,4 +287,4 @@ class TableWriter:
             self.sweep.step()
         else:
             self.sweep.finish(is_whole=is_whole)
-        self._warn_of_lacking_values()
+        self._request_lacking_rows()
