@@ -9,6 +9,7 @@ import pytest
 
 from rowtailor.capture import pace, reads, snapshots
 from rowtailor.connectors.postgres.native import chunk_query, recent, session_pool
+from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.runtime.run import run_pipeline
@@ -530,6 +531,29 @@ def test_an_enum_key_whose_labels_change_between_chunks(stepped, database):
     database.execute("ALTER TYPE label RENAME VALUE 'l19' TO 'last'")
     stepped.step_until(lambda: stepped.connector().snapshot_progress() == [])
     stepped.assert_equal("items", "id::text")
+
+
+def test_a_snapshot_of_one_partition_never_passes_for_the_whole_table(stepped, database):
+    labels = ", ".join(f"'l{n}'" for n in range(20))
+    database.execute(f"""
+        CREATE TYPE label AS ENUM ({labels});
+        CREATE TABLE items (part int, id label, PRIMARY KEY (part, id)) PARTITION BY RANGE (part);
+        CREATE TABLE low PARTITION OF items FOR VALUES FROM (0) TO (10)
+    """)
+    stepped.write(sink={"type": "table", "url": "sqlite:///unused.db"}).catch_up()
+    database.execute("TRUNCATE low; INSERT INTO low SELECT 1, unnest(enum_range(NULL::label))")
+    begun = []
+
+    def has_begun(times):
+        begun.extend(stepped.step().snapshots_begun)
+        return len(begun) >= times
+
+    wait_until(lambda: has_begun(1), step_s=0)
+    database.execute("ALTER TYPE label RENAME VALUE 'l19' TO 'last'")
+    wait_until(lambda: has_begun(2), step_s=0)
+    assert begun[0].snapshot_scope
+    state = stepped.state.load(PostgresState)
+    assert [bool(each.where) for each in state.snapshots] == [bool(begun[1].snapshot_scope)]
 
 
 @pytest.mark.parametrize(

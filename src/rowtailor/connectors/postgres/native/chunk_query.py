@@ -8,6 +8,7 @@ from operator import add
 from typing import Any
 
 import psycopg
+from msgspec.structs import replace as changed
 from psycopg import errors, sql
 
 from rowtailor.capture.chunks import BadRequest, ReadAgain, TableChanged, TableSnapshot
@@ -267,10 +268,7 @@ class ChunkQuery:
             return error
         if self._range and not self._can_compare():
             # Such a key is an enum's label, say, that has been renamed since.
-            unordered = TableSnapshot(
-                snapshot.table, snapshot.request, snapshot.where, is_unordered=True
-            )
-            return ReadAgain("its key", 0, unordered)
+            return ReadAgain("its key", 0, changed(snapshot.restarted(), is_unordered=True))
         if snapshot.request:
             # The server's message may quote a key or a row.
             return BadRequest(f"the server answered {type(error).__name__} ({error.sqlstate}).")
