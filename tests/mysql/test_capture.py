@@ -122,6 +122,20 @@ def test_a_mirror_equals_the_source_after_kills_and_schema_changes(pipeline, db)
     wait_for_mirror(everything)
 
 
+def test_a_resnapshot_is_the_way_out_for_a_mirror_that_has_lost_rows(pipeline, db):
+    db.execute("CREATE TABLE pets (id int PRIMARY KEY); INSERT INTO pets VALUES (1)")
+    pipeline.write("pets", {"snapshot": "never"}, sink=MIRROR)
+    assert pipeline.command("run", "--until-caught-up").returncode == 0
+    db.execute("INSERT INTO pets VALUES (2)")
+    assert pipeline.command("run", "--until-caught-up").returncode == 0
+    for file in pipeline.folder.glob("mirror.db*"):
+        file.unlink()
+    assert "resnapshot" in pipeline.command("run", "--until-caught-up").stderr
+    assert pipeline.command("resnapshot", "pets").returncode == 0
+    assert pipeline.command("run", "--until-caught-up").returncode == 0
+    assert mirrored(pipeline, "SELECT id FROM pets ORDER BY id") == [(1,), (2,)]
+
+
 def test_unsigned_zoneless_and_zero_values_reach_a_mirror(pipeline, db, monkeypatch):
     db.execute("""
         SET sql_mode = '';

@@ -141,6 +141,41 @@ def test_where_a_snapshot_is_not_wanted_the_run_stops_until_one_is_asked_for(in_
     assert_equal(copy)
 
 
+def test_a_mirror_of_a_snapshot_alone_is_filled_again(in_sqlite):
+    copy = in_sqlite.write({"snapshot": "only"})
+    copy.catch_up()
+    delete_mirror(copy)
+    copy.catch_up()
+    assert_equal(copy)
+
+
+def test_an_archive_of_partitions_is_not_replaced_unasked(in_sqlite):
+    copy = in_sqlite.write({"removed_partitions": "keep", "tables": "public.t"})
+    copy.database.execute("""
+        CREATE TABLE t (id int) PARTITION BY LIST (id); ALTER TABLE t REPLICA IDENTITY FULL;
+        CREATE TABLE low PARTITION OF t FOR VALUES IN (1); ALTER TABLE low REPLICA IDENTITY FULL;
+        INSERT INTO t VALUES (1)
+    """)
+    copy.catch_up()
+    copy.database.execute("DROP TABLE low")
+    copy.plant("DELETE FROM _rowtailor_marks")  # As in a backup from before the count.
+    with pytest.raises(RowtailorError, match="it was restored"):
+        copy.catch_up()
+    assert copy.mirror.tuples("t") == [(1,)]
+
+
+def test_a_repair_that_removes_the_last_row_is_no_loss(in_sqlite):
+    copy = in_sqlite
+    copy.catch_up()
+    copy.write({"snapshot": "never"}).plant("INSERT INTO notes VALUES (2, 2)")
+    copy.database.execute("DELETE FROM notes")
+    copy.catch_up()
+    copy.verify(repairs=True)
+    for _ in range(2):
+        copy.catch_up()
+    assert_equal(copy)
+
+
 def test_a_mirror_of_saved_events_stops_the_run_until_a_reset(in_sqlite, tmp_path):
     copy = in_sqlite
     copy.write(sink={"type": "file", "path": "events", "schemas": True}).catch_up()

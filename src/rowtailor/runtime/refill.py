@@ -40,6 +40,8 @@ class Refills:
         self._retry, self._sink = retrying.retry, sink
         self._deliveries: Sequence[Delivery] = ()
         self._next_poll = time.monotonic() + POLL_INTERVAL_S
+        self._asked_before_start = self._asked()
+        """A source whose snapshots Debezium takes removes the requests before it shows tables."""
         # The workers of a shared source have no place to store the sink's progress.
         if spec.source and not spec.source.is_shared:
             sink.resume(state.stored_sink_progress(), self._request_rows)
@@ -51,7 +53,8 @@ class Refills:
         # Preparing may rename or empty tables, which would look like losses afterwards.
         loss = self._retry(partial(self._sink.find_loss, deliveries, is_thorough=True))
         names = self._retry(partial(self._sink.prepare, deliveries, self._delivered))
-        return [*names, *self._mend(loss)]
+        asked, self._asked_before_start = self._asked_before_start, set()
+        return [*names, *self._mend(loss, asked)]
 
     def on_delivered(self, batch: Batch) -> None:
         if time.monotonic() >= self._next_poll:
@@ -76,11 +79,15 @@ class Refills:
         self._state.request_snapshot(table.name, keys=[list(map(str, key)) for key in values])
         return True
 
-    def _mend(self, loss: Loss | None) -> list[str]:
+    def _asked(self) -> set[str]:
+        """The tables of which a whole snapshot is requested."""
+        requests = self._state.snapshot_requests()
+        return {each.table for each in requests if not (each.where or each.keys or each.encrypted)}
+
+    def _mend(self, loss: Loss | None, asked_before: Collection[str] = ()) -> list[str]:
         if loss is None:
             return []
-        requests = self._state.snapshot_requests()
-        asked = {each.table for each in requests if not (each.where or each.keys or each.encrypted)}
+        asked = self._asked().union(asked_before)
         lost = [each for each in loss.deliveries if each.table.name not in asked]
         if stuck := [each for each in lost if not _may_refill(each, loss)]:
             raise RowtailorError(_describe(loss, stuck), _way_out(stuck))
@@ -95,7 +102,8 @@ class Refills:
 def _may_refill(delivery: Delivery, loss: Loss) -> bool:
     """A snapshot removes the rows that the source has lost, which a spec without deletes keeps."""
     kinds = delivery.event_filter.kinds
-    is_harmless = not loss.is_behind or bool(kinds & {"delete", TOMBSTONES})
+    drops_deletes = "insert" in kinds and not kinds & {"delete", TOMBSTONES}
+    is_harmless = not (loss.is_behind and (drops_deletes or delivery.table.keeps_removed_rows))
     return delivery.can_snapshot and "snapshot" in kinds and is_harmless
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
+from rowtailor.connectors.mirror.progress import note_removal
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.rows import Column, Rows
 from rowtailor.connectors.mirror.structure import Structure
@@ -241,6 +242,8 @@ class MirrorTable:
         """Only the pipeline may call this, and only between its batches."""
         with self.reader.transaction() as database:
             database.delete(self._keys_only, keys)
+            if self.structure is not None:
+                note_removal(self.structure)
 
     # Tables without a key. A row is given in a form that is equal only for equal rows.
 
