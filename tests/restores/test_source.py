@@ -178,6 +178,52 @@ def test_a_mirror_whose_slot_is_gone_is_read_again_if_that_is_wanted(in_sqlite, 
     assert copy.mirror.tuples("t") == ([(2,), (3,)] if is_mended else [(1,), (2,)])
 
 
+@pytest.mark.parametrize(
+    ("source", "setup"),
+    [
+        ({"removed_partitions": "keep"}, "DROP TABLE low"),
+        ({"publication": "appends"}, "DELETE FROM t WHERE id = 1"),
+    ],
+)
+def test_a_lost_slot_leaves_the_rows_that_a_mirror_is_meant_to_keep(in_sqlite, source, setup):
+    copy, database = in_sqlite.write(source | {"tables": "public.t"}), in_sqlite.database
+    database.execute("""
+        CREATE TABLE t (id int) PARTITION BY LIST (id); ALTER TABLE t REPLICA IDENTITY FULL;
+        CREATE TABLE low PARTITION OF t FOR VALUES IN (1); ALTER TABLE low REPLICA IDENTITY FULL;
+        CREATE TABLE high PARTITION OF t DEFAULT; ALTER TABLE high REPLICA IDENTITY FULL;
+        CREATE PUBLICATION appends FOR TABLE t
+            WITH (publish = 'insert', publish_via_partition_root);
+        INSERT INTO t VALUES (1), (2)
+    """)
+    copy.catch_up()
+    database.execute(setup)
+    copy.catch_up()
+    database.execute("SELECT pg_drop_replication_slot('rowtailor_shop')")
+    with pytest.raises(SpecError, match="was dropped"):
+        copy.catch_up()
+    assert copy.mirror.tuples("t") == [(1,), (2,)]
+
+
+def test_an_old_primary_that_comes_back_does_not_overwrite_the_mirror(pair, tmp_path):
+    primary, standby = pair
+    follow(standby, primary, syncs_slots=False)
+    copy = pipeline_of(tmp_path, primary, standby)
+    copy.catch_up()
+    standbys.wait_for_replay(standby, primary)
+    primary.stop("immediate")
+    promote(standby)
+    copy.database = Database(standby, "postgres")
+    insert(standby, 11, 12)
+    copy.catch_up()
+    primary.start()
+    with pytest.raises(SpecError, match="former primary"):
+        copy.catch_up()
+    assert_equal(copy, standby)
+    primary.stop("immediate")
+    insert(standby, 13, 13)
+    assert copy.catch_up() == 1
+
+
 def test_check_says_what_a_safe_failover_still_needs(pair, tmp_path):
     primary, standby = pair
     copy = pipeline_of(tmp_path, primary)

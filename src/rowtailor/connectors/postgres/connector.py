@@ -175,7 +175,7 @@ class PostgresConnector(Database[PostgresOptions]):
         self._remedies = remedies = Remedies(watch, options, pipeline, self._state)
         for table, schema in zip(found.tables, schemas, strict=True):
             remedies.choose(table.oid, schema)
-        self._continuity = Continuity(self._connection, options, pipeline, self._stored, found.slot)
+        self._continuity = Continuity(self._connection, options, pipeline, self._stored, found)
         problems = *found.diagnostics, *self._continuity.check(schemas, to_run=to_run)
         return list(map(remedies.described, schemas)), [*problems, *remedies.stops]
 

@@ -7,14 +7,21 @@ from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StoredState
 from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.postgres import failover, gaps, replication
+from rowtailor.connectors.postgres.checks import ServerCheck
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.postgres.replication import POSTGRES_17, Slot
+from rowtailor.connectors.postgres.replication import POSTGRES_17
 from rowtailor.connectors.postgres.state import PostgresState, Server
 from rowtailor.diagnostics import Code, Diagnostic, Outage, SpecError
 from rowtailor.events.table import TableSchema
 
 _MAY_BE_UNDONE = "The server was promoted, and may lack the last changes that the mirror was given."
+_FORMER_PRIMARY = source_problem(
+    Code.SLOT,
+    "This server has an older timeline than the one that was read, so it may be a former primary.",
+    "Stop it, or make it a standby. If it is the right server, run `rowtailor reset`.",
+    "host",
+)
 
 
 class Continuity:
@@ -26,10 +33,10 @@ class Continuity:
         options: PostgresOptions,
         pipeline: Pipeline,
         stored: StoredState[PostgresState],
-        slot: Slot | None,
+        found: ServerCheck,
     ) -> None:
         self._connection, self._options, self._pipeline = connection, options, pipeline
-        self._stored, self._slot = stored, slot
+        self._stored, self._slot, self._publication = stored, found.slot, found.publication
         self._server: Server | None = None
         self._gap: str | None = None
         self._tables: Sequence[TableSchema] = ()
@@ -42,6 +49,9 @@ class Continuity:
         if not to_run:
             yield from failover.check_standbys(options, state.slot, has_slot=bool(self._slot))
         self._server = server = gaps.read_server(connection)
+        if state.lsn is not None and gaps.has_older_timeline(server, than=state.server):
+            yield _FORMER_PRIMARY
+            return
         self._gap = gaps.find_gap(connection, options, state, server, self._slot, may_read=to_run)
         self._tables = tables
         if self._gap and not self._is_mended_by_snapshots():
@@ -51,12 +61,15 @@ class Continuity:
             yield source_problem(Code.READ_AGAIN, self._gap, fix, "slot")
 
     def _is_mended_by_snapshots(self) -> bool:
-        """Only a mirror can take back a row, and one whose spec drops deletes is not meant to."""
+        """Only a mirror can take back a row, and one that keeps removed rows is not meant to."""
         options, pipeline = self._options, self._pipeline
         is_wanted = options.snapshot != "never" and options.on_rewrite != "stop"
         filters = map(pipeline.event_filter_of, self._tables)
+        skipped = self._publication.skipped_operations if self._publication else ()
+        is_archive = "delete" in skipped or any(each.keeps_removed_rows for each in self._tables)
         return (
             is_wanted
+            and not is_archive
             and pipeline.needs_unique_keys
             and all(f.passes_snapshots and f.kinds & {"delete", TOMBSTONES} for f in filters)
         )

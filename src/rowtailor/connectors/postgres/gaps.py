@@ -31,6 +31,11 @@ def read_server(connection: Connection) -> Server:
     return Server(id_.server, timeline, started_at, waits_for_standbys)
 
 
+def has_older_timeline(server: Server, than: Server | None) -> bool:
+    """A primary that comes back after a failover has, and it lacks all the changes since."""
+    return than is not None and than.system == server.system and server.timeline < than.timeline
+
+
 def find_gap(
     connection: Connection,
     options: PostgresOptions,
