@@ -114,7 +114,8 @@ def test_it_is_read_by_any_key_and_for_any_type(pipeline, database):
 
 def test_it_is_read_from_the_same_column_after_a_rename(pipeline, database):
     add_notes(database, "public", "secret")
-    pipeline.write(transforms=[PUBLIC]).catch_up()
+    # The new column's default would otherwise bring a snapshot after the update.
+    pipeline.write(source={"on_rewrite": "warn"}, transforms=[PUBLIC]).catch_up()
     database.execute("UPDATE notes SET label = 'a'")
     database.execute("ALTER TABLE notes RENAME body TO old_body")
     database.execute("ALTER TABLE notes ADD body text DEFAULT 'public'")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rowtailor import stream
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime import refill
 from rowtailor.runtime.run import run_pipeline
@@ -206,3 +207,23 @@ def test_a_row_that_comes_back_into_a_filter_gets_its_large_values(in_sqlite):
     database.execute("UPDATE docs SET is_open = true")
     assert copy.catch_up() == 2
     assert copy.mirror.query("SELECT body FROM docs") == [{"body": "x" * 9000}]
+
+
+def test_the_rows_that_a_publication_without_deletes_leaves_are_not_swept(in_sqlite):
+    copy = in_sqlite.write({"publication": "appends"})
+    copy.database.execute("CREATE PUBLICATION appends FOR ALL TABLES WITH (publish = 'insert')")
+    copy.catch_up()
+    restore = back_up(copy)
+    change(copy)
+    copy.catch_up()
+    restore()
+    with pytest.raises(RowtailorError, match="it was restored"):
+        copy.catch_up()
+    assert len(copy.mirror.tuples()) == 20
+
+
+def test_a_stream_of_a_mirror_s_spec_stops_at_a_gap(in_sqlite):
+    in_sqlite.catch_up()
+    in_sqlite.database.execute("SELECT pg_drop_replication_slot('rowtailor_shop')")
+    with pytest.raises(RowtailorError, match="was dropped"), stream(in_sqlite.file) as events:
+        next(iter(events))

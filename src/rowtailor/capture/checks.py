@@ -43,7 +43,7 @@ def check_chosen_key(
     has_repeats: Callable[[Sequence[str]], bool],
 ) -> Iterator[Diagnostic]:
     """A mirror needs a unique key. Other sinks may use a shared one to keep rows in order."""
-    if (entry := chosen_key(pipeline, table)) is None or not pipeline.needs_unique_keys:
+    if (entry := chosen_key(pipeline, table)) is None or not pipeline.is_for_mirror:
         return
     key, path = pipeline.keys[entry], ("keys", entry)
     if any(set(key).issuperset(each) for each in unique_keys):

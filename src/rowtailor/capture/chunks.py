@@ -163,7 +163,7 @@ class ChunkReader(ABC):
 
     @abstractmethod
     def is_first_snapshot(self, table: str) -> bool:
-        """Whether no consumer can have had all of the table's rows."""
+        """Whether no consumer can have had all of the table's rows, and the steps pass them."""
 
     @abstractmethod
     def has_rows(self, table: str) -> bool:

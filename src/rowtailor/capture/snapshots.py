@@ -133,6 +133,8 @@ class Snapshots:
         others = [each for each in unfinished if each.id not in wanted]
         given_up, others = [s for s in others if s.is_done], [s for s in others if not s.is_done]
         captured = [s for s in (*wanted.values(), *others) if s.table in self._reader.tables]
+        for table in {each.table for each in requests}.difference(self._reader.tables):
+            log.warning("%s is not captured, so the request for its snapshot is dropped.", table)
         new = {each.id: each for each in self._reader.plan(captured)} if captured else {}
         for id_ in new:
             self._cancel(id_)

@@ -38,8 +38,8 @@ class Pipeline:
     """They decide whether a row is delivered, so an update that lacks one cannot be judged."""
     hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
     """Given a table's name and then a column's, tells how the spec hides that column."""
-    needs_unique_keys: bool = False
-    """Whether the sink keeps one row for each key, as a mirror does."""
+    is_for_mirror: bool = False
+    """Whether the sink is a mirror, which keeps one row for each key."""
     event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
     """The events of a table that the steps let through."""
     problem_with: Callable[[TableSchema, Sequence[TableSchema]], Diagnostic | None] = (

@@ -14,8 +14,8 @@ class Context:
     config: Mapping[str, Any]
     key_columns: tuple[str, ...] | None = None
     """What `keys` says for this table."""
-    needs_unique_keys: bool = False
-    """Whether the sink keeps one row for each key, as a mirror does."""
+    is_for_mirror: bool = False
+    """Whether the sink is a mirror, which keeps one row for each key."""
     splits_updates: bool = False
     """Whether a delete of its old row comes before each update, since no key leads to that row."""
     has_secrets: bool = True

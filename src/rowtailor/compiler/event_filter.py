@@ -9,6 +9,7 @@ TOMBSTONES = "tombstone"
 LEAVING = "leave"
 """The kind of the delete that is sent when a row stops matching a filter."""
 ALL_KINDS = frozenset({*OPERATIONS, TOMBSTONES, LEAVING})
+DELETES = frozenset({"delete", TOMBSTONES})
 _DIFFER_IN_SNAPSHOTS = ("op", "before", "source.snapshot")
 
 
@@ -28,6 +29,11 @@ class EventFilter:
         """What its templates read beside columns."""
         conditions = (each for clause in self.clauses for each in clause)
         return set().union(*(c.inputs for c in conditions if isinstance(c, TemplateCondition)))
+
+    @property
+    def drops_deletes(self) -> bool:
+        """If so, a mirror is meant to keep deleted rows, which a snapshot would remove."""
+        return "insert" in self.kinds and self.kinds.isdisjoint(DELETES)
 
     @property
     def passes_snapshots(self) -> bool:

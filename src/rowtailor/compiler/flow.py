@@ -106,7 +106,7 @@ class Flow:
     @property
     def matches_whole_rows(self) -> bool:
         """Whether the sink finds a row by all of its values, as a mirror does without a key."""
-        return self.key is None and self.context.needs_unique_keys
+        return self.key is None and self.context.is_for_mirror
 
     # Diagnostics
 

@@ -95,6 +95,8 @@ class TableSchema:
     added_defaults: Mapping[str, FieldType | None] = field(default_factory=dict)
     """Each column that was added with a default, with that value as its type's `default`. Rows that
     are older than the column have it, and no event said so. None where the value is hidden."""
+    lacks_deletes: bool = False
+    """Whether the source leaves its deletes out, as a publication may."""
     keeps_removed_rows: bool = False
     """Whether a mirror keeps the rows of partitions that the table has lost."""
     is_due_for_snapshot: bool = False

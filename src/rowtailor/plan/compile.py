@@ -40,14 +40,14 @@ def compile_plan(
         pipeline=spec.pipeline_facts,
         config=spec.config,
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
-        needs_unique_keys=isinstance(spec.sink, TableSinkOptions),
+        is_for_mirror=isinstance(spec.sink, TableSinkOptions),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
         lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
     )
     steps = _steps_in_order(spec, table, keys_entry, renames)
-    if context.needs_unique_keys and table.key is None and keys_entry is None:
+    if context.is_for_mirror and table.key is None and keys_entry is None:
         context = replace(context, splits_updates=_keeps_current_rows(steps, context))
     flow = Flow(new_stage(0), table, context, has_taps=is_preview)
 
@@ -71,7 +71,7 @@ def compile_plan(
     said = (each for each in flow.diagnostics if not table.is_partial or each.code in _ABOUT_KEYS)
     diagnostics = dict.fromkeys(map(spec.locate, said))
     metadata_read = frozenset(flow.metadata_read) if flow.shape == "row" else None
-    if metadata_read is None and context.needs_unique_keys and not flow.custom_steps:
+    if metadata_read is None and context.is_for_mirror and not flow.custom_steps:
         # A mirror stores the images, and reads only `source` of the rest of an envelope.
         metadata_read = frozenset({*flow.metadata_read, "source"})
     sent = spec.source.lets_through() if spec.source else EventFilter()

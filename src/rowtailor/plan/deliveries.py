@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from rowtailor.compiler.event_filter import ALL_KINDS, DELETES, EventFilter
 from rowtailor.connectors.sink import Delivery
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.compile import compile_plan
@@ -11,6 +12,8 @@ from rowtailor.spec.model import Spec
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.remove_fields import RemoveFields
 
+_NO_DELETES = EventFilter(ALL_KINDS - DELETES)
+
 
 def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
     """One delivery for each table whose plan has no errors. No secret is read."""
@@ -18,7 +21,7 @@ def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
     return [
         Delivery(
             plan.output,
-            plan.event_filter,
+            plan.event_filter.then(_NO_DELETES) if table.lacks_deletes else plan.event_filter,
             can_resnapshot and "snapshot" in plan.event_filter_of_steps.kinds,
             partial(_trace_unhidden, spec, table),
             contents_of(spec, plan),

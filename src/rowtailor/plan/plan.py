@@ -141,7 +141,7 @@ class Plan:
             if stage == len(self.stages) - 1:
                 shaped = self.to_output(shaped[0])
             # A mirror converts only the columns whose text it cannot store as it is.
-            for each in () if self.context.needs_unique_keys else shaped:
+            for each in () if self.context.is_for_mirror else shaped:
                 convert_texts(each.keys)
                 convert_texts(each.values)
         except Exception as error:

@@ -9,7 +9,6 @@ from functools import partial
 from shlex import quote
 
 from rowtailor.capture.state import StateDirectory
-from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.sink import Delivery, Loss, StoringSink
 from rowtailor.diagnostics import Outage, RowtailorError, to_count
 from rowtailor.events.batch import Batch
@@ -68,7 +67,8 @@ class Refills:
         """A row that comes back into a filter lacks the large values that its update left alone."""
         spec, types = self._spec, table.key.fields if table.key else {}
         delivery = next((d for d in self._deliveries if d.table.name == table.name), None)
-        if not (delivery and delivery.can_snapshot and "snapshot" in delivery.event_filter.kinds):
+        # A table that cannot be read by its key is read whole.
+        if not (delivery and _may_read(delivery, has_rows=True)):
             return False
         # The source finds rows only by the values of its own key.
         if any(map(table.matches, spec.keys)) or any(map(spec.columns.hiding_in(table), types)):
@@ -89,7 +89,7 @@ class Refills:
             return []
         asked = self._asked().union(asked_before)
         lost = [each for each in loss.deliveries if each.table.name not in asked]
-        if stuck := [each for each in lost if not _may_refill(each, loss)]:
+        if stuck := [each for each in lost if not _may_read(each, has_rows=loss.is_behind)]:
             raise RowtailorError(_describe(loss, stuck), _way_out(stuck))
         if lost:
             log.warning("%s It is filled again.", _describe(loss, lost))
@@ -99,12 +99,11 @@ class Refills:
         return [each.table.name for each in lost]
 
 
-def _may_refill(delivery: Delivery, loss: Loss) -> bool:
-    """A snapshot removes the rows that the source has lost, which a spec without deletes keeps."""
-    kinds = delivery.event_filter.kinds
-    drops_deletes = "insert" in kinds and not kinds & {"delete", TOMBSTONES}
-    is_harmless = not (loss.is_behind and (drops_deletes or delivery.table.keeps_removed_rows))
-    return delivery.can_snapshot and "snapshot" in kinds and is_harmless
+def _may_read(delivery: Delivery, *, has_rows: bool) -> bool:
+    """A snapshot removes the rows that the source has lost, which some mirrors are to keep."""
+    is_archive = delivery.event_filter.drops_deletes or delivery.table.keeps_removed_rows
+    is_wanted = delivery.can_snapshot and "snapshot" in delivery.event_filter.kinds
+    return is_wanted and not (has_rows and is_archive)
 
 
 def _describe(loss: Loss, deliveries: Sequence[Delivery]) -> str:

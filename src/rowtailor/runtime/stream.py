@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, Self, TypeVar
 
+from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver, describe_counts
@@ -41,6 +42,8 @@ def stream(
         fix = "Leave `messages` out, or deliver them with `rowtailor run`."
         problem = Diagnostic(Code.INVALID_VALUE, ("source", "messages"), message, fix)
         raise SpecError([loaded.locate(problem)])
+    # The source would otherwise count on a mirror to take back rows after a gap.
+    loaded = loaded.model_copy(update={"sink": StdoutOptions(type="stdout")})
     state = None if state_dir is None else Path(state_dir)
     feed = open_feed(loaded, state, until_caught_up=until_caught_up, keeps_envelopes=True)
     return Stream(feed, ModelMaker(conversion_config))

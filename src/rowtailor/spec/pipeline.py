@@ -32,7 +32,7 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         spec.name, spec.environment, spec.columns, spec.values, state, spec.keys, java
     )
     pipeline = replace(pipeline, hiding_in=spec.hiding_in)
-    return source, replace(pipeline, needs_unique_keys=isinstance(spec.sink, TableSinkOptions))
+    return source, replace(pipeline, is_for_mirror=isinstance(spec.sink, TableSinkOptions))
 
 
 def sink_context_of(spec: Spec) -> SinkContext:

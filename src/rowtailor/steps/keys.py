@@ -55,7 +55,7 @@ class Keys(Step):
     def _refuse_part_of_a_key(self, flow: Flow, found: Collection[str]) -> None:
         missing = [name for name in flow.context.key_columns or () if name not in found]
         has_source_key = flow.table.key is not None and flow.table.key.fields.keys() <= set(found)
-        if missing and found and flow.context.needs_unique_keys and not has_source_key:
+        if missing and found and flow.context.is_for_mirror and not has_source_key:
             flow.report(
                 Code.SINK_MISFIT,
                 f'{flow.subject} has no column "{missing[0]}", so rows would share the key'

@@ -9,7 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 
-from rowtailor.compiler.event_filter import ALL_KINDS, TOMBSTONES
+from rowtailor.compiler.event_filter import ALL_KINDS
 from rowtailor.connectors.mirror.identity import (
     ColumnIdentity,
     TableIdentity,
@@ -54,7 +54,7 @@ def can_refill(delivery: Delivery) -> bool:
     return (
         delivery.can_snapshot
         and replace(delivery.event_filter, kinds=ALL_KINDS).passes_snapshots
-        and bool(kinds & {"delete", TOMBSTONES} or "insert" not in kinds)
+        and not delivery.event_filter.drops_deletes
         and ("snapshot" in kinds or delivery.table.is_due_for_snapshot)
     )
 

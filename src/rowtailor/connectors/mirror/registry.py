@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.hiding import HidingRules
 from rowtailor.connectors.mirror.identity import TableIdentity
@@ -279,10 +278,7 @@ class TableRegistry:
             with writer.structure.changing():
                 writer.structure.state.lineage.successors += sorted(new)
                 writer.structure.save()
-        # A snapshot would remove deleted rows, which a spec that drops deletes means to keep.
-        may_snapshot = delivery.can_snapshot and bool(
-            kinds & {"delete", TOMBSTONES} or "insert" not in kinds
-        )
+        may_snapshot = delivery.can_snapshot and not delivery.event_filter.drops_deletes
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
         is_harmless = bool(writer.structure.state.key) and "snapshot" in kinds
         writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)

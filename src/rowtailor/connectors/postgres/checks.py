@@ -135,7 +135,7 @@ class _Checker:
         self.state = state
         self.found = found
         self.watch = watch
-        self.needs_all_operations = pipeline.needs_unique_keys and options.on_rewrite != "warn"
+        self.needs_all_operations = pipeline.is_for_mirror and options.on_rewrite != "warn"
         with connection.cursor(row_factory=namedtuple_row) as cursor:
             self.server = next(cursor.execute(_SERVER))._asdict()
         self.role = self.server["role"]

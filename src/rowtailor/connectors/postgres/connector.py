@@ -1,5 +1,6 @@
 """PostgreSQL for the capture loop, on either engine."""
 
+import dataclasses
 import logging
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -177,7 +178,10 @@ class PostgresConnector(Database[PostgresOptions]):
             remedies.choose(table.oid, schema)
         self._continuity = Continuity(self._connection, options, pipeline, self._stored, found)
         problems = *found.diagnostics, *self._continuity.check(schemas, to_run=to_run)
-        return list(map(remedies.described, schemas)), [*problems, *remedies.stops]
+        described = list(map(remedies.described, schemas))
+        if found.publication and "delete" in found.publication.skipped_operations:
+            described = [dataclasses.replace(each, lacks_deletes=True) for each in described]
+        return described, [*problems, *remedies.stops]
 
     def _read_schemas(self, tables: Sequence[catalog.Table]) -> list[TableSchema]:
         self._history = History(self._connection, self.pipeline.state)
@@ -246,7 +250,7 @@ class PostgresConnector(Database[PostgresOptions]):
         streamed = published if state.lsn is not None else set()
         requested = {name for name, oid in state.snapshotted.items() if oid == REQUESTED}
         done = state.snapshotted
-        if self.pipeline.needs_unique_keys:  # A mirror renames its table, and needs no rows for it.
+        if self.pipeline.is_for_mirror:  # A mirror renames its table, and needs no rows for it.
             followed = set(filter(self._watch.was_captured, done.values()))
             done = done | {name: oid for name, oid in oids.items() if oid in followed}
         state = replace(
@@ -310,7 +314,7 @@ class PostgresConnector(Database[PostgresOptions]):
             for batch in batches:
                 self.is_between_transactions = self._reader.pending.is_between_transactions
                 self.must_start_over = self._watch.has_skipped or (
-                    self.pipeline.needs_unique_keys and not self._backlog.admits(batch)
+                    self.pipeline.is_for_mirror and not self._backlog.admits(batch)
                 )
                 yield Batch([]) if self.must_start_over else batch
                 if self._identities.forget_passed(self._state.lsn or 0):

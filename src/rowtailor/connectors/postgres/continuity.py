@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from rowtailor.capture.checks import START_OVER, source_problem
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StoredState
-from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.postgres import failover, gaps, replication
 from rowtailor.connectors.postgres.checks import ServerCheck
 from rowtailor.connectors.postgres.connection import Connection
@@ -70,8 +69,8 @@ class Continuity:
         return (
             is_wanted
             and not is_archive
-            and pipeline.needs_unique_keys
-            and all(f.passes_snapshots and f.kinds & {"delete", TOMBSTONES} for f in filters)
+            and pipeline.is_for_mirror
+            and all(f.passes_snapshots and not f.drops_deletes for f in filters)
         )
 
     def prepare(self) -> None:
@@ -91,7 +90,7 @@ class Continuity:
     def _may_hold_undone_changes(self) -> bool:
         """After a crash, a mirror may hold rows from beyond all that the state knows of."""
         was, now, directory = self._stored.value.server, self._server, self._pipeline.state
-        if not (was and now and self._pipeline.needs_unique_keys) or was.waits_for_standbys:
+        if not (was and now and self._pipeline.is_for_mirror) or was.waits_for_standbys:
             return False
         is_promoted = was.timeline != now.timeline and self._stored.value.lsn is not None
         return is_promoted and directory.sink_progress() != directory.stored_sink_progress()

@@ -63,7 +63,7 @@ def read_schemas(
         to_type, unsent = partial(to_field_type, settings=settings), "snapshot_only"
     else:
         digits = catalog.read_money_digits(connection)
-        formats = pipeline.values if pipeline.needs_unique_keys else None
+        formats = pipeline.values if pipeline.is_for_mirror else None
         to_type, unsent = partial(to_exact_type, money_digits=digits, in_mirror=formats), "unsent"
 
     def to_schema(table: Table) -> TableSchema:

@@ -119,7 +119,7 @@ class Remedies:
         return self._options.snapshot != "never" or watch.is_new(oid, name)
 
     def _matters(self, table: TableSchema, missed: Missed) -> bool:
-        is_mirror = self._pipeline.needs_unique_keys
+        is_mirror = self._pipeline.is_for_mirror
         if missed.kind == "default":
             if not is_mirror and self._options.snapshot == "never":
                 self._warn(table, missed, "No event says so for its older rows.")
@@ -137,7 +137,7 @@ class Remedies:
         kinds = self._pipeline.event_filter_of(table).kinds
         last = self._watch.last.catalog.publication if self._watch.last else None
         is_whole = bool(kinds & {"delete", TOMBSTONES}) and (not last or last.has_all_operations)
-        return is_whole or not self._pipeline.needs_unique_keys
+        return is_whole or not self._pipeline.is_for_mirror
 
     def _may_read(self, table: TableSchema, missed: Missed) -> bool:
         options = self._options
@@ -147,7 +147,7 @@ class Remedies:
             return False
         is_chosen = options.on_rewrite == "stop" or options.snapshot == "never"
         # Without a key, a snapshot replaces all that a mirror has, and so what it has kept.
-        keeps_rows = self._pipeline.needs_unique_keys and (
+        keeps_rows = self._pipeline.is_for_mirror and (
             table.keeps_removed_rows or not self._sweeps(table)
         )
         is_chosen |= keeps_rows and not table.key

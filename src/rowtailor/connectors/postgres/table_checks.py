@@ -92,7 +92,7 @@ class TableChecker:
         if table.key_flaw and chosen_key(pipeline, table.name) is None:
             key = ", ".join((table.unique_keys or [table.key])[0])
             yield source_problem(
-                Code.SINK_MISFIT if pipeline.needs_unique_keys else Code.SOURCE_NOTE,
+                Code.SINK_MISFIT if pipeline.is_for_mirror else Code.SOURCE_NOTE,
                 f"The key of {table.name} ({', '.join(table.key)}) {table.key_flaw}, so two rows"
                 " can share it, and a mirror or a compacted topic then loses one of them.",
                 "Give the table a primary key that is not deferrable, or name columns that no two"
@@ -107,7 +107,7 @@ class TableChecker:
         decided = [*options.tables, *options.exclude_tables]
         if names := [name for name in children if name and not catalog.is_selected(name, decided)]:
             yield source_problem(
-                Code.SINK_MISFIT if self._pipeline.needs_unique_keys else Code.SOURCE_NOTE,
+                Code.SINK_MISFIT if self._pipeline.is_for_mirror else Code.SOURCE_NOTE,
                 f"The rows that {table.name} shows of its child tables are not captured with it.",
                 f"List {', '.join(names)} under `source.tables`, or under `source.exclude_tables`.",
                 "tables",

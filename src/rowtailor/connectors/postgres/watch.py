@@ -133,7 +133,7 @@ class CatalogWatch:
         columns, hiding = self._pipeline.columns, self._pipeline.hiding_in(new.name)
         kept = {n: c for n, c in new.columns.items() if not columns.excludes(new.name, c.name)}
         now = replace(now, tables={oid: replace(new, columns=kept)})
-        masks = (Hiding.PARTLY, Hiding.HIDDEN) if self._pipeline.needs_unique_keys else ()
+        masks = (Hiding.PARTLY, Hiding.HIDDEN) if self._pipeline.is_for_mirror else ()
         found = list(
             find_missed(last.catalog, now, oid, lambda n: hiding(n) in masks, self._is_vacuumed)
         )

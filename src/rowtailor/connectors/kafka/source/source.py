@@ -134,7 +134,7 @@ class KafkaSource:
     def _require_order(self, truncate: Event, topic: str) -> None:
         """A mirror would lose newer rows that it has read from the other partitions already."""
         pipeline = self._pipeline
-        if not pipeline.needs_unique_keys:
+        if not pipeline.is_for_mirror:
             return
         count = sum(name == topic for name, _ in self.topics.partitions())
         if count > 1 and "truncate" in pipeline.event_filter_of(truncate.table).kinds:

@@ -338,7 +338,8 @@ class PostgresChunks(ChunkReader):
         return next((number for number, op in pairs if op != INSERT), None)
 
     def is_first_snapshot(self, table: str) -> bool:
-        return table not in self._context.state.snapshotted
+        event_filter = self._context.pipeline.event_filter_of(self._decoders[table].table)
+        return table not in self._context.state.snapshotted and event_filter.passes_snapshots
 
     def has_rows(self, table: str) -> bool:
         if ahead := self._queries.get(table):

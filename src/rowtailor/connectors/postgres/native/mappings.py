@@ -158,7 +158,7 @@ class TableMappings:
 
         kept = [column for column in columns if not self._is_omitted(name, key, column.name, ids)]
         digits, pipeline = self._money_digits, self._pipeline
-        is_for_mirror = pipeline.needs_unique_keys and not self._options.runs_debezium(pipeline)
+        is_for_mirror = pipeline.is_for_mirror and not self._options.runs_debezium(pipeline)
         formats = pipeline.values if is_for_mirror else None
         fields = {each.name: to_exact_type(each, digits, formats)[0] for each in kept}
         table = replace(
