@@ -5,7 +5,8 @@ import json
 import pytest
 
 from rowtailor import stream
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.connectors.mirror.writer import TableWriter
+from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime import refill
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import load_spec
@@ -227,3 +228,29 @@ def test_a_stream_of_a_mirror_s_spec_stops_at_a_gap(in_sqlite):
     in_sqlite.database.execute("SELECT pg_drop_replication_slot('rowtailor_shop')")
     with pytest.raises(RowtailorError, match="was dropped"), stream(in_sqlite.file) as events:
         next(iter(events))
+
+
+def test_a_backup_from_before_a_migration_is_migrated_before_it_is_written(in_sqlite, monkeypatch):
+    monkeypatch.setattr("rowtailor.runtime.retry.FIRST_RETRY_S", 0.01)
+    copy, mirror = in_sqlite, in_sqlite.mirror
+    copy.catch_up()
+    backup, has_restored = mirror.path.read_bytes(), []
+    copy.database.execute("ALTER TABLE items ADD more int; ALTER TABLE notes RENAME n TO m")
+    change_items = "UPDATE items SET more = coalesce(more, 0) + 1"
+    copy.database.execute(change_items)
+    copy.catch_up()
+    copy.database.execute(change_items)
+    write = TableWriter.prepare
+
+    def restore_once(writer, *arguments, **options):
+        if not has_restored:
+            writer.structure.database.close()
+            has_restored.append(mirror.path.write_bytes(backup))
+            raise Outage("The mirror is being restored.")
+        return write(writer, *arguments, **options)
+
+    monkeypatch.setattr(TableWriter, "prepare", restore_once)
+    copy.catch_up()
+    copy.catch_up()
+    assert has_restored
+    assert_equal(copy)

@@ -65,18 +65,24 @@ class Progress:
                     note_removal(structure)
                     note_rows(structure)
 
+    def is_behind(self) -> bool:
+        if self.number is None or not self._database.exists:
+            return self.number is not None
+        with self._database.transaction():
+            stored = int(_read(self._database, [self._mark]).get(self._mark, 0))
+        # It is ahead after a crash before the position was stored.
+        self.number = max(self.number, stored)
+        return stored < self.number
+
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
         database = self._database
         if self.number is None or not deliveries or not (database.refresh() or is_thorough):
             return None
-        if not database.exists:
+        if self.is_behind():
             return Loss(deliveries, is_behind=True)
         with database.transaction():
-            if (stored := int(_read(database, [self._mark]).get(self._mark, 0))) < self.number:
-                return Loss(deliveries, is_behind=True)
             tables = self._tables_of(deliveries)
             marks = _read(database, list(map(_mark_of, tables)))
-        self.number = stored  # It is ahead after a crash before the position was stored.
         emptied = [name for name in tables if marks.get(_mark_of(name)) == _EMPTIED]
         groups = _in_groups([name for name in tables if marks.get(_mark_of(name)) == _FILLED])
         self._turn += 1

@@ -53,6 +53,8 @@ class TableSink(StoringSink):
         """By destination. They outlast the registry's writers, which any failure drops."""
         self._sweep_at = 0.0
         self._progress = Progress(database, registry.metadata, context)
+        self._deliveries: Sequence[Delivery] = ()
+        self._has_failed = False
         self.rewind()
 
     @property
@@ -69,8 +71,17 @@ class TableSink(StoringSink):
             return self._progress.find_loss(deliveries, is_thorough=is_thorough)
 
     def forget_loss(self, loss: Loss) -> None:
+        self._fit_if_restored()
         self._registry.forget()
         self._progress.forget_loss(loss)
+
+    def _fit_if_restored(self) -> None:
+        """A backup's tables lack the migrations since, and no event may be written before those."""
+        with self._forgetting_on_failure():
+            if self._deliveries and self._progress.is_behind():
+                self._registry.metadata.forget()
+                self.prepare(self._deliveries)
+        self._has_failed = False
 
     def _flush_early(self) -> None:
         """The source may read its tables anew while a batch is being written."""
@@ -81,6 +92,7 @@ class TableSink(StoringSink):
 
     def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
         self._flush_early()
+        self._deliveries = deliveries
         with self._forgetting_on_failure():
             to_refill = self._registry.prepare(deliveries)
             self._progress.note_tables(deliveries, (w.structure for w in self._registry.in_use))
@@ -99,6 +111,8 @@ class TableSink(StoringSink):
         self._read_with_last_batch = {each.table for each in progress if each.is_done}
         if given_up := self._read_with_last_batch - {each.name for each in batch.snapshots_ended}:
             self._abandon_snapshots(given_up)
+        if batch.records and self._has_failed:
+            self._fit_if_restored()
         if not batch.records or time.monotonic() >= self._sweep_at:
             self.sweep()
         if not batch.records:
@@ -132,6 +146,8 @@ class TableSink(StoringSink):
         self._finish_commit()
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
+        if self._has_failed:
+            self._fit_if_restored()
         tables = list(map(self._registry.as_today, tables))
         with self._forgetting_on_failure():
             for table in tables:
@@ -334,6 +350,7 @@ class TableSink(StoringSink):
             if not isinstance(error, unless):
                 known = [w.structure.name for w in self._registry.in_use if w.structure.exists]
                 self._registry.forget()
+                self._has_failed = True
                 if type(error) is RowtailorError and (gone := self._first_missing(known)):
                     self._registry.metadata.forget()
                     raise Outage(f"{gone} is gone from {self._database.title}.") from error
