@@ -137,7 +137,8 @@ def test_generated_columns_never_make_the_applications_updates_fail(newest_pipel
         ALTER TABLE stored REPLICA IDENTITY FULL; ALTER TABLE computed REPLICA IDENTITY FULL;
         INSERT INTO stored VALUES (1)
     """)
+    newest_pipeline.write(["public.stored", "public.computed"])
     assert "public.computed has a virtual column" in newest_pipeline.failure()
-    newest_pipeline.write("public.stored").catch_up()
+    newest_pipeline.write("public.*").catch_up()  # A glob's table is set aside, and not published.
     database.execute("UPDATE stored SET n = 2; UPDATE computed SET n = 2")
     assert values(newest_pipeline.catch_up())[0]["after"] == {"n": 2, "twice": 4}

@@ -119,6 +119,10 @@ class SourceConnector(ABC, Generic[AnyOptions]):
         """What `discover` gives, and every problem that would stop a run. This changes nothing."""
         return self.discover(), []
 
+    def inspect_all(self) -> tuple[list[TableSchema], list[Diagnostic]]:
+        """As `inspect`, but with the tables that a run would set aside."""
+        return self.inspect()
+
     @abstractmethod
     def status(self) -> dict[str, object]:
         """Where the pipeline stands. Sizes are named `..._bytes`."""

@@ -81,6 +81,10 @@ class PostgresConnector(Database[PostgresOptions]):
         tables, problems = super().inspect()
         return tables, [*problems, *self._check_engines_tls()]
 
+    def inspect_all(self) -> tuple[list[TableSchema], list[Diagnostic]]:
+        tables, problems = self.inspect()
+        return self.discover() if self._found.set_aside else tables, problems
+
     def _check_engines_tls(self) -> list[Diagnostic]:
         is_jdbc = self.options.runs_debezium(self.pipeline)
         return check_jdbc_tls(self.options.written_tls) if is_jdbc else []

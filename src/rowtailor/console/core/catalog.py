@@ -70,7 +70,7 @@ def test_connection(actor: Actor, pipeline: str, text: str) -> ConnectionTest:
         instance, spec = read_spec(actor.console, pipeline, _with_every_table(text))
         spec = admit(actor.console, instance, spec).with_secrets()
         source, settings = pipeline_of(spec, actor.console.state(instance))
-        tables, found = load_connector(source, settings).inspect()
+        tables, found = load_connector(source, settings).inspect_all()
     except RowtailorError as error:
         return ConnectionTest([], to_problems(to_diagnostics(error)))
     actor.console.catalogs.clear()
