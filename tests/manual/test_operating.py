@@ -129,6 +129,6 @@ def test_failover(page, database):
     }
     page.variables["SHOP_PASSWORD"] = server.password
     page.write("shop.yaml", page.take("yaml"))
-    assert "warning[unsafe-failover]" in page.run("rowtailor check").stdout
+    assert "warning[unsafe-failover]" in page.run("rowtailor check").stderr
     page.catch_up()
     assert SqliteMirror(page.folder / "mirror.db").tuples("orders") == [(7,)]
