@@ -40,9 +40,9 @@ def test_the_filtered_mirror_holds_the_open_orders(shop):
         with closing(sqlite3.connect("filtered-mirror/open_orders.db")) as mirror:
             return mirror.execute("SELECT id, status, total FROM orders ORDER BY id").fetchall()
 
-    assert mirrored() == [(1, "open", "42.75")]
+    assert mirrored() == [(1, "open", 42.75)]
     shop.execute("UPDATE orders SET status = CASE id WHEN 1 THEN 'shipped' ELSE 'paid' END")
-    assert mirrored() == [(2, "paid", "9.90")]
+    assert mirrored() == [(2, "paid", 9.9)]
 
 
 def test_the_masked_feed_holds_no_name_email_or_card(shop, monkeypatch):

@@ -123,7 +123,7 @@ def test_postgres(page, unprepared_server):
     server.restart()
     assert "REPLICATION" in problems()
     admin.execute(page.take("sql", "ALTER ROLE shop_owner"))
-    assert "no-replica-identity" in problems()
+    assert "has no replica identity" in page.shell("rowtailor check shop.yaml").stderr
     shop.execute(page.take("sql", "REPLICA IDENTITY FULL"))
     with page.running("rowtailor run shop.yaml") as wait_for:
         wait_for("Streaming from")

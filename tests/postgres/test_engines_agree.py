@@ -78,7 +78,9 @@ def test_random_tables_values_and_changes(request, both, server, seed, decimals)
     with fresh_database(request.getfixturevalue(server)) as database, database.connect() as session:
         workload = Workload(Random(seed), session)
         workload.fill(rows=40)
-        pipelines = list(both(database, "public.*", values={"decimals": decimals}))
+        # After the workload's DDL, each engine would place its snapshot rows at another moment.
+        source = {"on_rewrite": "warn"}
+        pipelines = list(both(database, "public.*", source, values={"decimals": decimals}))
         count, found = compare(pipelines)
         assert (count, found[:3]) == (160, [])
         workload.load(rows=30)

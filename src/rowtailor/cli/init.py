@@ -11,13 +11,15 @@ from typing import Annotated, Any
 
 import typer
 
-from rowtailor.analysis.check import check_file
+from rowtailor.analysis.check import check_file, check_spec
 from rowtailor.analysis.schemas import discover_schemas
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Code, RowtailorError, SpecError, did_you_mean
 from rowtailor.events.table import TableSchema
 from rowtailor.options.urls import UrlOptions
-from rowtailor.spec.load import validate_spec
+from rowtailor.spec.load import load_spec, validate_spec
 from rowtailor.spec.model import Spec
+from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.spec.starter import needed_sql, source_type_for, to_pipeline_name, to_starter
 
 _say = partial(typer.echo, err=True)
@@ -157,8 +159,17 @@ def _write(spec_file: Path, text: str) -> None:
     _say(f"Wrote {spec_file}.")
 
 
+def _with_tables_listed(spec: Spec) -> Spec:
+    """A listed table is not set aside, so the SQL that is printed prepares it too."""
+    source, pipeline = pipeline_of(spec)
+    names = [table.name for table in load_connector(source, pipeline).discover()]
+    return spec.model_copy(update={"source": source.model_copy(update={"tables": names})})
+
+
 def _check(spec_file: Path) -> None:
     diagnostics = check_file(spec_file)
+    if any(each.code is Code.TABLE_SET_ASIDE for each in diagnostics):
+        diagnostics = check_spec(_with_tables_listed(load_spec(spec_file)))
     for diagnostic in diagnostics:
         _say(str(diagnostic))
     errors = [diagnostic for diagnostic in diagnostics if diagnostic.is_error]
