@@ -20,11 +20,11 @@ _OTHER_PROGRAMS = {
 """The helpers and fixtures that start or install anything but the one PostgreSQL server."""
 _ON_THE_JVM = {"debezium", "Java"}
 """The engine and the step that make a PostgreSQL pipeline start the JVM."""
-_MAIN_PATHS = {
+_MAIN_PATHS = (
     "postgres/test_capture.py",
-    "postgres/test_chunks.py",
-    *(f"sinks/table/test_{name}.py" for name in ("captured", "contract", "ownership", "rows")),
-}
+    "sinks/table/test_contract.py",
+    "sinks/table/test_rows.py",
+)
 """Of the tests that use PostgreSQL, `make test` has time for only these."""
 
 

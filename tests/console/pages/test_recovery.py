@@ -49,7 +49,7 @@ def test_events_that_were_set_aside_or_discarded_reach_the_mirror_after_all(data
         "fields": [{"path": ["email"], "value": "{{ record.email | length }}"}],
     }
     team.edit({("transforms",): lambda steps: steps.insert(1, counted)})
-    team.edit({("source", "on_rewrite"): "warn"})  # Or the new step would bring every row again.
+    team.edit({("source", "snapshot"): "never"})  # Or the new step would bring every row again.
     versions.deploy(team.editor, "shop", seen=versions.preflight(team.editor, "shop").fingerprint)
     tab.open("/pipelines/shop")
     tab.see("Running")

@@ -211,4 +211,5 @@ def test_a_table_in_a_new_place_is_filled(database, tmp_path, caplog):
     assert [run_into(schema="n"), run_into(schema="n")] == [1, 0]
     for table in ("n.items", "n.copy"):
         assert database.execute(f"TABLE {table} ORDER BY 1") == [(1, "a"), (2, "b")]
-    assert run_into(schema="o", source={"snapshot": "never"}) == 0
+    with pytest.raises(RowtailorError, match="lacks changes"):
+        run_into(schema="o", source={"snapshot": "never"})

@@ -461,7 +461,9 @@ def test_a_key_that_is_no_longer_hashed_doubles_no_row(in_sqlite):
         hide(in_sqlite, {}, codes.insert("a", "new"))
     assert hide(in_sqlite, masks(code="hash")).tuples() == [(hashed("a"), "new")]
     mirror.query("DROP TABLE items")
-    assert hide(in_sqlite, {}, codes.insert("b", "clear")).tuples() == [("b", "clear")]
+    with pytest.raises(RowtailorError, match="emptied or dropped"):
+        hide(in_sqlite, {}, codes.insert("b", "clear"))
+    assert in_sqlite.run_again().tuples() == [("a", "new"), ("b", "clear")]
 
 
 def test_a_hidden_column_that_the_user_has_dropped_leaves_no_value(in_sqlite):

@@ -181,6 +181,7 @@ def test_marks_are_kept_for_a_day(in_sqlite):
     mirror = in_sqlite.run(VISITS.insert("old"))
     mirror.query("UPDATE _rowtailor_marks SET made_at = made_at - 100000")
     in_sqlite.run(VISITS.insert("new"))
-    assert len(mirror.tuples("_rowtailor_marks")) == 2
+    of_events = "SELECT mark FROM _rowtailor_marks WHERE made_at IS NOT NULL"
+    assert len(mirror.query(of_events)) == 2
     in_sqlite.run(VISITS.insert("newer"))
-    assert len(mirror.tuples("_rowtailor_marks")) == 2
+    assert len(mirror.query(of_events)) == 2
