@@ -464,6 +464,7 @@ def test_a_key_that_is_no_longer_hashed_doubles_no_row(in_sqlite):
     with pytest.raises(RowtailorError, match="emptied or dropped"):
         hide(in_sqlite, {}, codes.insert("b", "clear"))
     assert in_sqlite.run_again().tuples() == [("a", "new"), ("b", "clear")]
+    assert len(in_sqlite.run().tuples()) == 2
 
 
 def test_a_hidden_column_that_the_user_has_dropped_leaves_no_value(in_sqlite):

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from rowtailor.capture.state import new_progress
 from rowtailor.connectors.mirror.database import Database
-from rowtailor.connectors.mirror.metadata import MARKS, Metadata, to_mark
+from rowtailor.connectors.mirror.metadata import MARKS, Metadata, TableState, to_mark
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.sink import Delivery, Loss, SinkContext
 from rowtailor.events.table import to_destination
@@ -25,7 +25,8 @@ class Progress:
 
     def __init__(self, database: Database, metadata: Metadata, context: SinkContext) -> None:
         self._database, self._metadata, self._pipeline = database, metadata, context.pipeline
-        self._mark = to_mark("progress", context.pipeline, context.environment)
+        self._owner = context.pipeline, context.environment
+        self._mark = to_mark("progress", *self._owner)
         self.number: int | None = None
         """What the mirror should hold at least. If None, the next transaction starts a count."""
         self._next: int | None = None
@@ -49,14 +50,15 @@ class Progress:
     def count(self) -> None:
         self.number, self._next = self._next or self.number, None
 
-    def note_tables(self, deliveries: Sequence[Delivery], found: Iterable[Structure]) -> None:
+    def note_tables(self, found: Iterable[Structure]) -> None:
         """The sink may have renamed or emptied these tables, or never have marked them."""
         database = self._database
-        if not (self._metadata.notes_rows and self._metadata.is_prepared):
+        if not (self._metadata.notes_rows and database.exists):
             return
         if self.number is None:  # The pipeline starts afresh, so no earlier loss counts.
             with database.transaction():
-                forget_rows(database, self._tables_of(deliveries))
+                states = self._metadata.states().items()
+                forget_rows(database, [name for name, state in states if self._is_ours(state)])
                 self.advance()
             self.count()
         for group in _in_groups([each for each in found if each.exists]):
@@ -97,7 +99,7 @@ class Progress:
             self._metadata.forget()
             self._metadata.prepare()
             self.number = None
-            self.note_tables(loss.deliveries, ())
+            self.note_tables(())
         else:
             with self._database.transaction():
                 forget_rows(self._database, self._emptied)
@@ -114,6 +116,10 @@ class Progress:
             for folded, state in self._metadata.states().items()
             if state.destination in by_destination and not state.is_outgrown
         }
+
+    def _is_ours(self, state: TableState) -> bool:
+        owner = state.owner
+        return owner is not None and (owner.pipeline, owner.environment) == self._owner
 
     def _has_rows(self, name: str) -> bool:
         return self._database.has_table(name) and self._database.has_rows(name)

@@ -95,7 +95,7 @@ class TableSink(StoringSink):
         self._deliveries = deliveries
         with self._forgetting_on_failure():
             to_refill = self._registry.prepare(deliveries)
-            self._progress.note_tables(deliveries, (w.structure for w in self._registry.in_use))
+            self._progress.note_tables(each.structure for each in self._registry.in_use)
             self._unswept.clear()
             self._find_unswept()
             return [*to_refill, *self._registry.missing(deliveries, delivered)]
