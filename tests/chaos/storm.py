@@ -73,6 +73,8 @@ class Storm:
         self._servers = servers
         self._has_backup = self._may_differ = False
         self._random = random.Random(f"kills {seed}")
+        # How often the other one is drawn from depends on timing.
+        self._victim_random = random.Random(f"victims {seed}")
         self._spec, self._log = folder / "chaos.yaml", folder / "chaos.log"
         self._spec.write_text(json.dumps(_spec_for(servers, seed, engine)))
         self._process = None
@@ -95,7 +97,7 @@ class Storm:
             time.sleep(0.3)  # Until the pipeline has taken the request up.
         self._workload.allow(_TRANSACTIONS_A_KILL // 2)
         time.sleep(self._random.random() * 0.5)
-        (victim,) = self._random.choices(list(_VICTIMS), list(_VICTIMS.values()))
+        (victim,) = self._victim_random.choices(list(_VICTIMS), list(_VICTIMS.values()))
         self._require_running()
         self.victims[victim] += 1
         self.kills_in_snapshots += self._read_up_to() is not None
