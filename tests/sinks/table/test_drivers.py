@@ -1,6 +1,7 @@
 """Where a driver waits, locks or fails in a way of its own."""
 
 import os
+import shutil
 import signal
 import socket
 import sqlite3
@@ -9,6 +10,7 @@ import sys
 import threading
 from contextlib import closing, contextmanager
 
+import duckdb
 import pytest
 
 from rowtailor.capture.state import StateDirectory
@@ -103,6 +105,23 @@ def test_a_duckdb_file_that_the_program_has_open_stays_locked(tmp_path):
             [sys.executable, "-c", script, mirror.path], capture_output=True, text=True, check=False
         )
     assert "set lock" in other.stderr
+
+
+def test_a_duckdb_file_that_changes_while_it_is_opened_is_opened_again(tmp_path, monkeypatch):
+    path, older, connect = tmp_path / "mirror.duckdb", tmp_path / "older.duckdb", duckdb.connect
+    with connect(path) as writer:
+        writer.execute("CREATE TABLE t AS SELECT 1 AS n")
+    shutil.copy(path, older)
+
+    def connect_behind_a_writer(*_, **options):
+        monkeypatch.undo()
+        with connect(path) as writer:
+            writer.execute("INSERT INTO t VALUES (2)")
+        return connect(older, **options)
+
+    monkeypatch.setattr(duckdb, "connect", connect_behind_a_writer)
+    with closing(DuckDb(path)) as mirror, mirror.transaction():
+        assert mirror.run("SELECT count(*) FROM t") == [(2,)]
 
 
 @pytest.mark.parametrize("content", ["id,label\n1,a\n", ""])

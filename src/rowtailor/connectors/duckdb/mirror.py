@@ -36,6 +36,7 @@ _STILL_IN_FREE_BLOCKS = (
 _MOST_DIGITS = 38
 _HOLD_S = 1
 _PATIENCE_S = 30
+_MOST_OPENINGS = 3
 _READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
 _INTEGERS = {8: "TINYINT", 16: "SMALLINT", 32: "INTEGER"}
 _INTERVAL = re.compile(r"P(-?\d+)Y(-?\d+)M(-?\d+)DT(-?\d+)H(-?\d+)M(-?[\d.]+)S")
@@ -86,9 +87,17 @@ class DuckDb(FileDatabase):
     def _open(self) -> Any:
         if not self._used_at and self._path.exists():
             self._require_own_format()
-        connection = duckdb.connect(self._path, read_only=self.is_read_only)
-        self._enter_schema(connection)
-        return connection
+        # DuckDB 2.0 reads the file's header before it locks the file. If another process closes
+        # the file in between, the connection lacks that process's last commits.
+        for _ in range(_MOST_OPENINGS):
+            before = self._look(), _to_wal(self._path).exists()
+            connection = duckdb.connect(self._path, read_only=self.is_read_only)
+            if (self._look(), _to_wal(self._path).exists()) == before:
+                self._enter_schema(connection)
+                return connection
+            connection.close()
+        fix = "Close the file in other programs."
+        raise Outage(f"Cannot write to {self.title}: another program keeps changing it.", fix)
 
     def _enter_schema(self, connection: Any) -> bool:
         """Gives False if it is missing."""
@@ -333,8 +342,12 @@ class DuckDb(FileDatabase):
         return None
 
 
+def _to_wal(path: Path) -> Path:
+    return path.with_name(f"{path.name}.wal")
+
+
 def _remove_database(path: Path) -> None:
-    for each in (path, path.with_name(f"{path.name}.wal")):
+    for each in (path, _to_wal(path)):
         each.unlink(missing_ok=True)
 
 
