@@ -108,6 +108,16 @@ class Diagnostic:
     """The column's name, if the problem is that a step names a column the table lacks."""
     is_needed: bool = False
     """Whether the step may fail without that column, rather than do nothing."""
+    sink: str | None = None
+    """Which of several sinks it is about. `path` is then as if that were the spec's one `sink`."""
+    path_in_sink: SpecPath | None = None
+    """The rest of the path, if it leads into that sink's entry."""
+
+    @property
+    def written_path(self) -> SpecPath:
+        if self.sink is None or self.path_in_sink is None:
+            return self.path
+        return "sinks", self.sink, *self.path_in_sink
 
     @property
     def is_error(self) -> bool:
@@ -116,7 +126,8 @@ class Diagnostic:
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
         heading = f"{self.code.severity}[{self.code.label}]"
-        parts = (place, heading, to_path_text(self.path), self.message)
+        sink = f"for the sink {self.sink}" if self.sink and self.path_in_sink is None else ""
+        parts = (place, heading, to_path_text(self.written_path), sink, self.message)
         return ": ".join(filter(None, parts)) + f"\n  fix: {self.fix}"
 
 
@@ -148,6 +159,11 @@ class RowtailorError(Exception):
         super().__init__(message, fix)
         self.message = message
         self.fix = fix
+
+    def name_sink(self, name: str | None) -> None:
+        """Say which of several sinks it is about."""
+        if name and not self.message.startswith(prefix := f"The sink {name}: "):
+            self.message = prefix + self.message
 
     def __str__(self) -> str:
         return f"{self.message}\n  fix: {self.fix}" if self.fix else self.message

@@ -21,3 +21,11 @@ def test_copy_and_prove(page, shop):
     assert page.run("rowtailor verify").stdout.count("equal") == 2
     for words in ("rowtailor run", "proof.json", "jq -e", "rowtailor reset"):
         page.run(words)
+
+
+@follows("docs/several-sinks.md")
+def test_several_sinks(page, shop):
+    page.write("shop.yaml", page.take("yaml"))
+    assert "in copy:" in page.run("rowtailor check").stdout
+    assert "Asked for a snapshot" in page.run("rowtailor resnapshot").stderr
+    assert "slowest sink" in page.run("rowtailor status").stdout

@@ -32,6 +32,12 @@ class Change:
     """None if the change affects the whole pipeline."""
     field: str | None
     message: str
+    sink: str | None = None
+    """Which of several sinks it reaches."""
+
+    @property
+    def subject(self) -> str:
+        return ": ".join(filter(None, (self.sink and f"sink {self.sink}", self.table)))
 
 
 NO_CHANGES = "No changes for consumers."
@@ -43,17 +49,21 @@ def any_at_least(changes: Iterable[Change], threshold: Kind) -> bool:
 
 
 def to_report(changes: Iterable[Change]) -> dict[str, object]:
-    return {"changes": [asdict(change) for change in changes]}
+    return {"changes": list(map(_to_entry, changes))}
+
+
+def _to_entry(change: Change) -> dict[str, object]:
+    return {name: part for name, part in asdict(change).items() if part or name != "sink"}
 
 
 def to_text(changes: Sequence[Change]) -> str:
-    lines = (": ".join(filter(None, (c.kind.label, c.table, c.message))) for c in changes)
+    lines = (": ".join(filter(None, (c.kind.label, c.subject, c.message))) for c in changes)
     return "\n".join(lines) or NO_CHANGES
 
 
 def to_markdown(changes: Sequence[Change]) -> str:
     rows = (
-        f"| **{each.kind.label}** | {_cell(each.table)} | {_cell(each.field)} |"
+        f"| **{each.kind.label}** | {_cell(each.subject)} | {_cell(each.field)} |"
         f" {_cell(each.message)} |"
         for each in changes
     )

@@ -1,6 +1,7 @@
 """Finds what would go wrong with a spec, without changing anything."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -46,12 +47,27 @@ def check_spec(
 
     A schema file is compared with the last working schemas only if `state_dir` is given.
     """
+    return merge([_check_sink(each, schemas_file, state_dir) for each in spec.for_each_sink()])
+
+
+def merge(by_sink: Sequence[Sequence[Diagnostic]]) -> list[Diagnostic]:
+    """What is said of every sink is said once, and names none."""
+
+    def unnamed(each: Diagnostic) -> Diagnostic:
+        return replace(each, sink=None) if each.path_in_sink is None else each
+
+    common = set.intersection(*({*map(unnamed, found)} for found in by_sink))
+    merged = (unnamed(d) if unnamed(d) in common else d for found in by_sink for d in found)
+    return sorted(dict.fromkeys(merged), key=lambda each: not each.is_error)
+
+
+def _check_sink(spec: Spec, schemas_file: Path | None, state_dir: Path | None) -> list[Diagnostic]:
     found: Sequence[Diagnostic]
     tables: list[TableSchema] = []
     state = None
     try:
         if schemas_file is not None:
-            state = StateDirectory(state_dir) if state_dir else None
+            state = StateDirectory(state_dir, spec.sink_name) if state_dir else None
             return check_schemas(spec, read_schema_file(schemas_file, spec.name), state)
         source, pipeline = pipeline_of(spec, state_dir)
         discovered, found = load_connector(source, pipeline).inspect()
@@ -86,7 +102,8 @@ def to_report(diagnostics: Sequence[Diagnostic]) -> dict[str, list[dict[str, str
         {
             "code": each.code.label,
             "severity": each.code.severity,
-            "path": to_path_text(each.path),
+            "path": to_path_text(each.written_path),
+            **({"sink": each.sink} if each.sink else {}),
             "message": each.message,
             "fix": each.fix,
         }

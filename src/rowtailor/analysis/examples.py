@@ -44,11 +44,13 @@ def run_examples(spec: Spec, tables: Sequence[TableSchema] | None = None) -> lis
 
 
 def _problem(spec: Spec, test: SpecTest, tables: Sequence[TableSchema] | None) -> str | None:
+    spec = spec.narrowed_to(test.sink)
     try:
         table = _untyped_table(spec, test) if tables is None else _find_table(test.table, tables)
         sender = Sender(spec, table)
         events = [event for given in test.given for event in _to_events(given, table, sender)]
-        delivered = Shaper(spec, watches_hiding=False).shape_events(events)
+        shaper = Shaper(spec, watches_hiding=False)
+        delivered = shaper.shape_events(events) if spec.delivers(table) else []
     except RowtailorError as error:
         return str(error)
     expected = [each.model_dump(exclude_unset=True) for each in test.expect]

@@ -60,6 +60,8 @@ class Preview(msgspec.Struct):
     events: list[SeenEvent] | None
     """What the sink gets, if that is known."""
     problem: str | None = None
+    sink: str | msgspec.UnsetType = msgspec.UNSET
+    """Which of several sinks that is."""
 
 
 def preview_table(

@@ -24,6 +24,7 @@ from rowtailor.plan.drift import find_drift
 from rowtailor.plan.plan import Plan
 from rowtailor.plan.renames import likely_rename
 from rowtailor.spec.model import Spec
+from rowtailor.spec.sinks import to_digest
 from rowtailor.steps.java import Java
 
 _EVENTS = {
@@ -46,15 +47,36 @@ def review_specs(
     old: Spec, new: Spec, old_schemas: Path | None = None, new_schemas: Path | None = None
 ) -> list[Change]:
     """Without a schema file, a spec's tables are discovered from its source."""
-    return review(old, load_schemas(old, old_schemas), new, load_schemas(new, new_schemas))
+    changes: list[Change] = []
+    for was, now in _pair_sinks(old, new):
+        if was and now:
+            found = review(was, load_schemas(was, old_schemas), now, load_schemas(now, new_schemas))
+        elif now:
+            found = review(now, [], now, load_schemas(now, new_schemas))
+            found.append(Change(Kind.SNAPSHOT, None, None, "It is new, and gets its own snapshot."))
+        else:
+            found = [Change(Kind.BREAKING, None, None, "It gets no more events.")]
+        name = next((each.sink_name for each in (now, was) if each and each.sink_name), None)
+        changes += (replace(each, sink=name) for each in found)
+    return sorted(changes, key=lambda change: change.kind.rank)
+
+
+def _pair_sinks(old: Spec, new: Spec) -> Iterator[tuple[Spec | None, Spec | None]]:
+    """As in a run, a sink is known by its name, or else by its options."""
+    before = {each.sink_name: each for each in old.for_each_sink()}
+    after = {each.sink_name: each for each in new.for_each_sink()}
+    gone = {to_digest(each.sink): each for name, each in before.items() if name not in after}
+    for name, each in after.items():
+        yield before.get(name) or gone.pop(to_digest(each.sink), None), each
+    yield from ((each, None) for each in gone.values())
 
 
 def review(
     old: Spec, old_tables: Sequence[TableSchema], new: Spec, new_tables: Sequence[TableSchema]
 ) -> list[Change]:
     """The changes, most severe first. Each spec comes with the tables that it captures."""
-    before = {table.name: _Output(old, table) for table in old_tables}
-    after = {table.name: _Output(new, table) for table in new_tables}
+    before = {table.name: _Output(old, table) for table in old_tables if old.delivers(table)}
+    after = {table.name: _Output(new, table) for table in new_tables if new.delivers(table)}
     changes = [Change(kind, None, field, text) for kind, field, text in _compare_settings(old, new)]
     for name in {**before, **after}:
         if name not in after:

@@ -30,7 +30,7 @@ def discover_schemas(spec: Spec) -> list[TableSchema]:
 
 def compile_plans(spec: Spec, tables: Sequence[TableSchema]) -> list[Plan]:
     """A plan for each table, to read and not to run. Raises SpecError if any has an error."""
-    plans = [compile_plan(spec, table, is_preview=True) for table in tables]
+    plans = [compile_plan(spec, table, is_preview=True) for table in filter(spec.delivers, tables)]
     if errors := [error for plan in plans for error in plan.errors]:
         raise SpecError(list(dict.fromkeys(errors)))
     return plans

@@ -41,6 +41,8 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
     """`where` in a form for a mirror, which removes those rows of it that are not sent."""
     encrypted: str | None = None
     """In the state file, this stands for the keys and `where`. See `KeyCipher`."""
+    sinks: tuple[str, ...] = ()
+    """The sinks that get the rows. The default is all."""
 
     @property
     def id(self) -> str:
@@ -59,6 +61,7 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
         return SnapshotProgress(self.table, self.rows, self.estimated_rows, self.is_done)
 
     def restarted(self) -> "TableSnapshot":
+        """It is then for all sinks, since the cause may be changes that all have missed."""
         parts = self.table, self.request, self.where, self.estimated_rows
         return TableSnapshot(*parts, is_of_partitions=self.is_of_partitions, scope=self.scope)
 

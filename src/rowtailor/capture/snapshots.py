@@ -129,13 +129,19 @@ class Snapshots:
         self, unfinished: Sequence[TableSnapshot], requests: list[SnapshotRequest]
     ) -> Iterator[Batch]:
         """What was asked for goes first, so that it does not wait for a large table."""
-        wanted = {each.id: each for each in map(_to_snapshot, requests)}
+        asked = list(map(_to_snapshot, requests))
+        wanted = {each.id: each for each in asked}
         others = [each for each in unfinished if each.id not in wanted]
         given_up, others = [s for s in others if s.is_done], [s for s in others if not s.is_done]
         captured = [s for s in (*wanted.values(), *others) if s.table in self._reader.tables]
         for table in {each.table for each in requests}.difference(self._reader.tables):
             log.warning("%s is not captured, so the request for its snapshot is dropped.", table)
         new = {each.id: each for each in self._reader.plan(captured)} if captured else {}
+        # A snapshot that replaces others is for all of their sinks.
+        for each in (*asked, *unfinished, *self._unfinished.values()):
+            if (planned := new.get(each.id)) and planned.sinks:
+                sinks = each.sinks and tuple(sorted({*planned.sinks, *each.sinks}))
+                new[each.id] = changed(planned, sinks=sinks)
         for id_ in new:
             self._cancel(id_)
         if tables := {each.table for each in new.values()}:
@@ -268,7 +274,8 @@ class Snapshots:
 
     def _joined(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Join the batches that each end a chunk, so that they take one flush and one position."""
-        for has_position, run in groupby(batches, lambda each: each.position is not None):
+        runs = groupby(batches, lambda each: (each.position is not None, each.sinks))
+        for (has_position, _), run in runs:
             if has_position:
                 batch = _join(list(run))
                 unfinished = cast(tuple[TableSnapshot, ...], batch.position)
@@ -289,13 +296,13 @@ class Snapshots:
         self._start_next()  # The server reads the next chunk while this one is delivered.
         whole = [chunk.table] if chunk.table and not after.request else []
         whole = [replace(t, snapshot_scope=after.scope) for t in whole] if after.scope else whole
-        last, rows = Batch([], snapshots_begun=whole if is_first else ()), 0
+        last, rows = Batch([], snapshots_begun=whole if is_first else (), sinks=after.sinks), 0
         for piece, stages, is_last in self._mark(chunk, is_first):
             last, rows = replace(last, records=piece.to_records(stages)), rows + piece.rows
             self._rows_read += piece.rows
             if not is_last:
                 yield replace(last, has_more=True)
-                last = Batch([])
+                last = Batch([], sinks=after.sinks)
         if after.request or not chunk.is_by_keys:
             after = changed(after, rows=after.rows + rows)
         if not after.is_done:
@@ -365,14 +372,11 @@ def _join(batches: Sequence[Batch]) -> Batch:
 
 
 def _to_snapshot(request: SnapshotRequest) -> TableSnapshot:
-    if request.keys is not None:
-        count = len(request.keys)
-        return TableSnapshot(
-            request.table, request.id, None, count, is_scanned=True, keys=request.keys
-        )
-    return TableSnapshot(
-        request.table, None if request.where is None else request.id, request.where
-    )
+    is_whole = request.keys is None and request.where is None
+    snapshot = TableSnapshot(request.table, None if is_whole else request.id, sinks=request.sinks)
+    if request.keys is None:
+        return changed(snapshot, where=request.where)
+    return changed(snapshot, estimated_rows=len(request.keys), is_scanned=True, keys=request.keys)
 
 
 def to_progress(snapshots: Iterable[TableSnapshot]) -> list[SnapshotProgress]:

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, Protocol, TypeVar
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
 from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Diagnostic, RowtailorError
-from rowtailor.events.batch import SnapshotProgress
+from rowtailor.events.batch import RecordBatch, SnapshotProgress
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
@@ -39,7 +39,9 @@ class Pipeline:
     hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
     """Given a table's name and then a column's, tells how the spec hides that column."""
     is_for_mirror: bool = False
-    """Whether the sink is a mirror, which keeps one row for each key."""
+    """Whether a sink is a mirror, which keeps one row for each key."""
+    is_for_log: bool = False
+    """Whether a sink is no mirror. It can neither take back an event nor follow a migration."""
     event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
     """The events of a table that the steps let through."""
     problem_with: Callable[[TableSchema, Sequence[TableSchema]], Diagnostic | None] = (
@@ -94,6 +96,14 @@ class SourceOptions(Options):
         )
 
 
+class Retyper(Protocol):
+    """Gives a sink the types that it would get if it were the pipeline's only one."""
+
+    def table(self, table: TableSchema) -> TableSchema: ...
+
+    def records(self, records: RecordBatch) -> RecordBatch: ...
+
+
 AnyOptions = TypeVar("AnyOptions", bound=SourceOptions)
 
 
@@ -106,6 +116,10 @@ class SourceConnector(ABC, Generic[AnyOptions]):
 
     @abstractmethod
     def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source: ...
+
+    def retyper(self, values: Values) -> Retyper | None:
+        """For one of several sinks that is no mirror. None if no sink changes what is sent."""
+        return None
 
     @abstractmethod
     def identify(self) -> SourceIdentity:
@@ -153,12 +167,11 @@ def with_full_identity(table: TableSchema) -> TableSchema:
 
 def with_text_decimals(table: TableSchema) -> TableSchema:
     """A table as Debezium sends it with `decimal.handling.mode=string`."""
-    key = table.key and table.key.with_fields(_to_texts(table.key))
-    return replace(table.with_columns(_to_texts(table.row)), key=key)
-
-
-def _to_texts(struct: FieldType) -> dict[str, FieldType]:
-    return {name: _to_text(type_) for name, type_ in struct.fields.items()}
+    columns = table.row.fields
+    texts = {n: text for n, type_ in columns.items() if (text := _to_text(type_)) != type_}
+    key = table.key and table.key.with_fields({n: _to_text(t) for n, t in table.key.fields.items()})
+    in_bytes = {name: columns[name] for name in texts} | dict(table.debezium_types)
+    return replace(table.with_columns({**columns, **texts}), key=key, debezium_types=in_bytes)
 
 
 def _to_text(type_: FieldType) -> FieldType:

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import msgspec
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import replace_file
@@ -19,6 +20,7 @@ State = TypeVar("State", bound=msgspec.Struct)
 Key = tuple[str, ...]
 """The values of a key's columns, as the database spells them in text."""
 _KEYS_PER_REQUEST = 5000
+_SINKS_OWN = ("schemas.json", "hidden.json", "dead-letters.db*", "remove-*.json")
 REPAIR = "keys-"
 """How the id of a request for single rows starts, whether it has their keys or a condition."""
 
@@ -27,14 +29,16 @@ class _Version(msgspec.Struct):
     version: int
 
 
-class _Stored(msgspec.Struct, Generic[State]):
+class _Stored(msgspec.Struct, Generic[State], omit_defaults=True):
     version: int
     source: State
     sink_progress: int | None = None
+    progress_by_sink: dict[str, int | None] = {}
 
 
 class _SinkProgress(msgspec.Struct):
     sink_progress: int | None = None
+    progress_by_sink: dict[str, int | None] = {}
 
 
 def new_progress() -> int:
@@ -49,24 +53,48 @@ class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     where: str | None = None
     keys: tuple[Key, ...] | None = None
     encrypted: str | None = None
+    sinks: tuple[str, ...] = ()
+    """The sinks that get the rows. The default is all."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.where or self.keys or self.encrypted)
 
 
 class StateDirectory:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, sink: str | None = None) -> None:
+        self.path, self._sink = path, sink
+        self.sink_path = _to_sink_path(path, sink)
+        """Where the files are that each sink has for itself."""
+        self._of_sinks: dict[str, StateDirectory] = {}
         self._file = path / "state.json"
         self._requests = path / "resnapshot"
-        self.schemas_file = path / "schemas.json"
+        self.schemas_file = self.sink_path / "schemas.json"
         """Each table's schema as of the last batch that was delivered."""
         self.sink_progress: Callable[[], int | None] = lambda: None
         """It is stored with the position, to tell a sink that has gone back in time."""
+
+    def of_sink(self, name: str | None) -> "StateDirectory":
+        """The directory as one of several sinks sees it. Its requests are for that sink alone."""
+        return self._of_sinks.setdefault(name, type(self)(self.path, name)) if name else self
+
+    def sink_file(self, name: str) -> str:
+        """The name of one of the sink's own files, for `read_file` and `write_file`."""
+        return str((self.sink_path / name).relative_to(self.path))
+
+    def move_sink_files(self, old: str | None, new: str | None) -> None:
+        source, target = (_to_sink_path(self.path, each) for each in (old, new))
+        with self._explaining_errors():
+            for file in (each for pattern in _SINKS_OWN for each in source.glob(pattern)):
+                target.mkdir(parents=True, exist_ok=True)
+                file.replace(target / file.name)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Lock the directory. The operating system releases the lock even if the process dies."""
         lock = FileLock(self.path / "lock", blocking=False, thread_local=False)
         with self._explaining_errors():
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.sink_path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         try:
             yield
@@ -78,12 +106,20 @@ class StateDirectory:
         return stored.source if stored else None
 
     def save(self, state: msgspec.Struct) -> None:
-        stored = _Stored(STATE_VERSION, state, self.sink_progress())
+        by_sink = {name: each.sink_progress() for name, each in self._of_sinks.items()}
+        stored = _Stored(STATE_VERSION, state, self.sink_progress(), by_sink)
         self.write_file(self._file.name, msgspec.json.encode(stored))
 
     def stored_sink_progress(self) -> int | None:
         stored = self.read_file(self._file.name, _SinkProgress, STATE_VERSION)
-        return stored.sink_progress if stored else None
+        if stored is None:
+            return None
+        return stored.progress_by_sink.get(self._sink or "", stored.sink_progress)
+
+    def has_unstored_progress(self) -> bool:
+        """Whether a sink holds more than the stored position covers."""
+        sinks = self._of_sinks.values() or [self]
+        return any(each.sink_progress() != each.stored_sink_progress() for each in sinks)
 
     def read_file(self, name: str, type_: type[State], newest_version: int) -> State | None:
         """One of the directory's JSON files, each of which starts with its format's `version`."""
@@ -106,10 +142,13 @@ class StateDirectory:
 
     def write_file(self, name: str, content: bytes) -> None:
         with self._explaining_errors():
+            if self._sink:
+                self.sink_path.mkdir(parents=True, exist_ok=True)
             replace_file(self.path / name, content + b"\n")
 
     def save_schemas(self, content: bytes) -> None:
         with self._explaining_errors():
+            self.sink_path.mkdir(parents=True, exist_ok=True)
             replace_file(self.schemas_file, content)
 
     def request_snapshot(
@@ -136,7 +175,8 @@ class StateDirectory:
             self._requests.mkdir(parents=True, exist_ok=True)
             for part in parts:
                 id_ = (REPAIR if part or is_repair else "") + uuid4().hex
-                request = encrypt(SnapshotRequest(STATE_VERSION, id_, table, where, part))
+                request = SnapshotRequest(STATE_VERSION, id_, table, where, part)
+                request = encrypt(replace(request, sinks=(self._sink,) if self._sink else ()))
                 replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
@@ -145,7 +185,8 @@ class StateDirectory:
             found = set(self._requests.glob("*.json"))
             repairs = {each for each in found if each.name.startswith(REPAIR)}
             files = [*(found - repairs), *sorted(repairs)[:1]]
-            return [msgspec.json.decode(f.read_bytes(), type=SnapshotRequest) for f in files]
+            requests = [msgspec.json.decode(f.read_bytes(), type=SnapshotRequest) for f in files]
+        return [r for r in requests if not (self._sink and r.sinks) or self._sink in r.sinks]
 
     def forget_requests(self, requests: Iterable[SnapshotRequest]) -> None:
         """Call this only after the saved state records that these tables need a snapshot."""
@@ -158,7 +199,8 @@ class StateDirectory:
             for file in self._requests.glob("*.json"):
                 file.unlink(missing_ok=True)
             self._file.unlink(missing_ok=True)
-            self.schemas_file.unlink(missing_ok=True)
+            for file in (self.schemas_file, *self.path.glob("sinks/*/schemas.json")):
+                file.unlink(missing_ok=True)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -174,6 +216,10 @@ class StateDirectory:
                 f"Cannot use the state directory {self.path}: {error.strerror}.",
                 "Make room on its disk, or choose a writable one with --state-dir.",
             ) from error
+
+
+def _to_sink_path(path: Path, sink: str | None) -> Path:
+    return path / "sinks" / sink if sink else path
 
 
 class StoredState(Generic[State]):
@@ -194,4 +240,4 @@ class StoredState(Generic[State]):
             self.value = value
 
     def update(self, **changes: object) -> None:
-        self.save(msgspec.structs.replace(self.value, **changes))
+        self.save(replace(self.value, **changes))

@@ -12,6 +12,9 @@ StateDir = Annotated[
         metavar="DIR", help="Where the position is kept. Default: .rowtailor/<name> beside SPEC."
     ),
 ]
+Sink = Annotated[
+    str | None, typer.Option("--sink", metavar="NAME", help="One of the spec's `sinks`.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 SchemasFile = Annotated[
     Path | None,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Sink, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.commands import (
@@ -32,19 +32,21 @@ _SUMMARY = ("id", "at", "state", "cause", "table", "place", "reason", "fix")
 
 
 @dead_letters.command("list")
-def list_(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = False) -> None:
+def list_(
+    spec_file: SpecFile, sink: Sink = None, state_dir: StateDir = None, as_json: AsJson = False
+) -> None:
     """List the dead letters with their reasons, oldest first.
 
     Example: rowtailor dead-letters list shop.yaml
     """
-    letters = list_dead_letters(load_spec(spec_file), state_dir)
+    letters = list_dead_letters(load_spec(spec_file).narrowed_to(sink), state_dir)
     if as_json:
         _print_json({"dead_letters": [_summary_of(letter) for letter in letters]})
         return
     total = 0
     for letter in letters:
         total += 1
-        reason = letter.reason.partition("\n")[0]
+        reason = (f"For {letter.sink}: " if letter.sink else "") + letter.reason.partition("\n")[0]
         typer.echo(f"{letter.id}  {letter.at:%Y-%m-%dT%H:%M:%SZ}  {letter.state:<10}  {reason}")
     typer.echo(f"{_counted(total)}.", err=True)
 
@@ -70,6 +72,7 @@ def show(
 def replay(
     spec_file: SpecFile,
     ids: Ids = None,
+    sink: Sink = None,
     state_dir: StateDir = None,
     wait: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long a running pipeline may take.")
@@ -79,7 +82,8 @@ def replay(
 
     Example: rowtailor dead-letters replay shop.yaml
     """
-    outcome = replay_dead_letters(load_spec(spec_file), state_dir, ids or None, wait_s=wait)
+    spec = load_spec(spec_file).narrowed_to(sink)
+    outcome = replay_dead_letters(spec, state_dir, ids or None, wait_s=wait)
     lines = [f"{each.id} still fails: {each.reason}" for each in outcome.failed]
     lines.append(f"Replayed {_counted(len(outcome.delivered))}.")
     if outcome.superseded:
@@ -100,6 +104,7 @@ def replay(
 def discard(
     spec_file: SpecFile,
     ids: Ids = None,
+    sink: Sink = None,
     every: Annotated[bool, typer.Option("--all", help="Discard every dead letter.")] = False,
     superseded: Annotated[
         bool, typer.Option("--superseded", help="Discard those whose rows have changed since.")
@@ -113,7 +118,7 @@ def discard(
     if bool(ids) + every + superseded != 1:
         raise typer.BadParameter("give ids, --superseded or --all")
 
-    spec = load_spec(spec_file)
+    spec = load_spec(spec_file).narrowed_to(sink)
     if superseded:
         ids = [each.id for each in list_dead_letters(spec, state_dir) if each.state == "superseded"]
     discarded = discard_dead_letters(spec, state_dir, None if every else ids)
@@ -121,7 +126,8 @@ def discard(
 
 
 def _summary_of(letter: DeadLetter) -> dict[str, Any]:
-    return {name: getattr(letter, name) for name in _SUMMARY}
+    names = (*_SUMMARY, "sink") if letter.sink else _SUMMARY
+    return {name: getattr(letter, name) for name in names}
 
 
 def _counted(letters: int) -> str:
@@ -129,5 +135,4 @@ def _counted(letters: int) -> str:
 
 
 def _print_json(content: object) -> None:
-
     typer.echo(msgspec.json.format(ENCODER.encode(content)))

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rowtailor.cli.arguments import SpecFile
+from rowtailor.cli.arguments import Sink, SpecFile
 from rowtailor.interop.config import Converted
 from rowtailor.interop.exporting import export_spec
 from rowtailor.interop.importing import import_file
@@ -28,12 +28,17 @@ def export(
         ),
     ] = "server",
     allow_gaps: AllowGaps = False,
+    sink: Sink = None,
 ) -> None:
     """Print the spec as a Debezium configuration. Exits 1 if part of it has no equivalent.
 
     Example: rowtailor export shop.yaml --to connect > connector.json
     """
-    _show(export_spec(load_spec(spec_file), target), allow_gaps)
+    spec = load_spec(spec_file).for_one_sink(sink)
+    if spec.source and spec.sink_tables:
+        source = spec.source.model_copy(update={"tables": spec.sink_tables})
+        spec = spec.model_copy(update={"source": source})
+    _show(export_spec(spec, target), allow_gaps)
 
 
 def import_(

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Annotated, Literal
 
 import typer
+from msgspec import UNSET
 
-from rowtailor.analysis.check import to_report
-from rowtailor.analysis.preview import generated_code, preview_table
+from rowtailor.analysis.check import merge, to_report
+from rowtailor.analysis.preview import Preview, generated_code, preview_table
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.cli.arguments import AsJson, SchemasFile, SpecFile
+from rowtailor.cli.arguments import AsJson, SchemasFile, Sink, SpecFile
 from rowtailor.cli.preview_text import print_previews
-from rowtailor.diagnostics import RowtailorError, did_you_mean
+from rowtailor.diagnostics import Diagnostic, RowtailorError, did_you_mean
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.hiding.sources import read_ahead
@@ -41,6 +42,7 @@ def preview(
         list[str] | None,
         typer.Option("--before", metavar="COLUMN=VALUE", help="A value before an update."),
     ] = None,
+    sink: Sink = None,
     as_json: AsJson = False,
     code: Annotated[bool, typer.Option("--code", help="Print the generated function.")] = False,
 ) -> None:
@@ -52,13 +54,25 @@ def preview(
     if old_values and op != "update":
         raise typer.BadParameter("--before goes with --op update")
 
-    spec = load_spec(spec_file)
-    tables = load_schemas(spec, schemas_file)
-    chosen = _choose(tables, table, [*values, *old_values])
-    state = None if schemas_file else pipeline_of(spec)[1].state
-    diagnostics = check_tables(spec, tables, (), state, partial(read_ahead, spec, state))
-    previews = [preview_table(spec, each, op, values, old_values) for each in chosen]
-    sources = {each.name: generated_code(spec, each) for each in chosen if code}
+    previews: list[Preview] = []
+    sources: dict[str, str] = {}
+    by_sink: list[list[Diagnostic]] = []
+    specs = load_spec(spec_file).narrowed_to(sink).for_each_sink()
+    tables_by_sink = [load_schemas(spec, schemas_file) for spec in specs]
+    delivered = {
+        t.name: t for s, ts in zip(specs, tables_by_sink, strict=True) for t in ts if s.delivers(t)
+    }
+    chosen = {each.name for each in _choose([*delivered.values()], table, [*values, *old_values])}
+    for spec, tables in zip(specs, tables_by_sink, strict=True):
+        state = None if schemas_file else pipeline_of(spec)[1].state
+        by_sink.append(check_tables(spec, tables, (), state, partial(read_ahead, spec, state)))
+        for each in (t for t in tables if t.name in chosen and spec.delivers(t)):
+            previews.append(preview_table(spec, each, op, values, old_values))
+            previews[-1].sink = spec.sink_name or UNSET
+            if code:
+                name = f"{each.name} to {spec.sink_name}" if spec.sink_name else each.name
+                sources[name] = generated_code(spec, each)
+    diagnostics = merge(by_sink)
     if as_json:
         report = {
             "previews": previews,

@@ -18,7 +18,8 @@ Path = tuple[str, ...]
 def print_previews(previews: Sequence[Preview]) -> None:
     console = Console(soft_wrap=True, highlight=False)
     for preview in previews:
-        console.print(Text(f"{preview.table}: {preview.op}", "bold underline"))
+        sink = f", to the sink {preview.sink}" if preview.sink else ""
+        console.print(Text(f"{preview.table}: {preview.op}{sink}", "bold underline"))
         given: list[SeenEvent] = []
         for step in preview.steps:
             console.print(Text("\n").join(_step_lines(step, given)))

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.cli.arguments import Sink, SpecFile, StateDir
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec.load import load_spec
@@ -23,13 +23,14 @@ def resnapshot(
             metavar="SQL", help="Only the rows that meet this condition. None is removed."
         ),
     ] = None,
+    sink: Sink = None,
     state_dir: StateDir = None,
 ) -> None:
     """Have the rows of some tables sent again, by a running pipeline or by its next run.
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    spec = load_spec(spec_file)
+    spec = load_spec(spec_file).narrowed_to(sink)
     source, pipeline = pipeline_of(spec, state_dir)
     if source.can_resnapshot and pipeline.state.load(msgspec.Struct) is None:
         raise RowtailorError(

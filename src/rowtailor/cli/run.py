@@ -108,7 +108,8 @@ def _has_screen_to_itself(spec: Spec) -> bool:
     """Events on the same terminal would garble the live line, even through a pipe such as jq."""
     if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         return False
-    return not (isinstance(spec.sink, StdoutOptions) and sys.stdout.isatty())
+    prints = any(isinstance(each.sink, StdoutOptions) for each in spec.for_each_sink())
+    return not (prints and sys.stdout.isatty())
 
 
 class _StopRequest:

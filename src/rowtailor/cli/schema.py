@@ -8,7 +8,7 @@ import typer
 
 from rowtailor.analysis.json_schema import output_schema, spec_schema
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.cli.arguments import SchemasFile
+from rowtailor.cli.arguments import SchemasFile, Sink
 from rowtailor.spec.load import load_spec
 
 
@@ -17,6 +17,7 @@ def schema(
         Path | None, typer.Argument(metavar="SPEC", help="The pipeline whose events to describe.")
     ] = None,
     schemas_file: SchemasFile = None,
+    sink: Sink = None,
 ) -> None:
     """Print JSON Schema: of the events that SPEC delivers, or with no SPEC of specs, for editors.
 
@@ -25,6 +26,6 @@ def schema(
     if schemas_file and not spec_file:
         raise typer.BadParameter("--schemas needs a SPEC.")
 
-    spec = load_spec(spec_file) if spec_file else None
+    spec = load_spec(spec_file).for_one_sink(sink) if spec_file else None
     described = output_schema(spec, load_schemas(spec, schemas_file)) if spec else spec_schema()
     typer.echo(json.dumps(described, indent=2))

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
 from rowtailor.runtime.progress import SnapshotSummary, describe_rows, read_summary
+from rowtailor.runtime.sink_times import read_slowest
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -20,9 +21,13 @@ def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = Fa
     Example: rowtailor status shop.yaml
     """
 
-    source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
+    spec = load_spec(spec_file)
+    source, pipeline = pipeline_of(spec, state_dir)
     connector = load_connector(source, pipeline)
     facts = {"pipeline": pipeline.name, **connector.status()}
+    if spec.sinks:
+        slowest = read_slowest(pipeline.state)
+        facts["slowest_sink"] = slowest if slowest in spec.sinks else None
     snapshot = read_summary(pipeline.state, connector.snapshot_progress())
     if as_json:
         typer.echo(json.dumps(facts | {"snapshot": snapshot and _to_json(snapshot)}))

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Sink, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 from rowtailor.spec.load import load_spec
 from rowtailor.verify.report import TableReport
@@ -27,6 +27,7 @@ def verify(
     wait: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long the pipeline may lag.")
     ] = WAIT_S,
+    sink: Sink = None,
     state_dir: StateDir = None,
     as_json: AsJson = False,
 ) -> None:
@@ -35,13 +36,13 @@ def verify(
     Example: rowtailor verify shop.yaml public.orders
     """
     gc.set_threshold(100_000)  # Batches hold no cycles, so frequent collections would find nothing.
-    spec, reports = load_spec(spec_file), []
+    spec, reports = load_spec(spec_file).narrowed_to(sink), []
     for report in verify_tables(spec, state_dir, tables or (), repairs=repair, wait_s=wait):
         reports.append(report)
         if not as_json:
             typer.echo("\n  ".join(_lines_of(report)))
     if as_json:
-        typer.echo(json.dumps({"tables": list(map(asdict, reports))}))
+        typer.echo(json.dumps({"tables": list(map(_to_entry, reports))}))
     if to_repair := sum(report.to_repair for report in reports):
         when = "A running pipeline does that now, and a stopped one at its next run."
         typer.echo(f"Asked for the repair of {to_count(to_repair, 'row')}. {when}", err=True)
@@ -49,10 +50,15 @@ def verify(
         raise typer.Exit(1)
 
 
+def _to_entry(report: TableReport) -> dict[str, object]:
+    return {name: part for name, part in asdict(report).items() if part or name != "sink"}
+
+
 def _lines_of(report: TableReport) -> Iterator[str]:
     kinds = ("missing", "extra", "different", "pending")
     counts = [f"{count:,} {kind}" for kind in kinds if (count := getattr(report, kind))]
-    yield f"{report.table}: {to_count(report.rows, 'row')}, {', '.join(counts) or 'equal'}"
+    subject = f"{report.table} in {report.sink}" if report.sink else report.table
+    yield f"{subject}: {to_count(report.rows, 'row')}, {', '.join(counts) or 'equal'}"
     for kind, keys in report.keys.items():
         shown = (" ".join(f"{name}={_quoted(text)}" for name, text in key.items()) for key in keys)
         yield f"{kind}: {', '.join(shown)}{', ...' * (getattr(report, kind) > len(keys))}"

@@ -240,6 +240,8 @@ class Batch:
     has_more: bool = False
     """Whether the source has the next batch at hand, and may be asked for it before this one is
     acknowledged."""
+    sinks: tuple[str, ...] = ()
+    """If only some of several sinks get these snapshot rows, their names."""
 
     @classmethod
     def from_events(cls, events: Sequence[Event], *args: Any, **options: Any) -> Self:

@@ -66,6 +66,8 @@ class TableSchema:
     database_types: Mapping[str, str] = field(default_factory=dict)
     """Each column's type in SQL. This field and the next ones are known only from a catalog."""
     caveats: Mapping[str, Caveat] = field(default_factory=dict)
+    debezium_types: Mapping[str, FieldType] = field(default_factory=dict)
+    """Debezium's default type for each column that is sent in a more exact one."""
     as_of_lsn: int | None = None
     """Events before this position are older than the catalog that was read."""
     is_name_guessed: bool = False
@@ -131,6 +133,15 @@ class TableSchema:
         row = self.row.with_fields(columns)
         images = {**self.value.fields, "before": row, "after": row}
         return replace(self, value=row if self.shape == "row" else self.value.with_fields(images))
+
+    def with_types(self, types: Mapping[str, FieldType]) -> "TableSchema":
+        """Give some of the columns other types, in the row and in the key."""
+
+        def retyped(struct: FieldType) -> dict[str, FieldType]:
+            return {name: types.get(name, type_) for name, type_ in struct.fields.items()}
+
+        key = self.key and self.key.with_fields(retyped(self.key))
+        return replace(self.with_columns(retyped(self.row)), key=key)
 
     def as_streamed(self) -> "TableSchema":
         """The schema without the columns that only a snapshot has."""

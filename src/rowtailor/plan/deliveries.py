@@ -28,7 +28,7 @@ def to_deliveries(spec: Spec, tables: Sequence[TableSchema]) -> list[Delivery]:
             waits_to_be_asked=getattr(spec.source, "on_rewrite", "snapshot") != "snapshot",
         )
         for table in tables
-        if not (plan := compile_plan(spec, table, is_preview=True)).errors
+        if spec.delivers(table) and not (plan := compile_plan(spec, table, is_preview=True)).errors
     ]
 
 

@@ -109,7 +109,8 @@ class DriftWatch:
 
     def broken_by(self, catalog: Sequence[TableSchema]) -> list[Diagnostic]:
         """The warnings about these tables that their last working schemas did not get."""
-        return [each for table in catalog for each in self._drift_of(table) if not each.is_error]
+        delivered = filter(self._spec.delivers, catalog)
+        return [each for table in delivered for each in self._drift_of(table) if not each.is_error]
 
     def _drift_of(self, table: TableSchema) -> list[Diagnostic]:
         old = self._worked.get(_stream_of(table))

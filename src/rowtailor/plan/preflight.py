@@ -49,6 +49,7 @@ def check_tables(
     """
     plans = [compile_plan(spec, table, is_preview=True) for table in tables]
     drift = DriftWatch(spec, state).broken_by(tables)
+    found = [*found, *check_sink_tables(spec, tables, state)]
     is_whole = is_catalog(spec, tables) and all(d.code is not Code.NO_SUCH_TABLE for d in found)
     hiding = HidingWatch(spec, state, look_ahead or tuple)
     errors = hiding.check(tables, is_catalog=is_whole) or hiding.check_unread_log(tables)
@@ -76,12 +77,13 @@ def summarise(
     diagnostics = [*found, *unsupported, *missing_columns(spec, plans)]
     if plans and Code.NO_SUCH_TABLE not in codes:
         diagnostics += _unused_patterns(spec, [plan.table for plan in plans])
-    sound = [Delivery(plan.output, plan.event_filter) for plan in plans if not plan.errors]
+    delivered = [plan for plan in plans if spec.delivers(plan.table)]
+    sound = [Delivery(plan.output, plan.event_filter) for plan in delivered if not plan.errors]
     diagnostics += spec.sink.check(sound)
     destinations = Destinations(spec.sink)
-    diagnostics += (clash for plan in plans for clash in destinations.clashes_of(plan))
+    diagnostics += (clash for plan in delivered for clash in destinations.clashes_of(plan))
     diagnostics += _kafka_loop(spec, [delivery.table for delivery in sound])
-    for plan in plans:
+    for plan in delivered:
         is_refused = Code.NO_REPLICA_IDENTITY in codes and not plan.table.identity
         diagnostics += _caveats(spec, plan)
         diagnostics += _wrapped_integers(plan.output)
@@ -108,12 +110,28 @@ def summarise(
     )
 
 
+def check_sink_tables(
+    spec: Spec, tables: Sequence[TableSchema], state: StateDirectory | None
+) -> Iterator[Diagnostic]:
+    """A typo would starve a sink in silence. Once it has run, a table may have been dropped."""
+    has_run = state is not None and state.schemas_file.exists()
+    names = [table.name for table in tables]
+    for index, pattern in enumerate(spec.sink_tables or () if tables else ()):
+        if not any(table.matches(pattern) for table in tables):
+            is_certain = is_catalog(spec, tables) and not has_run
+            code = Code.NO_SUCH_TABLE if is_certain else Code.UNUSED_PATTERN
+            message = f'"{pattern}" matches none of the captured tables.'
+            fix = did_you_mean(pattern, names, "Correct the name, or add it to `source.tables`.")
+            yield Diagnostic(code, ("sink", "tables", index), message, fix)
+
+
 def problem_with(
     spec: Spec, table: TableSchema, others: Sequence[TableSchema]
 ) -> Diagnostic | None:
     """The first error that one more table would bring. One about hiding has to stop the run."""
     bare = table.name.rpartition(".")[2].lower()
     namesakes = [each for each in others if each.name.lower().endswith(f".{bare}")]
+    namesakes = list(filter(spec.delivers, namesakes))
     plans = [compile_plan(spec, each, is_preview=True) for each in (*namesakes, table)]
     deliveries = [Delivery(plan.output, plan.event_filter) for plan in plans if not plan.errors]
     found = [*plans[-1].errors, *spec.sink.check(deliveries)]

@@ -24,7 +24,7 @@ from rowtailor.plan.hiding.sources import read_ahead
 from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead
 from rowtailor.plan.missing_columns import has_catalog, is_named
 from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
-from rowtailor.plan.preflight import check_secrets, summarise
+from rowtailor.plan.preflight import check_secrets, check_sink_tables, summarise
 from rowtailor.spec.model import Spec
 from rowtailor.steps.keep import Keep
 
@@ -54,7 +54,7 @@ class Shaper:
         """Turn `watches_hiding` off for examples and dead letters, which may lack columns."""
         self._spec = spec
         self._keeps_envelopes = keeps_envelopes
-        self._is_running = state is not None
+        self._state = state
         self._compile = lru_cache(maxsize=16_384)(partial(compile_plan, spec))
         self._plans: dict[str, tuple[TableSchema, Plan]] = {}
         self._hiding = HidingWatch(
@@ -65,7 +65,7 @@ class Shaper:
         self._drift = DriftWatch(spec, state)
         self._destinations = Destinations(spec.sink if state else None)
         if isinstance(spec.source, FileSourceOptions):  # It has no catalog to start from.
-            worked = self._drift.worked
+            worked = filter(spec.delivers, self._drift.worked)
             self._note_destinations(compile_plan(spec, each, is_preview=True) for each in worked)
         self._warned: set[object] = set()
         self._is_checked = False
@@ -151,6 +151,7 @@ class Shaper:
         """Do all that `check` does, and stop on an error. Gives the metadata that is needed."""
         plans = [compile_plan(self._spec, table, is_preview=True) for table in tables]
         found = [*found, *check_secrets(self._spec), *self._hiding.check_at_start(tables)]
+        found += check_sink_tables(self._spec, tables, self._state)
         drift = self._drift.broken_by(tables)
         diagnostics = summarise(self._spec, plans, found, drift, self._hiding.hidden_before())
         self._warn(diagnostics)
@@ -161,6 +162,7 @@ class Shaper:
         self._drift.start_from(tables)
         self._hiding.start_from(tables)
         self._destinations = Destinations(self._spec.sink)
+        plans = [plan for plan in plans if self._spec.delivers(plan.table)]
         self._note_destinations(plans)
         self._plans.clear()
         return self._metadata_of(plans)
@@ -217,7 +219,7 @@ class Shaper:
         self._log_renames(plan)
         if broken := self._drift.judge(plan.table):
             may_pass = self._spec.on_drift == "warn" or self._drift.is_over(event, broken)
-            if self._is_running and not may_pass:
+            if self._state is not None and not may_pass:
                 verdict = "is broken by a change to the table's schema"
                 raise _mismatch(event, plan, broken, verdict, WAYS_OUT)
             self._warn_of_drift(event, plan, broken)

@@ -53,5 +53,5 @@ def apply_spec(
     for name, stream in streams:
         with stream:
             for records, _ in read_saved(stream, name, reader, chosen):
-                yield from shaper.shape(Batch(records))
+                yield from shaper.shape(Batch([r for r in records if spec.delivers(r.table)]))
     shaper.warn_of_unused_patterns()

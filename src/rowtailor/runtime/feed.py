@@ -3,55 +3,38 @@
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
+from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StateDirectory, new_progress
+from rowtailor.compiler.event_filter import EventFilter
+from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.preflight import problem_with
-from rowtailor.plan.shaper import Shaper
+from rowtailor.runtime.known_sinks import KnownSinks
+from rowtailor.runtime.outputs import Output
 from rowtailor.runtime.retry import Backoff, OnOutage
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
-Shape = Callable[[Shaper, Batch], Iterator[Batch]]
-"""`Shaper.shape`, or a wrapper around it."""
-OnTables = Callable[[Sequence[TableSchema]], Sequence[str]]
-"""Receives the source's tables, and gives those that need a new snapshot. It may raise."""
+
+class Shaped(NamedTuple):
+    batches: Sequence[Batch]
+    """One for each sink."""
+    position: object | None = None
+    """Where the source resumes once all of them are durable."""
 
 
 class _SnapshotsRequested(Exception):
     """A source reads the requests as it starts, so it has to start again."""
-
-
-class _Preflight:
-    """Runs the shaper's preflight, and then `on_tables`."""
-
-    def __init__(self, shaper: Shaper, state: StateDirectory) -> None:
-        self.on_tables: OnTables = lambda tables: ()
-        self.tables: Sequence[TableSchema] | None = None
-        self._shaper, self._state = shaper, state
-        self._requested: set[str] = set()
-
-    def __call__(
-        self, tables: Sequence[TableSchema], found: Sequence[Diagnostic]
-    ) -> set[str] | None:
-        metadata = self._shaper.preflight(tables, found)
-        self.tables = tables
-        # A source that tells which tables it is about to read can be asked again for the others.
-        self._requested -= {t.name for t in tables if t.table_id and not t.is_due_for_snapshot}
-        if names := set(self.on_tables(tables)) - self._requested:
-            self._requested |= names
-            for name in sorted(names):
-                self._state.request_snapshot(name)
-            raise _SnapshotsRequested
-        return metadata
 
 
 class Feed:
@@ -61,33 +44,22 @@ class Feed:
     """
 
     def __init__(
-        self,
-        source: Source,
-        state: StateDirectory,
-        shaper: Shaper,
-        shape: Shape,
-        backoff: Backoff,
-        watch: Callable[[OnTables], None],
-        last_worked: Callable[[], Sequence[TableSchema]],
+        self, source: Source, outputs: Sequence[Output], known: KnownSinks | None, backoff: Backoff
     ) -> None:
-        self.source, self.state = source, state
-        self.last_worked = last_worked
-        """Reads the tables that have been delivered since the last reset."""
-        self.watch_tables = watch
-        """Call it before iterating, to be shown the tables before the source changes anything."""
-        self._shaper = shaper
-        self._shape = shape
+        self.source, self.outputs, self.known_sinks = source, outputs, known
         self._backoff = backoff
         self._unacknowledged: Outage | None = None
-        self._batches = self._through_outages()
+        self.shaped = self._through_outages()
+        """The batches of all sinks. Iterating over the feed itself gives those of the first."""
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._batches
+        return (each.batches[0] for each in self.shaped)
 
-    def acknowledge(self, batch: Batch) -> bool:
+    def acknowledge(self, batch: Batch | Shaped) -> bool:
         """Record that this batch and all before it are delivered. If False, they come again."""
         if batch.position is not None:
-            self._shaper.remember_schemas()
+            for output in self.outputs:
+                output.shaper.remember_schemas()
             try:
                 self.source.acknowledge(batch.position)
             except Outage as outage:
@@ -97,15 +69,15 @@ class Feed:
         return True
 
     def close(self) -> None:
-        self._batches.close()
+        self.shaped.close()
 
-    def _through_outages(self) -> Generator[Batch, None, None]:
+    def _through_outages(self) -> Generator[Shaped, None, None]:
         while True:
             try:
                 with closing(self.source.batches()) as batches:
                     for batch in batches:
                         self._backoff.end_outage()
-                        yield from self._shape(self._shaper, batch)
+                        yield from self._shape(batch)
                         if self._unacknowledged is not None:
                             raise self._unacknowledged
                 return
@@ -115,8 +87,57 @@ class Feed:
                 self._unacknowledged = None
                 ticks = self._backoff.wait_out(outage)
             for _ in ticks:
-                yield Batch([])
-            yield Batch([], is_rewound=True)
+                yield Shaped([Batch([])] * len(self.outputs))
+            yield Shaped([Batch([], is_rewound=True)] * len(self.outputs))
+
+    def _shape(self, batch: Batch) -> Iterator[Shaped]:
+        """A sink's share may come in several parts, of which the last has a position."""
+        reached: list[object] = []
+        for parts in zip_longest(*(each.shaped(batch) for each in self.outputs)):
+            reached += (each.position for each in parts if each and each.position is not None)
+            # A step that is about to stop the run gives the position before its record.
+            earlier = [each for each in reached if each is not batch.position]
+            is_reached = len(reached) == len(parts) and all(each == earlier[0] for each in earlier)
+            position = next(iter(earlier), batch.position) if is_reached else None
+            yield Shaped([each or Batch([], has_more=batch.has_more) for each in parts], position)
+
+
+def _preflight(
+    outputs: Sequence[Output],
+    known: KnownSinks | None,
+    tables: Sequence[TableSchema],
+    found: Sequence[Diagnostic],
+) -> set[str] | None:
+    needed = [output.preflight(tables, found) for output in outputs]
+    has_missed = known is not None and known.catch_up(outputs, tables)
+    if any([has_missed, *(output.prepare() for output in outputs)]):
+        raise _SnapshotsRequested
+    return None if None in needed else set[str]().union(*filter(None, needed))
+
+
+def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
+    """Tell the source what the sinks' steps need of it. The strictest sink counts."""
+
+    def each_with(table: TableSchema) -> Iterator[tuple[Output, TableSchema]]:
+        return ((each, each.retyped(table)) for each in outputs if each.spec.delivers(table))
+
+    def judged_columns(table: TableSchema) -> frozenset[str]:
+        return frozenset[str]().union(*(o.shaper.judged_columns(t) for o, t in each_with(table)))
+
+    def event_filter_of(table: TableSchema) -> EventFilter:
+        filters = (output.shaper.event_filter_of(t) for output, t in each_with(table))
+        return reduce(EventFilter.then, filters, EventFilter())
+
+    def first_problem(table: TableSchema, others: Sequence[TableSchema]) -> Diagnostic | None:
+        problems = (problem_with(output.spec, t, others) for output, t in each_with(table))
+        return next(filter(None, problems), None)
+
+    return replace(
+        pipeline,
+        judged_columns=judged_columns,
+        event_filter_of=event_filter_of,
+        problem_with=first_problem,
+    )
 
 
 class _UnusedDirectory(StateDirectory):
@@ -126,10 +147,6 @@ class _UnusedDirectory(StateDirectory):
         pass
 
 
-def _last_worked(spec: Spec, state: StateDirectory) -> Sequence[TableSchema]:
-    return read_schema_file(state.schemas_file, spec.name) if state.schemas_file.exists() else ()
-
-
 @contextmanager
 def open_feed(
     spec: Spec,
@@ -137,41 +154,39 @@ def open_feed(
     *,
     until_caught_up: bool = False,
     keeps_envelopes: bool = False,
-    shape: Shape = Shaper.shape,
+    records_sinks: bool = False,
     set_aside: SetAside | None = None,
     on_outage: OnOutage = lambda side, outage: None,
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
 ) -> Iterator[Feed]:
     """Hold the state directory and give the pipeline's feed. The source starts on first use.
 
-    Unless it `keeps_envelopes`, a row's envelope may lack the metadata that no step reads.
+    Unless it `keeps_envelopes`, a row's envelope may lack the metadata that no step or sink reads.
+    Only a caller that delivers to the spec's own sinks `records_sinks`.
     """
-    options, pipeline = pipeline_of(spec, state_dir)
+    (options, pipeline), specs = pipeline_of(spec, state_dir), spec.for_each_sink()
     state = _UnusedDirectory(pipeline.state.path) if options.is_shared else pipeline.state
     with nullcontext() if options.is_shared else state.locked():
-        # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
-        state.sink_progress = cache(new_progress)
-        shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
-        pipeline = replace(
-            pipeline,
-            set_aside=set_aside,
-            judged_columns=shaper.judged_columns,
-            event_filter_of=shaper.event_filter_of,
-            problem_with=partial(problem_with, spec),
-            on_tables_set_aside=on_tables_set_aside,
-        )
-        preflight = _Preflight(shaper, state)
-        source = load_connector(options, pipeline).open(preflight, until_caught_up=until_caught_up)
-        last_worked = partial(_last_worked, spec, state)
-
-        def watch(on_tables: OnTables) -> None:
-            preflight.on_tables = on_tables
-            # Without a catalog, use the tables that were last delivered.
-            if not options.can_resnapshot:
-                on_tables(preflight.tables or last_worked())
-
-        backoff = Backoff("source", on_outage)
-        with closing(Feed(source, state, shaper, shape, backoff, watch, last_worked)) as feed:
+        known = KnownSinks(specs, state) if records_sinks and not options.is_shared else None
+        outputs = [
+            Output(
+                each,
+                state.of_sink(each.sink_name),
+                keeps_envelopes=keeps_envelopes or each.sink.reads_envelopes,
+            )
+            for each in specs
+        ]
+        for output in outputs:
+            # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
+            output.state.sink_progress = cache(new_progress)
+        pipeline = replace(pipeline, set_aside=set_aside, on_tables_set_aside=on_tables_set_aside)
+        connector = load_connector(options, _with_needs(pipeline, outputs))
+        for output in outputs if spec.sinks else ():
+            if not isinstance(output.spec.sink, TableSinkOptions):
+                output.retyper = connector.retyper(output.spec.values)
+        preflight = partial(_preflight, outputs, known)
+        source = connector.open(preflight, until_caught_up=until_caught_up)
+        with closing(Feed(source, outputs, known, Backoff("source", on_outage))) as feed:
             try:
                 yield feed
             except SpecError as error:

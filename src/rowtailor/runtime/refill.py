@@ -33,8 +33,10 @@ class Refills:
         retrying: RetryingSink,
         sink: StoringSink,
         delivered: Collection[str],
+        *,
+        is_new: bool,
     ) -> None:
-        """`delivered` has the destinations of earlier runs."""
+        """`delivered` has the destinations of earlier runs. A sink that `is_new` has had none."""
         self._spec, self._state, self._delivered = spec, state, delivered
         self._retry, self._sink = retrying.retry, sink
         self._deliveries: Sequence[Delivery] = ()
@@ -43,7 +45,7 @@ class Refills:
         """A source whose snapshots Debezium takes removes the requests before it shows tables."""
         # The workers of a shared source have no place to store the sink's progress.
         if spec.source and not spec.source.is_shared:
-            sink.resume(state.stored_sink_progress(), self._request_rows)
+            sink.resume(None if is_new else state.stored_sink_progress(), self._request_rows)
             state.sink_progress = lambda: sink.progress
 
     def on_tables(self, tables: Sequence[TableSchema]) -> list[str]:
@@ -82,7 +84,7 @@ class Refills:
     def _asked(self) -> set[str]:
         """The tables of which a whole snapshot is requested."""
         requests = self._state.snapshot_requests()
-        return {each.table for each in requests if not (each.where or each.keys or each.encrypted)}
+        return {each.table for each in requests if each.is_whole}
 
     def _mend(self, loss: Loss | None, asked_before: Collection[str] = ()) -> list[str]:
         if loss is None:

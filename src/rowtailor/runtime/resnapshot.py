@@ -29,7 +29,7 @@ def request_resnapshot(
             "The condition of --where is empty.", "Leave --where out, to send every row."
         )
     connector = load_connector(source, pipeline)
-    captured = [each.name for each in connector.discover()]
+    captured = [each.name for each in connector.discover() if spec.delivers(each)]
     names = list(dict.fromkeys(n for table in tables for n in _matching(spec, table, captured)))
     if where is not None:
         for name in names:

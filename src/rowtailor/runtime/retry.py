@@ -25,14 +25,15 @@ _TICK_S = 0.1
 
 
 class Backoff:
-    def __init__(self, side: Side, on_outage: OnOutage) -> None:
-        self._side = side
+    def __init__(self, side: Side, on_outage: OnOutage, sink: str | None = None) -> None:
+        self._side, self._sink = side, sink
         self._on_outage = on_outage
         self._delay_s = FIRST_RETRY_S
         self._is_away = False
 
     def wait_out(self, outage: Outage) -> Iterator[None]:
         """Log the next attempt. The result yields until it is due, so a caller can stop early."""
+        outage.name_sink(self._sink)
         wait_s = max(self._delay_s, outage.retry_after_s)
         self._delay_s = min(self._delay_s * 2, LONGEST_RETRY_S)
         self._is_away = True
@@ -43,7 +44,7 @@ class Backoff:
     def end_outage(self) -> None:
         if self._is_away:
             self._is_away = False
-            log.info("The %s is back.", self._side)
+            log.info("The %s is back.", f"sink {self._sink}" if self._sink else self._side)
             self._on_outage(self._side, None)
 
     def reset(self) -> None:

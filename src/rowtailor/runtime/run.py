@@ -1,4 +1,4 @@
-"""Running a pipeline into its sink."""
+"""Running a pipeline into its sinks."""
 
 import logging
 from collections.abc import Callable, Collection, Sequence
@@ -8,15 +8,17 @@ from pathlib import Path
 
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import StoringSink
-from rowtailor.diagnostics import Outage
+from rowtailor.diagnostics import EventError, Outage
 from rowtailor.events.batch import Batch
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.dead_letters.stores import open_store
-from rowtailor.runtime.delivery import Deliverer
-from rowtailor.runtime.feed import open_feed
+from rowtailor.runtime.delivery import Deliverer, Listener, OpenSink
+from rowtailor.runtime.feed import Feed, open_feed
+from rowtailor.runtime.outputs import Output
 from rowtailor.runtime.progress import SnapshotTracker
 from rowtailor.runtime.refill import Refills
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
+from rowtailor.runtime.sink_times import SinkTimes
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
@@ -31,64 +33,110 @@ def run_pipeline(
     *,
     until_caught_up: bool = False,
     should_stop: Callable[[], bool] = lambda: False,
-    on_delivered: Callable[[Batch], None] = lambda batch: None,
+    on_delivered: Listener = lambda batch: None,
     watchers: Sequence[Watcher] = (),
 ) -> None:
-    def on_outage(side: Side, outage: Outage | None) -> None:
-        for watcher in watchers:
-            watcher.on_outage(side, outage)
-
-    def on_tables_set_aside(names: Collection[str]) -> None:
-        for watcher in watchers:
-            watcher.on_tables_set_aside(names)
-
-    store = open_store(spec, state_dir)
-    handler = DeadLetterHandler(spec, store, [watcher.on_dead_letters for watcher in watchers])
+    run = _Run(spec, state_dir, should_stop, watchers)
     keeps_letters = spec.on_error == "dead_letter"
     unopened_feed = open_feed(
         spec,
         state_dir,
         until_caught_up=until_caught_up,
         # A corrected spec may need metadata of a dead letter that this spec does not read.
-        keeps_envelopes=keeps_letters or spec.sink.reads_envelopes,
-        shape=handler.shape,
-        set_aside=handler.set_aside if keeps_letters else None,
-        on_outage=on_outage,
-        on_tables_set_aside=on_tables_set_aside,
+        keeps_envelopes=keeps_letters,
+        records_sinks=True,
+        set_aside=run.set_aside if keeps_letters else None,
+        on_outage=run.on_outage,
+        on_tables_set_aside=run.on_tables_set_aside,
     )
-    open_sink = partial(spec.sink.open, sink_context_of(spec))
-    with closing(store), unopened_feed as feed, ExitStack() as resources:
+    # A store of dead letters may be a part of the source's transaction, and so must outlast it.
+    with run.stores, unopened_feed as feed, run.resources:
         try:
-            sink = RetryingSink(open_sink, Backoff("sink", on_outage), should_stop)
-            resources.callback(sink.close)
-            sink.retry(partial(sink.sink.attach, feed.source))
-            sink.retry(partial(handler.open, feed.source))
-            tracker = _track_snapshots(spec, state_dir, watchers)
-            remover = resources.enter_context(closing(Remover(spec, state_dir)))
-            listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in watchers)]
-            listeners.append(remover.on_delivered)
-            if isinstance(sink.sink, StoringSink):
-                earlier = {table.destination for table in feed.last_worked()}
-                refills = Refills(spec, feed.state, sink, sink.sink, earlier)
-                feed.watch_tables(refills.on_tables)
-                listeners.append(refills.on_delivered)
-            with Deliverer(feed, sink, handler, listeners) as deliverer:
-                for batch in feed:
-                    deliverer.deliver(batch)
-                    if should_stop():
-                        return
-            handler.replay_all_queued(sink)
-            while isinstance(sink.sink, StoringSink) and sink.retry(sink.sink.sweep):
-                if should_stop():
-                    return
-            remover.finish()
+            for output in feed.outputs:
+                run.open(output, feed)
+            if run.deliver(feed, on_delivered):
+                run.finish()
         except Stopped:
             log.info("Stopped while the sink was away. The next run sends what it has missed.")
 
 
-def _track_snapshots(
-    spec: Spec, state_dir: Path | None, watchers: Sequence[Watcher]
-) -> SnapshotTracker:
-    options, pipeline = pipeline_of(spec, state_dir)
-    unfinished = load_connector(options, pipeline).snapshot_progress()
-    return SnapshotTracker(pipeline.state, unfinished, [each.on_snapshot for each in watchers])
+class _Run:
+    def __init__(
+        self,
+        spec: Spec,
+        state_dir: Path | None,
+        should_stop: Callable[[], bool],
+        watchers: Sequence[Watcher],
+    ) -> None:
+        self._spec, self._state_dir = spec, state_dir
+        self._should_stop, self._watchers = should_stop, watchers
+        self._options, self._pipeline = pipeline_of(spec, state_dir)
+        self.stores, self.resources = ExitStack(), ExitStack()
+        self._sinks: list[OpenSink] = []
+        self._removers: list[Remover] = []
+        state = None if self._options.is_shared else self._pipeline.state
+        self._times = SinkTimes(state, [each.on_sink_times for each in watchers])
+
+    def on_outage(self, side: Side, outage: Outage | None) -> None:
+        for watcher in self._watchers:
+            watcher.on_outage(side, outage)
+
+    def on_tables_set_aside(self, names: Collection[str]) -> None:
+        for watcher in self._watchers:
+            watcher.on_tables_set_aside(names)
+
+    def set_aside(self, place: str, content: bytes, error: EventError) -> None:
+        """A record that cannot be read is for no sink in particular, so the first keeps it."""
+        self._sinks[0].dead_letters.set_aside(place, content, error)
+
+    def open(self, output: Output, feed: Feed) -> None:
+        spec, state_dir = output.spec, self._state_dir
+        store = self.stores.enter_context(closing(open_store(spec, state_dir)))
+        handler = DeadLetterHandler(spec, store, [each.on_dead_letters for each in self._watchers])
+        output.shape = handler.shape
+        with output.named(), self._times.waiting_for(spec.sink_name):
+            backoff = Backoff("sink", self.on_outage, spec.sink_name)
+            open_sink = partial(spec.sink.open, sink_context_of(spec))
+            sink = RetryingSink(open_sink, backoff, self._should_stop_waiting)
+            self.resources.callback(sink.close)
+            if not feed.outputs[1:]:  # A position that one sink commits would leave others behind.
+                sink.retry(partial(sink.sink.attach, feed.source))
+            sink.retry(partial(handler.open, feed.source))
+            remover = self.resources.enter_context(closing(Remover(spec, state_dir)))
+            listeners: list[Listener] = [remover.on_delivered]
+            if isinstance(sink.sink, StoringSink):
+                earlier = {table.destination for table in output.last_worked()}
+                is_new = feed.known_sinks is not None and feed.known_sinks.is_new(spec)
+                refills = Refills(spec, output.state, sink, sink.sink, earlier, is_new=is_new)
+                output.watch_tables(refills.on_tables)
+                listeners.append(refills.on_delivered)
+        self._sinks.append(OpenSink(output, sink, handler, listeners))
+        self._removers.append(remover)
+
+    def deliver(self, feed: Feed, on_delivered: Callable[[Batch], None]) -> bool:
+        """Gives False if it was asked to stop."""
+        unfinished = load_connector(self._options, self._pipeline).snapshot_progress()
+        on_snapshot = [each.on_snapshot for each in self._watchers]
+        tracker = SnapshotTracker(self._pipeline.state, unfinished, on_snapshot)
+        listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in self._watchers)]
+        with Deliverer(feed, self._sinks, self._times, listeners) as deliverer:
+            for shaped in feed.shaped:
+                deliverer.deliver(shaped)
+                if self._should_stop():
+                    return False
+        return True
+
+    def finish(self) -> None:
+        """Do what would otherwise wait for the next batches."""
+        for each, remover in zip(self._sinks, self._removers, strict=True):
+            sink = each.sink
+            with each.output.named():
+                each.dead_letters.replay_all_queued(sink)
+                while isinstance(sink.sink, StoringSink) and sink.retry(sink.sink.sweep):
+                    if self._should_stop():
+                        return
+                remover.finish()
+
+    def _should_stop_waiting(self) -> bool:
+        self._times.count()
+        return self._should_stop()

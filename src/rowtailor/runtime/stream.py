@@ -43,7 +43,7 @@ def stream(
         problem = Diagnostic(Code.INVALID_VALUE, ("source", "messages"), message, fix)
         raise SpecError([loaded.locate(problem)])
     # The source would otherwise count on a mirror to take back rows after a gap.
-    loaded = loaded.model_copy(update={"sink": StdoutOptions(type="stdout")})
+    loaded = loaded.model_copy(update={"sink": StdoutOptions(type="stdout"), "sinks": {}})
     state = None if state_dir is None else Path(state_dir)
     feed = open_feed(loaded, state, until_caught_up=until_caught_up, keeps_envelopes=True)
     return Stream(feed, ModelMaker(conversion_config))

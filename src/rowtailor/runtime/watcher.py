@@ -1,6 +1,6 @@
 """What a run tells the terminal, the metrics and the report."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
@@ -23,6 +23,9 @@ class Watcher:
 
     def on_tables_set_aside(self, names: Collection[str]) -> None:
         """These are all the tables that cannot be captured now."""
+
+    def on_sink_times(self, seconds: Mapping[str, float], slowest: str) -> None:
+        """How long the run has waited for each of several sinks, and for which most of late."""
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         """None says that all snapshots are done."""

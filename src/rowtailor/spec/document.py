@@ -42,10 +42,19 @@ class SourceMap:
     file: str | None = None
     folder: Path = field(default_factory=Path.cwd)
     lines: dict[SpecPath, int] = field(default_factory=dict)
+    sink: str | None = None
+    """The entry of `sinks` that stands in for `sink`."""
+    sinks_own: frozenset[str] = frozenset()
+    """The sections that this entry replaces."""
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         """Add the file, and the line of the path or else of its nearest parent."""
-        path = diagnostic.path
+        if self.sink is not None:
+            path = diagnostic.path
+            is_own = bool(path) and path[0] in self.sinks_own
+            in_sink = path[1:] if path[:1] == ("sink",) else path if is_own else None
+            diagnostic = replace(diagnostic, sink=self.sink, path_in_sink=in_sink)
+        path = diagnostic.written_path
         while path and path not in self.lines:
             path = path[:-1]
         return replace(diagnostic, file=self.file, line=diagnostic.line or self.lines.get(path))

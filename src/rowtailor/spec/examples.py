@@ -54,6 +54,8 @@ class SpecTest(Options):
     name: Name
     table: Name
     """As `schema.table`."""
+    sink: Name | None = None
+    """The entry of `sinks` whose steps are tested. The default is the spec's own steps."""
     key: OneOrMore[Name] = Field(default=[])
     """The table's primary key, for use without --schemas."""
     given: Annotated[OneOrMore[Given], Field(min_length=1)]

@@ -11,10 +11,11 @@ from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, closest
 from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, SourceMap
 from rowtailor.spec.model import Spec
+from rowtailor.spec.sink_checks import check_sinks
 from rowtailor.spec.validation_errors import explain
 from rowtailor.steps import TRANSFORMS
 
-_SECTIONS = ("columns", "values", "keys", "config", "transforms", "sink", "tests")
+_SECTIONS = ("columns", "values", "keys", "config", "transforms", "sink", "sinks", "tests")
 
 
 def load_spec(path: Path | str) -> Spec:
@@ -47,9 +48,14 @@ def validate_spec(
         data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
         for key in ("transforms", "tests"):
             _list_a_single_entry(data, key, source_map)
-    diagnostics = [*found, *_find_variables(data, ()), *_check_row_shape(data)]
+    diagnostics = [*found, *_find_variables(data, ()), *_check_row_shape(data, ())]
+    sinks = data.get("sinks") if isinstance(data, dict) else None
+    for name, sink in sinks.items() if isinstance(sinks, dict) else ():
+        diagnostics += _check_row_shape(sink, ("sinks", name))
     try:
         spec = Spec.model_validate(data, context={"folder": source_map.folder})
+        spec._source_map = source_map
+        diagnostics += check_sinks(spec)
     except ValidationError as failure:
         reported = {diagnostic.path for diagnostic in diagnostics}
         diagnostics += [each for each in explain(failure, Spec, data) if each.path not in reported]
@@ -57,7 +63,6 @@ def validate_spec(
         raise SpecError(
             sorted(map(source_map.locate, diagnostics), key=lambda each: each.line or 0)
         )
-    spec._source_map = source_map
     return spec
 
 
@@ -81,7 +86,7 @@ def _find_variables(data: Any, path: SpecPath) -> Iterator[Diagnostic]:
             yield from _find_variables(part, (*path, name))
 
 
-def _check_row_shape(data: Any) -> Iterator[Diagnostic]:
+def _check_row_shape(data: Any, path: SpecPath) -> Iterator[Diagnostic]:
     """Works on the raw data, so that this error is reported even if validation fails."""
     listed = data.get("transforms") if isinstance(data, dict) else None
     if not isinstance(listed, list):
@@ -95,7 +100,7 @@ def _check_row_shape(data: Any) -> Iterator[Diagnostic]:
     ):
         for index, step in enumerate(steps):
             if stages.get(str(step.get("type"))) is Stage.FIELDS:
-                yield needs_row_shape(("transforms", index), step["type"], "these events")
+                yield needs_row_shape((*path, "transforms", index), step["type"], "these events")
 
 
 def needs_row_shape(path: SpecPath, step: str, events: str) -> Diagnostic:

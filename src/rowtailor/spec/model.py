@@ -1,19 +1,18 @@
 """The spec's model."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
-from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from rowtailor.capture.source import SourceOptions
 from rowtailor.compiler.step import Hiding, Step, Transform
-from rowtailor.connectors.file.sink import FileSinkOptions
-from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.connectors.stdout import StdoutOptions
-from rowtailor.diagnostics import Diagnostic, SpecPath
+from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.options import (
     DataName,
@@ -25,6 +24,7 @@ from rowtailor.options import (
 )
 from rowtailor.spec.document import SourceMap
 from rowtailor.spec.examples import SpecTest
+from rowtailor.spec.sinks import SCOPED_SINKS, SinkScope, without_scope
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.values import Values
@@ -40,8 +40,10 @@ if TYPE_CHECKING:
     AnySource = SourceOptions
     AnyTransform = Transform
     AnySink = SinkOptions
+    AnyScopedSink = SinkScope
 else:
     AnySource, AnyTransform, AnySink = map(_one_of, (SOURCES, TRANSFORMS, SINKS))
+    AnyScopedSink = _one_of(SCOPED_SINKS)
 
 
 def _require_known_version(version: int) -> int:
@@ -87,29 +89,57 @@ class Spec(Options):
     on_error: Literal["stop", "dead_letter"] = "stop"
     """What a run does with an event that a step or the sink cannot handle."""
     sink: AnySink = Field(default_factory=lambda: StdoutOptions(type="stdout"))
+    sinks: dict[Label, AnyScopedSink] = Field(default={})
+    """Several sinks by name, in place of `sink`. They share the source and its position."""
     tests: list[SpecTest] = Field(default=[])
     """Examples, which `rowtailor test` runs."""
 
     _source_map: SourceMap = PrivateAttr(default_factory=SourceMap)
-
-    @field_validator("sink")
-    @classmethod
-    def _require_other_files(cls, sink: SinkOptions, info: ValidationInfo) -> SinkOptions:
-        source = info.data.get("source")
-        if (
-            isinstance(source, FileSourceOptions)
-            and isinstance(sink, FileSinkOptions)
-            and source.reads(sink.path)
-        ):
-            raise ValueError(
-                "The sink would write to a file that the source reads, and so without end.",
-                "Choose a `sink.path` outside the source's `paths`.",
-            )
-        return sink
+    _sink_tables: Sequence[str] | None = PrivateAttr(default=None)
 
     @property
     def source_map(self) -> SourceMap:
         return self._source_map
+
+    @property
+    def sink_name(self) -> str | None:
+        """Which of several sinks this is the spec of. See `for_each_sink`."""
+        return self._source_map.sink
+
+    @property
+    def sink_tables(self) -> Sequence[str] | None:
+        return self._sink_tables
+
+    def for_each_sink(self) -> list["Spec"]:
+        """For each sink, the spec as if that were its only `sink`."""
+        return list(map(self._for_sink, self.sinks)) or [self]
+
+    def narrowed_to(self, name: str | None) -> "Spec":
+        """The spec of the sink that `--sink` names, or without one the whole spec."""
+        if name is not None and name not in self.sinks:
+            fix = did_you_mean(name, self.sinks, "Name an entry of `sinks`.")
+            raise RowtailorError(f'{self.name} has no sink "{name}".', fix)
+        return self if name is None else self._for_sink(name)
+
+    def for_one_sink(self, name: str | None) -> "Spec":
+        spec, *others = self.narrowed_to(name).for_each_sink()
+        if others:
+            fix = f"Choose one with --sink: {', '.join(self.sinks)}."
+            raise RowtailorError(f"{self.name} has several sinks.", fix)
+        return spec
+
+    def _for_sink(self, name: str) -> "Spec":
+        sink = self.sinks[name]
+        sections = {"values": sink.values, "transforms": sink.transforms}
+        own = {key: section for key, section in sections.items() if section is not None}
+        spec = self.model_copy(update={**own, "sink": without_scope(sink), "sinks": {}})
+        spec._source_map = replace(self._source_map, sink=name, sinks_own=frozenset(own))
+        spec._sink_tables = None if sink.tables == ["*"] else sink.tables
+        return spec
+
+    def delivers(self, table: TableSchema) -> bool:
+        """Whether the sink gets this captured table."""
+        return self._sink_tables is None or any(map(table.matches, self._sink_tables))
 
     @property
     def pipeline_facts(self) -> dict[str, str | None]:
@@ -125,6 +155,9 @@ class Spec(Options):
 
     def hiding_in(self, table: TableSchema | str) -> Callable[[str], Hiding]:
         """A function that tells how far the spec hides each column of a table, by its name."""
+        if self.sinks:
+            by_sink = [each.hiding_in(table) for each in self.for_each_sink()]
+            return lambda name: max(hiding(name) for hiding in by_sink)
         steps = [self.columns, *(step for step in self.transforms if _applies(step, table))]
         by_step = [(step.hiding_in(table), step.name_after) for step in steps]
         if not any(step.withholds for step in self.transforms):

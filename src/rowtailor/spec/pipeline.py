@@ -1,6 +1,5 @@
 """What a spec tells its source and its sink."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from rowtailor.capture.source import Pipeline, SourceOptions
@@ -21,18 +20,29 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         problem = Diagnostic(Code.MISSING_KEY, ("source",), "`source` is missing.", fix)
         raise SpecError([spec.locate(problem)])
     state = StateDirectory(state_dir or spec.source_map.folder / ".rowtailor" / spec.name)
-    java = tuple(engine_steps(spec.steps()))
+    state, specs = state.of_sink(spec.sink_name), spec.for_each_sink()
+    java = tuple(engine_steps(specs[0].steps()))
+    # Decimals are read as text if any sink wants that, since bytes can be made of text.
+    values = max((each.values for each in specs), key=lambda each: each.decimals != "bytes")
     source = spec.source
     if isinstance(source, UrlOptions):
         try:
             source = source.with_url_read(("source",))
         except SpecError as error:
             raise SpecError([*map(spec.locate, error.diagnostics)]) from None
-    pipeline = Pipeline(
-        spec.name, spec.environment, spec.columns, spec.values, state, spec.keys, java
+    are_mirrors = [isinstance(each.sink, TableSinkOptions) for each in specs]
+    return source, Pipeline(
+        spec.name,
+        spec.environment,
+        spec.columns,
+        values,
+        state,
+        spec.keys,
+        java,
+        hiding_in=spec.hiding_in,
+        is_for_mirror=any(are_mirrors),
+        is_for_log=not all(are_mirrors),
     )
-    pipeline = replace(pipeline, hiding_in=spec.hiding_in)
-    return source, replace(pipeline, is_for_mirror=isinstance(spec.sink, TableSinkOptions))
 
 
 def sink_context_of(spec: Spec) -> SinkContext:

@@ -29,12 +29,12 @@ def request_removal(
 ) -> None:
     wrapped = [tuple({"bytes": v} if isinstance(v, bytes) else v for v in key) for key in keys]
     request = RemovalRequest(_VERSION, table, columns, wrapped)
-    state.write_file(f"{_PREFIX}{uuid4().hex}.json", msgspec.json.encode(request))
+    state.write_file(state.sink_file(f"{_PREFIX}{uuid4().hex}.json"), msgspec.json.encode(request))
 
 
 def removal_files(state: StateDirectory) -> list[Path]:
-    return sorted(state.path.glob(f"{_PREFIX}*.json"))
+    return sorted(state.sink_path.glob(f"{_PREFIX}*.json"))
 
 
 def read_removal(state: StateDirectory, file: Path) -> RemovalRequest | None:
-    return state.read_file(file.name, RemovalRequest, _VERSION)
+    return state.read_file(state.sink_file(file.name), RemovalRequest, _VERSION)

@@ -34,6 +34,8 @@ class TableReport:
     notes: list[str] = field(default_factory=list)
     to_repair: int = 0
     """How many of the differences the pipeline has been asked to repair."""
+    sink: str | None = None
+    """Which of several sinks was compared."""
 
     def __post_init__(self) -> None:
         self._logged_at = time.monotonic()

@@ -1,9 +1,11 @@
 """Verifies a pipeline's tables, one after another."""
 
+import logging
 from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
 from rowtailor.capture.chunks import TableChanged
+from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import TableSchema, is_table_match
@@ -15,6 +17,8 @@ from rowtailor.verify.pair import Pair, open_both
 from rowtailor.verify.repair import Repairs
 from rowtailor.verify.report import TableReport
 from rowtailor.verify.source import Source
+
+log = logging.getLogger(__name__)
 
 WAIT_S = 30
 _MOST_TRIES = 3
@@ -34,6 +38,18 @@ def verify_tables(
             "With `snapshot: only` there is no stream, so single rows cannot be repaired.",
             "Run `rowtailor reset`, and then the pipeline again.",
         )
+    specs = spec.for_each_sink()
+    mirrors = [each for each in specs if isinstance(each.sink, TableSinkOptions)] or specs[:1]
+    for each in specs if spec.sinks else ():
+        if not isinstance(each.sink, TableSinkOptions):
+            log.info("The sink %s cannot be read back, so it is left out.", each.sink_name)
+    for each in mirrors:
+        yield from _verify_mirror(each, state_dir, tables, repairs=repairs, wait_s=wait_s)
+
+
+def _verify_mirror(
+    spec: Spec, state_dir: Path | None, tables: Sequence[str], *, repairs: bool, wait_s: float
+) -> Iterator[TableReport]:
     done: set[str] = set()
     tries = 0
     while True:
@@ -61,7 +77,8 @@ def _verify(
     with open_both(spec, state_dir) as (source, reader):
         waiting = _Waiting(source, reader, wait_s)
         for schema in (s for s in _chosen(spec, source.schemas, tables) if s.name not in done):
-            pair, report = Pair.of(spec, source, reader, schema), TableReport(schema.name)
+            pair = Pair.of(spec, source, reader, schema)
+            report = TableReport(schema.name, sink=spec.sink_name)
             _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
             if report.pending:
                 report.in_snapshot = pair.is_in_snapshot()
@@ -132,4 +149,8 @@ def _chosen(spec: Spec, schemas: Sequence[TableSchema], names: Sequence[str]) ->
             fix = did_you_mean(name, captured, "Name one that `rowtailor discover` lists.")
             raise RowtailorError(f'"{name}" is none of the tables that {spec.name} captures.', fix)
         chosen.update(found)
-    return [schema for schema in schemas if schema.name in chosen or not names]
+    return [
+        schema
+        for schema in schemas
+        if spec.delivers(schema) and (schema.name in chosen or not names)
+    ]

@@ -33,6 +33,7 @@ from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.remedies import Remedies
 from rowtailor.connectors.postgres.reselect.stage import Reselect
+from rowtailor.connectors.postgres.retyping import Retyper
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
 from rowtailor.connectors.postgres.watch import CatalogWatch, read_picture
 from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, SpecError, to_count
@@ -40,6 +41,7 @@ from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.events.protocols import Source
 from rowtailor.events.source_identity import SourceIdentity, read_postgres_id
 from rowtailor.events.table import TableSchema
+from rowtailor.steps.values import Values
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +90,11 @@ class PostgresConnector(Database[PostgresOptions]):
     def _check_engines_tls(self) -> list[Diagnostic]:
         is_jdbc = self.options.runs_debezium(self.pipeline)
         return check_jdbc_tls(self.options.written_tls) if is_jdbc else []
+
+    def retyper(self, values: Values) -> Retyper | None:
+        if self.options.runs_debezium(self.pipeline):
+            return None
+        return Retyper(lambda tables: self.options.as_sent(tables, values))
 
     def identify(self) -> SourceIdentity:
         with connect(self.options, may_be_away=True) as connection:
@@ -254,7 +261,7 @@ class PostgresConnector(Database[PostgresOptions]):
         streamed = published if state.lsn is not None else set()
         requested = {name for name, oid in state.snapshotted.items() if oid == REQUESTED}
         done = state.snapshotted
-        if self.pipeline.is_for_mirror:  # A mirror renames its table, and needs no rows for it.
+        if not self.pipeline.is_for_log:  # A mirror renames its table, and needs no rows for it.
             followed = set(filter(self._watch.was_captured, done.values()))
             done = done | {name: oid for name, oid in oids.items() if oid in followed}
         state = replace(

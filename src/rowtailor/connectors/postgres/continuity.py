@@ -69,7 +69,7 @@ class Continuity:
         return (
             is_wanted
             and not is_archive
-            and pipeline.is_for_mirror
+            and not pipeline.is_for_log
             and all(f.passes_snapshots and not f.drops_deletes for f in filters)
         )
 
@@ -93,7 +93,7 @@ class Continuity:
         if not (was and now and self._pipeline.is_for_mirror) or was.waits_for_standbys:
             return False
         is_promoted = was.timeline != now.timeline and self._stored.value.lsn is not None
-        return is_promoted and directory.sink_progress() != directory.stored_sink_progress()
+        return is_promoted and directory.has_unstored_progress()
 
     def _start_anew(self) -> None:
         if not self._options.slot:

@@ -17,6 +17,7 @@ from rowtailor.connectors.postgres.history import History
 from rowtailor.connectors.postgres.mapping import (
     EXACT_VALUE_PROPERTIES,
     CatalogColumn,
+    to_debezium_types,
     to_exact_type,
     to_field_type,
 )
@@ -84,6 +85,11 @@ def read_schemas(
             identity=frozenset(fields if table.identity is None else table.identity),
             database_types={column.name: column.database_type for column in columns[table.oid]},
             caveats=caveats,
+            debezium_types=(
+                to_debezium_types(columns[table.oid], digits, fields)
+                if formats and pipeline.is_for_log
+                else {}
+            ),
             as_of_lsn=position,
             estimated_rows=table.estimated_rows,
             added_defaults={

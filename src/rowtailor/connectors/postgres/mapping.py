@@ -1,6 +1,6 @@
 """A column's type, as Debezium's PostgresValueConverter gives it, with decimals as bytes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from rowtailor.connectors.debezium.types import (
@@ -141,6 +141,14 @@ def to_exact_type(
     if in_mirror and column.type_kind in ("b", "r", "m"):
         type_ = _for_mirror(column, type_, in_mirror.decimals == "bytes")
     return _of_column(column, type_, may_hold_null=_is_listed(column))
+
+
+def to_debezium_types(
+    columns: Iterable[CatalogColumn], money_digits: int, sent: Mapping[str, FieldType]
+) -> dict[str, FieldType]:
+    """The types that the other sinks get, for the columns that a mirror gets in another one."""
+    types = {each.name: to_exact_type(each, money_digits)[0] for each in columns}
+    return {name: type_ for name, type_ in types.items() if sent.get(name, type_) != type_}
 
 
 def _for_mirror(column: CatalogColumn, type_: FieldType, was_in_bytes: bool) -> FieldType:

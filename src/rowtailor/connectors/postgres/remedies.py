@@ -43,7 +43,7 @@ class Remedies:
     ) -> None:
         self._watch, self._options, self._pipeline, self._state = watch, options, pipeline, state
         requests = pipeline.state.snapshot_requests()
-        self._requested = {r.table for r in requests if not (r.where or r.keys or r.encrypted)}
+        self._requested = {r.table for r in requests if r.is_whole and not r.sinks}
         self._snapshots = {each.id: each for each in state.snapshots}
         self._snapshotted = set(state.snapshotted.values())
         self.stops: list[Diagnostic] = []
@@ -111,7 +111,8 @@ class Remedies:
         if name in self._requested:
             return True
         if snapshot := self._snapshots.get(name):
-            return snapshot.layout is None and snapshot.where is None and not snapshot.encrypted
+            is_partial = snapshot.where is not None or snapshot.encrypted or snapshot.sinks
+            return snapshot.layout is None and not is_partial
         if self._state.snapshotted.get(name) == REQUESTED:
             return True
         if oid in self._snapshotted or watch.was_captured(oid):
@@ -119,13 +120,13 @@ class Remedies:
         return self._options.snapshot != "never" or watch.is_new(oid, name)
 
     def _matters(self, table: TableSchema, missed: Missed) -> bool:
-        is_mirror = self._pipeline.is_for_mirror
+        is_mirror, is_log = self._pipeline.is_for_mirror, self._pipeline.is_for_log
         if missed.kind == "default":
-            if not is_mirror and self._options.snapshot == "never":
+            if is_log and self._options.snapshot == "never":
                 self._warn(table, missed, "No event says so for its older rows.")
-            return not is_mirror and self._options.snapshot != "never"  # A mirror fills it in.
+            return is_log and self._options.snapshot != "never"  # A mirror fills it in.
         if missed.kind in ("removed", "truncated"):
-            if not is_mirror and missed.kind == "removed":
+            if is_log and missed.kind == "removed":
                 self._warn(table, missed, "No event says that its rows are gone.")
             return (
                 is_mirror and self._options.removed_partitions == "delete" and self._sweeps(table)
@@ -152,7 +153,9 @@ class Remedies:
         )
         is_chosen |= keeps_rows and not table.key
         stored = self._snapshots.get(table.name)
-        if not is_chosen or (stored and not stored.scope):  # Its moment has been chosen already.
+        if not is_chosen or (
+            stored and not (stored.scope or stored.sinks)
+        ):  # Its moment is chosen.
             return True
         key = "snapshot" if options.snapshot == "never" else "on_rewrite"
         self.stops.append(

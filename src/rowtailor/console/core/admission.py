@@ -74,6 +74,10 @@ def read_spec(console: Console, pipeline: str, text: str) -> tuple[Instance, Spe
         found.append(
             Diagnostic(Code.INVALID_VALUE, ("name",), message, f"Write `name: {pipeline}`.")
         )
+    if data.get("sinks"):
+        message = "The console runs pipelines that have one sink."
+        fix = "Write `sink`, or run this spec with `rowtailor run`."
+        found.append(Diagnostic(Code.UNSUPPORTED, ("sinks",), message, fix))
     source_map = SourceMap(None, console.files(instance), lines.lines)
     return instance, validate_spec(data | {"environment": instance.environment}, source_map, found)
 

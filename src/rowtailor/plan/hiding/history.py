@@ -102,7 +102,7 @@ class HidingHistory:
 
     def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
         self._spec, self._state = spec, state
-        stored = state.read_file(_FILE, _Stored, _VERSION) if state else None
+        stored = state.read_file(state.sink_file(_FILE), _Stored, _VERSION) if state else None
         self._stored = stored or _Stored()
         self._saved = msgspec.json.encode(stored)
         self._is_touched = stored is None
@@ -247,7 +247,7 @@ class HidingHistory:
         if self._state is not None and self._is_touched:
             content = msgspec.json.encode(self._stored)
             if content != self._saved:
-                self._state.write_file(_FILE, content)
+                self._state.write_file(self._state.sink_file(_FILE), content)
             self._saved, self._is_touched = content, False
 
     def _known(self, table: TableSchema) -> KnownTable:

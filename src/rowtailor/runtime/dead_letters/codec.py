@@ -169,13 +169,15 @@ class DeadLetterCodec:
         self, identity: object, cause: Cause, error: EventError, **parts: Any
     ) -> DeadLetter:
         """Make a letter. An event that is repeated after a crash gets the same id again."""
+        sink = self._spec.sink_name
         return DeadLetter(
-            id=sha256(ENCODER.encode(identity)).hexdigest()[:16],
+            id=sha256(ENCODER.encode((sink, identity) if sink else identity)).hexdigest()[:16],
             at=datetime.now(UTC),
             cause=cause,
             reason=error.message,
             fix=error.fix,
             owner=self._owner,
+            sink=sink,
             hidden_by=self.hidden_by,
             **parts,
         )

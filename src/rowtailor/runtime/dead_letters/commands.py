@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
@@ -32,32 +35,40 @@ class Replay:
     """The running pipeline has not come to them yet. It will, or its next run will."""
 
 
+class _Chosen(NamedTuple):
+    spec: Spec
+    """That of the letters' sink."""
+    store: DeadLetterStore
+    letters: list[DeadLetter]
+
+
 def list_dead_letters(spec: Spec, state_dir: Path | None = None) -> Iterator[DeadLetter]:
-    """Oldest first."""
-    with closing(open_store(spec, state_dir)) as store:
-        yield from store.letters()
+    """Sink by sink, and oldest first."""
+    for each in spec.for_each_sink():
+        with closing(open_store(each, state_dir)) as store:
+            yield from (replace(letter, sink=each.sink_name) for letter in store.letters())
 
 
 def find_dead_letter(spec: Spec, state_dir: Path | None, letter_id: str) -> DeadLetter:
-    with closing(open_store(spec, state_dir)) as store:
-        (letter,) = _choose(store, [letter_id])
-    return DeadLetterCodec(spec, state_dir).with_current_hiding(letter)
+    with _choosing(spec, state_dir, [letter_id]) as found:
+        own, _, (letter,) = found[0]
+    return DeadLetterCodec(own, state_dir).with_current_hiding(letter)
 
 
 def discard_dead_letters(spec: Spec, state_dir: Path | None, ids: Collection[str] | None) -> int:
     """Remove these letters for good, or all of them. Gives their count."""
-    with closing(open_store(spec, state_dir)) as store:
-        chosen = _choose(store, ids)
-        store.remove([letter.id for letter in chosen])
-        return len(chosen)
+    with _choosing(spec, state_dir, ids) as found:
+        for _, store, letters in found:
+            store.remove([letter.id for letter in letters])
+        return sum(len(each.letters) for each in found)
 
 
 def request_replay(
     spec: Spec, state_dir: Path | None, ids: Collection[str] | None
 ) -> list[DeadLetter]:
     """Queue these letters, or all, for the running pipeline or its next run. Gives those queued."""
-    with closing(open_store(spec, state_dir)) as store:
-        return _queue(store, _choose(store, ids))
+    with _choosing(spec, state_dir, ids) as found:
+        return [letter for _, store, letters in found for letter in _queue(store, letters)]
 
 
 def replay_dead_letters(
@@ -67,25 +78,29 @@ def replay_dead_letters(
 
     A running pipeline does that itself, by the spec that it started with, and is waited for.
     """
-    with closing(open_store(spec, state_dir)) as store:
-        chosen = _choose(store, ids)
-        asked = {letter.id for letter in _queue(store, chosen)}
-        deadline_s = time.monotonic() + wait_s
-        while _any_queued(store, asked):
-            with store.try_lock() as is_locked:
-                if is_locked:
-                    _replay_queued(spec, store)
-                    break
-            if time.monotonic() >= deadline_s:
-                break
-            time.sleep(_POLL_INTERVAL_S)
-        left = {letter.id: letter for letter in store.letters()}
-    outcome = Replay()
+    outcome, deadline_s = Replay(), time.monotonic() + wait_s
     kinds = {"waiting": outcome.failed, "queued": outcome.queued, "superseded": outcome.superseded}
-    for letter in chosen:
-        now = left.get(letter.id)
-        (kinds[now.state] if now else outcome.delivered).append(now or letter)
+    with _choosing(spec, state_dir, ids) as found:
+        for own, store, letters in found:
+            _wait_for_replay(own, store, {each.id for each in _queue(store, letters)}, deadline_s)
+            left = {letter.id: letter for letter in store.letters()}
+            for letter in letters:
+                now = left.get(letter.id)
+                (kinds[now.state] if now else outcome.delivered).append(now or letter)
     return outcome
+
+
+def _wait_for_replay(
+    spec: Spec, store: DeadLetterStore, ids: Collection[str], deadline_s: float
+) -> None:
+    while _any_queued(store, ids):
+        with store.try_lock() as is_locked:
+            if is_locked:
+                _replay_queued(spec, store)
+                return
+        if time.monotonic() >= deadline_s:
+            return
+        time.sleep(_POLL_INTERVAL_S)
 
 
 def _queue(store: DeadLetterStore, chosen: list[DeadLetter]) -> list[DeadLetter]:
@@ -116,14 +131,21 @@ def _require_sound_hiding(spec: Spec, codec: DeadLetterCodec, state_dir: Path | 
             raise SpecError(errors)
 
 
-def _choose(store: DeadLetterStore, ids: Collection[str] | None) -> list[DeadLetter]:
-    if ids is None:
-        return list(store.letters())
-    wanted = set(ids)
-    chosen = [letter for letter in store.letters() if letter.id in wanted]
-    if unknown := wanted - {letter.id for letter in chosen}:
-        raise RowtailorError(
-            f'There is no dead letter "{min(unknown)}".',
-            "Take its id from `rowtailor dead-letters list`.",
-        )
-    return chosen
+@contextmanager
+def _choosing(
+    spec: Spec, state_dir: Path | None, ids: Collection[str] | None
+) -> Iterator[list[_Chosen]]:
+    """Find these letters, or all. A sink that has none of them is left out."""
+    wanted, found = set(ids or ()), list[_Chosen]()
+    with ExitStack() as stores:
+        for each in spec.for_each_sink():
+            store = stores.enter_context(closing(open_store(each, state_dir)))
+            letters = (letter for letter in store.letters() if ids is None or letter.id in wanted)
+            if chosen := [replace(letter, sink=each.sink_name) for letter in letters]:
+                found.append(_Chosen(each, store, chosen))
+        if unknown := wanted - {letter.id for each in found for letter in each.letters}:
+            raise RowtailorError(
+                f'There is no dead letter "{min(unknown)}".',
+                "Take its id from `rowtailor dead-letters list`.",
+            )
+        yield found

@@ -52,11 +52,7 @@ def with_special_decimals_as_text(record: RecordBatch) -> RecordBatch:
         each.map_groups(respelled) if isinstance(each, StructArray) else each
         for each in (record.keys, record.before, record.after)
     )
-    key = table.key and table.key.with_fields(
-        {name: types.get(name, type_) for name, type_ in table.key.fields.items()}
-    )
-    table = replace(table.with_columns({**table.row.fields, **types}), key=key)
-    return replace(record, table=table, keys=keys, before=before, after=after)
+    return replace(record, table=table.with_types(types), keys=keys, before=before, after=after)
 
 
 def has_text_decimal(type_: FieldType | None) -> bool:

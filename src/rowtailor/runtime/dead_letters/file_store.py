@@ -32,7 +32,7 @@ class FileStore(DeadLetterStore):
 
     def __init__(self, state: StateDirectory) -> None:
         self._state, self.state_dir = state, state.path
-        self._file = state.path / "dead-letters.db"
+        self._file = state.sink_path / "dead-letters.db"
         self._connection: sqlite3.Connection | None = None
 
     def attach(self, source: Source) -> None:
@@ -101,6 +101,7 @@ class FileStore(DeadLetterStore):
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
             self._file.touch(mode=0o600)
             sync_folder(self._file.parent)
             self._connection = connection = sqlite3.connect(self._file, timeout=_BUSY_TIMEOUT_S)

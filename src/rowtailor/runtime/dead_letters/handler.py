@@ -227,7 +227,8 @@ class DeadLetterHandler:
         if letters:
             self._store.add(letters)
             more = f" (and {len(letters) - 1:,} more)" if len(letters) > 1 else ""
-            log.warning("Dead letter %s%s: %s", letters[0].id, more, letters[0].reason)
+            sink = f", for {letters[0].sink}" if letters[0].sink else ""
+            log.warning("Dead letter %s%s%s: %s", letters[0].id, more, sink, letters[0].reason)
             for listener in self._listeners:
                 listener(letters)
 

@@ -63,6 +63,8 @@ class DeadLetter(msgspec.Struct, frozen=True, kw_only=True):
     """The bytes of an unreadable record. They are left out if the spec hides any column."""
     owner: Owner | None = None
     """Letters of release 0.1.0 have none, and belong to whoever has their store."""
+    sink: str | None = None
+    """Which of several sinks it is for."""
     hidden_by: str | None = None
     """A digest of what the spec hid when the letter was last written."""
     has_special_decimal: bool = False

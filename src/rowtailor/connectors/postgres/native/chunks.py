@@ -134,7 +134,8 @@ class PostgresChunks(ChunkReader):
             snapshot = snapshot.restarted()
         is_by_own_key = key is not None and not self._other_key(snapshot.table)
         if snapshot.request and snapshot.where is None and not is_by_own_key:
-            snapshot = TableSnapshot(snapshot.table)  # Its rows cannot be read one by one.
+            # Its rows cannot be read one by one.
+            snapshot = TableSnapshot(snapshot.table, sinks=snapshot.sinks)
         if snapshot.request:
             return snapshot
         return changed(snapshot, estimated_rows=found.estimated_rows or None)

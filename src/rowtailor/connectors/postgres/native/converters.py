@@ -78,7 +78,7 @@ def _for_scalar(
         return None
     match column.type_name:
         case "numeric":
-            return _numeric_converter(type_)
+            return numeric_converter(type_)
         case "money":
             return _money_converter(type_, money_digits)
         case "date":
@@ -114,7 +114,7 @@ def _hex_to_base64(text: str) -> str:
     return encoded
 
 
-def _numeric_converter(type_: FieldType) -> Conversion | Converter:
+def numeric_converter(type_: FieldType) -> Conversion | Converter:
     encode = codec_for(type_).encode
     if type_.name == DECIMAL_TEXT:
         return lambda text: text if text[-1] <= "9" else encode(Decimal(text))

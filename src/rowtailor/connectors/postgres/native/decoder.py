@@ -70,7 +70,9 @@ class Decoder:
         )
         self._metadata = metadata
         self._converters = {
-            name: partial(_convert, conversion, f"{table.name}.{name}", table.row.fields[name])
+            name: partial(
+                convert_column, conversion, f"{table.name}.{name}", table.row.fields[name]
+            )
             for name, conversion in mapping.conversions.items()
             if conversion
         }
@@ -175,7 +177,7 @@ def _to_sequence(transaction: Transaction, lsn: int) -> str:
     return f'[null,"{lsn}"]' if previous is None else f'["{previous}","{lsn}"]'
 
 
-def _convert(
+def convert_column(
     conversion: Conversion, column: str, type_: FieldType, texts: Sequence[Any]
 ) -> Sequence[Json]:
     try:

@@ -10,7 +10,7 @@ from rowtailor.connectors.postgres import catalog, discovery
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.mapping import CatalogColumn, to_exact_type
+from rowtailor.connectors.postgres.mapping import CatalogColumn, to_debezium_types, to_exact_type
 from rowtailor.connectors.postgres.native.converters import conversion_for, unavailable_for
 from rowtailor.connectors.postgres.native.decoder import TableMapping
 from rowtailor.connectors.postgres.native.pgoutput import Relation
@@ -166,6 +166,9 @@ class TableMappings:
             identity=identity,
             database_types={column.name: column.database_type for column in kept},
             omitted=frozenset(column.name for column in columns) - fields.keys(),
+            debezium_types=(
+                to_debezium_types(kept, digits, fields) if formats and pipeline.is_for_log else {}
+            ),
             **ids,
         )
         (table,) = self._options.as_sent([table], self._pipeline.values)

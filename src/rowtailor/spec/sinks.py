@@ -1,0 +1,42 @@
+"""What an entry of `sinks` has beside its own options."""
+
+from hashlib import sha256
+from typing import Annotated, Union
+
+from pydantic import Field, create_model
+
+from rowtailor.connectors.registry import SINKS
+from rowtailor.connectors.sink import SinkOptions
+from rowtailor.options import DataName, OneOrMore, Options, picks
+from rowtailor.steps import TRANSFORMS
+from rowtailor.steps.values import Values
+
+_AnyTransform = Annotated[Union[TRANSFORMS], Field(discriminator="type")]  # type: ignore[valid-type]  # noqa: UP007
+
+
+class SinkScope(Options):
+    tables: Annotated[OneOrMore[DataName], Field(min_length=1), picks("table")] = Field(
+        default=["*"]
+    )
+    """The source's tables that this sink gets. Globs work."""
+    values: Values | None = None
+    """In place of the spec's `values`."""
+    transforms: OneOrMore[_AnyTransform] | None = None
+    """In place of the spec's `transforms`."""
+
+
+SCOPED_SINKS = tuple(
+    create_model(f"Scoped{each.__name__}", __base__=(SinkScope, each), __doc__=each.__doc__)
+    for each in SINKS
+)
+
+
+def without_scope(sink: SinkScope) -> SinkOptions:
+    model = SINKS[SCOPED_SINKS.index(type(sink))]
+    given = sink.model_fields_set.intersection(model.model_fields)
+    return model.model_construct(given, **{name: getattr(sink, name) for name in given})
+
+
+def to_digest(sink: SinkOptions) -> str:
+    """It stays the same when a sink gets another name. It covers no secret's value."""
+    return sha256(sink.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
