@@ -70,7 +70,7 @@ def test_completion_is_installed_for_the_shell_that_asks(tmp_path):
         (None, "syntax"),
         (b"name: \xe9", "syntax"),
         (b"name: [", "syntax"),
-        (b"name: shop\nsinks: {}", "unknown-key"),
+        (b"name: shop\nsnik: {}", "unknown-key"),
         (b"name: shop", "missing-key"),
     ],
 )

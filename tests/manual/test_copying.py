@@ -26,6 +26,8 @@ def test_copy_and_prove(page, shop):
 @follows("docs/several-sinks.md")
 def test_several_sinks(page, shop):
     page.write("shop.yaml", page.take("yaml"))
-    assert "in copy:" in page.run("rowtailor check").stdout
+    for command in ("check", "preview", "run"):
+        page.run(f"rowtailor {command}")
+    assert "in copy:" in page.run("rowtailor verify").stdout
     assert "Asked for a snapshot" in page.run("rowtailor resnapshot").stderr
     assert "slowest sink" in page.run("rowtailor status").stdout

@@ -28,7 +28,7 @@ transforms:
     rules:
       - {column: total, greater_then: 100}
   - type: Flatten
-sinks: {}
+snik: {}
 """)
     assert [(each.line, each.code.label, each.fix) for each in found] == [
         (4, "unknown-key", 'Did you mean "database"?'),

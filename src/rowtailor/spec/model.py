@@ -89,7 +89,7 @@ class Spec(Options):
     on_error: Literal["stop", "dead_letter"] = "stop"
     """What a run does with an event that a step or the sink cannot handle."""
     sink: AnySink = Field(default_factory=lambda: StdoutOptions(type="stdout"))
-    sinks: dict[Label, AnyScopedSink] = Field(default={})
+    sinks: dict[Label, AnyScopedSink] = Field(default={}, min_length=1)
     """Several sinks by name, in place of `sink`. They share the source and its position."""
     tests: list[SpecTest] = Field(default=[])
     """Examples, which `rowtailor test` runs."""
