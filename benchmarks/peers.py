@@ -4,7 +4,6 @@ import hashlib
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import distribution
 from pathlib import Path
@@ -12,13 +11,6 @@ from pathlib import Path
 from benchmarks.harness import Command, progress, timed
 from rowtailor.programs import cache_dir
 from tests.support.jdk import ensure_jdk
-
-_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
-_POM = """<project><modelVersion>4.0.0</modelVersion>
-<groupId>rowtailor</groupId><artifactId>peer</artifactId><version>1</version>
-<dependencies>{}</dependencies></project>"""
-_DEPENDENCY = """<dependency>
-<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"""
 
 
 def python_peer(*requirements: str) -> Path:
@@ -32,21 +24,6 @@ def python_peer(*requirements: str) -> Path:
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         receipt.touch()
     return python
-
-
-def maven_jars(*artifacts: str) -> list[Path]:
-    """The cached jars of each `group:artifact:version`, and of all that they depend on."""
-    folder = cache_dir() / "peers" / hashlib.sha256(repr(artifacts).encode()).hexdigest()[:16]
-    if not folder.exists():
-        progress(f"Installing {', '.join(artifacts)} in {folder}")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
-            dependencies = "".join(_DEPENDENCY.format(*each.split(":")) for each in artifacts)
-            Path(draft, "pom.xml").write_text(_POM.format(dependencies))
-            command = ["mvn", "--batch-mode", "--quiet", _COPY_JARS, "-DoutputDirectory=jars"]
-            subprocess.run(command, cwd=draft, check=True)
-            Path(draft, "jars").rename(folder)
-    return sorted(folder.glob("*.jar"))
 
 
 def write_properties(path: Path, properties: Mapping[str, object]) -> Path:

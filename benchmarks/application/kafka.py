@@ -14,8 +14,9 @@ from benchmarks.application.workload import Workload
 from benchmarks.engine import connector_properties
 from benchmarks.harness import Bench, Command, Usage, peak_mib_of, running, wait_for
 from benchmarks.orders import NAME
-from benchmarks.peers import JavaProgram, maven_jars, write_properties
+from benchmarks.peers import JavaProgram, write_properties
 from tests.support.kafka import Kafka, throwaway_kafka
+from tests.support.maven import maven_jars
 
 BROKER_FLAGS = ("-Xmx1g", "-XX:+UseSerialGC")
 _ARTIFACTS = (

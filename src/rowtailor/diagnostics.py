@@ -50,6 +50,7 @@ class Code(Enum):
     SLOT = "error", "The replication slot is missing or someone else's, or has missed changes."
     SINK_MISFIT = "error", "The sink cannot take the events as the spec shapes them."
     SINK_NOT_OWNED = "error", "A mirror would write a table that is captured, or is not its own."
+    INCOMPATIBLE_SCHEMA = "error", "The schema registry would not take a table's Avro schema."
     DESTINATION_CLASH = "error", "Two tables would share a destination, where their keys collide."
     INSECURE_CONNECTION = "error", "A connection would be less safe than the spec seems to ask."
     SINK_NAME_CLASH = "error", "Two tables or columns would have one name in the sink."

@@ -18,6 +18,7 @@ from tests.support.kafka import throwaway_kafka
 from tests.support.mongodb import throwaway_mongodb
 from tests.support.mysql import throwaway_mysql
 from tests.support.redis import throwaway_redis
+from tests.support.registry import throwaway_registry
 
 FROM_FILE = "source: {type: file, paths: events.jsonl}\n"
 ROW = {"id": 7, "total": "42.75", "__deleted": "false"}
@@ -87,6 +88,22 @@ def test_kafka(page, kafka):
     page.write("shop.yaml", page.take("yaml"))
     page.catch_up()
     assert kafka.events("clean.public.orders") == [({"id": 7}, ROW | {"total": "ELM="})]
+
+
+@follows("docs/avro.md")
+def test_avro(page, kafka):
+    page.variables["REGISTRY_PASSWORD"] = "secret"
+    page.write("events.jsonl", saved_sale())
+    with throwaway_registry("rowtailor:secret") as registry:
+        page.stand_ins["kafka.example.com:9092"] = kafka.address
+        page.stand_ins["https://registry.example.com"] = registry.url
+        sink = page.take("yaml", "sink:").replace("avro\n", "avro\n  topic: avro.{table}\n")
+        page.write("shop.yaml", f"name: shop\n{FROM_FILE}{sink}")
+        page.catch_up()
+        assert list(registry.subjects) == ["avro.public.orders-key", "avro.public.orders-value"]
+        source = page.take("yaml", "source:").replace("shop.public", "avro.public")
+        page.write("back.yaml", f"name: back\n{source}{AS_ROWS}")
+        assert values_of(page.catch_up("back.yaml")) == [ROW]
 
 
 @follows("docs/sinks.md")

@@ -183,7 +183,7 @@ def _tar():
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (b"Obj\x01\x04\x14avro.codec", "Avro container"),
+        (b"Obj\x01\x04\x14avro.codec", "middle of its Avro data"),
         (b"PAR1\x15\x04", "Parquet"),
         (b"\x28\xb5\x2f\xfd\x04", "zstd"),
         (bz2.compress(VALUE.encode()), "bzip2"),

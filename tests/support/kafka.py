@@ -12,12 +12,11 @@ from uuid import uuid4
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AclBinding, AdminClient, NewTopic
 from cryptography.hazmat.primitives import serialization as pem
-from filelock import FileLock
 
 from rowtailor.demo.postgres import free_port
-from rowtailor.programs import cache_dir
 from tests.support.certificates import write_certificates
 from tests.support.jdk import ensure_jdk
+from tests.support.maven import maven_jars
 from tests.support.pipeline import wait_until
 
 VERSION = "4.1.0"
@@ -25,12 +24,6 @@ USER, PASSWORD = "cdc", "broker-password"
 GUEST = "guest"
 """A user who may log in and has no rights."""
 
-_COPY = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy-dependencies"
-_POM = f"""<project><modelVersion>4.0.0</modelVersion>
-<groupId>rowtailor</groupId><artifactId>broker</artifactId><version>1</version>
-<dependencies><dependency>
-<groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{VERSION}</version>
-</dependency></dependencies></project>"""
 _QUICK = {
     "offsets.topic.replication.factor": 1,
     "offsets.topic.num.partitions": 1,
@@ -49,16 +42,7 @@ SMALL_JVM = ("-Xmx400m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
 def kafka_jars():
     """The folder with the broker's jars, which Maven fills on first use."""
-    folder = cache_dir() / "kafka" / VERSION
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / "lock"):
-        if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
-                Path(draft, "pom.xml").write_text(_POM)
-                command = ["mvn", "--batch-mode", "--quiet", _COPY, "-DoutputDirectory=jars"]
-                subprocess.run(command, cwd=draft, check=True)
-                Path(draft, "jars").rename(folder)
-    return folder
+    return maven_jars(f"org.apache.kafka:kafka_2.13:{VERSION}")[0].parent
 
 
 class Kafka:

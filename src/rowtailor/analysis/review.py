@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rowtailor.analysis.changes import Change, Kind
 from rowtailor.analysis.review_fields import Finding, compare_fields, to_type_text, with_origins
+from rowtailor.analysis.review_kafka import compare_formats, compare_subjects
 from rowtailor.analysis.review_reads import describe_read
 from rowtailor.analysis.schemas import load_schemas
 from rowtailor.compiler.equivalent import NoEquivalent
@@ -146,6 +147,7 @@ def _compare_settings(old: Spec, new: Spec) -> Iterator[Finding]:
     if old.sink.schemas != new.sink.schemas:
         how = "now" if new.sink.schemas else "no longer"
         yield Kind.BREAKING, None, f"Keys and values are {how} wrapped with their schemas."
+    yield from compare_formats(old.sink, new.sink)
     had, has = (bool(spec.source and spec.source.messages) for spec in (old, new))
     if had != has:
         yield _presence("Logical messages", has)
@@ -190,6 +192,8 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     yield from _compare_keys(_renamed(old.key, renames), new.key)
     yield from _compare_events(old.plan.event_filter, new.plan.event_filter)
     yield from _compare_before_images(old, new)
+    if not (old.plan.errors or new.plan.errors):
+        yield from compare_subjects(old.spec.sink, was, new.spec.sink, now)
 
     fields = _renamed(old.plan.steps[-1].columns, renames), new.plan.steps[-1].columns
     for finding in compare_fields(*fields, is_new_open=now.row.is_open):

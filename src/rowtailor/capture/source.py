@@ -20,7 +20,7 @@ from rowtailor.formats.reader import RecordReader
 from rowtailor.options import Options
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.java import EngineStep
-from rowtailor.steps.values import Values
+from rowtailor.steps.values import Values, with_default_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,4 +179,6 @@ def _to_text(type_: FieldType) -> FieldType:
         return replace(type_, items=_to_text(type_.items))
     if type_.name is None or codec_for(type_).kind != "decimal":
         return type_
-    return FieldType("string", DECIMAL_TEXT, type_.optional, type_.parameters)
+    return with_default_of(
+        type_, FieldType("string", DECIMAL_TEXT, type_.optional, type_.parameters)
+    )

@@ -163,7 +163,8 @@ class Flow:
 
     def make_optional(self, name: str) -> None:
         column = self.columns[name]
-        self.columns[name] = replace(column, type=column.type.to_optional())
+        if not column.type.optional:
+            self.columns[name] = replace(column, type=column.type.to_optional(), is_blanked=True)
 
     def is_in_deletes(self, column: Column) -> bool:
         return self.identity is not None and column.origins <= self.identity
@@ -186,6 +187,10 @@ class Flow:
             row = replace(row, fields=fields, is_open=self.is_open)
         origins = {name: column.origins for name, column in self.columns.items()}
         table = replace(self.table, key=self.key, origins=origins, varying=self._varying_fields())
+        if blanked := frozenset(name for name, each in self.columns.items() if each.is_blanked):
+            table = replace(table, blanked=blanked)
+        if self.shape == "row" and table.shape == "envelope":
+            row = replace(row, optional=False)  # As ExtractNewRecordState leaves it.
         if self.shape == "row" or table.shape == "row":
             return replace(table, value=row, shape="row")
         images = {"before": row, "after": row}

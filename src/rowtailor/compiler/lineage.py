@@ -22,6 +22,8 @@ class Column:
     is_masked: bool = False
     derivation: Derivation = ()
     """How the value is made. Fields with equal derivations hold equal values."""
+    is_blanked: bool = False
+    """Whether it is optional only because the row before a change may lack it."""
 
     def derived_by(self, *treatment: object) -> "Column":
         return replace(self, derivation=(*self.derivation, treatment))
@@ -34,5 +36,8 @@ class Column:
             if part[0] != PUT or part[1][:1] in ((), (name,))
         )
         return replace(
-            self, type=self.type.fields[name], derivation=(*derivation, ("member", name))
+            self,
+            type=self.type.fields[name],
+            derivation=(*derivation, ("member", name)),
+            is_blanked=False,
         )

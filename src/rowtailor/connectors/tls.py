@@ -6,7 +6,7 @@ from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.options.tls import Tls
 
 
-def to_ssl_context(tls: Tls) -> ssl.SSLContext:
+def to_ssl_context(tls: Tls, whose: str = "the sink's") -> ssl.SSLContext:
     option = "ca"
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
@@ -16,7 +16,7 @@ def to_ssl_context(tls: Tls) -> ssl.SSLContext:
             context.load_cert_chain(tls.cert, tls.key, password="")
     except OSError as error:
         raise RowtailorError(
-            f"Cannot load the sink's TLS {option}: {error.strerror}.",
+            f"Cannot load {whose} TLS {option}: {error.strerror}.",
             "Name PEM files that this user can read. A key must not be encrypted.",
         ) from error
     context.check_hostname = tls.mode == "verify_full"
@@ -25,7 +25,9 @@ def to_ssl_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-def to_connection_failure(error: BaseException, address: str) -> RowtailorError:
+def to_connection_failure(
+    error: BaseException, address: str, whose: str = "the sink's"
+) -> RowtailorError:
     """An outage, unless the two sides disagree about TLS, which waiting does not mend.
 
     Only the socket's own error is quoted: a driver's may hold what was being sent.
@@ -38,7 +40,7 @@ def to_connection_failure(error: BaseException, address: str) -> RowtailorError:
         reason = getattr(cause, "verify_message", None) or cause.reason
         return RowtailorError(
             f"TLS with {address} failed: {str(reason).rstrip('.')}.",
-            "Check the sink's address and `tls`: `ca` for your own authority, and `cert` and"
+            f"Check {whose} address and `tls`: `ca` for your own authority, and `cert` and"
             " `key` where the server asks for them.",
         )
     if isinstance(cause, TimeoutError):

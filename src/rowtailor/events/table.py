@@ -110,6 +110,8 @@ class TableSchema:
     """The columns or paths that hold their hashes already, as in a dead letter."""
     origins: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """Of a shaped schema: the source's columns that each field is made from."""
+    blanked: frozenset[str] = frozenset()
+    """Of a shaped schema: the NOT NULL fields that are optional only because deletes lack them."""
     varying: frozenset[str] = frozenset()
     """Of one without a key, for a mirror: the fields that depend on the time or on the event."""
 

@@ -38,7 +38,8 @@ _FOREIGN = (
     (
         re.compile(rb"\0"),
         "binary Avro or Protobuf, as a schema registry's serializers write it",
-        "Print it as JSON, with kafka-avro-console-consumer or `kcat -s avro`.",
+        "Read its topic with a kafka source and `format: avro`, or print it as JSON with"
+        " kafka-avro-console-consumer or `kcat -s avro`.",
     ),
 )
 

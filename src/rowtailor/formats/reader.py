@@ -22,7 +22,7 @@ from rowtailor.events.table import EventShape, TableSchema
 from rowtailor.events.types import FieldType
 from rowtailor.formats.classify import Kind, classify, control_kind_by_shape, control_kind_of_schema
 from rowtailor.formats.columns import to_record_batches
-from rowtailor.formats.connect_json import parse_schema_block
+from rowtailor.formats.connect_json import SchemaAndValue, parse_schema_block
 from rowtailor.formats.decoder import SchemaDecoder
 from rowtailor.formats.placeholders import PlaceholderReader
 from rowtailor.formats.table_names import TableName, name_in_key, name_in_row, name_in_source
@@ -59,6 +59,8 @@ class RecordReader:
         self.decoders: dict[str | None, SchemaDecoder | None] = {}
         """By destination, for the schemas of the last event. Their events hold structs, and are
         good only for `to_records`."""
+        self.read_avro: Callable[[bytes], SchemaAndValue] | None = None
+        """Reads a key or a value in Confluent's wire format, where there is a registry."""
         self.metadata_for: Callable[[TableSchema], frozenset[str] | None] = lambda table: None
         """The metadata that a decoder must read of a table's envelopes, or None for all."""
 

@@ -1,6 +1,7 @@
 """Value formats: how decimals, times and binary values are written."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -56,9 +57,9 @@ class Values(Step):
         targets = {name: self.formatted(column.type) for name, column in flow.columns.items()}
         flow.convert(
             {
-                name: (target, transcoder(flow.columns[name].type, target))
+                name: (with_default_of(source, target), transcoder(source, target))
                 for name, target in targets.items()
-                if target != flow.columns[name].type
+                if target != (source := flow.columns[name].type)
             }
         )
 
@@ -102,6 +103,14 @@ def _warn_of_long_decimals(flow: Flow) -> None:
                 "Write `decimals: text`.",
                 "decimals",
             )
+
+
+def with_default_of(source: FieldType, target: FieldType) -> FieldType:
+    """Without its default, a new NOT NULL column would make an Avro schema incompatible."""
+    if source.default is not None:
+        with suppress(ValueError):
+            return replace(target, default=transcoder(source, target)(source.default))
+    return target
 
 
 def transcoder(source: FieldType, target: FieldType) -> Callable[[Json], Json]:

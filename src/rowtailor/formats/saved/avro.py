@@ -1,92 +1,62 @@
-"""Avro printed as JSON, brought to the JSON that Kafka Connect writes.
+"""An Avro container file, as lines of Connect's JSON with its schema block."""
 
-Avro wraps each value of a union in its type's name, and writes bytes as one character each.
-"""
+import json
+from collections.abc import Iterator
+from io import BufferedReader, RawIOBase
+from typing import Any
 
-import re
-from base64 import b64encode
+import fastavro
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import Json, Row
-from rowtailor.events.types import ANY, FieldType
+from rowtailor.events.jsontext import ENCODER
+from rowtailor.formats.avro.decoder import AvroDecoder
 
-_PRIMITIVES = frozenset({"boolean", "int", "long", "float", "double", "string", "bytes"})
-# kcat prints a record's name without its namespace.
-_RECORD_NAME = re.compile(
-    r"(\w+\.)*(?P<name>Value|VariableScaleDecimal|Geometry|Geography|Point|\w+Vector"
-    r"|block|updatedescription|truncatedarray)"
-    r"|(\w+\.)+[A-Z]\w*"
-)
-_BYTES_FIELDS = {
-    "VariableScaleDecimal": "value",
-    **dict.fromkeys(("Geometry", "Geography", "Point"), "wkb"),
-}
+_LINES_AT_ONCE = 256
 
 
-def is_avro(value: Row) -> bool:
-    """Whether a value is surely Avro's."""
-    image = value.get("after") or value.get("before")
-    if type(image) is dict and len(image) == 1:
-        ((name, row),) = image.items()
-        if type(row) is dict and name.rpartition(".")[2] == "Value":
-            return True
-    return has_union({name: value.get(name) for name in ("ts_ms", "__deleted", "__op")})
+class _Joined(RawIOBase):
+    """Chunks as a stream, which tells whether its reader has met the end."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest, self._position = chunks, memoryview(b""), 0
+        self.has_ended = False
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        self._position += size
+        self.has_ended = not size
+        return size
 
 
-def has_union(row: Row) -> bool:
-    return any(
-        type(cell) is dict and len(cell) == 1 and cell.keys() <= _PRIMITIVES
-        for cell in row.values()
-    )
-
-
-def peel(record: Json) -> Json:
-    """A record without its unions' wrappers. What is known to be bytes is left as `bytes`."""
-    if type(record) is not dict:
-        return record
-    return {name: _peel_union(cell) for name, cell in record.items()}
-
-
-def _peel_union(cell: Json) -> Json:
-    if type(cell) is list:
-        return [_peel_union(item) for item in cell]
-    if type(cell) is not dict or len(cell) != 1:
-        return peel(cell)
-    ((name, held),) = cell.items()
-    if name in _PRIMITIVES and not isinstance(held, dict | list):
-        return _to_bytes(held) if name == "bytes" else held
-    if name == "array" and type(held) is list:
-        return _peel_union(held)
-    if type(held) is dict and name == "map":
-        return peel(held)
-    if type(held) is dict and (match := _RECORD_NAME.fullmatch(name)):
-        record = peel(held)
-        if (field := _BYTES_FIELDS.get(match["name"])) in record:
-            record[field] = _to_bytes(record[field])
-        return record
-    return peel(cell)
-
-
-def to_connect(cell: Json, type_: FieldType) -> Json:
-    """Bytes as base64. In a column that is never null, only the type tells them from text."""
-    if type(cell) is dict:
-        return {
-            name: to_connect(member, type_.items or type_.fields.get(name, ANY))
-            for name, member in cell.items()
-        }
-    if type(cell) is list and type_.keys and all(type(entry) is dict for entry in cell):
-        # Avro's maps have only text keys. Others are written as a list of entries.
-        return [[e.get("key"), to_connect(e.get("value"), type_.items or ANY)] for e in cell]
-    if type(cell) is list:
-        return [to_connect(item, type_.items or ANY) for item in cell]
-    cell = _to_bytes(cell) if type_.wire == "bytes" else cell
-    return b64encode(cell).decode() if type(cell) is bytes else cell
-
-
-def _to_bytes(cell: Json) -> Json:
+def read_container(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Raises EOFError if the file is cut short."""
+    stream = _Joined(chunks)
     try:
-        return cell.encode("latin-1") if type(cell) is str else cell
-    except UnicodeError:
-        raise EventError(
-            "Its bytes are not written as Avro writes them.", "Save the events again, unedited."
-        ) from None
+        blocks: Any = fastavro.block_reader(buffered := BufferedReader(stream))
+        decoder = AvroDecoder(json.loads(blocks.metadata["avro.schema"]))
+        line = b'{"schema":%b,"payload":%%b}\n' % decoder.block.replace(b"%", b"%%")
+        end = buffered.tell()
+        for block in blocks:
+            end = buffered.tell()
+            for done in range(0, block.num_records, _LINES_AT_ONCE):
+                count = min(_LINES_AT_ONCE, block.num_records - done)
+                values = (decoder.read(block.bytes_) for _ in range(count))
+                yield b"".join(line % ENCODER.encode(value) for value in values)
+        if end < stream.tell():  # fastavro takes half of a block's count for the file's end.
+            raise EOFError
+    except Exception as error:  # Each codec's library has errors of its own.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        if stream.has_ended:
+            raise EOFError from None
+        if isinstance(error, ValueError) and "you need to install" in str(error):
+            raise EventError(f"{name}: {error}.", "Install it with pip.") from None
+        raise EventError(f"{name} has damaged Avro data.", "Copy it again.") from error

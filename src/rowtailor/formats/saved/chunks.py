@@ -1,13 +1,15 @@
-"""A stream's bytes as they arrive, with gzip undone."""
+"""A stream's bytes as they arrive, with gzip undone and Avro turned into lines of JSON."""
 
 import gzip
 import re
 import zlib
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from io import BufferedIOBase
+from itertools import chain
 
-from rowtailor.diagnostics import EventError, RowtailorError
+from rowtailor.diagnostics import EventError, RowtailorError, missing_extra
 
 MAX_EVENT_BYTES = 64 * 2**20
 MAX_EXPANSION = 500
@@ -16,10 +18,10 @@ MAX_EXPANSION = 500
 _CHUNK_BYTES = 2**19
 """A chunk becomes one batch. Larger ones are slower, since they outgrow the CPU's cache."""
 _GZIP = b"\x1f\x8b"
+_AVRO = b"Obj\x01"
 _UNPACK = "Unpack it first. Only gzip is read as it is."
 _AS_JSON = "Have the sink write JSON, or convert the file to JSON Lines."
 _FOREIGN = (
-    (rb"Obj\x01", "an Avro container file", "Print it as JSON: avro-tools tojson FILE"),
     (rb"PAR1", "a Parquet file", _AS_JSON),
     (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
     (rb"\x82SNAPPY|\xff\x06\0\0sNaPpY", "compressed with Snappy", _UNPACK),
@@ -60,6 +62,9 @@ def read_chunks(stream: BufferedIOBase, name: str) -> Iterator[bytes]:
             # read1 gives what is there, so that events from a pipe are not held back.
             chunks = iter(partial(stream.read1, _CHUNK_BYTES), b"")
         first += next(chunks, b"")
+        if first.startswith(_AVRO):
+            yield from _read_avro(chain([first], chunks), name)
+            return
         for pattern, kind, fix in () if first.startswith(b'{"') else _FOREIGN:
             if re.match(pattern, first):
                 raise EventError(f"{name} is {kind}, which Rowtailor does not read.", fix)
@@ -71,6 +76,17 @@ def read_chunks(stream: BufferedIOBase, name: str) -> Iterator[bytes]:
         raise EventError(f"{name} has damaged gzip data.", "Copy it again.") from error
     except OSError as error:
         raise RowtailorError(f"Cannot read {name}: {error.strerror}.", "Check its disk.") from error
+
+
+def _read_avro(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    if find_spec("fastavro") is None:
+        raise missing_extra("avro", f"The Avro file {name}")
+    from rowtailor.formats.saved.avro import read_container
+
+    try:
+        yield from read_container(chunks, name)
+    except EOFError:
+        raise Unfinished(f"{name} ends in the middle of its Avro data.", "Copy it again.") from None
 
 
 def _decompress(packed: _Counted, name: str) -> Iterator[bytes]:

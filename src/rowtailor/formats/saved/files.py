@@ -18,6 +18,7 @@ _AIVEN_NAME = re.compile(
     r"(?P<topic>[\w-]+(\.[\w-]+){2,}?)-(?P<partition>\d+)-(?P<offset>\d+)(?=(\.[a-z]+)*$)"
 )
 _SIDES = ("keys", "headers")
+_UNREAD = {"keys": (".parquet",), "headers": (".avro", ".parquet")}
 
 
 def open_saved(path: Path) -> BufferedIOBase:
@@ -39,11 +40,12 @@ def list_files(paths: Iterable[Path], passed_over: PassedOver | None = None) -> 
     used = {
         side for file in found if sides and file not in sides for side in side_files(file).values()
     }
-    unread = [file for file in sides if file not in used or file.suffix in (".avro", ".parquet")]
+    unread = [file for file in sides if file not in used]
     if unread:
         passed_over["side_file"] += len(unread)
         log.warning(
-            "Passing over %s: keys and headers are read as JSON, beside a file of values.",
+            "Passing over %s: keys are read as JSON or Avro and headers as JSON, beside a file"
+            " of values.",
             min(unread),
         )
     listed = (file for file in found if file not in sides)
@@ -68,9 +70,9 @@ def side_files(path: Path) -> dict[str, Path]:
     """The files in which Confluent's sink put the keys and the headers of this one's values."""
     if match := _CONFLUENT_NAME.match(path.name):
         # Each side has a format of its own, and so an ending.
-        endings = (".json", ".json.gz", path.name[match.end() :])
+        endings = (".avro", ".json", ".json.gz", path.name[match.end() :])
         beside = ((s, path.with_name(f"{match[0]}.{s}{end}")) for s in _SIDES for end in endings)
-        return {side: file for side, file in beside if file.exists()}
+        return {s: file for s, file in beside if file.suffix not in _UNREAD[s] and file.exists()}
     return {}
 
 

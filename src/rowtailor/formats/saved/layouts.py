@@ -11,7 +11,7 @@ from rowtailor.formats.classify import is_envelope
 from rowtailor.formats.connect_json import NotJson, foreign_format, parse_connect_json, unreadable
 from rowtailor.formats.lines import Record, parse_line
 from rowtailor.formats.reader import RecordReader
-from rowtailor.formats.saved import avro
+from rowtailor.formats.saved import avro_json
 from rowtailor.formats.saved.console import parse_printed
 
 Format = Literal["auto", "values", "records", "console", "avro"]
@@ -130,10 +130,10 @@ class Layout:
         destination, key_block, key, value_block, value, headers = record
         if value_block is not None or not self._is_from_avro(value):
             return self._reader.read(destination, key_block, key, value_block, value, headers)
-        key, value = avro.peel(key), avro.peel(value)
+        key, value = avro_json.peel(key), avro_json.peel(value)
         if event := self._reader.read(destination, key_block, key, None, value, headers):
-            event.key = avro.to_connect(key, event.table.key or ANY)
-            event.value = avro.to_connect(value, event.table.value)
+            event.key = avro_json.to_connect(key, event.table.key or ANY)
+            event.value = avro_json.to_connect(value, event.table.value)
         return event
 
     def _is_from_avro(self, value: object) -> bool:
@@ -142,8 +142,8 @@ class Layout:
         is_plain_envelope = type(value.get("ts_ms")) is int and "op" in value
         if is_plain_envelope or dict not in map(type, value.values()):
             return False
-        self._is_avro = avro.is_avro(value)
-        if not self._is_avro and self._format == "auto" and avro.has_union(value):
+        self._is_avro = avro_json.is_avro(value)
+        if not self._is_avro and self._format == "auto" and avro_json.has_union(value):
             raise EventError(
                 "This may be Avro printed as JSON, or a row that holds objects.",
                 "Say `--format avro`, or else `--format values`, `records` or `console`"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NoReturn
 from uuid import uuid4
 
 from rowtailor.connectors.kafka.cluster import Cluster
@@ -15,7 +16,7 @@ from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.writer import KafkaRecord, to_kafka_records
+from rowtailor.formats.writer import KafkaRecord, Misfit, Serializer, to_kafka_records
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +68,14 @@ class KafkaSink(Sink):
         topic_of: Callable[[str, TableSchema], str],
         create_topic: Callable[[str], None],
         compression: str,
-        *,
-        with_schemas: bool,
+        serializers: tuple[Serializer, Serializer],
+        on_close: Callable[[], None],
     ) -> None:
+        """`serializers` are those of the keys and of the values."""
         self._cluster, self._cluster_id = cluster, cluster.id
         self._topic_of = lru_cache(maxsize=4096)(topic_of)
         self._create_topic = create_topic
-        self._compression, self._with_schemas = compression, with_schemas
+        self._compression, self._serializers, self._on_close = compression, serializers, on_close
         self._writer = Writer(cluster, compression)
         self._source: GroupSource | None = None
         """The source, if it reads this very cluster."""
@@ -92,8 +94,11 @@ class KafkaSink(Sink):
 
     def write(self, batch: Batch) -> None:
         """Hands the records to the producer, whose own threads send them."""
-        with self._rewound_on_outage():
-            encoded = list(map(self._encode, batch.records))
+        try:
+            with self._rewound_on_outage():
+                encoded = list(map(self._encode, batch.records))
+        except Misfit:
+            self._refuse_first_misfit(batch)
         records = batch.in_commit_order([records for records, _ in encoded])
         if not all(fits for _, fits in encoded):
             for index, record in enumerate(records):
@@ -115,6 +120,28 @@ class KafkaSink(Sink):
 
     def close(self) -> None:
         self._writer.close()
+        self._on_close()
+
+    def _refuse_first_misfit(self, batch: Batch) -> NoReturn:
+        """A column's encoder does not know the row at fault, so the batch is halved to find it."""
+        events, start, stop = batch.events, 0, batch.size
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            is_earlier = self._misfit_in(batch.slice(start, middle))
+            start, stop = (start, middle) if is_earlier else (middle, stop)
+        misfit = self._misfit_in(batch.slice(start, stop))
+        assert misfit is not None
+        self.write(batch.slice(0, start))
+        self.flush()
+        raise Refusal(events[start], misfit.message, misfit.fix)
+
+    def _misfit_in(self, batch: Batch) -> Misfit | None:
+        try:
+            for records in batch.records:
+                self._encode(records)
+        except Misfit as misfit:
+            return misfit
+        return None
 
     @contextmanager
     def _rewound_on_outage(self) -> Iterator[None]:
@@ -127,7 +154,7 @@ class KafkaSink(Sink):
     def _encode(self, batch: RecordBatch) -> tuple[list[KafkaRecord], bool]:
         """Gives the records, and whether their topic takes them all."""
         name = self._topic_of(batch.destination, batch.table)
-        records = list(to_kafka_records(batch, name, with_schemas=self._with_schemas))
+        records = to_kafka_records(batch, name, *self._serializers)
         topic = self._topics.get(name) or self._prepare(name)
         if topic.takes(records):
             return records, True

@@ -22,12 +22,13 @@ def parse_place(place: str) -> tuple[str, int, int]:
     return topic, int(partition), int(offset)
 
 
-def key_of(message: Message) -> SchemaAndValue:
-    key = message.key()
+def key_of(message: Message, reader: RecordReader) -> SchemaAndValue:
+    if not (key := message.key()):
+        return None, None
     try:
-        return parse_key(key) if key else (None, None)
+        return parse_key(key) if key[0] else _read_avro(key, reader)
     except UnicodeError:
-        fix = "Have the connector write it with JsonConverter."
+        fix = "Have the connector write it with JsonConverter or AvroConverter."
         raise EventError("Its key is not text.", fix) from None
 
 
@@ -39,7 +40,19 @@ def to_event(message: Message, reader: RecordReader, keeps_headers: bool) -> Eve
     if decoder and text and (event := decoder.read_record(message.key(), text)):
         event.headers = headers
         return event
-    return reader.read(topic, *key_of(message), *parse_connect_json(text, topic), headers)
+    key = key_of(message, reader)
+    value = _read_avro(text, reader) if text and not text[0] else parse_connect_json(text, topic)
+    return reader.read(topic, *key, *value, headers)
+
+
+def _read_avro(content: bytes, reader: RecordReader) -> SchemaAndValue:
+    """No text starts with a zero byte, so keys and older records may be in JSON beside it."""
+    if reader.read_avro is None:
+        raise EventError(
+            "This is binary Avro or Protobuf, as a schema registry's serializers write it.",
+            "For Avro, write `format: avro` and `registry: {url: ...}` under `source`.",
+        )
+    return reader.read_avro(content)
 
 
 def _to_headers(listed: Iterable[Any]) -> Row | None:

@@ -27,7 +27,7 @@ def still_newest(topics: Topics, ops: Mapping[str, str], undelivered: Collection
     reader = topics.new_reader()
     newest: dict[Partition, dict[bytes | None, list[str]]] = defaultdict(dict)
     for message in topics.cluster.read(topics.group, starts, topics.cluster.ends(starts)):
-        position, row = position_of(message), _row_of(message)
+        position, row = position_of(message), _row_of(message, reader)
         place, by_row = to_place(*position), newest[position[:2]]
         if place not in undelivered:
             by_row.pop(b"", None)
@@ -45,9 +45,9 @@ def still_newest(topics: Topics, ops: Mapping[str, str], undelivered: Collection
     return {at for by_row in newest.values() for places in by_row.values() for at in places}
 
 
-def _row_of(message: Message) -> bytes | None:
+def _row_of(message: Message, reader: RecordReader) -> bytes | None:
     try:
-        key = key_of(message)[1]
+        key = key_of(message, reader)[1]
     except EventError:
         return message.key()
     return None if key is None else ENCODER.encode(key)

@@ -1,14 +1,15 @@
 """The options of the `kafka` source."""
 
 from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.connectors.kafka.options import BrokerOptions, duration_between, require_topic
+from rowtailor.connectors.kafka.registry_options import RegistryOptions, require_registry_for
 from rowtailor.events.table import is_glob_match
+from rowtailor.formats.reader import RecordReader
 from rowtailor.options import Duration, Name, OneOrMore, OptionKind
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def _require_pattern(pattern: str) -> str:
 
 
 class KafkaSourceOptions(SourceOptions, BrokerOptions):
-    """Reads Debezium's topics, in JSON. Any number of workers share them."""
+    """Reads Debezium's topics, in JSON or Avro. Any number of workers share them."""
 
     is_shared: ClassVar[bool] = True
 
@@ -44,17 +45,37 @@ class KafkaSourceOptions(SourceOptions, BrokerOptions):
     """Headers that are kept must be text."""
     session_timeout: Annotated[Duration, duration_between(1, 3600)] = timedelta(seconds=20)
     """How long a worker may be silent before the others take its partitions."""
+    format: Literal["json", "avro"] = "json"
+    """With `avro`, which needs `registry`, keys and values in JSON are read too."""
+    registry: RegistryOptions | None = None
+
+    @model_validator(mode="after")
+    def _require_a_registry_for_avro(self) -> Self:
+        require_registry_for(self.format == "avro", self.registry)
+        return self
 
     def connect(self, pipeline: Pipeline) -> "Topics":
         cluster = self.cluster("source")
         from rowtailor.connectors.kafka.source.topics import Topics
+
+        read_avro = None
+        if self.registry:
+            registry = self.registry.connect(("source",))
+            from rowtailor.formats.avro.wire_format import WireReader
+
+            read_avro = WireReader(registry.schema).read
+
+        def new_reader() -> RecordReader:
+            reader = self.record_reader(pipeline.name)
+            reader.read_avro = read_avro
+            return reader
 
         own_name = "_".join(filter(None, ("rowtailor", pipeline.name, pipeline.environment)))
         return Topics(
             cluster,
             self.topics,
             self.reads,
-            partial(self.record_reader, pipeline.name),
+            new_reader,
             self.headers == "keep",
             self.group or own_name,
             self.session_timeout.total_seconds(),

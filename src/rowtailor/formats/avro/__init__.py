@@ -1,0 +1,1 @@
+"""Avro, as Kafka Connect's AvroConverter maps it. Writing and reading bytes need the extra."""
