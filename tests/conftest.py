@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from rowtailor.demo.postgres import throwaway_postgres
 from rowtailor.programs import install
+from tests.sinks.table.fixtures import mirror, other_database, target  # noqa: F401
 from tests.support.database import fresh_database, newest_bin_dir
 from tests.support.jdk import ensure_jdk
 from tests.support.mysql import throwaway_mysql

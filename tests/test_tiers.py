@@ -9,7 +9,7 @@ NEW_TESTS = """
 import pytest
 from tests.conftest import *
 from tests.postgres.conftest import engine, pipeline
-from tests.sinks.table.conftest import mysql, mysql_database, target
+from tests.sinks.table.conftest import mysql, mysql_database
 from tests.support.kafka import throwaway_kafka
 
 def start_broker(): throwaway_kafka()

@@ -14,7 +14,6 @@ from rowtailor.console.core import accounts, deployments, secrets
 from rowtailor.spec.load import load_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror, restore_sqlite
-from tests.sinks.table.conftest import target  # noqa: F401
 from tests.sinks.table.events import Table
 from tests.support.console import ORDERS, PASSWORD, SECRET, empty_console
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
@@ -52,7 +51,7 @@ def test_specs_load(release):
     assert sinks >= {"file", "kafka", "python", "table"}
 
 
-def test_a_mirror_goes_on_and_takes_the_dead_letters(release, target, tmp_path):  # noqa: F811
+def test_a_mirror_goes_on_and_takes_the_dead_letters(release, target, tmp_path):
     spec, text = tmp_path / "shop.yaml", (release / "file/shop.yaml").read_text()
     restore_state(release / "file", tmp_path)
     restore_mirror(target, (release / f"mirrors/{target.dialect}.sql").read_text("utf-8"))

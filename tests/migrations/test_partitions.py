@@ -40,8 +40,9 @@ def test_an_archive_keeps_the_rows_of_removed_partitions(copy):
     assert len(copy.rows("sales", "id")) == 5
 
 
-def test_a_partition_that_came_and_went_between_two_runs_leaves_no_rows(copy):
-    copy.catch_up()
+@pytest.mark.parametrize("engine", ["native", "debezium"])
+def test_a_partition_that_came_and_went_between_two_runs_leaves_no_rows(copy, engine):
+    copy.write({"engine": engine}).catch_up()
     copy.execute("CREATE TABLE rest PARTITION OF sales DEFAULT")
     copy.execute("INSERT INTO sales VALUES (9, '2030-01-01')", "DROP TABLE rest")
     copy.catch_up()
@@ -97,4 +98,38 @@ def test_only_a_truncated_partition_is_read_and_no_vacuumed_one(copy):
     copy.catch_up()
     copy.execute("VACUUM FULL", "TRUNCATE january", "INSERT INTO sales VALUES (8, '2024-01-08')")
     assert copy.catch_up() == [8]
+    copy.assert_equal()
+
+
+def test_a_removed_default_partition_leaves_without_the_others_being_read(in_each):
+    in_each.execute(
+        "CREATE TABLE rest PARTITION OF sales DEFAULT; INSERT INTO sales VALUES (9, '2024-03-01')",
+        "CREATE TABLE tags (id int, k text, PRIMARY KEY (id, k)) PARTITION BY LIST (k)",
+        "CREATE TABLE ab PARTITION OF tags FOR VALUES IN ('a', 'b', NULL)",
+        "CREATE TABLE others PARTITION OF tags DEFAULT",
+        "INSERT INTO tags VALUES (11, 'a'), (12, 'A'), (13, 'c')",
+    )
+    in_each.catch_up()
+    in_each.execute(
+        "DROP TABLE rest, others",
+        "CREATE TABLE c PARTITION OF tags FOR VALUES IN ('c'); INSERT INTO tags VALUES (14, 'c')",
+    )
+    assert in_each.catch_up() == [14]
+    in_each.assert_equal()
+
+
+def test_only_an_attached_hash_or_default_partition_is_sent(copy):
+    copy.execute(
+        "CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY HASH (id)",
+        "CREATE TABLE even PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 0)",
+        "CREATE TABLE odd PARTITION OF parts FOR VALUES WITH (MODULUS 2, REMAINDER 1)",
+        "INSERT INTO parts SELECT generate_series(11, 20); ALTER TABLE parts DETACH PARTITION odd",
+    )
+    copy.write({"tables": ["public.sales", "public.parts"]}).catch_up()
+    copy.execute(
+        "ALTER TABLE parts ATTACH PARTITION odd FOR VALUES WITH (MODULUS 2, REMAINDER 1)",
+        "CREATE TABLE rest (LIKE sales); INSERT INTO rest VALUES (9, '2030-01-01')",
+        "ALTER TABLE sales ATTACH PARTITION rest DEFAULT",
+    )
+    assert copy.catch_up() == [9, *(n for (n,) in copy.database.execute("TABLE odd ORDER BY 1"))]
     copy.assert_equal()

@@ -2,9 +2,9 @@
 
 import time
 
-import psycopg
 import pytest
 
+from rowtailor.capture.loop import POLL_INTERVAL_S
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.monitor import Monitor
 from tests.support.pipeline import ROW, wait_until
@@ -193,19 +193,46 @@ def test_a_mirror_does_not_pass_over_child_tables_in_silence(copy):
     ]
 
 
-def test_an_idle_watch_takes_one_query_a_poll(log, monkeypatch):
-    def execute(self, query, *arguments, **options):
-        queries.append(str(query))
-        return real_execute(self, query, *arguments, **options)
+@pytest.mark.parametrize("more_tables", [0, 40])
+def test_an_idle_source_gets_at_most_50_queries_a_minute(copy, postgres, more_tables):
+    """The server logs each statement. Polls are quicker here, so they are the clock."""
 
+    def statements():
+        lines = postgres.log.read_text().split("LOG:  ")
+        return [each for each in lines if each.startswith(("statement:", "execute "))]
+
+    def polls():
+        return [n for n, each in enumerate(statements()) if "pg_snapshot_xmin" in each]
+
+    copy.execute(*(f"CREATE TABLE t{n} (id int PRIMARY KEY)" for n in range(more_tables)))
+    copy.catch_up()
+    copy.execute(f"ALTER DATABASE {copy.database.name} SET log_statement = 'all'")
+    earlier, polls_a_minute = len(polls()), 60 // POLL_INTERVAL_S
+    with copy.running():
+        wait_until(lambda: len(polls()) > earlier + 4 + polls_a_minute, 30)
+        starts = polls()
+    assert polls_a_minute <= starts[-1] - starts[-1 - polls_a_minute] <= 50
+
+
+@pytest.mark.parametrize("engine", ["native", "debezium"])
+def test_a_label_that_came_and_went_between_two_runs_leaves_no_rows(copy, engine):
+    copy.write({"engine": engine}).catch_up()
+    copy.execute("ALTER TYPE status ADD VALUE 'lots'", "UPDATE items SET status = 'lots'")
+    copy.execute("ALTER TYPE status RENAME VALUE 'lots' TO 'lost'")
+    copy.catch_up()
+    copy.assert_equal()
+    copy.execute("ALTER TYPE status ADD VALUE 'found'", "UPDATE items SET status = 'found'")
+    assert copy.catch_up() == []
+
+
+def test_a_log_hears_of_a_label_that_came_and_went_between_two_polls(log, monkeypatch):
+    monkeypatch.setattr("rowtailor.capture.loop.POLL_INTERVAL_S", 600)
     log.catch_up()
-    queries, real_execute = [], psycopg.Connection.execute
     with log.running():
-        monkeypatch.setattr(psycopg.Connection, "execute", execute)
-        wait_until(lambda: sum("pg_enum" in each for each in queries) > 1)
-        queries.clear()
-        wait_until(lambda: sum("pg_current_wal_lsn" in each for each in queries) > 3)
-        assert len({each for each in queries if "pg_class" in each}) == 1
+        log.execute("ALTER TYPE status ADD VALUE 'lots'", "UPDATE items SET status = 'lots'")
+        wait_until(lambda: "lots" in (log.folder / "o").read_text(), 20)
+    log.execute("ALTER TYPE status RENAME VALUE 'lots' TO 'lost'")
+    assert log.catch_up() == [1, 2]
 
 
 def test_a_write_that_outlasts_its_time_out_of_the_publication_is_not_lost(copy):

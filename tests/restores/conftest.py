@@ -1,1 +1,1 @@
-from tests.verify.conftest import copy, in_sqlite, mirror, mysql, mysql_database, other_database  # noqa: F401
+from tests.verify.conftest import copy, in_sqlite, mysql, mysql_database  # noqa: F401

@@ -1,28 +1,8 @@
 import pytest
 
-from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror, SqliteMirror
-from tests.support.database import fresh_database
+from tests.sinks.table.mirrors import PostgresMirror, SqliteMirror
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
 from tests.verify.copies import Copy
-
-
-@pytest.fixture
-def other_database(postgres):
-    with fresh_database(postgres) as database:
-        yield database
-
-
-@pytest.fixture(params=["sqlite", "duckdb", "postgresql", "mysql"])
-def mirror(request, tmp_path):
-    """Parametrize a test on `mirror`, indirectly, to run it on fewer."""
-    match request.param:
-        case "sqlite":
-            return SqliteMirror(tmp_path / "mirror.db")
-        case "duckdb":
-            return DuckDbMirror(tmp_path / "mirror.duckdb")
-        case "postgresql":
-            return PostgresMirror(request.getfixturevalue("other_database"))
-    return MySqlMirror(request.getfixturevalue("mysql_database"))
 
 
 @pytest.fixture

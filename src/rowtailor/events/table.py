@@ -24,12 +24,16 @@ class KeyRange:
     has_upper: bool = False
     """Whether `upper` itself is in the range."""
     values: tuple[str, ...] = ()
+    is_negated: bool = False
+    """Whether it stands for all other values."""
 
     @property
     def texts(self) -> list[str]:
         return [each for each in (self.lower, self.upper, *self.values) if each is not None]
 
     def to_sql(self, column: str, literal: Callable[[str], str]) -> str:
+        if self.is_negated:
+            return f"NOT ({replace(self, is_negated=False).to_sql(column, literal)})"
         if self.values:
             return f"{column} IN ({', '.join(map(literal, self.values))})"
         ends = (">=", self.lower), ("<=" if self.has_upper else "<", self.upper)

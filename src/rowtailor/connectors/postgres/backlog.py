@@ -1,17 +1,21 @@
-"""Keeps a mirror's events from being newer than the catalog that the mirror was fitted to.
+"""Compares events with the watch's picture of the catalog.
 
-Older events are no trouble, unless they show a change that was undone before the catalog was read.
+A mirror's events may not be newer than the catalog that the mirror was fitted to. Older events are
+no trouble, unless they show a change that was undone before the catalog was read.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rowtailor.connectors.postgres.watch import CatalogWatch
 from rowtailor.events.arrays import to_struct, to_values
-from rowtailor.events.batch import Batch
+from rowtailor.events.batch import Batch, RecordBatch
+from rowtailor.events.event import Json
 from rowtailor.events.table import TableSchema
 
 _MODIFIER = re.compile(r"\(.*\)")
+_ENUM = "io.debezium.data.Enum"
 
 
 class BacklogCheck:
@@ -19,6 +23,19 @@ class BacklogCheck:
         self._watch = watch
         self._today = {each.table_id: each for each in schemas}
         self._checked: dict[str, TableSchema] = {}
+        self._oids = {table.name: oid for oid, table in watch.now.tables.items()}
+        self._labels: dict[int, set[str]] = defaultdict(set)
+
+    def note_labels(self, batch: Batch) -> None:
+        """An enum's label may have been added, written and renamed between two pictures."""
+        for records in batch.records:
+            table = records.table
+            for name, type_ in table.row.fields.items() if table.name in self._oids else ():
+                if (type_.items or type_).name == _ENUM:
+                    oid, values = self._oids[table.name], to_struct(records.after).field(name)
+                    for label in _labels_in(to_values(values)) - self._labels[oid]:
+                        if self._watch.note_label(oid, label, max(_lsns_of(records))):
+                            self._labels[oid].add(label)
 
     def admits(self, batch: Batch) -> bool:
         """False if the tables must be checked again before this batch is delivered."""
@@ -33,10 +50,19 @@ class BacklogCheck:
             table, table_id = records.table, records.table.table_id or ""
             self._checked[table_id] = table
             if (today := self._today.get(table_id)) and (cause := _misfit(table, today)):
-                lsn = to_values(to_struct(records.metadata.field("source")).field("lsn"))[0]
-                if self._watch.note_missed(int(table_id.rpartition(".")[2]), cause, lsn or 0):
+                lsn = _lsns_of(records)[0]
+                if self._watch.note_missed(int(table_id.rpartition(".")[2]), cause, lsn):
                     return False
         return True
+
+
+def _lsns_of(records: RecordBatch) -> list[int]:
+    return [lsn or 0 for lsn in to_values(to_struct(records.metadata.field("source")).field("lsn"))]
+
+
+def _labels_in(values: Sequence[Json]) -> set[str]:
+    labels = {each for each in values if type(each) is str}
+    return labels.union(*(_labels_in(each) for each in values if type(each) is list))
 
 
 def _misfit(table: TableSchema, today: TableSchema) -> str | None:

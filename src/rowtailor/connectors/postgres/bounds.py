@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from psycopg import sql
@@ -45,6 +46,9 @@ def _to_range(bound: Bound, definition: Definition) -> KeyRange | None:
         found = KeyRange(column.name, kind, lower, upper, has_upper=len(bound.columns) > 1)
     else:
         return None
+    if found and bound.is_negated:
+        # A range of only the first column is wider than the partition.
+        found = replace(found, is_negated=True) if len(bound.columns) == 1 else None
     is_time = kind.startswith(("date", "time"))
     return None if found and is_time and not all(map(_is_plain_time, found.texts)) else found
 

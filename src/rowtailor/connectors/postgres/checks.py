@@ -11,7 +11,7 @@ from rowtailor.capture.checks import (
     source_problem,
 )
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres import catalog, layout, replication, set_aside
+from rowtailor.connectors.postgres import catalog, replication, set_aside
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.embedded.snapshot_properties import check_snapshot_properties
@@ -60,7 +60,6 @@ class ServerCheck:
     set_aside: dict[str, Diagnostic] = field(default_factory=dict)
     kept_published: list[Table] = field(default_factory=list)
     """Tables that are set aside, and would lose their row filter or column list if unpublished."""
-    versions: dict[int, str] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def put_aside(self, problems: dict[str, Diagnostic], watch: CatalogWatch) -> None:
@@ -90,13 +89,10 @@ def check_server(
     known = watch.look()
     read_slot = replication.read_released_slot if to_run else replication.read_slot
     oids = catalog.select_tables(known, options.tables, options.exclude_tables).values()
-    # Read first, so that a snapshot notices any DDL that the tables below do not show yet.
-    versions = layout.read_versions(connection, oids) if to_run else {}
     found = ServerCheck(
         catalog.read_tables(connection, oids),
         read_slot(connection, state.slot),
         replication.read_publication(connection, state.publication),
-        versions=versions,
     )
     checker = _Checker(connection, options, pipeline, state, found, watch)
     parts = connection, options, pipeline, state, watch, found.publication, checker.role, known

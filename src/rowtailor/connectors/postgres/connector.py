@@ -25,7 +25,6 @@ from rowtailor.connectors.postgres.continuity import Continuity
 from rowtailor.connectors.postgres.embedded.jdbc_tls import check_jdbc_tls
 from rowtailor.connectors.postgres.embedded.reader import EmbeddedReader
 from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.libpq import first_line
 from rowtailor.connectors.postgres.native.chunk_query import check_where
 from rowtailor.connectors.postgres.native.reader import NativeReader
@@ -215,8 +214,7 @@ class PostgresConnector(Database[PostgresOptions]):
             start_lsn = self._find_start() if self._state.lsn is None else None
         self._history.save()
         self._accept()
-        self._identities = IdentityWatch(self._connection, self._stored)
-        self._identities.record(self._found.tables)
+        self._watch.note_identities(self._found.tables)
         self._reselect = Reselect(pipeline)
         sent = options.as_sent(self._schemas, pipeline.values)
         context = ReaderContext(
@@ -224,11 +222,9 @@ class PostgresConnector(Database[PostgresOptions]):
             options=options,
             pipeline=pipeline,
             stored=self._stored,
-            identities=self._identities,
             history=self._history,
             watch=self._watch,
             tables=self._found.tables,
-            versions=self._found.versions,
             newly_published=newly_published,
             schemas=self._schemas,
             metadata=self._reselect.extend_metadata(metadata, sent),
@@ -327,8 +323,9 @@ class PostgresConnector(Database[PostgresOptions]):
                 self.must_start_over = self._watch.has_skipped or (
                     self.pipeline.is_for_mirror and not self._backlog.admits(batch)
                 )
+                self._backlog.note_labels(batch)
                 yield Batch([]) if self.must_start_over else batch
-                if self._identities.forget_passed(self._state.lsn or 0):
+                if self._watch.forget_passed_identities():
                     self._reader.describe_again()
 
     @contextmanager

@@ -1,6 +1,6 @@
 """What the connector has found and set up, for the engine that reads the stream and the chunks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ from rowtailor.capture.state import StoredState
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.history import History
-from rowtailor.connectors.postgres.identity_watch import IdentityWatch
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.connectors.postgres.watch import CatalogWatch
@@ -23,12 +22,9 @@ class ReaderContext:
     options: PostgresOptions
     pipeline: Pipeline
     stored: StoredState[PostgresState]
-    identities: IdentityWatch
     history: History
     watch: CatalogWatch
     tables: Sequence[Table]
-    versions: Mapping[int, str]
-    """Each table's version by OID, from before the tables were read."""
     newly_published: set[str]
     schemas: Sequence[TableSchema]
     """The tables' schemas, as discovered."""

@@ -41,6 +41,19 @@ _TYPES = """
     FROM inside JOIN pg_type t ON t.oid = member
     JOIN pg_attribute ON attrelid = typrelid AND attnum > 0 GROUP BY 1, 2
 """
+# Any change to a column rewrites its row in pg_attribute. PostgreSQL 14 has no row filters or
+# column lists, so those are read by way of JSON.
+_VERSIONS = """
+    SELECT c.oid, md5(concat_ws('/', relnamespace::regnamespace, relname, relreplident,
+        (SELECT string_agg(attnum || ':' || xmin, ' ' ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+        (SELECT string_agg(concat(indexrelid, indisvalid, indisreplident), ' ' ORDER BY indexrelid)
+         FROM pg_index WHERE indrelid = c.oid AND indisunique),
+        (SELECT string_agg(nullif(concat(j ->> 'prqual', j ->> 'prattrs'), ''), ' ' ORDER BY r.oid)
+         FROM pg_publication_rel r, to_jsonb(r) j WHERE prrelid = c.oid)
+    ))
+    FROM pg_class c WHERE c.oid = ANY (%s::oid[])
+"""
 FIRST_USER_OID = 16384
 _NOT_TEMPORARY = "NOT IN (SELECT oid FROM pg_class WHERE relpersistence = 't')"
 _WATCHED = (
@@ -65,6 +78,8 @@ class Bound(msgspec.Struct, frozen=True, array_like=True):
     or a column that is compared in a way of its own."""
     text: str
     """As in `FOR VALUES IN (1, 2)`."""
+    is_negated: bool = False
+    """Whether the partition's rows are all outside this bound, which is another partition's."""
 
 
 class Storage(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -125,6 +140,11 @@ def read_catalog(connection: Connection, publication: str, oids: Iterable[int]) 
             types[type_][member] = version
         found = connection.execute(_PUBLICATION, [publication]).fetchone()
     return Catalog(PublicationVersion(*found) if found else None, tables, dict(types))
+
+
+def read_versions(connection: Connection, oids: Iterable[int]) -> dict[int, str]:
+    """A text for each table, which changes with its name, columns, keys or published part."""
+    return dict(connection.execute(_VERSIONS, [list(oids)]).fetchall())
 
 
 def read_digest(connection: Connection) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""What a snapshot in chunks needs to know of a table, and how it notices DDL between chunks."""
+"""What a snapshot in chunks needs to know of a table."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,19 +11,6 @@ from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection
 
 _LAYOUTS = Path(__file__).with_name("layout.sql").read_bytes()
-# Any change to a column rewrites its row in pg_attribute. PostgreSQL 14 has no row filters or
-# column lists, so those are read by way of JSON.
-_VERSIONS = """
-    SELECT c.oid, md5(concat_ws('/', relnamespace::regnamespace, relname, relreplident,
-        (SELECT string_agg(attnum || ':' || xmin, ' ' ORDER BY attnum)
-         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
-        (SELECT string_agg(concat(indexrelid, indisvalid, indisreplident), ' ' ORDER BY indexrelid)
-         FROM pg_index WHERE indrelid = c.oid AND indisunique),
-        (SELECT string_agg(nullif(concat(j ->> 'prqual', j ->> 'prattrs'), ''), ' ' ORDER BY r.oid)
-         FROM pg_publication_rel r, to_jsonb(r) j WHERE prrelid = c.oid)
-    ))
-    FROM pg_class c WHERE c.oid = ANY (%s::oid[])
-"""
 # ORDER BY goes by a type's own operators, and `>` only if they are on the search path.
 EXTEND_SEARCH_PATH = """
     set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
@@ -96,11 +83,6 @@ class Layout:
 def read_layouts(connection: Connection, oids: Iterable[int]) -> dict[int, Layout]:
     with connection.cursor(row_factory=class_row(Layout)) as cursor:
         return {each.oid: each for each in cursor.execute(_LAYOUTS, [list(oids)])}
-
-
-def read_versions(connection: Connection, oids: Iterable[int]) -> dict[int, str]:
-    """A text for each table, which changes with its name, columns, keys or published part."""
-    return dict(connection.execute(_VERSIONS, [list(oids)]).fetchall())
 
 
 def read_writers(connection: Connection) -> list[tuple[int, int]]:

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from rowtailor.connectors.postgres.definitions import Bound, Catalog, Definition, Storage
 
 _TEXT, _VARCHAR = 25, 1043
+_MOST_SIBLINGS = 400
+"""SQLite nests no more than 1,000 conditions."""
 
 
 class Missed(NamedTuple):
@@ -44,7 +46,32 @@ def find_missed(
             yield Missed("rows", f'has another type in "{column.name}"')
         elif not before.types.get(was.type, {}).items() <= now.types.get(was.type, {}).items():
             yield Missed("rows", f'has a renamed label or an altered type in "{column.name}"')
-    yield from _in_storage(old, new, oid, is_vacuumed)
+    for each in _in_storage(old, new, oid, is_vacuumed):
+        is_default = any(bound.text == "DEFAULT" for bound in each.bounds)
+        yield each._replace(bounds=_of_default(each, old, new)) if is_default else each
+
+
+def _of_default(missed: Missed, old: Definition, new: Definition) -> list[Bound]:
+    """A default partition has no row within the bounds of a sibling that was there all the time."""
+    own = old.storage.get(missed.partition)
+    if own is None or own.bounds != missed.bounds or not _has_all_bounds(own):
+        return list(missed.bounds)
+    siblings = {}
+    for part, other in old.storage.items():
+        has_stayed = part in new.storage and new.storage[part].attached_by == other.attached_by
+        # The two have the same parents down to the first level at which their bounds differ.
+        parting = (
+            pair for pair in zip(own.bounds, other.bounds, strict=False) if pair[0] != pair[1]
+        )
+        ours, theirs = next(parting, (None, None))
+        if has_stayed and _has_all_bounds(other) and ours and theirs and ours.text == "DEFAULT":
+            siblings[repr(theirs)] = Bound(theirs.columns, theirs.text, is_negated=True)
+    return [*own.bounds, *list(siblings.values())[:_MOST_SIBLINGS]]
+
+
+def _has_all_bounds(storage: Storage) -> bool:
+    """Those in hidden columns are not kept."""
+    return len(storage.bounds) == len(storage.attached_by)
 
 
 def _is_still_published(old: Definition, new: Definition) -> bool:

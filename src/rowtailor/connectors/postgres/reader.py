@@ -39,7 +39,7 @@ class Reader(ABC):
             context.pipeline,
             context.history,
             self._identity_at,
-            context.identities.last_key,
+            lambda oid: context.state.keys.get(oid, []),
         )
 
     @property
@@ -81,7 +81,7 @@ class Reader(ABC):
         self.pending = Pending(Position(lsn, self.context.state.snapshotted))
 
     def _identity_at(self, table: Table, lsn: int) -> frozenset[str] | None:
-        if not self.context.identities.is_known_at(table, lsn):
+        if not self.context.watch.is_identity_known_at(table, lsn):
             return None
         return frozenset(table.columns if table.identity is None else table.identity)
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from rowtailor.capture.checks import source_problem
 from rowtailor.capture.chunks import TableSnapshot
 from rowtailor.capture.source import Pipeline
-from rowtailor.compiler.event_filter import TOMBSTONES
 from rowtailor.connectors.postgres.bounds import to_condition, to_scope
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.missed import Missed
@@ -94,15 +93,16 @@ class Remedies:
         return dataclasses.replace(table, is_due_for_snapshot=is_due, snapshot_scope=scope)
 
     def _has_lost_its_place(self, oid: int, name: str) -> bool:
-        """An unfinished remedy goes by the names of the table and of its columns."""
+        """An unfinished snapshot goes by the table's name, and a remedy by its columns' too."""
         last, new = self._watch.last, self._watch.now.tables.get(oid)
         if not (last and new and (old := last.catalog.tables.get(oid))):
             return False
         is_renamed = any(new.columns.get(n, c).name != c.name for n, c in old.columns.items())
         return (is_renamed or old.name != name) and any(
-            each.table == old.name and (each.request is None or each.request.startswith(_OURS))
+            old.name != name
+            or ((each.where or each.encrypted) and (each.request or _OURS).startswith(_OURS))
             for each in self._state.snapshots
-            if old.name != name or each.where or each.encrypted
+            if each.table == old.name
         )
 
     def _is_unread(self, oid: int, name: str) -> bool:
@@ -135,9 +135,9 @@ class Remedies:
 
     def _sweeps(self, table: TableSchema) -> bool:
         """Without deletes, a mirror is meant to keep the rows that the source has lost."""
-        kinds = self._pipeline.event_filter_of(table).kinds
+        drops_deletes = self._pipeline.event_filter_of(table).drops_deletes
         last = self._watch.last.catalog.publication if self._watch.last else None
-        is_whole = bool(kinds & {"delete", TOMBSTONES}) and (not last or last.has_all_operations)
+        is_whole = not drops_deletes and (not last or last.has_all_operations)
         return is_whole or not self._pipeline.is_for_mirror
 
     def _may_read(self, table: TableSchema, missed: Missed) -> bool:

@@ -1,6 +1,6 @@
 """The catalog watch: keeps the last picture of the captured tables, and notices when it is old."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StateDirectory, StoredState
 from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.postgres import catalog
-from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.postgres.connection import Connection
 from rowtailor.connectors.postgres.definitions import (
     Bound,
     Catalog,
@@ -17,19 +17,19 @@ from rowtailor.connectors.postgres.definitions import (
     has_older_row,
     read_catalog,
     read_digest,
+    read_versions,
 )
 from rowtailor.connectors.postgres.missed import Missed, find_missed
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.postgres.replication import log_end
+from rowtailor.connectors.postgres.replication import emit_marker, log_end
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.events.source_identity import read_postgres_id
 
 _FILE, _VERSION = "catalog.json", 1
-_HAS_LABEL = """
-    SELECT EXISTS (
-        SELECT FROM pg_enum WHERE enumlabel = %s
-            AND enumtypid IN (SELECT enumtypid FROM pg_enum WHERE oid = ANY (%s::oid[]))
-    )
+_LABELS = """
+    SELECT DISTINCT member, e.oid, e.xmin::text FROM unnest(%s::oid[]) member
+    JOIN pg_enum known ON known.oid = member JOIN pg_enum e USING (enumtypid)
+    WHERE e.enumlabel = %s
 """
 
 
@@ -98,6 +98,7 @@ class CatalogWatch:
         """Take a picture. Call it before anything else is read, so that no later DDL is missed."""
         self._digest, self._xid = read_digest(self._connection)
         self._known, self.now = self._read()
+        self._versions = read_versions(self._connection, self.now.tables)
         return self._known
 
     def _read(self) -> tuple[catalog.TableNames, Catalog]:
@@ -257,6 +258,10 @@ class CatalogWatch:
                 self._save()
         return self._has_changed
 
+    def is_altered(self, connection: Connection, oid: int) -> bool:
+        """Whether DDL since the check has changed how a table is read. Any thread may ask."""
+        return read_versions(connection, [oid]).get(oid) != self._versions.get(oid, "")
+
     def is_set_aside(self, oid: int) -> bool:
         """The events of a table that was captured before are still delivered.
 
@@ -279,12 +284,25 @@ class CatalogWatch:
                 last.noticed_partitions[partition], self._has_noticed = oid, True
                 self._save()
 
-    def note_label(self, oid: int, label: str, lsn: int) -> None:
-        if self._is_unsettled(oid, lsn):
-            types = (self.now.types.get(c.type, ()) for c in self.now.tables[oid].columns.values())
-            labels = [each for members in types for each in members]
-            if labels and not fetch_value(self._connection, _HAS_LABEL, label, labels):
-                self.note_missed(oid, "has rows with a label that was renamed since", lsn)
+    def note_label(self, oid: int, label: str, lsn: int) -> bool:
+        """An event has this label of an enum. Gives whether the picture now vouches for it."""
+        if not self._is_unsettled(oid, lsn):
+            return False
+        assert self.last is not None
+        pictured, used = self.last.catalog, {c.type for c in self.now.tables[oid].columns.values()}
+        members = [each for type_ in used for each in pictured.types.get(type_, ())]
+        found = self._connection.execute(_LABELS, [members, label]).fetchall()
+        if members and not found:
+            self.note_missed(oid, "has rows with a label that was renamed since", lsn)
+        # A label that is newer than the picture may be renamed before the next one is taken.
+        types = {
+            type_: {new: version for member, new, version in found if member in known} | known
+            for type_, known in pictured.types.items()
+        }
+        if types != pictured.types:
+            self.last.catalog = replace(pictured, types=types)
+            self._save()
+        return bool(found) or not members
 
     def note_missed(self, oid: int, cause: str, lsn: int) -> bool:
         """Record what an event at this LSN shows. Gives False if a remedy has covered it."""
@@ -301,6 +319,34 @@ class CatalogWatch:
             and oid in last.catalog.tables
             and lsn >= max(last.since_lsn, last.settled.get(oid, 0))
         )
+
+    # The catalog shows today's replica identities, and the stream may hold older events.
+
+    def note_identities(self, tables: Sequence[catalog.Table]) -> None:
+        """Store their keys and replica identities, and the LSN by which each had changed."""
+        state = self._stored.value
+        if keys := {t.oid: t.key for t in tables if state.keys.get(t.oid) != t.key}:
+            self._stored.update(keys=state.keys | keys)
+        known, seen = state.identities, {table.name: table.identity for table in tables}
+        if any(name not in known or known[name] != seen[name] for name in seen):
+            changed = [name for name in seen if name in known and known[name] != seen[name]]
+            now = emit_marker(self._connection) if changed and state.lsn else 0
+            self._stored.update(
+                identities=known | seen,
+                identity_changed_by=state.identity_changed_by | dict.fromkeys(changed, now),
+            )
+
+    def is_identity_known_at(self, table: catalog.Table, lsn: int | None) -> bool:
+        """Whether events from this position on were written under the table's replica identity."""
+        self.note_identities([table])
+        return lsn is None or lsn >= self._stored.value.identity_changed_by.get(table.name, 0)
+
+    def forget_passed_identities(self) -> bool:
+        """Forget their changes once the stored position is past them all. Gives True if it did."""
+        changes, lsn = self._stored.value.identity_changed_by, self._stored.value.lsn or 0
+        if has_passed := bool(changes) and lsn >= max(changes.values()):
+            self._stored.update(identity_changed_by={})
+        return has_passed
 
 
 def _without_files(pictured: Catalog) -> Catalog:

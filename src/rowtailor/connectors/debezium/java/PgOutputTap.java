@@ -33,7 +33,11 @@ public final class PgOutputTap {
     private static final byte MSGPACK_BYTES = (byte) 0xc6;
 
     private final List<byte[]> messages = new ArrayList<>();
+    private final List<long[]> partitions = new ArrayList<>();
     private Set<Integer> watched = Set.of();
+    private long commitLsn;
+    /** The table that the last message described, or 0. */
+    private int described;
 
     public synchronized void watch(long[] oids) {
         watched = Arrays.stream(oids).mapToObj(oid -> (int) oid).collect(Collectors.toSet());
@@ -50,8 +54,30 @@ public final class PgOutputTap {
         return packed.array();
     }
 
+    /** The partitions first written to since the last call: the table's OID, their own, and an LSN. */
+    public synchronized long[][] takePartitions() {
+        long[][] taken = partitions.toArray(long[][]::new);
+        partitions.clear();
+        return taken;
+    }
+
+    /** A change to a partition comes under its parent's OID, after descriptions of both. */
+    private void notePartition(ByteBuffer message, int start) {
+        byte kind = message.get(start);
+        if (kind == 'B') {
+            commitLsn = message.getLong(start + 1);
+        } else if (described != 0 && (kind == 'I' || kind == 'U' || kind == 'D')) {
+            int table = message.getInt(start + 1);
+            if (table != described) {
+                partitions.add(new long[] {Integer.toUnsignedLong(table), Integer.toUnsignedLong(described), commitLsn});
+            }
+        }
+        described = kind == 'R' ? message.getInt(start + 1) : 0;
+    }
+
     private synchronized void copy(ByteBuffer message) {
         int start = message.position();
+        notePartition(message, start);
         boolean isWanted = switch (message.get(start)) {
             case 'B', 'C', 'R' -> true;
             case 'I', 'U', 'D' -> watched.contains(message.getInt(start + 1));

@@ -16,7 +16,6 @@ from rowtailor.connectors.debezium.engine import (
     parse_items,
     to_java_properties,
 )
-from rowtailor.connectors.postgres import layout
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.context import ReaderContext
 from rowtailor.connectors.postgres.embedded import describe
@@ -92,13 +91,10 @@ class EmbeddedChunks(PostgresChunks):
                 with self._converting() as (converter, _):
                     self._relations[id_] = converter.describe(message)
             finally:
-                if self._has_changed(table):  # That also explains a failure.
+                # That also explains a failure.
+                if self._context.watch.is_altered(self._connection, table.oid):
                     raise TableChanged(table.name)
         return self._relations[id_]
-
-    def _has_changed(self, table: Table) -> bool:
-        version = layout.read_versions(self._connection, [table.oid]).get(table.oid)
-        return version != self._context.versions[table.oid]
 
     @contextmanager
     def _converting(self) -> Iterator[tuple[Any, Batcher]]:

@@ -41,7 +41,7 @@ class EmbeddedReader(Reader):
         self._caveats = {schema.name: schema.caveats for schema in context.schemas}
         self._guard = RenameGuard(context)
         self._latest: dict[str, tuple[object, TableSchema]] = {}
-        self._recent = self._tapped = TappedChanges(context.state.recent_xids)
+        self._recent = self._tapped = TappedChanges(context.state.recent_xids, context.watch)
         self._chunks = EmbeddedChunks(context, mappings, self._tapped, self._configured)
         self._running: tuple[Engine, Batcher] | None = None
 
@@ -104,7 +104,7 @@ class EmbeddedReader(Reader):
         context, at_start = self.context, self._tables[schemas.table]
         # A table that has been dropped since still has events on their way.
         (table,) = catalog.read_tables(context.connection, [at_start.oid]) or [at_start]
-        is_identity_known = context.identities.is_known_at(table, self.pending.position.lsn)
+        is_identity_known = context.watch.is_identity_known_at(table, self.pending.position.lsn)
         if schemas.is_transformed and table.columns != at_start.columns:
             # A new column may be hidden, and only a new engine can keep it from the Java steps.
             raise Outage(f"The columns of {table.name} have changed, so capture starts anew.")

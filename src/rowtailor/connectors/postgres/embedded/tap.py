@@ -15,13 +15,15 @@ from rowtailor.connectors.postgres.native.mappings import TableMappings
 from rowtailor.connectors.postgres.native.recent import RecentChanges
 from rowtailor.connectors.postgres.native.stream import Stream
 from rowtailor.connectors.postgres.position import Position
+from rowtailor.connectors.postgres.watch import CatalogWatch
 
 _split_messages = msgspec.msgpack.Decoder(list[memoryview]).decode
 
 
 class TappedChanges(RecentChanges):
-    def __init__(self, xids: Collection[int]) -> None:
+    def __init__(self, xids: Collection[int], watch: CatalogWatch) -> None:
         super().__init__(xids)
+        self._catalog_watch = watch
         self._tap = java_class("PgOutputTap")()
         self._stream: Stream | None = None
         self._pending = Pending(Position(None, {}))
@@ -43,6 +45,8 @@ class TappedChanges(RecentChanges):
         if self._stream is not None:
             self._stream.feed(_split_messages(bytes(self._tap.take())))
             self._pending.take(may_hold=False)
+            for table, partition, lsn in self._tap.takePartitions():
+                self._catalog_watch.note_partition(int(table), int(partition), int(lsn))
 
     def watch(self, oids: Mapping[int, Sequence[str]]) -> None:
         self._tap.watch([*self._watched, *oids])

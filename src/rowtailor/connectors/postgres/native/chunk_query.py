@@ -15,7 +15,7 @@ from rowtailor.capture.chunks import BadRequest, ReadAgain, TableChanged, TableS
 from rowtailor.capture.state import Key
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, is_transient
-from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, OrderedKey, read_versions
+from rowtailor.connectors.postgres.layout import EXTEND_SEARCH_PATH, OrderedKey
 from rowtailor.connectors.postgres.native.decoder import Decoder
 from rowtailor.connectors.postgres.native.recent import Visibility
 from rowtailor.connectors.postgres.native.rows import take_columns, to_names
@@ -29,6 +29,7 @@ from rowtailor.connectors.postgres.native.session_pool import SessionPool
 from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.connectors.postgres.replication import LOG_END
+from rowtailor.connectors.postgres.watch import CatalogWatch
 
 MOST_BYTES = 8 << 20
 """A chunk ends early at this size."""
@@ -56,7 +57,7 @@ class Target:
     """A table as it was checked, and how it is read."""
 
     table: Table
-    version: str
+    watch: CatalogWatch
     decoder: Decoder
     row_filter: str | None
     key: OrderedKey | None
@@ -170,7 +171,7 @@ class ChunkQuery:
         schemas = ", ".join(set(key.schemas if key else ()) - {"pg_catalog"})
         ((text, log_end, _),) = connection.execute(_SNAPSHOT, [schemas])
         self.visibility, self.log_end = Visibility(text), int(log_end)
-        if read_versions(connection, [table.oid]).get(table.oid) != self.target.version:
+        if self.target.watch.is_altered(connection, table.oid):
             raise TableChanged(table.name)
         if not all(map(self.visibility.sees, self._awaited)):
             raise ReadAgain(UNSEEN_COMMIT, RETRY_S)

@@ -195,8 +195,7 @@ class PostgresChunks(ChunkReader):
         if table.name not in self._decoders:
             self._decoders[table.name] = self._make_decoder(table)
         key, row_filter = self._key_of(snapshot), self._mappings.restriction_of(table).row_filter
-        version = context.versions[table.oid]
-        target = Target(table, version, self._decoders[table.name], row_filter, key)
+        target = Target(table, context.watch, self._decoders[table.name], row_filter, key)
         # Stopping a query at the limit of bytes takes a connection, so aim below that limit.
         most_bytes = chunk_query.MOST_BYTES // (4 if is_ahead else 1)
         fitting = most_bytes * 0.75 / self._row_bytes.get(table.name, 1)

@@ -185,8 +185,6 @@ class Stream:
             # label.
             if len(raw) == 1:
                 self._labels.update(new.args)
-                if self._watch:
-                    self._watch.note_label(oid, new.args[0], raw[0][3])
                 self.describe_again()
             self._decode(oid, raw[: len(raw) // 2])
             self._decode(oid, raw[len(raw) // 2 :])
