@@ -293,16 +293,12 @@ def test_the_last_events_of_a_dropped_table_are_hidden_too(pipeline, database, p
     assert (delivered(pipeline)[-1]["id"], delivered(pipeline)[-1]["note"]) == (2, "seen")
 
 
-@pytest.mark.parametrize(
-    "statements",
-    [
-        SWAPPED,
-        "ALTER TABLE people RENAME TO folk",
-        "CREATE TABLE kids (PRIMARY KEY (id)) INHERITS (people)",
-    ],
-)
+@pytest.mark.parametrize("statements", [SWAPPED, "ALTER TABLE people RENAME TO folk"])
 def test_an_allow_list_is_followed_too(pipeline, database, people, statements):
     assert run(pipeline.write(columns={"include": ["people.id", "people.note"]})) is None
+    before = pipeline.events()
+    database.execute(f"CREATE TABLE kids (PRIMARY KEY (id)) INHERITS (people); {insert(2, 'kids')}")
+    assert (run(pipeline), pipeline.events()) == (None, before)
     database.execute(statements)
     assert "hidden-column-moved" in run(pipeline)
 
@@ -344,15 +340,18 @@ def test_a_hashed_key_that_was_dropped_does_not_leave_rows_without_one(pipeline,
         "CREATE TABLE copy (LIKE people INCLUDING ALL); INSERT INTO copy SELECT * FROM people",
     ],
 )
-def test_rows_that_get_another_table_stop_the_run(pipeline, database, statements):
+def test_a_table_that_gets_hidden_values_is_set_aside(pipeline, database, statements):
     database.execute(f"""
         {PEOPLE} PARTITION BY RANGE (id);
         CREATE TABLE young PARTITION OF people FOR VALUES FROM (0) TO (10); {insert(1)}
     """)
     assert run(pipeline.write(columns=SSN)) is None
     database.execute(statements)
-    assert "hidden-column-moved" in run(pipeline)
+    before = pipeline.events()
+    assert run(pipeline) is None
+    assert pipeline.events() == before
     assert run(pipeline.write(columns={"exclude": ["*.*.ssn"]})) is None
+    assert len(pipeline.events()) == len(before) + 1
 
 
 def test_a_table_that_becomes_a_partition_keeps_its_column_hidden(pipeline, database, people):

@@ -7,6 +7,7 @@ import pytest
 from rowtailor.capture.loop import POLL_INTERVAL_S
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.monitor import Monitor
+from rowtailor.runtime.resnapshot import request_resnapshot
 from tests.support.pipeline import ROW, wait_until
 
 REWRITE = "ALTER TABLE items ALTER price TYPE bigint USING price * 100"
@@ -278,3 +279,62 @@ def test_a_new_table_that_the_mirror_cannot_take_is_set_aside(copy):
     copy.assert_equal()
     copy.execute("ALTER TABLE a.items RENAME TO goods")
     assert copy.catch_up() == [9]
+
+
+@pytest.mark.parametrize("where", [None, "id = 2"])
+def test_a_request_for_a_snapshot_follows_its_table_s_renames(copy, where):
+    copy.write(columns={"salt": "pepper"}).catch_up()
+    copy.execute("ALTER TABLE items RENAME TO goods")
+    request_resnapshot(copy.spec, copy.folder, "public.goods", where=where)
+    copy.execute("ALTER TABLE goods RENAME TO wares", "ALTER TABLE others RENAME TO goods")
+    assert copy.catch_up() == ([2] if where else [1, 2])
+
+
+def test_a_new_table_that_the_mirror_does_not_own_is_set_aside(in_each):
+    in_each.catch_up()
+    for statement in ("CREATE TABLE theirs (id int PRIMARY KEY)", "INSERT INTO theirs VALUES (1)"):
+        in_each.mirror.query(statement)
+    in_each.execute("CREATE TABLE theirs (id int PRIMARY KEY); INSERT INTO theirs VALUES (5)")
+    in_each.execute("DELETE FROM others")
+    in_each.catch_up()
+    assert "adopt: true" in in_each.set_aside["public.theirs"]
+    assert (in_each.rows("theirs", "id"), in_each.rows("others", "id")) == ([("1",)], [])
+    in_each.mirror.query("DROP TABLE theirs")
+    assert in_each.catch_up() == [5]
+
+
+@pytest.mark.parametrize("publication", [{}, {"publication": "everything"}])
+def test_a_copy_of_a_hidden_column_stays_set_aside_until_it_is_hidden_too(log, publication):
+    log.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    log.write(publication, columns={"exclude": "public.items.name"}).catch_up()
+    for statement in (
+        "CREATE TABLE twin (LIKE items INCLUDING ALL); INSERT INTO twin TABLE items",
+        "ALTER TABLE twin RENAME name TO title",
+        "DROP TABLE items",
+        "ALTER TABLE twin RENAME TO spare; ALTER TABLE spare RENAME TO twin",
+    ):
+        log.execute(statement, "UPDATE twin SET price = 1", "UPDATE others SET id = id")
+        log.catch_up()
+        assert [each.key["id"] for each in log.events] == [7], statement
+        assert "Hide public.twin." in log.set_aside["public.twin"]
+    hidden = ["public.items.name", "public.twin.title"]
+    assert log.write(publication, columns={"exclude": hidden}).catch_up() == [1, 2]
+    assert "cup" not in (log.folder / "o").read_text()
+
+
+@pytest.mark.parametrize("mirror", ["sqlite", "postgresql"], indirect=True)
+def test_a_mirror_gets_only_the_rows_that_differ_after_a_rewrite(in_each):
+    rewrite = "ALTER TABLE counts ALTER n TYPE int USING CASE WHEN id {} THEN -n ELSE n END"
+    in_each.execute("CREATE TABLE counts (id int PRIMARY KEY, n int)")
+    in_each.execute("INSERT INTO counts SELECT n, n FROM generate_series(1, 50) n")
+    in_each.catch_up()
+    for statements, rows_read in (
+        (["ALTER TABLE counts ADD m int", "VACUUM FULL counts"], []),
+        ([rewrite.format("= 0")], []),
+        ([rewrite.format("IN (3, 4)")], [3, 4]),
+        ([rewrite.format("> 9")], list(range(1, 51))),
+        (["ALTER TABLE counts ADD o int DEFAULT 7", "VACUUM FULL counts"], list(range(1, 51))),
+    ):
+        in_each.execute(*statements, "UPDATE counts SET m = 1 WHERE id = 20")
+        assert in_each.catch_up() == rows_read, statements
+        in_each.assert_equal()

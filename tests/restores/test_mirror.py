@@ -5,9 +5,11 @@ import json
 import pytest
 
 from rowtailor import stream
+from rowtailor.connectors.mirror.sink import TableSink
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime import refill
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters, request_replay
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import load_spec
 from tests.sinks.table.mirrors import FileMirror, SqliteMirror
@@ -31,9 +33,8 @@ def assert_equal(copy):
         assert copy.mirror.tuples(name) == copy.database.execute(f"TABLE {name} ORDER BY 1")
 
 
-def back_up(copy):
+def back_up(copy, names=("items", "notes", *OWN_TABLES)):
     """Gives a function that puts the mirror back as it is now."""
-    names = ("items", "notes", *OWN_TABLES)
     copy.plant(*(f"CREATE TABLE old{name} AS SELECT * FROM {name}" for name in names))
     statements = ("DELETE FROM {0}", "INSERT INTO {0} SELECT * FROM old{0}")
     return lambda: copy.plant(*(each.format(name) for name in names for each in statements))
@@ -98,6 +99,104 @@ def test_each_loss_while_running_is_mended(copy, monkeypatch, is_written_to):
         return is_filled and not losses
 
     run_pipeline(load_spec(copy.file), on_delivered=on_delivered, should_stop=should_stop)
+    copy.catch_up()
+    assert_equal(copy)
+
+
+def test_a_table_that_is_restored_alone_is_read_again(copy):
+    copy.catch_up()
+    restore = back_up(copy, ["items"])
+    for statement in (
+        "UPDATE items SET n = 0 WHERE id = 3",
+        "DELETE FROM items WHERE id = 4",
+        "INSERT INTO items SELECT n, n FROM generate_series(101, 300) n",
+    ):
+        copy.database.execute(statement)
+        copy.catch_up()
+        assert copy.catch_up() == 0
+        restore()
+        assert copy.catch_up() == len(copy.mirror.tuples("items"))
+        assert_equal(copy)
+
+
+def test_rows_that_change_again_are_no_restore(copy, monkeypatch):
+    copy.catch_up()
+    for statement, count in (
+        ("UPDATE items SET n = 0 WHERE id < 4; DELETE FROM items WHERE id = 4", 5),
+        ("UPDATE items SET n = 1 WHERE id < 3", 2),
+        ("INSERT INTO items SELECT 4, 4 UNION SELECT n, n FROM generate_series(101, 300) n", 201),
+        ("ALTER TABLE items ADD m int DEFAULT 1; UPDATE items SET n = 1 WHERE id = 5", 1),
+        ("TRUNCATE items; INSERT INTO items VALUES (9, 9)", 2),
+    ):
+        copy.database.execute(statement)
+        assert copy.catch_up() == count
+        assert copy.catch_up() == 0
+    # As after a kill, no new digests are taken.
+    monkeypatch.setattr(TableSink, "_store_recent_rows", lambda *_: None)
+    copy.database.execute("UPDATE items SET n = 2")
+    assert [copy.catch_up(), copy.catch_up()] == [1, 0]
+
+
+def test_a_table_that_is_restored_alone_under_a_run_is_read_again(in_sqlite, monkeypatch):
+    monkeypatch.setattr(refill, "POLL_INTERVAL_S", 0.1)
+    copy, is_read = in_sqlite, []
+    copy.catch_up()
+    restores = [back_up(copy, ["items"])]
+    change(copy)
+    copy.catch_up()
+
+    def on_delivered(batch):
+        is_read.extend(each for each in batch.snapshot_progress if each.is_done)
+        if restores:
+            restores.pop()()
+            change(copy)
+
+    run_pipeline(load_spec(copy.file), on_delivered=on_delivered, should_stop=lambda: is_read)
+    copy.catch_up()
+    assert_equal(copy)
+
+
+@pytest.mark.parametrize("mirror", ["sqlite", "mysql"], indirect=True)
+def test_a_crash_after_a_rename_does_not_hide_that_the_table_was_emptied(copy, monkeypatch):
+    def crash(*_):
+        raise RowtailorError("It has crashed.")
+
+    copy.catch_up()
+    copy.plant("DELETE FROM notes")
+    copy.database.execute("ALTER TABLE notes RENAME TO memos")
+    for place in ("connectors.mirror.renames.move_mark", "runtime.refill.Refills._mend"):
+        with monkeypatch.context() as patch, pytest.raises(RowtailorError, match="crashed"):
+            patch.setattr(f"rowtailor.{place}", crash)
+            copy.catch_up()
+    copy.catch_up()
+    assert copy.mirror.tuples("memos") == [(1, 1)]
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_backup_from_before_a_replay_is_behind(in_sqlite, is_running):
+    copy = in_sqlite.write(on_error="dead_letter")
+    copy.catch_up()
+    copy.plant("CREATE UNIQUE INDEX one_n ON notes (n)")
+    copy.database.execute("INSERT INTO notes VALUES (2, 1)")
+    copy.catch_up()
+    copy.plant("DROP INDEX one_n")
+    spec, backup = load_spec(copy.file), []
+
+    def on_delivered(batch):
+        if not (backup or batch.records or batch.position):
+            backup.append(back_up(copy))
+            request_replay(spec, None, None)
+
+    def is_replayed():
+        return len(copy.mirror.tuples("notes")) == 2
+
+    if is_running:
+        run_pipeline(spec, on_delivered=on_delivered, should_stop=is_replayed)
+    else:
+        backup.append(back_up(copy))
+        replay_dead_letters(spec, None, None)
+    assert is_replayed()
+    backup[0]()
     copy.catch_up()
     assert_equal(copy)
 
@@ -196,18 +295,31 @@ def test_a_mirror_of_saved_events_stops_the_run_until_a_reset(in_sqlite, tmp_pat
         assert_equal(copy)
 
 
-def test_a_row_that_comes_back_into_a_filter_gets_its_large_values(in_sqlite):
+@pytest.mark.parametrize(
+    ("type_", "value", "spec", "rows_read"),
+    [
+        ("uuid", "gen_random_uuid()", {}, 1),
+        ("bytea", "uuid_send(gen_random_uuid())", {}, 1),
+        ("int[]", "ARRAY[n]", {}, 2),
+        ("text", "random()", {"columns": {"mask": {"docs.id": "hash"}, "salt": "pepper"}}, 2),
+        ("text", r"'it''s \' || random()", {"keys": {"public.docs": ["id"]}}, 1),
+    ],
+)
+def test_a_row_that_comes_back_into_a_filter_gets_its_large_values(
+    in_sqlite, type_, value, spec, rows_read
+):
     copy, database = in_sqlite, in_sqlite.database
-    database.execute("""
-        CREATE TABLE docs (day date, id uuid, is_open bool, body text, PRIMARY KEY (id, day));
+    database.execute(f"""
+        CREATE TABLE docs (day date, id {type_}, is_open bool, body text, PRIMARY KEY (id, day));
         ALTER TABLE docs ALTER body SET STORAGE EXTERNAL;
-        INSERT INTO docs VALUES ('2026-01-02', gen_random_uuid(), false, repeat('x', 9000))
+        INSERT INTO docs SELECT '2026-01-02', {value}, n = 1, repeat('x', 9000)
+        FROM generate_series(1, 2) n
     """)
     keep = {"type": "Keep", "tables": "public.docs", "rules": [{"column": "is_open", "is": True}]}
-    copy.write(transforms=[keep]).catch_up()
-    database.execute("UPDATE docs SET is_open = true")
-    assert copy.catch_up() == 2
-    assert copy.mirror.query("SELECT body FROM docs") == [{"body": "x" * 9000}]
+    copy.write(transforms=[keep], **spec).catch_up()
+    database.execute("UPDATE docs SET is_open = true WHERE NOT is_open")
+    assert copy.catch_up() == 1 + rows_read
+    assert copy.mirror.query("SELECT body FROM docs") == [{"body": "x" * 9000}] * 2
 
 
 def test_the_rows_that_a_publication_without_deletes_leaves_are_not_swept(in_sqlite):

@@ -48,6 +48,12 @@ class Pipeline:
         lambda table, others: None
     )
     """Why the steps or the sink cannot take a table beside these others, if they cannot."""
+    leak_in: Callable[[TableSchema, Sequence[TableSchema], bool], Diagnostic | None] = (
+        lambda table, others, was_suspected: None
+    )
+    """Why one more table may show a hidden value, if it may."""
+    has_comparer: bool = False
+    """Whether the run takes up requests to compare a table with its mirror."""
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None
     """After each check, the source gives this the tables that it cannot capture."""
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 import msgspec
@@ -23,6 +23,8 @@ _KEYS_PER_REQUEST = 5000
 _SINKS_OWN = ("schemas.json", "hidden.json", "dead-letters.db*", "remove-*.json")
 REPAIR = "keys-"
 """How the id of a request for single rows starts, whether it has their keys or a condition."""
+COMPARE = "compare-"
+"""How the name of a file starts that asks for a table to be compared with its mirror."""
 
 
 class _Version(msgspec.Struct):
@@ -55,6 +57,8 @@ class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     encrypted: str | None = None
     sinks: tuple[str, ...] = ()
     """The sinks that get the rows. The default is all."""
+    table_id: str | None = None
+    """The source's id of the table, by which a rename is followed."""
 
     @property
     def is_whole(self) -> bool:
@@ -116,6 +120,21 @@ class StateDirectory:
             return None
         return stored.progress_by_sink.get(self._sink or "", stored.sink_progress)
 
+    @contextmanager
+    def storing_sink_progress(self) -> Iterator[None]:
+        """Wrap writes that no position follows, so that a backup from before them shows as such."""
+        before = self.sink_progress()
+        yield
+        # If the sink was ahead already, that has to show until the next position is stored.
+        if (now := self.sink_progress()) == before or before != self.stored_sink_progress():
+            return
+        if stored := self.read_file(self._file.name, _Stored[Any], STATE_VERSION):
+            if self._sink:
+                stored.progress_by_sink[self._sink] = now
+            else:
+                stored.sink_progress = now
+            self.write_file(self._file.name, msgspec.json.encode(stored))
+
     def has_unstored_progress(self) -> bool:
         """Whether a sink holds more than the stored position covers."""
         sinks = self._of_sinks.values() or [self]
@@ -158,6 +177,7 @@ class StateDirectory:
         where: str | None = None,
         keys: Sequence[Sequence[str]] | None = None,
         is_repair: bool = False,
+        table_id: str | None = None,
         encrypt: Callable[[SnapshotRequest], SnapshotRequest] = lambda request: request,
     ) -> None:
         """Ask for a table's rows to be sent again. This works while the pipeline runs.
@@ -175,9 +195,20 @@ class StateDirectory:
             self._requests.mkdir(parents=True, exist_ok=True)
             for part in parts:
                 id_ = (REPAIR if part or is_repair else "") + uuid4().hex
-                request = SnapshotRequest(STATE_VERSION, id_, table, where, part)
-                request = encrypt(replace(request, sinks=(self._sink,) if self._sink else ()))
-                replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
+                request = SnapshotRequest(STATE_VERSION, id_, table, where, part, table_id=table_id)
+                self._save_request(
+                    encrypt(replace(request, sinks=(self._sink,) if self._sink else ()))
+                )
+
+    def change_requests(self, change: Callable[[SnapshotRequest], SnapshotRequest]) -> None:
+        with self._explaining_errors():
+            for file in list(self._requests.glob("*.json")):
+                request = msgspec.json.decode(file.read_bytes(), type=SnapshotRequest)
+                if (changed := change(request)) != request:
+                    self._save_request(changed)
+
+    def _save_request(self, request: SnapshotRequest) -> None:
+        replace_file(self._requests / f"{request.id}.json", msgspec.json.encode(request))
 
     def snapshot_requests(self) -> list[SnapshotRequest]:
         """Of the repairs it gives only the next, since together they may hold millions of keys."""
@@ -196,7 +227,7 @@ class StateDirectory:
 
     def clear(self) -> None:
         with self._explaining_errors():
-            for file in self._requests.glob("*.json"):
+            for file in (*self._requests.glob("*.json"), *self.path.glob(f"{COMPARE}*.json")):
                 file.unlink(missing_ok=True)
             self._file.unlink(missing_ok=True)
             for file in (self.schemas_file, *self.path.glob("sinks/*/schemas.json")):

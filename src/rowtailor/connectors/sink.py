@@ -67,7 +67,31 @@ class Loss:
 
     deliveries: Sequence[Delivery]
     is_behind: bool
-    """Whether all of the sink is from an earlier time. Otherwise these tables were emptied."""
+    """Whether all of the sink is from an earlier time, and not only these tables."""
+    has_rows: bool
+    """Otherwise they were emptied or dropped."""
+
+
+Partition = tuple[str, int]
+
+
+class OffsetStore(Protocol):
+    """A place beside a sink's rows, which a restore takes back in time with them."""
+
+    sql_to_forget: str
+
+    def may_have_changed(self) -> bool:
+        """False if nobody can have written it since it was last used."""
+
+    def read(self, partitions: Collection[Partition]) -> dict[Partition, int]: ...
+
+    def write(self, offsets: Mapping[Partition, int]) -> None: ...
+
+
+@runtime_checkable
+class SharedSource(Protocol):
+    def copy_offsets_to(self, store: OffsetStore) -> bool:
+        """From now on, stop if the sink lacks any record. Gives whether none was delivered yet."""
 
 
 RequestRows = Callable[[TableSchema, Sequence[Row]], bool]
@@ -85,8 +109,11 @@ class StoringSink(Sink, Protocol):
     def resume(self, progress: int | None, request_rows: RequestRows) -> None:
         """Keep `progress` from now on, starting with the one that is stored with the position."""
 
+    def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        """Why it may not write these tables. It changes nothing."""
+
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
-        """It changes nothing. Unless it `is_thorough`, it may take many calls to find a loss."""
+        """It changes no row. Unless it `is_thorough`, it may take many calls to find a loss."""
 
     def forget_loss(self, loss: Loss) -> None:
         """Snapshots of the tables have been requested durably."""

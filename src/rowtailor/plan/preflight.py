@@ -128,7 +128,7 @@ def check_sink_tables(
 def problem_with(
     spec: Spec, table: TableSchema, others: Sequence[TableSchema]
 ) -> Diagnostic | None:
-    """The first error that one more table would bring. One about hiding has to stop the run."""
+    """The first error that one more table would bring. `leak_in` judges its hiding."""
     bare = table.name.rpartition(".")[2].lower()
     namesakes = [each for each in others if each.name.lower().endswith(f".{bare}")]
     namesakes = list(filter(spec.delivers, namesakes))

@@ -18,6 +18,7 @@ from rowtailor.events.batch import Batch
 from rowtailor.events.event import SetAside
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
+from rowtailor.plan.hiding.new_tables import leak_in
 from rowtailor.plan.preflight import problem_with
 from rowtailor.runtime.known_sinks import KnownSinks
 from rowtailor.runtime.outputs import Output
@@ -129,11 +130,24 @@ def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
         return reduce(EventFilter.then, filters, EventFilter())
 
     def first_problem(table: TableSchema, others: Sequence[TableSchema]) -> Diagnostic | None:
-        problems = (problem_with(output.spec, t, others) for output, t in each_with(table))
+        problems = (
+            problem_with(output.spec, t, others) or output.refusal_of(t)
+            for output, t in each_with(table)
+        )
         return next(filter(None, problems), None)
+
+    def first_leak(
+        table: TableSchema, others: Sequence[TableSchema], was_suspected: bool
+    ) -> Diagnostic | None:
+        leaks = (
+            leak_in(each.spec, each.state, each.retyped(table), others, was_suspected=was_suspected)
+            for each in outputs
+        )
+        return next(filter(None, leaks), None)
 
     return replace(
         pipeline,
+        leak_in=first_leak,
         judged_columns=judged_columns,
         event_filter_of=event_filter_of,
         problem_with=first_problem,
@@ -155,6 +169,7 @@ def open_feed(
     until_caught_up: bool = False,
     keeps_envelopes: bool = False,
     records_sinks: bool = False,
+    has_comparer: bool = False,
     set_aside: SetAside | None = None,
     on_outage: OnOutage = lambda side, outage: None,
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
@@ -180,6 +195,7 @@ def open_feed(
             # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
             output.state.sink_progress = cache(new_progress)
         pipeline = replace(pipeline, set_aside=set_aside, on_tables_set_aside=on_tables_set_aside)
+        pipeline = replace(pipeline, has_comparer=has_comparer)
         connector = load_connector(options, _with_needs(pipeline, outputs))
         for output in outputs if spec.sinks else ():
             if not isinstance(output.spec.sink, TableSinkOptions):

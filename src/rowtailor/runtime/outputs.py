@@ -27,6 +27,8 @@ class Output:
         self.shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
         self.shape: Shape = Shaper.shape
         self.on_tables: OnTables = lambda tables: ()
+        self.refusal_of: Callable[[TableSchema], Diagnostic | None] = lambda table: None
+        """Why the open sink may not write a table."""
         self.retyper: Retyper | None = None
         self.tables: Sequence[TableSchema] | None = None
         """The sink's tables, as of the last preflight."""

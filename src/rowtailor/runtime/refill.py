@@ -4,15 +4,14 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from shlex import quote
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import REPAIR, StateDirectory
+from rowtailor.connectors.postgres.key_texts import to_conditions, to_texts
 from rowtailor.connectors.sink import Delivery, Loss, StoringSink
-from rowtailor.diagnostics import Outage, RowtailorError, to_count
+from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, to_count
 from rowtailor.events.batch import Batch
-from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import Row
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.deliveries import to_deliveries
@@ -57,6 +56,10 @@ class Refills:
         asked, self._asked_before_start = self._asked_before_start, set()
         return [*names, *self._mend(loss, asked)]
 
+    def refusal_of(self, table: TableSchema) -> Diagnostic | None:
+        found = self._retry(partial(self._sink.check, to_deliveries(self._spec, [table])))
+        return next((each for each in found if each.is_error), None)
+
     def on_delivered(self, batch: Batch) -> None:
         if time.monotonic() >= self._next_poll:
             loss = None
@@ -67,18 +70,25 @@ class Refills:
 
     def _request_rows(self, table: TableSchema, keys: Sequence[Row]) -> bool:
         """A row that comes back into a filter lacks the large values that its update left alone."""
-        spec, types = self._spec, table.key.fields if table.key else {}
+        spec, state = self._spec, self._state
         delivery = next((d for d in self._deliveries if d.table.name == table.name), None)
-        # A table that cannot be read by its key is read whole.
-        if not (delivery and _may_read(delivery, has_rows=True)):
+        if not (delivery and _may_read(delivery, has_rows=table.connector != "postgresql")):
             return False
-        # The source finds rows only by the values of its own key.
-        if any(map(table.matches, spec.keys)) or any(map(spec.columns.hiding_in(table), types)):
-            return False
-        values = [[decoder_for(type_)(key[name]) for name, type_ in types.items()] for key in keys]
-        if any(isinstance(each, bytes | timedelta | list | dict) for key in values for each in key):
-            return False
-        self._state.request_snapshot(table.name, keys=[list(map(str, key)) for key in values])
+        request = partial(state.request_snapshot, table.name, table_id=table.table_id)
+        columns = list(table.key.fields if table.key else ())
+        texts = None if any(map(spec.hiding_in(table.name), columns)) else to_texts(table, keys)
+        if texts is None:
+            # With a condition, the snapshot removes no row.
+            if not any(
+                (r.table, r.where) == (table.name, "true") for r in state.snapshot_requests()
+            ):
+                request(where="true")
+        # Asked for by keys, a table that cannot be read by them would be read whole, and swept.
+        elif any(map(table.matches, spec.keys)) or not _may_read(delivery, has_rows=True):
+            for condition in to_conditions(columns, texts):
+                request(where=condition, is_repair=True)
+        else:
+            request(keys=texts)
         return True
 
     def _asked(self) -> set[str]:
@@ -90,13 +100,15 @@ class Refills:
         if loss is None:
             return []
         asked = self._asked().union(asked_before)
+        if loss.has_rows and not loss.is_behind:  # `verify --repair` has found those rows already.
+            asked |= {r.table for r in self._state.snapshot_requests() if r.id.startswith(REPAIR)}
         lost = [each for each in loss.deliveries if each.table.name not in asked]
-        if stuck := [each for each in lost if not _may_read(each, has_rows=loss.is_behind)]:
+        if stuck := [each for each in lost if not _may_read(each, has_rows=loss.has_rows)]:
             raise RowtailorError(_describe(loss, stuck), _way_out(stuck))
         if lost:
             log.warning("%s It is filled again.", _describe(loss, lost))
         for each in lost:
-            self._state.request_snapshot(each.table.name)
+            self._state.request_snapshot(each.table.name, table_id=each.table.table_id)
         self._retry(partial(self._sink.forget_loss, loss))
         return [each.table.name for each in lost]
 
@@ -113,7 +125,8 @@ def _describe(loss: Loss, deliveries: Sequence[Delivery]) -> str:
     subject = to_count(len(names), "table") if names[_MOST_NAMED:] else ", ".join(names)
     if loss.is_behind:
         return f"The mirror lacks changes to {subject}: it was restored, deleted or replaced."
-    return f"The mirror of {subject} was emptied or dropped, and not by this pipeline."
+    fate = "restored alone or changed" if loss.has_rows else "emptied or dropped"
+    return f"The mirror of {subject} was {fate}, and not by this pipeline."
 
 
 def _way_out(deliveries: Sequence[Delivery]) -> str:

@@ -29,14 +29,15 @@ def request_resnapshot(
             "The condition of --where is empty.", "Leave --where out, to send every row."
         )
     connector = load_connector(source, pipeline)
-    captured = [each.name for each in connector.discover() if spec.delivers(each)]
+    ids = {each.name: each.table_id for each in connector.discover() if spec.delivers(each)}
+    captured = list(ids)
     names = list(dict.fromkeys(n for table in tables for n in _matching(spec, table, captured)))
     if where is not None:
         for name in names:
             connector.check_where(name, where)
     encrypt = KeyCipher(pipeline.columns.salt).encrypt
     for name in names:
-        pipeline.state.request_snapshot(name, where=where, encrypt=encrypt)
+        pipeline.state.request_snapshot(name, where=where, table_id=ids[name], encrypt=encrypt)
     return names
 
 

@@ -22,6 +22,7 @@ from rowtailor.runtime.sink_times import SinkTimes
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
+from rowtailor.verify.comparer import Comparer, can_compare
 from rowtailor.verify.removal import Remover
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def run_pipeline(
         # A corrected spec may need metadata of a dead letter that this spec does not read.
         keeps_envelopes=keeps_letters,
         records_sinks=True,
+        has_comparer=can_compare(spec),
         set_aside=run.set_aside if keeps_letters else None,
         on_outage=run.on_outage,
         on_tables_set_aside=run.on_tables_set_aside,
@@ -93,7 +95,7 @@ class _Run:
         spec, state_dir = output.spec, self._state_dir
         store = self.stores.enter_context(closing(open_store(spec, state_dir)))
         handler = DeadLetterHandler(spec, store, [each.on_dead_letters for each in self._watchers])
-        output.shape = handler.shape
+        output.shape, handler.around_replay = handler.shape, output.state.storing_sink_progress
         with output.named(), self._times.waiting_for(spec.sink_name):
             backoff = Backoff("sink", self.on_outage, spec.sink_name)
             open_sink = partial(spec.sink.open, sink_context_of(spec))
@@ -108,6 +110,7 @@ class _Run:
                 earlier = {table.destination for table in output.last_worked()}
                 is_new = feed.known_sinks is not None and feed.known_sinks.is_new(spec)
                 refills = Refills(spec, output.state, sink, sink.sink, earlier, is_new=is_new)
+                output.refusal_of = refills.refusal_of
                 output.watch_tables(refills.on_tables)
                 listeners.append(refills.on_delivered)
         self._sinks.append(OpenSink(output, sink, handler, listeners))
@@ -119,6 +122,8 @@ class _Run:
         on_snapshot = [each.on_snapshot for each in self._watchers]
         tracker = SnapshotTracker(self._pipeline.state, unfinished, on_snapshot)
         listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in self._watchers)]
+        comparer = self.resources.enter_context(closing(Comparer(self._spec, self._state_dir)))
+        listeners.append(comparer.on_delivered)
         with Deliverer(feed, self._sinks, self._times, listeners) as deliverer:
             for shaped in feed.shaped:
                 deliverer.deliver(shaped)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rowtailor.connectors.mirror import key_changes
+from rowtailor.connectors.mirror import key_changes, recent_rows
 from rowtailor.connectors.mirror.database import Database
 from tests.sinks.table.events import Table
 from tests.support.database import fresh_database
@@ -67,6 +67,7 @@ def test_key_changes_are_written_in_parts_of_bounded_size(saved, monkeypatch):
 
     monkeypatch.setattr(Database, "fetch", measured)
     monkeypatch.setattr(key_changes, "MOST_BYTES_READ", 10_000)
+    monkeypatch.setattr(recent_rows, "_LARGEST_ROW", 500)
     items, essays = Table(essay=TEXT), {id_: f"{id_:02}" * 1000 for id_ in range(12)}
     saved.run([items.insert(*row) for row in essays.items()])
     saved.run(*(items.move(id_, id_ + 100, UNAVAILABLE) for id_ in essays))

@@ -112,6 +112,8 @@ class Metadata:
         self._is_format_checked = False
         self.notes_rows = False
         """Whether writes keep the marks that show an emptied table."""
+        self.ends_with_row: dict[str, tuple[str, bool]] | None = None
+        """Among several workers: each written table's name, and if its last change left a row."""
         self.may_need_compacting = False
         """Whether a state that asks for it has been read or saved, since this was last cleared."""
 
@@ -170,9 +172,15 @@ class Metadata:
         self.may_need_compacting |= state.lineage.needs_compacting
         row = (name, FORMAT, ENCODER.encode(state).decode())
         self._database.upsert(TABLES, list(TABLES.columns), [row])
+        self.forget_recent_rows(name)
 
     def delete(self, name: str) -> None:
         self._database.delete(TABLES, [(name,)])
+        self.forget_recent_rows(name)
+
+    def forget_recent_rows(self, name: str) -> None:
+        """Call it when a table's rows change other than by their own events."""
+        self._database.send(f"DELETE FROM {MARKS.name} WHERE mark = '{recent_mark_of(name)}'")
 
     def read_marks(self, marks: Iterable[str]) -> dict[str, Values]:
         rows = self._database.fetch(MARKS, ["cells"], [(mark,) for mark in dict.fromkeys(marks)])
@@ -214,6 +222,11 @@ def seen_name_of(folded_name: str) -> str:
 def stale_name_of(folded_name: str) -> str:
     """In format 1, the table that listed the keys which a snapshot had not yet brought."""
     return f"{OWN_PREFIX}stale_{to_mark(folded_name)[:16]}"
+
+
+def recent_mark_of(folded_name: str) -> str:
+    """The mark that holds the digests of a table's recent rows."""
+    return to_mark("recent", folded_name)
 
 
 def to_mark(*parts: Json) -> str:

@@ -1,7 +1,6 @@
 """Marks that are written with the rows, and show that a mirror was restored or emptied.
 
-Writing them reads nothing back, so they cost a batch no round trip. They have no `made_at`, and are
-never pruned.
+With one writer they cost a batch no round trip. They have no `made_at`, and are never pruned.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -10,12 +9,23 @@ from typing import TypeVar
 
 from rowtailor.capture.state import new_progress
 from rowtailor.connectors.mirror.database import Database
-from rowtailor.connectors.mirror.metadata import MARKS, Metadata, TableState, to_mark
+from rowtailor.connectors.mirror.metadata import (
+    MARKS,
+    Metadata,
+    TableState,
+    recent_mark_of,
+    to_mark,
+)
+from rowtailor.connectors.mirror.recent_rows import has_other_rows
+from rowtailor.connectors.mirror.rows import REMOVALS
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.sink import Delivery, Loss, SinkContext
+from rowtailor.events.event import TRUNCATE
 from rowtailor.events.table import to_destination
 
 _FILLED, _EMPTIED = "filled", "emptied"
+_REMOVING = frozenset({TRUNCATE, *REMOVALS})
+_WITH_CONCURRENT_WRITERS = ("postgresql", "mysql")
 _TABLES_PER_GROUP = 100
 T = TypeVar("T")
 
@@ -31,21 +41,47 @@ class Progress:
         """What the mirror should hold at least. If None, the next transaction starts a count."""
         self._next: int | None = None
         self._turn = 0
-        self._emptied: list[str] = []
-        """The folded names of the tables of the last loss."""
+        self._starts_afresh = True
+        self.lost: set[str] = set()
+        """The destinations of the tables of the last loss, until it is forgotten."""
 
     def resume(self, number: int | None) -> None:
         self.number, self._metadata.notes_rows = number, True
+        self._starts_afresh = number is None
+
+    def share(self, *, starts_afresh: bool) -> None:
+        """In place of `resume`, for one of several workers. They store offsets, and no count."""
+        self._metadata.notes_rows, self._metadata.ends_with_row = True, {}
+        self._starts_afresh = starts_afresh
 
     def advance(self) -> None:
         """Call it in each transaction that writes rows, and `count` once that has committed."""
         if not (self._metadata.notes_rows and self._metadata.is_prepared):
+            return
+        self._starts_afresh = False
+        if (ends_with_row := self._metadata.ends_with_row) is not None:
+            self._note_own_rows(ends_with_row)
             return
         self._next = new_progress() if self.number is None else self.number + 1
         if self.number is None:
             self._database.upsert(MARKS, ["mark", "cells"], [(self._mark, str(self._next))])
         else:  # A mirror that holds an older number keeps it, and so still shows as behind.
             self._database.send(_to_update(self._mark, str(self.number), str(self._next)))
+
+    def _note_own_rows(self, ends_with_row: dict[str, tuple[str, bool]]) -> None:
+        """A worker can vouch only for the last row that it wrote. Others may be deleting the rest.
+
+        The marks are locked only when they change, and in one order, so workers rarely wait.
+        """
+        database, tables = self._database, sorted(ends_with_row.items())
+        ends_with_row.clear()
+        for folded, (name, has_row) in tables:
+            mark = _mark_of(folded)
+            stored = database.run(f"SELECT cells FROM {MARKS.name} WHERE mark = '{mark}'")
+            if has_row and not stored and database.has_rows(name):
+                database.upsert(MARKS, ["mark", "cells"], [(mark, _FILLED)])
+            elif stored and not has_row:
+                database.send(_to_delete(mark))
 
     def count(self) -> None:
         self.number, self._next = self._next or self.number, None
@@ -55,13 +91,15 @@ class Progress:
         database = self._database
         if not (self._metadata.notes_rows and database.exists):
             return
-        if self.number is None:  # The pipeline starts afresh, so no earlier loss counts.
+        if self._starts_afresh:  # No earlier loss counts.
             with database.transaction():
                 states = self._metadata.states().items()
                 forget_rows(database, [name for name, state in states if self._is_ours(state)])
                 self.advance()
             self.count()
-        for group in _in_groups([each for each in found if each.exists]):
+        # A lost table keeps its mark until its snapshot has been asked for.
+        kept = [each for each in found if each.exists and each.state.destination not in self.lost]
+        for group in _in_groups(kept):
             with database.transaction():
                 for structure in group:
                     note_removal(structure)
@@ -71,48 +109,58 @@ class Progress:
         if self.number is None or not self._database.exists:
             return self.number is not None
         with self._database.transaction():
-            stored = int(_read(self._database, [self._mark]).get(self._mark, 0))
+            stored = int(read_marks(self._database, [self._mark]).get(self._mark, 0))
         # It is ahead after a crash before the position was stored.
         self.number = max(self.number, stored)
         return stored < self.number
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
         database = self._database
-        if self.number is None or not deliveries or not (database.refresh() or is_thorough):
+        if self._starts_afresh or not deliveries or not (database.refresh() or is_thorough):
             return None
         if self.is_behind():
-            return Loss(deliveries, is_behind=True)
+            return Loss(deliveries, is_behind=True, has_rows=True)
+        if not database.exists:
+            return None
         with database.transaction():
             tables = self._tables_of(deliveries)
-            marks = _read(database, list(map(_mark_of, tables)))
+            marks = read_marks(database, [*map(_mark_of, tables), *map(recent_mark_of, tables)])
         emptied = [name for name in tables if marks.get(_mark_of(name)) == _EMPTIED]
-        groups = _in_groups([name for name in tables if marks.get(_mark_of(name)) == _FILLED])
+        groups = _in_groups([name for name in tables if name not in emptied])
         self._turn += 1
+        restored = []
         for group in groups if is_thorough or not groups else [groups[self._turn % len(groups)]]:
             with database.transaction():
-                emptied += (name for name in group if not self._has_rows(tables[name][0]))
-        self._emptied = emptied
-        return Loss([tables[name][1] for name in emptied], is_behind=False) if emptied else None
+                for name in group:
+                    state, recent = tables[name][0], marks.get(recent_mark_of(name))
+                    if _mark_of(name) in marks and not self._has_rows(state, name):
+                        emptied.append(name)
+                    elif recent and has_other_rows(database, state, recent):
+                        restored.append(name)
+        lost = [tables[name][1] for name in (*emptied, *restored)]
+        self.lost = {each.table.destination for each in lost}
+        return Loss(lost, is_behind=False, has_rows=bool(restored)) if lost else None
 
     def forget_loss(self, loss: Loss) -> None:
         if loss.is_behind:
             self._metadata.forget()
             self._metadata.prepare()
-            self.number = None
+            self.number, self._starts_afresh = None, True
             self.note_tables(())
         else:
             with self._database.transaction():
-                forget_rows(self._database, self._emptied)
+                forget_rows(self._database, self._tables_of(loss.deliveries))
+        self.lost = set()
 
-    def _tables_of(self, deliveries: Sequence[Delivery]) -> dict[str, tuple[str, Delivery]]:
-        """By folded name: each table's name in the mirror, and the delivery that it is for."""
+    def _tables_of(self, deliveries: Sequence[Delivery]) -> dict[str, tuple[TableState, Delivery]]:
+        """By folded name: each table's state, and the delivery that it is for."""
         by_destination = {
             to_destination(self._pipeline, name): each
             for each in deliveries
             for name in each.table.former_names
         } | {each.table.destination: each for each in deliveries}
         return {
-            folded: (state.name or folded, by_destination[state.destination])
+            folded: (state, by_destination[state.destination])
             for folded, state in self._metadata.states().items()
             if state.destination in by_destination and not state.is_outgrown
         }
@@ -121,8 +169,11 @@ class Progress:
         owner = state.owner
         return owner is not None and (owner.pipeline, owner.environment) == self._owner
 
-    def _has_rows(self, name: str) -> bool:
-        return self._database.has_table(name) and self._database.has_rows(name)
+    def _has_rows(self, state: TableState, folded_name: str) -> bool:
+        """A crash may have cut the table's rename short."""
+        names = filter(None, (state.name or folded_name, state.moving_to))
+        name = next(filter(self._database.has_table, names), None)
+        return name is not None and self._database.has_rows(name)
 
 
 def _in_groups(tables: list[T]) -> list[list[T]]:
@@ -131,13 +182,23 @@ def _in_groups(tables: list[T]) -> list[list[T]]:
 
 
 @contextmanager
-def noting_rows(structure: Structure, *, may_remove: bool) -> Iterator[None]:
+def noting_rows(structure: Structure, ops: Sequence[str]) -> Iterator[None]:
     """Wrap a write. It is checked first, since its rows would hide that the table was empty."""
-    update = _to_update(_mark_of(structure.fold(structure.name)), _FILLED, _EMPTIED)
-    structure.database.send(f"{update} AND NOT EXISTS ({_first_row(structure)})")
+    database, mark = structure.database, _mark_of(structure.fold(structure.name))
+    is_empty, ends_with_row = (
+        f"NOT EXISTS ({_first_row(structure)})",
+        structure.metadata.ends_with_row,
+    )
+    # In MySQL the update locks the mark in any case, so other workers would have to take turns.
+    query = f"SELECT 1 FROM {MARKS.name} WHERE mark = '{mark}' AND {is_empty}"
+    if ends_with_row is None or database.run(query):
+        database.send(f"{_to_update(mark, _FILLED, _EMPTIED)} AND {is_empty}")
     yield
+    if ends_with_row is not None and database.dialect in _WITH_CONCURRENT_WRITERS:
+        ends_with_row[structure.fold(structure.name)] = structure.name, ops[-1] not in _REMOVING
+        return
     note_rows(structure)
-    if may_remove:
+    if not _REMOVING.isdisjoint(ops):
         note_removal(structure)
 
 
@@ -152,18 +213,27 @@ def note_rows(structure: Structure) -> None:
 
 def note_removal(structure: Structure) -> None:
     """The sink itself may have removed the table's last row."""
-    structure.database.send(
-        f"DELETE FROM {MARKS.name} WHERE mark = '{_mark_of(structure.fold(structure.name))}'"
-        f" AND cells = '{_FILLED}' AND NOT EXISTS ({_first_row(structure)})"
-    )
+    delete = _to_delete(_mark_of(structure.fold(structure.name)))
+    structure.database.send(f"{delete} AND NOT EXISTS ({_first_row(structure)})")
 
 
 def forget_rows(database: Database, folded_names: Collection[str]) -> None:
     if folded_names:
-        database.send(f"DELETE FROM {MARKS.name} WHERE {_is_among(map(_mark_of, folded_names))}")
+        marks = *map(_mark_of, folded_names), *map(recent_mark_of, folded_names)
+        database.send(f"DELETE FROM {MARKS.name} WHERE {_is_among(marks)}")
 
 
-def _read(database: Database, marks: Collection[str]) -> dict[str, str]:
+def move_mark(database: Database, old: str, new: str) -> None:
+    """A table is renamed. These are its folded names."""
+    if old == new:
+        return
+    forget_rows(database, [new])
+    database.send(
+        f"UPDATE {MARKS.name} SET mark = '{_mark_of(new)}' WHERE mark = '{_mark_of(old)}'"
+    )
+
+
+def read_marks(database: Database, marks: Collection[str]) -> dict[str, str]:
     if not (marks and database.has_table(MARKS.name)):
         return {}
     return dict(database.run(f"SELECT mark, cells FROM {MARKS.name} WHERE {_is_among(marks)}"))
@@ -179,6 +249,10 @@ def _is_among(marks: Iterable[str]) -> str:
 
 def _to_update(mark: str, old: str, new: str) -> str:
     return f"UPDATE {MARKS.name} SET cells = '{new}' WHERE mark = '{mark}' AND cells = '{old}'"
+
+
+def _to_delete(mark: str) -> str:
+    return f"DELETE FROM {MARKS.name} WHERE mark = '{mark}' AND cells = '{_FILLED}'"
 
 
 def _first_row(structure: Structure) -> str:

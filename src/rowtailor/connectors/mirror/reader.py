@@ -244,6 +244,7 @@ class MirrorTable:
             database.delete(self._keys_only, keys)
             if self.structure is not None:
                 note_removal(self.structure)
+                self.structure.metadata.forget_recent_rows(self.structure.fold(self.structure.name))
 
     # Tables without a key. A row is given in a form that is equal only for equal rows.
 

@@ -12,7 +12,7 @@ from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.metadata import Metadata, TableState, seen_name_of, stale_name_of
 from rowtailor.connectors.mirror.naming import Naming
 from rowtailor.connectors.mirror.ownership import Ownership
-from rowtailor.connectors.mirror.progress import forget_rows
+from rowtailor.connectors.mirror.progress import move_mark
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.events.table import TableSchema
 
@@ -175,7 +175,7 @@ class TableRenames:
                 database.run(f"ALTER TABLE {database.quote(old)} RENAME TO {database.quote(new)}")
             metadata.rename_values(old, {}, new)
             metadata.delete(fold(old))
-            forget_rows(database, [fold(old)])
+            move_mark(database, fold(old), fold(new))
             if state.needs_snapshot and state.identity is None:
                 fresh = TableState(state.destination, uuid4().hex, needs_snapshot=True)
                 metadata.save(fold(old), fresh)

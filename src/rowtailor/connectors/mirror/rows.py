@@ -129,6 +129,15 @@ class Rows:
         """Each record's key, or else these keys of the same table."""
         return list(zip(*self.key_columns(database, table, keys), strict=True))
 
+    def converted_keys(self, database: Database, table: Table) -> list[SqlRow]:
+        """As `sql_keys`, but never in the source's text, so that all batches spell a key alike."""
+        keys = _to_objects(self._keys)
+        columns = (
+            to_sql_values(database, table, name, field, keys.field(name))[0]
+            for name, field in self.key_fields.items()
+        )
+        return list(zip(*columns, strict=True))
+
     def key_columns(
         self, database: Database, table: Table, keys: list[Json] | None = None
     ) -> list[Column]:

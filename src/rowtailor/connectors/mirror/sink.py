@@ -11,17 +11,25 @@ from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.key_changes import TooLarge
 from rowtailor.connectors.mirror.metadata import MARKS, TABLES
 from rowtailor.connectors.mirror.naming import MirrorError, subject_of
+from rowtailor.connectors.mirror.offsets import MirrorOffsets
 from rowtailor.connectors.mirror.progress import Progress
 from rowtailor.connectors.mirror.registry import TableRegistry
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
 from rowtailor.connectors.mirror.writer import TableWriter
-from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext, StoringSink
-from rowtailor.diagnostics import EventError, Outage, RowtailorError
+from rowtailor.connectors.sink import (
+    Delivery,
+    Loss,
+    RequestRows,
+    SharedSource,
+    SinkContext,
+    StoringSink,
+)
+from rowtailor.diagnostics import Diagnostic, EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import SNAPSHOT, TRUNCATE
-from rowtailor.events.protocols import Refusal
+from rowtailor.events.protocols import Refusal, Source
 from rowtailor.events.table import TableSchema
 
 _FEWEST_PLAIN_INSERTS = 100
@@ -62,13 +70,34 @@ class TableSink(StoringSink):
         return self._progress.number
 
     def resume(self, progress: int | None, request_rows: RequestRows) -> None:
-        self._progress.resume(progress)
+        if self._context.is_in_order:
+            self._progress.resume(progress)
+        else:
+            self._progress.share(starts_afresh=False)
         self._registry.request_rows = request_rows
+
+    def attach(self, source: Source) -> None:
+        if isinstance(source, SharedSource):
+            offsets = MirrorOffsets(self._database, self._registry.metadata, self._context)
+            self._progress.share(starts_afresh=source.copy_offsets_to(offsets))
+
+    def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        self._flush_early()
+        with self._forgetting_on_failure():
+            return self._registry.check(deliveries)
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
         self._flush_early()
         with self._forgetting_on_failure():
-            return self._progress.find_loss(deliveries, is_thorough=is_thorough)
+            loss = self._progress.find_loss(deliveries, is_thorough=is_thorough)
+            if loss is None:
+                self._store_recent_rows(None if is_thorough else _TABLES_PER_TRANSACTION)
+            return loss
+
+    def _store_recent_rows(self, most_tables: int | None) -> None:
+        due = [each.recent for each in self._registry.in_use if each.recent.is_due]
+        for each in sorted(due, key=lambda each: each.stored_at)[:most_tables]:
+            each.store()
 
     def forget_loss(self, loss: Loss) -> None:
         self._fit_if_restored()
@@ -144,6 +173,10 @@ class TableSink(StoringSink):
         if failure:
             raise failure
         self._finish_commit()
+        # A snapshot of only some rows has no `end_snapshot`.
+        for writer in self._registry.in_use if self._read_with_last_batch else ():
+            if writer.structure.subject in self._read_with_last_batch:
+                writer.request_lacking_rows()
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         if self._has_failed:
@@ -189,7 +222,12 @@ class TableSink(StoringSink):
         self._unswept |= {each.structure.state.destination: each for each in due}
 
     def close(self) -> None:
-        self._database.close()
+        try:
+            if not (self._has_failed or self._unflushed or self._progress.lost):
+                with suppress(RowtailorError):
+                    self._store_recent_rows(None)
+        finally:
+            self._database.close()
 
     def _commit(self, span: range) -> None:
         self._start_commit(span, is_first_attempt=False)

@@ -15,8 +15,9 @@ from rowtailor.connectors.mirror.keyless import KeylessChanges
 from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.progress import forget_rows, noting_rows
+from rowtailor.connectors.mirror.recent_rows import RecentRows
 from rowtailor.connectors.mirror.row_ids import ids_of
-from rowtailor.connectors.mirror.rows import REMOVALS, Rows
+from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.scope import to_condition
 from rowtailor.connectors.mirror.scrubbing import Scrubber
 from rowtailor.connectors.mirror.structure import Structure
@@ -51,7 +52,7 @@ class TableWriter:
         self._lacking: dict[SqlRow, tuple[TableSchema, Row]] = {}
         """The rows that lack a large value, which the current snapshot may still bring. Each has
         the schema and key of its event."""
-        self.sweep = Sweep(structure)
+        self.sweep, self.recent = Sweep(structure), RecentRows(structure)
         if structure.state.snapshot and not structure.state.sweep:
             with structure.changing():
                 self.sweep.upgrade()
@@ -63,9 +64,20 @@ class TableWriter:
         """
         work = self._to_work(records, may_insert)
         if work and self._metadata.notes_rows and self.structure.exists:
-            may_remove = not {TRUNCATE, *REMOVALS}.isdisjoint(records.ops)
-            return noting_rows(self.structure, may_remove=may_remove)(work)
+            if self._notes_recent_rows:
+                self.recent.load()
+            return noting_rows(self.structure, records.ops)(work)
         return work
+
+    @property
+    def _notes_recent_rows(self) -> bool:
+        """Another worker would not know which digests its writes undo."""
+        metadata = self._metadata
+        return (
+            metadata.notes_rows
+            and metadata.ends_with_row is None
+            and bool(self.structure.state.key)
+        )
 
     def _to_work(self, records: RecordBatch, may_insert: bool) -> Work | None:
         if records.ops[0] == TRUNCATE:
@@ -163,8 +175,12 @@ class TableWriter:
             load = expected[2] if expected and expected[:2] == (records, table) else None
             if load := load or self._loader(rows, table):
                 load()
+                if self._notes_recent_rows:
+                    self.recent.note_inserts(records, table)
                 return
         keys = rows.sql_keys(database, table)
+        if self._notes_recent_rows:
+            self.recent.note(rows, table)
         images, is_whole = rows.sql_rows(database, table)
         key_changes = KeyChanges(database, self._metadata, table, structure.state.epoch)
         key_changes.load(records, rows, keys, images)
@@ -186,9 +202,9 @@ class TableWriter:
                 key: (rows.schema, sent) for key, sent in pairs if key in merge.lacking
             }
         if not (structure.state.snapshot or is_being_read):
-            self._request_lacking_rows()
+            self.request_lacking_rows()
 
-    def _request_lacking_rows(self) -> None:
+    def request_lacking_rows(self) -> None:
         """It comes before the commit, since the same events would then find their rows."""
         lacking, self._lacking = self._lacking.values(), {}
         for schema, group in groupby(lacking, itemgetter(0)):
@@ -208,6 +224,7 @@ class TableWriter:
         # A table without a key is truncated only once, since its later rows are appended only once.
         if self.structure.state.key or any(self._mark_as_applied(records)):
             self._database.empty(self.structure.keys_only)
+        self._metadata.forget_recent_rows(self.structure.fold(self.structure.name))
         self._lacking.clear()
 
     def _mark_as_applied(self, records: RecordBatch) -> list[bool]:
@@ -287,4 +304,4 @@ class TableWriter:
             self.sweep.step()
         else:
             self.sweep.finish(is_whole=is_whole)
-        self._request_lacking_rows()
+        self.request_lacking_rows()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 
@@ -12,10 +12,11 @@ from psycopg import errors
 
 from rowtailor.capture.checks import chosen_key
 from rowtailor.capture.chunks import ChunkReader
+from rowtailor.capture.comparisons import comparison_files
 from rowtailor.capture.loop import Batches, Database
 from rowtailor.capture.snapshots import to_progress
 from rowtailor.capture.source import Preflight
-from rowtailor.capture.state import StoredState
+from rowtailor.capture.state import SnapshotRequest, StoredState
 from rowtailor.connectors.debezium.jvm import start_jvm
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication, set_aside
 from rowtailor.connectors.postgres.backlog import BacklogCheck
@@ -183,6 +184,8 @@ class PostgresConnector(Database[PostgresOptions]):
         )
         found.put_aside(set_aside.misfit_tables(options, pipeline, watch, by_oid), watch)
         self._schemas = schemas = [by_oid[table.oid] for table in found.tables]
+        if to_run:
+            self._follow_renames(by_oid)
         self._remedies = remedies = Remedies(watch, options, pipeline, self._state)
         for table, schema in zip(found.tables, schemas, strict=True):
             remedies.choose(table.oid, schema)
@@ -192,6 +195,22 @@ class PostgresConnector(Database[PostgresOptions]):
         if found.publication and "delete" in found.publication.skipped_operations:
             described = [dataclasses.replace(each, lacks_deletes=True) for each in described]
         return described, [*problems, *remedies.stops]
+
+    def _follow_renames(self, tables: Mapping[int, TableSchema]) -> None:
+        """Give each request for a snapshot the name that its table has now."""
+        by_id, names = {t.table_id: t for t in tables.values()}, {t.name for t in tables.values()}
+        pictured = self._watch.last.catalog.tables if self._watch.last else {}
+        by_old_name = {t.name: tables.get(n) for n, t in pictured.items() if t.name not in names}
+
+        def follow(request: SnapshotRequest) -> SnapshotRequest:
+            id_ = request.table_id
+            table = by_id.get(id_) if id_ else by_old_name.get(request.table)
+            if table is None or table.name == request.table:
+                return request
+            plain = self.cipher.decrypt(request) or request
+            return self.cipher.encrypt(replace(plain, table=table.name, table_id=table.table_id))
+
+        self.pipeline.state.change_requests(follow)
 
     def _read_schemas(self, tables: Sequence[catalog.Table]) -> list[TableSchema]:
         self._history = History(self._connection, self.pipeline.state)
@@ -347,7 +366,9 @@ class PostgresConnector(Database[PostgresOptions]):
         return replication.emit_marker(self._connection)
 
     def has_reached(self, position: Position | None, point: int) -> bool:
-        return ((position or self._state).lsn or 0) >= point
+        """A comparison needs the stream to go on, and its repairs are a part of catching up."""
+        pipeline, lsn = self.pipeline, (position or self._state).lsn or 0
+        return lsn >= point and not (pipeline.has_comparer and comparison_files(pipeline.state))
 
     def keep_alive(self) -> None:
         # Without a commit to confirm, the slot would retain all the WAL that other tables write.

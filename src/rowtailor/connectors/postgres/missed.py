@@ -18,6 +18,8 @@ class Missed(NamedTuple):
     """Follows the table's name in a sentence."""
     partition: int = 0
     bounds: Sequence[Bound] = ()
+    may_be_harmless: bool = False
+    """Whether VACUUM FULL, CLUSTER or pg_repack, which change no value, would look the same."""
 
 
 def find_missed(
@@ -94,7 +96,11 @@ def _in_storage(
         is_rewritten = storage.file != (known.file if known else part)
         if has_new_column and (is_rewritten or (is_new and not storage.is_made_as_partition)):
             # A rewrite erases what the catalog says of the new column's values.
-            yield Missed("rows", "got a column, and was rewritten")
+            yield Missed(
+                "rows",
+                "got a column, and was rewritten",
+                may_be_harmless=not is_new and is_vacuumed(storage),
+            )
         elif is_new and (is_rewritten or not storage.is_made_as_partition):
             cause = f"got the partition {storage.name}"
             yield Missed("attached", cause, part, storage.bounds)
@@ -115,11 +121,13 @@ def _in_rewritten(
     """
     may_be_altered = not new.toast or new.toast != old.toast
     if may_be_altered and old.columns != new.columns:
-        yield Missed("rows", "was rewritten")
+        yield Missed("rows", "was rewritten", may_be_harmless=True)
     elif part != oid:
         cause = f"has a partition that was truncated or rewritten, {new.name}"
         yield Missed("truncated", cause, part, new.bounds)
         if may_be_altered:
             yield Missed("attached", cause, part, new.bounds)
     elif may_be_altered and not stays_logged:
-        yield Missed("rows", "was rewritten, and may have been unlogged for a while")
+        yield Missed(
+            "rows", "was rewritten, and may have been unlogged for a while", may_be_harmless=True
+        )

@@ -1,4 +1,4 @@
-"""Chooses the cheapest right remedy for what the stream has missed: a new read, or a stop."""
+"""Chooses the cheapest right remedy for what was missed: a comparison, a read or a stop."""
 
 import dataclasses
 import logging
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rowtailor.capture.checks import source_problem
 from rowtailor.capture.chunks import TableSnapshot
+from rowtailor.capture.comparisons import request_comparison
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.postgres.bounds import to_condition, to_scope
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
@@ -53,6 +54,7 @@ class Remedies:
         self._without_removing: set[str] = set()
         self._partitions: dict[str, list[int]] = {}
         self._scopes: dict[str, Scope] = {}
+        self._compared: list[TableSchema] = []
         self.settled: list[int] = []
         self.unswept = dict(watch.last.unswept if watch.last else {})
         self._notes: list[tuple[int, str]] = []
@@ -171,6 +173,10 @@ class Remedies:
 
     def _read_again(self, oid: int, table: TableSchema, missed: Sequence[Missed]) -> None:
         name = table.name
+        if all(each.may_be_harmless for each in missed) and self._can_compare(table):
+            self._notes.append((logging.INFO, f"{name} {missed[0].cause}. Its mirror is compared."))
+            self._compared.append(table)
+            return
         is_whole = not table.key or any(not each.partition for each in missed)
         what = "It is read again." if is_whole else "That partition's rows are brought up to date."
         self._notes.append((logging.INFO, f"{name} {missed[0].cause}. {what}"))
@@ -186,12 +192,18 @@ class Remedies:
         if attached := [each.partition for each in missed if list(each.bounds) not in emptied]:
             self._partitions[name] = attached
 
+    def _can_compare(self, table: TableSchema) -> bool:
+        is_equal = self._sweeps(table) and not table.keeps_removed_rows
+        return self._pipeline.has_comparer and is_equal and table.name not in self._snapshots
+
     def _warn(self, table: TableSchema, missed: Missed, consequence: str) -> None:
         self._notes.append((logging.WARNING, f"{table.name} {missed.cause}. {consequence}"))
 
     def apply(self, connection: Connection, state: PostgresState) -> PostgresState:
         for level, note in self._notes:
             log.log(level, "%s", note)
+        for table in self._compared:
+            request_comparison(self._pipeline.state, table)
         added = [TableSnapshot(name, _new_id(), "true") for name in self._without_removing]
         for name in self._partitions.keys() - self.whole:
             where = fetch_value(connection, _CONDITIONS, self._partitions[name])

@@ -85,15 +85,19 @@ def misfit_tables(
     watch: CatalogWatch,
     schemas: Mapping[int, TableSchema],
 ) -> SetAside:
-    """The tables that a glob has come to match, and that the steps or the sink cannot take."""
+    """The tables that a glob has come to match, and that the spec or the sink cannot take."""
     if (last := watch.last) is None:
         return {}
     sent = dict(zip(schemas, options.as_sent([*schemas.values()], pipeline.values), strict=True))
     taken = [table for oid, table in sent.items() if watch.was_captured(oid)]
     globs, found = list(filter(has_wildcard, last.patterns)), {}
-    for table in (table for oid, table in sent.items() if not watch.was_captured(oid)):
+    for oid, table in ((n, table) for n, table in sent.items() if not watch.was_captured(n)):
         is_new = catalog.is_selected(table.name, globs, last.excluded)
-        if is_new and (problem := pipeline.problem_with(table, taken)):
+        was_suspected = oid in last.suspected
+        if (is_new or was_suspected) and (leak := pipeline.leak_in(table, taken, was_suspected)):
+            found[table.name] = leak
+            watch.suspected.add(oid)
+        elif is_new and (problem := pipeline.problem_with(table, taken)):
             found[table.name] = problem
         else:
             taken.append(table)

@@ -53,6 +53,8 @@ class Picture(msgspec.Struct, omit_defaults=True):
     """The cause and the fix for each table or name that cannot be captured."""
     away: set[int] = set()
     """The tables that were captured once, and have been renamed away or set aside."""
+    suspected: set[int] = set()
+    """The tables that were set aside since they may hold hidden values."""
     has_gap: bool = False
     """Whether the stream cannot go on from its position, and has to start at the log's end."""
     noticed: dict[int, str] = {}
@@ -86,6 +88,7 @@ class CatalogWatch:
         """None in a new pipeline, and at the first run after an upgrade."""
         self.now = Catalog()
         """It has the tables that are set aside too."""
+        self.suspected = set(self.last.suspected if self.last else ())
         self._digest, self._xid = "", 0
         self._vacuumed: dict[int, bool] = {}
         self._has_changed = self._has_noticed = False
@@ -197,6 +200,7 @@ class CatalogWatch:
             defaults_until=with_new(last.defaults_until, defaulted),
             set_aside=dict(set_aside),
             away=((last.away | wanted) & existing) - tables.keys(),
+            suspected=(self.suspected & existing) - tables.keys(),
             unswept={oid: each for oid, each in unswept.items() if oid in tables},
         )
         if self.last != replace(last, xid=self._xid):

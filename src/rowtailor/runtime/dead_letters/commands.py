@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rowtailor.connectors.sink import StoringSink
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
@@ -118,6 +119,11 @@ def _replay_queued(spec: Spec, store: DeadLetterStore) -> None:
     _require_sound_hiding(spec, handler.codec, store.state_dir)
     handler.open(None)
     with closing(spec.sink.open(sink_context_of(spec))) as sink:
+        if isinstance(sink, StoringSink) and spec.source:
+            state = pipeline_of(spec, store.state_dir)[1].state
+            sink.resume(state.stored_sink_progress(), lambda table, keys: False)
+            state.sink_progress = lambda: sink.progress
+            handler.around_replay = state.storing_sink_progress
         handler.replay_all_queued(sink)
 
 

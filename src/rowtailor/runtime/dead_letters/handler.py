@@ -9,6 +9,7 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
@@ -58,6 +59,7 @@ class DeadLetterHandler:
         """The letters that the batch being written supersedes, unless the sink refuses it."""
         self._unreadable: list[DeadLetter] = []
         self._next_poll_s = 0.0
+        self.around_replay: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def open(self, source: Source | None) -> None:
         """Load the waiting letters. Call it only when no other process can deliver."""
@@ -178,7 +180,8 @@ class DeadLetterHandler:
         self.codec.forget_catalog()
 
     def _replay_each(self, letters: Sequence[DeadLetter], sink: Sink) -> list[RecordBatch]:
-        taken = [event for letter in letters for event in self._replay(letter, sink)]
+        with self.around_replay():
+            taken = [event for letter in letters for event in self._replay(letter, sink)]
         self._store.commit()
         return taken
 

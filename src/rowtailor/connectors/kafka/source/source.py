@@ -12,8 +12,10 @@ from rowtailor.capture.source import Pipeline, Preflight
 from rowtailor.connectors.kafka.cluster import Offsets, OffsetWithMetadata, metadata_of, position_of
 from rowtailor.connectors.kafka.source.member import Member
 from rowtailor.connectors.kafka.source.messages import parse_place, to_event, to_place
+from rowtailor.connectors.kafka.source.mirror_check import DELIVERED, MirrorCheck
 from rowtailor.connectors.kafka.source.topics import Topics
 from rowtailor.connectors.kafka.writer import Writer
+from rowtailor.connectors.sink import OffsetStore
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import MAX_BATCH_EVENTS, TRUNCATE, Event
@@ -44,12 +46,17 @@ class KafkaSource:
         self._end_offsets: Offsets | None = None
         """With `until_caught_up`, the end offsets that the group has yet to reach."""
         self._next_progress_s = 0.0
+        self._mirror: MirrorCheck | None = None
         try:
             if until_caught_up:
                 self._end_offsets = self.cluster.ends(topics.partitions())
             preflight(topics.last_worked(), list(topics.missing()))
         except Outage as outage:  # Only a connection that once worked is retried.
             raise RowtailorError(outage.message, outage.fix) from outage
+
+    def copy_offsets_to(self, store: OffsetStore) -> bool:
+        self._mirror = MirrorCheck(self.topics, store)
+        return self._mirror.check_group()
 
     def batches(self) -> Generator[Batch, None, None]:
         refresh_s, refresh_at_s = min(self.cluster.timeout_s / 2, _LONGEST_REFRESH_S), 0.0
@@ -59,6 +66,8 @@ class KafkaSource:
                     if time.monotonic() >= refresh_at_s:
                         # This also detects an outage, which librdkafka would not report.
                         self.member.subscribe()
+                        if self._mirror:
+                            self._mirror.check(self.member.positions)
                         refresh_at_s = time.monotonic() + refresh_s
                     yield from self._to_batches(self.member.take(MAX_BATCH_EVENTS))
         finally:
@@ -66,13 +75,20 @@ class KafkaSource:
 
     def acknowledge(self, position: object) -> None:
         assert isinstance(position, Position) and self.member is not None
+        offsets = position.offsets
+        if self._mirror:
+            self._mirror.advance(self.member.positions, offsets)
+        if self._mirror or not self._pipeline.is_for_mirror:
+            offsets = {
+                p: OffsetWithMetadata(n, metadata_of(n) or DELIVERED) for p, n in offsets.items()
+            }
         if self.writer.is_transactional:
-            self.writer.commit(position.offsets, position.generation)
+            self.writer.commit(offsets, position.generation)
         else:
             self.writer.commit()
-            self.member.commit(position.offsets)
-        self.member.positions |= position.offsets
-        self._reach(position.offsets)
+            self.member.commit(offsets)
+        self.member.positions |= offsets
+        self._reach(offsets)
 
     def _is_caught_up(self) -> bool:
         """Whether the whole group has reached the end offsets, with other workers' partitions."""
@@ -100,7 +116,7 @@ class KafkaSource:
         position, passed_over = self._to_position(offsets), self._reader.passed_over.take()
         records = self._reader.to_records(events)
         assert self.member is not None
-        notes = set(map(metadata_of, self.member.positions.values())) - {""}
+        notes = set(map(metadata_of, self.member.positions.values())) - {"", DELIVERED}
         yield Batch(records, position, position_before=before, passed_over=passed_over, notes=notes)
         if failure is not None:
             raise failure

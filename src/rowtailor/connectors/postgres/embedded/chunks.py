@@ -123,7 +123,9 @@ class EmbeddedChunks(PostgresChunks):
             return None
         # A Java step may be a filter.
         holds_all = is_holding or records.table.is_transformed
-        holds_all = holds_all or self._has_changed(self._tables[table])
+        holds_all = holds_all or self._context.watch.is_altered(
+            self._connection, self._tables[table].oid
+        )
         as_read = replace(records, table=self._decoders[table].table)
         return super().first_to_hold(table, as_read, holds_all)
 
