@@ -11,7 +11,7 @@ from benchmarks.harness import Bench, Usage
 from benchmarks.orders import empty_shop
 from benchmarks.report import Row, peak_row, speed_row
 
-PARTS = ("file", "template", "mirror", "kafka", "latency")
+PARTS = ("file", "template", "mirror", "kafka", "avro", "latency")
 
 # These parts share one race, so that they share their peers' runs: the title, peer and target.
 _RACED = {
@@ -34,6 +34,12 @@ def measure(bench: Bench) -> Iterator[Row]:
             ours, peer = kafka.race(bench, workload)
             title = f"{workload.transactions:,} transactions to Kafka"
             yield speed_row(title, ours, "Debezium in Kafka Connect", peer, at_least=3)
+            yield peak_row(title, ours)
+        if bench.wants("avro"):
+            ours, as_json, peer = kafka.race_avro(bench, workload)
+            title = f"{workload.transactions:,} transactions to Kafka in Avro"
+            yield speed_row(title, ours, "Rowtailor in JSON with schemas", as_json, at_least=1)
+            yield speed_row(title, ours, "Debezium in Kafka Connect", peer, at_least=2)
             yield peak_row(title, ours)
         # This comes last, because it adds transactions to the log.
         if bench.wants("latency"):
