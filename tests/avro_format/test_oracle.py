@@ -78,6 +78,7 @@ def answers():
         ("mysql_time_isostring", "timestamps: iso"),
         ("postgres_decimal_string", "decimals: text"),
         ("postgres_decimal_double", "decimals: number"),
+        ("postgres_binary_hex", "binary: hex"),
         ("mysql_binary_hex", "binary: hex"),
     ],
 )
@@ -88,10 +89,11 @@ def test_a_value_format_gives_the_schemas_of_debeziums_mode(corpus, values):
         )
         return {(at, json.dumps(to_avro_schema(parse_type(p["schema"])))) for at, p in parts}
 
-    theirs = schemas(read_corpus(f"{corpus}.jsonl"))
+    # `values` is for columns, and leaves a logical message's content alone.
+    theirs = schemas(r for r in read_corpus(f"{corpus}.jsonl") if r["destination"] != "pg.message")
     plain = read_corpus(f"{corpus.partition('_')[0]}_default.jsonl")
     plain = [each for each in plain if each["destination"] in dict(theirs)]
-    source = "source: {type: file, replica_identity: full, messages: true}"
+    source = "source: {type: file, replica_identity: full}"
     spec = f"{source}\nvalues: {{{values}}}\nsink: {{type: stdout, schemas: true}}"
     assert theirs - schemas(apply(spec, *plain)) == set()
 

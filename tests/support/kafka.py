@@ -1,11 +1,12 @@
-"""Apache Kafka from its jars: one KRaft node on loopback."""
+"""Apache Kafka from its jars: one KRaft node, or three, on loopback."""
 
 import json
 import os
 import signal
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -48,9 +49,9 @@ def kafka_jars():
 class Kafka:
     """`plain` has no security, `secure` has TLS and SASL, and `mutual` asks for a certificate."""
 
-    def __init__(self, folder, jvm_flags):
+    def __init__(self, folder, jvm_flags, ports=None, cluster_id=None, settings=()):
         self.folder = folder
-        self.ports = {name: free_port() for name in ("plain", "secure", "mutual", "controller")}
+        self.ports = ports or _free_ports()
         self.address = f"127.0.0.1:{self.ports['plain']}"
         self.client = {"bootstrap.servers": self.address, "log_level": 0}
         self._java = [ensure_jdk() / "bin" / "java", *jvm_flags, "-cp", f"{kafka_jars()}/*"]
@@ -58,9 +59,17 @@ class Kafka:
         write_certificates(folder)
         identity = (folder / "server.key", folder / "server.crt")
         (folder / "server.pem").write_bytes(_to_pkcs8(identity[0]) + identity[1].read_bytes())
-        self._properties.write_text("".join(f"{k}={v}\n" for k, v in self._settings().items()))
+        settings = self._settings() | dict(settings)
+        self._properties.write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
         scram = f"SCRAM-SHA-512=[name={USER},password={PASSWORD}]"
-        arguments = ["-t", uuid4().hex[:21] + "A", "-c", self._properties, "--add-scram", scram]
+        arguments = [
+            "-t",
+            cluster_id or _new_cluster_id(),
+            "-c",
+            self._properties,
+            "--add-scram",
+            scram,
+        ]
         command = [*self._java, "kafka.tools.StorageTool", "format", *arguments]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -175,6 +184,14 @@ class Kafka:
         return [(_parse(each.key()), _parse(each.value())) for each in self.messages(topic)]
 
 
+def _free_ports():
+    return {name: free_port() for name in ("plain", "secure", "mutual", "controller")}
+
+
+def _new_cluster_id():
+    return uuid4().hex[:21] + "A"
+
+
 def _to_pkcs8(key_file):
     key = pem.load_pem_private_key(key_file.read_bytes(), None)
     return key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
@@ -207,3 +224,23 @@ def throwaway_kafka(jvm_flags=SMALL_JVM):
                 return
             finally:
                 kafka.stop()
+
+
+@contextmanager
+def throwaway_kafka_cluster():
+    """Three nodes by their ids. Any two of them make a quorum, and may take writes."""
+    ports, cluster_id = {number: _free_ports() for number in (1, 2, 3)}, _new_cluster_id()
+    voters = ",".join(f"{n}@127.0.0.1:{each['controller']}" for n, each in ports.items())
+    shared = {"controller.quorum.voters": voters, "broker.session.timeout.ms": 9000}
+    shared |= {"default.replication.factor": 3, "min.insync.replicas": 2}
+    shared |= {"offsets.topic.replication.factor": 3}
+    with ExitStack() as stack:
+        nodes = {}
+        for number, own in ports.items():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            nodes[number] = Kafka(folder, SMALL_JVM, own, cluster_id, shared | {"node.id": number})
+        for node in nodes.values():
+            stack.callback(node.stop)
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            list(pool.map(Kafka.start, nodes.values()))
+        yield nodes

@@ -8,13 +8,14 @@ from typing import Annotated, Literal, get_args
 import pytest
 from pydantic import BaseModel
 
+from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import catalog, drafts, secrets, versions
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Instance
 from rowtailor.console.core.policy import Policy, set_policy
-from rowtailor.console.core.spec_options import runs_code, undeclared_options
+from rowtailor.console.core.spec_options import addresses_at, runs_code, undeclared_options
 from rowtailor.diagnostics import SpecError, to_path_text
 from rowtailor.options import Credential, OptionKind, Options, Secret
 from rowtailor.spec.model import Spec
@@ -165,6 +166,23 @@ def test_kafka_needs_every_broker_listed_and_leaves_other_pipelines_groups_alone
     assert refused_with(brokers=["a.invalid", "b.invalid"]) == ["password"]
     assert refused_with(brokers=["a.invalid", "b.example"]) == ["brokers", "password"]
     assert refused_with(group="rowtailor_other_production") == ["group"]
+
+
+def test_a_registry_must_be_listed_and_gets_only_its_own_secret(team):
+    def sink_with(url, secret):
+        sink = {"type": "kafka", "brokers": "db.invalid:5432", "format": "avro"}
+        return sink | {"registry": {"url": url, "user": "u", "password": {"env": secret}}}
+
+    allow(team)
+    good = sink_with("https://registry.invalid:5432", "SECRET_REGISTRY")
+    for name, path in (("REGISTRY", ("registry", "password")), ("KAFKA", ("password",))):
+        hosts = addresses_at(KafkaSinkOptions, good, path)
+        secrets.put_secret(team.editor, f"SECRET_{name}", "hunter2", hosts)
+
+    assert refused(team, sink=good) == []
+    brokers_own = sink_with("https://registry.invalid:5432", "SECRET_KAFKA")
+    assert refused(team, sink=brokers_own) == ["sink.registry.password"]
+    assert "sink.registry.url" in refused(team, sink=sink_with("https://r.example", "SECRET_KAFKA"))
 
 
 def test_a_new_sink_is_covered_with_no_code_for_it_and_its_undeclared_text_is_refused(team):

@@ -34,12 +34,14 @@ class Registry:
         settings: dict[str, Any] = {"url": url, "timeout": timeout_s, "max.retries": 0}
         if login:
             settings["basic.auth.user.info"] = login
-        self._client = SchemaRegistryClient(settings)
-        # The client's settings cannot express `verify_ca`, nor the system's authorities.
+        # The client's settings cannot express `verify_ca`, nor the system's authorities. So it
+        # loads none, and its session is replaced before any request.
+        self._client = SchemaRegistryClient(settings | {"ssl.ca.location": False})
         rest = self._client._rest_client
         rest.session.close()
-        context = to_ssl_context(tls or Tls(), "the registry's")
-        rest.session = type(rest.session)(verify=context, auth=rest.auth, timeout=timeout_s)
+        is_https = url.startswith("https")
+        verify = to_ssl_context(tls or Tls(), "the registry's") if is_https else rest.verify
+        rest.session = type(rest.session)(verify=verify, auth=rest.auth, timeout=timeout_s)
 
     def close(self) -> None:
         self._client.close()

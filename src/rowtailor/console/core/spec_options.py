@@ -75,6 +75,17 @@ def addresses_of(options: BaseModel) -> tuple[str, ...]:
     return tuple(each.lower() for each in found)
 
 
+def addresses_at(model: type[BaseModel], written: Any, path: SpecPath) -> tuple[str, ...]:
+    """The servers that an option in a form belongs to. Nested options may name their own."""
+    written = written if isinstance(written, dict) else {}
+    field = model.model_fields.get(str(path[0])) if path else None
+    nested = (
+        addresses_at(inner, written.get(path[0]), path[1:])
+        for inner in (models_in(field.annotation) if field else ())
+    )
+    return next(filter(None, nested), None) or addresses_of(model.model_construct(**written))
+
+
 def runs_code(model: type[BaseModel]) -> bool:
     return bool(options_of_kind(model, OptionKind.CODE))
 

@@ -15,7 +15,7 @@ from rowtailor.console.core.access import Actor
 from rowtailor.console.core.catalog import CheckResult
 from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.source_types import has_catalog
-from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_of
+from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_at
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.inputs import FIELD, button
 from rowtailor.console.pages.widgets import box, show_problem, text
@@ -144,7 +144,7 @@ class FormState:
 
     def _hosts_for(self, path: SpecPath) -> list[str]:
         model, written = self.models.get(path[:1]), self.editor.get_mapping(path[:1])
-        return [*addresses_of(model.model_construct(**written))] if model else []
+        return [*addresses_at(model, written, path[1:])] if model else []
 
     def _choices(self, kind: str, path: SpecPath, value: Any) -> list[str]:
         tables, fields = self.checked.tables, self.checked.fields
