@@ -129,6 +129,21 @@ def test_not_null_columns_have_debeziums_schema_and_its_values_in_a_delete(
     assert row == delete["payload"]["before"] | {"id": 1}
 
 
+def test_a_generated_column_is_in_a_snapshot_and_not_in_the_stream(fleet, database, registry):
+    database.execute("""
+        CREATE TABLE items (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED);
+        CREATE PUBLICATION theirs FOR TABLE items; INSERT INTO items VALUES (1)""")
+    sink = {"type": "kafka", "brokers": fleet.kafka.address} | registry.options
+    pipeline = Pipeline(fleet.folder, database)
+    pipeline.write(source={"publication": "theirs"}, name=fleet.name, sink=sink)
+    fleet.spec = load_spec(pipeline.file)
+    run(fleet)
+    database.execute("INSERT INTO items VALUES (2)")
+    run(fleet)
+    rows = [value["after"] for _, value in decoded(fleet.kafka, registry, fleet.topic)]
+    assert rows == [{"id": 1, "twice": 2}, {"id": 2}]
+
+
 def test_rows_from_before_a_column_became_not_null_keep_their_nulls(fleet, database, registry):
     database.execute("CREATE TABLE items (id int PRIMARY KEY, note text, size int)")
     sink = {"type": "kafka", "brokers": fleet.kafka.address} | registry.options

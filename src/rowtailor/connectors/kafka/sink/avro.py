@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from rowtailor.connectors.kafka.registry import Registry
 from rowtailor.connectors.kafka.sink.subjects import PLAIN_KEY, AvroOptions, Part
-from rowtailor.events.arrays import Fields, null_rows, to_struct, to_values
+from rowtailor.events.arrays import Array, Fields, null_rows, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, TRUNCATE
 from rowtailor.events.fallback_values import fallback_value_for
@@ -39,7 +39,7 @@ class AvroSerializer:
                 " `operations: [insert, update, delete, snapshot]`.",
             )
         if (table := self._as_written(records.table)) is not records.table:
-            values = _with_fallback_values(records, table).values
+            values = _fitted(records, table).values
         while True:
             try:
                 return encode_records(table.value, values, self._prefix_of("value", topic, table))
@@ -53,23 +53,29 @@ class AvroSerializer:
         return to_prefix(self._options.subject_of(part, topic, table).resolve(self._registry))
 
 
-def _with_fallback_values(records: RecordBatch, table: TableSchema) -> RecordBatch:
-    """Fill in the columns that the rows before a change lack. A row after one is never filled."""
-    if records.rows is not None and DELETE not in records.ops:
-        return records
+def _fitted(records: RecordBatch, table: TableSchema) -> RecordBatch:
+    """The records with this table's columns. Only a row before a change is filled in."""
+    columns = table.row.fields
+    left_out = records.table.row.fields.keys() - columns.keys()
+    required = [name for name in table.blanked if name in columns and not columns[name].optional]
 
-    def fill(rows: Sequence[int], fields: Fields) -> Fields:
-        is_old = [records.rows is None or records.ops[row] == DELETE for row in rows]
-        filled = dict(fields)
-        for name in table.blanked & table.row.fields.keys() if any(is_old) else ():
-            fallback = fallback_value_for(table.row.fields[name])
-            cells = zip(to_values(fields.get(name, [None] * len(rows))), is_old, strict=True)
-            filled[name] = [fallback if old and cell is None else cell for cell, old in cells]
-        return filled
+    def fit(images: Array, is_old: Sequence[bool]) -> Array:
+        def fit_group(rows: Sequence[int], fields: Fields) -> Fields:
+            fitted = {name: array for name, array in fields.items() if name not in left_out}
+            olds = [is_old[row] for row in rows] if is_old else ()
+            for name in required if any(olds) else ():
+                fallback = fallback_value_for(columns[name])
+                cells = zip(to_values(fields.get(name, [None] * len(rows))), olds, strict=True)
+                fitted[name] = [fallback if old and cell is None else cell for cell, old in cells]
+            return fitted
+
+        return to_struct(images).map_groups(fit_group)
 
     if records.rows is None:
-        return replace(records, before=to_struct(records.before).map_groups(fill))
-    return replace(records, rows=to_struct(records.rows).map_groups(fill))
+        before = fit(records.before, [True] * len(records))
+        return replace(records, before=before, after=fit(records.after, ()))
+    deletes = list(map(DELETE.__eq__, records.ops)) if DELETE in records.ops else ()
+    return replace(records, rows=fit(records.rows, deletes))
 
 
 def _column_at(path: tuple[str, ...], table: TableSchema) -> str | None:

@@ -45,13 +45,20 @@ class AvroOptions(Options):
     Otherwise they are filled with their default or a zero, as Debezium fills them."""
 
     def as_written(self, table: TableSchema) -> TableSchema:
-        """A shaped table with Debezium's required columns, which its subject and consumers have."""
-        if self.nullable_columns or not table.blanked:
+        """A shaped table with the columns of Debezium's, which its subject and consumers know.
+
+        NOT NULL columns are required, and generated ones that are not streamed are left out.
+        """
+        unsent = {name for name, caveat in table.caveats.items() if caveat == "unsent"}
+        required = () if self.nullable_columns else table.blanked
+        if not unsent and not required:
             return table
-        columns = table.row.fields.items()
-        return table.with_columns(
-            {n: replace(t, optional=False) if n in table.blanked else t for n, t in columns}
-        )
+        columns = {
+            name: replace(type_, optional=False) if name in required else type_
+            for name, type_ in table.row.fields.items()
+            if unsent.isdisjoint(table.origins.get(name, ()))
+        }
+        return table.with_columns(columns)
 
     def subject_of(self, part: Part, topic: str, table: TableSchema) -> "Subject":
         """Raises NoSchema."""

@@ -166,6 +166,7 @@ class TableMappings:
             identity=identity,
             database_types={column.name: column.database_type for column in kept},
             omitted=frozenset(column.name for column in columns) - fields.keys(),
+            caveats={name: "unsent" for name in fields if name not in cells},
             debezium_types=(
                 to_debezium_types(kept, digits, fields) if formats and pipeline.is_for_log else {}
             ),
