@@ -123,7 +123,7 @@ def test_it_starts_over_only_between_transactions(database, monkeypatch):
     deliver(source, islice(batches, 5))
     assert database.calls[1:] == ["stream from 0"]
     database.is_between_transactions = True
-    deliver(source, islice(batches, 1))
+    assert [each.is_rewound for each in islice(batches, 2)] == [True, False]
     assert database.calls[1:] == ["stream from 0", "stream from 3"]
 
 

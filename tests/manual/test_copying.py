@@ -31,3 +31,13 @@ def test_several_sinks(page, shop):
     assert "in copy:" in page.run("rowtailor verify").stdout
     assert "Asked for a snapshot" in page.run("rowtailor resnapshot").stderr
     assert "slowest sink" in page.run("rowtailor status").stdout
+
+
+@follows("docs/lake.md")
+def test_a_lake(page, shop):
+    shop.execute("DROP TABLE orders;" + (ROOT / "examples" / "shop.sql").read_text())
+    page.write("shop.yaml", page.take("yaml"))
+    page.run("rowtailor run")
+    assert ".parquet" in page.run("ls changes").stdout
+    page.write("current.py", page.take("python"))
+    assert "status" in page.shell("python current.py").stdout

@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from rowtailor.capture.chunks import ChunkReader, TableChanged
@@ -154,7 +155,9 @@ class CaptureLoop:
 
     def _capture(self) -> Batches:
         database = self._database
-        while True:
+        for start in count():
+            if start:
+                yield Batch([], is_rewound=True)
             yield from self._prepare()
             with ExitStack() as resources:
                 if database.has_chunks:
@@ -272,4 +275,4 @@ class CaptureLoop:
     def _wait_for_acknowledgement(self) -> Batches:
         while self._unacknowledged is not None:
             time.sleep(_IDLE_S)
-            yield Batch([])
+            yield Batch([], is_awaited=True)

@@ -152,7 +152,8 @@ class Snapshots:
             position = self._reader.to_position(self._position, self._stored)
             self._taken |= {each.id for each in requests}
             self._requests.append((position, requests))
-            yield Batch([], position, snapshot_progress=to_progress([*given_up, *self._stored]))
+            progress = to_progress([*given_up, *self._stored])
+            yield Batch([], position, snapshot_progress=progress, is_awaited=True)
 
     def _update(self, snapshot: TableSnapshot) -> None:
         if snapshot.is_done:

@@ -9,6 +9,7 @@ from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.http import HttpSinkOptions
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
@@ -45,6 +46,7 @@ SINKS: tuple[type[SinkOptions], ...] = (
     FileSinkOptions,
     TableSinkOptions,
     KafkaSinkOptions,
+    ParquetSinkOptions,
     HttpSinkOptions,
     RedisSinkOptions,
     PythonSinkOptions,

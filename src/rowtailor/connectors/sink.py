@@ -134,12 +134,50 @@ class StoringSink(Sink, Protocol):
         """
 
 
+@runtime_checkable
+class BufferingSink(Sink, Protocol):
+    """A sink that gathers many batches for one commit. See `runtime/buffering.py`.
+
+    A run calls these methods in place of `flush`. The events before a `Refusal` are then buffered,
+    and `rewind` drops all that is not staged.
+    """
+
+    progress: int | None
+    """A number that grows with each `stage`."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing buffered or staged."""
+
+    @property
+    def has_changes(self) -> bool:
+        """Whether it holds marked changes."""
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has gathered enough of them, or for long enough."""
+
+    def mark(self) -> None:
+        """The source's latest position covers exactly what has been written so far."""
+
+    def stage(self) -> None:
+        """Make the marked changes durable, where no reader sees them. It may be tried again."""
+
+    def publish(self) -> None:
+        """Show readers what is staged."""
+
+    def recover(self, progress: int | None) -> None:
+        """Publish what was staged up to this progress, and drop what was staged later."""
+
+
 class SinkOptions(Options):
     schemas: bool = False
     """Wrap key and value as `{"schema", "payload"}`, with the schema of the shaped event."""
 
     reads_envelopes: ClassVar[bool] = False
     """Whether its sink needs all of `Event.envelope`, beyond the metadata that steps read."""
+    metadata_read: ClassVar[frozenset[str] | None] = None
+    """For a sink that stores rows and no envelopes: what it reads of the rest of an envelope."""
 
     @abstractmethod
     def open(self, context: SinkContext) -> Sink: ...

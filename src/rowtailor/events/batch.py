@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, count, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any, NamedTuple, Self, TypeVar
 
 from msgspec.structs import astuple
@@ -240,6 +240,9 @@ class Batch:
     has_more: bool = False
     """Whether the source has the next batch at hand, and may be asked for it before this one is
     acknowledged."""
+    is_awaited: bool = False
+    """Whether the source needs the latest position acknowledged now, even if a sink would rather
+    gather more."""
     sinks: tuple[str, ...] = ()
     """If only some of several sinks get these snapshot rows, their names."""
 
@@ -278,6 +281,11 @@ class Batch:
     def _locations(self) -> list[tuple[int, int]]:
         rows = (zip(repeat(n), range(len(each))) for n, each in enumerate(self.records))
         return self.in_commit_order(list(rows))
+
+    def renumbered(self) -> list[RecordBatch]:
+        """The record batches, with each record numbered by its own place in commit order."""
+        places = iter(sorted(range(self.size), key=self._commit_order.__getitem__))
+        return [replace(each, numbers=list(islice(places, len(each)))) for each in self.records]
 
     def without(self, indices: Iterable[int]) -> "Batch":
         """Leave out the records that have these indices in commit order."""

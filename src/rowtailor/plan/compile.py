@@ -74,6 +74,8 @@ def compile_plan(
     if metadata_read is None and context.is_for_mirror and not flow.custom_steps:
         # A mirror stores the images, and reads only `source` of the rest of an envelope.
         metadata_read = frozenset({*flow.metadata_read, "source"})
+    if spec.sink.metadata_read and (flow.shape == "row" or not flow.custom_steps):
+        metadata_read = spec.sink.metadata_read | flow.metadata_read
     sent = spec.source.lets_through() if spec.source else EventFilter()
     return Plan(
         table=table,

@@ -1,7 +1,7 @@
 """Writes each shaped batch to its sink, flushes all sinks, and then acknowledges."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Self
@@ -9,6 +9,7 @@ from typing import Self
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal
+from rowtailor.runtime.buffering import TwoPhaseCommit
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.feed import Feed, Shaped
 from rowtailor.runtime.outputs import Output
@@ -25,10 +26,13 @@ class OpenSink:
     sink: RetryingSink
     dead_letters: DeadLetterHandler
     listeners: Sequence[Listener]
+    two_phase: TwoPhaseCommit | None = None
 
     def write(self, batch: Batch) -> None:
         if batch.is_rewound:
             self.sink.sink.rewind()
+            if self.two_phase:
+                self.two_phase.rewind()
         if batch.snapshots_begun:
             self.dead_letters.begin_snapshot(batch.snapshots_begun)
             self.sink.begin_snapshot(batch.snapshots_begun)
@@ -49,11 +53,16 @@ class OpenSink:
     def follow_up(self, batch: Batch, *, is_acknowledged: bool) -> Batch:
         if not is_acknowledged:
             batch = Batch([])
-        elif replayed := self.dead_letters.replay_queued(self.sink):
-            batch = replace(batch, records=[*batch.records, *replayed])
+        elif self.two_phase is None or self.two_phase.sink.is_empty:
+            with self.flushing():
+                if replayed := self.dead_letters.replay_queued(self.sink):
+                    batch = replace(batch, records=[*batch.records, *replayed])
         for tell in self.listeners:
             tell(batch)
         return batch
+
+    def flushing(self) -> AbstractContextManager[None]:
+        return self.two_phase.flushing() if self.two_phase else nullcontext()
 
 
 class Deliverer:
@@ -69,13 +78,19 @@ class Deliverer:
         """These listeners receive the records of all sinks as one batch."""
         self._feed, self._sinks, self._times, self._listeners = feed, sinks, times, listeners
         self._unflushed: Shaped | None = None
+        self._buffering = [(each, each.two_phase) for each in sinks if each.two_phase]
+        self._unacknowledged: Shaped | None = None
+        """The latest that has a position, while a sink gathers more."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, at: TracebackType | None) -> None:
         if error is None or isinstance(error, RowtailorError):
-            self._finish()
+            try:
+                self._finish()
+            finally:
+                self._acknowledge()
         self._times.tell()
 
     def deliver(self, shaped: Shaped) -> None:
@@ -83,6 +98,8 @@ class Deliverer:
         for each, batch in pairs if self._unflushed else ():
             each.sink.sink.expect(batch)
         self._finish()
+        if shaped.batches[0].is_rewound:
+            self._unacknowledged = None
         for each, batch in pairs:
             with self._waiting_for(each):
                 each.write(batch)
@@ -98,13 +115,32 @@ class Deliverer:
         for each, batch in zip(self._sinks, shaped.batches, strict=True):
             with self._waiting_for(each):
                 taken.append(each.flush(batch))
-        is_acknowledged = self._feed.acknowledge(shaped)
+        if shaped.position is not None:
+            self._unacknowledged = shaped
+            for _, two_phase in self._buffering:
+                two_phase.sink.mark()
+        gathering = [each.sink for _, each in self._buffering if each.sink.has_changes]
+        is_due = shaped.is_awaited or not gathering or any(each.is_due for each in gathering)
+        is_acknowledged = not is_due or self._acknowledge()
         for index, each in enumerate(self._sinks):
             with self._waiting_for(each):
                 taken[index] = each.follow_up(taken[index], is_acknowledged=is_acknowledged)
-        delivered = _joined(taken, shaped.position if is_acknowledged else None)
+        delivered = _joined(taken, shaped.position if is_due and is_acknowledged else None)
         for tell in self._listeners:
             tell(delivered)
+
+    def _acknowledge(self) -> bool:
+        shaped, self._unacknowledged = self._unacknowledged, None
+        if shaped is None:
+            return True
+        for each, two_phase in self._buffering:
+            with self._waiting_for(each):
+                two_phase.stage()
+        is_acknowledged = self._feed.acknowledge(shaped)
+        for each, two_phase in self._buffering if is_acknowledged else ():
+            with self._waiting_for(each):
+                two_phase.publish()
+        return is_acknowledged
 
     @contextmanager
     def _waiting_for(self, sink: OpenSink) -> Iterator[None]:
@@ -114,7 +150,7 @@ class Deliverer:
 
 def _joined(batches: Sequence[Batch], position: object | None) -> Batch:
     """Each sink's batch says the same of the source, so the first stands for all."""
-    if not batches[1:]:
+    if not batches[1:] and batches[0].position is position:
         return batches[0]
     records = [each for batch in batches for each in batch.records]
     return replace(batches[0], records=records, position=position)

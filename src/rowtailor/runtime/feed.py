@@ -32,6 +32,7 @@ class Shaped(NamedTuple):
     """One for each sink."""
     position: object | None = None
     """Where the source resumes once all of them are durable."""
+    is_awaited: bool = False
 
 
 class _SnapshotsRequested(Exception):
@@ -88,7 +89,7 @@ class Feed:
                 self._unacknowledged = None
                 ticks = self._backoff.wait_out(outage)
             for _ in ticks:
-                yield Shaped([Batch([])] * len(self.outputs))
+                yield Shaped([Batch([])] * len(self.outputs), is_awaited=True)
             yield Shaped([Batch([], is_rewound=True)] * len(self.outputs))
 
     def _shape(self, batch: Batch) -> Iterator[Shaped]:
@@ -100,7 +101,8 @@ class Feed:
             earlier = [each for each in reached if each is not batch.position]
             is_reached = len(reached) == len(parts) and all(each == earlier[0] for each in earlier)
             position = next(iter(earlier), batch.position) if is_reached else None
-            yield Shaped([each or Batch([], has_more=batch.has_more) for each in parts], position)
+            batches = [each or Batch([], has_more=batch.has_more) for each in parts]
+            yield Shaped(batches, position, batch.is_awaited)
 
 
 def _preflight(

@@ -44,6 +44,7 @@ class KnownSinks:
             self._stored.sinks[""] = _Sink("")
             state.move_sink_files(None, specs[0].sink_name)
         self._known = {n: self._stored.sinks[n] for n in self._digests if n in self._stored.sinks}
+        self._former_names = {name: name for name in self._known}
         self._follow_renames()
 
     def _follow_renames(self) -> None:
@@ -52,10 +53,13 @@ class KnownSinks:
             if name not in self._known and digest in gone:
                 former = gone.pop(digest)
                 self._state.move_sink_files(former or None, name or None)
-                self._known[name] = self._stored.sinks[former]
+                self._known[name], self._former_names[name] = self._stored.sinks[former], former
 
-    def is_new(self, spec: Spec) -> bool:
-        return (spec.sink_name or "") not in self._known
+    def progress_of(self, spec: Spec) -> int | None:
+        """What is stored with the position. A new sink has none."""
+        name = self._former_names.get(spec.sink_name or "")
+        stored = StateDirectory(self._state.path, name or None)
+        return None if name is None else stored.stored_sink_progress()
 
     def catch_up(self, outputs: Sequence[Output], tables: Sequence[TableSchema]) -> bool:
         """Ask for the snapshots that sinks have missed. Gives whether there are any."""

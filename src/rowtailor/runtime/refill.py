@@ -32,10 +32,9 @@ class Refills:
         retrying: RetryingSink,
         sink: StoringSink,
         delivered: Collection[str],
-        *,
-        is_new: bool,
+        progress: int | None,
     ) -> None:
-        """`delivered` has the destinations of earlier runs. A sink that `is_new` has had none."""
+        """`delivered` has the destinations of earlier runs. `progress` is the stored one."""
         self._spec, self._state, self._delivered = spec, state, delivered
         self._retry, self._sink = retrying.retry, sink
         self._deliveries: Sequence[Delivery] = ()
@@ -44,7 +43,7 @@ class Refills:
         """A source whose snapshots Debezium takes removes the requests before it shows tables."""
         # The workers of a shared source have no place to store the sink's progress.
         if spec.source and not spec.source.is_shared:
-            sink.resume(None if is_new else state.stored_sink_progress(), self._request_rows)
+            sink.resume(progress, self._request_rows)
             state.sink_progress = lambda: sink.progress
 
     def on_tables(self, tables: Sequence[TableSchema]) -> list[str]:

@@ -73,6 +73,8 @@ class RetryingSink(Sink):
         self._batch = Batch([])
         self._failure: Outage | Refusal | None = None
         self.sink = self.retry(open_sink)
+        self.flushes = True
+        """If not, `flush` only sees the last write through, and leaves it buffered."""
 
     def write(self, batch: Batch) -> None:
         """Write a batch. An outage or a refusal is kept, and `flush` retries or raises it."""
@@ -94,7 +96,8 @@ class RetryingSink(Sink):
                 is_written = False
                 raise failure
             is_written = False
-            self.sink.flush()
+            if self.flushes:
+                self.sink.flush()
 
         self.retry(attempt)
 

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from rowtailor.connectors.registry import load_connector
-from rowtailor.connectors.sink import StoringSink
+from rowtailor.connectors.sink import BufferingSink, StoringSink
 from rowtailor.diagnostics import EventError, Outage
 from rowtailor.events.batch import Batch
+from rowtailor.runtime.buffering import TwoPhaseCommit
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
 from rowtailor.runtime.dead_letters.stores import open_store
 from rowtailor.runtime.delivery import Deliverer, Listener, OpenSink
@@ -106,14 +107,18 @@ class _Run:
             sink.retry(partial(handler.open, feed.source))
             remover = self.resources.enter_context(closing(Remover(spec, state_dir)))
             listeners: list[Listener] = [remover.on_delivered]
+            progress = feed.known_sinks.progress_of(spec) if feed.known_sinks else None
+            two_phase = None
+            # The workers of a shared source have no place to store the progress.
+            if isinstance(sink.sink, BufferingSink) and not self._options.is_shared:
+                two_phase = TwoPhaseCommit(sink, sink.sink, output.state, progress)
             if isinstance(sink.sink, StoringSink):
                 earlier = {table.destination for table in output.last_worked()}
-                is_new = feed.known_sinks is not None and feed.known_sinks.is_new(spec)
-                refills = Refills(spec, output.state, sink, sink.sink, earlier, is_new=is_new)
+                refills = Refills(spec, output.state, sink, sink.sink, earlier, progress)
                 output.refusal_of = refills.refusal_of
                 output.watch_tables(refills.on_tables)
                 listeners.append(refills.on_delivered)
-        self._sinks.append(OpenSink(output, sink, handler, listeners))
+        self._sinks.append(OpenSink(output, sink, handler, listeners, two_phase))
         self._removers.append(remover)
 
     def deliver(self, feed: Feed, on_delivered: Callable[[Batch], None]) -> bool:
@@ -135,7 +140,7 @@ class _Run:
         """Do what would otherwise wait for the next batches."""
         for each, remover in zip(self._sinks, self._removers, strict=True):
             sink = each.sink
-            with each.output.named():
+            with each.output.named(), each.flushing():
                 each.dead_letters.replay_all_queued(sink)
                 while isinstance(sink.sink, StoringSink) and sink.retry(sink.sink.sweep):
                     if self._should_stop():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import Code, Diagnostic
@@ -55,7 +56,7 @@ def _place_of(spec: Spec) -> object:
         # A secret shows no value in a dump, and a file has one writer whatever its schemas are.
         is_hidden = sink.url is not None and sink.url.text is not None
         return None if is_hidden else sink.path or sink.model_dump_json(include=_MIRRORS_PLACE)
-    return sink.path if isinstance(sink, FileSinkOptions) else None
+    return sink.path if isinstance(sink, FileSinkOptions | ParquetSinkOptions) else None
 
 
 def _beyond_the_source(spec: Spec) -> Iterator[Diagnostic]:

@@ -9,6 +9,7 @@ from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.http import HttpSinkOptions
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
+from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.naming import MirrorError, Naming
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
@@ -24,6 +25,7 @@ from rowtailor.spec.pipeline import pipeline_of
 
 _FIXES: dict[type, str] = {
     FileSinkOptions: "Give this deployment another `path`.",
+    ParquetSinkOptions: "Give this deployment another `path`.",
     TableSinkOptions: "Give this deployment another database or `schema`, or other `names`.",
     KafkaSinkOptions: "Give this deployment other brokers, or another `topic`.",
     RedisSinkOptions: "Give this deployment another `database` or `stream`.",
@@ -77,6 +79,8 @@ def _targets_of(spec: Spec) -> set[object]:
     match sink := spec.sink:
         case FileSinkOptions():
             return {sink.path.resolve()}
+        case ParquetSinkOptions():
+            return {sink.path.resolve() if isinstance(sink.path, Path) else sink.path}
         case TableSinkOptions(path=Path() as file):
             return {(file.resolve(), (sink.schema_name or "main").lower())}
         case TableSinkOptions(dialect="mysql"):
@@ -100,6 +104,8 @@ def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
     match sink := spec.sink:
         case FileSinkOptions():
             return {sink.path.resolve().name}
+        case ParquetSinkOptions():
+            return {table.name for table in tables} or {unknown}
         case RedisSinkOptions(stream=str(stream)):
             return {stream}
         case KafkaSinkOptions():

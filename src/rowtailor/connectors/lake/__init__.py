@@ -1,0 +1,1 @@
+"""The sinks that write files to a disk or to S3."""
