@@ -23,9 +23,10 @@ _INTRODUCTION = """\
 
 <!-- Generated from the modules of the steps, by: python -m tools.step_reference -->
 
-These stand under a spec's `transforms`. `Keep` runs first, then `Shape`, then the field changes in
-the order listed; those need `Shape` with `as: row`, which the examples leave out. Every step also
-takes `tables`: the names or globs of the tables that it applies to, all by default.
+These stand under a spec's `transforms`. `Keep` runs first, then `Merge`, `Route` and `Shape`, then
+the field changes in the order listed, and last `Outbox`. Field changes need `Shape` with `as: row`,
+which the examples leave out. Every step also takes `tables`: the names or globs of the tables that
+it applies to, all by default.
 
 See also [templates](templates.md) and [custom steps](custom-steps.md).
 """
@@ -113,6 +114,7 @@ def _example(step: type[Transform], example: Example) -> str:
     yaml.dump([{"type": step.type_name(), **example.options}], text)
     notes = {"config": example.config} if example.config else {}
     notes |= {"in": example.row, "out": example.result}
+    notes |= {"to": example.destination} if example.destination else {}
     lines = (
         f"# {label + ':':<4} {'nothing' if row is None else json.dumps(row, ensure_ascii=False)}"
         for label, row in notes.items()

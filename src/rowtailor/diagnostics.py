@@ -33,6 +33,8 @@ class Code(Enum):
     HIDES_NOTHING = "error", "A pattern or step that hides values misses its table or column."
     HIDDEN_COLUMN_MOVED = "error", "A hidden column has a new name or table, which is not hidden."
     KEY_NOT_IN_DELETES = "error", "Deletes will not carry a column of the message key."
+    BAD_ROUTE = "error", "Route, Merge or Outbox lacks a column, or gives no usable name."
+    ROUTE_NOT_IN_DELETES = "error", "Deletes will not carry a column that a Route reads."
     RULE_WITHOUT_COLUMN = "error", "A Keep rule names a column that none of its tables has."
     SCHEMA_DRIFT = "error", "A table has changed since the last run, so that a step breaks."
     UNKNOWN_TABLE = "error", "Events do not name their table, and the spec goes by table."

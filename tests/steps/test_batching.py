@@ -76,6 +76,20 @@ SPECS = {
     "flatten": {"transforms": [ROW, {"type": "Flatten"}]},
     "flatten fields": {"transforms": [ROW, {"type": "FlattenFields"}]},
     "lift": {"transforms": [ROW, {"type": "DpathFlattenFields", "field_path": ["place"]}]},
+    "routes": {
+        "transforms": [
+            {"type": "Merge", "into": "all", "value": "{{ source.table }}"},
+            {"type": "Route", "to": "{{ record.state }}.{{ record.userName }}"},
+            ROW,
+            adding(["share"], "{{ 60 // record.qty }}"),
+        ]
+    },
+    "outbox": {
+        "transforms": [
+            {"type": "Outbox", "to": "{{ record.state }}", "key": "qty", "payload": "userName"}
+            | {"fields": {"fee": "fee"}, "expand_json": True}
+        ]
+    },
     "code with a memory": {"transforms": [ROW, {"type": "Python", "call": "counter:Counter"}]},
 }
 

@@ -20,7 +20,6 @@ Schema = dict[str, Any]
 
 _DIALECT = {"$schema": GenerateJsonSchema.schema_dialect}
 _SCALAR = {"type": ["string", "number", "boolean"]}
-_TRUNCATE_ROW = {"const": {"__op": "t"}}
 _BY_WIRE: dict[str, Schema] = {
     **{f"int{bits}": {"type": "integer"} for bits in (8, 16, 32, 64)},
     **{
@@ -87,9 +86,10 @@ def _line_schema(plan: Plan, with_schemas: bool) -> Schema:
         key = _to_schema(output.key) if output.key else {"type": "null"}
         value = _to_schema(output.value)
         if output.shape == "row":
-            value = {"anyOf": [value, _TRUNCATE_ROW]}
+            value = {"anyOf": [value, {"const": plan.truncate_row}]}
+    is_unknown = has_java or output.is_pattern
     parts = {
-        "destination": {"type": "string"} if has_java else {"const": output.destination},
+        "destination": {"type": "string"} if is_unknown else {"const": output.destination},
         "key": _or_null(_wrapped(key) if with_schemas else key),
         "value": _or_null(_wrapped(value) if with_schemas else value),
         "headers": {"type": "object"},

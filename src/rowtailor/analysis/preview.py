@@ -27,14 +27,14 @@ class SeenEvent(msgspec.Struct):
     op: str
     destination: str
     key: Json
-    value: Row | None
+    value: Json
     headers: Row | None
 
 
 class Change(msgspec.Struct):
     kind: Literal["added", "removed", "changed"]
     path: tuple[str, ...]
-    """From the first event's `key` or `value` down."""
+    """From the first event's `destination`, `key` or `value` down."""
 
 
 class StepPreview(msgspec.Struct):
@@ -163,7 +163,8 @@ def _judged(
 
 
 def _changes_between(old: SeenEvent, new: SeenEvent) -> list[Change]:
-    return [*_changes(old.key, new.key, ("key",)), *_changes(old.value, new.value, ("value",))]
+    parts = ("destination", "key", "value")
+    return [each for n in parts for each in _changes(getattr(old, n), getattr(new, n), (n,))]
 
 
 def _changes(old: Json, new: Json, path: tuple[str, ...]) -> Iterator[Change]:

@@ -17,6 +17,7 @@ from rowtailor.compiler.equivalent import NoEquivalent
 from rowtailor.compiler.event_filter import LEAVING, TOMBSTONES, EventFilter
 from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.step import Stage, Transform
+from rowtailor.compiler.templates.normal_form import normal_form_of
 from rowtailor.diagnostics import Code, to_path_text
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY
@@ -116,6 +117,14 @@ class _Output:
         named = {name: columns.get(name, Column(ANY)) for name in (key.fields if key else ())}
         return {name: replace(each, type=each.type.to_optional()) for name, each in named.items()}
 
+    @property
+    def route(self) -> object:
+        """How its rows choose their destinations, in a form that can be compared."""
+        for step in self.plan.steps:
+            if (routing := step.output.routing) and routing.form:
+                return normal_form_of(routing.form, {}, self.plan.context)
+        return None
+
     @cached_property
     def opaque(self) -> list[_OpaqueStep]:
         """The steps whose result cannot be seen in a schema, such as custom code."""
@@ -186,6 +195,11 @@ def _compare_table(old: _Output, new: _Output) -> Iterator[Finding]:
     if was.destination != now.destination:
         message = f"The destination changes from {was.destination} to {now.destination}."
         yield Kind.BREAKING, None, message
+    elif old.route != new.route:
+        yield Kind.BREAKING, None, f"Rows choose among {now.destination} in another way."
+    had, has = (each.routing and each.routing.tag for each in (was, now))
+    if had and has and had.value != has.value:
+        yield Kind.KEY_CHANGE, has.field, f'In the key, "{has.field}" gets another value.'
     # A Java step may itself take the envelope off.
     if was.shape != now.shape and not (_has_java(old) or _has_java(new)):
         yield Kind.BREAKING, None, f"The shape changes from {was.shape} to {now.shape}."

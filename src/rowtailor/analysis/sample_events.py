@@ -95,6 +95,7 @@ def _samples_for_steps(spec: Spec, table: TableSchema, rules: Collection[str]) -
         if name in columns
         and name not in rules
         and codec_for(columns[name]).kind in ("text", "any")
+        and "allowed" not in columns[name].parameters
     }
 
 

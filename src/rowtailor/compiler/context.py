@@ -18,6 +18,10 @@ class Context:
     """Whether the sink is a mirror, which keeps one row for each key."""
     splits_updates: bool = False
     """Whether a delete of its old row comes before each update, since no key leads to that row."""
+    has_deletes: bool = True
+    """False if the steps deliver no delete, so that it does not matter what one would lack."""
+    database: str | None = None
+    """The source's, where the spec names it."""
     has_secrets: bool = True
     """False if the plan is only inspected and never run, so that it needs no salt."""
     has_drifted: bool = False

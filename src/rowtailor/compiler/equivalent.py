@@ -64,6 +64,8 @@ class Equivalent:
     transforms: tuple[Smt, ...] = ()
     difference: str | None = None
     """Where Debezium's output still differs from ours, as a sentence."""
+    lacks: str | None = None
+    """A part of the step that the transforms leave undone, worded as for `NoEquivalent`."""
 
 
 class NoEquivalent(Exception):

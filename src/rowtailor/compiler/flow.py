@@ -24,7 +24,7 @@ from rowtailor.events.arrays import Array, copy_values, to_values
 from rowtailor.events.codecs import decoder_for
 from rowtailor.events.event import DELETE, Json
 from rowtailor.events.fallback_values import fallback_values_for
-from rowtailor.events.table import EventShape, TableSchema, to_sql_name
+from rowtailor.events.table import EventShape, Routing, TableSchema, to_sql_name
 from rowtailor.events.types import ANY, OPEN_STRUCT, FieldType
 from rowtailor.events.unavailable import PLACEHOLDER, UNAVAILABLE
 
@@ -64,6 +64,13 @@ class Flow:
 
         row = table.row if table.row.wire == "struct" else OPEN_STRUCT
         self.image_type = row
+        self.envelope_type = table.value
+        self.message_type: FieldType | None = None
+        """The type of the values, once they are an outbox's messages and no longer rows."""
+        self.destination = table.destination
+        self.routing: Routing | None = None
+        self.name = (context.is_for_mirror and table.later_name) or table.name
+        """The table's name for routing. A mirror has the older events under today's name too."""
         self.shape: EventShape = "envelope"
         self.key = table.key
         self.columns = {
@@ -191,10 +198,15 @@ class Flow:
             table = replace(table, blanked=blanked)
         if self.shape == "row" and table.shape == "envelope":
             row = replace(row, optional=False)  # As ExtractNewRecordState leaves it.
+        if routing := self.routing:
+            table = replace(table, destination=self.destination, routing=routing)
+            # A sink cannot follow such a table by its id, since it has no one table for it.
+            table = replace(table, table_id=None) if table.is_shared else table
+            table = replace(table, keeps_removed_rows=True) if routing.is_outbox else table
         if self.shape == "row" or table.shape == "row":
-            return replace(table, value=row, shape="row")
-        images = {"before": row, "after": row}
-        return replace(table, value=table.value.with_fields({**table.value.fields, **images}))
+            return replace(table, value=self.message_type or row, shape="row")
+        fields = {**table.value.fields, "before": row, "after": row}
+        return replace(table, value=self.envelope_type.with_fields(fields))
 
     def _varying_fields(self) -> frozenset[str]:
         if self.matches_whole_rows:

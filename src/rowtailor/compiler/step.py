@@ -26,10 +26,17 @@ class Stage(IntEnum):
     ENGINE = 3
     KEEP = 4
     # Keys are made of the table's own columns, and a key change makes two events for Shape to
-    # work on. No later step touches the key, so the result is that of running this stage last.
+    # work on. No field change touches the key, so the result is that of running this stage last.
     KEY = 5
-    SHAPE = 6
-    FIELDS = 7
+    MERGE = 6
+    # A row that changes its destination makes two events too.
+    ROUTE = 7
+    SHAPE = 8
+    FIELDS = 9
+    OUTBOX = 10
+
+
+ROUTING_STAGES = (Stage.MERGE, Stage.ROUTE, Stage.OUTBOX)
 
 
 class Hiding(IntEnum):
@@ -51,6 +58,7 @@ class Example:
     row: dict[str, Any]
     result: dict[str, Any] | None
     config: dict[str, Any] = field(default_factory=dict)
+    destination: str | None = None
 
 
 class Step(Options):

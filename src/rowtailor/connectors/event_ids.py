@@ -33,7 +33,8 @@ class EventIds:
 
     def _origin_of(self, event: Event) -> Json:
         if event.op != TOMBSTONE:  # A tombstone has the position of the delete before it.
-            self._move_to((event.envelope or event.value or {}).get("source"))
+            envelope = event.envelope or event.value
+            self._move_to(envelope.get("source") if isinstance(envelope, dict) else None)
         # The rows of a snapshot or a COPY share a position, and without a key they may be equal.
         self._count += 1
         if event.place:
@@ -58,8 +59,8 @@ def to_id(content: bytes) -> str:
 
 
 def _content_of(event: Event) -> Json:
-    if event.value is None:
-        return None
+    if not isinstance(event.value, dict):  # It is a tombstone's, or an outbox's payload.
+        return event.value
     if event.table.shape == "row":
         return _without(event.value, _READING_TIMES | event.table.varying)
     return [event.value.get(part) for part in ("before", "after", "message")]

@@ -21,7 +21,7 @@ from rowtailor.events.arrays import (
     to_struct,
     to_values,
 )
-from rowtailor.events.event import Event, Json, Row
+from rowtailor.events.event import INSERT, Event, Json, Row
 from rowtailor.events.table import TableSchema
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ _COLUMNS = (
     "headers",
     "places",
     "true_values",
+    "targets",
 )
 
 
@@ -74,6 +75,9 @@ class RecordBatch:
     had replaced it. That later change carries everything that the update changed."""
     skipped: int = 0
     """How many superseded updates a filter has left out, because it could not judge them."""
+    targets: Sequence[Any] | None = None
+    """Inside a plan that routes by the row: each record's destination, or that and its value's
+    schema block. The plan's output has a record batch for each."""
 
     def __len__(self) -> int:
         return len(self.ops)
@@ -214,7 +218,7 @@ class SnapshotProgress(NamedTuple):
 class Batch:
     records: Sequence[RecordBatch]
     """One record batch for each table, and another wherever its schema changes. None is empty, and
-    those of one destination are in commit order."""
+    those of one table are in commit order for each destination."""
     position: object | None = None
     """Where the source resumes without a gap once these records are durable, if anywhere."""
     checkpoints: Sequence[tuple[int, object]] = ()
@@ -274,7 +278,11 @@ class Batch:
 
     @cached_property
     def _commit_order(self) -> list[int]:
-        numbers = list(chain.from_iterable(each.numbers for each in self.records))
+        numbers: list[Any] = list(chain.from_iterable(each.numbers for each in self.records))
+        if any(each.table.routing and each.table.routing.is_open for each in self.records):
+            # A row that moves leaves its old destination before it comes to the new one.
+            ties = ((op == INSERT, each.destination) for each in self.records for op in each.ops)
+            numbers = list(zip(numbers, ties, strict=True))
         return sorted(range(len(numbers)), key=numbers.__getitem__)
 
     @cached_property

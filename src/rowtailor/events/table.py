@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rowtailor.events.types import FieldType
 
@@ -43,6 +43,37 @@ class KeyRange:
 
 Scope = tuple[tuple[KeyRange, ...], ...]
 """The rows that are in all the ranges of any one of these."""
+
+
+class Tag(NamedTuple):
+    """The field that Merge adds, and its value for one table."""
+
+    field: str
+    value: str | int
+    is_in_row: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    """How steps have changed a table's destination."""
+
+    origin: str
+    """The destination that the source gave."""
+    table: str = ""
+    """The destination's name in a sink that stores tables."""
+    tag: Tag | None = None
+    glob: str = ""
+    """Where each row chooses: a glob for those destinations. The plan's own output has this one."""
+    form: str = ""
+    """The template by which they choose."""
+    may_share: bool = False
+    """Whether the spec lets other tables use the destination, with keys that look alike."""
+    is_outbox: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether each row chooses its destination."""
+        return bool(self.glob)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -118,6 +149,31 @@ class TableSchema:
     """Of a shaped schema: the NOT NULL fields that are optional only because deletes lack them."""
     varying: frozenset[str] = frozenset()
     """Of one without a key, for a mirror: the fields that depend on the time or on the event."""
+    routing: Routing | None = None
+    """Of a shaped schema. `name` is still that of the source's table."""
+
+    @property
+    def source_destination(self) -> str:
+        return self.routing.origin if self.routing else self.destination
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its destination has other tables' rows too, or only some of its own."""
+        return self.routing is not None and (self.routing.is_open or self.routing.tag is not None)
+
+    @property
+    def is_pattern(self) -> bool:
+        """Whether it stands for all the destinations that its rows may choose."""
+        return self.routing is not None and self.destination == self.routing.glob
+
+    def as_pattern(self) -> "TableSchema":
+        return self.routed_to((self.routing and self.routing.glob) or self.destination)
+
+    def routed_to(self, destination: str) -> "TableSchema":
+        if self.routing is None or destination == self.destination:
+            return self
+        routing = replace(self.routing, table=to_table_name(destination))
+        return replace(self, destination=destination, routing=routing)
 
     @property
     def row(self) -> FieldType:
@@ -196,6 +252,10 @@ def is_glob_match(name: str, pattern: str) -> bool:
 def to_destination(pipeline: str, table: str) -> str:
     """Name a table's destination as Debezium names its topic."""
     return re.sub(r"[^\w.-]", "_", f"{pipeline}.{table}" if table else pipeline, flags=re.ASCII)
+
+
+def to_table_name(destination: str) -> str:
+    return destination.replace(".", "_")
 
 
 def to_sql_name(table: str) -> str:

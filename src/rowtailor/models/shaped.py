@@ -57,7 +57,7 @@ class ModelMaker:
                     "key": _to_key_text(key, encoded),
                     "event_schema": schema.model,
                     "payload": assemble_payload(payload),
-                    "key_dict": key,
+                    "key_dict": key if isinstance(key, dict) else None,
                 }
             )
             for key, encoded, payload in zip(keys, encoded_keys, payloads, strict=True)
@@ -74,6 +74,8 @@ class ModelMaker:
             before = self._decode_image(schema.before, "before", records.before)
             return before, self._decode_image(schema.after, "after", records.after)
         rows = schema.whole.decode_array(records.rows, self._config)
+        if records.table.routing and records.table.routing.is_outbox:  # A payload may be any value.
+            rows = [row if row is None or type(row) is dict else {"payload": row} for row in rows]
         return (
             [row if op == DELETE else None for op, row in zip(ops, rows, strict=True)],
             [None if op in (DELETE, TRUNCATE) else row for op, row in zip(ops, rows, strict=True)],

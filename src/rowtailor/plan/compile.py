@@ -4,19 +4,20 @@ from dataclasses import replace
 from functools import reduce
 
 from rowtailor.compiler.context import Context
-from rowtailor.compiler.event_filter import EventFilter
+from rowtailor.compiler.event_filter import DELETES, EventFilter
 from rowtailor.compiler.flow import Flow, new_stage
 from rowtailor.compiler.renames import Renames, renamed
-from rowtailor.compiler.step import Stage, Step
+from rowtailor.compiler.step import Hiding, Stage, Step
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import TableSchema, is_glob
 from rowtailor.plan.plan import Plan, PlannedStep
 from rowtailor.spec.load import needs_row_shape
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
 from rowtailor.steps.java import is_reshaped, report_misplaced
+from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import Keys
 from rowtailor.steps.shape import Shape
 
@@ -36,6 +37,10 @@ def compile_plan(
     if renames := _renames_that_the_spec_means(spec, table):
         table = renamed(table, renames)
     keys_entry = next((pattern for pattern in spec.keys if table.matches(pattern)), None)
+    has_outbox = any(s.stage is Stage.OUTBOX and s.applies_to(table) for s in spec.transforms)
+    if has_outbox and not isinstance(spec.sink, TableSinkOptions):
+        keys_entry = None  # Its messages have a key of their own.
+    steps = _steps_in_order(spec, table, keys_entry, renames)
     context = Context(
         pipeline=spec.pipeline_facts,
         config=spec.config,
@@ -45,8 +50,10 @@ def compile_plan(
         has_drifted=has_drifted,
         lets_drift_pass=has_drifted and spec.on_drift == "warn",
         is_reshaped=is_reshaped(spec.transforms, table),
+        database=getattr(spec.source, "database", None),
     )
-    steps = _steps_in_order(spec, table, keys_entry, renames)
+    if keys_entry is not None or any(step.stage is Stage.ROUTE for _, step in steps):
+        context = replace(context, has_deletes=_delivers_deletes(steps, context))
     if context.is_for_mirror and table.key is None and keys_entry is None:
         context = replace(context, splits_updates=_keeps_current_rows(steps, context))
     flow = Flow(new_stage(0), table, context, has_taps=is_preview)
@@ -55,10 +62,13 @@ def compile_plan(
     planned: list[PlannedStep] = []
     for path, step in steps:
         flow.path = path
-        if _has_its_place(flow, step, planned):
+        if _has_its_place(flow, step, planned, has_outbox):
             start = len(flow.stages) - 1, flow.code.next_line_number
             flow.code.comment(f"{to_path_text(path)}: {step.type_name()}")
-            step.compile(flow)
+            if step.stage is Stage.ROUTE:
+                _compile_without_removed_columns(flow, step, spec)
+            else:
+                step.compile(flow)
             planned.append(PlannedStep(path, step, flow.output, dict(flow.columns), start))
             flow.tap()
     flow.code.line("return batch")
@@ -134,7 +144,32 @@ def _keeps_current_rows(steps: list[tuple[SpecPath, Step]], context: Context) ->
     return passing.follows_rows
 
 
-def _has_its_place(flow: Flow, step: Step, earlier: list[PlannedStep]) -> bool:
+def _delivers_deletes(steps: list[tuple[SpecPath, Step]], context: Context) -> bool:
+    kinds = reduce(EventFilter.then, (step.lets_through({}, context) for _, step in steps)).kinds
+    may_leave = any(isinstance(step, Keep) and step.on_leave == "delete" for _, step in steps)
+    return bool(kinds & DELETES) or (may_leave and "update" in kinds)
+
+
+def _compile_without_removed_columns(flow: Flow, step: Step, spec: Spec) -> None:
+    """A route runs before the field changes, but must not show what those above it remove."""
+    above = spec.model_copy(update={"transforms": spec.transforms[: int(flow.path[1])]})
+    hiding, columns = above.hiding_in(flow.table), flow.columns
+    removed = [name for name in columns if hiding(name) is Hiding.REMOVED]
+    flow.columns = {name: column for name, column in columns.items() if name not in removed}
+    flow.gone |= dict.fromkeys(removed, "removed by a step that is listed before this one")
+    step.compile(flow)
+    flow.columns, flow.gone = columns, {n: how for n, how in flow.gone.items() if n not in removed}
+
+
+def _has_its_place(flow: Flow, step: Step, earlier: list[PlannedStep], has_outbox: bool) -> bool:
+    is_second_outbox = step.stage is Stage.OUTBOX and earlier[-1].step.stage is Stage.OUTBOX
+    if has_outbox and (step.stage is Stage.ROUTE or is_second_outbox):
+        # A Route for all tables is meant for the others.
+        named = (each for each in step.table_patterns if not is_glob(each))
+        if is_second_outbox or any(map(flow.table.matches, named)):
+            message = f"{flow.subject} is an outbox, whose Outbox step chooses the destination."
+            flow.report(Code.BAD_ROUTE, message, "Set that step's `to`, or change `tables` here.")
+        return False
     if step.stage is Stage.FIELDS and flow.shape != "row":
         events = f"the events of {flow.subject}"
         flow.diagnostics.append(needs_row_shape(flow.path, step.type_name(), events))

@@ -1,13 +1,17 @@
 """What is known about one table's events before any of them is read, and the code to shape them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import pairwise
 from traceback import walk_tb
+from typing import Any
 
+from rowtailor.compiler.constants import INTEGER
 from rowtailor.compiler.context import Context
+from rowtailor.compiler.destinations import KNOWN
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.lineage import Column
 from rowtailor.compiler.renames import Renames
@@ -26,14 +30,13 @@ from rowtailor.diagnostics import (
 from rowtailor.events.arrays import convert_texts, null_rows, to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import TRUNCATE, Event
+from rowtailor.events.jsontext import parse_json
 from rowtailor.events.table import TableSchema
-from rowtailor.events.types import TEXT, FieldType
+from rowtailor.events.types import TEXT, FieldType, parse_type
 from rowtailor.steps.columns.copies import BareKey
 
 Tap = Callable[[SpecPath, RecordBatch, Mapping[int, str] | None], None]
 """Receives the batch after each step, and the reasons for any records that are to be dropped."""
-
-_TRUNCATE_ROW = FieldType("struct", fields={"__op": TEXT})
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,8 +133,21 @@ class Plan:
         return [code.load() for code in self.stages]
 
     @cached_property
+    def truncate_row(self) -> dict[str, Any]:
+        """A truncate in the row shape. After Merge, it says whose rows are gone."""
+        tag = self.output.routing and self.output.routing.tag
+        return {"__op": TRUNCATE} | ({tag.field: tag.value} if tag else {})
+
+    @cached_property
     def _truncate_output(self) -> TableSchema:
-        return replace(self.table, key=None, value=_TRUNCATE_ROW, shape="row")
+        types = {n: TEXT if type(v) is str else INTEGER for n, v in self.truncate_row.items()}
+        value, output = FieldType("struct", fields=types), self.output
+        routed = {name: getattr(output, name) for name in ("destination", "routing", "table_id")}
+        return replace(self.table, key=None, value=value, shape="row", **routed)
+
+    def share_destinations(self, known: dict[str, str]) -> None:
+        """Note here the destinations that rows choose, and go on from those that it has."""
+        self._memory[KNOWN] = known
 
     def run_stage(self, stage: int, batch: RecordBatch, tap: Tap | None) -> list[RecordBatch]:
         """Run one generated function. A failure leaves the plan and the batch unchanged."""
@@ -153,10 +169,14 @@ class Plan:
             raise self.to_failure(error, batch, path) from error
         self._memory.clear()
         self._memory.update(memory)
-        return shaped
+        return shaped or [batch.take(())]
 
     def to_output(self, batch: RecordBatch) -> list[RecordBatch]:
-        """Give a batch its output schema. In the row shape, a truncate has its own schema."""
+        """Give a batch its output schema, and split it by destination."""
+        return [each for part in self._by_schema(batch) for each in _by_target(part)]
+
+    def _by_schema(self, batch: RecordBatch) -> list[RecordBatch]:
+        """In the row shape, a truncate has its own schema."""
         batch = replace(batch, table=self.output, true_values=None)
         if batch.rows is None and self.table.shape == "row":
             images = zip(to_values(batch.before), to_values(batch.after), strict=True)
@@ -169,7 +189,7 @@ class Plan:
         parts = [batch.take(range(start, end)) for start, end in pairwise(cuts)]
         for start, part in zip(cuts, parts, strict=False):
             if start in truncates:
-                part.table, part.rows = self._truncate_output, [{"__op": TRUNCATE}]
+                part.table, part.rows = self._truncate_output, [self.truncate_row]
         return parts
 
     def to_failure(self, error: Exception, batch: RecordBatch, path: SpecPath) -> StepFailure:
@@ -186,6 +206,27 @@ class Plan:
         failure = StepFailure(f"{describe(batch.position_at(0))}: {cause}", fix)
         failure.record, failure.path = batch, step.path
         return failure
+
+
+def _by_target(batch: RecordBatch) -> list[RecordBatch]:
+    if batch.targets is None:
+        return [batch]
+    indices = defaultdict(list)
+    for index, target in enumerate(batch.targets):
+        indices[target].append(index)
+    batch, parts = replace(batch, targets=None), []
+    for target, rows in indices.items():
+        part, table = batch.take(rows) if len(indices) > 1 else batch, _at(batch.table, target)
+        parts.append(replace(part, table=table, destination=table.destination))
+    return parts
+
+
+@lru_cache(maxsize=16_384)
+def _at(table: TableSchema, target: str | tuple[str, bytes]) -> TableSchema:
+    """It is cached, since sinks keep their own work on a schema by that object."""
+    if isinstance(target, str):
+        return table.routed_to(target)
+    return replace(table.routed_to(target[0]), value=parse_type(parse_json(target[1])))
 
 
 def describe(event: Event) -> str:

@@ -30,7 +30,12 @@ _CAVEATS: dict[Caveat, str] = {
     "snapshot_only": "is generated, so it is in a snapshot and missing from every later change",
     "unsent": "is in a snapshot, but PostgreSQL does not stream it, so changes have it unavailable",
 }
-_ABOUT_DELETES = (Code.KEY_NOT_IN_DELETES, Code.RULE_BLIND_ON_DELETE, Code.RETURNS_WITHOUT_TOAST)
+_ABOUT_DELETES = (
+    Code.KEY_NOT_IN_DELETES,
+    Code.ROUTE_NOT_IN_DELETES,
+    Code.RULE_BLIND_ON_DELETE,
+    Code.RETURNS_WITHOUT_TOAST,
+)
 ABOUT_HIDING = (Code.HIDES_NOTHING, Code.HIDDEN_COLUMN_MOVED, Code.RULE_WITHOUT_COLUMN)
 _MISSES = (Code.MISSING_COLUMN, Code.UNUSED_PATTERN, Code.SCHEMA_DRIFT)
 _SEVERITIES = ("error", "warning", "unknown")
@@ -135,6 +140,8 @@ def problem_with(
     plans = [compile_plan(spec, each, is_preview=True) for each in (*namesakes, table)]
     deliveries = [Delivery(plan.output, plan.event_filter) for plan in plans if not plan.errors]
     found = [*plans[-1].errors, *spec.sink.check(deliveries)]
+    if plans[-1].output.routing:
+        found += [*map(Destinations(spec.sink).clashes_of, plans)][-1]
     return next((each for each in found if each.is_error and each.code not in ABOUT_HIDING), None)
 
 

@@ -22,6 +22,7 @@ from rowtailor.plan.execution import Execution
 from rowtailor.plan.hiding.evidence import ReadEvents
 from rowtailor.plan.hiding.sources import read_ahead
 from rowtailor.plan.hiding.watch import EventCheck, HidingWatch, LookAhead
+from rowtailor.plan.known_destinations import KnownDestinations
 from rowtailor.plan.missing_columns import has_catalog, is_named
 from rowtailor.plan.plan import Plan, SchemaMismatch, StepFailure, describe
 from rowtailor.plan.preflight import check_secrets, check_sink_tables, summarise
@@ -67,6 +68,7 @@ class Shaper:
         if isinstance(spec.source, FileSourceOptions):  # It has no catalog to start from.
             worked = filter(spec.delivers, self._drift.worked)
             self._note_destinations(compile_plan(spec, each, is_preview=True) for each in worked)
+        self._known = KnownDestinations(None if spec.source and spec.source.is_shared else state)
         self._warned: set[object] = set()
         self._is_checked = False
 
@@ -186,6 +188,7 @@ class Shaper:
         """Store the schemas that have worked so far."""
         self._drift.save()
         self._hiding.save()
+        self._known.save()
 
     def _note_destinations(self, plans: Iterable[Plan]) -> None:
         for plan in plans:
@@ -225,6 +228,7 @@ class Shaper:
             self._warn_of_drift(event, plan, broken)
             plan = self._compile(table, has_drifted=True)
         self._warn(each for each in plan.diagnostics if not self._is_noise(each, event.table))
+        self._known.attach(plan)
         return plan
 
     def _is_noise(self, diagnostic: Diagnostic, table: TableSchema) -> bool:

@@ -11,9 +11,12 @@ from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys_replace import KeysReplace
 from rowtailor.steps.keys_to_lower import KeysToLower
 from rowtailor.steps.keys_to_snake_case import KeysToSnakeCase
+from rowtailor.steps.merge import Merge
+from rowtailor.steps.outbox import Outbox
 from rowtailor.steps.python import Python
 from rowtailor.steps.remove_fields import RemoveFields
 from rowtailor.steps.rename_fields import RenameFields
+from rowtailor.steps.route import Route
 from rowtailor.steps.shape import Shape
 
 TRANSFORMS: tuple[type[Transform], ...] = (
@@ -29,6 +32,9 @@ TRANSFORMS: tuple[type[Transform], ...] = (
     KeysToLower,
     KeysToSnakeCase,
     KeysReplace,
+    Route,
+    Merge,
+    Outbox,
     Python,
     Java,
 )

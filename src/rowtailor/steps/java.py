@@ -10,7 +10,7 @@ from pydantic import Field
 from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import BY_TOPIC, CONNECT, DEBEZIUM, Equivalent, Predicate, Smt
 from rowtailor.compiler.flow import Flow
-from rowtailor.compiler.step import Example, Stage, Step, Transform
+from rowtailor.compiler.step import ROUTING_STAGES, Example, Stage, Step, Transform
 from rowtailor.diagnostics import Code, SpecPath, did_you_mean, to_path_text
 from rowtailor.events.event import OPERATIONS, TOMBSTONE
 from rowtailor.events.table import TableSchema
@@ -214,13 +214,15 @@ def _only_picks_operations(step: Step) -> bool:
 def report_misplaced(flow: Flow, steps: Iterable[tuple[SpecPath, Step]]) -> None:
     """Refuse a Java step that is listed after a step whose result it would be meant to see."""
     first: str | None = None
+    is_routed = False
     for path, step in steps:
         if not isinstance(step, Transform) or not step.applies_to(flow.table):
             continue
         if not isinstance(step, Java):
+            is_routed |= step.stage in ROUTING_STAGES
             if first is None and not _only_picks_operations(step):
                 first = f"{to_path_text(path)} ({step.type_name()})"
-        elif first and not step.fits_anywhere:
+        elif first and (is_routed or not step.fits_anywhere):
             flow.path = path
             flow.report(
                 Code.JAVA_POSITION,

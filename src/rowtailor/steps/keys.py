@@ -37,7 +37,8 @@ class Keys(Step):
             for index, name in enumerate(flow.context.key_columns or ())
             if name not in flow.gone and (column := flow.find(name, index, fix=_OWN_COLUMNS))
         }
-        self._check_deletes(flow, is_chosen=bool(types))
+        if flow.context.has_deletes:
+            self._check_deletes(flow, is_chosen=bool(types))
         self._refuse_part_of_a_key(flow, types)
         if flow.table.is_partial and not set(flow.context.key_columns or ()) <= types.keys():
             reason = repr("it has the source's key, and each delete brings its own tombstone")
@@ -47,7 +48,8 @@ class Keys(Step):
         flow.key = FieldType("struct", f"{flow.table.destination}.Key", False, fields=types)
         # If rows come unwrapped and without `__deleted`, a tombstone is the only sign of a delete.
         has_bare_tombstones = flow.table.shape == "row" and "__deleted" not in flow.columns
-        rekey = _Rekeyer(types, has_bare_tombstones).rekey
+        is_in_old_rows = flow.identity is not None and types.keys() <= flow.identity
+        rekey = _Rekeyer(types, has_bare_tombstones, flow.context.has_deletes, is_in_old_rows).rekey
         flow.rewrite("range(len(batch))", flow.code.bind(rekey))
         # If the insert of a key change fails in a later step, its delete must still go out.
         flow.end_stage()
@@ -95,8 +97,15 @@ def key_columns_property(keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
 
 
 class _Rekeyer:
-    def __init__(self, names: Collection[str], has_bare_tombstones: bool) -> None:
+    def __init__(
+        self,
+        names: Collection[str],
+        has_bare_tombstones: bool,
+        has_deletes: bool,
+        is_in_old_rows: bool,
+    ) -> None:
         self._names = names
+        self._reads_old_rows = has_deletes or is_in_old_rows
         self._has_bare_tombstones = has_bare_tombstones
 
     def rekey(self, index: int, change: Change) -> list[Change]:
@@ -111,10 +120,10 @@ class _Rekeyer:
             return [(op, self._key_of(key), None, headers)] if self._has_bare_tombstones else []
 
         before, after = value.get("before"), value.get("after")
-        if op == DELETE:
-            return _delete(self._key_of(before), value, headers)
+        if op == DELETE:  # If its key is not known, a later step drops it.
+            return _delete(self._key_of(before) if self._reads_old_rows else key, value, headers)
         new_key = self._key_of(after)
-        old_key = new_key if before is None else self._key_of(before)
+        old_key = new_key if before is None or not self._reads_old_rows else self._key_of(before)
         if old_key == new_key:
             return [(op, new_key, value, headers)]
         delete = value | {"after": None, "op": DELETE}

@@ -61,6 +61,12 @@ class Pair:
     def of(cls, spec: Spec, source: Source, reader: MirrorReader, schema: TableSchema) -> "Pair":
         table = source.table(schema.name, partial(metadata_read, spec))
         shaping = Shaping(spec, table.schema, schema)
+        if (routing := shaping.plan.output.routing) and shaping.plan.output.is_shared:
+            how = "routed by its rows" if routing.is_open else "merged with other tables"
+            raise RowtailorError(
+                f"`verify` cannot compare {schema.name}, since it is {how}.",
+                "Name the other tables. To make this one equal again, run `rowtailor resnapshot`.",
+            )
         mirror = MirrorTable(reader, shaping.plan.output)
         mirror.left_out.update(shaping.left_out)
         return cls(table, shaping, mirror)

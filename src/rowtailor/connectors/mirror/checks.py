@@ -8,7 +8,7 @@ from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.types import Table
 from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Code, Diagnostic, EventError, did_you_mean
-from rowtailor.events.table import TableSchema
+from rowtailor.events.table import TableSchema, is_glob_match
 
 _SINK, _NAMES = ("sink",), ("sink", "names")
 _MOST_DIGITS = {"duckdb": ("DuckDB", 38, 38), "mysql": ("MySQL", 65, 30)}
@@ -25,7 +25,9 @@ def check_deliveries(deliveries: Sequence[Delivery], naming: Naming) -> Iterator
         try:
             name = naming.table_name(table)
             first = owners.setdefault(naming.fold(name), table)
-            if (first.name, first.destination) != (table.name, table.destination):
+            # The plans have judged the tables that steps send to one destination.
+            is_routed = table.routing and first.destination == table.destination
+            if (first.name, first.destination) != (table.name, table.destination) and not is_routed:
                 are_named_apart = first.name != table.name
                 pair = (t.name if are_named_apart else t.destination for t in (first, table))
                 raise name_clash(name, *pair)
@@ -42,7 +44,8 @@ def check_deliveries(deliveries: Sequence[Delivery], naming: Naming) -> Iterator
 def _check_entries(tables: Sequence[TableSchema], naming: Naming) -> Iterator[Diagnostic]:
     used = {naming.entry_for(table) for table in tables}
     for entry in naming.names:
-        if tables and entry not in used:
+        is_chosen = any(t.is_pattern and is_glob_match(entry, t.destination) for t in tables)
+        if tables and entry not in used and not is_chosen:
             fix = did_you_mean(entry, (table.name for table in tables), "Take it out of `names`.")
             message = f'No table or destination is named "{entry}".'
             yield Diagnostic(Code.UNUSED_PATTERN, (*_NAMES, entry), message, fix)
@@ -59,8 +62,9 @@ def _check_removals(delivery: Delivery) -> Iterator[Diagnostic]:
             f"Let deletes through with their rows, or name a key: keys: {{{subject}: [id]}}",
         )
         return
-    if not kinds & {"insert", "update"}:
-        return  # A snapshot alone.
+    routing = delivery.table.routing
+    if not kinds & {"insert", "update"} or (routing and routing.is_outbox):
+        return  # A snapshot alone, or messages that are meant to stay.
     if not kinds & {"delete", TOMBSTONES}:
         lost = f"Deletes from {subject} are dropped before the mirror"
         fix = "Let them through: see `deletes` in Shape and `operations` in Keep."

@@ -21,7 +21,7 @@ from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 
 FORMAT = 2
-"""Format 2 adds a table's name, owner, tag, lineage, identity and sweep."""
+"""Format 2 adds a table's name, owner, tag, lineage, identity, sweep and parts."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -56,6 +56,15 @@ class SweepState(msgspec.Struct, omit_defaults=True):
     found: int = 0
     condition: str = "true"
     """Which rows the snapshot is about, in SQL."""
+
+
+class Part(msgspec.Struct, omit_defaults=True):
+    """The rows that one of the source's tables has in a table, after Merge or Route."""
+
+    tag: tuple[str, str | int] | None = None
+    """Merge's field and its value. Without one, all rows are this table's."""
+    sweep: SweepState | None = None
+    """Set during a snapshot of it, with the id of the table's own."""
 
 
 class TableState(msgspec.Struct, omit_defaults=True):
@@ -94,6 +103,8 @@ class TableState(msgspec.Struct, omit_defaults=True):
     """The old and the new name of a column whose rename a crash may have cut short."""
     moving_to: str = ""
     """The same for the table's own name."""
+    parts: dict[str, Part] = {}
+    """By the source's name for each. Empty if the table mirrors just one, with all its rows."""
 
 
 class _SavedValues(msgspec.Struct, omit_defaults=True):

@@ -28,7 +28,7 @@ class MirrorError(RowtailorError):
 
 
 def subject_of(table: TableSchema) -> str:
-    return table.name or table.destination
+    return table.destination if table.is_shared else table.name or table.destination
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class Naming:
 
     def entry_for(self, table: TableSchema, bare_name: str | None = None) -> str | None:
         """The entry of `names` that is meant for a table."""
-        spellings = (table.destination, table.name, bare_name or bare_name_of(table))
+        spellings = (table.destination, subject_of(table), bare_name or bare_name_of(table))
         return next((spelling for spelling in spellings if spelling in self.names), None)
 
     def table_name(self, table: TableSchema, bare_name: str | None = None) -> str:
@@ -116,4 +116,6 @@ def name_clash(name: str, first: str, second: str, otherwise: str = "") -> Mirro
 
 
 def bare_name_of(table: TableSchema) -> str:
+    if table.routing:
+        return table.routing.table
     return table.name.split(".", 1)[-1] or table.destination

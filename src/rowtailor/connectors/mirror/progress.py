@@ -44,6 +44,7 @@ class Progress:
         self._starts_afresh = True
         self.lost: set[str] = set()
         """The destinations of the tables of the last loss, until it is forgotten."""
+        self._lost_names: list[str] = []
 
     def resume(self, number: int | None) -> None:
         self.number, self._metadata.notes_rows = number, True
@@ -137,9 +138,10 @@ class Progress:
                         emptied.append(name)
                     elif recent and has_other_rows(database, state, recent):
                         restored.append(name)
-        lost = [tables[name][1] for name in (*emptied, *restored)]
-        self.lost = {each.table.destination for each in lost}
-        return Loss(lost, is_behind=False, has_rows=bool(restored)) if lost else None
+        self._lost_names = names = [*emptied, *restored]
+        lost = {each.table.name: each for name in names for each in tables[name][1]}
+        self.lost = {tables[name][0].destination for name in names}
+        return Loss(list(lost.values()), is_behind=False, has_rows=bool(restored)) if lost else None
 
     def forget_loss(self, loss: Loss) -> None:
         if loss.is_behind:
@@ -149,20 +151,29 @@ class Progress:
             self.note_tables(())
         else:
             with self._database.transaction():
-                forget_rows(self._database, self._tables_of(loss.deliveries))
+                forget_rows(self._database, self._lost_names)
         self.lost = set()
 
-    def _tables_of(self, deliveries: Sequence[Delivery]) -> dict[str, tuple[TableState, Delivery]]:
-        """By folded name: each table's state, and the delivery that it is for."""
+    def _tables_of(
+        self, deliveries: Sequence[Delivery]
+    ) -> dict[str, tuple[TableState, list[Delivery]]]:
+        """By folded name: each table's state, and the deliveries that it is for."""
         by_destination = {
             to_destination(self._pipeline, name): each
             for each in deliveries
             for name in each.table.former_names
         } | {each.table.destination: each for each in deliveries}
+        by_name = {each.table.name: each for each in deliveries if each.table.is_shared}
+
+        def deliveries_for(state: TableState) -> list[Delivery]:
+            own = [by_destination.get(state.destination)]
+            is_shared = state.parts and self._is_ours(state)
+            return list(filter(None, map(by_name.get, state.parts) if is_shared else own))
+
         return {
-            folded: (state, by_destination[state.destination])
+            folded: (state, found)
             for folded, state in self._metadata.states().items()
-            if state.destination in by_destination and not state.is_outgrown
+            if (found := deliveries_for(state)) and not state.is_outgrown
         }
 
     def _is_ours(self, state: TableState) -> bool:

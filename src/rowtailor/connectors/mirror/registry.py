@@ -40,6 +40,7 @@ class TableRegistry:
     ) -> None:
         self.metadata = metadata = Metadata(database)
         self._database, self._naming = database, naming
+        self.naming = naming
         self._pipeline = context.pipeline
         self._ownership = Ownership(database, metadata, naming, context, adopts)
         self._hiding = HidingRules(context, ignores_case=naming.fold("A") == "a")
@@ -226,7 +227,8 @@ class TableRegistry:
         tables = [
             each.table
             for each in _of_tables(deliveries)
-            if (each.table.destination in delivered or each.table.former_names)
+            if (each.table.source_destination in delivered or each.table.former_names)
+            and not each.table.is_shared
             and not each.table.is_due_for_snapshot
             and each.can_snapshot
             and "snapshot" in each.event_filter.kinds
@@ -363,7 +365,7 @@ class TableRegistry:
 
     def _bare_name_of(self, schema: TableSchema, records: RecordBatch | None) -> str | None:
         """In `a.b.c`, either the schema or the table has a dot in its name."""
-        if schema.name.count(".") < 2:
+        if schema.name.count(".") < 2 or schema.routing:
             return None
         for start in (index + 1 for index, char in enumerate(schema.name) if char == "."):
             state = self.metadata.state(self._naming.fold(schema.name[start:]))
@@ -381,7 +383,11 @@ def _to_diagnostic(error: MirrorError) -> Diagnostic:
 
 
 def _of_tables(deliveries: Sequence[Delivery]) -> Iterable[Delivery]:
-    return (d for d in deliveries if d.table.shape != "message" and not d.table.is_partial)
+    return (
+        each
+        for each in deliveries
+        if each.table.shape != "message" and not (each.table.is_partial or each.table.is_pattern)
+    )
 
 
 def _trace_unrecorded(state: TableState, delivery: Delivery) -> None:

@@ -23,11 +23,12 @@ def with_ids(batch: Batch, event_ids: EventIds) -> Batch:
     ids = defaultdict(list)
     for event in _events_of(keyless):
         is_keyless = event.table.key is None or event.op == TRUNCATE
-        ids[event.destination].append({_HEADER: event_ids.of(event)} if is_keyless else None)
-    unread = {destination: iter(each) for destination, each in ids.items()}
+        id_ = {_HEADER: event_ids.of(event)} if is_keyless else None
+        ids[event.destination, event.table.name].append(id_)
+    unread = {table: iter(each) for table, each in ids.items()}
 
     def identified(records: RecordBatch) -> RecordBatch:
-        new = islice(unread[records.destination], len(records))
+        new = islice(unread[records.destination, records.table.name], len(records))
         pairs = zip(new, records.headers or [None] * len(records), strict=True)
         return replace(records, headers=[ours or theirs for ours, theirs in pairs])
 

@@ -53,6 +53,9 @@ class Rows:
         self.schema = schema
         self.ops = records.ops if records else ()
         self.key_fields: Mapping[str, FieldType] = schema.key.fields if schema.key else {}
+        tag = schema.routing and schema.routing.tag
+        if tag and tag.field in self.key_fields:  # The key's index then finds one table's rows.
+            self.key_fields = {tag.field: self.key_fields[tag.field], **self.key_fields}
         self.is_open = schema.is_document or schema.connector == "mongodb"
         self.written: Sequence[int] = range(len(self.ops))
         """The indices of the records that write a row. `_images` has those rows."""

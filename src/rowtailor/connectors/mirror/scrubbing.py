@@ -99,18 +99,24 @@ class Scrubber:
         self._structure = structure
         self._database, self._hiding = structure.database, structure.hiding
         self._wanted: Mapping[str, ColumnType] = {}
-        self._last_schema: TableSchema | None = None
+        self._last_schemas: dict[str, TableSchema] = {}
+        """By the source's table, of which there are several after Merge."""
 
     def scrub(self, schema: TableSchema | None, *, can_refill: bool = False) -> None:
         """Call it outside a transaction, before rows of this shaped schema are written.
 
         `can_refill` says that a snapshot will replace all rows if the table then awaits one.
         """
-        if schema is not None and (schema is self._last_schema or schema.is_partial):
+        if schema is not None and (
+            schema is self._last_schemas.get(schema.name) or schema.is_partial
+        ):
             return
         if self._structure.exists and self._is_due(schema):
             self._scrub(schema, can_refill)
-        self._last_schema = schema
+        if schema is None or not schema.is_shared:
+            self._last_schemas.clear()
+        if schema is not None:
+            self._last_schemas[schema.name] = schema
 
     def _is_due(self, schema: TableSchema | None) -> bool:
         state = self._structure.state

@@ -14,6 +14,7 @@ from rowtailor.connectors.mirror.naming import MirrorError, subject_of
 from rowtailor.connectors.mirror.offsets import MirrorOffsets
 from rowtailor.connectors.mirror.progress import Progress
 from rowtailor.connectors.mirror.registry import TableRegistry
+from rowtailor.connectors.mirror.routes import Routes
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
@@ -61,6 +62,7 @@ class TableSink(StoringSink):
         """By destination. They outlast the registry's writers, which any failure drops."""
         self._sweep_at = 0.0
         self._progress = Progress(database, registry.metadata, context)
+        self._routes = Routes(database, registry, registry.naming, context)
         self._deliveries: Sequence[Delivery] = ()
         self._has_failed = False
         self.rewind()
@@ -123,7 +125,8 @@ class TableSink(StoringSink):
         self._flush_early()
         self._deliveries = deliveries
         with self._forgetting_on_failure():
-            to_refill = self._registry.prepare(deliveries)
+            to_refill = self._registry.prepare(self._routes.expand_deliveries(deliveries))
+            to_refill += self._routes.follow(deliveries, delivered)
             self._progress.note_tables(each.structure for each in self._registry.in_use)
             self._unswept.clear()
             self._find_unswept()
@@ -181,16 +184,17 @@ class TableSink(StoringSink):
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         if self._has_failed:
             self._fit_if_restored()
-        tables = list(map(self._registry.as_today, tables))
         with self._forgetting_on_failure():
-            for table in tables:
+            own = self._routes.expand(list(map(self._registry.as_today, tables)))
+            for table in own:
                 if (writer := self._registry.writer_for(table)).structure.exists:
                     writer.fit(Rows(table))
-        self._change_each(tables, TableWriter.announce_snapshot)
+        self._change_each(own, TableWriter.announce_snapshot)
+        self._routes.note_snapshots(tables)
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        tables = list(map(self._registry.as_today, tables))
-        self._change_each(tables, lambda writer, _: writer.end_snapshot(), is_ending=True)
+        own = self._routes.expand(list(map(self._registry.as_today, tables)))
+        self._change_each(own, TableWriter.end_announced_snapshot, is_ending=True)
         self._find_unswept()
         self._registry.compact()
 
@@ -216,6 +220,10 @@ class TableSink(StoringSink):
             if structure.subject in tables and structure.state.snapshot:
                 with self._forgetting_on_failure(), structure.changing():
                     writer.abandon_snapshot()
+            for name in [n for n, part in structure.state.parts.items() if part.sweep]:
+                if name in tables:
+                    with self._forgetting_on_failure(), structure.changing():
+                        writer.parts.end_snapshot(name, is_whole=False)
 
     def _find_unswept(self) -> None:
         due = (each for each in self._registry.in_use if each.sweep.is_due)
@@ -244,7 +252,9 @@ class TableSink(StoringSink):
             with self._forgetting_on_failure():
                 writes = [
                     registry.writer_for(part.table, part).prepare(part, may_insert=may_insert)
-                    for records in registry.translated(batch.records)
+                    for records in self._routes.spread_truncates(
+                        list(registry.translated(batch.records))
+                    )
                     for part in self._parts_of(records)
                 ]
                 registry.compact()
@@ -323,6 +333,10 @@ class TableSink(StoringSink):
         return self._identified.slice(index, index + 1).records[0]
 
     def _may_be_inferred(self, records: RecordBatch) -> bool:
+        if records.table.is_shared:
+            source, is_in_order = self._context.source, self._context.is_in_order
+            is_saved = source is None or source.type in ("file", "kafka")
+            return is_saved and is_in_order and bool(records.table.key) and SNAPSHOT in records.ops
         writer = self._registry.in_use_for(records.destination)
         is_told = writer and writer.structure.state.is_told_of_snapshots
         return not is_told and SNAPSHOT in records.ops
@@ -334,10 +348,17 @@ class TableSink(StoringSink):
             return []
         for records in batch.records:
             stages = stages_of(records) if self._may_be_inferred(records) else [None] * len(records)
+            if records.table.is_shared:
+                stages = [None if stage == "true" else stage for stage in stages]
             parts.append(zip(repeat(records.destination), stages))
         return batch.in_commit_order(parts)
 
     def _begin_inferred_snapshot(self, record: RecordBatch) -> None:
+        if record.table.is_shared:  # It needs no marks: its end counts only after its first row.
+            self.begin_snapshot(
+                [record.table.as_pattern()] if stages_of(record)[0] in FIRSTS else []
+            )
+            return
         with self._forgetting_on_failure():
             self._registry.writer_for(record.table, record).scrubber.scrub(record.table)
         with self._changing(record.table, record) as writer:
@@ -348,6 +369,9 @@ class TableSink(StoringSink):
             self._in_inferred_snapshot.add(record.destination)
 
     def _end_inferred_snapshot(self, record: RecordBatch) -> None:
+        if record.table.is_shared:
+            self.end_snapshot([record.table.as_pattern()])
+            return
         with self._changing(record.table) as writer:
             self._inferred.end(writer, record, self._registry.in_use)
         self._find_unswept()

@@ -161,7 +161,7 @@ class Structure:
         }
         # With no schema to say that a column is gone, a field that a row lacks is null.
         # The delete of a key change may have to save the value of any column.
-        if rows.is_open or not rows.schema.is_typed or rows.only_removes:
+        if rows.is_open or not rows.schema.is_typed or rows.only_removes or rows.schema.is_shared:
             absent = self._present.keys() - set(map(self.fold, columns))
             columns |= {n: t for n, t in self.state.columns.items() if self.fold(n) in absent}
         user_typed = frozenset(name for name in columns if self.fold(name) not in self._ours)
@@ -241,13 +241,15 @@ class Structure:
     def _alter(self, rows: Rows, wanted: Table) -> None:
         state, fold = self.state, self.fold
         state.key = state.key or wanted.key
-        may_be_renamed = bool(self._ours.keys() - set(map(fold, wanted.columns)))
+        # A default is not meant for the rows of other tables either.
+        may_be_renamed = bool(self._ours.keys() - set(map(fold, wanted.columns)) or state.parts)
         for name, type_ in wanted.columns.items():
             spelled = next((known for known in state.columns if fold(known) == fold(name)), name)
             if fold(name) not in self._present:
                 state.columns[spelled] = type_
                 self.save()
-                if state.identity:  # The migration fills in the default that the rows have.
+                # The migration fills in the default that the rows have, or else a snapshot does.
+                if state.identity or (rows.schema.is_shared and rows.schema.database_types):
                     self.database.add_column(wanted, name, None)
                 else:
                     self._add(wanted, name, rows.fields[name], may_be_renamed and not rows.is_open)

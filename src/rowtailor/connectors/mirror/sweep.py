@@ -53,7 +53,7 @@ class Sweep:
         database.run(
             f"INSERT INTO {database.quote(structure.seen_name)}"
             f" {database.select_keys(table.key, table.name)}"
-            f" WHERE {self._is_not_in(structure.stale_name)}"
+            f" WHERE {self.is_not_in(structure.stale_name)}"
         )
         structure.save()
         database.drop(structure.stale_name)
@@ -126,7 +126,7 @@ class Sweep:
         last = tuple(found[0]) if found else None
         # DuckDB joins by hashing, and would read the whole list for each range.
         among = self._is_within(seen, after, last) if database.dialect == "duckdb" else "true"
-        is_stale = f"{self._is_within(table.name, after, last)} AND {self._is_not_in(seen, among)}"
+        is_stale = f"{self._is_within(table.name, after, last)} AND {self.is_not_in(seen, among)}"
         is_stale += f" AND ({sweep.condition})"
         stale = int(database.run(f"SELECT count(*) FROM {name} WHERE {is_stale}")[0][0])
         if stale and sweep.removes:
@@ -135,7 +135,7 @@ class Sweep:
         sweep.found += stale
         return last
 
-    def _is_not_in(self, key_list: str, among: str = "true") -> str:
+    def is_not_in(self, key_list: str, among: str = "true") -> str:
         quote, table = self._database.quote, self._structure.keys_only
         listed, name = quote(key_list), quote(table.name)
         match = " AND ".join(f"{listed}.{each} = {name}.{each}" for each in map(quote, table.key))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import compress, groupby
 from operator import itemgetter
@@ -14,6 +15,7 @@ from rowtailor.connectors.mirror.key_changes import KeyChanges
 from rowtailor.connectors.mirror.keyless import KeylessChanges
 from rowtailor.connectors.mirror.merge import Merge
 from rowtailor.connectors.mirror.metadata import to_mark
+from rowtailor.connectors.mirror.parts import Parts, part_name_of
 from rowtailor.connectors.mirror.progress import forget_rows, noting_rows
 from rowtailor.connectors.mirror.recent_rows import RecentRows
 from rowtailor.connectors.mirror.row_ids import ids_of
@@ -53,6 +55,7 @@ class TableWriter:
         """The rows that lack a large value, which the current snapshot may still bring. Each has
         the schema and key of its event."""
         self.sweep, self.recent = Sweep(structure), RecentRows(structure)
+        self.parts = Parts(structure, self.sweep)
         if structure.state.snapshot and not structure.state.sweep:
             with structure.changing():
                 self.sweep.upgrade()
@@ -136,13 +139,16 @@ class TableWriter:
         structure = self.structure
         wanted = rows.to_table(structure.name)
         self.scrubber.scrub(rows.schema)
-        if structure.holds(wanted):
+        is_new_part = rows.schema.is_shared and not self.parts.has(rows.schema)
+        if structure.holds(wanted) and not is_new_part:
             return wanted
         with structure.changing():
             if not (structure.exists or self._may_create(rows, wanted)):
                 return None
             if not structure.exists and structure.state.is_outgrown:
                 self._forget_rows()  # The user was told to drop the table.
+            if is_new_part:
+                self.parts.add(rows.schema)
             error = structure.fit(rows, wanted)
         if error:
             raise error
@@ -208,7 +214,7 @@ class TableWriter:
         """It comes before the commit, since the same events would then find their rows."""
         lacking, self._lacking = self._lacking.values(), {}
         for schema, group in groupby(lacking, itemgetter(0)):
-            if self._request_rows(schema, [key for _, key in group]):
+            if self._request_rows(_without_tag(schema), [key for _, key in group]):
                 continue
             self._warn(
                 f"A row of {self.structure.subject} came without its unchanged large values, and"
@@ -223,9 +229,13 @@ class TableWriter:
             return
         # A table without a key is truncated only once, since its later rows are appended only once.
         if self.structure.state.key or any(self._mark_as_applied(records)):
-            self._database.empty(self.structure.keys_only)
+            if records.table.is_shared:
+                self.parts.empty(records.table)
+            else:
+                self._database.empty(self.structure.keys_only)
         self._metadata.forget_recent_rows(self.structure.fold(self.structure.name))
-        self._lacking.clear()
+        others = (pair for pair in self._lacking.items() if pair[1][0].name != records.table.name)
+        self._lacking = dict(others) if records.table.is_shared else {}
 
     def _mark_as_applied(self, records: RecordBatch) -> list[bool]:
         """Gives whether each record is new, which it is if it had no mark yet."""
@@ -243,7 +253,12 @@ class TableWriter:
         structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
         if not schema.snapshot_scope:
             structure.state.needs_snapshot = False
-        if not structure.exists and self._may_create(rows, wanted):
+        if schema.is_shared:
+            if not structure.exists and self._may_create(rows, wanted):
+                self._forget_rows()
+                structure.fit(rows, wanted)
+            self.parts.begin_snapshot(schema)
+        elif not structure.exists and self._may_create(rows, wanted):
             # A new table has no rows to replace, so making it also begins the snapshot.
             structure.state.snapshot, structure.state.epoch = "whole", uuid4().hex
             self._forget_rows()
@@ -294,6 +309,13 @@ class TableWriter:
         self.structure.drop_key_lists()
         self.structure.save()
 
+    def end_announced_snapshot(self, schema: TableSchema) -> None:
+        if schema.is_shared:
+            self.parts.end_snapshot(part_name_of(schema), is_whole=True)
+            self.request_lacking_rows()
+        else:
+            self.end_snapshot()
+
     def end_snapshot(self, *, is_quiet: bool = False) -> None:
         """A small table is swept at once. A large one leaves `sweep` due."""
         state = self.structure.state
@@ -305,3 +327,11 @@ class TableWriter:
         else:
             self.sweep.finish(is_whole=is_whole)
         self.request_lacking_rows()
+
+
+def _without_tag(schema: TableSchema) -> TableSchema:
+    """The schema with the key by which the source knows a row."""
+    if not (schema.key and schema.routing and (tag := schema.routing.tag)):
+        return schema
+    fields = {name: each for name, each in schema.key.fields.items() if name != tag.field}
+    return replace(schema, key=schema.key.with_fields(fields))

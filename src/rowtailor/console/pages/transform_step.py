@@ -8,7 +8,7 @@ from typing import Any
 from nicegui import html, ui
 
 from rowtailor.capture.limits import LIMITS
-from rowtailor.compiler.step import Stage, Transform
+from rowtailor.compiler.step import ROUTING_STAGES, Stage, Transform
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.policy import get_policy
 from rowtailor.console.core.spec_options import runs_code
@@ -71,6 +71,17 @@ class TransformStep:
             self._shape()
         with card("Field changes", "They run from top to bottom. The key keeps its column names."):
             self._field_changes()
+        with card("Destinations", "Each table has its own, unless you merge or route them."):
+            self._routing()
+
+    def _routing(self) -> None:
+        for index, model in self._steps(*ROUTING_STAGES):
+            with self._step(index, model):
+                model_form(self._form, model, (*_STEPS, index))
+        with button("Add a routing step", look="quiet", icon="add"), ui.menu():
+            for model in TRANSFORMS:
+                if model.stage in ROUTING_STAGES:
+                    self._offer(model)
 
     def _keep(self) -> None:
         without = () if self._limits.can_filter_rows else _FOR_ROWS

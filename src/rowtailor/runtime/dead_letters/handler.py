@@ -96,8 +96,9 @@ class DeadLetterHandler:
             yield shaped
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
-        whole = (table for table in tables if not table.snapshot_scope)
-        ids = [id_ for table in whole for id_ in self._rows.of_destination(table.destination)]
+        # An outbox's rows may have been deleted since, so its snapshot replaces no message.
+        whole = (t for t in tables if not (t.snapshot_scope or (t.routing and t.routing.is_outbox)))
+        ids = [id_ for t in whole for id_ in self._rows.of_destination(t.source_destination)]
         self._store.set_state(ids, "superseded")
         self._rows.forget(ids)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rowtailor.compiler.kernels import drop_field
 from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, TOMBSTONE, TRUNCATE, Json
@@ -56,12 +57,16 @@ class KeyIndex:
         """
         found: set[str] = set()
         for records in shaped:
-            if not (by_row := self._ids.get(records.destination)):
+            routing = records.table.routing
+            destination = routing.origin if routing else records.destination
+            # An outbox's messages all count, so none supersedes another.
+            if not (by_row := self._ids.get(destination)) or (routing and routing.is_outbox):
                 continue
-            keys = to_values(records.keys)
+            tag = routing and routing.tag
+            keys = to_values(drop_field(records.keys, tag.field) if tag else records.keys)
             for number, op, key in zip(records.numbers, records.ops, keys, strict=True):
                 if op == TRUNCATE:
-                    ids = self.of_destination(records.destination)
+                    ids = self.of_destination(destination)
                 else:
                     ids = {*by_row.get(_to_row(key), ()), *by_row.get(_ANY_ROW, ())}
                 for id_ in ids:

@@ -109,6 +109,8 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
 
     def subjects_of(self, table: TableSchema) -> list[Subject]:
         """What is known before a run of a shaped table's Avro schemas. Raises NoSchema."""
+        if table.routing and table.routing.is_open:
+            return []  # Only the rows tell the topics.
         topic = self.topic_of(table.destination, table)
         is_known = {"key": table.key and not table.key.is_open, "value": not _is_open(table)}
         parts = (part for part, name in self.formats.items() if name == "avro" and is_known[part])
