@@ -144,6 +144,36 @@ def test_a_generated_column_is_in_a_snapshot_and_not_in_the_stream(fleet, databa
     assert rows == [{"id": 1, "twice": 2}, {"id": 2}]
 
 
+@pytest.mark.parametrize("expand_json", [True, False])
+def test_an_outbox_and_a_route_get_subjects_for_each_topic(fleet, database, registry, expand_json):
+    name = fleet.name
+    database.execute("""
+        CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text NOT NULL,
+            aggregateid text NOT NULL, payload jsonb NOT NULL);
+        INSERT INTO outbox VALUES (1, 'order', '8', '{"total": 42.75, "lines": [{"n": 1}]}');
+        CREATE TABLE items (id int PRIMARY KEY, region text NOT NULL);
+        ALTER TABLE items REPLICA IDENTITY FULL; INSERT INTO items VALUES (1, 'eu'), (2, 'us')""")
+    outbox = {"to": name + ".{{ record.aggregatetype }}", "expand_json": expand_json}
+    steps = [
+        {"type": "Outbox", "tables": "outbox", **outbox},
+        {"type": "Route", "tables": "items", "to": name + ".items.{{ record.region }}"},
+    ]
+    sink = {"type": "kafka", "brokers": fleet.kafka.address} | registry.options
+    pipeline = Pipeline(fleet.folder, database).write(name=name, sink=sink, transforms=steps)
+    fleet.spec = load_spec(pipeline.file)
+    assert [each for each in check_spec(fleet.spec) if each.is_error] == []
+    run(fleet)
+    ((key, value),) = decoded(fleet.kafka, registry, f"{name}.order")
+    payload = value if expand_json else json.loads(value)
+    assert (key, payload) == ("8", {"total": 42.75, "lines": [{"n": 1}]})
+    assert [key for key, _ in decoded(fleet.kafka, registry, f"{name}.items.us")] == [{"id": 2}]
+    assert {*registry.subjects} == {
+        f"{name}.{topic}-{part}"
+        for topic in ("order", "items.eu", "items.us")
+        for part in ("key", "value")
+    }
+
+
 def test_rows_from_before_a_column_became_not_null_keep_their_nulls(fleet, database, registry):
     database.execute("CREATE TABLE items (id int PRIMARY KEY, note text, size int)")
     sink = {"type": "kafka", "brokers": fleet.kafka.address} | registry.options

@@ -16,6 +16,7 @@ from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.events.protocols import Sink
 from rowtailor.events.table import TableSchema, to_destination
+from rowtailor.events.types import FieldType
 from rowtailor.formats.avro.schemas import NoSchema
 from rowtailor.formats.writer import (
     UNPRINTABLE,
@@ -37,6 +38,11 @@ def _require_pattern(pattern: str) -> str:
         raise ValueError("This names no known part.", "Use {destination} or {table}.")
     require_topic(name)
     return pattern
+
+
+def _has_expanded_json(value: FieldType) -> bool:
+    """An outbox's expanded payload gets its type from each message."""
+    return any(each.wire == "any" or each.is_open for each in (value, *value.fields.values()))
 
 
 def _is_open(table: TableSchema) -> bool:
@@ -109,19 +115,21 @@ class KafkaSinkOptions(SinkOptions, BrokerOptions):
 
     def subjects_of(self, table: TableSchema) -> list[Subject]:
         """What is known before a run of a shaped table's Avro schemas. Raises NoSchema."""
-        if table.routing and table.routing.is_open:
-            return []  # Only the rows tell the topics.
         topic = self.topic_of(table.destination, table)
         is_known = {"key": table.key and not table.key.is_open, "value": not _is_open(table)}
+        if table.routing and table.routing.is_outbox and _has_expanded_json(table.value):
+            is_known["value"] = False
         parts = (part for part, name in self.formats.items() if name == "avro" and is_known[part])
         return [self.avro.subject_of(part, topic, self.avro.as_written(table)) for part in parts]
 
     def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         if self.registry is None:
             return []
+        # Where each row chooses its topic, only a run learns the subjects.
+        fixed = [d for d in deliveries if not (d.table.routing and d.table.routing.is_open)]
         try:
             with closing(self.registry.connect(("sink",))) as registry:
-                return list(ask_registry(registry, self._subjects(deliveries)[0]))
+                return list(ask_registry(registry, self._subjects(fixed)[0]))
         except SpecError as error:
             return list(error.diagnostics)
         except RowtailorError as error:
