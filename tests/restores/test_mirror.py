@@ -119,6 +119,7 @@ def test_a_table_that_is_restored_alone_is_read_again(copy):
         assert_equal(copy)
 
 
+@pytest.mark.parametrize("mirror", ["sqlite", "postgresql"], indirect=True)
 def test_rows_that_change_again_are_no_restore(copy, monkeypatch):
     copy.catch_up()
     for statement, count in (

@@ -53,7 +53,7 @@ class TableRegistry:
         """The source's tables as of its last catalog, by id."""
         self._is_prepared = False
         self._translations: dict[TableSchema, Translation | None] = {}
-        self._forgotten_at = 0.0
+        self._forgotten_at = self._opening_s = 0.0
         self._warned: set[str] = set()
         self.request_rows: RequestRows = lambda table, keys: False
         self.being_read: set[str] = set()
@@ -68,11 +68,14 @@ class TableRegistry:
         self._destinations.clear()
         self._left_over.clear()
         self._translations.clear()
-        self._forgotten_at = time.monotonic()
+        self._forgotten_at, self._opening_s = time.monotonic(), 0.0
 
     def forget_unless_recent(self) -> bool:
-        """Reading a table's definition again after each of many refused rows would be slow."""
-        if is_old := time.monotonic() - self._forgotten_at > _RECENT_S:
+        """Reading a table's definition again after each of many refused rows would be slow.
+
+        However many tables there are, that takes no more than about a tenth of the time.
+        """
+        if is_old := time.monotonic() - self._forgotten_at > max(_RECENT_S, 10 * self._opening_s):
             self.forget()
         return is_old
 
@@ -336,7 +339,7 @@ class TableRegistry:
         delivery: Delivery | None = None,
     ) -> TableWriter:
         """Record the claim on a table. Check it first, since this makes the sink's own tables."""
-        database, metadata = self._database, self.metadata
+        database, metadata, started_at = self._database, self.metadata, time.monotonic()
         metadata.prepare()
         with database.transaction(changes_tables=True):
             state = self._ownership.claim(name, schema, destination)
@@ -351,6 +354,7 @@ class TableRegistry:
                 if state != metadata.state(self._naming.fold(name)):
                     structure.save()
                 structure.load()
+        self._opening_s += time.monotonic() - started_at
         return TableWriter(structure, self.warn, self.being_read, self.request_rows)
 
     def _name_of(self, schema: TableSchema, records: RecordBatch | None = None) -> str:
