@@ -44,7 +44,6 @@ class Progress:
         self._starts_afresh = True
         self.lost: set[str] = set()
         """The destinations of the tables of the last loss, until it is forgotten."""
-        self._lost_names: list[str] = []
 
     def resume(self, number: int | None) -> None:
         self.number, self._metadata.notes_rows = number, True
@@ -138,9 +137,10 @@ class Progress:
                         emptied.append(name)
                     elif recent and has_other_rows(database, state, recent):
                         restored.append(name)
-        self._lost_names = names = [*emptied, *restored]
+        names = [*emptied, *restored]
         lost = {each.table.name: each for name in names for each in tables[name][1]}
         self.lost = {tables[name][0].destination for name in names}
+        self.lost |= {each.table.destination for each in lost.values()}  # As after a rename.
         return Loss(list(lost.values()), is_behind=False, has_rows=bool(restored)) if lost else None
 
     def forget_loss(self, loss: Loss) -> None:
@@ -151,7 +151,9 @@ class Progress:
             self.note_tables(())
         else:
             with self._database.transaction():
-                forget_rows(self._database, self._lost_names)
+                tables = self._tables_of(loss.deliveries).items()
+                lost = [name for name, (state, _) in tables if state.destination in self.lost]
+                forget_rows(self._database, lost)
         self.lost = set()
 
     def _tables_of(
