@@ -39,9 +39,9 @@ class Pipeline:
     hiding_in: Callable[[str], Callable[[str], Hiding]] = lambda table: lambda column: Hiding.NONE
     """Given a table's name and then a column's, tells how the spec hides that column."""
     is_for_mirror: bool = False
-    """Whether a sink is a mirror, which keeps one row for each key."""
+    """Whether a sink keeps one row for each key, as a mirror and Iceberg do."""
     is_for_log: bool = False
-    """Whether a sink is no mirror. It can neither take back an event nor follow a migration."""
+    """Whether a sink is no mirror. It needs events for all that a migration has changed."""
     event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
     """The events of a table that the steps let through."""
     problem_with: Callable[[TableSchema, Sequence[TableSchema]], Diagnostic | None] = (

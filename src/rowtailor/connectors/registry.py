@@ -7,6 +7,7 @@ from rowtailor.capture.source import Pipeline, SourceConnector, SourceOptions
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.http import HttpSinkOptions
+from rowtailor.connectors.iceberg.options import IcebergSinkOptions
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.lake.options import ParquetSinkOptions
@@ -47,6 +48,7 @@ SINKS: tuple[type[SinkOptions], ...] = (
     TableSinkOptions,
     KafkaSinkOptions,
     ParquetSinkOptions,
+    IcebergSinkOptions,
     HttpSinkOptions,
     RedisSinkOptions,
     PythonSinkOptions,

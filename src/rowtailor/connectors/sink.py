@@ -28,6 +28,8 @@ class SinkContext:
     source: SourceInfo | None = None
     columns: Columns = field(default_factory=Columns)
     transforms: Sequence[Transform] = ()
+    state: Path | None = None
+    """In a run that has a state directory, the sink's own part of it."""
 
 
 @dataclass(frozen=True, slots=True)

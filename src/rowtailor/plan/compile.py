@@ -8,7 +8,7 @@ from rowtailor.compiler.event_filter import DELETES, EventFilter
 from rowtailor.compiler.flow import Flow, new_stage
 from rowtailor.compiler.renames import Renames, renamed
 from rowtailor.compiler.step import Hiding, Stage, Step
-from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema, is_glob
 from rowtailor.plan.plan import Plan, PlannedStep
@@ -38,14 +38,14 @@ def compile_plan(
         table = renamed(table, renames)
     keys_entry = next((pattern for pattern in spec.keys if table.matches(pattern)), None)
     has_outbox = any(s.stage is Stage.OUTBOX and s.applies_to(table) for s in spec.transforms)
-    if has_outbox and not isinstance(spec.sink, TableSinkOptions):
+    if has_outbox and not isinstance(spec.sink, KeepsRows):
         keys_entry = None  # Its messages have a key of their own.
     steps = _steps_in_order(spec, table, keys_entry, renames)
     context = Context(
         pipeline=spec.pipeline_facts,
         config=spec.config,
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
-        is_for_mirror=isinstance(spec.sink, TableSinkOptions),
+        is_for_mirror=isinstance(spec.sink, KeepsRows),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
         lets_drift_pass=has_drifted and spec.on_drift == "warn",

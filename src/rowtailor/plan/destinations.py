@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
-from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.table import TableSchema, Tag, to_destination
@@ -15,7 +15,7 @@ _Problem = tuple[str, str]
 
 class Destinations:
     def __init__(self, sink: SinkOptions | None) -> None:
-        self._goes_by_table = isinstance(sink, TableSinkOptions)
+        self._goes_by_table = isinstance(sink, KeepsRows)
         self._kafka = (sink, sink.topic_users()) if isinstance(sink, KafkaSinkOptions) else None
         self._tables: dict[str, str] = {}
         self._plans: dict[str, dict[Tag | str, Plan]] = defaultdict(dict)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.state import StateDirectory, new_progress
 from rowtailor.compiler.event_filter import EventFilter
-from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.batch import Batch
@@ -200,7 +200,7 @@ def open_feed(
         pipeline = replace(pipeline, has_comparer=has_comparer)
         connector = load_connector(options, _with_needs(pipeline, outputs))
         for output in outputs if spec.sinks else ():
-            if not isinstance(output.spec.sink, TableSinkOptions):
+            if not isinstance(output.spec.sink, KeepsRows):
                 output.retyper = connector.retyper(output.spec.values)
         preflight = partial(_preflight, outputs, known)
         source = connector.open(preflight, until_caught_up=until_caught_up)

@@ -99,7 +99,7 @@ class _Run:
         output.shape, handler.around_replay = handler.shape, output.state.storing_sink_progress
         with output.named(), self._times.waiting_for(spec.sink_name):
             backoff = Backoff("sink", self.on_outage, spec.sink_name)
-            open_sink = partial(spec.sink.open, sink_context_of(spec))
+            open_sink = partial(spec.sink.open, sink_context_of(spec, output.state))
             sink = RetryingSink(open_sink, backoff, self._should_stop_waiting)
             self.resources.callback(sink.close)
             if not feed.outputs[1:]:  # A position that one sink commits would leave others behind.

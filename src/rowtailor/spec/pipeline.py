@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.capture.state import StateDirectory
-from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.options import KeepsRows, TableSinkOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
@@ -30,7 +30,6 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
             source = source.with_url_read(("source",))
         except SpecError as error:
             raise SpecError([*map(spec.locate, error.diagnostics)]) from None
-    are_mirrors = [isinstance(each.sink, TableSinkOptions) for each in specs]
     return source, Pipeline(
         spec.name,
         spec.environment,
@@ -40,16 +39,17 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         spec.keys,
         java,
         hiding_in=spec.hiding_in,
-        is_for_mirror=any(are_mirrors),
-        is_for_log=not all(are_mirrors),
+        is_for_mirror=any(isinstance(each.sink, KeepsRows) for each in specs),
+        is_for_log=not all(isinstance(each.sink, TableSinkOptions) for each in specs),
     )
 
 
-def sink_context_of(spec: Spec) -> SinkContext:
+def sink_context_of(spec: Spec, state: StateDirectory | None = None) -> SinkContext:
     is_in_order = not (spec.source and spec.source.is_shared)
     source = None
     if spec.source:
         type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
         source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
     place = spec.name, spec.environment, spec.source_map.folder
-    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms)
+    own = state.sink_path if state and is_in_order else None
+    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms, own)

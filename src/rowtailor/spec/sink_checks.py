@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.file.source import FileSourceOptions
+from rowtailor.connectors.iceberg.options import IcebergSinkOptions
 from rowtailor.connectors.lake.options import ParquetSinkOptions
-from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.mirror.options import KeepsRows, TableSinkOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.spec.model import Spec
@@ -56,7 +57,11 @@ def _place_of(spec: Spec) -> object:
         # A secret shows no value in a dump, and a file has one writer whatever its schemas are.
         is_hidden = sink.url is not None and sink.url.text is not None
         return None if is_hidden else sink.path or sink.model_dump_json(include=_MIRRORS_PLACE)
-    return sink.path if isinstance(sink, FileSinkOptions | ParquetSinkOptions) else None
+    return (
+        sink.path
+        if isinstance(sink, FileSinkOptions | ParquetSinkOptions | IcebergSinkOptions)
+        else None
+    )
 
 
 def _beyond_the_source(spec: Spec) -> Iterator[Diagnostic]:
@@ -73,7 +78,7 @@ def _beyond_the_source(spec: Spec) -> Iterator[Diagnostic]:
             yield each.locate(Diagnostic(Code.UNSUPPORTED, (section,), message, fix))
     in_bytes = [each for each in specs if each.values.decimals == "bytes"]
     for each in in_bytes if is_debezium and len(in_bytes) < len(specs) else ():
-        if not isinstance(each.sink, TableSinkOptions):
+        if not isinstance(each.sink, KeepsRows):
             message = "Debezium's engine sends decimals as bytes to all sinks, or to none."
             fix = "Write `values: {decimals: text}` for this sink, or use the native engine."
             yield each.locate(Diagnostic(Code.UNSUPPORTED, ("sink",), message, fix))

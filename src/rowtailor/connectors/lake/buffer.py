@@ -63,7 +63,7 @@ class Buffer:
         for entry in self._entries[: self._marked]:
             by_table[entry.table].append(entry)
         for entries in by_table.values():
-            yield from (list(run) for _, run in groupby(entries, lambda each: each.schema))
+            yield from (list(run) for _, run in groupby(entries, _layout_of))
 
     def read(self, entry: Entry) -> pa.RecordBatch:
         content = os.pread(self._file.fileno(), entry.size, entry.offset)
@@ -98,3 +98,7 @@ class Buffer:
         except OSError as error:
             message = f"Cannot buffer changes in {tempfile.gettempdir()}: {error.strerror}."
             raise Outage(message, "Make room there, or set TMPDIR.") from error
+
+
+def _layout_of(entry: Entry) -> object:
+    return entry.schema, entry.schema.metadata  # Schemas are equal whatever their metadata is.

@@ -62,6 +62,14 @@ class Flush(Options):
     """Once they have this size, before compression."""
 
 
+def check_own_columns(deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
+    for table in (each.table for each in deliveries):
+        for name in (each for each in table.row.fields if each.lower() in OWN_COLUMNS):
+            message = f'"{name}" of {table.name} has the name of a column that the sink adds.'
+            fix = "Rename it with a RenameFields step."
+            yield Diagnostic(Code.SINK_NAME_CLASH, ("sink",), message, fix)
+
+
 class ParquetSinkOptions(SinkOptions):
     """Writes a row for each change, to Parquet files on a disk or in S3."""
 
@@ -90,11 +98,7 @@ class ParquetSinkOptions(SinkOptions):
         return ParquetSink(self, context)
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
-        for table in (each.table for each in deliveries):
-            for name in (each for each in table.row.fields if each.lower() in OWN_COLUMNS):
-                message = f'"{name}" of {table.name} has the name of a column that the log adds.'
-                fix = "Rename it with a RenameFields step."
-                yield Diagnostic(Code.SINK_NAME_CLASH, ("sink",), message, fix)
+        return check_own_columns(deliveries)
 
     def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         try:

@@ -93,25 +93,24 @@ class Storage:
         try:
             yield
         except OSError as error:
-            raise (self._of_disk if self._is_local else self._of_s3)(error) from error
+            explain = explain_disk_error if self._is_local else explain_s3_error
+            raise explain(self._title, error) from error
 
-    def _of_disk(self, error: OSError) -> RowtailorError:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cause = os.strerror(error.errno) if error.errno else error
-        fix = (
-            "Make room on the disk." if is_full else "Choose a `path` that this user can write to."
-        )
-        return (Outage if is_full else RowtailorError)(
-            f"Cannot write to {self._title}: {cause}.", fix
-        )
 
-    def _of_s3(self, error: OSError) -> RowtailorError:
-        cause = re.sub(r"^.*?AWS Error ", "", str(error).partition("\n")[0]).rstrip(".")
-        message = f"Cannot write to {self._title}: {cause}."
-        for sign, fix in _LASTING_ERRORS.items():
-            if re.search(rf"\b{sign}\b", cause):
-                return RowtailorError(message, fix)
-        return Outage(message, "Check that the store is up, and `endpoint` under `s3`.")
+def explain_disk_error(place: str, error: OSError) -> RowtailorError:
+    message = f"Cannot write to {place}: {os.strerror(error.errno) if error.errno else error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Outage(message, "Make room on the disk.")
+    return RowtailorError(message, "Choose a `path` that this user can write to.")
+
+
+def explain_s3_error(place: str, error: OSError) -> RowtailorError:
+    cause = re.sub(r"^.*?AWS Error ", "", str(error).partition("\n")[0]).rstrip(".")
+    message = f"Cannot write to {place}: {cause}."
+    for sign, fix in _LASTING_ERRORS.items():
+        if re.search(rf"\b{sign}\b", cause):
+            return RowtailorError(message, fix)
+    return Outage(message, "Check that the store is up, and `endpoint` under `s3`.")
 
 
 def _connect(s3: S3) -> fs.S3FileSystem:

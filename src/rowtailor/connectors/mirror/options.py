@@ -37,7 +37,21 @@ _PORTS = {"postgresql": 5432, "mysql": 3306}
 _EXAMPLES = "Write `url: sqlite:///mirror.db`, or `url: postgresql://user@host/database`."
 
 
-class TableSinkOptions(UrlOptions, SinkOptions):
+class KeepsRows(SinkOptions):
+    """A sink that holds the current row of each key."""
+
+    def with_defaults(self, step: Transform) -> Transform:
+        if (
+            isinstance(step, Keep)
+            and "on_leave" not in step.model_fields_set
+            and _selects_rows(step)
+        ):
+            # Otherwise a row that stops matching would stay in the mirror as it last was.
+            return step.model_copy(update={"on_leave": "delete"})
+        return step
+
+
+class TableSinkOptions(UrlOptions, KeepsRows):
     """Keeps a mirror of each table in SQLite, DuckDB, PostgreSQL or MySQL."""
 
     url_schemes: ClassVar[tuple[str, ...]] = (*_FILES, *_PORTS, "postgres")
@@ -127,16 +141,6 @@ class TableSinkOptions(UrlOptions, SinkOptions):
             return database, TableRegistry(database, options._naming(), context, self.adopt)
 
         return MirrorReader(connect)
-
-    def with_defaults(self, step: Transform) -> Transform:
-        if (
-            isinstance(step, Keep)
-            and "on_leave" not in step.model_fields_set
-            and _selects_rows(step)
-        ):
-            # Otherwise a row that stops matching would stay in the mirror as it last was.
-            return step.model_copy(update={"on_leave": "delete"})
-        return step
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterable[Diagnostic]:
         return check_deliveries(deliveries, self._naming())

@@ -7,6 +7,7 @@ from pathlib import Path
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.connectors.file.sink import FileSinkOptions
 from rowtailor.connectors.http import HttpSinkOptions
+from rowtailor.connectors.iceberg.options import IcebergSinkOptions
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.lake.options import ParquetSinkOptions
@@ -26,6 +27,7 @@ from rowtailor.spec.pipeline import pipeline_of
 _FIXES: dict[type, str] = {
     FileSinkOptions: "Give this deployment another `path`.",
     ParquetSinkOptions: "Give this deployment another `path`.",
+    IcebergSinkOptions: "Give this deployment another `path` or `catalog`.",
     TableSinkOptions: "Give this deployment another database or `schema`, or other `names`.",
     KafkaSinkOptions: "Give this deployment other brokers, or another `topic`.",
     RedisSinkOptions: "Give this deployment another `database` or `stream`.",
@@ -81,6 +83,8 @@ def _targets_of(spec: Spec) -> set[object]:
             return {sink.path.resolve()}
         case ParquetSinkOptions():
             return {sink.path.resolve() if isinstance(sink.path, Path) else sink.path}
+        case IcebergSinkOptions():
+            return {sink.path.resolve() if sink.path else sink.catalog}
         case TableSinkOptions(path=Path() as file):
             return {(file.resolve(), (sink.schema_name or "main").lower())}
         case TableSinkOptions(dialect="mysql"):
@@ -104,7 +108,7 @@ def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
     match sink := spec.sink:
         case FileSinkOptions():
             return {sink.path.resolve().name}
-        case ParquetSinkOptions():
+        case ParquetSinkOptions() | IcebergSinkOptions():
             return {table.name for table in tables} or {unknown}
         case RedisSinkOptions(stream=str(stream)):
             return {stream}

@@ -1,0 +1,80 @@
+"""The options of the `iceberg` sink."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from rowtailor.connectors.lake.options import S3, Flush, check_own_columns
+from rowtailor.connectors.mirror.options import KeepsRows
+from rowtailor.connectors.sink import Delivery, SinkContext
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, missing_extra
+from rowtailor.options import ConnectionName, Credential, Duration, LocalPath, OptionKind, Options
+
+if TYPE_CHECKING:
+    from rowtailor.connectors.iceberg.sink import IcebergSink
+
+
+class RestCatalog(Options):
+    uri: Annotated[str, Field(pattern=r"^https?://"), OptionKind.URL]
+    warehouse: ConnectionName | None = None
+    token: Credential | None = None
+    """A bearer token."""
+    credential: Credential | None = None
+    """OAuth's `client_id:client_secret`."""
+
+
+class IcebergSinkOptions(KeepsRows):
+    """Keeps the current rows of each table in an Iceberg table."""
+
+    metadata_read: ClassVar[frozenset[str] | None] = frozenset({"source.ts_ms"})
+
+    type: Literal["iceberg"]
+    path: LocalPath | None = None
+    """A folder for the tables, and for their catalog in `catalog.db`."""
+    catalog: RestCatalog | None = None
+    """A REST catalog, in place of `path`."""
+    s3: S3 | None = None
+    flush: Flush = Field(default_factory=Flush)
+    keep_snapshots: Duration = Field(default=timedelta(hours=1), examples=["1h"])
+    """How long Iceberg's earlier snapshots, and the files that only they need, are kept."""
+    adopt: bool = False
+    """Take over tables that hold rows or have another owner. Their rows are replaced."""
+
+    @model_validator(mode="after")
+    def _require_a_catalog(self) -> Self:
+        if (self.path is None) == (self.catalog is None):
+            fix = "Write `path: lake`, or `catalog: {uri: https://...}`."
+            raise ValueError("The sink needs either a `path` or a `catalog`.", fix)
+        if self.path and any(part.endswith(":") for part in self.path.parts):
+            raise ValueError("`path` is a local folder.", "For S3, name a REST `catalog`.")
+        if self.schemas:
+            raise ValueError("An Iceberg table has its own schema.", "Take `schemas` out.")
+        return self
+
+    def open(self, context: SinkContext) -> "IcebergSink":
+        try:
+            from rowtailor.connectors.iceberg.sink import IcebergSink
+        except ModuleNotFoundError as error:
+            raise missing_extra("iceberg", "The iceberg sink") from error
+        return IcebergSink(self, context)
+
+    def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
+        yield from check_own_columns(deliveries)
+        for table in (each.table for each in deliveries):
+            if not table.is_typed:
+                message = f"The events of {table.name or table.destination} have no schema."
+                fix = "Iceberg's columns need types. Save the events with their schemas."
+                yield Diagnostic(Code.SINK_MISFIT, ("sink",), message, fix)
+
+    def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        if self.path and not (self.path / "catalog.db").exists():
+            return []
+        try:
+            with closing(self.open(context)) as sink:
+                return sink.check(deliveries)
+        except RowtailorError as error:
+            code = Code.SINK_NOTE if isinstance(error, Outage) else Code.SINK_MISFIT
+            return [Diagnostic(code, ("sink",), error.message, error.fix)]
