@@ -15,7 +15,8 @@ from benchmarks.report import Row, print_table
 
 # Each is a module here, with `measure(bench: Bench) -> Iterator[Row]`.
 NAMES = (
-    *("analysis", "application", "apply", "console", "growth", "kafka", "memory", "mirror"),
+    *("analysis", "application", "apply", "console", "growth", "iceberg", "kafka", "memory"),
+    "mirror",
     *("mysql", "native", "outage", "run", "startup", "supervised", "templates", "typed"),
 )
 PARTS = {"application": application.PARTS, "mirror": mirror.PARTS}

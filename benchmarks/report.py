@@ -9,7 +9,7 @@ from rich.table import Table
 
 from benchmarks.harness import Usage
 
-_MOST_MIB = 150
+MOST_MIB = 150
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ def speed_row(work: str, ours: Usage, peer_name: str, peer: Usage, at_least: flo
     return Row(work, *cells, f">= {at_least:g}x" if at_least else "", ratio >= at_least)
 
 
-def peak_row(work: str, ours: Usage) -> Row:
-    """Our peak memory, against the limit for every run of the native engine."""
-    cells = (f"{ours.peak_mib:.0f} MiB", "", "", f"< {_MOST_MIB} MiB")
-    return Row(f"peak memory, {work}", *cells, ours.peak_mib < _MOST_MIB)
+def peak_row(work: str, ours: Usage, most_mib: int = MOST_MIB) -> Row:
+    """Our peak memory. The default limit is that of every run of the native engine."""
+    cells = (f"{ours.peak_mib:.0f} MiB", "", "", f"< {most_mib} MiB")
+    return Row(f"peak memory, {work}", *cells, ours.peak_mib < most_mib)
 
 
 def memory_row(work: str, ours: Usage, peer_name: str, peer: Usage, at_most: float) -> Row:

@@ -3,22 +3,26 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from benchmarks.application import files, kafka, latency
+from benchmarks.application import files, kafka, lakes, latency
 from benchmarks.application.mirrors import mirror_server
 from benchmarks.application.workload import TRANSACTIONS, Workload, with_application_tables
 from benchmarks.engine import Engine
 from benchmarks.harness import Bench, Usage
 from benchmarks.orders import empty_shop
-from benchmarks.report import Row, peak_row, speed_row
+from benchmarks.report import MOST_MIB, Row, peak_row, speed_row
 
-PARTS = ("file", "template", "mirror", "kafka", "avro", "latency")
+PARTS = ("file", "template", "mirror", "sinks", "parquet", "iceberg", "kafka", "avro", "latency")
 
 # These parts share one race, so that they share their peers' runs: the title, peer and target.
 _RACED = {
     "file": ("to a file", "pg_recvlogical", 0.9),
     "template": ("to a file, with a cast and a template", "pg_recvlogical", 0.8),
     "mirror": ("to a PostgreSQL mirror", "CREATE SUBSCRIPTION", 0.6),
+    "sinks": ("to three files", "file", 0.5),
+    "parquet": ("to Parquet", "file", 1),
+    "iceberg": ("to Iceberg", "file", 0.6),
 }
+_MOST_MIB = {"parquet": 500, "iceberg": 500}
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -60,6 +64,9 @@ def _race(bench: Bench, workload: Workload, engine: Engine, parts: list[str]) ->
         contenders = {
             "file": lambda _: files.run(workload, has_template=False),
             "template": lambda _: files.run(workload, has_template=True),
+            "sinks": lambda _: files.run_three(workload),
+            "parquet": lambda _: lakes.run_parquet(workload),
+            "iceberg": lambda _: lakes.run_iceberg(workload),
             "pg_recvlogical": receive_undecoded,
             "mirror": lambda _: mirrors.run_rowtailor(),
             "CREATE SUBSCRIPTION": lambda _: mirrors.run_subscription(),
@@ -73,4 +80,4 @@ def _race(bench: Bench, workload: Workload, engine: Engine, parts: list[str]) ->
         title = f"{workload.transactions:,} transactions {sink}"
         yield speed_row(title, usages[part], peer, usages[peer], at_least=target)
         yield speed_row(title, usages[part], "Debezium", usages["Debezium"])
-        yield peak_row(title, usages[part])
+        yield peak_row(title, usages[part], _MOST_MIB.get(part, MOST_MIB))

@@ -53,6 +53,18 @@ def run(workload: Workload, *, has_template: bool) -> Usage:
     return usage
 
 
+def run_three(workload: Workload) -> Usage:
+    outputs = [workload.shop.directory / f"{uuid4().hex}.jsonl" for _ in range(3)]
+    sinks = {f"file{n}": {"type": "file", "path": str(each)} for n, each in enumerate(outputs)}
+    usage = workload.run_rowtailor(transforms=TRANSFORMS, sinks=sinks)
+    _check(workload, outputs[-1], _EXPECTED)
+    if len({each.stat().st_size for each in outputs}) > 1:
+        sys.exit("The three files differ.")
+    for each in outputs:
+        each.unlink()
+    return usage
+
+
 def _check(workload: Workload, output: Path, expected: dict[str, dict[str, str]]) -> None:
     """Every change is there once, and the last event of each row has the source's values."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)

@@ -213,6 +213,18 @@ def test_what_is_unavailable_is_named_and_what_does_not_fit_is_set_aside(tmp_pat
     assert 'field "tags"' in letter.reason
 
 
+def test_merged_tables_share_a_folder_and_a_truncate_names_its_tenant(tmp_path, database):
+    database.execute("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)")
+    merge = {"type": "Merge", "tables": "public.*", "into": "both", "field": "tenant"}
+    spec = to_spec(tmp_path, database, transforms=[merge | {"value": "{{ source.table }}"}])
+    run_pipeline(spec, until_caught_up=True)
+    database.execute("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); TRUNCATE a")
+    run_pipeline(spec, until_caught_up=True)
+    (folder,) = (tmp_path / "lake").glob("*both")
+    logged = [(each["_op"], each["tenant"]) for each in read_log(folder)]
+    assert logged == [("c", "a"), ("c", "b"), ("t", "a")]
+
+
 class Crash(BaseException):
     pass
 

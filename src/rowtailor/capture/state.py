@@ -20,7 +20,14 @@ State = TypeVar("State", bound=msgspec.Struct)
 Key = tuple[str, ...]
 """The values of a key's columns, as the database spells them in text."""
 _KEYS_PER_REQUEST = 5000
-_SINKS_OWN = ("schemas.json", "hidden.json", "routes.json", "dead-letters.db*", "remove-*.json", "iceberg")
+_SINKS_OWN = (
+    "schemas.json",
+    "hidden.json",
+    "routes.json",
+    "dead-letters.db*",
+    "remove-*.json",
+    "iceberg",
+)
 REPAIR = "keys-"
 """How the id of a request for single rows starts, whether it has their keys or a condition."""
 COMPARE = "compare-"

@@ -1,6 +1,7 @@
 """Reads and writes the Parquet files of one Iceberg table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -116,7 +117,7 @@ def _gathered(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _to_file(
-    table: Table, content: DataFileContent, path: str, size: int, **statistics: object
+    table: Table, content: DataFileContent, path: str, size: int, **statistics: Any
 ) -> DataFile:
     return DataFile.from_args(
         content=content,

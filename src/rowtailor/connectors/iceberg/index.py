@@ -39,7 +39,7 @@ def to_ids(keys: pa.Table, *, is_key: bool) -> np.ndarray:
     """
     if keys.num_columns == 1 and pa.types.is_integer(keys[0].type) and is_key:
         # Only rows from before a change of the key are null, and a snapshot removes those.
-        return keys[0].cast(pa.int64()).fill_null(np.iinfo(np.int64).min).to_numpy()
+        return np.asarray(keys[0].cast(pa.int64()).fill_null(np.iinfo(np.int64).min))
     # Python's dates cannot hold an infinity.
     columns = (
         each.cast(pa.string()) if pa.types.is_temporal(each.type) else each for each in keys.columns
@@ -71,7 +71,7 @@ class RowIndex:
             for path, positions in read_deletes(live.table, file):
                 if path in data:
                     mask = self.deleted_in(data[path])
-                    self._counts[path] += np.count_nonzero(~mask[np.unique(positions)])
+                    self._counts[path] += int(np.count_nonzero(~mask[np.unique(positions)]))
                     mask[positions] = True
             self._applied.add(file.file_path)
         names = set(map(_to_name, data))
@@ -119,8 +119,8 @@ class RowIndex:
         path, count = self._path_of(file, key, dtype), file.record_count
         if not path.exists():
             parts = read_columns(self._live.table, file, key)
-            ids = [to_ids(each, is_key=dtype != _DIGEST) for each in parts]
-            self.add(file, key, np.concatenate(ids))
+            found = [to_ids(each, is_key=dtype != _DIGEST) for each in parts]
+            self.add(file, key, np.concatenate(found))
         ids = np.memmap(path, dtype, "r", shape=count)
         return ids, np.memmap(path, _POSITION, "r", ids.nbytes, shape=count)
 

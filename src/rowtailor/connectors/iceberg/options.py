@@ -64,6 +64,10 @@ class IcebergSinkOptions(KeepsRows):
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
         yield from check_own_columns(deliveries)
         for table in (each.table for each in deliveries):
+            if table.routing:
+                message = f"A step routes or merges {table.name}, and Iceberg keeps it as it is."
+                fix = "Give that step other `tables`, or deliver this table to another sink."
+                yield Diagnostic(Code.SINK_MISFIT, ("sink",), message, fix)
             if not table.is_typed:
                 message = f"The events of {table.name or table.destination} have no schema."
                 fix = "Iceberg's columns need types. Save the events with their schemas."

@@ -155,7 +155,7 @@ class IcebergSink(StagingSink):
         self._catalog.create_namespace_if_not_exists(header.identifier[:1])
         properties = _NEW_TABLE | {_OWNER: self._owner}
         parts = (re.sub(r"[^\w-]", "_", each) for each in header.identifier)  # Such as `..`
-        location = self._options.path and f"file://{self._options.path.joinpath(*parts)}"
+        location = f"file://{folder.joinpath(*parts)}" if (folder := self._options.path) else None
         columns = to_columns(header, staged)
         return self._catalog.create_table_if_not_exists(
             header.identifier, columns, location, properties=properties

@@ -97,12 +97,16 @@ class LiveFiles:
         if added or removed:
             summary = self._summarise(added, removed, properties, is_rewrite)
             snapshot = self._write_snapshot(added, {each.file_path for each in removed}, summary)
+            main = table.refs().get(MAIN_BRANCH)
             updates += (
                 AddSnapshotUpdate(snapshot=snapshot),
                 SetSnapshotRefUpdate(
                     snapshot_id=snapshot.snapshot_id,
                     ref_name=MAIN_BRANCH,
                     type=SnapshotRefType.BRANCH,
+                    max_ref_age_ms=main.max_ref_age_ms if main else None,
+                    max_snapshot_age_ms=main.max_snapshot_age_ms if main else None,
+                    min_snapshots_to_keep=main.min_snapshots_to_keep if main else None,
                 ),
             )
         updates += [SetPropertiesUpdate(updates=dict(properties))] if properties else []
@@ -122,7 +126,9 @@ class LiveFiles:
         is_append = not removed and all(map(_is_data, added))
         operation = Operation.APPEND if is_append else Operation.OVERWRITE
         summary = Summary(operation, **counts.build(), **properties)
-        summary = update_snapshot_summaries(summary, self._snapshot and self._snapshot.summary)
+        summary = update_snapshot_summaries(
+            summary, self._snapshot.summary if self._snapshot else None
+        )
         # pyiceberg keeps no totals for a `replace`, which tells readers that no row has changed.
         return (
             Summary(Operation.REPLACE, **summary.additional_properties) if is_rewrite else summary

@@ -56,7 +56,7 @@ class TableWriter:
         elif header.step == "begin":
             # Without a key, a new row cannot be told from the old one that it replaces.
             removed = [] if header.key else [*live.data, *live.deletes]
-            since = str(table.metadata.last_sequence_number)
+            since = str(table.metadata.next_sequence_number() - 1)
             properties |= {_STALE_UNTIL: since, SHAPING: self._shaping}
         elif header.step == "end" and table.properties.get(_STALE_UNTIL):
             removed = self._stale_files(live, properties)

@@ -26,6 +26,7 @@ class ChangeLog:
 
     def __init__(self, table: TableSchema) -> None:
         self._is_document = table.is_document or not table.row.fields
+        self._tag = table.routing and table.routing.tag
         self._key: Mapping[str, FieldType] = table.key.fields if table.key else {}
         self._has_bare_key = table.key is not None and not self._key
         fields = {_DOCUMENT: ANY} if self._is_document else dict(table.row.fields)
@@ -62,7 +63,9 @@ class ChangeLog:
         has_every_row = not null_rows(images)
         arrays, unavailable = [], dict[int, list[str]]()
         for name, column in self._columns.items():
-            if self._is_document and name == _DOCUMENT:
+            if self._tag and name == self._tag.field:  # A truncate must say whose rows are gone.
+                array: Array = [self._tag.value] * len(records)
+            elif self._is_document and name == _DOCUMENT:
                 array = images
             elif name in self._row and (has_every_row or name not in self._key):
                 array = row.field(name)

@@ -19,6 +19,7 @@ class ParquetSink(StagingSink):
     def name_of(self, records: RecordBatch) -> str:
         name = records.table.name
         is_routed = not (name and records.destination.endswith(to_destination("", name)))
+        is_routed |= records.table.routing is not None
         unsafe = r"^[._]|[%/\\:*?\x00-\x1f]"
         folder = records.destination if is_routed else name
         return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", folder)
