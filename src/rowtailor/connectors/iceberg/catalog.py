@@ -16,8 +16,8 @@ from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
-from rowtailor.connectors.iceberg.options import IcebergSinkOptions
-from rowtailor.connectors.lake.options import S3
+from rowtailor.connectors.iceberg.settings import IcebergSettings
+from rowtailor.connectors.lake.settings import S3
 from rowtailor.connectors.lake.storage import explain_disk_error, explain_s3_error
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
@@ -32,7 +32,7 @@ _AWAY = (
 _REFUSED = (exceptions.UnauthorizedError, exceptions.ForbiddenError, exceptions.OAuthError)
 
 
-def open_catalog(options: IcebergSinkOptions) -> Catalog:
+def open_catalog(options: IcebergSettings) -> Catalog:
     if options.path is not None:
         options.path.mkdir(parents=True, exist_ok=True)
         uri = URL.create("sqlite", database=str(options.path / "catalog.db")).render_as_string()
@@ -56,7 +56,7 @@ def open_catalog(options: IcebergSinkOptions) -> Catalog:
 
 
 @contextmanager
-def explained(options: IcebergSinkOptions) -> Iterator[None]:
+def explained(options: IcebergSettings) -> Iterator[None]:
     title = options.catalog.uri if options.catalog else str(options.path)
     try:
         yield

@@ -2,46 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from rowtailor.connectors.lake.options import S3, Flush, check_own_columns
+from rowtailor.connectors.iceberg.settings import IcebergSettings
+from rowtailor.connectors.lake.settings import check_own_columns
 from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.sink import Delivery, SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, missing_extra
-from rowtailor.options import ConnectionName, Credential, Duration, LocalPath, OptionKind, Options
 
 if TYPE_CHECKING:
     from rowtailor.connectors.iceberg.sink import IcebergSink
 
 
-class RestCatalog(Options):
-    uri: Annotated[str, Field(pattern=r"^https?://"), OptionKind.URL]
-    warehouse: ConnectionName | None = None
-    token: Credential | None = None
-    """A bearer token."""
-    credential: Credential | None = None
-    """OAuth's `client_id:client_secret`."""
-
-
-class IcebergSinkOptions(KeepsRows):
+class IcebergSinkOptions(IcebergSettings, KeepsRows):
     """Keeps the current rows of each table in an Iceberg table."""
 
     metadata_read: ClassVar[frozenset[str] | None] = frozenset({"source.ts_ms"})
 
     type: Literal["iceberg"]
-    path: LocalPath | None = None
-    """A folder for the tables, and for their catalog in `catalog.db`."""
-    catalog: RestCatalog | None = None
-    """A REST catalog, in place of `path`."""
-    s3: S3 | None = None
-    flush: Flush = Field(default_factory=Flush)
-    keep_snapshots: Duration = Field(default=timedelta(hours=1), examples=["1h"])
-    """How long Iceberg's earlier snapshots, and the files that only they need, are kept."""
-    adopt: bool = False
-    """Take over tables that hold rows or have another owner. Their rows are replaced."""
 
     @model_validator(mode="after")
     def _require_a_catalog(self) -> Self:

@@ -23,11 +23,11 @@ from rowtailor.connectors.iceberg.header import (
     column_ids_of,
     identifier_of,
 )
-from rowtailor.connectors.iceberg.options import IcebergSinkOptions
 from rowtailor.connectors.iceberg.schemas import to_columns
+from rowtailor.connectors.iceberg.settings import IcebergSettings
 from rowtailor.connectors.iceberg.writer import SHAPING, TableWriter
 from rowtailor.connectors.lake.change_log import ChangeLog
-from rowtailor.connectors.lake.options import OWN_COLUMNS
+from rowtailor.connectors.lake.settings import OWN_COLUMNS
 from rowtailor.connectors.lake.staging import StagedFile, StagingSink
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext
@@ -55,7 +55,7 @@ _NEW_TABLE = {
 class IcebergSink(StagingSink):
     """It is a `StoringSink` too."""
 
-    def __init__(self, options: IcebergSinkOptions, context: SinkContext) -> None:
+    def __init__(self, options: IcebergSettings, context: SinkContext) -> None:
         self._options, self._explained = options, partial(explained, options)
         with self._explained():
             self._catalog = open_catalog(options)

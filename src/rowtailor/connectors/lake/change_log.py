@@ -6,7 +6,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowtailor.connectors.lake.options import OWN_COLUMNS
+from rowtailor.connectors.lake.settings import OWN_COLUMNS
 from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.arrays import Array, null_rows, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch

@@ -2,7 +2,7 @@
 
 import re
 
-from rowtailor.connectors.lake.options import ParquetSinkOptions
+from rowtailor.connectors.lake.settings import ParquetSettings
 from rowtailor.connectors.lake.staging import StagedFile, StagingSink
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.sink import SinkContext
@@ -11,7 +11,7 @@ from rowtailor.events.table import to_destination
 
 
 class ParquetSink(StagingSink):
-    def __init__(self, options: ParquetSinkOptions, context: SinkContext) -> None:
+    def __init__(self, options: ParquetSettings, context: SinkContext) -> None:
         storage = Storage(options.path, options.s3)
         storage.check()
         super().__init__(storage, context, options.flush, options.compression, options.flush.size)

@@ -14,7 +14,7 @@ from pyarrow import parquet
 from rowtailor.capture.state import new_progress
 from rowtailor.connectors.lake.buffer import Buffer, Entry
 from rowtailor.connectors.lake.change_log import ChangeLog
-from rowtailor.connectors.lake.options import Flush
+from rowtailor.connectors.lake.settings import Flush
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.sink import BufferingSink, SinkContext
 from rowtailor.diagnostics import ConversionError, EventError, RowtailorError

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import fs
 
-from rowtailor.connectors.lake.options import S3
+from rowtailor.connectors.lake.settings import S3
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
 

@@ -1,0 +1,31 @@
+"""The values that the `iceberg` sink is set up with."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from rowtailor.connectors.lake.settings import S3, Flush
+from rowtailor.options import ConnectionName, Credential, Duration, LocalPath, OptionKind, Options
+
+
+class RestCatalog(Options):
+    uri: Annotated[str, Field(pattern=r"^https?://"), OptionKind.URL]
+    warehouse: ConnectionName | None = None
+    token: Credential | None = None
+    """A bearer token."""
+    credential: Credential | None = None
+    """OAuth's `client_id:client_secret`."""
+
+
+class IcebergSettings(Options):
+    path: LocalPath | None = None
+    """A folder for the tables, and for their catalog in `catalog.db`."""
+    catalog: RestCatalog | None = None
+    """A REST catalog, in place of `path`."""
+    s3: S3 | None = None
+    flush: Flush = Field(default_factory=Flush)
+    keep_snapshots: Duration = Field(default=timedelta(hours=1), examples=["1h"])
+    """How long Iceberg's earlier snapshots, and the files that only they need, are kept."""
+    adopt: bool = False
+    """Take over tables that hold rows or have another owner. Their rows are replaced."""
