@@ -1,7 +1,9 @@
 """The guide to copying a database."""
 
 from tests.manual.page import ROOT, assert_shows, follows
+from tests.manual.shop import SALE
 from tests.support.debian import ensure_program
+from tests.support.opensearch import throwaway_opensearch
 
 
 @follows("docs/copy-and-prove.md")
@@ -41,3 +43,14 @@ def test_a_lake(page, shop):
     assert ".parquet" in page.run("ls changes").stdout
     page.write("current.py", page.take("python"))
     assert "status" in page.shell("python current.py").stdout
+
+
+@follows("docs/search.md")
+def test_a_search_index(page, shop):
+    ensure_program("curl")
+    shop.execute(SALE)
+    with throwaway_opensearch() as server:
+        page.stand_ins["localhost:9200"] = server.base_url.netloc.decode()
+        page.write("shop.yaml", page.take("yaml"))
+        page.run("rowtailor run")
+        assert '"total":"42.75"' in page.run("curl").stdout

@@ -14,6 +14,7 @@ from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
+from rowtailor.connectors.opensearch.options import OpenSearchSinkOptions
 from rowtailor.connectors.others.options import (
     CockroachDbOptions,
     OracleOptions,
@@ -49,6 +50,7 @@ SINKS: tuple[type[SinkOptions], ...] = (
     KafkaSinkOptions,
     ParquetSinkOptions,
     IcebergSinkOptions,
+    OpenSearchSinkOptions,
     HttpSinkOptions,
     RedisSinkOptions,
     PythonSinkOptions,

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.step import Transform
-from rowtailor.diagnostics import Diagnostic
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
 from rowtailor.events.event import Row
 from rowtailor.events.protocols import Sink
 from rowtailor.events.source_identity import SourceInfo
@@ -170,6 +170,12 @@ class BufferingSink(Sink, Protocol):
 
     def recover(self, progress: int | None) -> None:
         """Publish what was staged up to this progress, and drop what was staged later."""
+
+
+def to_inspected(error: RowtailorError) -> Diagnostic:
+    """For `inspect`. A run would wait for a sink that is away, so that is no error."""
+    code = Code.SINK_NOTE if isinstance(error, Outage) else Code.SINK_MISFIT
+    return Diagnostic(code, ("sink",), error.message, error.fix)
 
 
 class SinkOptions(Options):

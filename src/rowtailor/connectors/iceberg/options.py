@@ -9,8 +9,8 @@ from pydantic import model_validator
 from rowtailor.connectors.iceberg.settings import IcebergSettings
 from rowtailor.connectors.lake.settings import check_own_columns
 from rowtailor.connectors.mirror.options import KeepsRows
-from rowtailor.connectors.sink import Delivery, SinkContext
-from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, missing_extra
+from rowtailor.connectors.sink import Delivery, SinkContext, to_inspected
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, missing_extra
 
 if TYPE_CHECKING:
     from rowtailor.connectors.iceberg.sink import IcebergSink
@@ -60,5 +60,4 @@ class IcebergSinkOptions(IcebergSettings, KeepsRows):
             with closing(self.open(context)) as sink:
                 return sink.check(deliveries)
         except RowtailorError as error:
-            code = Code.SINK_NOTE if isinstance(error, Outage) else Code.SINK_MISFIT
-            return [Diagnostic(code, ("sink",), error.message, error.fix)]
+            return [to_inspected(error)]

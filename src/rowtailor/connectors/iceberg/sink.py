@@ -1,12 +1,10 @@
 """The `iceberg` sink. Changes are staged in the state directory, and then merged into tables."""
 
-import logging
 import re
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,15 +28,14 @@ from rowtailor.connectors.lake.change_log import ChangeLog
 from rowtailor.connectors.lake.settings import OWN_COLUMNS
 from rowtailor.connectors.lake.staging import StagedFile, StagingSink
 from rowtailor.connectors.lake.storage import Storage
-from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext
-from rowtailor.diagnostics import Code, Diagnostic, Outage, SpecError
+from rowtailor.connectors.refilling import RefillingSink, StoredTable
+from rowtailor.connectors.sink import SinkContext
+from rowtailor.diagnostics import Outage
 from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, OLD_KEY_HEADER
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
-
-log = logging.getLogger(__name__)
 
 _OWNER = "rowtailor.owner"
 _MERGED_BYTES = 48 << 20
@@ -52,9 +49,7 @@ _NEW_TABLE = {
 }
 
 
-class IcebergSink(StagingSink):
-    """It is a `StoringSink` too."""
-
+class IcebergSink(StagingSink, RefillingSink):
     def __init__(self, options: IcebergSettings, context: SinkContext) -> None:
         self._options, self._explained = options, partial(explained, options)
         with self._explained():
@@ -62,21 +57,9 @@ class IcebergSink(StagingSink):
         self._scratch = tempfile.TemporaryDirectory(prefix="rowtailor-")
         self._folder = (context.state or Path(self._scratch.name) / "state") / "iceberg"
         super().__init__(Storage(self._folder, None), context, options.flush, "none", _MERGED_BYTES)
-        self._owner = " in ".join(filter(None, (context.pipeline, context.environment)))
-        steps = [
-            each.model_dump_json(exclude={"folder"})
-            for each in (context.columns, *context.transforms)
-        ]
-        self._shaping = sha256(repr(steps).encode()).hexdigest()[:16]
+        RefillingSink.__init__(self, context, adopts=options.adopt)
         self._header_of = lru_cache(maxsize=16_384)(_to_header)
         self._writers: dict[str, TableWriter] = {}
-        self._deliveries: dict[str, Delivery] = {}
-        self._request_rows: RequestRows | None = None
-        self._begun: set[str] = set()
-        """The source's tables whose snapshots have begun, though no commit may show that yet."""
-        self._incomplete: set[str] = set()
-
-    # Changes
 
     def name_of(self, records: RecordBatch) -> str:
         return ".".join(identifier_of(records.table))
@@ -96,7 +79,7 @@ class IcebergSink(StagingSink):
         # A snapshot of some partitions cannot say which stored rows are gone.
         self._add_steps([each for each in tables if each.snapshot_scope], "incomplete")
         self._add_steps(whole := [each for each in tables if not each.snapshot_scope], "begin")
-        self._begun |= {each.name for each in whole}
+        self.begun |= {each.name for each in whole}
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         self._add_steps([each for each in tables if not each.snapshot_scope], "end")
@@ -106,7 +89,7 @@ class IcebergSink(StagingSink):
             metadata = replace(self._header_of(table), step=step).to_metadata()
             empty = pa.RecordBatch.from_pylist([], ChangeLog(table).schema.with_metadata(metadata))
             self.buffer.add([(".".join(identifier_of(table)), empty)])
-        if self._request_rows is None:  # No run will ask for a commit.
+        if self.request_rows is None:  # No run will ask for a commit.
             self.flush()
 
     def publish_file(self, file: StagedFile) -> None:
@@ -122,29 +105,33 @@ class IcebergSink(StagingSink):
     def _apply(self, name: str, changes: pa.Table) -> None:
         header = Header.of(changes.schema)
         table = self._load(header.identifier) or self._create(header, changes.schema)
-        if problem := self._problem_with(table):
-            raise SpecError([problem])
-        if table.properties.get(_OWNER) != self._owner:
-            table.transaction().set_properties({_OWNER: self._owner}).commit_transaction()
+        self.require_own(self._describe(table))
+        if table.properties.get(_OWNER) != self.owner:
+            table.transaction().set_properties({_OWNER: self.owner}).commit_transaction()
         id_ = str(table.metadata.table_uuid)
         if id_ not in self._writers:
             folders = self._folder / "index" / id_, Path(self._scratch.name) / id_
-            self._writers[id_] = TableWriter(*folders, self._shaping)
+            self._writers[id_] = TableWriter(*folders, self.shaping)
         self._writers[id_].apply(table, name, changes, partial(self._ask_for, header))
         if header.step == "begin":
-            self._begun.discard(header.source_table)
-        self._incomplete.discard(header.source_table)
+            self.begun.discard(header.source_table)
+        self.incomplete.discard(header.source_table)
         if not table.properties.get(SHAPING):
-            self._incomplete.add(header.source_table)
+            self.incomplete.add(header.source_table)
         with suppress(CommitFailedException):  # The next commit tidies up.
             self._writers[id_].tidy(table, self._options.keep_snapshots)
 
     def _ask_for(self, header: Header, keys: Sequence[str]) -> None:
-        delivery, request = self._deliveries.get(header.source_table), self._request_rows
-        rows = list(map(parse_json, dict.fromkeys(keys)))
-        if rows and not (delivery and request and request(delivery.table, rows)):
-            message = "Rows of %s came without large values that the table lacks. Those are null."
-            log.warning(message, header.source_table)
+        self.ask_for_rows(header.source_table, list(map(parse_json, dict.fromkeys(keys))))
+
+    def look_up(self, table: TableSchema) -> StoredTable | None:
+        found = self._load(identifier_of(table))
+        return self._describe(found) if found else None
+
+    def _describe(self, table: Table) -> StoredTable:
+        title, stored = f"The Iceberg table {'.'.join(table.name())}", table.properties
+        is_current = stored.get(SHAPING) == self.shaping
+        return StoredTable(title, stored.get(_OWNER), bool(table.current_snapshot()), is_current)
 
     def _load(self, identifier: tuple[str, str]) -> Table | None:
         with self._explained(), suppress(NoSuchTableError, NoSuchNamespaceError):
@@ -153,7 +140,7 @@ class IcebergSink(StagingSink):
 
     def _create(self, header: Header, staged: pa.Schema) -> Table:
         self._catalog.create_namespace_if_not_exists(header.identifier[:1])
-        properties = _NEW_TABLE | {_OWNER: self._owner}
+        properties = _NEW_TABLE | {_OWNER: self.owner}
         parts = (re.sub(r"[^\w-]", "_", each) for each in header.identifier)  # Such as `..`
         location = f"file://{folder.joinpath(*parts)}" if (folder := self._options.path) else None
         columns = to_columns(header, staged)
@@ -161,57 +148,10 @@ class IcebergSink(StagingSink):
             header.identifier, columns, location, properties=properties
         )
 
-    def _problem_with(self, table: Table) -> Diagnostic | None:
-        owner = table.properties.get(_OWNER)
-        if owner == self._owner or self._options.adopt or not (owner or table.current_snapshot()):
-            return None
-        whose = f"belongs to the pipeline {owner}" if owner else "holds rows of another writer"
-        message = f"The Iceberg table {'.'.join(table.name())} {whose}."
-        fix = "Use another catalog, or write `adopt: true` to have its rows replaced."
-        return Diagnostic(Code.SINK_NOT_OWNED, ("sink",), message, fix)
-
     def close(self) -> None:
         super().close()
         self._catalog.close()
         self._scratch.cleanup()
-
-    # What a run asks of a sink that keeps rows
-
-    def resume(self, progress: int | None, request_rows: RequestRows) -> None:
-        self._request_rows = request_rows
-
-    def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
-        tables = filter(None, (self._load(identifier_of(each.table)) for each in deliveries))
-        return list(filter(None, map(self._problem_with, tables)))
-
-    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
-        self._deliveries, outdated = {each.table.name: each for each in deliveries}, []
-        for each in deliveries:
-            table = self._load(identifier_of(each.table))
-            if table and (problem := self._problem_with(table)):
-                raise SpecError([problem])
-            stored = table.properties if table else {}
-            is_current = (stored.get(_OWNER), stored.get(SHAPING)) == (self._owner, self._shaping)
-            if not is_current and (table or each.table.destination in delivered):
-                outdated += [each.table.name] if self._may_ask(each) else []
-        return outdated
-
-    def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
-        lost = [d for d in deliveries if d.table.name in self._incomplete and self._may_ask(d)]
-        return Loss(lost, is_behind=False, has_rows=True) if lost else None
-
-    def forget_loss(self, loss: Loss) -> None:
-        self._incomplete -= {each.table.name for each in loss.deliveries}
-
-    def sweep(self) -> bool:
-        return False
-
-    def _may_ask(self, delivery: Delivery) -> bool:
-        """A snapshot would remove the rows that a spec without deletes means to keep."""
-        table, passing = delivery.table, delivery.event_filter
-        is_due = table.is_due_for_snapshot or table.name in self._begun
-        is_archive = passing.drops_deletes or table.keeps_removed_rows
-        return delivery.can_snapshot and passing.passes_snapshots and not (is_due or is_archive)
 
 
 def _to_header(table: TableSchema) -> Header:

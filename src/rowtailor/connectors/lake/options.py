@@ -7,8 +7,8 @@ from typing import ClassVar, Literal, Self
 from pydantic import model_validator
 
 from rowtailor.connectors.lake.settings import ParquetSettings, check_own_columns
-from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions
-from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, missing_extra
+from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions, to_inspected
+from rowtailor.diagnostics import Diagnostic, RowtailorError, missing_extra
 from rowtailor.events.protocols import Sink
 
 
@@ -41,6 +41,5 @@ class ParquetSinkOptions(ParquetSettings, SinkOptions):
         try:
             self.open(context).close()
         except RowtailorError as error:
-            code = Code.SINK_NOTE if isinstance(error, Outage) else Code.SINK_MISFIT
-            return [Diagnostic(code, ("sink",), error.message, error.fix)]
+            return [to_inspected(error)]
         return []

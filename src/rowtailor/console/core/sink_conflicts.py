@@ -13,6 +13,7 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.naming import MirrorError, Naming
 from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.opensearch.options import OpenSearchSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.console.core.admission import spec_of
 from rowtailor.console.core.console import Console, Instance
@@ -28,6 +29,7 @@ _FIXES: dict[type, str] = {
     FileSinkOptions: "Give this deployment another `path`.",
     ParquetSinkOptions: "Give this deployment another `path`.",
     IcebergSinkOptions: "Give this deployment another `path` or `catalog`.",
+    OpenSearchSinkOptions: "Give this deployment another `url` or `index`.",
     TableSinkOptions: "Give this deployment another database or `schema`, or other `names`.",
     KafkaSinkOptions: "Give this deployment other brokers, or another `topic`.",
     RedisSinkOptions: "Give this deployment another `database` or `stream`.",
@@ -93,7 +95,7 @@ def _targets_of(spec: Spec) -> set[object]:
             return {(server, sink.database, sink.schema_name or "public") for server in servers}
         case RedisSinkOptions():
             return {(server, sink.database) for server in servers}
-        case HttpSinkOptions():
+        case HttpSinkOptions() | OpenSearchSinkOptions():
             return {sink.url}
         case KafkaSinkOptions():
             return {*servers}
@@ -110,6 +112,8 @@ def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
             return {sink.path.resolve().name}
         case ParquetSinkOptions() | IcebergSinkOptions():
             return {table.name for table in tables} or {unknown}
+        case OpenSearchSinkOptions():
+            return set(map(sink.index_of, tables)) or {unknown}
         case RedisSinkOptions(stream=str(stream)):
             return {stream}
         case KafkaSinkOptions():

@@ -1,0 +1,1 @@
+"""The `opensearch` sink. It keeps to the API that Elasticsearch shares."""

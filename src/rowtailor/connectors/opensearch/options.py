@@ -1,0 +1,71 @@
+"""The options of the `opensearch` sink."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import model_validator
+
+from rowtailor.connectors.mirror.options import KeepsRows
+from rowtailor.connectors.opensearch.settings import OpenSearchSettings
+from rowtailor.connectors.sink import Delivery, SinkContext, to_inspected
+from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, missing_extra
+from rowtailor.options.tls import is_loopback, plain_text_error
+
+if TYPE_CHECKING:
+    from rowtailor.connectors.opensearch.sink import OpenSearchSink
+
+
+class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
+    """Keeps a document for each row, in an index for each table."""
+
+    metadata_read: ClassVar[frozenset[str] | None] = frozenset({"source.ts_ms"})
+
+    type: Literal["opensearch"]
+
+    @model_validator(mode="after")
+    def _require_a_safe_login(self) -> Self:
+        url = urlsplit(self.url)
+        if self.schemas:
+            raise ValueError("An index has its own mapping.", "Take `schemas` out.")
+        if self.tls and (url.scheme == "https") == (self.tls.mode == "disable"):
+            fix = "Start `url` with https://, or leave `tls` out."
+            raise ValueError("`tls` and `url` disagree on whether to encrypt.", fix)
+        is_plain = url.scheme == "http" and not (self.tls or is_loopback(url.hostname or ""))
+        if self.password and is_plain:
+            raise plain_text_error("The sink's password", "Start `url` with https://.")
+        return self
+
+    def open(self, context: SinkContext) -> "OpenSearchSink":
+        try:
+            from rowtailor.connectors.opensearch.sink import OpenSearchSink
+        except ModuleNotFoundError as error:
+            raise missing_extra("opensearch", "The opensearch sink") from error
+        return OpenSearchSink(self, context)
+
+    def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
+        users: dict[str, str] = {}
+        for table in (each.table for each in deliveries):
+            index, routing = self.index_of(table), table.routing
+            if table.key is None:
+                message = f"{table.name} has no key, by which a document could be found again."
+                fix = f"Name its columns, as in keys: {{{table.name}: [id]}}, or leave it out."
+            elif routing and (routing.is_open or routing.is_outbox):
+                message = f"Each row of {table.name} chooses its destination, and so its index."
+                fix = "Give that step other `tables`, or deliver this table to another sink."
+            elif (
+                not (routing and routing.tag) and users.setdefault(index, table.name) != table.name
+            ):
+                message = f"{users[index]} and {table.name} would share the index {index}."
+                fix = "Put {table} in `index`, or join them with a Merge step."
+            else:
+                continue
+            yield Diagnostic(Code.SINK_MISFIT, ("sink",), message, fix)
+
+    def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        try:
+            with closing(self.open(context)) as sink:
+                return sink.check(deliveries)
+        except RowtailorError as error:
+            return [to_inspected(error)]

@@ -1,0 +1,96 @@
+"""What Iceberg and OpenSearch share: they keep rows, and mend a table by having it read again."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from hashlib import sha256
+from typing import NamedTuple
+
+from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext
+from rowtailor.diagnostics import Code, Diagnostic, SpecError
+from rowtailor.events.event import Row
+from rowtailor.events.table import TableSchema
+
+log = logging.getLogger(__name__)
+
+
+class StoredTable(NamedTuple):
+    title: str
+    owner: str | None
+    has_rows: bool
+    is_current: bool
+    """Whether a snapshot has filled it, under today's steps."""
+
+
+class RefillingSink:
+    """The methods of a `StoringSink`, except for `progress`."""
+
+    def __init__(self, context: SinkContext, *, adopts: bool) -> None:
+        self.owner = " in ".join(filter(None, (context.pipeline, context.environment)))
+        steps = (context.columns, *context.transforms)
+        dumps = [each.model_dump_json(exclude={"folder"}, exclude_defaults=True) for each in steps]
+        self.shaping = sha256(repr(dumps).encode()).hexdigest()[:16]
+        """A digest of the steps."""
+        self.request_rows: RequestRows | None = None
+        self.begun: set[str] = set()
+        """The source's tables whose snapshots have begun, though the sink may not show it yet."""
+        self.incomplete: set[str] = set()
+        """The source's tables that this run has found to need a snapshot."""
+        self._adopts = adopts
+        self._deliveries: dict[str, Delivery] = {}
+
+    @abstractmethod
+    def look_up(self, table: TableSchema) -> StoredTable | None: ...
+
+    def resume(self, progress: int | None, request_rows: RequestRows) -> None:
+        self.request_rows = request_rows
+
+    def check(self, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
+        found = filter(None, (self.look_up(each.table) for each in deliveries))
+        return list(filter(None, map(self._problem_with, found)))
+
+    def prepare(self, deliveries: Sequence[Delivery], delivered: Collection[str] = ()) -> list[str]:
+        self._deliveries, outdated = {each.table.name: each for each in deliveries}, []
+        for each in deliveries:
+            if stored := self.look_up(each.table):
+                self.require_own(stored)
+                is_outdated = not (stored.is_current and stored.owner == self.owner)
+            else:
+                is_outdated = each.table.destination in delivered
+            if is_outdated and self._may_ask(each):
+                outdated.append(each.table.name)
+        return outdated
+
+    def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
+        lost = [d for d in deliveries if d.table.name in self.incomplete and self._may_ask(d)]
+        return Loss(lost, is_behind=False, has_rows=True) if lost else None
+
+    def forget_loss(self, loss: Loss) -> None:
+        self.incomplete -= {each.table.name for each in loss.deliveries}
+
+    def sweep(self) -> bool:
+        return False
+
+    def require_own(self, stored: StoredTable) -> None:
+        if problem := self._problem_with(stored):
+            raise SpecError([problem])
+
+    def ask_for_rows(self, table: str, keys: Sequence[Row]) -> None:
+        """These rows came with unavailable values, which the sink did not have."""
+        delivery, request = self._deliveries.get(table), self.request_rows
+        if keys and not (delivery and request and request(delivery.table, keys)):
+            log.warning("Rows of %s came without large values that the sink lacks.", table)
+
+    def _problem_with(self, stored: StoredTable) -> Diagnostic | None:
+        if stored.owner == self.owner or self._adopts or not (stored.owner or stored.has_rows):
+            return None
+        whose = f"belongs to the pipeline {stored.owner}" if stored.owner else "holds other rows"
+        fix = "Deliver elsewhere, or write `adopt: true` to have its rows replaced."
+        return Diagnostic(Code.SINK_NOT_OWNED, ("sink",), f"{stored.title} {whose}.", fix)
+
+    def _may_ask(self, delivery: Delivery) -> bool:
+        """A snapshot would remove the rows that a spec without deletes means to keep."""
+        table, passing = delivery.table, delivery.event_filter
+        is_due = table.is_due_for_snapshot or table.name in self.begun
+        is_archive = passing.drops_deletes or table.keeps_removed_rows
+        return delivery.can_snapshot and passing.passes_snapshots and not (is_due or is_archive)

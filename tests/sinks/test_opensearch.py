@@ -1,0 +1,165 @@
+"""A search index holds the current rows."""
+
+import json
+from contextlib import contextmanager
+from uuid import uuid4
+
+import pytest
+
+from rowtailor.diagnostics import Outage, SpecError
+from rowtailor.runtime import refill
+from rowtailor.runtime.dead_letters.commands import list_dead_letters
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.spec.load import parse_spec, validate_spec
+from tests.sinks.contract import Delivering, MirrorContract, Target
+from tests.sinks.table.builtin_types import LONG
+from tests.support.opensearch import throwaway_opensearch
+
+
+@pytest.fixture(scope="module")
+def server():
+    with throwaway_opensearch() as client:
+        yield client
+
+
+class Search(Target):
+    failure = Outage
+
+    def __init__(self, server):
+        self._server, self.prefix = server, uuid4().hex
+        url = str(server.base_url)
+        self.sink = {"type": "opensearch", "url": url, "index": f"{self.prefix}-{{destination}}"}
+
+    def documents(self, ending="", **search):
+        indexes = f"/{self.prefix}-*{ending}"
+        self._server.post(f"{indexes}/_refresh")
+        found = self._server.post(f"{indexes}/_search", json={"size": 10_000, **search}).json()
+        documents = {hit["_id"]: hit["_source"] for hit in found["hits"]["hits"]}
+        for each in documents.values():
+            each.pop("_rowtailor", None)
+        return documents
+
+    def rows(self, table):
+        return self.documents(table.destination.lower()).values()
+
+    @contextmanager
+    def away(self):
+        """As when its disk is full, the server answers each document with status 429."""
+        path, setting = f"/{self.prefix}-*/_settings", "index.blocks.read_only_allow_delete"
+        self._server.put(path, json={setting: True}).raise_for_status()
+        yield
+        self._server.put(path, json={setting: False}).raise_for_status()
+
+
+@pytest.fixture
+def target(server):
+    yield (search := Search(server))
+    server.delete(f"/{search.prefix}-*")
+
+
+class TestContract(MirrorContract):
+    pass
+
+
+@pytest.fixture
+def run(tmp_path, database, target):
+    def run(*statements, options=(), **rest):
+        for each in statements:
+            database.execute(each.encode())
+        source = {**database.source, "tables": "public.*"}
+        data = {"name": "shop", "source": source, "sink": target.sink, **rest}
+        spec = parse_spec(json.dumps(data), folder=tmp_path)
+        run_pipeline(spec, **dict(options) or {"until_caught_up": True})
+        return spec
+
+    return run
+
+
+def test_values_are_exact_and_can_be_searched_by_their_types(run, target):
+    run("""CREATE TABLE t (id int, kind text, total numeric, at timestamptz, until date, doc jsonb,
+            blob bytea, days date[], PRIMARY KEY (id, kind));
+        INSERT INTO t VALUES (1, 'a', 9.990000000000000000001, '2024-02-29 13:00:00.000001+05',
+            'infinity', '{"a": 1.10}', '\\x00ff', '{2024-01-01}');
+        INSERT INTO t (id, kind, total) VALUES (2, 'a', 11.99), (3, 'a', 'NaN')""")
+    assert target.documents()['[1,"a"]'] == {
+        "id": 1,
+        "kind": "a",
+        "total": "9.990000000000000000001",
+        "at": "2024-02-29T08:00:00.000001Z",
+        "until": "infinity",
+        "doc": '{"a": 1.10}',
+        "blob": "AP8=",
+        "days": ["2024-01-01"],
+    }
+    assert list(target.documents(query={"range": {"total": {"gt": 10}}})) == ['[2,"a"]']
+    assert list(target.documents(query={"range": {"at": {"lt": "2024-03-01"}}})) == ['[1,"a"]']
+
+
+def test_large_values_survive_updates_and_a_rejected_document_is_a_dead_letter(run, target, server):
+    mapping = {"mappings": {"properties": {"code": {"type": "integer"}}}}
+    server.put(f"/{target.prefix}-shop.public.t", json=mapping)
+    run("CREATE TABLE t (id int PRIMARY KEY, code text, body text)")
+    spec = run(
+        f"INSERT INTO t VALUES (1, '1', '{LONG}'), (2, '2', '{LONG}')",
+        "INSERT INTO t VALUES (3, 'private', ''), (4, '4', '')",
+        "UPDATE t SET code = '5' WHERE id = 1; UPDATE t SET id = 6 WHERE id = 2",
+        on_error="dead_letter",
+    )
+    found = {id_: (each["code"], each["body"]) for id_, each in target.documents().items()}
+    assert found == {"1": ("5", LONG), "6": ("2", LONG), "4": ("4", "")}
+    (letter,) = list_dead_letters(spec)
+    assert 'field "code"' in letter.reason
+    assert "private" not in letter.reason
+
+
+def test_it_is_filled_again_after_a_rename_a_mask_or_a_deletion(
+    run, target, server, database, monkeypatch
+):
+    run("CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (1, 'kim')")
+    run("ALTER TABLE t RENAME a TO b")
+    assert target.documents() == {"1": {"id": 1, "b": "kim"}}
+    hiding = {"columns": {"exclude": "public.t.b"}}
+    run(**hiding)
+    assert target.documents() == {"1": {"id": 1}}
+
+    def delete_it_once(batch):
+        if any(each.ops[-1] == "c" for each in batch.records) and not deleted:
+            deleted.append(server.delete(f"/{target.prefix}-*"))
+            database.execute("INSERT INTO t VALUES (3)")
+
+    deleted = []
+    monkeypatch.setattr(refill, "POLL_INTERVAL_S", 1)
+    options = {"on_delivered": delete_it_once, "should_stop": lambda: len(target.documents()) == 3}
+    run("INSERT INTO t VALUES (2)", options=options, **hiding)
+    assert deleted
+
+
+def test_a_tenants_truncate_leaves_the_others(run, target):
+    merge = {"type": "Merge", "tables": "public.*", "into": "both", "field": "tenant"}
+    steps = {"transforms": [merge | {"value": "{{ source.table }}"}]}
+    run("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)", **steps)
+    run("INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); TRUNCATE a", **steps)
+    assert list(target.documents().values()) == [{"id": 1, "tenant": "b"}]
+
+
+def test_an_index_with_other_documents_is_not_written(target, server):
+    pipeline = Delivering(target.sink)
+    items = pipeline.table()
+    server.post(f"/{target.prefix}-{items.destination}/_doc?refresh", json={"theirs": 1})
+    with pytest.raises(SpecError, match="holds other rows"):
+        pipeline.write([items.truncate()])
+    assert len(target.documents()) == 1
+
+
+@pytest.mark.parametrize(
+    ("sink", "said"),
+    [
+        ({"url": "https://kim:secret@search"}, "as `user` and `password`"),
+        ({"url": "http://search", "user": "a", "password": "secret"}, "plain text"),
+        ({"url": "http://search", "index": "Orders"}, "no name for an index"),
+    ],
+)
+def test_a_mistake_in_the_options_is_named(sink, said):
+    with pytest.raises(SpecError, match=said) as failure:
+        validate_spec({"name": "shop", "sink": {"type": "opensearch", **sink}})
+    assert "secret" not in str(failure.value)
