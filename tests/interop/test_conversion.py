@@ -58,6 +58,7 @@ SHAPES = maybe(
     metadata=one_of(["op"], ["table", "source.ts_ms", "db:database"]),
 ).map(lambda options: [ROW | options])
 ROUTER = {"type": "Java", "class": CONNECT + "RegexRouter", "options": {"regex": r"(.*)\$$"}}
+ROUTE = {"type": "Route", "pattern": r"(.*)\.orders", "to": "{{ groups[1] }}.sales"}
 OWN_CLASS = {"type": "Java", "class": "acme.Shout", "options": {"token": {"env": "TOKEN"}}}
 OPERATIONS = st.lists(one_of("update", "delete", "snapshot", "truncate"), unique=True)
 STEPS = st.tuples(
@@ -66,13 +67,14 @@ STEPS = st.tuples(
     ),
     one_of([], [], [OWN_CLASS], [OWN_CLASS | {"tables": "orders"}]),
     st.just([]) | st.tuples(SHAPES, FIELD_STEPS).map(lambda parts: parts[0] + parts[1]),
-    one_of([], [ROUTER]),
+    one_of([], [ROUTER], [ROUTE]),
 ).map(lambda parts: [step for part in parts for step in part])
 SPECS = maybe(
     name=one_of("shop", "my.shop-2"),
     source=maybe(
         tables=TABLES,
         snapshot=one_of("initial", "never"),
+        exclude_tables=one_of("public.tmp_*", ["a", "b.c"]),
         messages=st.booleans(),
         password=st.just({"env": "PASSWORD"}),
     ),
@@ -80,7 +82,12 @@ SPECS = maybe(
         exclude=one_of("orders.raw", "*.*.do*", "public.Order Lines.email"),
         mask=one_of({"orders.status": "redact"}, {"*.*.email": "hash"}),
     ).map(lambda columns: columns | {"salt": {"env": "SALT"}}),
-    values=maybe(decimals=one_of("number", "text"), timestamps=one_of("iso"), binary=one_of("hex")),
+    values=maybe(
+        decimals=one_of("number", "text"),
+        timestamps=one_of("iso", "connect"),
+        intervals=one_of("micros"),
+        binary=one_of("hex"),
+    ),
     keys=one_of({"orders": ["day", "id"]}, {"public.orders": "day", "public.*": "id"}),
     transforms=STEPS,
     sink=st.just({"type": "stdout", "schemas": True}),
@@ -108,7 +115,7 @@ def test_the_connection_comes_back_as_it_was(tmp_path):
         "snapshot": "only",
         "password": {"file": str(tmp_path / "password")},
         "tls": {"mode": "verify_ca", "ca": str(tmp_path / "ca.pem")},
-        "advanced": {"hstore.handling.mode": "map", "interval.handling.mode": "numeric"},
+        "advanced": {"hstore.handling.mode": "map"},
     }
     spec = spec_of(source=source)
     imported = import_config(export_spec(spec, "connect").text)
@@ -199,13 +206,13 @@ def test_import_copies_no_secret():
         ("table.include.list", r"public.orders,public.log_\d+"),
         ("column.include.list", "public.orders.id"),
         ("column.mask.with.4.chars", "public.orders.email"),
-        ("time.precision.mode", "connect"),
+        ("time.precision.mode", "nanoseconds"),
         ("snapshot.mode", "always"),
         ("value.converter", "io.confluent.connect.avro.AvroConverter"),
-        ("tombstones.on.delete", "false"),
+        ("value.converter", "io.debezium.converters.CloudEventsConverter"),
         ("provide.transaction.metadata", "true"),
         ("topic.naming.strategy", "acme.Topics"),
-        ("database.hostname", "${env:HOST}"),
+        ("decimal.handling.mode", "${env:DECIMALS}"),
         ("database.initial.statements", "SET a = '${b}'"),
     ],
 )
@@ -254,7 +261,7 @@ def test_every_recorded_chain_imports_or_says_why_not():
     cases = {each["case"]: chain(*each["transforms"]) for each in read_corpus("smt/results.jsonl")}
     # The first has `${` in a value, and the last fails in Debezium too.
     refused = {case for case, converted in cases.items() if converted.has_gaps}
-    assert refused == {"insert", "unwrap legacy options", "unwrap add.fields twice"}
+    assert refused == {"insert", "unwrap add.fields twice"}
     assert all(parse_spec(cases[case].text).transforms for case in cases.keys() - refused)
 
 

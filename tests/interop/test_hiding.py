@@ -107,9 +107,9 @@ MASK = {"transforms.m.type": CONNECT + "MaskField$Value", "transforms.m.fields":
         {"column.exclude.list": "public.a.b", "column.blacklist": "public.users.ssn"},
         {"column.include.list": r"public\.users\.(?!ssn).*"},
         {"column.mask.hash.SHA-256.with.salt.hush": r".*\.\w+_ssn"},
-        {"table.exclude.list": "public.secrets"},
-        {"table.blacklist": "public.secrets"},
-        {"schema.exclude.list": "private"},
+        {"table.exclude.list": r"public\.secret_\d+"},
+        {"table.blacklist": "${env:SECRETS}"},
+        {"schema.exclude.list": "(?!public).*"},
         {"table.include.list": r"public\.log_\d+", "schema.include.list": "public"},
         {"transforms": "${env:CHAIN}", **MASK},
         {"transforms": "m", **MASK, "transforms.m.predicate": "unlisted"},
@@ -263,7 +263,7 @@ def test_what_debezium_cannot_hide_leaves_no_configuration_that_runs(options):
 
 def test_allowing_gaps_does_not_allow_a_leak(tmp_path):
     spec = write_spec(tmp_path / "shop.yaml", columns={"exclude": "public.orders.doc.ssn"})
-    (config := tmp_path / "c.json").write_text(json.dumps(CONNECTOR | {"table.blacklist": "a.b"}))
+    (config := tmp_path / "c.json").write_text(json.dumps(CONNECTOR | {"table.blacklist": "a.b+"}))
     for command in (("export", spec), ("import", config)):
         result = rowtailor(*command, "--allow-gaps")
         assert (result.returncode, "cannot run as it is" in result.stderr) == (1, True)

@@ -32,7 +32,7 @@ snik: {}
 """)
     assert [(each.line, each.code.label, each.fix) for each in found] == [
         (4, "unknown-key", 'Did you mean "database"?'),
-        (5, "variable", "For a secret, write {env: NAME}. Otherwise write the value out."),
+        (5, "variable", "Write {env: NAME} in place of the whole value, or write the value out."),
         (6, "invalid-value", "Write a whole number."),
         (8, "invalid-value", 'Did you mean "text"?'),
         (10, "invalid-value", 'Did you mean "RenameFields"?'),

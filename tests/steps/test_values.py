@@ -60,6 +60,7 @@ def test_a_format_is_exact(type_, encoded, expected):
     ("values", "recorded", "tables"),
     [
         ("{timestamps: iso}", "postgres_time_isostring", ("times", "arrays")),
+        ("{timestamps: connect}", "postgres_time_connect", ("times", "arrays")),
         ("{binary: hex}", "postgres_binary_hex", ("texts", "bits", "arrays", "toasted", "spatial")),
         ("{decimals: number}", "postgres_decimal_double", ("numbers", "arrays", "typed_key")),
         ("{decimals: text}", "postgres_decimal_string", ("arrays", "typed_key")),
@@ -74,6 +75,15 @@ def test_a_format_gives_what_debeziums_mode_gives(values, recorded, tables):
 
     ours = apply(f"values: {values}", *read_corpus("postgres_default.jsonl"))
     assert summary(ours) == summary(apply("", *read_corpus(f"{recorded}.jsonl"))) != []
+
+
+def test_intervals_in_microseconds_are_debeziums():
+    def intervals(events):
+        afters = (e["value"]["after"] for e in events if e["value"] and e["value"].get("after"))
+        return sorted(row["iv"] for row in afters if row.get("iv") is not None)
+
+    ours = apply("values: {intervals: micros}", *read_corpus("postgres_time_isostring.jsonl"))
+    assert intervals(ours) == intervals(apply("", *read_corpus("postgres_default.jsonl"))) != []
 
 
 def test_a_decimal_as_a_number_keeps_every_digit():

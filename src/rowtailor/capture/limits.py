@@ -27,16 +27,18 @@ class Limits:
 
 _ALL = {
     "decimals": ("bytes", "number", "text"),
-    "timestamps": ("epoch", "iso"),
+    "timestamps": ("epoch", "iso", "connect"),
+    "intervals": ("text",),
     "binary": ("base64", "hex"),
 }
-_NO_ISO = _ALL | {"timestamps": ("epoch",)}
-_TEXT_DECIMALS = _NO_ISO | {"decimals": ("text",)}
+_POSTGRES = _ALL | {"intervals": ("text", "micros")}
+_NO_ISO = _ALL | {"timestamps": ("epoch", "connect")}
+_TEXT_DECIMALS = _ALL | {"timestamps": ("epoch",), "decimals": ("text",)}
 _NO_CHOICE = {name: choices[:1] for name, choices in _ALL.items()}
 
 # By `source.type`.
 LIMITS = {
-    "postgres": Limits("PostgreSQL", "postgresql", _ALL, True, True),
+    "postgres": Limits("PostgreSQL", "postgresql", _POSTGRES, True, True),
     "mysql": Limits("MySQL", "mysql", _ALL, True, True),
     "mongodb": Limits("MongoDB", "mongodb", _NO_CHOICE, False, False),
     "oracle": Limits("Oracle", "oracle", _NO_ISO, True, True, is_proven=False),

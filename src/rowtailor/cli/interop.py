@@ -7,7 +7,7 @@ import typer
 
 from rowtailor.cli.arguments import Sink, SpecFile
 from rowtailor.interop.config import Converted
-from rowtailor.interop.exporting import export_spec
+from rowtailor.interop.exporting import export_spec, read_unless_exported
 from rowtailor.interop.importing import import_file
 from rowtailor.spec.load import load_spec
 
@@ -34,7 +34,7 @@ def export(
 
     Example: rowtailor export shop.yaml --to connect > connector.json
     """
-    spec = load_spec(spec_file).for_one_sink(sink)
+    spec = load_spec(spec_file, read_unless_exported).for_one_sink(sink)
     if spec.source and spec.sink_tables:
         source = spec.source.model_copy(update={"tables": spec.sink_tables})
         spec = spec.model_copy(update={"source": source})

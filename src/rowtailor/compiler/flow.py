@@ -230,10 +230,14 @@ class Flow:
         self._assign("before", kernel, arguments)
         self._assign("after", kernel, arguments)
 
-    def change_keys(self, kernel: Callable[..., Array], *arguments: object) -> None:
+    def change_keys(
+        self, kernel: Callable[..., Array], *arguments: object, in_headers: bool = True
+    ) -> None:
         """Pass the keys through a kernel, including the other key in a key change's header."""
         code = self.code
         self._assign("keys", kernel, arguments)
+        if not in_headers:
+            return
         with code.block("if batch.headers"):
             call = "batch", code.bind(kernel), *map(code.literal, arguments)
             code.line(f"batch.headers = {code.call(kernels.change_header_keys, *call)}")

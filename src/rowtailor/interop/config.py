@@ -1,16 +1,22 @@
 """What export and import share: Debezium's properties, and notes on what did not convert."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 
 from rowtailor.compiler.equivalent import BY_TOPIC, CONNECT, Predicate, Properties, Smt
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath, to_path_text
 from rowtailor.events.patterns import to_regex
+from rowtailor.events.table import is_glob
 from rowtailor.options import Secret
 
-JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+CONVERTERS = {
+    "json": "org.apache.kafka.connect.json.JsonConverter",
+    "avro": "io.confluent.connect.avro.AvroConverter",
+    "string": "org.apache.kafka.connect.storage.StringConverter",
+}
 HASH_PREFIX = "column.mask.hash.v2.SHA-256.with.salt."
 BLANK_PROPERTY = "column.mask.with.0.chars"
 MASK_FIELD = CONNECT + "MaskField$Value"
@@ -33,6 +39,19 @@ POSTGRES_RUN_PROPERTIES = {
     "publish.via.partition.root": "true",
     "provide.transaction.metadata": "true",
 }
+# With no offset stored, `no_data` would start at the end of the log, and not at the slot.
+FROM_THE_SLOT = {
+    "snapshot.mode.configuration.based.snapshot.data": "false",
+    "snapshot.mode.configuration.based.snapshot.schema": "false",
+    "snapshot.mode.configuration.based.start.stream": "true",
+}
+STAND_INS = {
+    **dict.fromkeys(("database", "user", "slot", "publication"), "unknown"),
+    "host": "localhost",
+    "port": 1,
+    "url": "https://localhost",
+}
+"""By option: what is validated in place of a variable that is converted without being read."""
 # Leaving one of these properties out would make a connector deliver more data.
 _HIDING = (
     *("column.mask.*", "column.truncate.*", "cursor.pipeline", "publication.name"),
@@ -103,6 +122,19 @@ def with_schema(table: str) -> str:
     return table if "." in table else f"*.{table}"
 
 
+def may_overlap(tables: Iterable[str], others: Iterable[str]) -> bool:
+    """Whether a table may match both lists of globs."""
+
+    def may_agree(one: str, other: str) -> bool:
+        if is_glob(one) and is_glob(other):
+            starts = [re.split(r"[*?\[]", each)[0] for each in (one, other)]
+            return max(starts, key=len).startswith(min(starts, key=len))
+        return fnmatchcase(one, other) or fnmatchcase(other, one) or one == other
+
+    pairs = product(map(with_schema, tables), map(with_schema, others))
+    return any(all(map(may_agree, a.split(".", 1), b.split(".", 1))) for a, b in pairs)
+
+
 def to_variable_name(*words: str) -> str:
     return re.sub(r"[^A-Z0-9]+", "_", "_".join(words).upper())
 
@@ -111,6 +143,12 @@ def without_transaction_records(pipeline: str) -> Smt:
     """Drops the transaction topic, which is enabled only for the ids it adds to envelopes."""
     topic = Predicate(BY_TOPIC, {"pattern": to_regex(f"{pipeline}.transaction")})
     return Smt(CONNECT + "Filter", predicate=topic)
+
+
+def on_all_tables(pipeline: str) -> Predicate:
+    """Leaves out heartbeats and logical messages. It still holds after a router."""
+    pattern = f"{to_regex('__debezium-heartbeat.*')}|{to_regex(f'{pipeline}.message')}"
+    return Predicate(BY_TOPIC, {"pattern": pattern}, negate=True)
 
 
 def chain_to_properties(transforms: Sequence[Smt]) -> Properties:

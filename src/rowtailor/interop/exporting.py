@@ -1,21 +1,12 @@
 """A spec as a configuration of Debezium Server or Kafka Connect."""
 
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from rowtailor.capture.limits import LIMITS
-from rowtailor.compiler.context import Context
 from rowtailor.compiler.equivalent import (
-    BY_TOPIC,
-    NULLS_OPTION,
-    NoEquivalent,
-    Predicate,
     Properties,
-    Smt,
 )
-from rowtailor.compiler.step import Stage, Transform
+from rowtailor.compiler.step import Stage, Step
 from rowtailor.connectors.debezium.options import (
     SNAPSHOT_MODES,
     DatabaseOptions,
@@ -29,33 +20,42 @@ from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.postgres.state import new_state
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.events.event import OPERATIONS
-from rowtailor.events.patterns import to_regex, to_table_regex
+from rowtailor.events.patterns import to_table_regex
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes
+from rowtailor.interop.converters import converter_properties
+from rowtailor.interop.export_chain import to_transforms
 from rowtailor.interop.export_columns import (
     EVERY_TABLE,
-    can_mask_field,
     column_properties,
     field_properties,
-    masked,
 )
 from rowtailor.interop.formats import as_reference, write_connect, write_server
 from rowtailor.plan.preflight import check_limits
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
-from rowtailor.steps.add_fields import AddFields
-from rowtailor.steps.columns.rules import split_column_name
-from rowtailor.steps.java import Java
+from rowtailor.spec.variables import Variable
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import key_columns_property
-from rowtailor.steps.python import Python
+from rowtailor.steps.shape import Shape
 
 Target = Literal["server", "connect"]
 Database = PostgresOptions | DatabaseOptions
 
-_KEEP_RUNNING = "Keep this pipeline on Rowtailor, or do without."
 BLOCKING_PREFIX = "DELETE-THIS-ONCE-ALL-IS-HIDDEN."
+_CONNECTION = ("host", "port", "database", "user")
+# Without them a slot holds WAL while its own tables are idle. A message needs no table to write to.
+_HEARTBEATS = {
+    "heartbeat.interval.ms": "10000",
+    "heartbeat.action.query": f"SELECT pg_logical_emit_message(true, '{OWN_MESSAGE_PREFIX}', '')",
+}
+
+
+def read_unless_exported(variable: Variable, path: SpecPath) -> Any:
+    """The connection's variables stay variables, so they need not be set."""
+    is_exported = len(path) == 2 and path[0] == "source" and path[1] in _CONNECTION
+    return config.STAND_INS[str(path[1])] if is_exported else variable.read(path)
 
 
 def export_spec(spec: Spec, target: Target = "server") -> Converted:
@@ -71,19 +71,16 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
             else _other_database(source, notes)
         ),
         **_operations(spec, source, notes),
+        **_tombstones(spec, source, notes),
         **hiding_properties(spec, source.tables, notes),
         **_values(spec, notes),
         **key_columns_property(spec.keys),
         **config.RUN_PROPERTIES,
         **source.advanced,
-        **config.chain_to_properties(list(_transforms(spec, source, notes))),
+        **config.chain_to_properties(list(to_transforms(spec, notes))),
+        **converter_properties(spec.sink, notes),
+        **_variables(spec, source),
     }
-    for part in ("key", "value"):
-        properties |= {
-            f"{part}.converter": config.JSON_CONVERTER,
-            f"{part}.converter.schemas.enable": str(spec.sink.schemas).lower(),
-            f"{part}.converter.{NULLS_OPTION}": "false",
-        }
     if notes.leaks:
         # No class has this name, so Debezium refuses the file until the user fixes the leaks.
         properties["connector.class"] = f"{BLOCKING_PREFIX}{properties['connector.class']}"
@@ -105,6 +102,13 @@ def _database_of(spec: Spec) -> Database:
     if errors := [spec.locate(each) for each in check_limits(spec) if each.is_error]:
         raise SpecError(errors)
     return source
+
+
+def _variables(spec: Spec, source: Database) -> Properties:
+    is_postgres = isinstance(source, PostgresOptions)
+    names = config.POSTGRES_PROPERTIES if is_postgres else getattr(source, "property_names", {})
+    found = {option: spec.source_map.variables.get(("source", option)) for option in _CONNECTION}
+    return {names[name]: each.place for name, each in found.items() if each and name in names}
 
 
 def _other_database(source: DatabaseOptions, notes: Notes) -> Properties:
@@ -139,6 +143,9 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         fix = "Point it at an address that always leads to the primary."
         notes.note(("source", "host"), "Debezium takes one host, so it gets the first.", fix)
         source = source.at(host, port)
+    if source.snapshot == "initial":
+        fix = "To have it go on from the slot, export with `snapshot: never`."
+        notes.note(("source", "snapshot"), "A new connector sends the tables' rows first.", fix)
     return {
         "connector.class": config.POSTGRES_CONNECTOR,
         **to_named_properties(source, config.POSTGRES_PROPERTIES),
@@ -150,13 +157,17 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         # A publication of all tables makes UPDATE fail on any table without a key.
         "publication.autocreate.mode": "disabled" if source.publication else "filtered",
         "message.prefix.exclude.list": OWN_MESSAGE_PREFIX if source.messages else ".*",
+        # An offset from before Rowtailor took the slot over is behind the slot.
+        "offset.mismatch.strategy": "trust_slot",
+        **_HEARTBEATS,
         **config.POSTGRES_RUN_PROPERTIES,
         **EXACT_VALUE_PROPERTIES,
     }
 
 
-def _is_for_all(step: Transform, source: Database) -> bool:
-    return step.tables in EVERY_TABLE or set(step.tables) >= set(source.tables)
+def _is_for_all(step: Step, source: Database) -> bool:
+    tables = getattr(step, "tables", [])
+    return tables in EVERY_TABLE or set(tables) >= set(source.tables)
 
 
 def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
@@ -168,15 +179,30 @@ def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
             elif set(step.operations) != set(OPERATIONS):
                 message = "Debezium skips an operation for all tables or for none."
                 notes.leak((*path, "operations"), message, "Give these tables their own pipeline.")
+        elif step.stage is Stage.OUTBOX and _is_for_all(step, source):
+            kept -= {"truncate"}
+        elif step.stage is Stage.OUTBOX:
+            message = "Debezium's router fails on a truncate of the outbox."
+            notes.note(path, message, "Empty it with DELETE, or drop truncates with a Keep step.")
     if "snapshot" not in kept and source.snapshot == "only":
         notes.gap(("source", "snapshot"), "No event is kept.", "Keep snapshots.")
     skipped = [code for name, code in OPERATIONS.items() if name not in {*kept, "snapshot"}]
     modes = SNAPSHOT_MODES if isinstance(source, PostgresOptions) else source.snapshot_modes
     mode = modes.get(source.snapshot if "snapshot" in kept else "never")
-    return {
-        **({"snapshot.mode": mode} if mode else {}),
-        "skipped.operations": ",".join(skipped) or "none",
-    }
+    snapshots = {"snapshot.mode": mode} if mode else {}
+    if isinstance(source, PostgresOptions) and mode == SNAPSHOT_MODES["never"]:
+        snapshots = {"snapshot.mode": "configuration_based", **config.FROM_THE_SLOT}
+    return {**snapshots, "skipped.operations": ",".join(skipped) or "none"}
+
+
+def _tombstones(spec: Spec, source: Database, notes: Notes) -> Properties:
+    for path, step in spec.steps():
+        if isinstance(step, Shape) and not step.tombstones:
+            if _is_for_all(step, source):
+                return {"tombstones.on.delete": "false"}
+            message = "Debezium sends tombstones for all tables or for none."
+            notes.gap((*path, "tombstones"), message, "Have consumers skip null values.")
+    return {}
 
 
 def _values(spec: Spec, notes: Notes) -> dict[str, str]:
@@ -184,71 +210,3 @@ def _values(spec: Spec, notes: Notes) -> dict[str, str]:
         message = "Debezium rounds a decimal to a double, which holds about 15 digits."
         notes.note(("values", "decimals"), message, "Use `text` to keep every digit.")
     return spec.values.to_properties()
-
-
-def _transforms(spec: Spec, source: Database, notes: Notes) -> Iterator[Smt]:
-    if isinstance(source, PostgresOptions):
-        yield config.without_transaction_records(spec.name)
-    is_routed = False
-    for path, smt, tables in _chain(spec, notes):
-        if tables not in EVERY_TABLE and (smt.predicate or is_routed):
-            message = (
-                "Debezium finds a step's tables by one predicate, on a topic not yet rerouted."
-            )
-            gap = notes.leak if _may_hide_from(spec, path) else notes.gap
-            gap((*path, "tables"), message, "Write this transform's predicate by hand.")
-        # Logical messages are never shaped, and their topic names no table.
-        if not smt.predicate and (tables not in EVERY_TABLE or (source.messages and not is_routed)):
-            smt = replace(smt, predicate=_on_tables(spec, tables))
-        is_routed |= smt.is_router
-        yield smt
-
-
-def _chain(spec: Spec, notes: Notes) -> list[tuple[SpecPath, Smt, list[str]]]:
-    """Each transform with its place and its tables, in the order in which Debezium needs them."""
-    context = Context(spec.pipeline_facts, spec.config)
-    steps = [(path, step) for path, step in spec.steps() if isinstance(step, Transform)]
-    fixed = [path for path, step in steps if isinstance(step, Java) and not step.fits_anywhere]
-    ranked: list[tuple[float, SpecPath, Smt, list[str]]] = []
-    for path, step in steps:
-        gap = notes.leak if _may_hide_from(spec, path) else notes.gap
-        if isinstance(spec.source, MongoDbOptions) and not isinstance(step, Java | Keep):
-            fix = "Write Java steps, starting with ExtractNewDocumentState."
-            gap(path, "Debezium's transforms for rows do not read documents.", fix)
-            continue
-        try:
-            equivalent = step.to_debezium(context)
-        except NoEquivalent as missing:
-            gap(path, f"Debezium has nothing for {missing}.", _KEEP_RUNNING)
-            continue
-        if equivalent.difference:
-            notes.note(path, equivalent.difference, "See docs/debezium.md.")
-        # Steps find their tables by topic, so routers go last where they can.
-        goes_last = isinstance(step, Java) and all(path > each for each in fixed)
-        rank = math.inf if goes_last else step.stage
-        if path in fixed:
-            # Unlike Rowtailor, Debezium can run a Java step after the steps listed before it.
-            rank = max(earlier.stage for place, earlier in steps if place <= path)
-        ranked += [(rank, path, smt, step.tables) for smt in equivalent.transforms]
-    for pattern in masked(spec, "redact"):
-        if can_mask_field(spec, pattern):
-            table, column = split_column_name(pattern)
-            mask = Smt(config.MASK_FIELD, {"fields": column})
-            ranked.append((Stage.SHAPE, ("columns", "mask"), mask, [table]))
-    return [entry[1:] for entry in sorted(ranked, key=lambda entry: entry[0])]
-
-
-def _may_hide_from(spec: Spec, path: SpecPath) -> bool:
-    """Whether dropping this step may expose data, even by breaking a later step that hides it."""
-    if path[0] == "columns":
-        return True
-    step, *later = spec.transforms[int(path[1]) :]
-    overwrites = isinstance(step, AddFields) and any(field.overwrite for field in step.fields)
-    is_own_code = isinstance(step, Java | Python)
-    removals = [each for each in later if each.withholds and each.stage is Stage.FIELDS]
-    return step.withholds or overwrites or is_own_code or bool(removals)
-
-
-def _on_tables(spec: Spec, tables: Iterable[str]) -> Predicate:
-    choices = "|".join(to_table_regex(table, is_topic=True) for table in tables)
-    return Predicate(BY_TOPIC, {"pattern": f"{to_regex(spec.name)}\\.({choices})"})

@@ -12,7 +12,7 @@ import javaproperties
 
 from rowtailor.compiler.equivalent import Properties
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.interop.config import JSON_CONVERTER, Notes, may_hide, to_variable_name
+from rowtailor.interop.config import CONVERTERS, Notes, may_hide, to_variable_name
 from rowtailor.options import Secret
 
 _SECRET_NAME = re.compile(
@@ -23,6 +23,14 @@ _SECRET_TEXT = re.compile(r"://[^/\s]*:[^/\s]*@|password\s*=", re.IGNORECASE)
 _SERVER_VARIABLE = re.compile(r"(?<![\\$])\$\{([^{}:]+)(?::([^{}]*))?\}")
 _IN_PROFILE = re.compile(r".*debezium\.(?:source\.)?(.*)")
 _CONVERTERS = ("key.converter", "value.converter")
+_SERVER_FORMATS = {
+    "json": CONVERTERS["json"],
+    "avro": CONVERTERS["avro"],
+    "simplestring": CONVERTERS["string"],
+    "jsonbytearray": CONVERTERS["json"],
+}
+_REPLACEMENT = re.compile(r"transforms\..*\.replacement")
+_ESCAPED_GROUP = re.compile(r"[\\$](\$\{\w+\})")
 
 
 def _is_secret(name: str, text: str) -> bool:
@@ -48,7 +56,9 @@ def write_server(properties: Properties, notes: Notes) -> str:
         else:
             # Debezium Server reads `\$`, and in some versions `$$`, as one dollar.
             text = value.replace("$", r"\$") if re.search(r"[\\$]\$", value) else value
-        entries[_to_server_name(name)] = "json" if name in _CONVERTERS else text
+        if name in _CONVERTERS:
+            text = next(each for each, converter in _SERVER_FORMATS.items() if converter == value)
+        entries[_to_server_name(name)] = text
     notes.note(("sink",), "The sink is not exported.", "Set debezium.sink.type and its options.")
     return notes.as_comments() + str(javaproperties.dumps(entries, timestamp=False))
 
@@ -73,7 +83,7 @@ def write_connect(properties: Properties, notes: Notes) -> str:
         fix = (
             f"Give the worker the config provider `{config[name][2:5]}`: {provider}ConfigProvider."
         )
-        notes.note((name,), "It refers to a secret.", fix)
+        notes.note((name,), "Its value is kept outside the file.", fix)
     return json.dumps({"name": config["topic.prefix"], "config": config}, indent=2) + "\n"
 
 
@@ -98,6 +108,8 @@ def read_config(text: str, notes: Notes) -> Properties:
         )
     properties: Properties = {}
     for name, raw in entries.items():
+        if name.startswith(("_comment", "//")):  # JSON has no comments.
+            continue
         if (value := _to_value(name, raw, notes, is_server=is_server)) is not None:
             properties[name] = value
     return properties
@@ -139,8 +151,8 @@ def _with_connect_names(entries: Mapping[str, str], notes: Notes) -> dict[str, s
         if shared := re.fullmatch(r"debezium\.format\.(?!key|value|header)(.*)", name):
             renamed |= {f"{converter}.{shared[1]}": value for converter in _CONVERTERS}
         elif own := re.fullmatch(r"debezium\.format\.(key|value|header)(\..*)?", name):
-            is_json = own[2] is None and value in ("json", "jsonbytearray")
-            renamed[f"{own[1]}.converter{own[2] or ''}"] = JSON_CONVERTER if is_json else value
+            value = value if own[2] else _SERVER_FORMATS.get(value, value)
+            renamed[f"{own[1]}.converter{own[2] or ''}"] = value
         elif re.match(r"debezium\.(source\.|transforms|predicates)", name):
             renamed[name.removeprefix("debezium.").removeprefix("source.")] = value
         elif (found := _IN_PROFILE.fullmatch(spelt := _as_property(name))) and may_hide(found[1]):
@@ -168,17 +180,23 @@ def _expanded(text: str, entries: Mapping[str, str]) -> str:
 
 def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | Secret | None:
     is_secret = _is_secret(name, text)
+    if _names_groups(name, text, is_server=is_server):
+        text = _ESCAPED_GROUP.sub(r"\1", text)
+        return text.replace(r"\$", "$") if is_server else text
     if is_server and (variable := _SERVER_VARIABLE.fullmatch(text)):
         if is_secret or variable[2] is None:
             return Secret(
                 env=re.sub(r"\W", "_", variable[1]).upper() if "." in variable[1] else variable[1]
             )
-        message = f"A spec has no variables, so it gets the default of {variable[1]}."
+        message = f"The spec gets the default of the variable {variable[1]}."
         (notes.leak if may_hide(name) else notes.note)(
             (without_salt(name),), message, "Check the value."
         )
         return variable[2]
     if reference := re.fullmatch(r"\\?\$\{env:(\w+)\}", text):
+        return Secret(env=reference[1])
+    # Connect would not expand this, so a script does before it sends the file.
+    if not name.startswith("transforms.") and (reference := re.fullmatch(r"\$\{(\w+)\}", text)):
         return Secret(env=reference[1])
     if reference := re.fullmatch(r"\\?\$\{dir(?:ectory)?:([^{}]+):([^{}]+)\}", text):
         return Secret(file=Path(reference[1], reference[2]))
@@ -193,6 +211,13 @@ def _to_value(name: str, text: str, notes: Notes, *, is_server: bool) -> str | S
         )
         return None
     return text.replace(r"\$", "$") if is_server else text
+
+
+def _names_groups(name: str, text: str, *, is_server: bool) -> bool:
+    """In a router's replacement, `${name}` is a group of its regular expression."""
+    is_variable = is_server and _SERVER_VARIABLE.fullmatch(text) and "routedByValue" not in text
+    has_group = re.search(r"\$\{\w+\}", text) and not _is_secret(name, text)
+    return bool(_REPLACEMENT.fullmatch(name) and has_group and not is_variable)
 
 
 def without_salt(name: str) -> str:

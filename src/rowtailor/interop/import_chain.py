@@ -1,5 +1,6 @@
 """Converts Kafka Connect transforms to built-in steps where possible, and else to Java steps."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -9,19 +10,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from rowtailor.compiler.equivalent import BY_TOPIC, REPLACE_FIELD, UNWRAP, Smt, parse_list_option
-from rowtailor.compiler.step import Stage
+from rowtailor.compiler.step import ROUTING_STAGES, Stage
 from rowtailor.events.patterns import to_every_glob
-from rowtailor.interop.config import MASK_FIELD, Notes, with_schema
+from rowtailor.interop.config import MASK_FIELD, Notes, may_overlap, on_all_tables, with_schema
+from rowtailor.interop.old_options import modernised
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.java import Java
+from rowtailor.steps.outbox.event_router import EVENT_ROUTER
 
 Options = dict[str, Any]
 Tables = list[str] | None
 """The tables that a transform applies to. None if its predicate is not about tables."""
-
-# Kafka Connect 4 ignores the old names, and so would remove no field.
-_REPLACE_FIELD_OPTIONS = {"blacklist": "exclude", "whitelist": "include"}
-_OLD_DELETE_OPTIONS = ("delete.handling.mode", "drop.tombstones")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,30 +33,38 @@ class Chain:
 
 def import_chain(named: Sequence[tuple[str, Smt]], pipeline: str, notes: Notes) -> Chain:
     """Java steps must run first, so only a tail of the chain can become built-in steps."""
-    smts = [part for name, smt in named for part in _parts(_modernised(name, smt, notes))]
-    links = [
-        (smt, _tables_of(smt, pipeline, any(each.is_router for each in smts[:index])))
-        for index, smt in enumerate(smts)
-    ]
+    links: list[tuple[Smt, Tables]] = []
+    routed: list[str] = []
+    for given in (part for name, each in named for part in _parts(modernised(name, each, notes))):
+        is_for_all = given.predicate == on_all_tables(pipeline)
+        smt = replace(given, predicate=None) if is_for_all else given
+        tables = _tables_of(smt, pipeline)
+        if smt.predicate and may_overlap(tables or (), routed):
+            tables = None
+        routed += (tables or ["*"]) if smt.is_router else ()
+        links.append((smt, tables))
     for start in range(len(links)):
-        if tail := _as_built_in_steps(links[start:]):
+        tail = _Tail()
+        if all(starmap(tail.add, links[start:])):
             return Chain([*starmap(_as_java, links[:start]), *tail.steps], tail.redacted, start > 0)
     return Chain([*starmap(_as_java, links)], [], bool(links))
 
 
-def _modernised(name: str, smt: Smt, notes: Notes) -> Smt:
-    if smt.short_name == "ReplaceField":
-        renamed = {o: n for o, n in _REPLACE_FIELD_OPTIONS.items() if n not in smt.options}
-        return replace(smt, options={renamed.get(k, k): text for k, text in smt.options.items()})
-    old = [option for option in _OLD_DELETE_OPTIONS if option in smt.options]
-    if smt.class_name != UNWRAP or not old:
-        return smt
-    notes.gap(
-        ("transforms", name),
-        f"Debezium 3.6 ignores {' and '.join(old)}, and so does this spec.",
-        "If they are in effect for you, set the Shape step's `deletes` to match.",
-    )
-    return replace(smt, options={key: smt.options[key] for key in smt.options if key not in old})
+def without_tombstones(steps: list[Options], notes: Notes) -> list[Options]:
+    """The steps for `tombstones.on.delete=false`. Unwrapping decides on tombstones by itself."""
+    deciding = [
+        step
+        for step in steps
+        if step["type"] in ("Shape", "Outbox") or step.get("class") in (UNWRAP, EVENT_ROUTER)
+    ]
+    if any(step.keys().isdisjoint({"tables", "predicate"}) for step in deciding):
+        flag = {"deletes": "flag"}
+        return [s | flag if s.get("deletes") == "flag_and_tombstone" else s for s in steps]
+    if all(step["type"] == "Outbox" for step in deciding):
+        return [*steps, {"type": "Shape", "as": "envelope", "tombstones": False}]
+    fix = "Add {type: Shape, as: envelope, tombstones: false}, with those `tables`."
+    notes.gap(("tombstones.on.delete",), "Tables that keep their envelope get tombstones.", fix)
+    return steps
 
 
 def _parts(smt: Smt) -> Iterator[Smt]:
@@ -79,31 +86,53 @@ def _on(tables: list[str], step: Options) -> Options:
     return step if tables == ["*"] else step | {"tables": tables}
 
 
-def _as_built_in_steps(links: Sequence[tuple[Smt, Tables]]) -> Chain | None:
-    chain = Chain([], [])
-    unwrapped: list[str] = []
-    has_changed_fields = False
-    for smt, tables in links:
-        if _fits_anywhere(smt):
-            chain.steps.append(_as_java(smt, tables))
-            continue
-        if tables is None:
-            return None
-        is_row = "*" in unwrapped or set(tables) <= set(unwrapped)
-        masked = (smt.texts(MASK_FIELD, "fields") or {}).get("fields")
+class _Tail:
+    """Built-in steps run by stage, so a transform is one only if that keeps its meaning."""
+
+    def __init__(self) -> None:
+        self.steps: list[Options] = []
+        self.redacted: list[str] = []
+        self._seen: dict[Stage, list[str]] = defaultdict(list)
+        """The tables of the steps so far."""
+
+    def add(self, smt: Smt, tables: Tables) -> bool:
         stage, step = _as_built_in_step(smt)
-        if masked and is_row and not has_changed_fields:
+        if stage is None and _fits_anywhere(smt):
+            self.steps.append(_as_java(smt, tables))
+            return not any(self._seen[each] for each in ROUTING_STAGES)
+        if tables is None:
+            return False
+        masked = (smt.texts(MASK_FIELD, "fields") or {}).get("fields")
+        if masked and self._fits(Stage.FIELDS, tables) and not self._seen[Stage.FIELDS]:
             names = parse_list_option(masked)
-            chain.redacted.extend(f"{with_schema(t)}.{name}" for t in tables for name in names)
-        elif stage is Stage.SHAPE and not {"*", *tables} & set(unwrapped):
-            unwrapped += tables
-            chain.steps.append(_on(tables, step))
-        elif stage is Stage.FIELDS and is_row:
-            has_changed_fields = True
-            chain.steps.append(_on(tables, step))
-        else:
-            return None
-    return chain
+            self.redacted += (f"{with_schema(t)}.{name}" for t in tables for name in names)
+            return True
+        if stage is None or not self._fits(stage, tables):
+            return False
+        if stage is Stage.MERGE and self._follows(tables, Stage.SHAPE):
+            step["keep_schema_name"] = True  # The router renames only an envelope's schema.
+        self._seen[stage] += tables
+        self.steps.append(_on(tables, step))
+        return True
+
+    def _follows(self, tables: list[str], *stages: Stage) -> bool:
+        return any(may_overlap(tables, self._seen[stage]) for stage in stages)
+
+    def _fits(self, stage: Stage, tables: list[str]) -> bool:
+        unwrapped = self._seen[Stage.SHAPE]
+        match stage:
+            case Stage.SHAPE:
+                return not {"*", *tables} & set(unwrapped)
+            case Stage.FIELDS:
+                is_row = "*" in unwrapped or set(tables) <= set(unwrapped)
+                return is_row and not self._follows(tables, Stage.OUTBOX)
+            case Stage.ROUTE:
+                return not self._follows(tables, Stage.OUTBOX)
+            case Stage.MERGE:
+                return not self._follows(tables, *ROUTING_STAGES)
+            case Stage.OUTBOX:
+                return not self._follows(tables, *ROUTING_STAGES, Stage.SHAPE)
+        return False
 
 
 def _fits_anywhere(smt: Smt) -> bool:
@@ -120,13 +149,13 @@ def _as_built_in_step(smt: Smt) -> tuple[Stage | None, Options]:
     return None, {}
 
 
-def _tables_of(smt: Smt, pipeline: str, is_routed: bool) -> Tables:
+def _tables_of(smt: Smt, pipeline: str) -> Tables:
     """The tables that a predicate stands for, if it is one on the tables' own topics."""
     when = smt.predicate
     if when is None:
         return ["*"]
     pattern = when.options.get("pattern")
-    if is_routed or when.negate or when.class_name != BY_TOPIC or not isinstance(pattern, str):
+    if when.negate or when.class_name != BY_TOPIC or not isinstance(pattern, str):
         return None
     dots = pipeline.count(".") + 1
     topics = [glob.split(".") for glob in to_every_glob(pattern, dots + 1) or []]

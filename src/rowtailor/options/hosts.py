@@ -20,6 +20,8 @@ def split_hosts(hosts: str, port: Any) -> list[tuple[str, Any]]:
 
 def join_hosts(options: dict[str, Any]) -> dict[str, Any]:
     """Make one text of a list under `host`, and move a list of ports into it."""
+    if any(isinstance(options.get(name), dict) for name in ("host", "port")):
+        return options  # A variable, which is read once the model has refused it.
     hosts, ports = (_to_texts(options.get(name, "")) for name in ("host", "port"))
     if len(ports) == 1:
         is_list = isinstance(options.get("host"), list)

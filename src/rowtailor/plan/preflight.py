@@ -12,7 +12,7 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.events.scalars import is_unsigned_bigint
-from rowtailor.events.table import Caveat, TableSchema
+from rowtailor.events.table import Caveat, TableSchema, is_table_match
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.destinations import Destinations
 from rowtailor.plan.drift import BREAKING, DriftWatch, to_stop
@@ -82,6 +82,7 @@ def summarise(
     diagnostics = [*found, *unsupported, *missing_columns(spec, plans)]
     if plans and Code.NO_SUCH_TABLE not in codes:
         diagnostics += _unused_patterns(spec, [plan.table for plan in plans])
+    diagnostics += _excluded_in_another_case(spec, [plan.table.name for plan in plans])
     delivered = [plan for plan in plans if spec.delivers(plan.table)]
     sound = [Delivery(plan.output, plan.event_filter) for plan in delivered if not plan.errors]
     diagnostics += spec.sink.check(sound)
@@ -113,6 +114,18 @@ def summarise(
     return sorted(
         distinct.values(), key=lambda each: (_SEVERITIES.index(each.code.severity), each.line or 0)
     )
+
+
+def _excluded_in_another_case(spec: Spec, names: Sequence[str]) -> Iterator[Diagnostic]:
+    """Debezium's lists match in any case, so an imported one would let such a table through."""
+    listed = getattr(spec.source, "tables", ())
+    for index, pattern in enumerate(getattr(spec.source, "exclude_tables", ())):
+        for name in (each for each in names if each not in listed):
+            if is_table_match(name.lower(), pattern.lower()) and not is_table_match(name, pattern):
+                message = f'"{pattern}" misses {name} only by letter case.'
+                fix = f"Write {name} here, or list it in `source.tables`."
+                path = ("source", "exclude_tables", index)
+                yield Diagnostic(Code.HIDES_NOTHING, path, message, fix)
 
 
 def check_sink_tables(

@@ -19,6 +19,7 @@ from rowtailor.models import ConversionConfig, DebeziumEventModel
 from rowtailor.models.shaped import ModelMaker
 from rowtailor.runtime.feed import Feed, open_feed
 from rowtailor.spec.load import load_spec, validate_spec
+from rowtailor.spec.variables import Variable
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,11 @@ def stream(
 
     Use the result in `with` or `async with`. The spec's sink, if it has one, gets nothing.
     """
-    loaded = validate_spec(dict(spec)) if isinstance(spec, Mapping) else load_spec(Path(spec))
+    loaded = (
+        validate_spec(dict(spec), read=Variable.read)
+        if isinstance(spec, Mapping)
+        else load_spec(Path(spec))
+    )
     if loaded.source and loaded.source.messages:
         message = "`rowtailor.stream` gives row changes only, so logical messages would be lost."
         fix = "Leave `messages` out, or deliver them with `rowtailor run`."

@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.options import Unquoted
+from rowtailor.spec.variables import Variable
 
 MAX_SPEC_BYTES = 2**20
 MAX_DEPTH = 50
@@ -46,6 +47,8 @@ class SourceMap:
     """The entry of `sinks` that stands in for `sink`."""
     sinks_own: frozenset[str] = frozenset()
     """The sections that this entry replaces."""
+    variables: dict[SpecPath, Variable] = field(default_factory=dict)
+    """Where each value that is not written out came from."""
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         """Add the file, and the line of the path or else of its nearest parent."""

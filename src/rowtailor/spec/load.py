@@ -13,19 +13,20 @@ from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, So
 from rowtailor.spec.model import Spec
 from rowtailor.spec.sink_checks import check_sinks
 from rowtailor.spec.validation_errors import explain
+from rowtailor.spec.variables import Reader, Variable, with_variables_read
 from rowtailor.steps import TRANSFORMS
 
 _SECTIONS = ("columns", "values", "keys", "config", "transforms", "sink", "sinks", "tests")
 
 
-def load_spec(path: Path | str) -> Spec:
+def load_spec(path: Path | str, read: Reader = Variable.read) -> Spec:
     path = Path(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_SPEC_BYTES + 1)
         if len(content) > MAX_SPEC_BYTES:
             raise SpecError([replace(TOO_MANY_BYTES, file=str(path))])
-        return parse_spec(content.decode("utf-8-sig"), str(path), path.absolute().parent)
+        return parse_spec(content.decode("utf-8-sig"), str(path), path.absolute().parent, read)
     except OSError as error:
         cause, fix = f"Cannot read the spec: {error.strerror}.", "Check the path."
     except UnicodeError:
@@ -33,21 +34,29 @@ def load_spec(path: Path | str) -> Spec:
     raise SpecError([Diagnostic(Code.SYNTAX, (), cause, fix, str(path))])
 
 
-def parse_spec(text: str, file: str | None = None, folder: Path | None = None) -> Spec:
+def parse_spec(
+    text: str, file: str | None = None, folder: Path | None = None, read: Reader | None = None
+) -> Spec:
     source_map = SourceMap(file, folder or Path.cwd())
     document = Document(text, source_map)
-    return validate_spec(document.data, source_map, document.diagnostics)
+    return validate_spec(document.data, source_map, document.diagnostics, read)
 
 
 def validate_spec(
-    data: Any, source_map: SourceMap | None = None, found: Iterable[Diagnostic] = ()
+    data: Any,
+    source_map: SourceMap | None = None,
+    found: Iterable[Diagnostic] = (),
+    read: Reader | None = None,
 ) -> Spec:
+    """Without `read`, variables are refused: a console's user may not read the server's."""
     source_map = source_map or SourceMap()
     if isinstance(data, dict):
         # Ignore an empty section, which is what remains when its lines are commented out.
         data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
         for key in ("transforms", "tests"):
             _list_a_single_entry(data, key, source_map)
+    if read:
+        data = _with_variables(data, source_map, read)
     diagnostics = [*found, *_find_variables(data, ()), *_check_row_shape(data, ())]
     sinks = data.get("sinks") if isinstance(data, dict) else None
     for name, sink in sinks.items() if isinstance(sinks, dict) else ():
@@ -66,6 +75,22 @@ def validate_spec(
     return spec
 
 
+def _with_variables(data: Any, source_map: SourceMap, read: Reader) -> Any:
+    try:
+        # Some of a model's checks run only once the others pass.
+        while True:
+            try:
+                Spec.model_validate(data, context={"folder": source_map.folder})
+                return data
+            except ValidationError as failure:
+                data, found = with_variables_read(data, failure, source_map.folder, read)
+            if not found:
+                return data
+            source_map.variables.update(found)
+    except SpecError as error:
+        raise SpecError([*map(source_map.locate, error.diagnostics)]) from None
+
+
 def _list_a_single_entry(data: dict[str, Any], key: str, source_map: SourceMap) -> None:
     if isinstance(data.get(key), dict) and data[key]:
         data[key] = [data[key]]
@@ -79,7 +104,7 @@ def _find_variables(data: Any, path: SpecPath) -> Iterator[Diagnostic]:
             Code.VARIABLE,
             path,
             "`${` is refused: Rowtailor does not expand it, and Kafka Connect would.",
-            "For a secret, write {env: NAME}. Otherwise write the value out.",
+            "Write {env: NAME} in place of the whole value, or write the value out.",
         )
     elif isinstance(data, dict | list):
         for name, part in data.items() if isinstance(data, dict) else enumerate(data):

@@ -182,7 +182,8 @@ class Merge(Transform):
         if flow.key and flow.key.wire != "struct":
             message = f"The keys of {flow.subject} are single values, which cannot take a field."
             flow.report(Code.BAD_ROUTE, message, "Name the key's columns under `keys`.", "field")
-        flow.change_keys(kernels.set_constant, tag.field, tag.value)
+        # Debezium's router leaves the other key of a key change, which is in a header, as it is.
+        flow.change_keys(kernels.set_constant, tag.field, tag.value, in_headers=shares_a_column)
         flow.key = flow.key and flow.key.with_fields({**flow.key.fields, tag.field: type_})
         if not tag.is_in_row:
             return

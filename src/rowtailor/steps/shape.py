@@ -80,6 +80,8 @@ class Shape(Transform):
     )
     """Envelope fields to add: `op` gives `__op`, `source.ts_ms` gives `__source_ts_ms`, and
     `db:database` gives `__database`."""
+    tombstones: bool = True
+    """In the envelope shape: whether a null value follows each delete."""
 
     @model_validator(mode="after")
     def _require_row_for_its_options(self) -> Self:
@@ -88,6 +90,11 @@ class Shape(Transform):
                 f"`{min(given)}` belongs to the row shape.",
                 "Write `as: row`, or leave it out: the envelope has its metadata and tombstones.",
             )
+        if self.as_ == "row" and not self.tombstones:
+            raise ValueError(
+                "`tombstones` belongs to the envelope shape.",
+                "Write `as: envelope`, or leave it out: for rows, `deletes` decides.",
+            )
         return self
 
     def reads_rows(self, table: TableSchema) -> bool:
@@ -95,7 +102,7 @@ class Shape(Transform):
 
     def lets_through(self, columns: Mapping[str, Column], context: Context) -> EventFilter:
         if self.as_ == "envelope":
-            return EventFilter()
+            return EventFilter() if self.tombstones else EventFilter(ALL_KINDS - {TOMBSTONES})
         lost = set() if "flag" in self.deletes else {"delete"}
         return EventFilter(
             ALL_KINDS - lost - (set() if "tombstone" in self.deletes else {TOMBSTONES})
@@ -119,13 +126,15 @@ class Shape(Transform):
         return {"as": "row", "deletes": deletes, "metadata": metadata} if deletes else None
 
     def compile(self, flow: Flow) -> None:
-        if self.as_ == "envelope":
-            return
         code = flow.code
-        flow.shape = "row"
-        flow.columns = dict(flow.columns)
         # If rows come unwrapped and without `__deleted`, a tombstone is the only sign of a delete.
         is_the_delete = flow.table.shape == "row" and DELETED_FLAG not in flow.columns
+        if self.as_ == "envelope":
+            if not (self.tombstones or is_the_delete):
+                flow.drop(code.call(_tombstones_in, "batch"))
+            return
+        flow.shape = "row"
+        flow.columns = dict(flow.columns)
         if self.deletes == "drop" or not (is_the_delete or self.deletes == "flag_and_tombstone"):
             flow.drop(code.call(self._to_drop, "batch"))
         code.line(f"batch.rows = {code.call(self._to_rows, 'batch')}")
@@ -164,6 +173,10 @@ class Shape(Transform):
             flags = f"['true' if op == {DELETE!r} else 'false' for op in batch.ops]"
             flow.set_field(DELETED_FLAG, flags)
             flow.columns[DELETED_FLAG] = Column(TEXT).derived_by(DELETED_FLAG)
+
+
+def _tombstones_in(batch: RecordBatch) -> dict[int, str]:
+    return dict.fromkeys(null_rows(batch.metadata), "`tombstones: false`")
 
 
 def _compile_metadata(flow: Flow, entry: str, *at: str | int) -> None:

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 from rowtailor.compiler.flow import Flow
 from rowtailor.compiler.step import Stage, Step
 from rowtailor.diagnostics import Code
+from rowtailor.events.coarse_times import as_connect_time, as_microseconds, coarsener
 from rowtailor.events.codecs import codec_for, decoder_for, encoder_for
 from rowtailor.events.event import Json
 from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType
@@ -25,7 +26,11 @@ PROPERTIES = {
         "decimal.handling.mode",
         {"bytes": "precise", "number": "double", "text": "string"},
     ),
-    "timestamps": ("time.precision.mode", {"epoch": "adaptive", "iso": "isostring"}),
+    "timestamps": (
+        "time.precision.mode",
+        {"epoch": "adaptive", "iso": "isostring", "connect": "connect"},
+    ),
+    "intervals": ("interval.handling.mode", {"text": "string", "micros": "numeric"}),
     "binary": ("binary.handling.mode", {"base64": "bytes", "hex": "hex"}),
 }
 
@@ -38,12 +43,20 @@ class Values(Step):
 
     decimals: Literal["bytes", "number", "text"] = "bytes"
     """As Debezium's base64, as a JSON number with all its digits, or as exact text."""
-    timestamps: Literal["epoch", "iso"] = "epoch"
-    """Dates, times and timestamps as Debezium's counts from 1970, or as ISO 8601 text."""
+    timestamps: Literal["epoch", "iso", "connect"] = "epoch"
+    """Dates, times and timestamps as Debezium's counts from 1970, as ISO 8601 text, or as Kafka
+    Connect's types, which end at milliseconds."""
+    intervals: Literal["text", "micros"] = "text"
+    """As exact text, or as microseconds, with 30.4375 days to a month."""
     binary: Literal["base64", "hex"] = "base64"
     """The text that stands for bytes."""
 
     def compile(self, flow: Flow) -> None:
+        if flow.context.is_for_mirror and (
+            self.timestamps == "connect" or self.intervals != "text"
+        ):
+            self._without_loss().compile(flow)
+            return
         flow.formatted = self.formatted
         if not flow.table.is_typed and self != Values():
             flow.report(
@@ -63,6 +76,10 @@ class Values(Step):
             }
         )
 
+    def _without_loss(self) -> "Values":
+        timestamps = "epoch" if self.timestamps == "connect" else self.timestamps
+        return Values(decimals=self.decimals, timestamps=timestamps, binary=self.binary)
+
     def to_properties(self) -> dict[str, str]:
         """The connector's properties for the formats that are not the default."""
         chosen = self.model_dump(exclude_defaults=True)
@@ -77,6 +94,10 @@ class Values(Step):
             return FieldType(wire, name, type_.optional, type_.parameters)
         if kind in _ISO_NAMES and self.timestamps == "iso" and type_.wire != "string":
             return FieldType("string", _ISO_NAMES[kind], type_.optional, version=1)
+        if self.timestamps == "connect" and (coarse := as_connect_time(type_)):
+            return coarse
+        if self.intervals == "micros" and (coarse := as_microseconds(type_)):
+            return coarse
         if type_.wire == "bytes" and type_.name is None and self.binary == "hex":
             return FieldType("string", HEX_BYTES, type_.optional)
         if type_.items is not None:
@@ -119,4 +140,6 @@ def transcoder(source: FieldType, target: FieldType) -> Callable[[Json], Json]:
     def reformat(encoded: Json) -> Json:
         return encode(decode(encoded))
 
-    return reformat
+    if (coarsen := coarsener(source, target)) is None:
+        return reformat
+    return lambda value: coarsen(value) if type(value) in (int, str, list) else reformat(value)

@@ -29,7 +29,7 @@ _KEPT = {
 _PLACES = {"headers": "header", "fields": "envelope"}
 _PLACEMENT, _ON_UPDATE = "table.fields.additional.placement", "table.op.invalid.behavior"
 _BY, _REGEX, _REPLACEMENT = "route.by.field", "route.topic.regex", "route.topic.replacement"
-_ANY_VALUE = "(?<routedByValue>.*)"
+ANY_VALUE = "(?<routedByValue>.*)"
 _COLUMN = re.compile(r"\{\{\s*(record(?:\.(\w+)|\['([^']+)'\]))\s*\}\}")
 _WITHOUT_EQUIVALENT = (
     *("table.field.event.schema.version", "table.field.additional.missing", TIMESTAMP_OPTION),
@@ -81,7 +81,7 @@ def from_event_router(smt: Smt) -> dict[str, Any] | None:
 
 
 def _to_template(given: dict[str, str]) -> str | None:
-    column, text = given.get(_BY, "aggregatetype"), given.get(_REGEX, _ANY_VALUE)
+    column, text = given.get(_BY, "aggregatetype"), given.get(_REGEX, ANY_VALUE)
     is_any_value = re.fullmatch(r"(\(\?s\))?\^?(\((\?<\w+>)?\.[*+]\)|\.[*+])\$?", text)
     regex = from_java_regex(text) if is_any_value else None
     replacement = given.get(_REPLACEMENT, "outbox.event.${routedByValue}")
