@@ -34,8 +34,9 @@ proofs: chaos
 	$(PYTEST) -m proof
 
 SEED ?= 1
+SOURCE ?= postgres
 chaos: setup
-	$(BIN)/python -m tests.chaos --kills 200 --seed $(SEED)
+	$(BIN)/python -m tests.chaos --kills 200 --seed $(SEED) --source $(SOURCE)
 
 # make bench ONLY="apply run" picks some of them.
 bench: setup

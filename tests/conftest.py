@@ -1,5 +1,7 @@
 import os
 import signal
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -80,6 +82,14 @@ def shared_mysql():
     """Each module that imports the fixture `mysql` gets a copy of it. They all give this server."""
     with throwaway_mysql() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def mysql_of_version(request):
+    """Gives the session's server of a version that `throwaway_mysql` knows."""
+    with ExitStack() as servers:
+        other = cache(lambda version: servers.enter_context(throwaway_mysql(version=version)))
+        yield lambda each: request.getfixturevalue("shared_mysql") if each == "9" else other(each)
 
 
 @pytest.fixture

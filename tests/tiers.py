@@ -23,6 +23,7 @@ _ON_THE_JVM = {"debezium", "Java"}
 """The engine and the step that make a PostgreSQL pipeline start the JVM."""
 _MAIN_PATHS = (
     "postgres/test_capture.py",
+    "sources/test_contract.py",
     "sinks/table/test_contract.py",
     "sinks/table/test_rows.py",
 )

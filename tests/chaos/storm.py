@@ -25,7 +25,7 @@ _VICTIMS = {"pipeline": 8, "source": 4, "sink": 4, "primary": 1, "mirror": 1}
 _TRANSACTIONS_A_KILL = 40
 _PATIENCE_S = 300
 _SHAPES = (None, "flag", "flag_and_tombstone", "tombstone")
-_WITH_SMALL_CHUNKS = f"""
+WITH_SMALL_CHUNKS = f"""
 from rowtailor.capture import pace
 from rowtailor.cli import main
 pace.MOST_ROWS = {CHUNK_ROWS}
@@ -209,7 +209,7 @@ class Storm:
     def _start(self, *words):
         self._has_streamed = False
         with self._log.open("a") as log:
-            command = [sys.executable, "-c", _WITH_SMALL_CHUNKS, *words, self._spec]
+            command = [sys.executable, "-c", WITH_SMALL_CHUNKS, *words, self._spec]
             self._process = subprocess.Popen(command, stderr=log)
 
     def _ask_for_a_snapshot(self, table):

@@ -21,10 +21,10 @@ ROWS = """
 def test_whole_batches_give_the_same_lines_as_single_rows(tmp_path, db):
     ensure_jdk()
     db.execute(TABLE)
-    db.execute(ROWS.format(1))
     spec = {"values": {"decimals": "text"}, "transforms": [ROW | {"metadata": ["op", "row"]}]}
     with twins(tmp_path, db, tables="things", **spec) as both:
-        expect_the_same(both)
-        db.execute(ROWS.format(901))
-        db.execute("UPDATE things SET name = 'new' WHERE id > 1750")
+        for each in both:
+            each.catch_up()
+        db.execute(ROWS.format(1))
+        db.execute("UPDATE things SET name = 'new' WHERE id > 850")
         expect_the_same(both)

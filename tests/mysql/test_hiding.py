@@ -57,7 +57,8 @@ def test_a_column_that_leaves_its_name_and_place_to_another_stops_the_run(
     assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
     for change in changes:
         db.execute(f"ALTER TABLE people {change}")
-    assert run(pipeline) is None  # The rename is remembered until a row comes.
+    # The rename is remembered until a row comes, as one does if the table is read again.
+    assert (run(pipeline) is None) == (not changes[0].startswith("DROP"))
     db.execute("UPDATE people SET id = 2")
     assert f"Hide {db.name}.people.{name} too" in run(pipeline)
     assert pipeline.command("reset", "--yes").returncode == 0
@@ -85,7 +86,7 @@ def test_a_swap_in_one_statement_stops_the_run_and_names_the_way_out(pipeline, d
     assert run(pipeline.write("*", columns={"exclude": "people.ssn"})) is None
     db.execute("ALTER TABLE people CHANGE ssn note text AFTER id, CHANGE note ssn text AFTER id")
     db.execute(f"INSERT INTO people VALUES (1, 'seen', '{SECRET}')")
-    assert "hides the right columns by today's names" in run(pipeline)
+    assert f"Hide {db.name}.people.note too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from rowtailor.analysis.schemas import discover_schemas
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.types import parse_type, to_schema_block
 from rowtailor.spec.load import load_spec
@@ -37,6 +38,9 @@ CREATE TABLE with_defaults (
   u int(5) zerofill DEFAULT 7, v decimal(4) DEFAULT -3, w varbinary(4) DEFAULT 'ab',
   x datetime DEFAULT now(), y mediumtext, z linestring);
 INSERT INTO with_defaults (id, a, g, h, r) VALUES (1, NULL, '0000-00-00', '0000-00-00', 0);
+CREATE TABLE documents (id int PRIMARY KEY, facts json);
+INSERT INTO documents VALUES (1, '[1e7, 0.0001, 1e-20, 2e23, -0.0, 1.5, 12, "\u001f e 1e5"]'),
+  (2, json_array(timestamp '2020-01-02 03:04:05.1', time '01:02:03', date '2020-01-02', 1.50));
 CREATE TABLE only_unique (a int NOT NULL, b int NOT NULL, c int, UNIQUE (b, a));
 CREATE TABLE nullable_unique (a int, b int, UNIQUE (a));
 INSERT INTO only_unique VALUES (1, 2, 3); INSERT INTO nullable_unique VALUES (1, 2);
@@ -45,23 +49,22 @@ SETUP = "SET sql_mode = '', timestamp = 1700000000, time_zone = '+00:00';" + (
     CORPUS.partition("USE lab;")[2] + AWKWARD.replace("uuid()", "concat('a', 'b')")
 )
 ODD = 'odd `one`, "really"'
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @pytest.fixture(scope="module")
-def captured(mysql, tmp_path_factory):
+def captured(server, tmp_path_factory):
     """The same tables, once as a snapshot and once made and filled in mid-stream."""
     ensure_jdk()
     with (
-        fresh_mysql_database(mysql) as early,
-        fresh_mysql_database(mysql) as late,
+        fresh_mysql_database(server) as early,
+        fresh_mysql_database(server) as late,
         closing(Pipeline(tmp_path_factory.mktemp("values"), early)) as pipeline,
     ):
         early.execute(SETUP)
         late.execute("CREATE TABLE first (id int)")
         sink = {"type": "file", "path": "out.jsonl", "schemas": True}
         tables = [f"{early.name}.*", f"{late.name}.*"]
-        mysql.execute("SET GLOBAL time_zone = '+05:30'")
+        server.execute("SET GLOBAL time_zone = '+05:30'")
         try:
             pipeline.write(tables, sink=sink)
             _catch_up(pipeline, "America/Chicago")
@@ -69,7 +72,7 @@ def captured(mysql, tmp_path_factory):
             pipeline.write(tables, {"snapshot": "never"}, sink=sink)
             _catch_up(pipeline, "Asia/Tokyo")
         finally:
-            mysql.execute("SET GLOBAL time_zone = '+00:00'")
+            server.execute("SET GLOBAL time_zone = '+00:00'")
         events = {"r": {}, "c": {}}
         for event in pipeline.events():
             envelope = event["value"]["payload"]
@@ -127,9 +130,9 @@ def test_discover_gives_the_schemas_that_the_engine_sends(captured):
         ("durations", 2, "t0", -timedelta(hours=838, minutes=59, seconds=59)),
         ("durations", 3, "t6", -timedelta.resolution),
         ("zero_dates", 1, "dt", None),
-        ("zero_dates", 1, "dt_nn", EPOCH),
+        ("zero_dates", 1, "dt_nn", None),
         ("with_defaults", 1, "a", None),
-        ("with_defaults", 1, "h", EPOCH),
+        ("with_defaults", 1, "h", None),
         (ODD, "AQ==", "select", "it's"),
         (ODD, "Aw==", "select", "c\\d"),
         (ODD, "AQ==", "flag", 5),
@@ -141,3 +144,43 @@ def test_a_value_is_what_the_table_holds(captured, table, id_, column, value):
     (row,) = (row for row in rows(events) if row["id"] == id_)
     type_ = parse_type(events[0]["value"]["schema"]).fields["after"].fields[column]
     assert (row[column] if row[column] is None else codec_for(type_).decode(row[column])) == value
+
+
+def test_text_is_the_server_s_own_in_every_character_set(copy, db):
+    """Each set gets every byte, and a sample of the longer sequences, that the server takes."""
+    pairs = [bytes([a, b]) for a in range(0x81, 0xFF, 5) for b in range(0x40, 0xFF, 17)]
+    samples = [
+        *(bytes([each]) for each in range(256)),
+        *pairs,
+        b"\x8f\xb0\xa1",
+        b"\x81\x30\x81\x30",
+    ]
+    known = "SELECT CHARACTER_SET_NAME FROM information_schema.CHARACTER_SETS"
+    names = [name for (name,) in db.execute(known) if name != "binary"]
+    db.execute("CREATE TABLE samples (bytes varbinary(4))")
+    db.execute("INSERT INTO samples VALUES " + ",".join(f"(x'{each.hex()}')" for each in samples))
+    columns = ", ".join(f"{name} text CHARSET {name}" for name in names)
+    members = "mood enum('😀', 'é?', 'x'), moods set('😀', 'a?', 'b😁')"
+    db.execute(f"CREATE TABLE texts (id int PRIMARY KEY, {columns}, {members})")
+    texts = []
+    for name in names:
+        text = f"CAST(bytes AS CHAR CHARSET {name})"
+        valid = db.execute(f"SELECT hex(bytes) FROM samples WHERE hex({text}) = hex(bytes)")
+        joined = "".join(each for (each,) in valid if name != "ascii" or int(each, 16) < 128)
+        texts.append("'\ufeffé😀'" if name.startswith(("utf", "ucs")) else f"x'{joined}'")
+    insert = f"SET sql_mode = ''; INSERT INTO texts VALUES (%s, {', '.join(texts)}, 1, 6)"
+    db.execute(insert, [1])
+    copy.write("texts").catch_up()
+    db.execute(insert, [2])
+    assert copy.catch_up() == [("c", 2)]
+    assert len(db.execute("SELECT latin1 FROM texts")[0][0]) > 256
+    for name in (*names, "mood", "moods"):
+        copy.assert_equal("texts", "id", name)
+
+
+def test_a_zero_date_in_a_key_stops_the_run(copy, db):
+    db.execute("CREATE TABLE days (day date PRIMARY KEY)")
+    copy.catch_up()
+    db.execute("SET sql_mode = ''; INSERT INTO days VALUES ('2020-00-00')")
+    with pytest.raises(RowtailorError, match="zero date in its key"):
+        copy.catch_up()

@@ -18,8 +18,8 @@ def install(name):
             subprocess.run([*apt, *arguments], stdout=sys.__stderr__, env=variables)
 
 
-def ensure_program(name):
-    """Have it on PATH, from Debian's package of that name if need be."""
+def ensure_program(name, package=None):
+    """Have it on PATH, from Debian's package if need be."""
     if not shutil.which(name):
-        install(name)
-    assert shutil.which(name), f"Install {name}, so that it is on PATH."
+        install(package or name)
+    assert shutil.which(name), f"Install {package or name}, so that it is on PATH."

@@ -1,4 +1,4 @@
-"""A throwaway MySQL server on loopback. Import the fixtures `mysql` and `mysql_database`."""
+"""A throwaway MySQL or MariaDB on loopback. Import the fixtures `mysql` and `mysql_database`."""
 
 import getpass
 import itertools
@@ -16,11 +16,12 @@ from pymysql.constants import CLIENT
 
 from rowtailor.demo.postgres import HOST, free_port
 from rowtailor.programs import install
+from tests.support.debian import ensure_program
 
 _START_TIMEOUT_S = 180
 _SETTINGS = {
     "bind-address": HOST,
-    "mysqlx": "OFF",
+    "loose-mysqlx": "OFF",
     "skip-name-resolve": "ON",
     "default-time-zone": "+00:00",
     "performance-schema": "OFF",
@@ -30,6 +31,13 @@ _SETTINGS = {
     "innodb-doublewrite": "OFF",
     "sync-binlog": 0,
 }
+_MARIADB_SETTINGS = {
+    "log-bin": "binlog",
+    "binlog-format": "ROW",
+    "log-slave-updates": "ON",
+    "character-set-server": "utf8mb4",
+    "max-allowed-packet": "64M",
+}
 _numbers = itertools.count(1)
 
 
@@ -37,7 +45,7 @@ _numbers = itertools.count(1)
 class MySql:
     """`user` may do anything. `settings` are read at each start."""
 
-    bin_dir: Path
+    program: Path
     directory: Path
     settings: dict
     host: str = HOST
@@ -50,6 +58,10 @@ class MySql:
     def data(self):
         """Holds the certificates that the server makes for itself too, such as `ca.pem`."""
         return self.directory / "data"
+
+    @property
+    def is_mariadb(self):
+        return self.program.name == "mariadbd"
 
     @property
     def is_running(self):
@@ -73,11 +85,48 @@ class MySql:
     def initialize(self):
         setup = self.directory / "setup.sql"
         setup.write_text(
-            f"CREATE USER {self.user} IDENTIFIED BY '{self.password}';\n"
+            "FLUSH PRIVILEGES;\n"
+            * self.is_mariadb
+            + f"CREATE USER {self.user} IDENTIFIED BY '{self.password}';\n"
             f"GRANT ALL ON *.* TO {self.user} WITH GRANT OPTION;\n"
         )
-        self._spawn("--initialize", f"--init-file={setup}")
-        assert self._process.wait() == 0, self._log.read_text()
+        if self.is_mariadb:
+            options = [f"--datadir={self.data}", f"--extra-file={setup}", "--skip-test-db"]
+            command = ["mariadb-install-db", "--no-defaults", *options]
+            subprocess.run(command, check=True, capture_output=True)
+        else:
+            self._spawn("--initialize", f"--init-file={setup}", "--skip-log-bin")
+            assert self._process.wait() == 0, self._log.read_text()
+
+    def follow(self, primary):
+        """Replicate all that the primary's log has. Both need GTIDs."""
+        settings = {"HOST": HOST, "PORT": primary.port, "CONNECT_RETRY": 1}
+        settings |= {"USER": primary.user, "PASSWORD": primary.password}
+        if self.is_mariadb:
+            sql, prefix = "MASTER TO MASTER_USE_GTID = current_pos", "MASTER"
+        else:
+            sql, prefix = "REPLICATION SOURCE TO SOURCE_AUTO_POSITION = 1, SOURCE_SSL = 1", "SOURCE"
+        listed = ", ".join(f"{prefix}_{name} = {value!r}" for name, value in settings.items())
+        self.execute(f"CHANGE {sql}, {listed}; START REPLICA")
+
+    def catch_up_with(self, primary):
+        executed, wait = "@@gtid_executed", "WAIT_FOR_EXECUTED_GTID_SET"
+        if self.is_mariadb:
+            executed, wait = "@@gtid_binlog_pos", "MASTER_GTID_WAIT"
+        (gtids,) = primary.execute(f"SELECT {executed}")
+        assert self.execute(f"SELECT {wait}(%s, 120)", gtids) == [(0,)], self._log.read_text()
+
+    def take_over_from(self, primary):
+        """Kill the primary, stop following it, and take its port as a moved address would."""
+        primary.stop("immediate")
+        self.execute("STOP REPLICA; RESET REPLICA ALL")
+        self.stop()
+        self.port, primary.port = primary.port, self.port
+        self.start()
+
+    def reset_log(self):
+        has_old_name = self.is_mariadb or self.execute("SELECT @@version LIKE '8.0.%'")[0][0]
+        self.execute("RESET MASTER" if has_old_name else "RESET BINARY LOGS AND GTIDS")
 
     def start(self):
         """Return once the server takes connections."""
@@ -109,7 +158,7 @@ class MySql:
         identity = [f"--user={getpass.getuser()}", f"--port={self.port}"]
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [self.bin_dir / "mysqld", "--no-defaults", *places, *identity, *arguments],
+                [self.program, "--no-defaults", *places, *identity, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -141,16 +190,37 @@ class MySqlDatabase:
 
 
 @contextmanager
-def throwaway_mysql(settings=None):
-    bin_dir = install("mysql", ["mysql-server 9.*"]) / "bin"
+def throwaway_mysql(settings=None, version="9"):
+    """The versions are MySQL's, and `mariadb`. Of MySQL's, only 9 has GTIDs by default."""
+    if version == "mariadb":
+        ensure_program("mariadb-install-db", package="mariadb-server-core")
+        ensure_program("my_print_defaults", package="mariadb-client-core")
+        program, settings = Path("/usr/sbin/mariadbd"), _MARIADB_SETTINGS | (settings or {})
+    else:
+        name = "mysql" if version == "9" else f"mysql-{version}"
+        program = install(name, [f"mysql-server {version}.*"]) / "bin" / "mysqld"
     with tempfile.TemporaryDirectory(prefix="rowtailor-mysql-") as folder:
-        server = MySql(bin_dir, Path(folder), _SETTINGS | (settings or {}))
+        server = MySql(program, Path(folder), _SETTINGS | (settings or {}))
         try:
             server.initialize()
             server.start()
             yield server
         finally:
             server.stop("immediate")
+
+
+@contextmanager
+def primary_and_replica(version="9"):
+    gtids = {} if version == "mariadb" else {"gtid-mode": "ON", "enforce-gtid-consistency": "ON"}
+    with (
+        throwaway_mysql(gtids | {"server-id": 1}, version) as primary,
+        throwaway_mysql(gtids | {"server-id": 2}, version) as replica,
+    ):
+        sql = f"SET sql_log_bin = 0; ALTER USER tester IDENTIFIED BY '{primary.password}'"
+        replica.execute(sql)
+        replica.password = primary.password
+        replica.follow(primary)
+        yield primary, replica
 
 
 @contextmanager

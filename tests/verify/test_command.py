@@ -46,8 +46,8 @@ def test_what_cannot_be_verified_is_refused_with_the_reason(in_sqlite, items):
         copy.verify("public.itmes")
     with pytest.raises(RowtailorError, match="A file sink cannot be read back"):
         copy.write(sink={"type": "file", "path": "out.jsonl"}).verify()
-    with pytest.raises(RowtailorError, match="cannot read a mysql source"):
-        copy.write({"type": "mysql"}).verify()
+    with pytest.raises(RowtailorError, match="cannot read a source of type oracle"):
+        copy.write({"type": "oracle"}).verify()
 
 
 def test_a_snapshot_without_a_stream_is_verified(in_sqlite, items):

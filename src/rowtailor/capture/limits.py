@@ -40,6 +40,7 @@ _NO_CHOICE = {name: choices[:1] for name, choices in _ALL.items()}
 LIMITS = {
     "postgres": Limits("PostgreSQL", "postgresql", _POSTGRES, True, True),
     "mysql": Limits("MySQL", "mysql", _ALL, True, True),
+    "mariadb": Limits("MariaDB", "mysql", _ALL, True, True),
     "mongodb": Limits("MongoDB", "mongodb", _NO_CHOICE, False, False),
     "oracle": Limits("Oracle", "oracle", _NO_ISO, True, True, is_proven=False),
     "sqlserver": Limits("SQL Server", "sqlserver", _ALL, True, True, is_proven=False),

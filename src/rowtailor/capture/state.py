@@ -103,7 +103,8 @@ class StateDirectory:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Lock the directory. The operating system releases the lock even if the process dies."""
-        lock = FileLock(self.path / "lock", blocking=False, thread_local=False)
+        # It waits a moment, since `is_locked` takes the lock too.
+        lock = FileLock(self.path / "lock", timeout=0.1, thread_local=False)
         with self._explaining_errors():
             self.sink_path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -111,6 +112,14 @@ class StateDirectory:
             yield
         finally:
             lock.release()
+
+    def is_locked(self) -> bool:
+        """Whether a pipeline is running with this directory."""
+        try:
+            with FileLock(self.path / "lock", blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def load(self, type_: type[State]) -> State | None:
         stored = self.read_file(self._file.name, _Stored[type_], STATE_VERSION)  # type: ignore[valid-type]

@@ -194,6 +194,9 @@ class Flow:
             row = replace(row, fields=fields, is_open=self.is_open)
         origins = {name: column.origins for name, column in self.columns.items()}
         table = replace(self.table, key=self.key, origins=origins, varying=self._varying_fields())
+        if table.is_known_by_name and self.context.is_for_mirror:
+            ids = {name: (f"{table.name}.{name}",) for name in table.row.fields}
+            table = replace(table, table_id=table.name, column_ids=ids)
         if blanked := frozenset(name for name, each in self.columns.items() if each.is_blanked):
             table = replace(table, blanked=blanked)
         if self.shape == "row" and table.shape == "envelope":

@@ -13,7 +13,7 @@ from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mongodb.options import MongoDbOptions
-from rowtailor.connectors.mysql.options import MySqlOptions
+from rowtailor.connectors.mysql.options import MariaDbOptions, MySqlOptions
 from rowtailor.connectors.opensearch.options import OpenSearchSinkOptions
 from rowtailor.connectors.others.options import (
     CockroachDbOptions,
@@ -33,6 +33,7 @@ from rowtailor.diagnostics import missing_extra
 SOURCES: tuple[type[SourceOptions], ...] = (
     PostgresOptions,
     MySqlOptions,
+    MariaDbOptions,
     MongoDbOptions,
     KafkaSourceOptions,
     FileSourceOptions,

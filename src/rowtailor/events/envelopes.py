@@ -77,7 +77,12 @@ _MONGODB_SOURCE = FieldType(
         **dict.fromkeys(("txnNumber", "wallTime"), _LONG),
     },
 )
-_SOURCES = {"postgresql": _POSTGRES_SOURCE, "mysql": _MYSQL_SOURCE, "mongodb": _MONGODB_SOURCE}
+_SOURCES = {
+    "postgresql": _POSTGRES_SOURCE,
+    "mysql": _MYSQL_SOURCE,
+    "mariadb": replace(_MYSQL_SOURCE, name="io.debezium.connector.mariadb.Source"),
+    "mongodb": _MONGODB_SOURCE,
+}
 _TRANSACTION = FieldType(
     "struct",
     "event.block",

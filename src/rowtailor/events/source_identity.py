@@ -1,6 +1,6 @@
 """Which database a source reads, as its server tells it. One server may have many addresses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,8 @@ class SourceIdentity:
     """The names and globs of the tables that it captures there."""
     bare_names: Mapping[str, str] = field(default_factory=dict)
     """Each table's name without its schema, where the schema's name holds a dot."""
+    former_labels: Collection[str] = ()
+    """Those of the servers whose changes it has taken over, where a failover changes the label."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -124,6 +124,9 @@ class TableSchema:
     """The tables that it is a partition of, or inherits from."""
     table_id: str | None = None
     """An id that survives a rename of the table, if the source has one."""
+    is_known_by_name: bool = False
+    """Whether the source has no ids, but reads the table again whenever its name or a column's
+    comes to stand for other values. A mirror then takes the names for ids."""
     column_ids: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The ids of each column. A catalog adds the column's ids in the table's partitions. An event
     has several if the source cannot tell which column it is."""

@@ -70,7 +70,8 @@ class Output:
             for each in self.tables or ()
         ]
         # A source that tells which tables it is about to read can be asked again for the others.
-        self._requested -= {t.name for t in tables if t.table_id and not t.is_due_for_snapshot}
+        telling = (each for each in tables if each.table_id or each.is_known_by_name)
+        self._requested -= {each.name for each in telling if not each.is_due_for_snapshot}
         with self.named():
             names = set(self.on_tables(tables)) - self._requested
         self._requested |= names

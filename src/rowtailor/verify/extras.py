@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 _SPELLED_ALIKE = {
     "smallint": r"-?\d{1,4}",
-    "integer": r"-?\d{1,9}",
+    **dict.fromkeys(("integer", "int"), r"-?\d{1,9}"),
     "bigint": r"-?\d{1,18}",
     "uuid": r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     **dict.fromkeys(("text", "character varying"), r"[^\0]*"),

@@ -6,11 +6,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal
 
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mirror.reader import MirrorReader, MirrorTable
+from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
@@ -21,6 +24,7 @@ from rowtailor.verify.shaping import Shaping, UnknownChanges, metadata_read
 from rowtailor.verify.source import ChangeLog, Chunk, Source, SourceTable
 
 _LOG_READ_EVERY_S = 10
+_SOURCES = {PostgresOptions: "postgres:open_postgres", MySqlOptions: "mysql:open_mysql"}
 
 
 @contextmanager
@@ -34,15 +38,16 @@ def open_both(
             " compare with the source.",
             "`verify` works on a mirror: a sink with `type: table`.",
         )
-    if not isinstance(options, PostgresOptions):
+    opener = next((name for kind, name in _SOURCES.items() if isinstance(options, kind)), None)
+    if opener is None:
         raise RowtailorError(
-            f"`verify` cannot read a {getattr(options, 'type', '')} source.",
-            "It compares a mirror with a PostgreSQL source.",
+            f"`verify` cannot read a source of type {getattr(options, 'type', '')}.",
+            "It compares a mirror with a PostgreSQL, MySQL or MariaDB source.",
         )
-    from rowtailor.verify.postgres import open_postgres
-
+    load_connector(options, pipeline)  # It names the extra if the driver is missing.
+    open_source = resolve_name(f"rowtailor.verify.{opener}")
     # The pipeline delivers nothing while it waits for a lock, so it gives up sooner.
-    with open_postgres(options, pipeline, lock_timeout_s=2 if may_write else 60) as source:
+    with open_source(options, pipeline, lock_timeout_s=2 if may_write else 60) as source:
         # A mask that has lost its column to a rename would let hidden keys into the report.
         found = check_tables(spec, source.schemas, check_secrets(spec), pipeline.state)
         if errors := [diagnostic for diagnostic in found if diagnostic.is_error]:

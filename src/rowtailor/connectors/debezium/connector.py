@@ -41,9 +41,14 @@ class DebeziumConnector(Database[AnyDatabaseOptions]):
 
     @contextmanager
     def _engine(
-        self, properties: Mapping[str, str], offset: Offset | None = None
+        self, properties: Mapping[str, str], offset: Offset | None = None, recent: Any = None
     ) -> Iterator[Engine]:
-        """Run the connector. These properties are laid over the ones that the spec implies."""
+        with self.configured(properties) as whole, closing(Engine(whole, offset, recent)) as engine:
+            yield engine
+
+    @contextmanager
+    def configured(self, properties: Mapping[str, str]) -> Iterator[dict[str, str]]:
+        """Start the JVM, and lay these properties over the ones that the spec implies."""
         options = self.options
         keys = {name: key for key, name in options.property_names.items()}
         from_spec = {**options.advanced, "connector.class": options.connector_class} | {
@@ -53,8 +58,7 @@ class DebeziumConnector(Database[AnyDatabaseOptions]):
         start_jvm()
         with key_stores(options.tls, options.key_stores) as files:
             try:
-                with closing(Engine({**from_spec, **files, **properties}, offset)) as engine:
-                    yield engine
+                yield {**from_spec, **files, **properties}
             except (EventError, UnusableJdk):
                 raise
             except RowtailorError:

@@ -11,7 +11,7 @@ from rowtailor.connectors.debezium.jvm import abandon_jvm_at_exit, start_jvm
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.jsontext import json_decoder
 
-RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, BEGIN, HEARTBEAT, OFFSETS, HISTORY = range(8)
+RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, MARK, OFFSETS = range(6)
 Item = tuple[int, int, Any]
 """One of the kinds above, the number of the engine's next record, and the content."""
 
@@ -75,17 +75,22 @@ class Schemas:
 
 
 class Engine:
-    def __init__(self, properties: Mapping[str, str], offset: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, properties: Mapping[str, str], offset: Mapping[str, Any] | None, recent: Any = None
+    ) -> None:
+        """`recent` is Java's `RecentChanges`, if chunks need the stream's changes."""
         given = {} if offset is None else {"rowtailor.offset": json.dumps(offset)}
         java_properties = to_java_properties({**properties, **given})
         self._has_connected = False
+        self.bytes_taken = 0
         with explaining_failures(has_connected=False):
-            self._bridge = java_class("Bridge")(java_properties)
+            self._bridge = java_class("Bridge")(java_properties, recent)
 
     def take(self, wait_s: float = _IDLE_S) -> list[Item]:
         """The next batch, or nothing after a short wait."""
         if (chunk := self._bridge.take(int(wait_s * 1000))) is not None:
             self._has_connected = True
+            self.bytes_taken += len(chunk)
             return parse_items(chunk)
         if (failure := self._bridge.failure()) is not None:
             raise _explain(failure, self._has_connected) from failure
@@ -143,17 +148,17 @@ def _explain(failure: Any, has_connected: bool) -> RowtailorError:
 
     chain = list(_causes(failure))
     messages = [str(each.getMessage() or each.getClass().getName()) for each in chain]
-    for each, message in zip(chain, messages, strict=True):
-        if isinstance(each, jpype.JClass("rowtailor.Chain$Failure")):
-            fix = "Check the step's `class`, `options` and `jars`. --debug shows Java's account."
-            return EventError(f"{message.rstrip('.')}.", fix)
-        if known := _to_known_error(message):
-            return known
-    cause = messages[-1].splitlines()[0].rstrip(".")
     sql_error = jpype.JClass("java.sql.SQLException")
     states = [str(each.getSQLState()) for each in chain if isinstance(each, sql_error)]
     # Class 08 is a broken connection, unless there never was one: then a setting is wrong.
     is_broken = any(s.startswith("08") for s in states) or any(map(_is_broken_link, chain))
+    for each, message in zip(chain, messages, strict=True):
+        if isinstance(each, jpype.JClass("rowtailor.Chain$Failure")):
+            fix = "Check the step's `class`, `options` and `jars`. --debug shows Java's account."
+            return EventError(f"{message.rstrip('.')}.", fix)
+    for known in () if is_broken else filter(None, map(_to_known_error, reversed(messages))):
+        return known
+    cause = messages[-1].splitlines()[0].rstrip(".")
     if any(s.startswith(_TRANSIENT_STATES) for s in states) or (is_broken and has_connected):
         return Outage(f"Lost the connection to the database: {cause}.")
     return RowtailorError(
@@ -169,22 +174,10 @@ def _to_known_error(message: str) -> RowtailorError | None:
             "For NaN or Infinity in a numeric, set `values: {decimals: text}`."
             " Otherwise list the column under `columns.exclude`.",
         )
-    if match := re.search(r"processing row in (.*), internal schema size", message):
+    if match := re.match(r"A zero date is in the key of (.*)", message):
         return RowtailorError(
-            f"Debezium has misread a change to the columns of {match[1]}. It does so when one"
-            " statement gives a column a name that another gives up later in it.",
-            "Check that the spec hides the right columns by today's names. Then run"
-            " `rowtailor reset` to take a new snapshot.",
-        )
-    if match := re.search(r"event for table (.*) whose schema isn't known", message):
-        return RowtailorError(
-            f"{match[1]} matches `source.tables`, but its columns are not known.",
-            "Let `source.user` read it, or leave it out of `source.tables`.",
-        )
-    if message.startswith("DDL statement couldn't be parsed"):
-        return RowtailorError(
-            "Debezium cannot parse a change to a table's definition. --debug shows the statement.",
-            "Run `rowtailor reset`, then run again to take a new snapshot.",
+            f"A row of {match[1]} has a zero date in its key, which no event can hold.",
+            "Give that row a real date, and run `rowtailor reset`. Or leave the table out.",
         )
     if message == "Java heap space":
         return RowtailorError(

@@ -174,6 +174,25 @@ class CatalogOptions(DatabaseOptions):
         return [name for name in names if any(is_table_match(name, p) for p in patterns)]
 
 
+class ChunkedOptions(CatalogOptions):
+    """A database whose snapshots Rowtailor takes itself, in chunks."""
+
+    exclude_tables: OneOrMore[DataName] = Field(default=[])
+    """The tables to leave out, although `tables` matches them. Globs work."""
+    snapshot_rows_per_second: Annotated[int, Field(gt=0)] | None = None
+    """The most rows that snapshots read in a second."""
+    on_rewrite: Literal["snapshot", "stop", "warn"] = "snapshot"
+    """What happens when a table's rows have changed without events, as by ALTER TABLE."""
+
+    @property
+    def excluded_patterns(self) -> list[str]:
+        return in_database(self.exclude_tables, self.database)
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        excluded = self.excluded_patterns
+        return [n for n in super().select(names) if not any(is_table_match(n, p) for p in excluded)]
+
+
 def to_named_properties(options: SourceOptions, names: Mapping[str, str]) -> Properties:
     given = {name: getattr(options, option) for option, name in names.items()}
     return {

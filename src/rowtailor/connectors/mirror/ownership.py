@@ -63,10 +63,11 @@ class Ownership:
 
     def is_ours(self, state: TableState | None) -> bool:
         owner, ours = state.owner if state else None, self._owner()
+        former = self.source.former_labels if self.source else ()
         return (
             owner is not None
             and (owner.pipeline, owner.environment) == (ours.pipeline, ours.environment)
-            and (owner.source == ours.source or None in (owner.source, ours.source))
+            and (owner.source in (ours.source, None, *former) or ours.source is None)
         )
 
     def claim(self, name: str, schema: TableSchema | None, destination: str) -> TableState:

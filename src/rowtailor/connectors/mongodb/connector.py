@@ -19,8 +19,9 @@ from rowtailor.capture.loop import Batches
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.debezium.batcher import to_table_schema
 from rowtailor.connectors.debezium.connector import Offset
-from rowtailor.connectors.debezium.database import CaptureState, CatalogConnector
+from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.debezium.engine import OFFSETS, Schemas
+from rowtailor.connectors.debezium.whole import WholeSnapshotConnector
 from rowtailor.connectors.mongodb.connection import UNAUTHORIZED, Client, connect
 from rowtailor.connectors.mongodb.documents import parse_event, to_collection_schema
 from rowtailor.connectors.mongodb.options import MongoDbOptions
@@ -46,7 +47,7 @@ _MONGODB_7 = 21  # As a version of the wire protocol.
 _DEFAULTS = {"cursor.max.await.time.ms": "200", "mongodb.server.selection.timeout.ms": "5000"}
 
 
-class MongoDbConnector(CatalogConnector[MongoDbOptions]):
+class MongoDbConnector(WholeSnapshotConnector[MongoDbOptions]):
     _client: Client
 
     def __init__(self, options: MongoDbOptions, pipeline: Pipeline) -> None:

@@ -1,12 +1,17 @@
-"""The schemas that the engine will send, from information_schema."""
+"""The tables as information_schema has them, and the schemas that the engine will send."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pymysql
+from pymysql.constants import ER
 
 from rowtailor.capture.checks import SAMPLED_ROWS
-from rowtailor.connectors.mysql.connection import Connection, quoted, quoted_table
-from rowtailor.connectors.mysql.mapping import CatalogColumn, to_field_type
+from rowtailor.connectors.mysql.connection import DENIED, Connection, quoted, quoted_table
+from rowtailor.connectors.mysql.mapping import CatalogColumn, from_mariadb, to_field_type
 from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.table import TableSchema, to_destination
 
@@ -18,39 +23,84 @@ _TABLES = """
 """
 _COLUMNS = """
     SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), COLUMN_NAME, DATA_TYPE, COLUMN_TYPE,
-           IS_NULLABLE = 'YES', COLUMN_KEY = 'PRI', COLUMN_DEFAULT, EXTRA
+           IS_NULLABLE = 'YES', COLUMN_KEY = 'PRI', COLUMN_DEFAULT, EXTRA, CHARACTER_SET_NAME,
+           COLLATION_NAME
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA IN %s ORDER BY ORDINAL_POSITION
 """
 _UNIQUE_KEYS = """
-    SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), INDEX_NAME, COLUMN_NAME
+    SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), INDEX_NAME, COLUMN_NAME,
+           IF(SUB_PART IS NULL AND INDEX_TYPE = 'BTREE', COLLATION, NULL)
     FROM information_schema.STATISTICS WHERE TABLE_SCHEMA IN %s AND NOT NON_UNIQUE
     ORDER BY SEQ_IN_INDEX
 """
+_SIZES = """
+    SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), TABLE_ROWS, AVG_ROW_LENGTH, ENGINE
+    FROM information_schema.TABLES WHERE TABLE_SCHEMA IN %s AND TABLE_NAME IN %s
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    columns: Mapping[str, CatalogColumn]
+    unique_keys: Mapping[str, list[str]]
+    """The columns of each unique index, by its name."""
+    key: Sequence[str]
+    index: str | None
+    """The key's index, if the server can read the rows in its order."""
+
+
+class Size(NamedTuple):
+    rows: int
+    row_bytes: int
+    engine: str
 
 
 def read_table_names(connection: Connection) -> list[str]:
     return [name for (name,) in connection.query(_TABLES)]
 
 
-def read_schemas(connection: Connection, pipeline: str, names: Sequence[str]) -> list[TableSchema]:
+def read_tables(connection: Connection, names: Sequence[str]) -> dict[str, Table]:
     if not names:
-        return []
+        return {}
     databases = list({name.partition(".")[0] for name in names})
-    columns: dict[str, list[CatalogColumn]] = defaultdict(list)
+    columns: dict[str, dict[str, CatalogColumn]] = defaultdict(dict)
     for table, *facts in connection.query(_COLUMNS, databases):
-        columns[table].append(CatalogColumn(*facts))
-    keys = read_unique_keys(connection, databases)
-    return [_to_table_schema(name, columns[name], keys[name], pipeline) for name in names]
-
-
-def read_unique_keys(
-    connection: Connection, databases: Sequence[str]
-) -> dict[str, dict[str, list[str]]]:
-    """The columns of each unique index, by the table's name and then the index's."""
+        column = CatalogColumn(*facts)
+        columns[table][column.name] = from_mariadb(column) if connection.is_mariadb else column
     keys: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for table, index, column in connection.query(_UNIQUE_KEYS, databases):
-        keys[table].setdefault(index, []).append(column)
-    return keys
+    directions: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for table, index, name, direction in connection.query(_UNIQUE_KEYS, databases):
+        keys[table].setdefault(index, []).append(name)
+        directions[table, index].add(direction)
+    tables = {}
+    for name in filter(columns.__contains__, names):  # One may have been dropped a moment ago.
+        # Without a primary key, MySQL and Debezium use the first unique key that has no NULLs.
+        chosen = {each.name for each in columns[name].values() if each.is_in_key}
+        fitting = (index for index, each in keys[name].items() if set(each) == chosen)
+        index = "PRIMARY" if "PRIMARY" in keys[name] else next(fitting, "")
+        is_ordered = directions[name, index] in ({"A"}, {"D"})
+        key = keys[name].get(index, [])
+        tables[name] = Table(name, columns[name], keys[name], key, index if is_ordered else None)
+    return tables
+
+
+def read_sizes(connection: Connection, names: Collection[str]) -> dict[str, Size]:
+    databases, _, tables = zip(*(name.partition(".") for name in names), strict=True)
+    found = connection.query(_SIZES, list(set(databases)), list(set(tables)))
+    return {name: Size(rows or 0, size or 0, engine) for name, rows, size, engine in found}
+
+
+def read_create_statement(connection: Connection, name: str) -> str | None:
+    """None if the table is gone, or the user may not read it."""
+    try:
+        ((_, sql),) = connection.query(f"SHOW CREATE TABLE {quoted_table(name)}")
+    except pymysql.DatabaseError as error:
+        if error.args[0] in (*DENIED, ER.NO_SUCH_TABLE, ER.BAD_DB_ERROR):
+            return None
+        raise
+    text = sql.decode(errors="replace") if isinstance(sql, bytes) else sql
+    return re.sub(r"(?m)^(\) ENGINE=\w+) AUTO_INCREMENT=\d+", r"\1", text)
 
 
 def has_repeats(connection: Connection, table: TableSchema, columns: Sequence[str]) -> bool:
@@ -62,15 +112,14 @@ def has_repeats(connection: Connection, table: TableSchema, columns: Sequence[st
     return bool(connection.query(f"SELECT COUNT(DISTINCT k) < COUNT(*) FROM ({sample}) s")[0][0])
 
 
-def _to_table_schema(
-    name: str, columns: Sequence[CatalogColumn], keys: Mapping[str, list[str]], pipeline: str
-) -> TableSchema:
-    # Without a primary key, MySQL and Debezium use the first unique key that has no NULLs.
-    chosen = {column.name for column in columns if column.is_in_key}
-    key = keys.get("PRIMARY") or next((each for each in keys.values() if set(each) == chosen), [])
-    fields = {column.name: to_field_type(column) for column in columns}
+def to_table_schema(table: Table, pipeline: str, *, is_mariadb: bool) -> TableSchema:
+    name, columns = table.name, table.columns.values()
+    fields = {each.name: to_field_type(each, is_in_key=each.name in table.key) for each in columns}
+    connector = "mariadb" if is_mariadb else "mysql"
     return replace(
-        to_enveloped(name, to_destination(pipeline, name), "mysql", fields, key),
+        to_enveloped(name, to_destination(pipeline, name), connector, fields, table.key),
+        connector="mysql",
         identity=frozenset(fields),
         database_types={column.name: column.database_type for column in columns},
+        is_known_by_name=True,
     )

@@ -21,9 +21,12 @@ _PERMANENT_FAILURES = {
     CR.CR_SSL_CONNECTION_ERROR: _TLS,
     _INSECURE_TRANSPORT: "Change `source.tls.mode`.",
 }
-_LOST = (CR.CR_SERVER_LOST, CR.CR_SERVER_GONE_ERROR, ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED)
-LIMITS_OFF = f"max_execution_time=0,sql_select_limit={2**64 - 1},sql_big_selects=1"
-"""Turns off limits that a server may set for every session, which would cut a long query short."""
+_CONNECTION_KILLED = 1927
+_LOST = (
+    *(CR.CR_SERVER_LOST, CR.CR_SERVER_GONE_ERROR),
+    *(ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, _CONNECTION_KILLED),
+)
+DENIED = (ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR)
 
 
 def quoted(name: str) -> str:
@@ -36,10 +39,25 @@ def quoted_table(name: str) -> str:
 
 class Connection:
     def __init__(self, driver: "pymysql.Connection[Any]") -> None:
-        self._driver = driver
+        self.driver = driver
+        self.is_mariadb = "MariaDB" in driver.get_server_info()
+        # The engine uses UTC too, so both read the same defaults for TIMESTAMP columns.
+        self.query(f"SET time_zone = '+00:00', {self.session_settings}")
+        # MariaDB has no id but the number that must differ between a primary and its replicas.
+        own_id = "CONCAT('mariadb-', @@server_id)" if self.is_mariadb else "@@server_uuid"
+        self.server_query = f"SELECT {own_id}"
+        self.server: str = self.query(self.server_query)[0][0]
+
+    @property
+    def session_settings(self) -> str:
+        """A server may set limits for every session that would cut a long query short. Some of its
+        modes pad a CHAR, or leave a table's character set out of its definition."""
+        timeout = "max_statement_time" if self.is_mariadb else "max_execution_time"
+        limits = f"{timeout}=0,sql_select_limit={2**64 - 1},sql_big_selects=1"
+        return f"{limits},sql_mode='',sql_quote_show_create=1"
 
     def query(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
-        with self._driver.cursor() as cursor:
+        with self.driver.cursor() as cursor:
             cursor.execute(sql, parameters or None)
             return list(cursor.fetchall())
 
@@ -47,7 +65,7 @@ class Connection:
 @contextmanager
 def connect(options: MySqlOptions, *, may_be_away: bool = False) -> Iterator[Connection]:
     options.require_connection()
-    server = f"MySQL at {options.address}"
+    server = f"{options.title} at {options.address}"
     try:
         driver = _log_in(options)
     except (pymysql.Error, OSError) as error:
@@ -80,8 +98,6 @@ def _log_in(options: MySqlOptions) -> "pymysql.Connection[Any]":
         "connect_timeout": 10,
         "read_timeout": 60,
         "write_timeout": 60,
-        # The engine uses UTC too, so both read the same defaults for TIMESTAMP columns.
-        "init_command": f"SET time_zone = '+00:00', {LIMITS_OFF}",
     }
     if tls.mode != "disable":
         try:

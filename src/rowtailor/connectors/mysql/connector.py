@@ -1,234 +1,281 @@
-"""MySQL for the capture loop."""
+"""MySQL and MariaDB for the capture loop."""
 
-import json
 import re
-import secrets
-from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any
+from functools import partial
 
 from msgspec.structs import replace as changed
 
 from rowtailor.capture.checks import check_chosen_key, chosen_key
+from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
-from rowtailor.capture.source import Pipeline, with_text_decimals
-from rowtailor.connectors.debezium.batcher import to_table_schema
-from rowtailor.connectors.debezium.connector import Offset
-from rowtailor.connectors.debezium.database import CaptureState, CatalogConnector
-from rowtailor.connectors.debezium.engine import BEGIN, HEARTBEAT, HISTORY, Item, Schemas
-from rowtailor.connectors.mysql import binlog, catalog, checks
-from rowtailor.connectors.mysql.connection import LIMITS_OFF, Connection, connect
-from rowtailor.connectors.mysql.history import History, HistoryFiles, Record, Rename
+from rowtailor.capture.pending import Pending
+from rowtailor.capture.source import Pipeline
+from rowtailor.capture.watermarks import Position
+from rowtailor.connectors.debezium.chunked import ChunkedConnector, Place, unbegun_tables
+from rowtailor.connectors.debezium.database import CaptureState, matches_any
+from rowtailor.connectors.debezium.properties import bridge_properties
+from rowtailor.connectors.mysql import binlog, catalog, checks, queries
+from rowtailor.connectors.mysql.cascades import Cascades
+from rowtailor.connectors.mysql.causes import CAUSES
+from rowtailor.connectors.mysql.chunks import MySqlChunks
+from rowtailor.connectors.mysql.connection import Connection, connect
+from rowtailor.connectors.mysql.context import Context
+from rowtailor.connectors.mysql.definitions import Definitions
+from rowtailor.connectors.mysql.history import History, HistoryFiles
 from rowtailor.connectors.mysql.options import MySqlOptions
-from rowtailor.diagnostics import Diagnostic
-from rowtailor.events.codecs import codec_for
+from rowtailor.connectors.mysql.properties import connector_properties
+from rowtailor.connectors.mysql.stream import Follower, read_log
+from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, SpecError
+from rowtailor.events.batch import Batch
 from rowtailor.events.source_identity import DatabaseId, SourceIdentity
-from rowtailor.events.table import TableSchema, is_glob_match, is_table_match
+from rowtailor.events.table import TableSchema
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_DAY_S = "86400"
-_PROPERTIES = {
-    "connector.class": "rowtailor.ExactMySqlConnector",
-    "schema.history.internal": "rowtailor.BridgeSchemaHistory",
-    # Record every table of a captured database, because online schema change tools build a copy
-    # under another name and then rename it.
-    "schema.history.internal.store.only.captured.databases.ddl": "true",
-    "gtid.ignore.on.recovery": "true",
-    # Keep-alive would reconnect inside a transaction. Its interval sets the server's heartbeat.
-    "connect.keep.alive": "false",
-    "connect.keep.alive.interval.ms": "50",
-    # Stream a snapshot's rows, so that the server does not first make a copy of the table.
-    "snapshot.fetch.size": "",
-    "min.row.count.to.stream.results": "0",
-    # A slow sink makes the server wait, and the server must not disconnect because of that.
-    "binlog.net.write.timeout": _DAY_S,
-    "driver.netTimeoutForStreamingResults": _DAY_S,
-    # Some modes pad a CHAR, or leave a table's character set out of its definition.
-    "driver.sessionVariables": f"{LIMITS_OFF},wait_timeout={_DAY_S},sql_mode=''",
-    "driver.connectionTimeZone": "+00:00",
-    "driver.forceConnectionTimeZoneToSession": "true",
-    "driver.yearIsDateType": "false",
-    # The first login of an account after a restart of the server needs it, or TLS.
-    "driver.allowPublicKeyRetrieval": "true",
-}
 
 
-class MySqlConnector(CatalogConnector[MySqlOptions]):
-    _connection: Connection
-    _history: History
-    """The tables' definitions at the latest offset that the engine has reached."""
+class MySqlConnector(ChunkedConnector[MySqlOptions]):
+    causes = CAUSES
+    connection: Connection
 
     def __init__(self, options: MySqlOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
-        self._files = HistoryFiles(pipeline.state.path)
-        self._changes_ahead: deque[Record] = deque()
-        self._last_heartbeat: Offset | None = None
-        self._is_streaming = False
-        self._discovered: dict[str, TableSchema] = {}
-        self._describe = lru_cache(maxsize=4096)(self._to_table_schema)
+        self.files = HistoryFiles(pipeline.state.path)
+        self._has_run = False
+        self._route: binlog.Route | None = None
+        self.cascades: Cascades | None = None
+        """None unless a mirror needs what the log lacks."""
 
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
-        with connect(self.options, may_be_away=may_be_away) as self._connection:
+        self._has_run = may_be_away
+        with connect(self.options, may_be_away=may_be_away) as self.connection:
             yield
 
     def identify(self) -> SourceIdentity:
         with connect(self.options, may_be_away=True) as connection:
-            ((server, version),) = connection.query("SELECT @@server_uuid, @@version")
-            is_renamed = [int(part) for part in re.findall(r"\d+", version)[:3]] >= [8, 0, 22]
-            status = connection.query(f"SHOW {'REPLICA' if is_renamed else 'SLAVE'} STATUS")
+            server, status = connection.server, checks.read_replica_status(connection)
+            former = [*binlog.read_writers(connection), *filter(None, [self.state.server])]
         # A replica also shows what is written to the servers that it follows.
         cells = (cell for row in status for cell in row)
         upstream = [cell for cell in cells if isinstance(cell, str) and _UUID.fullmatch(cell)]
-        databases = [DatabaseId(each) for each in (server, *upstream)]
-        return SourceIdentity(f"mysql {server}", databases, self.options.full_patterns)
+        return SourceIdentity(
+            f"mysql {server}",
+            [DatabaseId(each) for each in (server, *upstream)],
+            self.options.full_patterns,
+            former_labels=[f"mysql {each}" for each in former],
+        )
+
+    def check_where(self, table: str, where: str) -> None:
+        with self.connected():
+            found = catalog.read_tables(self.connection, [table]).values()
+            if not (all(each.key for each in found) or chosen_key(self.pipeline, table)):
+                message = f"{table} has no key, so the rows that are sent again would double."
+                raise RowtailorError(message, "Leave the condition out, to send all of it.")
+            queries.check_where(self.connection, table, where)
 
     def read_table_ids(self) -> dict[str, str]:
         # MySQL has no table ids. The log shows when a table is recreated.
-        return dict.fromkeys(catalog.read_table_names(self._connection), "")
+        self._visible = catalog.read_table_names(self.connection)
+        return dict.fromkeys(self._visible, "")
 
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
-        tables = catalog.read_schemas(self._connection, self.pipeline.name, names)
-        self._discovered = {table.name: table for table in tables}
+        self._tables = catalog.read_tables(self.connection, names)
+        if len(self._tables) < len(names):
+            raise Outage("A table was dropped or renamed while the catalog was read.")
+        to_schema = partial(catalog.to_table_schema, is_mariadb=self.connection.is_mariadb)
+        tables = [to_schema(each, self.pipeline.name) for each in self._tables.values()]
         # With a stored position, the stream will show each rename that has happened since.
-        patterns = self.state.patterns if self.state.offset else ()
-        followed = {name for name in names for each in patterns if is_table_match(name, each)}
-        return [replace(t, logged_renames=() if t.name in followed else None) for t in tables]
+        return [replace(t, logged_renames=() if self._follows(t.name) else None) for t in tables]
+
+    def _follows(self, name: str) -> bool:
+        return self.state.offset is not None and matches_any(name, self.state.patterns)
 
     def check_server(self, names: Sequence[str]) -> Iterator[Diagnostic]:
-        return checks.check_server(self._connection, self.options, self.state, names)
+        connection, state = self.connection, self.state
+        self._route = self.cascades = None
+        settings = checks.read_settings(connection)
+        if problems := list(checks.check_server(connection, self.options, settings, names)):
+            yield from problems
+            return
+        self._log = binlog.Log(connection, self.options)
+        self._checked_at = binlog.to_point(binlog.read_end(connection))
+        if self.options.snapshot == "only":
+            return
+        if not checks.logs_cascades(settings):
+            cascades, is_for_mirror = Cascades(connection, names), self.pipeline.is_for_mirror
+            self.cascades = cascades if is_for_mirror else None
+            yield from checks.check_cascades(cascades, is_for_mirror=is_for_mirror)
+        if state.offset is not None:
+            route = self._log.route_to(state.offset, state.server)
+            if isinstance(route, binlog.Route):
+                self._route = route
+            elif self._has_run and state.server != connection.server and self._is_read_only():
+                raise Outage("The source's address leads to a replica that is not caught up.")
+            else:
+                yield route
+
+    def _is_read_only(self) -> bool:
+        return self.connection.query("SELECT @@read_only")[0][0] not in (0, "OFF")
 
     def check_tables(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
-        for table in (each for each in tables if chosen_key(self.pipeline, each.name)):
-            keys = catalog.read_unique_keys(self._connection, [table.name.partition(".")[0]])
-            required = {name for name, type_ in table.row.fields.items() if not type_.optional}
-            unique = filter(required.issuperset, keys[table.name].values())
-            has_repeats = partial(catalog.has_repeats, self._connection, table)
+        for table in tables:
+            found = self._tables[table.name]
+            yield from checks.check_columns(found)
+            required = {name for name, each in found.columns.items() if not each.is_nullable}
+            unique = filter(required.issuperset, found.unique_keys.values())
+            has_repeats = partial(catalog.has_repeats, self.connection, table)
             yield from check_chosen_key(self.pipeline, table.name, unique, has_repeats)
+
+    def missed_at_check(self) -> Mapping[str, str]:
+        """A mirror knows a repeated change to a table without a key by its place in the log."""
+        has_moved = self._route and self.state.server != self.connection.server
+        if not (has_moved and self.pipeline.is_for_mirror):
+            return self.state.missed
+        keyless = (name for name, table in self._tables.items() if not table.key)
+        keyless = (name for name in keyless if not chosen_key(self.pipeline, name))
+        return dict.fromkeys(keyless, "failover") | self.state.missed
 
     def position_text(self) -> str | None:
         return binlog.to_text(self.state.offset) if self.state.offset else None
 
     def read_lag(self) -> dict[str, object]:
-        offset = self.state.offset
-        return {"lag_bytes": offset and binlog.read_lag_bytes(self._connection, offset)}
+        offset, is_same = self.state.offset, self.state.server == self.connection.server
+        lag = binlog.read_lag_bytes(self.connection, offset) if offset and is_same else None
+        return {"gtids": offset and offset.get("gtids"), "lag_bytes": lag}
 
-    def read_log_end(self) -> binlog.Coordinates:
-        return binlog.to_coordinates(binlog.read_status(self._connection))
+    def to_context(
+        self, history: History, metadata: Collection[str] | None, only: Sequence[str] = ()
+    ) -> Context:
+        """For the tables of the last check."""
+        connection, pipeline, names = self.connection, self.pipeline, only or list(self._tables)
+        # A glob would let a table that is created later get past the Java steps.
+        has_globs = not (only or pipeline.engine_steps)
+        bridge = bridge_properties(pipeline, self._schemas, metadata)
 
-    def has_reached(self, position: CaptureState | None, point: binlog.Coordinates) -> bool:
-        return binlog.to_coordinates((position or self.state).offset or {}) >= point
+        def configured(more: Mapping[str, str]) -> AbstractContextManager[Mapping[str, str]]:
+            own = connector_properties(connection, self.options, names, has_globs=has_globs)
+            return self.configured({**own, **bridge, **more})
 
-    def prepare(self, metadata: set[str] | None) -> CaptureState | None:
-        super().prepare(metadata)
-        self._history = self._files.load(self.state.history)
-        known = len(self._history.statements)
-        # Forget databases that have left the spec, because the stream will skip their DDL.
-        patterns = self.options.database_patterns
-        self._history.keep_databases(lambda name: any(is_glob_match(name, p) for p in patterns))
-        return self._with_history(self.state) if len(self._history.statements) < known else None
+        schemas = {each.name: each for each in self._schemas}
+        parts = self._tables, schemas, configured, history, self._log.has_gtids, self._route
+        return Context(connection, self.options, pipeline, *parts)
 
-    def undefined_tables(self) -> set[str]:
-        return self.table_ids.keys() - self._history.tables.keys()
+    def prepare(self, metadata: set[str] | None) -> None:
+        state, has_stream = self.state, self.options.snapshot != "only"
+        is_resumed = self._route is not None
+        history = self.files.load(state.history) if is_resumed else History()
+        self._context = self.to_context(history, metadata)
+        is_at_point = self._route is not None and not self._route.is_by_gtids
+        state = self.planned(state, binlog.to_point(state.offset or {}) if is_at_point else None)
+        if is_resumed:
+            self._fit_history(history)
+        elif has_stream or state.snapshots or self.pipeline.state.snapshot_requests():
+            state = self._define_all(state)
+        if has_stream:
+            if history != self.files.load(state.history):
+                state = changed(state, history=state.history + 1)
+                self.files.save(state.history, history)
+            state = changed(state, patterns=self.options.full_patterns)
+        self.stored.save(state)
+        self.files.forget_before(state.history)
 
-    def connector_properties(self, *, is_snapshot: bool) -> dict[str, str]:
-        self._is_streaming = not is_snapshot
-        # The server disconnects the older of two replicas that have the same id.
-        random_id = str(2**30 + secrets.randbelow(2**30))
-        server_id = self.options.advanced.get("database.server.id", random_id)
-        properties = _PROPERTIES | {"database.server.id": server_id}
-        if is_snapshot:
-            takes_lock = checks.takes_lock(self.options, self.state)
-            return properties | ({} if takes_lock else {"snapshot.locking.mode": "none"})
-        ((mode,),) = self._connection.query("SELECT @@global.sql_mode")
-        return properties | {
-            "schema.history.internal.given": self._history.to_given(self.pipeline.name, mode),
-            "rowtailor.notes": "marks",
-            "heartbeat.interval.ms": "20",
-        }
+    def _in_captured_databases(self) -> list[str]:
+        """An online schema change builds a table under another name, and then renames it."""
+        return [name for name in self._visible if self.options.captures_in(name.partition(".")[0])]
 
-    def stream(self, snapshot_point: Any = None) -> Batches:
-        self._changes_ahead.clear()
-        self._last_heartbeat = None
-        return super().stream(snapshot_point)
+    def _fit_history(self, history: History) -> None:
+        history.keep_databases(self.options.captures_in)
+        for name, table in self._tables.items():
+            if not self._follows(name):  # Without a definition, its older changes are passed over.
+                history.tables.pop(name, None)
+            elif name in history.tables and history.columns_of(name) != list(table.columns):
+                history.unconfirmed.add(name)
+        history.unconfirmed &= history.tables.keys() & self._tables.keys()
 
-    def describe(self, schemas: Schemas) -> TableSchema:
-        renames = self._history.renames_in(schemas.table, self._changes_ahead)
-        table = self._describe(schemas, renames)
-        columns, checked = list(table.row.fields), self._discovered.get(table.name, table)
-        if self._is_streaming or columns == list(checked.row.fields):
-            return table
-        # The table was altered just before its snapshot, and the stream has not shown how.
-        return self._describe(schemas, (*renames, (f"snapshot of {columns}", "", "")))
-
-    def _to_table_schema(self, schemas: Schemas, renames: tuple[Rename, ...]) -> TableSchema:
-        table = replace(to_table_schema(schemas, "mysql"), logged_renames=renames)
-        if (discovered := self._discovered.get(table.name)) is None:
-            return table
-        # For a Java step the connector may send decimals as text, and its schema does not say so.
-        as_text = with_text_decimals(discovered).row.fields
-        decimals = {
-            name: as_text[name]
-            for name, type_ in table.row.fields.items()
-            if type_.wire == "string"
-            and name in as_text
-            and codec_for(as_text[name]).kind == "decimal"
-        }
-        return table.with_columns({**table.row.fields, **decimals}) if decimals else table
-
-    def state_at_snapshot(self, notes: Sequence[Item], undefined: Collection[str]) -> CaptureState:
-        records = [json.loads(text) for kind, _, text in notes if kind == HISTORY]
-        now = History()
-        for record in records:
-            now.apply(record)
-        self._history.complete_from(now, undefined)
-        state = self._with_history(self.state)
-        if state.offset is not None:
+    def _define_all(self, state: CaptureState) -> CaptureState:
+        context, has_stream = self._context, self.options.snapshot != "only"
+        names = self._in_captured_databases() if has_stream else list(self._tables)
+        live = Definitions.read(self.connection, names)
+        try:
+            live.adopt(context)
+        except BaseException:
+            context.end_snapshots()
+            raise
+        context.defined_by = {name: sql or "" for name, sql in live.statements.items()}
+        # The check has judged the columns that it saw, and no statement in the log will follow.
+        if catalog.read_tables(self.connection, list(self._tables)) != self._tables:
+            context.end_snapshots()
+            raise Outage("A table was altered while capture started.")
+        if not has_stream:
             return state
-        ((server,),) = self._connection.query("SELECT @@server_uuid")
-        return changed(state, server=server, offset=_to_offset(records[-1]["position"]))
+        offset = live.offset | {"created": binlog.read_created(self.options, live.offset["file"])}
+        if isinstance(route := self._log.route_to(offset, self.connection.server), Diagnostic):
+            raise SpecError([route])
+        context.route = route
+        return changed(state, offset=offset, server=self.connection.server)
 
-    def state_after(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
-        if kind == HISTORY:
-            self._changes_ahead.append(json.loads(note))
-        if kind not in (BEGIN, HEARTBEAT):
-            return None
-        # Inside a transaction, a heartbeat has the offset of the transaction's start, which is safe
-        # to resume from. XA transactions are the exception, as Debezium misses their start. So we
-        # trust a heartbeat only when its offset repeats, which means that the log is idle.
-        offset = _to_offset(note)
-        if kind == HEARTBEAT and offset != self._last_heartbeat:
-            self._last_heartbeat = offset
-            return None
-        if offset == state.offset:
-            return None
-        if self._changes_ahead:
-            state = self._after_changes(state, binlog.to_coordinates(offset))
-        return changed(state, offset=offset)
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        context, state = self._context, self.state
+        tables = self.options.as_sent(self._schemas, self.pipeline.values)
+        self._chunks = MySqlChunks(context, tables, state.snapshots)
+        self._follower = Follower(
+            context,
+            Place(state.offset or {}, state.server, state.history, state.missed),
+            self._checked_at,
+            set(self._in_captured_databases()) - context.history.tables.keys(),
+            lambda number: self.files.save(number, context.history),
+            self._to_missed,
+            lambda: unbegun_tables(self._chunks.snapshots),
+        )
+        self.must_start_over, self.is_between_transactions = False, True
+        yield from ()
+        return self._chunks
 
-    def _after_changes(self, state: CaptureState, coordinates: binlog.Coordinates) -> CaptureState:
-        ahead, replaced = self._changes_ahead, set()
-        if binlog.to_coordinates(ahead[0]["position"]) > coordinates:
-            return state
-        while ahead and binlog.to_coordinates(ahead[0]["position"]) <= coordinates:
-            replaced |= self._history.apply(ahead.popleft())
-        kept = {name: id_ for name, id_ in state.snapshotted.items() if name not in replaced}
-        return self._with_history(changed(state, snapshotted=kept))
+    def _to_missed(self, name: str, causes: Sequence[str]) -> dict[str, str]:
+        kept = [c for c in causes if self.concerns_us(c) and (c != "foreign_key" or self.cascades)]
+        missed = {name: kept[0]} if kept and self.options.select([name]) else {}
+        if self.cascades and "foreign_key" in kept:
+            return dict.fromkeys(self.cascades.below(name), "foreign_key") | missed
+        return missed
 
-    def _with_history(self, state: CaptureState) -> CaptureState:
-        self._files.save(state.history + 1, self._history)
-        return changed(state, history=state.history + 1)
+    def stream(self, snapshot_point: None = None) -> Batches:
+        follower, chunks, pending = self._follower, self._chunks, Pending[object](None)
+        yield Batch([])  # A run that is caught up already needs no engine.
+        cascades = self.cascades.to_settings() if self.cascades else []
+        batches = read_log(self._context, follower.on_mark, pending, cascades, chunks.stream_wait_s)
+        follower.read_definitions()
+        with closing(batches):
+            for batch in batches:
+                self.is_between_transactions = pending.is_between_transactions
+                chunks.note(batch)
+                yield batch
+                if follower.is_halted:
+                    self.must_start_over = True
+                    yield Batch([])
+                follower.read_definitions()
 
-    def store(self, position: CaptureState) -> None:
-        has_new_history = position.history != self.state.history
+    def read_log_end(self) -> int:
+        return self.note_log_end(binlog.to_point(binlog.read_end(self.connection)))
+
+    def has_reached(self, position: Position | None, point: int) -> bool:
+        follower, route = self._follower, self._context.route
+        assert route is not None
+        # The engine's first mark brings the offset on a new server, or the GTIDs that it lacks.
+        is_known = follower.has_marked or route.start == route.resume or "since" in route.resume
+        is_known &= follower.has_marked or not route.is_by_gtids
+        offset = position.place.offset if position else self.state.offset or {}
+        return is_known and not follower.lacks_definitions and binlog.to_point(offset) >= point
+
+    def is_outdated(self) -> bool:
+        has_other_tables = self.options.select(self.read_table_ids()) != list(self._tables)
+        missed, snapshots = self._follower.place.missed, self._chunks.snapshots
+        return self._follower.is_halted or has_other_tables or self.needs_remedy(missed, snapshots)
+
+    def store(self, position: Position) -> None:
+        earlier = self.state.history
         super().store(position)
-        if has_new_history:
-            self._files.forget_before(position.history)
-
-
-def _to_offset(full: Offset) -> Offset:
-    """Drop Debezium's counts of events to skip, so that it repeats the whole transaction."""
-    return {"file": full["file"], "pos": full["pos"]}
+        if self.state.history != earlier:
+            self.files.forget_before(self.state.history)

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
-from functools import reduce
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from rowtailor.connectors.mysql.alterations import Definition, effects_of, renamed_columns
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import replace_file
 
@@ -23,15 +23,7 @@ empty where a table was dropped or renamed, since another with other columns may
 _ON_DATABASE = re.compile(
     r"(?:/\*.*?\*/|\s)*(CREATE|ALTER|DROP)\s+(?:DATABASE|SCHEMA)", re.I | re.S
 )
-_MOVES_ROWS = re.compile(
-    r"\b(DROP|TRUNCATE|EXCHANGE)\s+PARTITION\b|\b(DISCARD|IMPORT)\s.*TABLESPACE\b", re.I | re.S
-)
-# Comments, the marks around a comment that MySQL executes, and then the tokens that count.
-_TOKEN = re.compile(
-    r"""/\*!\d* | /\*.*?\*/ | \*/ | (?:--\s|\#)[^\n]*
-    | ( `(?:[^`]|``)*` | "(?:[^"\\]|\\.|"")*" | '(?:[^'\\]|\\.)*' | [\w$\x80-\uffff]+ | , )""",
-    re.S | re.X,
-)
+_REPLACES = re.compile(r"CREATE\s+OR\s+REPLACE\b", re.I)
 
 
 class History(msgspec.Struct):
@@ -41,57 +33,80 @@ class History(msgspec.Struct):
     tables: dict[str, Record] = {}
     renames: dict[str, list[Rename]] = {}
     """By table, those of its columns in the order of the log. By database, its last drop."""
+    retired: dict[str, list[str]] = {}
+    """By table, the names that its columns have given up. A mirror still has their values."""
+    unconfirmed: set[str] = set()
+    """The tables whose definitions come from Debezium's reading of a statement, and have not been
+    compared with the server's own."""
 
-    def apply(self, record: Record) -> set[str]:
-        """Take in a change. Gives the tables whose rows it replaced with no event for them."""
+    def apply(self, record: Record) -> dict[str, list[str]]:
+        """Take in a change. Gives each table that it is about, with what it did to the rows."""
         ddl, database = record.get("ddl", ""), record.get("databaseName", "")
-        replaced = set()
+        effects: dict[str, list[str]] = {}
         self.renames = _renames_after(self.renames, record)
         for change in record.get("tableChanges", ()):
             name, earlier = _to_name(change["id"]), _to_name(change.get("previousId", change["id"]))
-            self.tables.pop(earlier, None)
+            before = self.tables.pop(earlier, None)
+            if change["type"] == "DROP" or earlier != name or _REPLACES.match(ddl):
+                effects |= {name: ["replaced"], earlier: ["replaced"]}
+                self.retired.pop(earlier, None)
+            elif before and change["type"] == "ALTER":
+                effects[name] = self._alter(name, ddl, before["table"], change["table"])
             if change["type"] != "DROP":
-                self.tables[name] = {"type": "CREATE", "id": change["id"], "table": change["table"]}
-            if change["type"] == "DROP" or earlier != name or _MOVES_ROWS.search(ddl):
-                replaced |= {name, earlier}
+                self.define(name, change)
+                self.unconfirmed.add(name)
+                effects.setdefault(name, [])
         if verb := _ON_DATABASE.match(ddl):
             if verb[1].upper() == "DROP":
-                replaced = self.keep_databases(lambda other: other != database)
+                gone = self.keep_databases(lambda other: other != database)
+                effects |= {name: ["replaced"] for name in gone}
             elif ddl not in self.statements.setdefault(database, [])[-1:]:
                 self.statements[database].append(ddl)
-        elif not database and ddl.startswith("SET "):
-            self.statements[""] = [ddl]
-        return replaced
+        self.unconfirmed &= self.tables.keys()
+        return effects
 
-    def renames_in(self, table: str, ahead: Iterable[Record]) -> tuple[Rename, ...]:
-        """Also those in changes that the engine has read, and that are not applied yet."""
-        renames = reduce(_renames_after, ahead, self.renames)
-        return (*renames.get(table.partition(".")[0], ()), *renames.get(table, ()))
+    def _alter(self, name: str, ddl: str, before: Definition, after: Definition) -> list[str]:
+        retired = self.retired.get(name, [])
+        old, new = ({column["name"] for column in each["columns"]} for each in (before, after))
+        if names := sorted(old.union(retired) - new):
+            self.retired[name] = names
+        return list(effects_of(ddl, before, after, retired))
+
+    def define(self, name: str, change: Record) -> None:
+        id_ = ".".join('"' + part.replace('"', '""') + '"' for part in name.split(".", 1))
+        self.tables[name] = {"type": "CREATE", "id": id_, "table": change["table"]}
+
+    def undefine(self, name: str, position: str, ddl: str) -> None:
+        """After a statement that Debezium has not understood, which may have renamed anything."""
+        self.tables.pop(name, None)
+        self.unconfirmed.discard(name)
+        own = [(position, *pair) for pair in renamed_columns(ddl)]
+        kept = [each for each in self.renames.get(name, ()) if each[1]]
+        self.renames[name] = [*kept, *own, (f"{position} vacated", "", "")]
+
+    def columns_of(self, name: str) -> list[str]:
+        return [column["name"] for column in self.tables[name]["table"]["columns"]]
+
+    def renames_in(self, table: str) -> tuple[Rename, ...]:
+        return (*self.renames.get(table.partition(".")[0], ()), *self.renames.get(table, ()))
 
     def keep_databases(self, is_kept: Callable[[str], bool]) -> set[str]:
         """Forget the other databases, and give their tables."""
         gone = {name for name in self.tables if not is_kept(name.partition(".")[0])}
         self.tables = {name: table for name, table in self.tables.items() if name not in gone}
+        self.unconfirmed -= gone
         self.statements = {db: ddl for db, ddl in self.statements.items() if not db or is_kept(db)}
         return gone
 
-    def complete_from(self, later: "History", unknown: Collection[str]) -> None:
-        """Add these tables, and all of a database that is new."""
-        self.tables |= {
-            name: table
-            for name, table in later.tables.items()
-            if name in unknown or name.partition(".")[0] not in self.statements
-        }
-        self.statements = later.statements | self.statements
-
-    def to_given(self, pipeline: str, sql_mode: str) -> str:
-        """For BridgeSchemaHistory.java. The mode tells whether double quotes enclose a name."""
+    def to_given(self, pipeline: str) -> str:
+        """For BridgeSchemaHistory.java."""
         records: list[Record] = [
             {"databaseName": database, "ddl": ddl}
             for database, statements in self.statements.items()
             for ddl in statements
         ]
-        records.append({"databaseName": "", "ddl": f"SET sql_mode = '{sql_mode}'"})
+        # BinlogForwarder.java puts the names of a session with ANSI_QUOTES in backticks.
+        records.append({"databaseName": "", "ddl": "SET sql_mode = ''"})
         records += ({"tableChanges": [table]} for table in self.tables.values())
         return "\n".join(json.dumps({"source": {"server": pipeline}, **each}) for each in records)
 
@@ -139,7 +154,7 @@ def _renames_after(renames: dict[str, list[Rename]], record: Record) -> dict[str
     vacated = [record["databaseName"]] if verb and verb[1].upper() == "DROP" else []
     for change in record.get("tableChanges", ()):
         name, earlier = _to_name(change["id"]), _to_name(change.get("previousId", change["id"]))
-        pairs = _renamed_columns(ddl) if change["type"] == "ALTER" else []
+        pairs = renamed_columns(ddl) if change["type"] == "ALTER" else []
         own = [(position, *pair) for pair in pairs]
         if known := [*renames.get(name, ()), *renames.get(earlier, ()), *own]:
             renames = renames | {name: list(dict.fromkeys(known))}
@@ -150,23 +165,9 @@ def _renames_after(renames: dict[str, list[Rename]], record: Record) -> dict[str
     return renames
 
 
-def _renamed_columns(ddl: str) -> list[tuple[str, str]]:
-    """The old and new names in an ALTER TABLE. CHANGE and RENAME are reserved words."""
-    tokens = [*filter(None, _TOKEN.findall(ddl))]
-    pairs = []
-    for index in range(len(tokens)):
-        words = [token.upper() for token in tokens[index : index + 2]]
-        if words == ["RENAME", "COLUMN"]:
-            pairs.append(tokens[index + 2 : index + 5 : 2])
-        elif words[0] == "CHANGE":
-            pairs.append(tokens[index + 1 + ("COLUMN" in words) :][:2])
-    names = ([*map(_unquoted, pair)] for pair in pairs if len(pair) == 2)
-    return [(old, new) for old, new in names if old != new]
-
-
-def _unquoted(name: str) -> str:
-    return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in '`"' else name
-
-
 def _to_name(quoted_id: str) -> str:
-    return quoted_id[1:-1].replace('"."', ".", 1).replace('""', '"')
+    """Debezium leaves a name unquoted if it starts or ends with a double quote."""
+    database, _, table = quoted_id[1:].partition('".')
+    if table[0] == table[-1] == '"':
+        table = table[1:-1].replace('""', '"')
+    return f"{database}.{table}"

@@ -29,6 +29,8 @@ class CatalogColumn:
     is_in_key: bool
     default_text: str | None
     extra: str
+    charset: str | None = None
+    collation: str | None = None
 
     @property
     def sizes(self) -> list[int]:
@@ -51,14 +53,34 @@ _FIXED = {
     "timestamp": logical("string", "time.ZonedTimestamp"),
     "vector": FLOAT_VECTOR,
     "point": POINT,
+    "uuid": logical("string", "data.Uuid"),
 }
 _UNSIGNED = {"smallint": INT32, "int": _INT64, "bigint": decimal(scale=0, precision=20)}
+_DATES = ("date", "datetime", "timestamp")
 _EPOCH = "1970-01-01 00:00:00"
 
 
-def to_field_type(column: CatalogColumn) -> FieldType:
+def from_mariadb(column: CatalogColumn) -> CatalogColumn:
+    """MariaDB gives a default as SQL spells it, and MySQL as the value's own text."""
+    text, extra = column.default_text, column.extra
+    if text is None or text == "NULL":
+        text = None
+    elif text.startswith("'"):
+        text = text[1:-1].replace("''", "'").replace("\\\\", "\\")
+        text = f"0x{text.encode().hex()}" if _FIXED.get(column.type_name) is BYTES else text
+    elif text.startswith("current_timestamp"):
+        text = text.upper()
+    elif not re.fullmatch(r"b'[01]+'|-?[\d.]+(e-?\d+)?", text):
+        extra += " DEFAULT_GENERATED"
+    return replace(column, default_text=text, extra=extra)
+
+
+def to_field_type(column: CatalogColumn, *, is_in_key: bool) -> FieldType:
     type_ = _to_bare_type(column)
-    return replace(type_, optional=bool(column.is_nullable), default=_to_default(column, type_))
+    # A zero date arrives as null.
+    may_be_zero = column.type_name in _DATES and not is_in_key
+    default = _to_default(column, type_, may_be_zero)
+    return replace(type_, optional=bool(column.is_nullable) or may_be_zero, default=default)
 
 
 def _to_bare_type(column: CatalogColumn) -> FieldType:
@@ -82,10 +104,12 @@ def _to_bare_type(column: CatalogColumn) -> FieldType:
     return _FIXED.get(column.type_name, geometry("Geometry"))
 
 
-def _to_default(column: CatalogColumn, type_: FieldType) -> Any:
+def _to_default(column: CatalogColumn, type_: FieldType, may_be_zero: bool) -> Any:
     """The encoded default. An expression has none, and the current time counts as 1970."""
     text, kind = column.default_text, column.type_name
-    if text is not None and kind in ("date", "datetime", "timestamp"):
+    if text is not None and kind in _DATES:
+        if may_be_zero and re.search("^0000|-00", text):
+            return None
         if text.startswith("CURRENT_TIMESTAMP") and kind == "datetime":
             return _to_temporal(_EPOCH, kind, type_)
         if text.startswith("CURRENT_TIMESTAMP") or re.search("^0000|-00", text):

@@ -56,6 +56,7 @@ _WORDS = {
     "pending": "Awaits approval",
     "postgres": "PostgreSQL",
     "mysql": "MySQL",
+    "mariadb": "MariaDB",
     "mongodb": "MongoDB",
     "cockroachdb": "CockroachDB",
     "sqlserver": "SQL Server",

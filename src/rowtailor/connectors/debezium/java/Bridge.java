@@ -14,7 +14,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
-import java.util.Queue;
 import java.util.UUID;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
@@ -50,14 +49,15 @@ public final class Bridge {
     /** The events are kept only for a connector that needs each one marked as processed. */
     private record Chunk(byte[] bytes, List<ChangeEvent<SourceRecord, SourceRecord>> events) {}
 
-    public Bridge(Properties properties) throws JMException {
+    public Bridge(Properties properties, RecentChanges recent) throws JMException {
         unregisterMetrics(properties.getProperty("topic.prefix"));
+        // `verify` may start an engine beside the pipeline's.
+        properties.putIfAbsent("custom.metric.tags", "bridge=" + id);
         chain = Chain.takeFrom(properties);
         keepsTaken = properties.containsKey("rowtailor.marks.records");
-        Queue<String> history = new ConcurrentLinkedQueue<>();
-        BridgeSchemaHistory.OUTBOXES.put(id, history);
+        BridgeSchemaHistory.OUTBOXES.put(id, new ConcurrentLinkedQueue<>());
         properties.setProperty(BridgeSchemaHistory.OUTBOX, id);
-        writer = new ChunkWriter(properties, chain, history);
+        writer = new ChunkWriter(properties, chain, recent);
         ClassLoader loader = loaderFor(properties.getProperty("rowtailor.jars"));
         engine = DebeziumEngine.create(Connect.class)
                 .using(properties)
@@ -87,7 +87,7 @@ public final class Bridge {
     }
 
     /** The jars of a connector that is not on the class path come as URLs, one a line. */
-    private static ClassLoader loaderFor(String jars) {
+    static ClassLoader loaderFor(String jars) {
         ClassLoader own = Bridge.class.getClassLoader();
         return jars == null ? own : LOADERS.computeIfAbsent(jars, lines ->
                 new URLClassLoader(lines.lines().map(Bridge::toUrl).toArray(URL[]::new), own));

@@ -33,17 +33,23 @@ public final class BridgeSchemaHistory extends AbstractSchemaHistory {
     };
 
     @Override
-    public void configure(Configuration config, HistoryRecordComparator unused, SchemaHistoryListener listener, boolean hasCatalogs) {
-        super.configure(config, ALL_APPLY, listener, hasCatalogs);
+    public void configure(Configuration config, HistoryRecordComparator unused, SchemaHistoryListener metrics, boolean hasCatalogs) {
+        // The metrics of a second history would wait a minute for their name to be free.
+        super.configure(config, ALL_APPLY, SchemaHistoryListener.NOOP, hasCatalogs);
+    }
+
+    static Queue<String> outboxOf(Configuration config) {
+        return OUTBOXES.get(config.getString(OUTBOX));
     }
 
     @Override
     protected void storeRecord(HistoryRecord record) {
-        OUTBOXES.get(config.getString(OUTBOX)).add(record.toString());
+        outboxOf(config).add(record.toString());
     }
 
     @Override
     protected void recoverRecords(Consumer<HistoryRecord> consumer) {
+        synchronized (outboxOf(config)) {} // See BinlogReader.attach.
         for (String line : config.getString(GIVEN, "").lines().toList()) {
             try {
                 consumer.accept(new HistoryRecord(DocumentReader.defaultReader().read(line)));

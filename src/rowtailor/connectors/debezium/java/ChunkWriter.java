@@ -11,7 +11,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Properties;
-import java.util.Queue;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.Struct;
 import org.apache.kafka.connect.json.JsonConverter;
@@ -29,13 +28,10 @@ final class ChunkWriter {
     private static final int SCHEMAS = 1;
     private static final int COMMIT = 2;
     private static final int SNAPSHOT_DONE = 3;
-    /** These two carry their offset, and are written where the property rowtailor.notes is "marks". */
-    private static final int BEGIN = 4;
-    private static final int HEARTBEAT = 5;
+    /** See Note. It stands in for COMMIT where the property rowtailor.notes is "marks". */
+    private static final int MARK = 4;
     /** Ends a batch where that property is "offsets". See OffsetTracker. */
-    private static final int OFFSETS = 6;
-    /** A record of the schema history. It may be ahead of the events around it. */
-    private static final int HISTORY = 7;
+    private static final int OFFSETS = 5;
     private static final String NOTIFICATIONS = "__rowtailor.notifications";
 
     record Stream(int number, Schema key, Schema value, ValueWriter keys, ValueWriter values) {}
@@ -55,7 +51,7 @@ final class ChunkWriter {
     /** Most of an envelope is metadata, and a row needs little of it. Null stands for all. */
     private final List<String> wanted;
     private final Chain chain;
-    private final Queue<String> history;
+    private final RecentChanges recent;
     private final boolean writesMarks;
     private final boolean knowsPlaceholders;
     private final OffsetTracker progress;
@@ -65,11 +61,14 @@ final class ChunkWriter {
     /** By topic, the records that are yet to be written. */
     private final Map<String, RecordBatch> batches = new LinkedHashMap<>();
     private long nextNumber;
+    private long markedPoint;
+    private int firstRow;
+    private Struct renumbered;
 
-    /** The chain is null where the spec has no Java step. */
-    ChunkWriter(Properties properties, Chain chain, Queue<String> history) {
+    /** The chain is null where the spec has no Java step, and so are the recent changes where no chunk needs them. */
+    ChunkWriter(Properties properties, Chain chain, RecentChanges recent) {
         this.chain = chain;
-        this.history = history;
+        this.recent = recent;
         String notes = properties.getProperty("rowtailor.notes");
         writesMarks = "marks".equals(notes);
         progress = "offsets".equals(notes) ? new OffsetTracker() : null;
@@ -85,9 +84,6 @@ final class ChunkWriter {
         bytes.reset();
         try (JsonGenerator json = mapper.createGenerator(bytes)) {
             json.writeStartArray();
-            for (String change; (change = history.poll()) != null; ) {
-                writeNote(json, HISTORY, change);
-            }
             for (SourceRecord record : records) {
                 writeRecord(json, record);
             }
@@ -105,12 +101,14 @@ final class ChunkWriter {
 
     private void writeRecord(JsonGenerator json, SourceRecord record) throws IOException {
         String topic = record.topic();
-        if (topic.equals(transactions)) {
+        if (record instanceof Note note) {
+            take(json, note.content);
+        } else if (topic.equals(transactions)) {
             boolean isEnd = "END".equals(((Struct) record.value()).get("status"));
             if (progress != null) {
                 progress.sawTransaction(record, isEnd);
-            } else if (isEnd != writesMarks) {
-                writeNote(json, isEnd ? COMMIT : BEGIN, record.sourceOffset());
+            } else if (isEnd && !writesMarks) {
+                writeNote(json, COMMIT, record.sourceOffset());
             }
         } else if (topic.equals(NOTIFICATIONS)) {
             Struct note = (Struct) record.value();
@@ -120,8 +118,6 @@ final class ChunkWriter {
         } else if (isHeartbeat(record)) {
             if (progress != null) {
                 progress.sawResumable(record);
-            } else if (writesMarks) {
-                writeNote(json, HEARTBEAT, record.sourceOffset());
             }
         } else {
             if (progress != null) {
@@ -131,7 +127,28 @@ final class ChunkWriter {
         }
     }
 
+    private void take(JsonGenerator json, Object note) throws IOException {
+        if (note instanceof Note.Mark mark) {
+            markedPoint = Math.max(markedPoint, mark.point());
+            writeNote(json, MARK, mark.content());
+        } else if (note instanceof Note.FirstRow first) {
+            firstRow = first.number();
+        } else {
+            ((Runnable) note).run();
+        }
+    }
+
     private void addEvent(JsonGenerator json, SourceRecord original) throws IOException {
+        if (original.value() instanceof Struct envelope) {
+            // The two halves of a key change share their source block.
+            if (firstRow > 0 && envelope.getStruct("source") != renumbered) {
+                renumbered = envelope.getStruct("source");
+                renumbered.put("row", firstRow + renumbered.getInt32("row"));
+            }
+            if (recent != null && recent.isWatching()) {
+                recent.add(tableOf(original), markedPoint, envelope);
+            }
+        }
         // A Java step may take the op out of the value, so it is read first.
         String op = original.value() instanceof Struct envelope ? envelope.getString("op") : "x";
         String table = chain == null ? null : tableOf(original);

@@ -17,14 +17,14 @@ import org.apache.kafka.connect.data.SchemaBuilder;
 /** Replaces some of a connector's value converters. A converter that the user has configured still wins. */
 abstract class ConverterOverrides extends CustomConverterRegistry {
     private CustomConverterRegistry users;
-    private BeanRegistry beans;
+    BeanRegistry beans;
 
     ConverterOverrides() {
         super(List.of());
     }
 
     /** The replacement for a column's converter, or null to keep Debezium's. */
-    abstract ValueConverter overrideFor(Column column);
+    abstract ValueConverter overrideFor(TableId table, Column column);
 
     void registerIn(ServiceRegistry registry) {
         registry.registerServiceProvider(new CustomConverterServiceProvider() {
@@ -48,6 +48,6 @@ abstract class ConverterOverrides extends CustomConverterRegistry {
 
     @Override
     public Optional<ValueConverter> getValueConverter(TableId table, Column column) {
-        return users.getValueConverter(table, column).or(() -> Optional.ofNullable(overrideFor(column)));
+        return users.getValueConverter(table, column).or(() -> Optional.ofNullable(overrideFor(table, column)));
     }
 }

@@ -11,6 +11,7 @@ import io.debezium.connector.postgresql.connection.ReplicationConnection;
 import io.debezium.data.Bits;
 import io.debezium.data.VariableScaleDecimal;
 import io.debezium.relational.Column;
+import io.debezium.relational.TableId;
 import io.debezium.relational.ValueConverter;
 import io.debezium.relational.ValueConverterProvider;
 import io.debezium.service.spi.ServiceRegistry;
@@ -69,7 +70,7 @@ public final class ExactPostgresConnector extends PostgresConnector {
         private boolean knowsPlaceholders;
 
         @Override
-        ValueConverter overrideFor(Column column) {
+        ValueConverter overrideFor(TableId table, Column column) {
             var builtIn = builtIns();
             SchemaBuilder builder = builtIn.schemaBuilder(column);
             if (!knowsPlaceholders) {

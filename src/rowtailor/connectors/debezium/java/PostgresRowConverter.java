@@ -29,7 +29,6 @@ import java.nio.ByteBuffer;
 import java.nio.charset.Charset;
 import java.sql.SQLException;
 import java.time.Instant;
-import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -66,7 +65,7 @@ public final class PostgresRowConverter {
     @SuppressWarnings("unchecked")
     public PostgresRowConverter(Properties properties) throws SQLException {
         chain = Chain.takeFrom(properties);
-        writer = new ChunkWriter(properties, chain, new ArrayDeque<>());
+        writer = new ChunkWriter(properties, chain, null);
         // Jackson refuses a text of over 20 million characters by default.
         mapper.getFactory().setStreamReadConstraints(
                 mapper.getFactory().streamReadConstraints().rebuild().maxStringLength(Integer.MAX_VALUE).build());

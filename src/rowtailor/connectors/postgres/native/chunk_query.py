@@ -12,6 +12,7 @@ from msgspec.structs import replace as changed
 from psycopg import errors, sql
 
 from rowtailor.capture.chunks import BadRequest, ReadAgain, TableChanged, TableSnapshot
+from rowtailor.capture.spool import Spool
 from rowtailor.capture.state import Key
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.connection import Connection, is_transient
@@ -26,7 +27,6 @@ from rowtailor.connectors.postgres.native.session import (
     to_copy_command,
 )
 from rowtailor.connectors.postgres.native.session_pool import SessionPool
-from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.published import from_name
 from rowtailor.connectors.postgres.replication import LOG_END
 from rowtailor.connectors.postgres.watch import CatalogWatch

@@ -23,6 +23,7 @@ from rowtailor.capture.chunks import (
     TableChanged,
     TableSnapshot,
 )
+from rowtailor.capture.spool import Spool
 from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.postgres import layout, replication
 from rowtailor.connectors.postgres.catalog import Table
@@ -40,7 +41,6 @@ from rowtailor.connectors.postgres.native.recent import RecentChanges, Visibilit
 from rowtailor.connectors.postgres.native.rows import take_columns, to_records
 from rowtailor.connectors.postgres.native.session import IDLE_S
 from rowtailor.connectors.postgres.native.session_pool import SessionPool
-from rowtailor.connectors.postgres.native.spool import Spool
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.state import REQUESTED
 from rowtailor.events.batch import RecordBatch

@@ -1,4 +1,4 @@
-"""The rows that a COPY has read and the sink has yet to take."""
+"""The rows that a query has read and the sink has yet to take."""
 
 import os
 from collections import deque
