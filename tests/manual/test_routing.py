@@ -17,6 +17,16 @@ def test_routing(page, shop):
     page.run("rowtailor run")
     page.run_console("sqlite3")
 
+    shop.execute(
+        "CREATE TABLE readings (id int PRIMARY KEY); INSERT INTO readings VALUES (1);"
+        "CREATE TABLE readings_1 (PRIMARY KEY (id)) INHERITS (readings);"
+        "INSERT INTO readings_1 VALUES (1)"
+    )
+    page.write("sensors.yaml", page.take("yaml"))
+    page.shell("rowtailor run sensors.yaml --until-caught-up")
+    merged = page.shell('sqlite3 sensors.db "SELECT child, id FROM all_readings ORDER BY 1"')
+    assert merged.stdout.split() == ["readings|1", "readings_1|1"]
+
     shop.execute("ALTER TABLE orders ADD region text")
     page.write("regions.yaml", page.take("yaml"))
     refusal, sql = page.shell("rowtailor check regions.yaml", status=1), page.take("sql")

@@ -1,5 +1,7 @@
 """A mirror follows its source's tables and columns by identity."""
 
+import re
+
 import pytest
 
 from rowtailor.diagnostics import RowtailorError
@@ -77,6 +79,7 @@ def test_a_crash_between_any_two_statements_is_made_good(in_each, monkeypatch):
 
     def run(self, sql):
         rows = real_run(self, sql)
+        sql = re.sub(r"'\d{16}'", "count", sql)  # Each attempt counts further transactions.
         if sql.startswith(("ALTER", "UPDATE", "CREATE TABLE")) and sql not in done:
             done.add(sql)
             raise Crash
@@ -210,3 +213,46 @@ def test_an_upgrade_reads_and_deletes_nothing(copy):
     copy.execute("ALTER TABLE items ADD tier int DEFAULT 3")
     assert copy.catch_up() == []
     assert copy.rows("items", "id", "tier") == [("1", "3"), ("2", "3"), ("99", "3")]
+
+
+@pytest.mark.parametrize("identity", ["FULL", "DEFAULT"])
+def test_the_delete_of_a_duplicate_leaves_the_original(copy, identity):
+    copy.execute(f"ALTER TABLE items REPLICA IDENTITY {identity}")
+    copy.catch_up()
+    copy.execute(
+        "ALTER TABLE items DROP CONSTRAINT items_pkey; INSERT INTO items VALUES (1, 'twin')",
+        "ALTER TABLE items REPLICA IDENTITY FULL; DELETE FROM items WHERE name = 'twin'",
+        f"ALTER TABLE items ADD PRIMARY KEY (id), REPLICA IDENTITY {identity}",
+    )
+    copy.catch_up()
+    copy.assert_equal()
+
+
+def test_a_key_that_is_only_rebuilt_stops_no_run(copy):
+    copy.execute(
+        "CREATE TABLE codes (id varchar(5) PRIMARY KEY, n int UNIQUE)",
+        "ALTER TABLE codes REPLICA IDENTITY FULL; INSERT INTO codes VALUES ('a', 1)",
+    )
+    copy.write({"on_rewrite": "stop"}).catch_up()
+    for statement in (
+        "REINDEX TABLE CONCURRENTLY codes",
+        "ALTER TABLE codes ALTER id TYPE varchar(9)",
+        "ALTER TABLE codes DROP CONSTRAINT codes_n_key, ADD UNIQUE (n)",
+        "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id)",
+    ):
+        copy.execute(statement)
+        assert copy.catch_up() == []
+
+
+@pytest.mark.parametrize("mirror", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("type_", ["bigint", "text"])
+def test_a_view_in_the_way_of_a_type_is_named_and_keeps_its_values(in_each, type_):
+    in_each.catch_up()
+    in_each.mirror.query("CREATE VIEW prices AS SELECT price FROM items")
+    in_each.execute(f"ALTER TABLE items ALTER price TYPE {type_}")
+    with pytest.raises(RowtailorError, match=r'"price" of public\.items .* uses it: prices'):
+        in_each.catch_up()
+    assert in_each.mirror.tuples("prices") == [(12,), (30,)]
+    in_each.mirror.query("DROP VIEW prices")
+    in_each.catch_up()
+    in_each.assert_equal()

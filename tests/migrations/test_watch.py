@@ -194,6 +194,23 @@ def test_a_mirror_does_not_pass_over_child_tables_in_silence(copy):
     ]
 
 
+def test_merged_child_tables_hold_what_their_parent_shows(copy):
+    copy.execute(
+        "CREATE TABLE items_1 (PRIMARY KEY (id)) INHERITS (items); INSERT INTO items_1 VALUES (1)",
+        "CREATE TABLE items_1a (PRIMARY KEY (id)) INHERITS (items_1)",
+    )
+    with pytest.raises(RowtailorError, match=r"List public\.items_1, public\.items_1a .* Merge"):
+        copy.write({"tables": "public.items"}).catch_up()
+    merge = {"type": "Merge", "tables": ["items*"], "into": "whole", "value": "{{ source.table }}"}
+    copy.write({"tables": "public.items*"}, transforms=[merge]).catch_up()
+    copy.execute(
+        "CREATE TABLE items_2 (PRIMARY KEY (id)) INHERITS (items); INSERT INTO items_2 VALUES (7)",
+        "INSERT INTO items_1a VALUES (8); TRUNCATE items_1a; DROP TABLE items_1a",
+    )
+    copy.catch_up()
+    assert copy.rows("whole", "id") == [("1",), ("1",), ("2",), ("7",)]
+
+
 @pytest.mark.parametrize("more_tables", [0, 40])
 def test_an_idle_source_gets_at_most_50_queries_a_minute(copy, postgres, more_tables):
     """The server logs each statement. Polls are quicker here, so they are the clock."""

@@ -51,7 +51,8 @@ class Refills:
         self._deliveries = deliveries = to_deliveries(self._spec, tables)
         # Preparing may rename or empty tables, which would look like losses afterwards.
         loss = self._retry(partial(self._sink.find_loss, deliveries, is_thorough=True))
-        names = self._retry(partial(self._sink.prepare, deliveries, self._delivered))
+        with self._state.storing_sink_progress():
+            names = self._retry(partial(self._sink.prepare, deliveries, self._delivered))
         asked, self._asked_before_start = self._asked_before_start, set()
         return [*names, *self._mend(loss, asked)]
 

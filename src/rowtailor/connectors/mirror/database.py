@@ -224,6 +224,10 @@ class Database(Session):
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         """Give a column its type in `table`. If that commits, it must be safe to repeat."""
 
+    def views_in_the_way(self, table: str, column: str) -> list[str]:
+        """The user's views that keep a column from getting another type."""
+        return []
+
     # Rows. In each row and in `columns`, the key comes first.
 
     def loader(self, table: Table, rows: Sequence[SqlRow]) -> Callable[[], None]:

@@ -99,12 +99,19 @@ class TableState(msgspec.Struct, omit_defaults=True):
     """None where the source has no ids."""
     needs_snapshot: bool = False
     """Whether its rows are out of date, until a snapshot begins."""
+    has_lost_column: bool = False
+    """Whether a column that someone dropped was made again, until that is reported as a loss."""
     renaming: tuple[str, str] | None = None
     """The old and the new name of a column whose rename a crash may have cut short."""
     moving_to: str = ""
     """The same for the table's own name."""
     parts: dict[str, Part] = {}
     """By the source's name for each. Empty if the table mirrors just one, with all its rows."""
+
+    def is_filling(self, column: str) -> bool:
+        """Whether this column was made, and is not left over from one that the source dropped."""
+        known = self.identity.columns.get(column) if self.identity else None
+        return column in self.columns and bool(known.digest if known else self.parts)
 
 
 class _SavedValues(msgspec.Struct, omit_defaults=True):

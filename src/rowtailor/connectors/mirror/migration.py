@@ -85,6 +85,7 @@ class Migration:
             with structure.changing():
                 structure.finish_widening()
                 finish_renaming(structure)
+        self._forget_dropped_left_overs()
         if (old := structure.state.identity) is None or old.id != self._new.id:
             self._start_following()
             return
@@ -107,6 +108,19 @@ class Migration:
                 moves = {to: spare if at == occupant else at for to, at in moves.items()}
         for name, former in moves.items():
             rename_column(structure, former, name)
+
+    def _forget_dropped_left_overs(self) -> None:
+        """The user may drop a left-over column, and the source may then use its name again."""
+        structure, old = self._structure, self._structure.state.identity
+        left_over = (n for n, column in (old.columns.items() if old else ()) if not column.digest)
+        if gone := [n for n in left_over if n in self._new.columns and not structure.has_column(n)]:
+            with structure.changing():
+                state = structure.state
+                assert state.identity is not None
+                for name in gone:
+                    state.columns.pop(name, None)
+                    state.identity.columns.pop(name, None)
+                structure.save()
 
     def _in_the_way_of(self, name: str, *, is_move: bool) -> str | None:
         """The column that has this name, unless it is there to take the field's values."""
@@ -155,6 +169,9 @@ class Migration:
             return
         misfits = structure.misfits(wanted) if self._may_discard else []
         with structure.changing():
+            for name in misfits:  # First, or its values would be null while the run is stopped.
+                if structure.sql_type(name) != structure.database.sql_type(wanted, name):
+                    structure.require_no_views(name, wanted)
             cause = "a column has another type" if misfits else self._why_outdated()
             self._note_outdated(cause)
             self._blank([*misfits, *self._given_up()])

@@ -68,6 +68,13 @@ class Progress:
         else:  # A mirror that holds an older number keeps it, and so still shows as behind.
             self._database.send(_to_update(self._mark, str(self.number), str(self._next)))
 
+    def advance_alone(self) -> None:
+        """A migration writes no row, and a backup from before it is behind all the same."""
+        if self.number is not None and self._database.exists:
+            with self._database.transaction():
+                self.advance()
+            self.count()
+
     def _note_own_rows(self, ends_with_row: dict[str, tuple[str, bool]]) -> None:
         """A worker can vouch only for the last row that it wrote. Others may be deleting the rest.
 
@@ -135,7 +142,11 @@ class Progress:
                     state, recent = tables[name][0], marks.get(recent_mark_of(name))
                     if _mark_of(name) in marks and not self._has_rows(state, name):
                         emptied.append(name)
-                    elif recent and has_other_rows(database, state, recent):
+                    elif (
+                        state.has_lost_column
+                        or (is_thorough and self._lacks_column(state))
+                        or (recent and has_other_rows(database, state, recent))
+                    ):
                         restored.append(name)
         names = [*emptied, *restored]
         lost = {each.table.name: each for name in names for each in tables[name][1]}
@@ -152,8 +163,14 @@ class Progress:
         else:
             with self._database.transaction():
                 tables = self._tables_of(loss.deliveries).items()
-                lost = [name for name, (state, _) in tables if state.destination in self.lost]
+                lost = {
+                    name: state for name, (state, _) in tables if state.destination in self.lost
+                }
                 forget_rows(self._database, lost)
+                for name, state in lost.items():
+                    if state.has_lost_column:
+                        state.has_lost_column = False
+                        self._metadata.save(name, state)
         self.lost = set()
 
     def _tables_of(
@@ -181,6 +198,13 @@ class Progress:
     def _is_ours(self, state: TableState) -> bool:
         owner = state.owner
         return owner is not None and (owner.pipeline, owner.environment) == self._owner
+
+    def _lacks_column(self, state: TableState) -> bool:
+        """Whether someone has dropped or renamed a column that holds the source's values."""
+        found = self._database.find(state.name) if state.identity and not state.renaming else None
+        present = {name.lower() for name in found.sql_types} if found else None
+        filled = (name.lower() for name in state.columns if state.is_filling(name))
+        return present is not None and not present.issuperset(filled)
 
     def _has_rows(self, state: TableState, folded_name: str) -> bool:
         """A crash may have cut the table's rename short."""

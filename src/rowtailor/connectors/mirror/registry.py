@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -52,6 +52,8 @@ class TableRegistry:
         self._today: dict[str | None, tuple[Delivery, TableIdentity]] = {}
         """The source's tables as of its last catalog, by id."""
         self._is_prepared = False
+        self.has_migrated = False
+        """Whether the last `prepare` followed a change of the source's tables or of the spec."""
         self._translations: dict[TableSchema, Translation | None] = {}
         self._forgotten_at = self._opening_s = 0.0
         self._warned: set[str] = set()
@@ -193,12 +195,13 @@ class TableRegistry:
             for each in _of_tables(deliveries)
             if each.table.table_id
         }
-        self._is_prepared = True
+        self._is_prepared, self.has_migrated = True, False
         if not self._database.exists:
             return []
         with self._database.transaction():
             recorded = self.metadata.states()
             names = [(self._name_of(each.table), each) for each in _of_tables(deliveries)]
+        identities = _identities_in(recorded)
         self._renames.follow({name: each.table for name, each in names}, recorded)
         with self._database.transaction():
             existing = [(name, each) for name, each in names if self._database.has_table(name)]
@@ -213,6 +216,7 @@ class TableRegistry:
         ]
         with self._database.transaction():
             recorded = self.metadata.states()
+        self.has_migrated = not identities.items() <= _identities_in(recorded).items()
         for name, each in names:
             state = recorded.get(self._naming.fold(name))
             is_asked = each.can_snapshot and not each.table.is_due_for_snapshot
@@ -380,6 +384,10 @@ class TableRegistry:
             return table
         source = self._ownership.source
         return source.bare_names.get(schema.name) if source else None
+
+
+def _identities_in(states: Mapping[str, TableState]) -> dict[str, TableIdentity]:
+    return {name: state.identity for name, state in states.items() if state.identity}
 
 
 def _to_diagnostic(error: MirrorError) -> Diagnostic:

@@ -128,6 +128,8 @@ class TableSink(StoringSink):
             to_refill = self._registry.prepare(self._routes.expand_deliveries(deliveries))
             to_refill += self._routes.follow(deliveries, delivered)
             self._progress.note_tables(each.structure for each in self._registry.in_use)
+            if self._registry.has_migrated:
+                self._progress.advance_alone()
             self._unswept.clear()
             self._find_unswept()
             return [*to_refill, *self._registry.missing(deliveries, delivered)]
@@ -393,6 +395,9 @@ class TableSink(StoringSink):
                         if not (is_ending and writer.has_nothing_to_sweep()):
                             writer.structure.load()
                         change(writer, table)
+                    if is_ending:  # It may only remove rows, as for a partition that was dropped.
+                        self._progress.advance()
+                self._progress.count()
 
     @contextmanager
     def _changing(

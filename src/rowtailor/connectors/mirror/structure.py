@@ -58,6 +58,11 @@ class Structure:
         return self._found is not None
 
     @property
+    def source_tables(self) -> str:
+        """For advice on `resnapshot`, which takes no destination."""
+        return f"the tables that go to {self.subject}" if self.state.parts else self.subject
+
+    @property
     def keys_only(self) -> Table:
         key = self.state.key or (self._found.key if self._found else ())
         return Table(self.name, key, {}, tag=self.state.tag)
@@ -145,6 +150,15 @@ class Structure:
             for name, type_ in wanted.columns.items()
             if (stored := self.own_type(name)) and not _widened(stored, type_, name in wanted.key)
         ]
+
+    def require_no_views(self, name: str, wanted: Table) -> None:
+        """Call it before a column gets its type in `wanted`."""
+        if views := ", ".join(self.database.views_in_the_way(self.name, name)):
+            raise MirrorError(
+                f'"{name}" of {self.subject} has become {wanted.columns[name]}, and its type in the'
+                f" mirror cannot change while a view uses it: {views}.",
+                f"Drop {views} in the mirror, run the pipeline, and make the view again.",
+            )
 
     def retype(self, name: str, type_: ColumnType) -> None:
         """Give another type to a column that holds no value."""
@@ -246,10 +260,12 @@ class Structure:
         for name, type_ in wanted.columns.items():
             spelled = next((known for known in state.columns if fold(known) == fold(name)), name)
             if fold(name) not in self._present:
+                is_followed = state.identity or (state.parts and rows.schema.database_types)
+                state.has_lost_column |= bool(is_followed) and state.is_filling(spelled)
                 state.columns[spelled] = type_
                 self.save()
                 # The migration fills in the default that the rows have, or else a snapshot does.
-                if state.identity or (rows.schema.is_shared and rows.schema.database_types):
+                if is_followed:
                     self.database.add_column(wanted, name, None)
                 else:
                     self._add(wanted, name, rows.fields[name], may_be_renamed and not rows.is_open)
@@ -294,6 +310,7 @@ class Structure:
             old, new = (replace(self.keys_only, columns={name: each}) for each in (before, after))
             is_respelled = after.kind == "json" and before.kind not in ("json", "unknown")
             if is_respelled or database.sql_type(old, name) != database.sql_type(new, name):
+                self.require_no_views(name, new)
                 log.info('Widening "%s" in the mirror of %s.', name, self.subject)
                 database.drop_row_indexes(self.name)
                 database.widen(new, name, before)
@@ -305,7 +322,7 @@ class Structure:
     def _incompatibility(self, wanted: Table) -> MirrorError | None:
         start_again = (
             f'Drop or rename the mirror\'s table "{self.name}", run the pipeline again, and then'
-            f" run `rowtailor resnapshot` for {self.subject}."
+            f" run `rowtailor resnapshot` for {self.source_tables}."
         )
         if self._found and not self.has_key(wanted):
             theirs, ours = (", ".join(key) or "nothing" for key in (wanted.key, self._found.key))

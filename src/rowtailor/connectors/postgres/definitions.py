@@ -90,11 +90,19 @@ class Storage(msgspec.Struct, frozen=True, omit_defaults=True):
     toast: int = 0
     columns: str = ""
     """A digest of its columns' versions."""
+    identity_version: int = 0
+    """0 unless its replica identity is the default. Otherwise it changes if that does."""
     attached_by: list[int] = []
     """The versions of its links to the captured table."""
     is_made_as_partition: bool = False
     """Whether no row can have come into it before it was a partition of the captured table."""
     bounds: list[Bound] = []
+
+
+class UniqueIndex(msgspec.Struct, frozen=True, array_like=True):
+    columns: list[int]
+    ids: list[int]
+    """Those of the index, its file and its constraint. Whatever rebuilds it keeps one of them."""
 
 
 class Definition(msgspec.Struct, frozen=True):
@@ -104,6 +112,7 @@ class Definition(msgspec.Struct, frozen=True):
     settings: str
     """A digest of what decides whether it can be captured, such as its keys and privileges."""
     children: list[int]
+    """The tables that inherit from it, at any depth."""
     memberships: list[int]
     """The OIDs of the catalog's rows that put it into the publication."""
     is_listed: bool
@@ -112,6 +121,7 @@ class Definition(msgspec.Struct, frozen=True):
     """A digest of its row filter and column list, or empty."""
     columns: dict[int, Column]
     storage: dict[int, Storage]
+    unique_indexes: list[UniqueIndex] = []
 
 
 class PublicationVersion(msgspec.Struct, frozen=True, array_like=True):

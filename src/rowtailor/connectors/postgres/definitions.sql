@@ -30,6 +30,7 @@ WITH RECURSIVE tree AS (
                'name', c.oid::regclass::text, 'file', relfilenode::bigint, 'toast', reltoastrelid::bigint,
                'columns', (SELECT left(md5(coalesce(string_agg(xmin::text, ' ' ORDER BY attnum), '')), 12)
                            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+               'identity_version', CASE relreplident WHEN 'd' THEN c.xmin::text::bigint ELSE 0 END,
                'attached_by', attached_by, 'is_made_as_partition', is_made_as_partition, 'bounds', bounds
            )) AS storage
     FROM tree JOIN pg_class c USING (oid) WHERE relkind = 'r' GROUP BY root
@@ -48,7 +49,21 @@ SELECT c.oid, json_build_object(
         SELECT string_agg(concat(' ', indkey, indisprimary, indisreplident, indisvalid, indimmediate), '' ORDER BY indexrelid)
         FROM pg_index WHERE indrelid = c.oid AND indisunique
     ))), 12),
-    'children', ARRAY(SELECT inhrelid::bigint FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'r' ORDER BY 1),
+    'unique_indexes', (
+        SELECT coalesce(json_agg(json_build_array((indkey::int2[])[:indnkeyatts - 1], ARRAY(
+            SELECT indexrelid::bigint
+            UNION SELECT relfilenode::bigint FROM pg_class WHERE oid = indexrelid AND relfilenode <> 0
+            UNION SELECT oid::bigint FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')
+            ORDER BY 1
+        )) ORDER BY indexrelid), '[]')
+        FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL
+    ),
+    'children', ARRAY(
+        WITH RECURSIVE below AS (
+            SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'r'
+            UNION SELECT i.inhrelid FROM below JOIN pg_inherits i ON i.inhparent = below.inhrelid
+        ) SELECT inhrelid::bigint FROM below ORDER BY 1
+    ),
     'memberships', ARRAY(SELECT oid::bigint FROM (
         SELECT publication.oid WHERE publication.puballtables
         -- OFFSET keeps the planner from going through all of the publication's tables for each one.

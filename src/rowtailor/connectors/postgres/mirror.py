@@ -323,6 +323,17 @@ class Postgres(PostgresSession):
         self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)} LIMIT 0")
         self.run(f"ALTER TABLE {listed} ADD PRIMARY KEY ({self._list(table.key)})")
 
+    def views_in_the_way(self, table: str, column: str) -> list[str]:
+        found = self.run(
+            "SELECT DISTINCT ev_class::regclass::text FROM pg_attribute"
+            " JOIN pg_depend ON (refclassid, refobjid, refobjsubid)"
+            " = ('pg_class'::regclass, attrelid, attnum)"
+            " JOIN pg_rewrite r ON (classid, objid) = ('pg_rewrite'::regclass, r.oid)"
+            f" WHERE attrelid = to_regclass({self.literal(self.quote(table))})"
+            f" AND attname = {self.literal(column)} ORDER BY 1"
+        )
+        return [name for (name,) in found]
+
     def widen(self, table: Table, column: str, before: ColumnType) -> None:
         name, type_ = self.quote(column), self.sql_type(table, column)
         after = table.columns[column]

@@ -11,8 +11,9 @@ _MOST_SIBLINGS = 400
 
 
 class Missed(NamedTuple):
-    kind: Literal["rows", "unpublished", "default", "attached", "truncated", "removed"]
+    kind: Literal["rows", "unpublished", "default", "key", "attached", "truncated", "removed"]
     """With `rows` and `unpublished`, any row may differ. `default` is a new column's constant.
+    With `key`, two rows may have had the same values in the `columns` of a unique index.
     The others are about one partition: it may have new rows, may have lost rows, or is gone."""
     cause: str
     """Follows the table's name in a sentence."""
@@ -20,6 +21,7 @@ class Missed(NamedTuple):
     bounds: Sequence[Bound] = ()
     may_be_harmless: bool = False
     """Whether VACUUM FULL, CLUSTER or pg_repack, which change no value, would look the same."""
+    columns: frozenset[str] = frozenset()
 
 
 def find_missed(
@@ -48,9 +50,34 @@ def find_missed(
             yield Missed("rows", f'has another type in "{column.name}"')
         elif not before.types.get(was.type, {}).items() <= now.types.get(was.type, {}).items():
             yield Missed("rows", f'has a renamed label or an altered type in "{column.name}"')
+    yield from _in_keys(old, new)
     for each in _in_storage(old, new, oid, is_vacuumed):
         is_default = any(bound.text == "DEFAULT" for bound in each.bounds)
         yield each._replace(bounds=_of_default(each, old, new)) if is_default else each
+
+
+def _in_keys(old: Definition, new: Definition) -> Iterator[Missed]:
+    """While a key is dropped, a duplicate may come and go. Its delete looks like the original's.
+
+    PostgreSQL refuses that delete under the default replica identity.
+    """
+    was = {part: each.identity_version for part, each in old.storage.items()}
+    if all(0 != each.identity_version == was.get(part) for part, each in new.storage.items()):
+        return
+    for columns in {frozenset(each.columns) for each in new.unique_indexes}:
+        before, now = (
+            {
+                id_
+                for each in table.unique_indexes
+                if set(each.columns) == columns
+                for id_ in each.ids
+            }
+            for table in (old, new)
+        )
+        if before and before.isdisjoint(now) and columns <= new.columns.keys():
+            names = frozenset(new.columns[number].name for number in columns)
+            cause = "had its key dropped and made again"
+            yield Missed("key", cause, may_be_harmless=True, columns=names)
 
 
 def _of_default(missed: Missed, old: Definition, new: Definition) -> list[Bound]:

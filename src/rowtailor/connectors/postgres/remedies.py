@@ -127,6 +127,8 @@ class Remedies:
             if is_log and self._options.snapshot == "never":
                 self._warn(table, missed, "No event says so for its older rows.")
             return is_log and self._options.snapshot != "never"  # A mirror fills it in.
+        if missed.kind == "key":
+            return is_mirror and missed.columns.issubset(table.key.fields if table.key else ())
         if missed.kind in ("removed", "truncated"):
             if is_log and missed.kind == "removed":
                 self._warn(table, missed, "No event says that its rows are gone.")

@@ -21,6 +21,7 @@ from rowtailor.diagnostics import Code, Diagnostic
 
 NOT_OWNED = ("source",)
 """The path of the problem that this user may not publish a table."""
+_MOST_NAMED = 5
 
 
 class TableChecker:
@@ -106,10 +107,16 @@ class TableChecker:
         children = (self._names.get(oid) for oid in (definition.children if definition else ()))
         decided = [*options.tables, *options.exclude_tables]
         if names := [name for name in children if name and not catalog.is_selected(name, decided)]:
+            listed = ", ".join(names[:_MOST_NAMED])
+            if names[_MOST_NAMED:]:
+                listed += f" and its {len(names) - _MOST_NAMED} other children"
             yield source_problem(
                 Code.SINK_MISFIT if self._pipeline.is_for_mirror else Code.SOURCE_NOTE,
                 f"The rows that {table.name} shows of its child tables are not captured with it.",
-                f"List {', '.join(names)} under `source.tables`, or under `source.exclude_tables`.",
+                f"List {listed} under `source.tables`, best by a glob that fits later ones too."
+                " Each is then a table of its own, unless a Merge step with"
+                ' `value: "{{ source.table }}"` joins them. To do without their rows, list them'
+                " under `source.exclude_tables`.",
                 "tables",
             )
 

@@ -354,8 +354,13 @@ class CatalogWatch:
 
 
 def _without_files(pictured: Catalog) -> Catalog:
+    """Without what TRUNCATE, VACUUM FULL and REINDEX change."""
     tables = {
-        oid: replace(table, storage={n: replace(each, file=0) for n, each in table.storage.items()})
+        oid: replace(
+            table,
+            storage={n: replace(s, file=0, identity_version=0) for n, s in table.storage.items()},
+            unique_indexes=[],
+        )
         for oid, table in pictured.tables.items()
     }
     return replace(pictured, tables=tables)
