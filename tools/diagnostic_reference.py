@@ -26,8 +26,8 @@ _LIMITS = """\
 
 Anything else is `unsupported`. The first format in a cell is the default.
 
-| Source | `decimals` | `timestamps` | `binary` | `keys` | Rules on rows |
-|---|---|---|---|---|---|"""
+| Source | `decimals` | `timestamps` | `intervals` | `binary` | `keys` | Rules on rows |
+|---|---|---|---|---|---|---|"""
 
 
 def render() -> str:

@@ -169,7 +169,7 @@ def test_avro_and_routing_come_back_as_they_were(target):
 def test_an_export_keeps_an_idle_slot_moving_and_its_heartbeats_out_of_the_steps():
     config, _ = exported(transforms=[{"type": "Route", "to": "all"}], source={"snapshot": "never"})
     assert config["heartbeat.interval.ms"] == "10000"
-    assert config["snapshot.mode"] == "configuration_based"
+    assert config["snapshot.mode"] == "no_data"
     assert config["predicates.regexrouter2.type"] == BY_TOPIC
     assert config["transforms.regexrouter2.negate"] == "true"
 

@@ -39,12 +39,6 @@ POSTGRES_RUN_PROPERTIES = {
     "publish.via.partition.root": "true",
     "provide.transaction.metadata": "true",
 }
-# With no offset stored, `no_data` would start at the end of the log, and not at the slot.
-FROM_THE_SLOT = {
-    "snapshot.mode.configuration.based.snapshot.data": "false",
-    "snapshot.mode.configuration.based.snapshot.schema": "false",
-    "snapshot.mode.configuration.based.start.stream": "true",
-}
 STAND_INS = {
     **dict.fromkeys(("database", "user", "slot", "publication"), "unknown"),
     "host": "localhost",

@@ -190,8 +190,6 @@ def _operations(spec: Spec, source: Database, notes: Notes) -> Properties:
     modes = SNAPSHOT_MODES if isinstance(source, PostgresOptions) else source.snapshot_modes
     mode = modes.get(source.snapshot if "snapshot" in kept else "never")
     snapshots = {"snapshot.mode": mode} if mode else {}
-    if isinstance(source, PostgresOptions) and mode == SNAPSHOT_MODES["never"]:
-        snapshots = {"snapshot.mode": "configuration_based", **config.FROM_THE_SLOT}
     return {**snapshots, "skipped.operations": ",".join(skipped) or "none"}
 
 

@@ -81,7 +81,8 @@ def _snapshot(properties: Remaining) -> str | None:
         return properties.take_choice("snapshot.mode", _SNAPSHOTS)
     del properties.left["snapshot.mode"]
     has_data, _, streams = (
-        properties.take_flag(name, default=False) for name in config.FROM_THE_SLOT
+        properties.take_flag(f"snapshot.mode.configuration.based.{name}", default=False)
+        for name in ("snapshot.data", "snapshot.schema", "start.stream")
     )
     return "never" if not has_data else "initial" if streams else "only"
 
