@@ -26,8 +26,8 @@ _LIMITS = """\
 
 Anything else is `unsupported`. The first format in a cell is the default.
 
-| Source | `decimals` | `timestamps` | `intervals` | `binary` | `keys` | Rules on rows |
-|---|---|---|---|---|---|---|"""
+| Source | `decimals` | `timestamps` | `intervals` | `binary` | `keys` |
+|---|---|---|---|---|---|"""
 
 
 def render() -> str:
@@ -38,10 +38,8 @@ def render() -> str:
         lines += [*(f"| `{label}` | {meaning} |" for label, meaning in codes), ""]
     lines.append(_LIMITS)
     for limits in LIMITS.values():
-        abilities = (
-            "yes" if can else "no" for can in (limits.can_choose_keys, limits.can_filter_rows)
-        )
-        cells = (limits.title, *map(", ".join, limits.formats.values()), *abilities)
+        has_keys = "yes" if limits.can_choose_keys else "no"
+        cells = (limits.title, *map(", ".join, limits.formats.values()), has_keys)
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 

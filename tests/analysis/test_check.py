@@ -167,7 +167,7 @@ def test_a_table_that_the_file_lacks_is_an_error(check):
         ("cockroachdb", "decimals timestamps"),
         ("vitess", "decimals timestamps"),
         ("spanner", "decimals timestamps binary keys"),
-        ("mongodb", "decimals timestamps binary keys rules"),
+        ("mongodb", "decimals timestamps binary keys"),
     ],
 )
 def test_each_kind_of_source_has_its_limits(check, kind, refused):

@@ -267,6 +267,46 @@ def test_the_delete_of_a_document_shows_only_its_id():
     assert left["value"]["before"]["_id"] == deleted["value"]["before"]["_id"] == 1
 
 
+OID, UUID4 = "650000000000000000000001", "00000000-0000-4000-8000-000000000001"
+DOCUMENTS = [
+    {"_id": 1, "a": {"b": 5}, "tags": [{"name": "x"}, {"name": "y"}], "at": {"$date": 86_400_000}},
+    {"_id": 2, "a": {"b": "five"}, "fee": {"$numberDecimal": "42.75"}, "at": "soon"},
+    {"_id": 3, "a": 7, "fee": 3, "owner": {"$oid": OID}, "gone": True},
+    {"_id": 4, "owner": {"$binary": "AAAAAAAAQACAAAAAAAAAAQ==", "$type": "04"}},
+]
+
+
+@pytest.mark.parametrize(
+    ("rule", "ids"),
+    [
+        ("column: a.b, greater_than: 4", [1]),
+        ("column: a.b, is: five", [2]),
+        ("column: a.b, is: null", [3, 4]),
+        ("column: gone, is_not: true", [1, 2, 4]),
+        ("column: tags.name, contains: y", [1]),
+        ("column: tags, is_empty: true", [2, 3, 4]),
+        ("column: fee, at_least: 42.75", [2]),
+        ("column: at, less_than: 1970-01-03", [1]),
+        ("column: at, is_not: soon", [1, 3, 4]),
+        (f"column: owner, is: {OID}", [3]),
+        (f"column: owner, is: {UUID4}", [4]),
+    ],
+)
+def test_rules_see_nested_absent_and_typed_fields_of_documents(rule, ids):
+    inserts = (document_change("c", after=each) for each in DOCUMENTS)
+    kept = apply(keep(f"rules: [{{{rule}}}]"), *inserts)
+    assert [each["value"]["after"]["_id"] for each in kept] == ids
+
+
+@pytest.mark.parametrize(
+    "columns", ["exclude: items.a.b", "include: items._id", "mask: {items.a.b: redact}"]
+)
+def test_a_hidden_field_of_a_document_does_not_pass_for_null(columns):
+    spec = f"columns: {{{columns}}}\n" + keep("rules: [{column: a.b, is_not: 5}]")
+    with pytest.raises(RowtailorError, match=r"excluded|masked"):
+        apply(spec, document_change("c", after=DOCUMENTS[0]))
+
+
 def test_a_delete_without_a_row_is_judged_by_what_it_has():
     assert apply(keep("when: '{{ source.db != \"shop\" }}'"), document_change("d")) == []
     assert len(apply(keep(OPEN), document_change("d"))) == 1

@@ -14,7 +14,6 @@ class Limits:
     formats: Mapping[str, tuple[str, ...]]
     """The choices for each key of `values`. The first one is the default."""
     can_choose_keys: bool
-    can_filter_rows: bool
     is_proven: bool = True
     """Whether the tests capture from a real server of this kind."""
 
@@ -38,15 +37,13 @@ _NO_CHOICE = {name: choices[:1] for name, choices in _ALL.items()}
 
 # By `source.type`.
 LIMITS = {
-    "postgres": Limits("PostgreSQL", "postgresql", _POSTGRES, True, True),
-    "mysql": Limits("MySQL", "mysql", _ALL, True, True),
-    "mariadb": Limits("MariaDB", "mysql", _ALL, True, True),
-    "mongodb": Limits("MongoDB", "mongodb", _NO_CHOICE, False, False),
-    "oracle": Limits("Oracle", "oracle", _NO_ISO, True, True, is_proven=False),
-    "sqlserver": Limits("SQL Server", "sqlserver", _ALL, True, True, is_proven=False),
-    "cockroachdb": Limits(
-        "CockroachDB", "cockroachdb", _TEXT_DECIMALS, True, True, is_proven=False
-    ),
-    "vitess": Limits("Vitess", "vitess", _TEXT_DECIMALS, True, True, is_proven=False),
-    "spanner": Limits("Spanner", "spanner", _NO_CHOICE, False, True, is_proven=False),
+    "postgres": Limits("PostgreSQL", "postgresql", _POSTGRES, True),
+    "mysql": Limits("MySQL", "mysql", _ALL, True),
+    "mariadb": Limits("MariaDB", "mysql", _ALL, True),
+    "mongodb": Limits("MongoDB", "mongodb", _NO_CHOICE, False),
+    "oracle": Limits("Oracle", "oracle", _NO_ISO, True, is_proven=False),
+    "sqlserver": Limits("SQL Server", "sqlserver", _ALL, True, is_proven=False),
+    "cockroachdb": Limits("CockroachDB", "cockroachdb", _TEXT_DECIMALS, True, is_proven=False),
+    "vitess": Limits("Vitess", "vitess", _TEXT_DECIMALS, True, is_proven=False),
+    "spanner": Limits("Spanner", "spanner", _NO_CHOICE, False, is_proven=False),
 }

@@ -83,6 +83,8 @@ class Flow:
         """Whether the row may hold fields beyond `columns`. Clashes then show only at run time."""
         self.gone: dict[str, str] = {}
         """What became of each column that the row no longer has."""
+        self.treatment_of: Callable[[tuple[str, ...]], str] = lambda path: "keep"
+        """What `columns` has done to a path in a document, such as `exclude` or `hash`."""
         self.already_reported: set[str] = set()
         """Fields that are missing only because of a mistake that is already reported."""
         self.identity = table.identity

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rowtailor.capture.limits import LIMITS, Limits
 from rowtailor.capture.state import StateDirectory
-from rowtailor.compiler.step import Stage
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.sink.clashes import to_loop_problem
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
@@ -195,11 +194,6 @@ def _beyond(spec: Spec, limits: Limits) -> Iterator[tuple[SpecPath, str, str]]:
             yield ("values", name), f"cannot send {name} as {chosen}", fix
     if spec.keys and not limits.can_choose_keys:
         yield ("keys",), "does not let the message key be chosen", "Leave `keys` out."
-    for index, step in enumerate(() if limits.can_filter_rows else spec.transforms):
-        for name in ("rules", "when") if step.stage is Stage.KEEP else ():
-            if getattr(step, name, None):
-                fix = f"Leave `{name}` out."
-                yield ("transforms", index, name), "can be filtered by `operations` only", fix
 
 
 def _kafka_loop(spec: Spec, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:

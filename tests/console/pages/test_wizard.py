@@ -169,10 +169,9 @@ def test_every_step_source_and_sink_has_a_form_and_a_source_says_what_it_lacks(s
 
     team.edit({("source", "type"): "mongodb", ("transforms",): [{"type": "Keep"}]})
     tab.open(TRANSFORM)
-    tab.see("MongoDB can be filtered by operation only.")
     tab.see("MongoDB does not let the message key be chosen.")
     tab.see("MongoDB has only: Epoch numbers.")
-    expect(tab.control("Add rule")).to_have_count(0)
+    expect(tab.control("Add rule")).to_have_count(1)
 
 
 def test_a_new_form_leaves_the_focus_with_someone_who_is_already_in_it(shop, log_in):

@@ -27,7 +27,6 @@ from rowtailor.steps.values import Values
 _STEPS = ("transforms",)
 _MODELS = {model.type_name(): model for model in TRANSFORMS}
 _FIELD_STAGES = (Stage.ENGINE, Stage.FIELDS)
-_FOR_ROWS = ("rules", "when", "match", "on_leave", "on_unknown")
 _KEYS = {"type": "object", PICKS: "table", "values": {"type": "array", "items": {}, PICKS: "field"}}
 
 
@@ -84,13 +83,10 @@ class TransformStep:
                     self._offer(model)
 
     def _keep(self) -> None:
-        without = () if self._limits.can_filter_rows else _FOR_ROWS
         for index, model in (steps := self._steps(Stage.KEEP)):
             with self._step(index, model):
-                model_form(self._form, model, (*_STEPS, index), without)
-        if without:
-            notice("info", f"{self._limits.title} can be filtered by operation only.")
-        elif steps:
+                model_form(self._form, model, (*_STEPS, index))
+        if steps:
             text(
                 "A delete is judged on the row before, of which PostgreSQL sends only the key"
                 " unless the table has REPLICA IDENTITY FULL. Dropped events are gone for this"

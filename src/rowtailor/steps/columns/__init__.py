@@ -196,6 +196,7 @@ class Columns(Step):
 
     def _compile_for_documents(self, flow: Flow, rules: Rules, hider: NestedHider) -> None:
         flow.change_images(kernels.edit_objects, hider.hide)
+        flow.treatment_of = hider.verdict
         if hider.verdict((_DOCUMENT_ID,)) != "keep" or flow.table.connector != "mongodb":
             hide_key = _text_key_hider(hider) if _has_text_key(flow) else hider.hide
             flow.change_keys(kernels.edit_objects, hide_key)

@@ -19,6 +19,7 @@ from rowtailor.diagnostics import Code
 from rowtailor.events.arrays import null_rows
 from rowtailor.events.event import DELETE, OPERATIONS, TOMBSTONE, TRUNCATE, UPDATE
 from rowtailor.events.table import TableSchema
+from rowtailor.events.types import ANY
 from rowtailor.events.unavailable import can_be_unavailable
 from rowtailor.options import OneOrMore, Options
 from rowtailor.steps.keep.checks import Check, Checks
@@ -107,6 +108,9 @@ class Keep(Transform):
                 parts.append([(TemplateCondition(normal_form, rule.when, inputs),)])
             elif rule.column in columns:
                 parts.append(to_clauses(rule, columns[rule.column].type, self.match == "all"))
+            elif "_id" in columns and columns["_id"].type.wire == "any":
+                # Of MongoDB's documents no other field is known ahead.
+                parts.append(to_clauses(rule, ANY, self.match == "all"))
             else:
                 parts.append([])
         clauses = [clause for part in parts for clause in part]
@@ -243,7 +247,7 @@ class Keep(Transform):
             for name, column in flow.columns.items()
             if can_be_unavailable(column.type) and not flow.is_in_deletes(column)
         ]
-        if unsent and flow.identity is not None:
+        if unsent and flow.identity is not None and flow.table.connector != "mongodb":
             flow.report(
                 Code.RETURNS_WITHOUT_TOAST,
                 f"A row of {flow.subject} that matches again comes back as an update, in which"

@@ -16,11 +16,13 @@ from rowtailor.events.event import UPDATE
 from rowtailor.events.table import is_glob
 from rowtailor.events.types import ANY, DECIMAL_TEXT, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE
+from rowtailor.steps.keep.documents import to_document_test
 from rowtailor.steps.keep.rules import Rule
 
 _HASH = re.compile("[0-9a-f]{64}")
 _GUARDS = ("defined", "undefined", "default", "d")
 _UNSTREAMED = ("unsent", "snapshot_only")
+_EXCLUDED_FIX = "Steps do not see an excluded column. Use another, or deliver it."
 
 
 class UnknownReason(NamedTuple):
@@ -56,6 +58,8 @@ class Checks:
 
     def of_rule(self, rule: Rule, at: SpecPath) -> Check:
         flow, name, subject = self._flow, rule.column, f'the rule "{rule}"'
+        has_documents = flow.table.connector == "mongodb" and flow.is_open
+        name = name.partition(".")[0] if has_documents else name
         column = flow.find_to_read(name, *at)
         if column is None:
             return self._constant(self._unknown_if_missing(name, subject))
@@ -71,8 +75,11 @@ class Checks:
             test, text_problem = rule.test_for(column.type)
             if text_problem or not was_number:
                 return self._constant(UnknownReason(f'column "{name}": {problem}', fix))
-        if column.is_masked and not _fits_a_mask(rule):
-            cause = f'{subject} cannot be judged, since "{name}" is masked before any step.'
+        treatment = flow.treatment_of(tuple(rule.column.split("."))) if has_documents else "keep"
+        if treatment == "exclude":  # It would look absent, and so null, in every document.
+            return self._constant(self._excluded(rule.column, subject, at))
+        if (column.is_masked or treatment in ("hash", "redact")) and not _fits_a_mask(rule):
+            cause = f'{subject} cannot be judged, since "{rule.column}" is masked before any step.'
             return self._constant(UnknownReason(cause, "Use another column, or unmask it."))
         is_blind = self._note_read(name, column, at)
         if_large = self._verdict_if_large(rule, column)
@@ -81,8 +88,9 @@ class Checks:
 
         def write(image: str) -> str:
             code, value = flow.code, flow.true_value(image, name, column)
+            judge = to_document_test(rule, is_whole=image == "after") if has_documents else test
             with flow.naming_column(name):
-                code.line(f"holds = {code.bind(test)}({value})")
+                code.line(f"holds = {code.bind(judge)}({value})")
             if if_large is not None and image == "after":
                 # Headers come with the insert that is the second half of a change of key.
                 is_update = f"(op == {UPDATE!r} or headers) and {code.literal(name)} in after"
@@ -136,6 +144,13 @@ class Checks:
 
         return Check(write, "", unknown or UnknownReason("", ""), is_blind=unknown is not None)
 
+    def _excluded(self, path: str, subject: str, at: SpecPath) -> UnknownReason:
+        message = f'{self._flow.subject} has no field "{path}" here: it was excluded.'
+        self._flow.report(Code.MISSING_COLUMN, message, _EXCLUDED_FIX, *at)
+        return UnknownReason(
+            f'{subject} cannot be judged, since "{path}" is excluded.', _EXCLUDED_FIX
+        )
+
     def _unknown_if_missing(self, name: str, subject: str) -> UnknownReason | None:
         """Why a missing column makes the check unknown, or None if the check is to pass.
 
@@ -145,9 +160,7 @@ class Checks:
         flow = self._flow
         cause = f'{subject} cannot be judged, since the event has no column "{name}".'
         if name in flow.gone or name in flow.table.omitted:
-            return UnknownReason(
-                cause, "Steps do not see an excluded column. Use another, or deliver it."
-            )
+            return UnknownReason(cause, _EXCLUDED_FIX)
         if flow.context.lets_drift_pass:
             return None
         is_misspelt = name.casefold() in map(str.casefold, flow.columns)
@@ -165,7 +178,9 @@ class Checks:
             fix = "Filter by the columns that it is made from, or publish it."
             flow.report(Code.UNSUPPORTED, message, fix, *at)
         is_blind = not flow.is_in_deletes(column)
-        if is_blind and self._keeps_deletes and flow.identity is not None:
+        # No setting gives a document's delete more than its key, so there is nothing to advise.
+        can_be_mended = flow.identity is not None and flow.table.connector != "mongodb"
+        if is_blind and self._keeps_deletes and can_be_mended:
             message = f'A delete from {flow.subject} does not carry "{name}", so all are kept.'
             flow.report(Code.RULE_BLIND_ON_DELETE, message, flow.full_identity_fix, *at)
         return is_blind
@@ -181,7 +196,7 @@ class Checks:
         flow, listed = self._flow, " or ".join(f'"{name}"' for name in names) or "a column"
         cause = f"{subject} needs a value of {listed} that was not sent with this event."
         if flow.table.connector == "mongodb":
-            fix = "For a field that only some documents have, use a `when` template."
+            fix = "Give the field a default in the template, or use a rule, to which it is null."
             return UnknownReason(f"{subject} needs {listed}, which this document lacks.", fix)
         if flow.table.connector != "postgresql":
             return UnknownReason(

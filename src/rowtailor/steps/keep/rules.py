@@ -39,7 +39,7 @@ class Rule(Options):
     """A column and one operator. The value is read by the column's type."""
 
     column: Annotated[Name, picks("field")]
-    """The column's name in the source table."""
+    """The column's name in the source table. In MongoDB's documents, `a.b` is a nested field."""
     is_: Any = Field(default=None, alias="is")
     """Equals this. `null` finds nulls."""
     is_not: Any = None
@@ -108,7 +108,7 @@ class Rule(Options):
         except Mismatch as mismatch:
             problem = f'The rule "{self}" can never match: {mismatch}.'
             matches = _failing(problem)
-        is_wanted = self._wants_a_match
+        is_wanted = self.wants_a_match
 
         def holds(value: Any) -> bool | Unavailable:
             return UNAVAILABLE if value is UNAVAILABLE else matches(value) == is_wanted
@@ -124,11 +124,11 @@ class Rule(Options):
             return operand is None or (is_text and is_short)
 
         if self._positive == "is_empty" or (self.is_equality and all(map(is_small, self.operands))):
-            return not self._wants_a_match
+            return not self.wants_a_match
         return None
 
     @property
-    def _wants_a_match(self) -> bool:
+    def wants_a_match(self) -> bool:
         is_negated = self.operator in _NEGATIONS
         return is_negated if self._positive == "is_empty" and not self.operand else not is_negated
 

@@ -1,0 +1,67 @@
+"""A rule on MongoDB's documents, in which a field may be nested, absent, or of any type."""
+
+from base64 import b64decode
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from rowtailor.events.event import Json
+from rowtailor.events.temporal import MILLISECOND, to_datetime
+from rowtailor.events.types import TEXT, FieldType
+from rowtailor.events.unavailable import UNAVAILABLE, Unavailable
+from rowtailor.steps.keep.rules import Rule, Verdict
+
+_JSON = FieldType("string", "io.debezium.data.Json")
+_TIMESTAMP = FieldType("string", "io.debezium.time.ZonedTimestamp")
+_UUID = FieldType("string", "io.debezium.data.Uuid")
+
+
+def to_document_test(rule: Rule, *, is_whole: bool) -> Verdict:
+    """The test takes the top field of the rule's path. A whole document's absent field is null."""
+    path = rule.column.split(".")[1:]
+    as_json = rule.test_for(_JSON)[0]
+    as_text, as_time, as_uuid = (_or_mismatch(rule, each) for each in (TEXT, _TIMESTAMP, _UUID))
+
+    def holds(top: Any) -> bool | Unavailable:
+        if top is UNAVAILABLE and not is_whole:
+            return UNAVAILABLE
+        match _at(None if top is UNAVAILABLE else top, path):
+            case {"$oid": str(text)}:
+                return as_text(text)
+            case {"$date": int(milliseconds)}:
+                return as_time(to_datetime(milliseconds * MILLISECOND))
+            case {"$binary": str(data), "$type": "04"}:
+                return as_uuid(UUID(bytes=b64decode(data)))
+            case value:
+                return as_json(_to_plain(value))
+
+    return holds
+
+
+def _or_mismatch(rule: Rule, type_: FieldType) -> Verdict:
+    """A value of another type than the rule's equals nothing, and has no place in its order."""
+    test, problem = rule.test_for(type_)
+    return (lambda value: not rule.wants_a_match) if problem else test
+
+
+def _at(value: Json, path: Sequence[str]) -> Json:
+    """A path through a list gives the list of what its items have there."""
+    if not path:
+        return value
+    if isinstance(value, list):
+        found = (_at(item, path) for item in value)
+        lists = (each if isinstance(each, list) else [each] for each in found if each is not None)
+        return [item for each in lists for item in each]
+    return _at(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
+
+
+def _to_plain(value: Json) -> Any:
+    match value:
+        case {"$numberDecimal": str(text)}:
+            return Decimal(text)
+        case {"$oid": str(text)}:
+            return text
+        case list():
+            return list(map(_to_plain, value))
+    return value
