@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 from bson import ObjectId
@@ -218,6 +219,17 @@ def test_mongodb(page):
         assert page.catch_up() == []
         shop.pets.insert_one({"_id": ObjectId(shown["key"]["_id"]["$oid"]), "legs": 4})
         (event,) = page.catch_up()
+
+        with (page.folder / "shop.yaml").open("a") as spec:
+            spec.write(page.take("yaml"))
+        order = {"address": {"city": "Oslo"}, "placed": datetime(2026, 5, 1, tzinfo=UTC)}
+        others = (
+            {"cancelled": True},
+            {"address": None},
+            {"placed": datetime(2025, 1, 1, tzinfo=UTC)},
+        )
+        shop.orders.insert_many(order | each | {"_id": n} for n, each in enumerate(({}, *others)))
+        assert [each["key"] for each in page.catch_up()] == [{"_id": 0}]
     assert event | {"value": {part: event["value"][part] for part in shown["value"]}} == shown
 
 

@@ -1,7 +1,6 @@
 import json
 import sqlite3
 from base64 import b64encode
-from contextlib import closing
 from datetime import UTC, datetime
 
 from bson import Decimal128, Int64, ObjectId, encode
@@ -106,22 +105,6 @@ def test_an_update_that_is_larger_than_one_reply_arrives(pipeline, db):
     }
 
 
-def test_a_resnapshot_mends_a_mirror_while_it_runs(pipeline, db):
-    def in_mirror(sql="SELECT _id, legs FROM pets ORDER BY 1"):
-        with closing(sqlite3.connect(pipeline.folder / "mirror.db", 60)) as mirror, mirror:
-            return mirror.execute(sql).fetchall()
-
-    db.db.pets.insert_many([{"_id": 1, "legs": 4}, {"_id": 2, "legs": 2}])
-    pipeline.write("pets", sink={"type": "table", "url": "sqlite:///mirror.db"}).start()
-    wait_until(lambda: "Streaming from" in pipeline.log, 120)
-    in_mirror("UPDATE pets SET _id = 9 WHERE _id = 2")
-    assert pipeline.command("resnapshot", "pets").returncode == 0
-    db.db.pets.insert_one({"_id": 3, "legs": 0})
-    wait_until(lambda: in_mirror() == [(1, 4), (2, 2), (3, 0)], 120, 0.2)
-    db.db.pets.delete_one({"_id": 1})
-    wait_until(lambda: in_mirror() == [(2, 2), (3, 0)], 120, 0.2)
-
-
 def test_without_post_images_the_last_state_still_arrives(pipeline, db):
     pets = db.db.create_collection("pets")
     pets.insert_many([{"_id": 1, "legs": 0}, {"_id": 2}])
@@ -137,14 +120,6 @@ def test_without_post_images_the_last_state_still_arrives(pipeline, db):
         {"_id": 1, "legs": 4, "__deleted": "false"},
         {"_id": 2, "__deleted": "true"},
     ]
-
-
-def test_a_snapshot_alone_is_taken_once(pipeline, db):
-    db.db.pets.insert_one({"_id": "rex"})
-    pipeline.write("pets", {"snapshot": "only"})
-    assert changes(pipeline.catch_up()) == [("r", {"_id": "rex"})]
-    db.db.pets.insert_one({"_id": "tom"})
-    assert pipeline.catch_up() == []
 
 
 def test_a_mirror_equals_the_source_after_kills_and_new_fields(pipeline, db):
@@ -213,22 +188,6 @@ def test_each_mistake_has_one_clear_message(pipeline, db):
     db.db.command("createRole", "lister", privileges=[lister], roles=[])
     db.db.command("createUser", "idle", pwd="idle", roles=["lister"])
     assert f"`read` on {db.name}" in message(user="idle", password="idle", auth_source=db.name)
-
-
-def test_a_position_that_the_oplog_has_lost_stops_it(tmp_path):
-    with throwaway_mongodb(oplogSize=1, syncdelay=1) as server:
-        db, oplog = MongoDbDatabase(server, "lab"), server.client.local["oplog.rs"]
-        db.db.create_collection("pets", **IMAGES)
-        pipeline = Pipeline(tmp_path, db).write("pets", {"snapshot": "never"})
-        pipeline.catch_up()
-        stopped_at = server.client.admin.command("ping")["operationTime"]
-
-        def overflow():
-            db.db.filler.insert_one({"text": "x" * 300_000})
-            return oplog.find_one()["ts"].time > stopped_at.time + 1
-
-        wait_until(overflow, 120, 0.2)
-        assert "oplog no longer has" in pipeline.failure()
 
 
 def test_a_server_without_a_replica_set_is_refused(tmp_path):

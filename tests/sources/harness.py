@@ -19,6 +19,8 @@ class SqlSource:
 
     prefix = "public"
     """What comes before a table's own name in a spec."""
+    key = "id"
+    """The name of the key's field in an event, and of the mirror's key column."""
 
     def __init__(self, database):
         self.database, self.execute = database, database.execute
@@ -74,6 +76,45 @@ class MySqlSource(SqlSource):
         return [name for name, *_ in self.execute(f"SHOW COLUMNS FROM `{table}`")]
 
 
+class MongoDbSource:
+    """A document has its `id` as `_id` too."""
+
+    key = "_id"
+
+    def __init__(self, database):
+        self.db, self.prefix, self.options = database.db, database.name, database.source
+
+    def create(self, table, ids=()):
+        self.db.create_collection(table, changeStreamPreAndPostImages={"enabled": True})
+        self.insert(table, ids)
+
+    def insert(self, table, ids, note="new"):
+        if documents := [{"_id": each, "id": each, "n": 0, "note": note} for each in ids]:
+            self.db[table].insert_many(documents)
+
+    def count_up(self, table, low, high):
+        self.db[table].update_many({"_id": {"$gte": low, "$lte": high}}, {"$inc": {"n": 1}})
+
+    def move(self, table, old, new):
+        if document := self.db[table].find_one_and_delete({"_id": old}):
+            self.db[table].insert_one(document | {"_id": new, "id": new})
+
+    def delete(self, table, id_):
+        self.db[table].delete_one({"_id": id_})
+
+    def add_field(self, table, name, value):
+        self.db[table].update_many({}, {"$set": {name: value}})
+
+    def rename_field(self, table, old, new):
+        self.db[table].update_many({}, {"$rename": {old: new}})
+
+    def id_below(self, limit):
+        return json.dumps({"_id": {"$lt": limit}})
+
+    def rows(self, table, columns):
+        return [[document.get(name) for name in columns] for document in self.db[table].find()]
+
+
 class Copy:
     """A pipeline into a SQLite mirror. `events` are those of its last run."""
 
@@ -104,7 +145,7 @@ class Copy:
         """Gives each change as its operation and the `id` of its row."""
         self.events = []
         self._run(until_caught_up=True, **options)
-        return [(each.op, (each.key or {}).get("id")) for each in self.events]
+        return [(each.op, (each.key or {}).get(self.source.key)) for each in self.events]
 
     @contextmanager
     def running(self):

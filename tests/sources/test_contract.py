@@ -14,7 +14,8 @@ import pytest
 from rowtailor.capture import loop, pace
 from rowtailor.diagnostics import RowtailorError
 from tests.hiding.search import SECRET, files_with_secret
-from tests.sources.harness import Copy, MySqlSource, SqlSource
+from tests.sources.harness import Copy, MongoDbSource, MySqlSource, SqlSource
+from tests.support.mongodb import mongodb, mongodb_database  # noqa: F401
 from tests.support.mysql import fresh_mysql_database
 
 _CHUNK_ROWS = 20
@@ -23,6 +24,7 @@ _CHUNK_ROWS = 20
 @pytest.fixture(
     params=[
         "postgres",
+        pytest.param("mongodb", marks=pytest.mark.extended),
         *(pytest.param(each, marks=pytest.mark.extended) for each in ("mysql-9", "mariadb")),
         *(pytest.param(each, marks=pytest.mark.proof) for each in ("mysql-8.0", "mysql-8.4")),
     ]
@@ -31,6 +33,8 @@ def source(request):
     with ExitStack() as resources:
         if request.param == "postgres":
             yield SqlSource(request.getfixturevalue("database"))
+        elif request.param == "mongodb":
+            yield MongoDbSource(request.getfixturevalue("mongodb_database"))
         else:
             server = request.getfixturevalue("mysql_of_version")(request.param.split("-")[-1])
             yield MySqlSource(resources.enter_context(fresh_mysql_database(server)))
@@ -94,7 +98,7 @@ def test_under_writes_no_older_row_follows_a_newer_one(copy, source):
 
     def write():
         while not is_done.is_set():
-            read = [each.key["id"] for each in copy.events[-_CHUNK_ROWS:] if each.op == "r"]
+            read = [each.key[source.key] for each in copy.events[-_CHUNK_ROWS:] if each.op == "r"]
             low = max(read, default=0) % 300
             source.count_up("pets", low, low + 3 * _CHUNK_ROWS)
             source.move("pets", low + random.randrange(60), random.choice((1, -1)) * next(new_ids))
@@ -118,7 +122,7 @@ def test_under_writes_no_older_row_follows_a_newer_one(copy, source):
         writer.join()
     latest = {}
     for event in (each for each in copy.events if each.table.name.endswith("pets")):
-        id_, row = event.key["id"], event.value["after"]
+        id_, row = event.key[source.key], event.value["after"]
         assert event.op != "r" or latest.get(id_, row) == row
         latest[id_] = row
 
@@ -128,7 +132,7 @@ def test_verify_finds_each_kind_of_difference_and_repairs_it(copy, source):
     copy.catch_up()
     assert copy.verify() == {}
     copy.in_mirror("DELETE FROM pets WHERE id IN (1, 2)")
-    copy.in_mirror("INSERT INTO pets (id, n, note) VALUES (70, 0, 'stray')")
+    copy.in_mirror(f"INSERT INTO pets ({source.key}, n, note) VALUES (70, 0, 'stray')")
     copy.in_mirror("UPDATE pets SET note = 'wrong' WHERE id BETWEEN 3 AND 5")
     source.count_up("pets", 9, 9)
     assert copy.verify(repairs=True) == {"pets": (2, 1, 3, 1)}
@@ -170,7 +174,9 @@ def test_a_hidden_field_stays_hidden_through_a_rename(copy, source):
     copy.resnapshot("people")
     with pytest.raises(RowtailorError, match="memo"):
         copy.catch_up()
-    copy.write(columns={"exclude": f"{source.prefix}.people.memo"}).catch_up()
+    # Older documents keep the field's old name.
+    names = ["memo", "note"] if isinstance(source, MongoDbSource) else ["memo"]
+    copy.write(columns={"exclude": [f"{source.prefix}.people.{n}" for n in names]}).catch_up()
     copy.assert_equal("people", "id", "n")
     assert copy.verify() == {}
     assert SECRET not in json.dumps([each.value for each in copy.events])

@@ -4,7 +4,7 @@ import itertools
 import secrets
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,19 +34,32 @@ class MongoDb:
     client: MongoClient | None = None
     _process: subprocess.Popen | None = None
 
-    def initialize(self):
+    def start_empty(self, members_key):
         (self.directory / "data").mkdir()
         write_certificates(self.directory)
         pair = "".join((self.directory / f"server.{part}").read_text() for part in ("crt", "key"))
-        for name, text in {"server.pem": pair, "members.key": secrets.token_hex(32)}.items():
+        for name, text in {"server.pem": pair, "members.key": members_key}.items():
             (self.directory / name).touch(mode=0o600)
             (self.directory / name).write_text(text)
         self._spawn()
+
+    def initialize(self, others=()):
+        for other in others:
+            with other._connect() as client:
+                client.admin.command("ping")
         # Until it has a user, the server lets loopback in without one.
         with self._connect() as client:
             if self.replica_set:
-                member = {"_id": 0, "host": f"{self.host}:{self.port}"}
-                client.admin.command("replSetInitiate", {"_id": "rs0", "members": [member]})
+                # Only this one may be elected at first, since it is to get the user.
+                members = [
+                    {"_id": number, "host": f"{each.host}:{each.port}", "priority": int(not number)}
+                    for number, each in enumerate((self, *others))
+                ]
+                settings = {"electionTimeoutMillis": 2000, "heartbeatIntervalMillis": 200}
+                config = {"_id": "rs0", "members": members} | (
+                    {"settings": settings} if others else {}
+                )
+                client.admin.command("replSetInitiate", config)
             self._wait_for_primary(client)
             client.admin.command("createUser", self.user, pwd=self.password, roles=["root"])
         self.client = self._connect(username=self.user, password=self.password)
@@ -111,16 +124,40 @@ class MongoDbDatabase:
 
 
 @contextmanager
+def _servers(count, replica_set, settings):
+    bin_dir, key = install("mongodb", ["mongodb 8.*"]) / "bin", secrets.token_hex(32)
+    with ExitStack() as resources:
+        servers = []
+        for _ in range(count):
+            folder = resources.enter_context(
+                tempfile.TemporaryDirectory(prefix="rowtailor-mongodb-")
+            )
+            servers.append(server := MongoDb(bin_dir, Path(folder), replica_set, settings))
+            resources.callback(server.kill)
+            server.start_empty(key)
+        servers[0].initialize(servers[1:])
+        with servers[0].client:
+            yield servers
+
+
+@contextmanager
 def throwaway_mongodb(replica_set="rs0", **settings):
-    bin_dir = install("mongodb", ["mongodb 8.*"]) / "bin"
-    with tempfile.TemporaryDirectory(prefix="rowtailor-mongodb-") as folder:
-        server = MongoDb(bin_dir, Path(folder), replica_set, settings)
-        try:
-            server.initialize()
-            with server.client:
-                yield server
-        finally:
-            server.kill()
+    with _servers(1, replica_set, settings) as (server,):
+        yield server
+
+
+@contextmanager
+def throwaway_replica_set():
+    """Three members that may each become the primary, and a client that follows it."""
+    with _servers(3, "rs0", {}) as members:
+        first = members[0]
+        config = first.client.admin.command("replSetGetConfig")["config"]
+        config["members"] = [each | {"priority": 1} for each in config["members"]]
+        first.client.admin.command("replSetReconfig", config | {"version": config["version"] + 1})
+        first.client.close()  # It would wait for its member, if a test has killed that.
+        login = {"username": first.user, "password": first.password}
+        with MongoClient([f"{each.host}:{each.port}" for each in members], **login) as client:
+            yield members, client
 
 
 @pytest.fixture(scope="session")

@@ -154,7 +154,7 @@ class SourceConnector(ABC, Generic[AnyOptions]):
     def check_where(self, table: str, where: str) -> None:
         """Raise unless a snapshot of this captured table can be limited by this SQL condition."""
         raise RowtailorError(
-            "Only a PostgreSQL source can snapshot some of a table's rows.",
+            "This source cannot snapshot only some of a table's rows.",
             "Leave the condition out, to send the whole table again.",
         )
 

@@ -122,7 +122,7 @@ def _other_database(source: DatabaseOptions, notes: Notes) -> Properties:
     if isinstance(source, MongoDbOptions):
         message = "Debezium sends each document and key as JSON text, and not as an object."
         notes.note(("source",), message, "See docs/mongodb.md.")
-        if not source.replica_set:
+        if not (source.replica_set or source.srv):
             fix = "Give `replica_set`, unless the host is a mongos."
             notes.note(("source",), "The connector needs the replica set's name.", fix)
     if source.tls and (source.tls.ca_file or source.tls.cert) and source.key_stores.trust:

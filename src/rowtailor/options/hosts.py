@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from rowtailor.options import require_host_name
+
 _WITH_PORT = re.compile(r"(?:\[(?P<ipv6>.*)\]|(?P<name>[^:]*))(?::(?P<port>\d+))?")
 
 
@@ -16,6 +18,19 @@ def split_hosts(hosts: str, port: Any) -> list[tuple[str, Any]]:
         host = (match["ipv6"] or match["name"] or "") if match else entry
         found.append((host, int(match["port"]) if match and match["port"] else port))
     return found
+
+
+def require_network_hosts(hosts: str) -> str:
+    for host, port in split_hosts(hosts, 1):
+        # A single colon is that of a port, since an IPv6 address has at least two.
+        if not re.fullmatch(r"[\w.:%-]+", host) or host.count(":") == 1 or not 0 < port < 2**16:
+            raise ValueError(
+                "This is not a host name, an IP address or a list of them.",
+                "Write the host alone, such as localhost, or a list such as db1,db2:5433."
+                " Unix sockets are not supported.",
+            )
+        require_host_name(host)
+    return hosts
 
 
 def join_hosts(options: dict[str, Any]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def _rows_that_may_have(pair: Pair, keys: Sequence[SqlRow]) -> Iterator[Chunk]:
         return source.chunks()
     texts = [tuple(map(str, key)) for key in keys]
     for place, name in enumerate(columns):
-        pattern = _SPELLED_ALIKE.get(source.schema.database_types[name].partition("(")[0])
+        pattern = _SPELLED_ALIKE.get(source.schema.database_types.get(name, "").partition("(")[0])
         if not (pattern and all(re.fullmatch(pattern, key[place]) for key in texts)):
             return source.chunks()
     return source.look_up(texts)

@@ -11,6 +11,7 @@ from typing import Literal
 
 from rowtailor.connectors.mirror.options import TableSinkOptions
 from rowtailor.connectors.mirror.reader import MirrorReader, MirrorTable
+from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import load_connector
@@ -24,7 +25,11 @@ from rowtailor.verify.shaping import Shaping, UnknownChanges, metadata_read
 from rowtailor.verify.source import ChangeLog, Chunk, Source, SourceTable
 
 _LOG_READ_EVERY_S = 10
-_SOURCES = {PostgresOptions: "postgres:open_postgres", MySqlOptions: "mysql:open_mysql"}
+_SOURCES = {
+    PostgresOptions: "postgres:open_postgres",
+    MySqlOptions: "mysql:open_mysql",
+    MongoDbOptions: "mongodb:open_mongodb",
+}
 
 
 @contextmanager
@@ -42,7 +47,7 @@ def open_both(
     if opener is None:
         raise RowtailorError(
             f"`verify` cannot read a source of type {getattr(options, 'type', '')}.",
-            "It compares a mirror with a PostgreSQL, MySQL or MariaDB source.",
+            "It compares a mirror with a PostgreSQL, MySQL, MariaDB or MongoDB source.",
         )
     load_connector(options, pipeline)  # It names the extra if the driver is missing.
     open_source = resolve_name(f"rowtailor.verify.{opener}")

@@ -1,6 +1,7 @@
 """A database that streams through Debezium's engine, and takes its snapshots in chunks."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeVar
@@ -15,13 +16,16 @@ from rowtailor.capture.state import StoredState
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.database import CaptureState, CatalogConnector
+from rowtailor.connectors.debezium.engine import Engine, Item
 from rowtailor.connectors.debezium.options import ChunkedOptions
-from rowtailor.diagnostics import Code, Diagnostic
+from rowtailor.diagnostics import Code, Diagnostic, Outage
 from rowtailor.events.batch import SnapshotProgress
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema, is_table_match
 
 AnyChunkedOptions = TypeVar("AnyChunkedOptions", bound=ChunkedOptions)
+
+_MOST_SILENCE_S = 30
 
 
 class Place(NamedTuple):
@@ -175,6 +179,16 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
             for name, cause in missed.items()
             if name in self.table_ids
         )
+
+    def read_items(self, engine: Engine, wait_s: Callable[[], float]) -> Iterator[list[Item]]:
+        """The engine's batches, and empty ones in between. Its heartbeats show that it is alive."""
+        silent_s = 0.0
+        while silent_s < _MOST_SILENCE_S:
+            started_at = time.monotonic()
+            items = engine.take(wait_s())
+            silent_s = 0 if items else silent_s + time.monotonic() - started_at
+            yield items
+        raise Outage(f"{self.options.title} has stopped sending its log.")
 
     def store(self, position: Position) -> None:
         state = self.state

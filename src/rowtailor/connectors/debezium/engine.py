@@ -11,7 +11,7 @@ from rowtailor.connectors.debezium.jvm import abandon_jvm_at_exit, start_jvm
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.jsontext import json_decoder
 
-RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, MARK, OFFSETS = range(6)
+RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, MARK, OFFSETS, ORIGINAL = range(7)
 Item = tuple[int, int, Any]
 """One of the kinds above, the number of the engine's next record, and the content."""
 

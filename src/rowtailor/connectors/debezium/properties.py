@@ -30,9 +30,9 @@ def to_exact_regex(name: str) -> str:
     return f"(?-i:{escaped})"
 
 
-def to_include_list(patterns: Sequence[str], without: Collection[str] = ()) -> str:
-    but_not = "".join(rf"(?!{to_exact_regex(name)}\z)" for name in without)
-    return ",".join(rf"\A{but_not}(?-i:{to_regex(pattern)})\z" for pattern in patterns)
+def to_include_list(patterns: Sequence[str], excluded: Sequence[str] = ()) -> str:
+    but_not = "".join(rf"(?!{to_regex(each)}\z)" for each in excluded)
+    return ",".join(rf"\A(?-i:{but_not}{to_regex(each)})\z" for each in patterns)
 
 
 def _chain_properties(pipeline: Pipeline, tables: Sequence[TableSchema]) -> dict[str, str]:

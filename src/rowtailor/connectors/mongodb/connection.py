@@ -6,39 +6,46 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from pymongo import MongoClient
-from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
+from pymongo import MongoClient, uri_parser
+from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure, PyMongoError
 
+from rowtailor.capture.checks import to_connect_error
 from rowtailor.connectors.debezium.tls import to_ssl_context
-from rowtailor.connectors.mongodb.options import MongoDbOptions
+from rowtailor.connectors.mongodb.options import Members, MongoDbOptions
 from rowtailor.diagnostics import Outage, RowtailorError
 
 Client = MongoClient[dict[str, Any]]
 
 UNAUTHORIZED = 13
+CANNOT_RESUME = (280, 286)
+"""ChangeStreamFatalError and ChangeStreamHistoryLost."""
 _AUTHENTICATION_FAILED = 18
 _NOT_READY = (
     *(6, 7, 89, 134, 262, 9001),  # What the driver retries once: a shard or a majority is away.
     *(94, 133),  # NotYetInitialized, and no member of a shard to read from.
     *(43, 175, 237, 11601),  # A cursor or a command was killed.
+    *(136, 286),  # The oplog has overtaken a stream. The next check says what follows from that.
 )
 _TIMEOUT_MS = 5000
 
 
 @contextmanager
-def connect(options: MongoDbOptions, *, may_be_away: bool = False) -> Iterator[Client]:
+def connect(
+    options: MongoDbOptions, *, may_be_away: bool = False
+) -> Iterator[tuple[Client, Members]]:
     server, is_up = f"MongoDB at {options.address}", False
+    members = _look_up(options, may_be_away=may_be_away) if options.srv else options.members
     try:
-        with closing(_to_client(options)) as client:
+        with closing(_to_client(options, members)) as client:
             client.admin.command("ping")
             is_up = True
-            yield client
+            yield client, members
     except PyMongoError as error:
         code = error.code if isinstance(error, OperationFailure) else None
         if code == _AUTHENTICATION_FAILED:
             fix = "Check `source.user`, `source.password` and `source.auth_source`."
             raise RowtailorError(f"Cannot connect to {server}: {_cause(error)}.", fix) from error
-        if not isinstance(error, ConnectionFailure) and code not in _NOT_READY:
+        if not is_transient(error):
             fix = "Check `source.user`, and that it has the role `read` on the captured databases."
             raise RowtailorError(f"{server} refused: {_cause(error)}.", fix) from error
         if is_up:
@@ -52,12 +59,33 @@ def connect(options: MongoDbOptions, *, may_be_away: bool = False) -> Iterator[C
         raise RowtailorError(message, fix) from error
 
 
-def _to_client(options: MongoDbOptions) -> Client:
+def is_transient(error: PyMongoError) -> bool:
+    return isinstance(error, ConnectionFailure) or getattr(error, "code", None) in _NOT_READY
+
+
+def _look_up(options: MongoDbOptions, *, may_be_away: bool) -> Members:
+    """Both drivers are given the answer, so that they cannot come to different servers."""
+    try:
+        found = uri_parser.parse_uri(options.connection_string, connect_timeout=_TIMEOUT_MS / 1000)
+    except ConfigurationError as error:
+        fix = (
+            None if may_be_away else "Check `source.host`, and the SRV records that it has in DNS."
+        )
+        server = f"MongoDB at {options.address}"
+        raise to_connect_error(server, _cause(error), fix, may_be_away=may_be_away) from error
+    in_dns = {name.lower(): value for name, value in found["options"].items()}
+    written = options.auth_source if "auth_source" in options.model_fields_set else None
+    auth_source = written or in_dns.get("authsource", options.auth_source)
+    return Members(sorted(found["nodelist"]), in_dns.get("replicaset"), auth_source, False)
+
+
+def _to_client(options: MongoDbOptions, members: Members) -> Client:
     settings: dict[str, Any] = {"appname": "rowtailor", "socketTimeoutMS": 60_000}
+    settings["datetime_conversion"] = "DATETIME_AUTO"
     if options.user:
         password = options.password.reveal(("source", "password")) if options.password else ""
         settings |= {"username": options.user, "password": password}
-        settings["authSource"] = options.auth_source
+        settings["authSource"] = members.auth_source
     # The driver wants the certificate and its key in one file, which it reads at once.
     with tempfile.TemporaryFile(buffering=0) as identity:
         if (tls := options.tls) and tls.mode != "disable":
@@ -69,7 +97,7 @@ def _to_client(options: MongoDbOptions) -> Client:
                 identity.write(tls.cert.read_bytes() + b"\n" + tls.key.read_bytes())
                 settings["tlsCertificateKeyFile"] = f"/dev/fd/{identity.fileno()}"
         return MongoClient(
-            options.connection_string, serverSelectionTimeoutMS=_TIMEOUT_MS, **settings
+            members.to_connection_string(), serverSelectionTimeoutMS=_TIMEOUT_MS, **settings
         )
 
 

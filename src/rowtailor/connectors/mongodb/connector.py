@@ -1,105 +1,103 @@
 """MongoDB for the capture loop."""
 
-import re
-from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
-from urllib.parse import urlencode
 
-import bson
 from msgspec.structs import replace as changed
 from pymongo.errors import OperationFailure
 
 from rowtailor.capture.checks import START_OVER, source_problem
+from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
+from rowtailor.capture.missed import Cause
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.debezium.batcher import to_table_schema
+from rowtailor.capture.watermarks import Position
+from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
+from rowtailor.connectors.debezium.chunked import ChunkedConnector, Place, unbegun_tables
 from rowtailor.connectors.debezium.connector import Offset
-from rowtailor.connectors.debezium.database import CaptureState
-from rowtailor.connectors.debezium.engine import OFFSETS, Schemas
-from rowtailor.connectors.debezium.whole import WholeSnapshotConnector
-from rowtailor.connectors.mongodb.connection import UNAUTHORIZED, Client, connect
-from rowtailor.connectors.mongodb.documents import parse_event, to_collection_schema
+from rowtailor.connectors.debezium.engine import OFFSETS, ORIGINAL, Schemas
+from rowtailor.connectors.debezium.properties import bridge_properties, to_include_list
+from rowtailor.connectors.mongodb import oplog
+from rowtailor.connectors.mongodb.catalog import Catalog
+from rowtailor.connectors.mongodb.chunks import MongoDbChunks
+from rowtailor.connectors.mongodb.connection import (
+    CANNOT_RESUME,
+    UNAUTHORIZED,
+    connect,
+    is_transient,
+)
+from rowtailor.connectors.mongodb.documents import (
+    is_temporary,
+    lacks_document,
+    to_collection_schema,
+    with_documents_parsed,
+)
 from rowtailor.connectors.mongodb.options import MongoDbOptions
-from rowtailor.diagnostics import Code, Diagnostic, Outage
-from rowtailor.events.batch import Batch, to_records
-from rowtailor.events.event import UPDATE, Event
+from rowtailor.connectors.mongodb.rows import Row, RowReader, among, parse_filter
+from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
+from rowtailor.events.batch import Batch
+from rowtailor.events.event import DELETE
 from rowtailor.events.source_identity import SourceIdentity
-from rowtailor.events.table import TableSchema, is_glob_match
+from rowtailor.events.table import TableSchema
 
-ClusterTime = tuple[int, int]
-"""A point in the oplog: a second, and a counter within that second."""
-
-_SYSTEM_DATABASES = ("admin", "config", "local")
-# `$out` fills such a collection and renames it to its target, which then gets a snapshot.
-_TEMPORARY = "tmp.agg_out."
-# ChangeStreamFatalError and ChangeStreamHistoryLost.
-_CANNOT_RESUME = (280, 286)
-# Matches the resume token of an invalidate event: its time, version, kind and place in a
-# transaction, followed by `fromInvalidate: true`.
-_INVALIDATION = re.compile("82.{16}2B0[24]2C0100296F")
+# The state directory stores these names.
+_CAUSES = {
+    "replaced": Cause("was dropped, renamed or replaced by another collection", "copies"),
+    "oplog": Cause("may have changes that the oplog has lost", "all"),
+}
 _MONGODB_7 = 21  # As a version of the wire protocol.
 # A spec's `advanced` may change these.
-_DEFAULTS = {"cursor.max.await.time.ms": "200", "mongodb.server.selection.timeout.ms": "5000"}
+_DEFAULTS = {"cursor.max.await.time.ms": "100", "mongodb.server.selection.timeout.ms": "5000"}
 
 
-class MongoDbConnector(WholeSnapshotConnector[MongoDbOptions]):
-    _client: Client
+class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
+    causes = _CAUSES
 
     def __init__(self, options: MongoDbOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
         self._schema_of = cache(partial(to_collection_schema, pipeline.name))
-        self._with_images: set[str] = set()
-        self._has_missed_image = False
-        self._is_invalidated = False
+        self._has_missed_image = self._is_invalidated = self.has_lost_position = False
         self._looks_up = True
-        self._set_name: str | None = None
-        self._can_split = False
-        self._is_at_fragment = False
+        self._resume: Offset | None = None
+        """Where the last check has found that the stream can go on."""
 
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
-        with connect(self.options, may_be_away=may_be_away) as self._client:
+        with connect(self.options, may_be_away=may_be_away) as (client, self._found):
+            self.catalog = Catalog(client, self.options)
+            self.oplog = oplog.Oplog(client, self.options.only_database)
             yield
 
     def identify(self) -> SourceIdentity:
-        with connect(self.options, may_be_away=True) as client:
+        with connect(self.options, may_be_away=True) as (client, _):
             # Reading the replica set's id takes more privileges than capture does, so use its name.
             name = client.admin.command("hello").get("setName", "sharded")
         return SourceIdentity(f"mongodb {name}")
 
+    def check_where(self, table: str, where: str) -> None:
+        fix = """Write a query filter in Extended JSON, such as '{"legs": {"$gt": 2}}'."""
+        with self.connected():
+            try:
+                self.catalog.collection(table).find_one({"$and": [parse_filter(where), among([])]})
+            except (ValueError, OperationFailure) as error:
+                if isinstance(error, OperationFailure) and is_transient(error):
+                    raise
+                raise RowtailorError(f"MongoDB refuses that condition on {table}.", fix) from error
+
     def read_table_ids(self) -> dict[str, str]:
-        only = self.options.only_database
-        patterns = self.options.database_patterns
-        collections = {
-            f"{database}.{facts['name']}": facts
-            for database in ([only] if only else self._client.list_database_names())
-            if database not in _SYSTEM_DATABASES
-            and any(is_glob_match(database, pattern) for pattern in patterns)
-            for facts in self._client[database].list_collections(filter={"type": "collection"})
-            if not facts["name"].startswith(("system.", _TEMPORARY))
-        }
-        self._with_images = {
-            name
-            for name, facts in collections.items()
-            if facts["options"].get("changeStreamPreAndPostImages", {}).get("enabled")
-        }
-        return {
-            name: bytes(collections[name]["info"]["uuid"]).hex() for name in sorted(collections)
-        }
+        self._collections = self.catalog.read_collections()
+        return {name: facts.id for name, facts in self._collections.items()}
 
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
         return list(map(self._schema_of, names))
 
     def check_server(self, names: Sequence[str]) -> Iterator[Diagnostic]:
-        hello = self._client.admin.command("hello")
-        self._set_name = hello.get("setName")
-        self._can_split = hello["maxWireVersion"] >= _MONGODB_7
-        if "setName" not in hello and hello.get("msg") != "isdbgrid":
+        self._hello = self.catalog.client.admin.command("hello")
+        self._resume, self.has_lost_position = None, False
+        if "setName" not in self._hello and self._hello.get("msg") != "isdbgrid":
             message = "The server is in no replica set, so it has no change streams."
             fix = "Start mongod with --replSet rs0, and run rs.initiate() once. One member will do."
             yield source_problem(Code.SERVER_SETTING, message, fix)
@@ -107,7 +105,7 @@ class MongoDbConnector(WholeSnapshotConnector[MongoDbOptions]):
         if self.options.snapshot == "only":
             return
         yield from self._check_stream()
-        lacking = [name for name in names if name not in self._with_images]
+        lacking = [name for name in names if not self._collections[name].has_images]
         self._looks_up = bool(lacking) or self._has_missed_image
         if lacking:
             others = f" and {len(lacking) - 1:,} more" * (len(lacking) > 1)
@@ -119,164 +117,190 @@ class MongoDbConnector(WholeSnapshotConnector[MongoDbOptions]):
             yield source_problem(Code.SOURCE_NOTE, message, fix, "tables")
 
     def _check_stream(self) -> Iterator[Diagnostic]:
-        offset, only = self.state.offset, self.options.only_database
+        only, pipeline = self.options.only_database, self.pipeline
         try:
-            self._try_stream(offset)
+            self._resume = self._find_resume(self.state.offset)
         except OperationFailure as error:
-            if error.code == UNAUTHORIZED:
-                role = f"`read` on {only}" if only else "`readAnyDatabase`"
-                message = f"{self.options.user} may not open a change stream."
-                fix = f"Grant it the role {role}."
-                yield source_problem(Code.MISSING_PRIVILEGE, message, fix, "user")
-            elif error.code in _CANNOT_RESUME:
-                message = (
-                    "The server's oplog no longer has the stored position, so changes that were"
-                    " not delivered are gone."
-                )
-                fix = f"{START_OVER} To keep the oplog longer, raise oplogMinRetentionHours."
-                yield source_problem(Code.UNREADABLE_SOURCE, message, fix)
-            else:
+            if error.code != UNAUTHORIZED:
                 raise
+            role = f"`read` on {only}" if only else "`readAnyDatabase`"
+            message = f"{self.options.user} may not open a change stream."
+            yield source_problem(
+                Code.MISSING_PRIVILEGE, message, f"Grant it the role {role}.", "user"
+            )
+            return
+        self.has_lost_position = self.state.offset is not None and self._resume is None
+        can_mend = pipeline.is_for_mirror and not pipeline.is_for_log
+        if self.has_lost_position and not (can_mend and self.options.snapshot == "initial"):
+            message = (
+                "The server's oplog no longer has the stored position, so changes that were"
+                " not delivered are gone."
+            )
+            fix = f"{START_OVER} To keep the oplog longer, raise oplogMinRetentionHours."
+            yield source_problem(Code.UNREADABLE_SOURCE, message, fix)
 
-    def _try_stream(self, offset: Offset | None) -> None:
-        self._is_at_fragment = False
+    def _find_resume(self, offset: Offset | None) -> Offset | None:
+        """None if the oplog does not have the offset."""
         try:
-            with self._watch(offset) as stream:
-                stream.try_next()
+            self.oplog.try_resuming(offset)
         except OperationFailure as error:
-            if not (offset and "resume_token" in offset and "split" in str(error).lower()):
-                raise
-            # The token is that of a fragment of a split event. A new stream may split the event
-            # differently, so we resume from the event's time instead.
-            self._try_stream(_without_token(offset))
-            self._is_at_fragment = True
+            if offset and "resume_token" in offset and "split" in str(error).lower():
+                # The token is that of a fragment of a split event. A new stream may split the event
+                # differently, so we resume from the event's time instead.
+                return self._find_resume(oplog.to_offset(oplog.time_of(offset)))
+            if offset and error.code in CANNOT_RESUME:
+                return None
+            raise
+        # A primary has all that a stream has ever shown, unless it was restored from a backup.
+        is_primary = self._hello.get("isWritablePrimary") and "setName" in self._hello
+        is_ahead = offset and is_primary and oplog.time_of(offset) - 1 > self.read_log_end()
+        return None if is_ahead else offset
 
-    def _watch(self, offset: Offset | None) -> Any:
-        only = self.options.only_database
-        watched = self._client[only] if only else self._client
-        bare = [{"$project": {"_id": 1}}]
-        start: dict[str, Any] = {}
-        if offset and "resume_token" in offset:
-            start["resume_after"] = _to_token(offset)
-        elif offset:
-            start["start_at_operation_time"] = bson.Timestamp(*_to_time(offset))
-        return watched.watch(bare, batch_size=0, max_await_time_ms=1, **start)
+    def missed_at_check(self) -> Mapping[str, str]:
+        lost = dict.fromkeys(self.table_ids if self.has_lost_position else (), "oplog")
+        return self.state.missed | lost
 
     def position_text(self) -> str | None:
-        if self.state.offset is None:
-            return None
-        second, count = _to_time(self.state.offset)
-        return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%SZ}#{count}"
+        return oplog.to_text(self.state.offset) if self.state.offset else None
 
     def read_lag(self) -> dict[str, object]:
         offset = self.state.offset
-        return {"lag_seconds": offset and max(self.read_log_end()[0] - _to_time(offset)[0], 0)}
-
-    def read_log_end(self) -> ClusterTime:
-        # A member that has just started omits the time until it has the keys to sign it with.
-        if (latest := self._client.admin.command("ping").get("operationTime")) is None:
-            raise Outage("MongoDB is starting, and does not tell its time yet.")
-        return latest.time, latest.inc
-
-    def has_reached(self, position: CaptureState | None, point: ClusterTime) -> bool:
-        offset = (position or self.state).offset or {}
-        # A transaction's changes share one time. Debezium's `sec` is -1 once all have been sent.
-        return _to_time(offset) > point or (_to_time(offset) == point and offset["sec"] == -1)
-
-    def prepare(self, metadata: set[str] | None) -> CaptureState | None:
-        super().prepare(metadata)
-        if self.state.offset is None and self.options.snapshot != "only":
-            # The stream starts before the snapshot, so it has every change made during it.
-            with self._watch(None) as stream:
-                token = b64encode(bson.encode(stream.resume_token)).decode()
-            return changed(self.state, offset={"sec": 0, "ord": 0, "resume_token": token})
-        if self.state.offset and self._is_at_fragment:
-            return changed(self.state, offset=_without_token(self.state.offset))
-        return None
-
-    def connector_properties(self, *, is_snapshot: bool) -> dict[str, str]:
-        options = self.options
-        # The connector requires the replica set's name, even where it reads from one member.
-        address = options.connection_string
-        if self._set_name and not options.replica_set:
-            address += "&" + urlencode({"replicaSet": self._set_name})
-        properties = {
-            **{name: options.advanced.get(name, text) for name, text in _DEFAULTS.items()},
-            "mongodb.connection.string": address,
-            # Each change has its own resume token, and a transaction's end is reported much later.
-            "provide.transaction.metadata": "false",
-        }
-        if is_snapshot:
-            return properties
-        return properties | {
-            "rowtailor.notes": "offsets",
-            "heartbeat.interval.ms": "100",
-            "capture.mode": "change_streams_update_full",
-            "capture.mode.full.update.type": "lookup" if self._looks_up else "post_image",
-            # An update and its document together may be larger than any one reply.
-            "cursor.oversize.handling.mode": "split" if self._can_split else "fail",
-            # `_check_stream` does this, and tells a failed check from a position that is gone.
-            "internal.log.position.check.enable": "false",
+        return {
+            "lag_seconds": offset and max((self.read_log_end() - oplog.time_of(offset)) >> 32, 0)
         }
 
-    def stream(self, snapshot_point: Any = None) -> Batches:
+    def prepare(self, metadata: set[str] | None) -> None:
+        self._metadata = metadata
+        state = self.planned(self.state, None)
+        if self.options.snapshot != "only":
+            offset = self._resume or self.oplog.read_start()
+            state = changed(state, offset=offset, patterns=self.options.full_patterns)
+        self.stored.save(state)
+
+    def open_reader(self, metadata: Collection[str] | None) -> RowReader:
+        with self.configured(self._properties(metadata)) as properties:
+            return RowReader(self.catalog.client, properties, self._describe)
+
+    def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
+        state, tables = self.state, self.options.as_sent(self._schemas, self.pipeline.values)
+        self._chunks = MongoDbChunks(
+            self.catalog,
+            lambda: self.open_reader(self._metadata),
+            self._checked_ids,
+            tables,
+            state.snapshots,
+        )
+        self._place = Place(state.offset or {}, state.server, state.history, state.missed)
+        self._chunks.point = oplog.point_of(state.offset) if state.offset else 0
+        # The last run of the engine may have stopped after a delete, which now comes again.
+        yield Batch([], is_rewound=True)
+        return self._chunks
+
+    def stream(self, snapshot_point: None = None) -> Batches:
+        yield Batch([])  # A run that is caught up already needs no engine.
         self._is_invalidated = False
-        return super().stream(snapshot_point)
+        offset, batcher = self._place.offset, Batcher(self._describe, self._on_note)
+        self._replacements = oplog.Changes(self.oplog, oplog.point_of(offset), oplog.REPLACEMENTS)
+        properties = self._properties(self._metadata) | self._stream_properties()
+        with closing(self._replacements), self._engine(properties, offset) as engine:
+            for items in self.read_items(engine, self._chunks.stream_wait_s):
+                batch = batcher.to_batch(items)
+                self._note_documents(batch)
+                self._chunks.note(batch := with_documents_parsed(batch))
+                yield batch
 
-    def describe(self, schemas: Schemas) -> TableSchema:
+    def _describe(self, schemas: Schemas) -> TableSchema:
         if schemas.is_transformed:
             return replace(to_table_schema(schemas, "mongodb"), identity=None)
         return self._schema_of(schemas.table)
 
-    def state_after(self, state: CaptureState, kind: int, note: Any) -> CaptureState | None:
+    def _note_documents(self, batch: Batch) -> None:
+        for event in batch.events:
+            if not self._looks_up and lacks_document(event):
+                self._has_missed_image = True
+                raise Outage(
+                    "An update has no post-image, so documents are looked up from here on."
+                )
+            if event.value and not event.table.is_transformed:
+                self._note_change(event.table.name, event.op, event.key["id"], event.value["after"])
+
+    def _note_change(self, table: str, op: str, id_: str, document: str | None) -> None:
+        if document or op == DELETE:
+            self._chunks.note_image(table, id_, Row("", id_, document) if document else None)
+
+    def _on_note(self, kind: int, note: Any) -> Position | None:
+        if kind == ORIGINAL:
+            self._note_change(*note)
         if kind != OFFSETS or not note:
             return None
         if self._is_invalidated:
             raise Outage("The database was dropped, which ended its change stream.")
-        ((_, full),) = note
+        ((_, full),), place = note, self._place
         offset = {name: full[name] for name in ("sec", "ord", "resume_token") if name in full}
-        if "resume_token" in offset and _INVALIDATION.match(_to_token(offset)["_data"]):
+        if oplog.is_invalidation(offset):
             # Debezium would wait for ever on the ended stream, and no stream can resume after this
             # token. So we store the next time instead.
-            offset, self._is_invalidated = _without_token(offset, later_by=1), True
-        return None if offset == state.offset else changed(state, offset=offset)
+            offset, self._is_invalidated = oplog.to_offset(oplog.time_of(offset) + 1), True
+        # A stream that starts at a time that has yet to come reports that time at once.
+        is_early = offset["sec"] == -1 and oplog.time_of(offset) == oplog.time_of(place.offset)
+        if offset == place.offset or (is_early and oplog.time_of(offset) > self.read_log_end()):
+            return None
+        missed = place.missed | self._replaced_until(oplog.point_of(offset))
+        self._place = place._replace(offset=offset, missed=missed)
+        return Position(self._place)
 
-    def finish_batch(self, batch: Batch) -> Batch:
-        for event in batch.events:
-            if not event.table.is_transformed:
-                parse_event(event)
-        if not self._looks_up and any(map(_lacks_document, batch.events)):
-            self._has_missed_image = True
-            raise Outage("An update has no post-image, so documents are looked up from here on.")
-        # If an update's document is gone, its delete follows.
-        kept = [each for each in batch.events if not (_lacks_document(each) or _is_temporary(each))]
-        if len(kept) == len(batch.events):
-            return replace(batch, records=to_records(kept, batch.numbers))
-        return Batch.from_events(kept, batch.position)
+    def _replaced_until(self, point: int) -> dict[str, str]:
+        missed = {}
+        for change in self._replacements.until(point):
+            for name in self.options.select(oplog.names_in(change)):
+                self._chunks.note_gap(name, oplog.time_of_change(change))
+                if name not in unbegun_tables(self._chunks.snapshots) and not is_temporary(name):
+                    missed[name] = "replaced"
+        return missed
 
+    def _properties(self, metadata: Collection[str] | None) -> dict[str, str]:
+        options, found = self.options, self._found
+        # The connector requires the replica set's name, even where it reads from one member.
+        address = found.to_connection_string(self._hello.get("setName"))
+        # A glob would let a collection that is created later get past the Java steps.
+        patterns = list(self._checked_ids) if self.pipeline.engine_steps else options.full_patterns
+        return {
+            **{name: options.advanced.get(name, text) for name, text in _DEFAULTS.items()},
+            "mongodb.connection.string": address,
+            "mongodb.authsource": found.auth_source,
+            options.tables_property: to_include_list(patterns, options.excluded_patterns),
+            **bridge_properties(self.pipeline, self._schemas, metadata),
+        }
 
-def _is_temporary(event: Event) -> bool:
-    return event.table.name.partition(".")[2].startswith(_TEMPORARY)
+    def _stream_properties(self) -> dict[str, str]:
+        can_split = self._hello["maxWireVersion"] >= _MONGODB_7
+        return {
+            "snapshot.mode": "no_data",
+            "rowtailor.notes": "offsets",
+            "rowtailor.notes.originals": "true",
+            # Each change has its own resume token, and a transaction's end is reported much later.
+            "provide.transaction.metadata": "false",
+            "heartbeat.interval.ms": "50",
+            "capture.mode": "change_streams_update_full",
+            "capture.mode.full.update.type": "lookup" if self._looks_up else "post_image",
+            # An update and its document together may be larger than any one reply.
+            "cursor.oversize.handling.mode": "split" if can_split else "fail",
+            # `_check_stream` does this, and tells a failed check from a position that is gone.
+            "internal.log.position.check.enable": "false",
+        }
 
+    def _require_server(self) -> None:
+        if self.state.offset and not self._find_resume(self.state.offset):
+            raise Outage("The server's oplog has lost the stream's position.")
 
-def _lacks_document(event: Event) -> bool:
-    is_ours = event.op == UPDATE and not event.table.is_transformed
-    return is_ours and event.value is not None and event.value["after"] is None
+    def read_log_end(self) -> int:
+        return oplog.read_end(self.catalog.client)
 
+    def has_reached(self, position: Position | None, point: int) -> bool:
+        offset = position.place.offset if position else self.state.offset
+        return oplog.point_of(offset or {}) >= point
 
-def _to_token(offset: Offset) -> dict[str, Any]:
-    return bson.decode(b64decode(offset["resume_token"]))
-
-
-def _without_token(offset: Offset, later_by: int = 0) -> Offset:
-    """The offset's time alone. A stream that starts there repeats all changes of that time."""
-    second, count = _to_time(offset)
-    return {"sec": second, "ord": count + later_by}
-
-
-def _to_time(offset: Offset) -> ClusterTime:
-    """A token's hex digits start with a type byte and the time."""
-    if "resume_token" not in offset:
-        return offset["sec"], offset["ord"]
-    digits = _to_token(offset)["_data"]
-    return int(digits[2:10], 16), int(digits[10:18], 16)
+    def is_outdated(self) -> bool:
+        known = self.read_table_ids()
+        has_others = {name: known[name] for name in self.options.select(known)} != self._checked_ids
+        return has_others or self.needs_remedy(self._place.missed, self._chunks.snapshots)

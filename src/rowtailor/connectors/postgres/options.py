@@ -22,9 +22,8 @@ from rowtailor.options import (
     OneOrMore,
     OptionKind,
     Port,
-    require_host_name,
 )
-from rowtailor.options.hosts import split_hosts
+from rowtailor.options.hosts import require_network_hosts, split_hosts
 from rowtailor.options.tls import Tls
 from rowtailor.options.urls import UrlOptions
 from rowtailor.steps.values import Values
@@ -40,19 +39,6 @@ def _require_plain_name(name: str) -> str:
     return name
 
 
-def _require_network_hosts(hosts: str) -> str:
-    for host, port in split_hosts(hosts, 5432):
-        # A single colon is that of a port, since an IPv6 address has at least two.
-        if not re.fullmatch(r"[\w.:%-]+", host) or host.count(":") == 1 or not 0 < port < 2**16:
-            raise ValueError(
-                "This is not a host name, an IP address or a list of them.",
-                "Write the host alone, such as localhost, or a list such as db1,db2:5433."
-                " Unix sockets are not supported.",
-            )
-        require_host_name(host)
-    return hosts
-
-
 PlainName = Annotated[str, AfterValidator(_require_plain_name)]
 
 
@@ -62,7 +48,7 @@ class PostgresOptions(UrlOptions, SourceOptions):
     type: Literal["postgres"]
     engine: Literal["native", "debezium"] | None = None
     """What reads the changes. The default is `native`, unless the spec needs Debezium."""
-    host: Annotated[str, AfterValidator(_require_network_hosts), OptionKind.HOST] = "localhost"
+    host: Annotated[str, AfterValidator(require_network_hosts), OptionKind.HOST] = "localhost"
     """The server, or a list such as `db1,db2:5433`, of which the primary is used."""
     port: Port = 5432
     database: JdbcName

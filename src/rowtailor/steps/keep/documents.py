@@ -24,8 +24,8 @@ def to_document_test(rule: Rule, *, is_whole: bool) -> Verdict:
     as_text, as_time, as_uuid = (_or_mismatch(rule, each) for each in (TEXT, _TIMESTAMP, _UUID))
 
     def holds(top: Any) -> bool | Unavailable:
-        if top is UNAVAILABLE and not is_whole:
-            return UNAVAILABLE
+        if isinstance(top, Unavailable) and not is_whole:
+            return top
         match _at(None if top is UNAVAILABLE else top, path):
             case {"$oid": str(text)}:
                 return as_text(text)

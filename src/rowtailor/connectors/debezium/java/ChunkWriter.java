@@ -5,6 +5,7 @@ import com.fasterxml.jackson.core.StreamWriteFeature;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -32,6 +33,8 @@ final class ChunkWriter {
     private static final int MARK = 4;
     /** Ends a batch where that property is "offsets". See OffsetTracker. */
     private static final int OFFSETS = 5;
+    /** A document's change before the Java steps, for its chunks. See MongoDbRows. */
+    private static final int ORIGINAL = 6;
     private static final String NOTIFICATIONS = "__rowtailor.notifications";
 
     record Stream(int number, Schema key, Schema value, ValueWriter keys, ValueWriter values) {}
@@ -53,6 +56,7 @@ final class ChunkWriter {
     private final Chain chain;
     private final RecentChanges recent;
     private final boolean writesMarks;
+    private final boolean writesOriginals;
     private final boolean knowsPlaceholders;
     private final OffsetTracker progress;
     private final Map<String, String> tablesByTopic = new HashMap<>();
@@ -71,6 +75,7 @@ final class ChunkWriter {
         this.recent = recent;
         String notes = properties.getProperty("rowtailor.notes");
         writesMarks = "marks".equals(notes);
+        writesOriginals = properties.containsKey("rowtailor.notes.originals");
         progress = "offsets".equals(notes) ? new OffsetTracker() : null;
         knowsPlaceholders = ExactPostgresConnector.class.getName().equals(properties.getProperty("connector.class"));
         prefix = properties.getProperty("topic.prefix") + ".";
@@ -153,6 +158,9 @@ final class ChunkWriter {
         String op = original.value() instanceof Struct envelope ? envelope.getString("op") : "x";
         String table = chain == null ? null : tableOf(original);
         boolean isTransformed = chain != null && chain.appliesTo(table);
+        if (isTransformed && writesOriginals && original.value() instanceof Struct envelope) {
+            writeNote(json, ORIGINAL, Arrays.asList(table, op, ((Struct) original.key()).get("id"), envelope.get("after")));
+        }
         SourceRecord record = isTransformed ? chain.apply(original, table, op) : original;
         if (record == null) {
             return;
