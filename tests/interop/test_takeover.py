@@ -130,7 +130,10 @@ def shape_of(message):
     return json.dumps([key, value, headers])
 
 
-def test_a_consumer_sees_no_gap_and_no_other_shape(tmp_path, database, monkeypatch, request):
+@pytest.mark.parametrize("old_offset", ["kept", "gone"])
+def test_a_consumer_sees_no_gap_and_no_other_shape(
+    tmp_path, database, monkeypatch, request, old_offset
+):
     database.execute(SETUP)
     monkeypatch.setenv("DB_USER", database.source["user"])
     monkeypatch.setenv("DB_PASSWORD", database.server.password)
@@ -163,6 +166,8 @@ def test_a_consumer_sees_no_gap_and_no_other_shape(tmp_path, database, monkeypat
 
             exported = pipeline.command("export", "--to", "connect")
             assert exported.returncode == 0, exported.stderr
+            if old_offset == "gone":
+                (connect.folder / "offsets").unlink()
             time.sleep(1)  # These writes happen while nobody reads the slot.
             with connect.running(json.loads(exported.stdout)):
                 wait_for_round(len(done) + 200)
