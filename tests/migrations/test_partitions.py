@@ -2,6 +2,11 @@
 
 import pytest
 
+from tests.migrations.copies import Copy
+from tests.sinks.table.mirrors import SqliteMirror
+from tests.support.database import fresh_database
+from tests.support.pipeline import wait_until
+
 ATTACH = (
     "CREATE TABLE march (LIKE sales); INSERT INTO march VALUES (5, '2024-03-01', 'e');"
     "ALTER TABLE sales ATTACH PARTITION march FOR VALUES FROM ('2024-03-01') TO ('2024-04-01')"
@@ -133,3 +138,27 @@ def test_only_an_attached_hash_or_default_partition_is_sent(copy):
     )
     assert copy.catch_up() == [9, *(n for (n,) in copy.database.execute("TABLE odd ORDER BY 1"))]
     copy.assert_equal()
+
+
+@pytest.mark.parametrize("move", ["detach", "attach"])
+def test_a_partition_that_postgresql_14_misroutes_leaves_no_trace(oldest_postgres, tmp_path, move):
+    with fresh_database(oldest_postgres) as database:
+        database.execute("""
+            CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+            CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+            CREATE SCHEMA away; CREATE TABLE away.high (LIKE t INCLUDING ALL)
+        """)
+        copy = Copy(tmp_path, database, SqliteMirror(tmp_path / "mirror.db")).write()
+        copy.catch_up()
+        copy.execute("INSERT INTO t VALUES (1)", "INSERT INTO away.high VALUES (11)")
+        if move == "detach":
+            copy.execute("ALTER TABLE t DETACH PARTITION low", "INSERT INTO low VALUES (33)")
+        else:
+            copy.execute("ALTER TABLE t ATTACH PARTITION away.high FOR VALUES FROM (10) TO (20)")
+        with copy.running():
+            wait_until(lambda: ("11",) in copy.rows("t", "id") or move == "detach")
+            copy.execute(f"INSERT INTO {'low' if move == 'detach' else 't'} VALUES (12)")
+            expected = [] if move == "detach" else [("1",), ("11",), ("12",)]
+            wait_until(lambda: copy.rows("t", "id") == expected)
+        copy.catch_up()
+        copy.assert_equal(["public"])

@@ -1,6 +1,6 @@
 """What happened to a table's rows without any event, told from two pictures of the catalog."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rowtailor.connectors.postgres.definitions import Bound, Catalog, Definition, Storage
@@ -54,6 +54,25 @@ def find_missed(
     for each in _in_storage(old, new, oid, is_vacuumed):
         is_default = any(bound.text == "DEFAULT" for bound in each.bounds)
         yield each._replace(bounds=_of_default(each, old, new)) if is_default else each
+
+
+def with_moved_partitions(before: Catalog, now: Catalog, existing: Container[int]) -> set[int]:
+    """The tables that have got or lost a partition which can also be written elsewhere."""
+    moved: dict[int, int] = {}
+    for oid in before.tables.keys() & now.tables.keys():
+        old, new = before.tables[oid].storage, now.tables[oid].storage
+        moved |= {part: oid for part in old.keys() - new.keys() if part in existing}
+        moved |= {
+            part: oid
+            for part, each in new.items()
+            if (
+                old[part].attached_by != each.attached_by
+                if part in old
+                else not each.is_made_as_partition
+            )
+        }
+    holders = (oid for oid, table in now.tables.items() if moved.keys() & table.storage.keys())
+    return {*moved.values(), *holders}
 
 
 def _in_keys(old: Definition, new: Definition) -> Iterator[Missed]:

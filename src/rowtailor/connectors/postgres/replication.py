@@ -12,7 +12,7 @@ from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.formats.reader import OWN_MESSAGE_PREFIX
 
-POSTGRES_17, POSTGRES_18 = 170000, 180000
+POSTGRES_15, POSTGRES_17, POSTGRES_18 = 150000, 170000, 180000
 LOG_END = """
     SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                 ELSE pg_current_wal_insert_lsn() END - '0/0'

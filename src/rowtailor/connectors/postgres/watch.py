@@ -19,9 +19,9 @@ from rowtailor.connectors.postgres.definitions import (
     read_digest,
     read_versions,
 )
-from rowtailor.connectors.postgres.missed import Missed, find_missed
+from rowtailor.connectors.postgres.missed import Missed, find_missed, with_moved_partitions
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.postgres.replication import emit_marker, log_end
+from rowtailor.connectors.postgres.replication import POSTGRES_15, emit_marker, log_end
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.events.source_identity import read_postgres_id
 
@@ -63,6 +63,12 @@ class Picture(msgspec.Struct, omit_defaults=True):
     """The table of each partition that the stream has shown and the picture lacks."""
     unswept: dict[int, list[list[Bound]]] = {}
     """The partitions whose rows will leave a mirror once their table's snapshot is over."""
+    misrouted: dict[int, int] = {}
+    """By a table's OID: once the stream is past this LSN, it starts anew and the table is compared.
+
+    PostgreSQL 14 goes on sending a partition's changes as it did before an ATTACH or a DETACH,
+    for as long as the connection lasts that has decoded it.
+    """
 
 
 def read_picture(state: StateDirectory) -> Picture | None:
@@ -145,6 +151,9 @@ class CatalogWatch:
             found.append(Missed("unpublished", "was without its publication for a while"))
         if cause := last.noticed.get(oid):
             found.append(Missed("rows", cause))
+        if oid in self._misrouted_so_far():
+            cause = "has a partition that was attached or detached, which PostgreSQL 14 misroutes"
+            found.append(Missed("rows", cause, may_be_harmless=True))
         if old.name_version != new.name_version and self._options.runs_debezium(self._pipeline):
             # Debezium leaves out the changes under a name that it was not started with.
             found.append(Missed("rows", "may have had another name for a while"))
@@ -157,6 +166,10 @@ class CatalogWatch:
         ):
             found.append(Missed("rows", "got a column, and was rewritten"))
         return found
+
+    def _misrouted_so_far(self) -> list[int]:
+        position, misrouted = self._stored.value.lsn or 0, self.last.misrouted if self.last else {}
+        return [oid for oid, until in misrouted.items() if until <= position]
 
     def _is_vacuumed(self, storage: Storage) -> bool:
         if self.last and storage.file not in self._vacuumed:
@@ -183,6 +196,8 @@ class CatalogWatch:
         }
         position = self._stored.value.lsn or 0
         defaulted = [oid for oid in tables if any(m.kind == "default" for m in self.missed(oid))]
+        is_14 = self._connection.info.server_version < POSTGRES_15
+        moved = with_moved_partitions(last.catalog, self.now, existing) if is_14 else set()
 
         def with_new(earlier: dict[int, int], oids: Collection[int]) -> dict[int, int]:
             kept = {oid: until for oid, until in earlier.items() if until > position}
@@ -202,6 +217,7 @@ class CatalogWatch:
             away=((last.away | wanted) & existing) - tables.keys(),
             suspected=(self.suspected & existing) - tables.keys(),
             unswept={oid: each for oid, each in unswept.items() if oid in tables},
+            misrouted=with_new(last.misrouted, moved & tables.keys()),
         )
         if self.last != replace(last, xid=self._xid):
             self._save()
@@ -239,7 +255,8 @@ class CatalogWatch:
         assert self.last is not None
         being_read = {each.id for each in self._stored.value.snapshots}
         can_sweep = any(self.now.tables[oid].name not in being_read for oid in self.last.unswept)
-        return self.has_changed() or self._has_noticed or can_sweep
+        is_due = can_sweep or bool(self._misrouted_so_far())
+        return self.has_changed() or self._has_noticed or is_due
 
     def has_changed(self) -> bool:
         """Whether DDL has touched the tables since the check. Without any, it takes one query."""
