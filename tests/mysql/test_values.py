@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -52,15 +53,18 @@ ODD = 'odd `one`, "really"'
 
 
 @pytest.fixture(scope="module")
-def captured(server, tmp_path_factory):
+def captured(server, version, tmp_path_factory):
     """The same tables, once as a snapshot and once made and filled in mid-stream."""
     ensure_jdk()
+    setup = SETUP  # Only MySQL 9 has vectors.
+    if version != "9":
+        setup = re.sub(r", vec vector\(3\)|, STRING_TO_VECTOR\(.*?\)", "", setup)
     with (
         fresh_mysql_database(server) as early,
         fresh_mysql_database(server) as late,
         closing(Pipeline(tmp_path_factory.mktemp("values"), early)) as pipeline,
     ):
-        early.execute(SETUP)
+        early.execute(setup)
         late.execute("CREATE TABLE first (id int)")
         sink = {"type": "file", "path": "out.jsonl", "schemas": True}
         tables = [f"{early.name}.*", f"{late.name}.*"]
@@ -68,7 +72,7 @@ def captured(server, tmp_path_factory):
         try:
             pipeline.write(tables, sink=sink)
             _catch_up(pipeline, "America/Chicago")
-            late.execute(SETUP)
+            late.execute(setup)
             pipeline.write(tables, {"snapshot": "never"}, sink=sink)
             _catch_up(pipeline, "Asia/Tokyo")
         finally:
@@ -176,6 +180,21 @@ def test_text_is_the_server_s_own_in_every_character_set(copy, db):
     assert len(db.execute("SELECT latin1 FROM texts")[0][0]) > 256
     for name in (*names, "mood", "moods"):
         copy.assert_equal("texts", "id", name)
+
+
+@pytest.mark.proof
+@pytest.mark.parametrize("version", ["mariadb"], indirect=True)
+def test_mariadb_s_own_types_and_hidden_columns_are_read(copy, db):
+    db.execute("CREATE TABLE links (id uuid PRIMARY KEY, url text UNIQUE)")
+    insert = "INSERT INTO links VALUES ('{}23e4567-e89b-12d3-a456-426614170000', '{}')"
+    db.execute(insert.format(1, "a"))
+    copy.catch_up()
+    db.execute(f"{insert.format(2, 'b')}; UPDATE links SET url = 'c' WHERE url = 'a'")
+    assert [op for op, _ in copy.catch_up()] == ["c", "u"]
+    copy.assert_equal("links", "id", "url")
+    db.execute("ALTER TABLE links ADD host inet6")
+    with pytest.raises(RowtailorError, match="has the type inet6"):
+        copy.catch_up()
 
 
 def test_a_zero_date_in_a_key_stops_the_run(copy, db):

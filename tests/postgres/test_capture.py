@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.pipeline import ROW, changes, values, wait_until
 
 
@@ -27,6 +29,8 @@ def test_snapshot_then_stream_then_resume_without_repeats(pipeline, database, pe
     assert pipeline.catch_up() == []
 
 
+# tests/sources/test_contract.py has these two for the native engine.
+@pytest.mark.parametrize("engine", ["debezium"])
 def test_empty_tables_end_and_are_not_snapshotted_twice(pipeline, database):
     database.execute("CREATE TABLE pets (id int PRIMARY KEY)")
     assert pipeline.catch_up() == []
@@ -34,6 +38,7 @@ def test_empty_tables_end_and_are_not_snapshotted_twice(pipeline, database):
     assert changes(pipeline.catch_up()) == [("c", {"id": 1})]
 
 
+@pytest.mark.parametrize("engine", ["debezium"])
 def test_snapshot_never_starts_from_now(pipeline, database, pets):
     pipeline.write(source={"snapshot": "never"})
     assert pipeline.catch_up() == []
