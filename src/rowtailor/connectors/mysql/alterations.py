@@ -79,12 +79,14 @@ def _keeps_values(before: dict[str, Any], after: dict[str, Any]) -> bool:
 def reads_alike(logged: Definition, live: Definition) -> bool:
     """Whether two definitions give the same values for a row of the log."""
 
+    def type_of(column: dict[str, Any]) -> _Type:
+        type_ = _type_of(column)
+        if type_.kind == "JSON":  # MariaDB's own definition says LONGTEXT.
+            return _Type("text", 0, (), "utf8mb4")
+        return type_._replace(size=0) if type_.kind in ("text", "blob") else type_
+
     def outline(table: Definition) -> list[object]:
-        types = ((each, _type_of(each)) for each in table["columns"])
-        columns = [
-            (each["name"], t._replace(size=0) if t.kind in ("text", "blob") else t)
-            for each, t in types
-        ]
+        columns = [(each["name"], type_of(each)) for each in table["columns"]]
         return [columns, [name.casefold() for name in table["primaryKeyColumnNames"]]]
 
     return outline(logged) == outline(live)
