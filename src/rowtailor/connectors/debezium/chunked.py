@@ -101,9 +101,9 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
         self._still_missed, missed = {}, self.missed_at_check()
         for table in (each for each in tables if each.name in missed):
             cause = self.causes[missed[table.name]]
-            if table.name in self._due or options.snapshot == "only":
+            if table.name in self._due:
                 continue
-            if cause.recurs and table.name in under_way:
+            if options.snapshot == "only" or (cause.recurs and table.name in under_way):
                 self._still_missed[table.name] = missed[table.name]
             else:
                 self._remedies.choose(table, cause)
