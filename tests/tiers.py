@@ -13,7 +13,7 @@ from types import CodeType
 _TESTS = Path(__file__).parent
 _OTHER_PROGRAMS = {
     *("throwaway_mysql", "throwaway_mongodb", "throwaway_kafka", "throwaway_redis"),
-    *("throwaway_s3", "throwaway_opensearch"),
+    *("throwaway_s3", "throwaway_opensearch", "throwaway_vitess"),
     *("mysql_database", "mongodb_database", "newest_postgres", "oldest_postgres"),
     *("ensure_jdk", "find_jdk", "launched"),
     *("install", "ensure_postgres", "ensure_program", "find_uv_bin"),

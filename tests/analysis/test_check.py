@@ -173,7 +173,7 @@ def test_a_table_that_the_file_lacks_is_an_error(check):
 def test_each_kind_of_source_has_its_limits(check, kind, refused):
     source = f"{{type: {kind}, host: db, port: 1, database: d, user: u, tables: [pets]}}"
     text = "values: {decimals: number, timestamps: iso, binary: hex}\nkeys: {pets: [pet_name]}\n"
-    unproven = [] if kind in ("mysql", "mongodb") else ["unproven-source"]
+    unproven = [] if kind in ("mysql", "mongodb", "vitess") else ["unproven-source"]
     found = check(text + keep("{column: legs, is: 4}", "pets"), source=source)
     found = [each for each in found if each["code"] not in unproven]
     assert [each["path"].rpartition(".")[2] for each in found] == refused.split()

@@ -30,27 +30,17 @@ class Numbers(loop.Database):
         self.calls.append("reconnect" if may_be_away else "connect")
         return nullcontext()
 
-    def request_snapshots(self, tables):
-        self.stored = self.stored._replace(is_snapshotted=False)
-
     def check(self, *, to_run):
         return [], []
 
     def prepare(self, metadata):
         return None if self.stored else Position(0, is_snapshotted=False)
 
-    def tables_to_snapshot(self):
-        return None if self.stored.is_snapshotted else ["numbers"]
-
-    def begin_snapshot(self):
-        yield Batch([])
-        return self.end if self.stored.offset else None
-
-    def snapshot(self, names):
-        self.calls.append(f"snapshot at {self.stored.offset}")
+    def snapshot(self):
+        self.calls.append("snapshot")
         yield Batch([], position=self.stored._replace(is_snapshotted=True))
 
-    def stream(self, snapshot_point=None):
+    def stream(self):
         position = self.stored
         self.calls.append(f"stream from {position.offset}")
         while True:
@@ -97,21 +87,15 @@ def test_nothing_is_stored_or_read_until_the_start_is_acknowledged(database):
 def test_a_late_acknowledgement_repeats_nothing(database, lag):
     source = open_source(database)
     deliver(source, source.batches(), lag)
-    assert database.calls == ["connect", "snapshot at 0", "stream from 0"]
-    assert database.stored == Position(3, is_snapshotted=True)
+    assert database.calls == ["connect", "stream from 0"]
+    assert database.stored == Position(3, is_snapshotted=False)
 
 
-def test_a_requested_snapshot_follows_the_older_changes(database, monkeypatch):
-    monkeypatch.setattr(loop, "POLL_INTERVAL_S", 0)
-    database.stored, database.end = Position(1, is_snapshotted=True), 5
+def test_a_snapshot_alone_ends_once_it_is_acknowledged(database):
+    database.options.snapshot = "only"
     source = open_source(database)
-    batches = source.batches()
-    deliver(source, islice(batches, 1))
-    database.pipeline.state.request_snapshot("numbers")
-    deliver(source, batches)
-    expected = ["stream from 1", "stream from 2", "snapshot at 5", "stream from 5"]
-    assert database.calls[1:] == expected
-    assert database.pipeline.state.snapshot_requests() == []
+    deliver(source, source.batches(), lag=3)
+    assert (database.calls[1:], database.stored) == (["snapshot"], Position(0, is_snapshotted=True))
 
 
 def test_it_starts_over_only_between_transactions(database, monkeypatch):

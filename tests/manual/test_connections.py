@@ -233,6 +233,13 @@ def test_mongodb(page):
     assert event | {"value": {part: event["value"][part] for part in shown["value"]}} == shown
 
 
+@follows("docs/vitess.md")
+def test_vitess(page):
+    """Vitess takes too long to build for CI, so tests/vitess runs it, and this spec is exported."""
+    page.write("shop.yaml", page.take("yaml"))
+    assert "source.vitess.keyspace=commerce" in page.shell("rowtailor export shop.yaml").stdout
+
+
 @follows("docs/other-databases.md")
 def test_other_databases(page):
     """No Oracle server can be had here, so this spec is exported and not run."""

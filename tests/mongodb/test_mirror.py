@@ -171,7 +171,7 @@ def test_after_the_oplog_has_lost_the_position_a_mirror_is_mended_and_a_log_stop
         for _ in range(2):
             with pytest.raises(RowtailorError, match=r"(?s)oplog no longer has.*rowtailor reset"):
                 log.catch_up()
-        with pytest.raises(RowtailorError, match="oplog has lost"):
+        with pytest.raises(RowtailorError, match="log has lost"):
             mirror.write("pets", {"on_rewrite": "stop"}).catch_up()
         mirror.write("pets").catch_up()
         mirror.assert_equal("pets")

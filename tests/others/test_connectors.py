@@ -8,11 +8,15 @@ from contextlib import closing
 from typing import ClassVar, Literal
 
 import pytest
+from jpype import JClass
 
+from rowtailor.connectors.debezium.engine import java_class
 from rowtailor.connectors.debezium.jars import to_jar_files
+from rowtailor.connectors.debezium.jvm import debezium_jars, start_jvm
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.connectors.registry import load_connector
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.programs import install
 from rowtailor.spec.load import load_spec, parse_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -25,7 +29,6 @@ SHORT_WAITS = {
     "oracle": {},
     "sqlserver": {"driver.loginTimeout": 1},
     "cockroachdb": {"connection.max.retries": 1},
-    "vitess": {},
     "spanner": {
         f"kafka.internal.client.{wait}.timeout.ms": 1000 for wait in ("request", "default.api")
     },
@@ -91,12 +94,42 @@ def test_the_connector_gets_as_far_as_the_network(tmp_path, kind, closed_port, l
     assert "sesame" not in result.stderr
 
 
+def test_vitess_names_a_server_that_does_not_answer(tmp_path, closed_port):
+    ensure_jdk()
+    source = {"type": "vitess", "host": "127.0.0.1", "port": closed_port, **LOGIN}
+    spec = parse_spec(json.dumps({"name": "shop", "source": source}))
+    with pytest.raises(RowtailorError, match=f"at 127.0.0.1:{closed_port}: .*refused"):
+        load_connector(*pipeline_of(spec, tmp_path)).discover()
+
+
 def test_what_these_sources_cannot_do_is_said(tmp_path, closed_port):
     spec = write_spec(tmp_path, "oracle", closed_port)
     assert "--schemas FILE" in rowtailor("discover", spec).stderr
     assert "when it has caught up" in rowtailor("run", spec, "--until-caught-up").stderr
     report = json.loads(rowtailor("check", spec, "--json").stdout)
     assert [each["code"] for each in report["diagnostics"]] == ["unproven-source"]
+
+
+@pytest.mark.parametrize("kind", ["oracle", "sqlserver"])
+def test_the_connector_finds_its_own_snapshot_locks(tmp_path, kind):
+    """Debezium looks for them once it has connected, so a closed port does not show this."""
+    ensure_jdk()
+    start_jvm()
+    options = pipeline_of(load_spec(write_spec(tmp_path, kind, 1)))[0]
+    urls = [
+        JClass("java.net.URI")(jar.as_uri()).toURL() for jar in debezium_jars(options.shipped_jars)
+    ]
+    loader = JClass("java.net.URLClassLoader")(urls, java_class("Bridge").class_.getClassLoader())
+    locks = JClass("java.util.ServiceLoader").load(
+        JClass("io.debezium.snapshot.spi.SnapshotLock"), loader
+    )
+    config = JClass("io.debezium.config.Configuration").from_(
+        {"connector.class": options.connector_class}
+    )
+    is_own = JClass("io.debezium.discriminator.ConnectorDiscriminator").isForCurrentConnector
+    own = [str(each.getClass().getName()) for each in locks if is_own(config, each.getClass())]
+    assert own
+    assert all(f".{kind}." in name for name in own)
 
 
 class PlainMySql(OtherDatabaseOptions):

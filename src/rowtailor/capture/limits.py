@@ -44,6 +44,6 @@ LIMITS = {
     "oracle": Limits("Oracle", "oracle", _NO_ISO, True, is_proven=False),
     "sqlserver": Limits("SQL Server", "sqlserver", _ALL, True, is_proven=False),
     "cockroachdb": Limits("CockroachDB", "cockroachdb", _TEXT_DECIMALS, True, is_proven=False),
-    "vitess": Limits("Vitess", "vitess", _TEXT_DECIMALS, True, is_proven=False),
+    "vitess": Limits("Vitess", "vitess", _TEXT_DECIMALS, True),
     "spanner": Limits("Spanner", "spanner", _NO_CHOICE, False, is_proven=False),
 }

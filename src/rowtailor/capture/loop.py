@@ -1,14 +1,14 @@
 """The capture loop, and the interface that each database implements for it.
 
 The loop checks the database and streams, with the chunks of any snapshots in between. Where
-Debezium takes the snapshots, they go before the stream instead. The loop starts over when the
+Debezium takes the snapshots, they are a part of the stream. The loop starts over when the
 tables change. After an `Outage`, the feed waits and calls `batches` again, which reconnects.
 """
 
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from itertools import count
@@ -18,7 +18,7 @@ from rowtailor.capture.chunks import ChunkReader, TableChanged
 from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.snapshots import Snapshots
 from rowtailor.capture.source import AnyOptions, Preflight, SourceConnector
-from rowtailor.diagnostics import Diagnostic, to_count
+from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Source
 from rowtailor.events.table import TableSchema
@@ -40,7 +40,7 @@ class Database(SourceConnector[AnyOptions]):
     """
 
     has_chunks = False
-    """Whether snapshots come from `open_chunks`, and not from `snapshot`."""
+    """Whether snapshots come from `open_chunks`, and not with the stream."""
     is_between_transactions = True
     """Whether the stream can stop now without having delivered only a part of a transaction."""
     must_start_over = False
@@ -61,9 +61,6 @@ class Database(SourceConnector[AnyOptions]):
     def connected(self, *, may_be_away: bool = False) -> AbstractContextManager[None]:
         """Hold a connection for the methods below. See `to_connect_error` for `may_be_away`."""
 
-    def request_snapshots(self, tables: Sequence[str]) -> None:
-        """Record durably that these tables must be read again."""
-
     @abstractmethod
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         """Read the captured tables' schemas, and find every problem. This changes nothing."""
@@ -79,24 +76,13 @@ class Database(SourceConnector[AnyOptions]):
         """It may first yield idle batches, and one with the position to start from."""
         raise NotImplementedError
 
-    def tables_to_snapshot(self) -> list[str] | None:
-        """None if no snapshot is needed. An empty list asks for one that reads only definitions."""
-        raise NotImplementedError
-
-    def begin_snapshot(self) -> Generator[Batch, None, Any]:
-        """Give the point that the stream must reach before the snapshot, or None if there is none.
-
-        It yields idle batches while it waits for the server.
-        """
-        yield from ()
-
-    def snapshot(self, names: Sequence[str]) -> Batches:
-        """Every row of these tables. The last batch has a position that records them as read."""
+    def snapshot(self) -> Batches:
+        """Without chunks, and for `snapshot: only`: every row, unless that has been delivered."""
         raise NotImplementedError
 
     @abstractmethod
-    def stream(self, snapshot_point: Any = None) -> Batches:
-        """The changes after the stored position. It may end by itself at `snapshot_point`."""
+    def stream(self) -> Batches:
+        """The changes after the stored position."""
 
     @abstractmethod
     def position_text(self) -> str | None:
@@ -167,8 +153,8 @@ class CaptureLoop:
                         closing(Snapshots(reader, self._state, database.cipher))
                     )
                     yield from self._snapshots.start()
-                else:
-                    yield from self._snapshot()
+                elif database.options.snapshot == "only":
+                    yield from database.snapshot()
                 if database.options.snapshot == "only":
                     if not (yield from self._read_chunks_alone()):
                         continue
@@ -176,36 +162,17 @@ class CaptureLoop:
                     return
                 end = database.read_log_end()
                 is_caught_up = yield from self._stream(end if self._until_caught_up else None)
-            if is_caught_up and not (database.is_outdated() or self._state.snapshot_requests()):
+            is_asked = database.has_chunks and self._state.snapshot_requests()
+            if is_caught_up and not (database.is_outdated() or is_asked):
                 return
 
     def _prepare(self) -> Batches:
         database = self._database
-        while not database.has_chunks and (requests := self._state.snapshot_requests()):
-            database.request_snapshots([request.table for request in requests])
-            self._state.forget_requests(requests)
         tables, problems = database.check(to_run=True)
         tables = database.options.as_sent(tables, database.pipeline.values)
         if (start := database.prepare(self._preflight(tables, problems))) is not None:
             yield Batch([], position=start)
             yield from self._wait_for_acknowledgement()
-
-    def _snapshot(self) -> Batches:
-        database = self._database
-        if database.tables_to_snapshot() is None:
-            return
-        # Older changes go first. If they came after the rows, they would overwrite newer values.
-        if database.options.snapshot != "only" and (
-            point := (yield from database.begin_snapshot())
-        ):
-            yield from self._stream(point, is_before_snapshot=True)
-            yield from self._prepare()  # The snapshot reads the tables as they are by now.
-        if (names := database.tables_to_snapshot()) is None:
-            return
-        if names:
-            log.info("Taking a snapshot of %s.", to_count(len(names), "table"))
-        yield from database.snapshot(names)
-        yield from self._wait_for_acknowledgement()
 
     def _read_chunks_alone(self) -> Generator[Batch, None, bool]:
         """Gives False if capture must start over."""
@@ -217,14 +184,11 @@ class CaptureLoop:
         yield from self._wait_for_acknowledgement()
         return True
 
-    def _stream(
-        self, end: Any, *, is_before_snapshot: bool = False
-    ) -> Generator[Batch, None, bool]:
+    def _stream(self, end: Any) -> Generator[Batch, None, bool]:
         """Stream up to a point, or with None for ever. Gives False if capture must start over."""
         database, snapshots, position, is_current = self._database, self._snapshots, None, True
-        next_poll, is_announced = time.monotonic() + POLL_INTERVAL_S, is_before_snapshot
-        is_announced = is_announced or self._announce()
-        with closing(database.stream(end if is_before_snapshot else None)) as batches:
+        next_poll, is_announced = time.monotonic() + POLL_INTERVAL_S, self._announce()
+        with closing(database.stream()) as batches:
             for batch in batches:
                 is_current = not database.must_start_over and (yield from self._with_chunks(batch))
                 if not is_current:
@@ -239,7 +203,7 @@ class CaptureLoop:
                     break
                 if time.monotonic() >= next_poll:
                     # The query also reveals a server that is gone, which a stream may not notice.
-                    if self._must_start_over() and not is_before_snapshot:
+                    if self._must_start_over():
                         is_current = False
                         break
                     database.keep_alive()
@@ -266,11 +230,8 @@ class CaptureLoop:
     def _must_start_over(self) -> bool:
         database, snapshots = self._database, self._snapshots
         is_stale = database.is_outdated()
-        if snapshots is None:
-            is_stale = is_stale or bool(self._state.snapshot_requests())
-        elif snapshots.is_in_table:
-            return False
-        return is_stale and database.is_between_transactions
+        is_in_table = snapshots is not None and snapshots.is_in_table
+        return is_stale and database.is_between_transactions and not is_in_table
 
     def _wait_for_acknowledgement(self) -> Batches:
         while self._unacknowledged is not None:

@@ -21,13 +21,13 @@ from rowtailor.connectors.others.options import (
     OtherDatabaseOptions,
     SpannerOptions,
     SqlServerOptions,
-    VitessOptions,
 )
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.python import PythonSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.connectors.stdout import StdoutOptions
+from rowtailor.connectors.vitess.options import VitessOptions
 from rowtailor.diagnostics import missing_extra
 
 SOURCES: tuple[type[SourceOptions], ...] = (
@@ -63,6 +63,7 @@ _CONNECTORS: dict[type[SourceOptions], tuple[str, str | None]] = {
     PostgresOptions: ("postgres.connector:PostgresConnector", None),
     MySqlOptions: ("mysql.connector:MySqlConnector", "mysql"),
     MongoDbOptions: ("mongodb.connector:MongoDbConnector", "mongodb"),
+    VitessOptions: ("vitess.connector:VitessConnector", "debezium"),
     KafkaSourceOptions: ("kafka.source.connector:KafkaConnector", "kafka"),
     FileSourceOptions: ("file.source:FileConnector", None),
     OtherDatabaseOptions: ("others.connector:OtherConnector", None),

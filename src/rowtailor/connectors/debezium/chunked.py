@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from msgspec.structs import replace as changed
 
+from rowtailor.capture.checks import START_OVER, source_problem
 from rowtailor.capture.chunks import TableSnapshot
 from rowtailor.capture.missed import Cause, Remedies, is_of_all_rows
 from rowtailor.capture.snapshots import to_progress
@@ -25,6 +26,7 @@ from rowtailor.events.table import TableSchema, is_table_match
 
 AnyChunkedOptions = TypeVar("AnyChunkedOptions", bound=ChunkedOptions)
 
+LOST_LOG = {"lost_log": Cause("may have changes that the server's log has lost", "all")}
 _MOST_SILENCE_S = 30
 
 
@@ -43,6 +45,8 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
     has_chunks = True
     causes: ClassVar[Mapping[str, Cause]]
     """By the names that `CaptureState.missed` has for them."""
+    has_lost_position = False
+    """Whether the last check has found that the stream cannot go on at the stored offset."""
     _until_caught_up = False
     _first_end: int | None = None
     _has_mended_to_first_end = False
@@ -90,7 +94,18 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
 
     def missed_at_check(self) -> Mapping[str, str]:
         """The changes that no event has shown, with any that the check has found."""
-        return self.state.missed
+        lost = dict.fromkeys(self.table_ids if self.has_lost_position else (), "lost_log")
+        return self.state.missed | lost
+
+    def check_lost_position(self, log: str, advice: str) -> Iterator[Diagnostic]:
+        """A snapshot makes a mirror equal again, but cannot give other sinks the lost changes."""
+        can_mend = self.pipeline.is_for_mirror and not self.pipeline.is_for_log
+        if self.has_lost_position and not (can_mend and self.options.snapshot == "initial"):
+            message = (
+                f"{log} no longer has the stored position, so changes that were not delivered"
+                " are gone."
+            )
+            yield source_problem(Code.UNREADABLE_SOURCE, message, f"{START_OVER} {advice}")
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         tables, found = super().check(to_run=to_run)

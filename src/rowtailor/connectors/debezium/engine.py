@@ -11,7 +11,7 @@ from rowtailor.connectors.debezium.jvm import abandon_jvm_at_exit, start_jvm
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.jsontext import json_decoder
 
-RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, MARK, OFFSETS, ORIGINAL = range(7)
+RECORDS, SCHEMAS, COMMIT, SNAPSHOT_DONE, MARK, OFFSETS, ORIGINAL, DDL = range(8)
 Item = tuple[int, int, Any]
 """One of the kinds above, the number of the engine's next record, and the content."""
 
@@ -23,7 +23,7 @@ _BROKEN_LINKS = {
     *("java.io.EOFException", "java.net.SocketException", "java.net.SocketTimeoutException"),
     *("com.mongodb.MongoSocketException", "com.mongodb.MongoTimeoutException"),
     *("com.mongodb.MongoNotPrimaryException", "com.mongodb.MongoNodeIsRecoveringException"),
-    "com.mongodb.MongoCursorNotFoundException",  # A snapshot's, after ten idle minutes.
+    *("com.mongodb.MongoCursorNotFoundException", "io.grpc.StatusRuntimeException"),
 }
 # Prefixes of the SQLSTATEs that a retry may get past: a deadlock or a lock timeout, too many
 # connections, a slot that is still in use, and a cancelled statement or a terminated session.

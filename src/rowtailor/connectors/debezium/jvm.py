@@ -96,11 +96,11 @@ def abandon_jvm_at_exit() -> None:
 
 
 @cache
-def compile_addition(folder: str, jar: Path) -> Path:
-    """The classes of a subfolder of `java`, which needs a jar that is not on the class path."""
+def compile_addition(folder: str, *needed: Path) -> Path:
+    """The classes of a subfolder of `java`, which needs jars that are not on the class path."""
     jars, jdk = debezium_jars(), find_jdk()
     sources = sorted((_FOLDER / folder).glob("*.java"))
-    return _compile(jdk, sources, [_compile(jdk, _SOURCES, jars), *jars, jar])
+    return _compile(jdk, sources, [_compile(jdk, _SOURCES, jars), *jars, *needed])
 
 
 def _compile(jdk: Path, sources: list[Path], jars: list[Path]) -> Path:

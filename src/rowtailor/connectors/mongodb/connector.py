@@ -1,6 +1,6 @@
 """MongoDB for the capture loop."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -9,14 +9,14 @@ from typing import Any
 from msgspec.structs import replace as changed
 from pymongo.errors import OperationFailure
 
-from rowtailor.capture.checks import START_OVER, source_problem
+from rowtailor.capture.checks import source_problem
 from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.capture.missed import Cause
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
-from rowtailor.connectors.debezium.chunked import ChunkedConnector, Place, unbegun_tables
+from rowtailor.connectors.debezium.chunked import LOST_LOG, ChunkedConnector, Place, unbegun_tables
 from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.engine import OFFSETS, ORIGINAL, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties, to_include_list
@@ -46,7 +46,7 @@ from rowtailor.events.table import TableSchema
 # The state directory stores these names.
 _CAUSES = {
     "replaced": Cause("was dropped, renamed or replaced by another collection", "copies"),
-    "oplog": Cause("may have changes that the oplog has lost", "all"),
+    **LOST_LOG,
 }
 _MONGODB_7 = 21  # As a version of the wire protocol.
 # A spec's `advanced` may change these.
@@ -59,7 +59,7 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
     def __init__(self, options: MongoDbOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
         self._schema_of = cache(partial(to_collection_schema, pipeline.name))
-        self._has_missed_image = self._is_invalidated = self.has_lost_position = False
+        self._has_missed_image = self._is_invalidated = False
         self._looks_up = True
         self._resume: Offset | None = None
         """Where the last check has found that the stream can go on."""
@@ -117,7 +117,7 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
             yield source_problem(Code.SOURCE_NOTE, message, fix, "tables")
 
     def _check_stream(self) -> Iterator[Diagnostic]:
-        only, pipeline = self.options.only_database, self.pipeline
+        only = self.options.only_database
         try:
             self._resume = self._find_resume(self.state.offset)
         except OperationFailure as error:
@@ -130,14 +130,8 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
             )
             return
         self.has_lost_position = self.state.offset is not None and self._resume is None
-        can_mend = pipeline.is_for_mirror and not pipeline.is_for_log
-        if self.has_lost_position and not (can_mend and self.options.snapshot == "initial"):
-            message = (
-                "The server's oplog no longer has the stored position, so changes that were"
-                " not delivered are gone."
-            )
-            fix = f"{START_OVER} To keep the oplog longer, raise oplogMinRetentionHours."
-            yield source_problem(Code.UNREADABLE_SOURCE, message, fix)
+        advice = "To keep the oplog longer, raise oplogMinRetentionHours."
+        yield from self.check_lost_position("The server's oplog", advice)
 
     def _find_resume(self, offset: Offset | None) -> Offset | None:
         """None if the oplog does not have the offset."""
@@ -155,10 +149,6 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
         is_primary = self._hello.get("isWritablePrimary") and "setName" in self._hello
         is_ahead = offset and is_primary and oplog.time_of(offset) - 1 > self.read_log_end()
         return None if is_ahead else offset
-
-    def missed_at_check(self) -> Mapping[str, str]:
-        lost = dict.fromkeys(self.table_ids if self.has_lost_position else (), "oplog")
-        return self.state.missed | lost
 
     def position_text(self) -> str | None:
         return oplog.to_text(self.state.offset) if self.state.offset else None
@@ -196,7 +186,7 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
         yield Batch([], is_rewound=True)
         return self._chunks
 
-    def stream(self, snapshot_point: None = None) -> Batches:
+    def stream(self) -> Batches:
         yield Batch([])  # A run that is caught up already needs no engine.
         self._is_invalidated = False
         offset, batcher = self._place.offset, Batcher(self._describe, self._on_note)

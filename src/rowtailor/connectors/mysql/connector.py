@@ -241,7 +241,7 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
             return dict.fromkeys(self.cascades.below(name), "foreign_key") | missed
         return missed
 
-    def stream(self, snapshot_point: None = None) -> Batches:
+    def stream(self) -> Batches:
         follower, chunks, pending = self._follower, self._chunks, Pending[object](None)
         yield Batch([])  # A run that is caught up already needs no engine.
         cascades = self.cascades.to_settings() if self.cascades else []

@@ -6,7 +6,6 @@ stream. Rowtailor stores the offsets that they report.
 
 import json
 import socket
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -85,14 +84,11 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
     def prepare(self, metadata: set[str] | None) -> None:
         return None
 
-    def tables_to_snapshot(self) -> list[str] | None:
-        is_due = self.options.snapshot == "only" and not self._stored.value.is_snapshot_done
-        return [] if is_due else None
+    def snapshot(self) -> Batches:
+        if not self._stored.value.is_snapshot_done:
+            yield from self.stream()
 
-    def snapshot(self, names: Sequence[str]) -> Batches:
-        return self.stream()
-
-    def stream(self, snapshot_point: Any = None) -> Batches:
+    def stream(self) -> Batches:
         state = self._stored.value
 
         def to_position(kind: int, note: Any) -> ConnectorState | None:

@@ -1,4 +1,4 @@
-"""The options of `oracle`, `sqlserver`, `cockroachdb`, `vitess` and `spanner`."""
+"""The options of `oracle`, `sqlserver`, `cockroachdb` and `spanner`."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic.json_schema import SkipJsonSchema
 
 from rowtailor.compiler.equivalent import Properties
-from rowtailor.connectors.debezium.options import DatabaseOptions, in_database
+from rowtailor.connectors.debezium.options import DatabaseOptions
 from rowtailor.connectors.debezium.tls_properties import (
     KeyStores,
     take_libpq_tls,
@@ -146,43 +146,6 @@ class CockroachDbOptions(OtherDatabaseOptions):
     @classmethod
     def take_options(cls, properties: Properties) -> dict[str, Any]:
         return {"tls": take_libpq_tls(properties)}
-
-
-class VitessOptions(OtherDatabaseOptions):
-    """Captures from Vitess, by a VStream. It has never been run against a server."""
-
-    type: Literal["vitess"]
-    port: Port = 15991
-    """The gRPC port of vtgate."""
-    database: JdbcName | None = None
-    """The keyspace."""
-    shard: ConnectionName | None = None
-    """The shards to read, with commas between them. The default is all."""
-    tablet_type: Literal["MASTER", "REPLICA", "RDONLY"] = "MASTER"
-    snapshot: Literal["initial", "never"] = "initial"
-    """Whether the rows that exist are delivered first."""
-
-    connector_class: ClassVar[str] = "io.debezium.connector.vitess.VitessConnector"
-    property_names: ClassVar[Mapping[str, str]] = {
-        **_LOGIN,
-        "database": "vitess.keyspace",
-        "shard": "vitess.shard",
-        "tablet_type": "vitess.tablet.type",
-    }
-    required_keys: ClassVar[tuple[str, ...]] = ("database",)
-    tls_modes: ClassVar[tuple[str, ...]] = ("disable",)
-    snapshot_modes: ClassVar[Mapping[str, str]] = {"initial": "initial", "never": "never"}
-    # Otherwise columns of types that Debezium does not know are left out.
-    fixed_properties: ClassVar[Mapping[str, str]] = {"include.unknown.datatypes": "true"}
-    shipped_jars: ClassVar[tuple[str, ...]] = ("debezium-connector-vitess",)
-    fetched_jars: ClassVar[tuple[str, ...]] = (
-        "io.grpc:grpc-netty-shaded:1.67.1",
-        "io.vitess:vitess-grpc-client:23.0.0-rc1",
-    )
-
-    @property
-    def full_patterns(self) -> list[str]:
-        return in_database(self.tables, self.database)
 
 
 class SpannerOptions(OtherDatabaseOptions):

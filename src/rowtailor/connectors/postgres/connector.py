@@ -332,7 +332,7 @@ class PostgresConnector(Database[PostgresOptions]):
     def open_chunks(self) -> Generator[Batch, None, ChunkReader]:
         return self._reader.open_chunks()
 
-    def stream(self, snapshot_point: None = None) -> Batches:
+    def stream(self) -> Batches:
         return self._reselect.fill_in(self._read_changes(), self._connection)
 
     def _read_changes(self) -> Batches:

@@ -93,6 +93,18 @@ public final class Bridge {
                 new URLClassLoader(lines.lines().map(Bridge::toUrl).toArray(URL[]::new), own));
     }
 
+    /** Makes an object of a class that needs the jars under the property rowtailor.jars. */
+    public static Object construct(String name, Properties properties) throws ReflectiveOperationException {
+        ClassLoader loader = loaderFor(properties.getProperty("rowtailor.jars"));
+        ClassLoader earlier = Thread.currentThread().getContextClassLoader();
+        Thread.currentThread().setContextClassLoader(loader);
+        try {
+            return loader.loadClass(name).getConstructor(Properties.class).newInstance(properties);
+        } finally {
+            Thread.currentThread().setContextClassLoader(earlier);
+        }
+    }
+
     private static URL toUrl(String text) {
         try {
             return URI.create(text).toURL();

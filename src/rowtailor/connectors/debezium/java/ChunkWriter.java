@@ -23,7 +23,7 @@ import org.apache.kafka.connect.source.SourceRecord;
  * <p>Records are numbered in commit order, and each other item has the number of the next record.
  * A stream stands for a topic and its schemas, which are written only when they change.
  */
-final class ChunkWriter {
+public final class ChunkWriter {
     /** Records of one stream, in columns. See RecordBatch. */
     private static final int RECORDS = 0;
     private static final int SCHEMAS = 1;
@@ -35,6 +35,8 @@ final class ChunkWriter {
     private static final int OFFSETS = 5;
     /** A document's change before the Java steps, for its chunks. See MongoDbRows. */
     private static final int ORIGINAL = 6;
+    /** A statement of Vitess, with the VGTID after it. */
+    private static final int DDL = 7;
     private static final String NOTIFICATIONS = "__rowtailor.notifications";
 
     record Stream(int number, Schema key, Schema value, ValueWriter keys, ValueWriter values) {}
@@ -70,7 +72,7 @@ final class ChunkWriter {
     private Struct renumbered;
 
     /** The chain is null where the spec has no Java step, and so are the recent changes where no chunk needs them. */
-    ChunkWriter(Properties properties, Chain chain, RecentChanges recent) {
+    public ChunkWriter(Properties properties, Chain chain, RecentChanges recent) {
         this.chain = chain;
         this.recent = recent;
         String notes = properties.getProperty("rowtailor.notes");
@@ -85,7 +87,7 @@ final class ChunkWriter {
         converter.configure(Map.of(), false);
     }
 
-    byte[] write(List<SourceRecord> records) throws IOException {
+    public byte[] write(List<SourceRecord> records) throws IOException {
         bytes.reset();
         try (JsonGenerator json = mapper.createGenerator(bytes)) {
             json.writeStartArray();
@@ -120,6 +122,9 @@ final class ChunkWriter {
             if ("Initial Snapshot".equals(note.get("aggregate_type")) && "COMPLETED".equals(note.get("type"))) {
                 writeNote(json, SNAPSHOT_DONE, null);
             }
+        } else if (record.value() instanceof Struct change && change.schema().field("ddl") != null
+                && change.getStruct("source").schema().field("vgtid") != null) {
+            writeNote(json, DDL, List.of(change.get("ddl"), change.getStruct("source").get("vgtid")));
         } else if (isHeartbeat(record)) {
             if (progress != null) {
                 progress.sawResumable(record);

@@ -1,0 +1,1 @@
+"""Capture from Vitess, by a VStream."""
