@@ -16,6 +16,8 @@ class Context:
     """What `keys` says for this table."""
     is_for_mirror: bool = False
     """Whether the sink is a mirror, which keeps one row for each key."""
+    sink_converts: bool = False
+    """Whether the sink itself converts the columns whose text it cannot take as it is."""
     splits_updates: bool = False
     """Whether a delete of its old row comes before each update, since no key leads to that row."""
     has_deletes: bool = True

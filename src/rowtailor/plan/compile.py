@@ -8,6 +8,7 @@ from rowtailor.compiler.event_filter import DELETES, EventFilter
 from rowtailor.compiler.flow import Flow, new_stage
 from rowtailor.compiler.renames import Renames, renamed
 from rowtailor.compiler.step import Hiding, Stage, Step
+from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.diagnostics import Code, SpecPath, to_path_text
 from rowtailor.events.table import TableSchema, is_glob
@@ -46,6 +47,7 @@ def compile_plan(
         config=spec.config,
         key_columns=None if keys_entry is None else tuple(spec.keys[keys_entry]),
         is_for_mirror=isinstance(spec.sink, KeepsRows),
+        sink_converts=isinstance(spec.sink, KeepsRows | ParquetSinkOptions),
         has_secrets=reads_secrets and not is_preview,
         has_drifted=has_drifted,
         lets_drift_pass=has_drifted and spec.on_drift == "warn",

@@ -156,8 +156,7 @@ class Plan:
             shaped = [function(copy(batch), memory, tap)]
             if stage == len(self.stages) - 1:
                 shaped = self.to_output(shaped[0])
-            # A mirror converts only the columns whose text it cannot store as it is.
-            for each in () if self.context.is_for_mirror else shaped:
+            for each in () if self.context.sink_converts else shaped:
                 convert_texts(each.keys)
                 convert_texts(each.values)
         except Exception as error:

@@ -1,7 +1,7 @@
 """What an entry of `sinks` has beside its own options."""
 
 from hashlib import sha256
-from typing import Annotated, Union
+from typing import Annotated, Any, Union, cast
 
 from pydantic import Field, create_model
 
@@ -25,10 +25,15 @@ class SinkScope(Options):
     """In place of the spec's `transforms`."""
 
 
-SCOPED_SINKS = tuple(
-    create_model(f"Scoped{each.__name__}", __base__=(SinkScope, each), __doc__=each.__doc__)
-    for each in SINKS
-)
+def _with_scope(model: type[SinkOptions]) -> type[SinkScope]:
+    # It inherits its descriptions. Searching for its source would slow every start.
+    config = {"use_attribute_docstrings": False}
+    name, bases = f"Scoped{model.__name__}", (SinkScope, model)
+    scoped: Any = create_model(name, __base__=bases, __doc__=model.__doc__, __cls_kwargs__=config)
+    return cast(type[SinkScope], scoped)
+
+
+SCOPED_SINKS = tuple(map(_with_scope, SINKS))
 
 
 def without_scope(sink: SinkScope) -> SinkOptions:
