@@ -109,6 +109,27 @@ def test_debezium_sends_nothing_when_all_tables_are_set_aside(log):
     assert (log.events, list(log.set_aside)) == ([], ["public.others"])
 
 
+def test_a_rename_in_a_publication_for_all_tables_reads_nothing(copy):
+    copy.execute("CREATE PUBLICATION shop FOR ALL TABLES")
+    copy.write({"publication": "shop"}).catch_up()
+    copy.execute("ALTER TABLE items RENAME TO goods", "UPDATE goods SET price = 1")
+    copy.execute("CREATE SCHEMA away", "ALTER TABLE goods SET SCHEMA away")
+    copy.execute("UPDATE away.goods SET price = 2", "ALTER TABLE away.goods SET SCHEMA public")
+    assert copy.catch_up() == []
+    copy.assert_equal()
+
+
+def test_a_copy_of_hidden_values_stays_set_aside_when_the_slot_is_lost(copy):
+    copy.write(columns={"exclude": "public.items.name"}).catch_up()
+    copy.execute("CREATE TABLE twin (LIKE items INCLUDING ALL); INSERT INTO twin TABLE items")
+    copy.catch_up()
+    copy.execute("DROP TABLE items")
+    copy.catch_up()
+    copy.execute("SELECT pg_drop_replication_slot('rowtailor_shop')")
+    copy.catch_up()
+    assert list(copy.set_aside) == ["public.twin"]
+
+
 def test_on_rewrite_warn_goes_on_without_reading(log, caplog):
     log.write({"on_rewrite": "warn"}).catch_up()
     log.execute(REWRITE)

@@ -3,7 +3,13 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from rowtailor.connectors.postgres.definitions import Bound, Catalog, Definition, Storage
+from rowtailor.connectors.postgres.definitions import (
+    Bound,
+    Catalog,
+    Definition,
+    PublicationVersion,
+    Storage,
+)
 
 _TEXT, _VARCHAR = 25, 1043
 _MOST_SIBLINGS = 400
@@ -35,7 +41,7 @@ def find_missed(
     old, new = before.tables[oid], now.tables[oid]
     if before.publication != now.publication:
         yield Missed("unpublished", "is in a publication that was altered or dropped")
-    elif not _is_still_published(old, new):
+    elif not _is_still_published(old, new, now.publication):
         yield Missed("unpublished", "was out of the publication for a while")
     elif old.restriction != new.restriction:
         yield Missed("unpublished", "has another row filter or column list")
@@ -122,9 +128,12 @@ def _has_all_bounds(storage: Storage) -> bool:
     return len(storage.bounds) == len(storage.attached_by)
 
 
-def _is_still_published(old: Definition, new: Definition) -> bool:
+def _is_still_published(
+    old: Definition, new: Definition, publication: PublicationVersion | None
+) -> bool:
     """A table that is published with its schema may have been moved away, and back."""
-    has_stayed = new.is_listed or old.name_version == new.name_version
+    is_for_all_tables = publication is not None and publication.oid in new.memberships
+    has_stayed = new.is_listed or is_for_all_tables or old.name_version == new.name_version
     return has_stayed and not set(old.memberships).isdisjoint(new.memberships)
 
 

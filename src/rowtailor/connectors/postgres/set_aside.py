@@ -86,14 +86,14 @@ def misfit_tables(
     schemas: Mapping[int, TableSchema],
 ) -> SetAside:
     """The tables that a glob has come to match, and that the spec or the sink cannot take."""
-    if (last := watch.last) is None:
+    if (last := watch.last) is None and not watch.suspected:
         return {}
     sent = dict(zip(schemas, options.as_sent([*schemas.values()], pipeline.values), strict=True))
     taken = [table for oid, table in sent.items() if watch.was_captured(oid)]
-    globs, found = list(filter(has_wildcard, last.patterns)), {}
+    globs, found = list(filter(has_wildcard, last.patterns if last else ())), {}
     for oid, table in ((n, table) for n, table in sent.items() if not watch.was_captured(n)):
-        is_new = catalog.is_selected(table.name, globs, last.excluded)
-        was_suspected = oid in last.suspected
+        is_new = last is not None and catalog.is_selected(table.name, globs, last.excluded)
+        was_suspected = oid in watch.suspected
         if (is_new or was_suspected) and (leak := pipeline.leak_in(table, taken, was_suspected)):
             found[table.name] = leak
             watch.suspected.add(oid)

@@ -89,12 +89,14 @@ class CatalogWatch:
         self._stored = stored
         id_ = read_postgres_id(lambda query: connection.execute(query.encode()).fetchall())
         self._database = f"{id_.database} {id_.server or 0}"
-        last = read_picture(pipeline.state) if stored.value.lsn is not None else None
-        self.last = last if last and last.database == self._database else None
+        picture = read_picture(pipeline.state)
+        last = picture if picture and picture.database == self._database else None
+        self.last = last if stored.value.lsn is not None else None
         """None in a new pipeline, and at the first run after an upgrade."""
         self.now = Catalog()
         """It has the tables that are set aside too."""
-        self.suspected = set(self.last.suspected if self.last else ())
+        self.suspected = set(last.suspected if last else ())
+        """They stay so when the pipeline starts anew, as after the loss of its slot."""
         self._digest, self._xid = "", 0
         self._vacuumed: dict[int, bool] = {}
         self._has_changed = self._has_noticed = False
