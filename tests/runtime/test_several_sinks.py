@@ -23,6 +23,7 @@ from tests.support.pipeline import ROW
 
 MIRROR = {"type": "table", "url": "sqlite:///mirror.db"}
 PYTHON = {"type": "python", "call": f"{__name__}:receive"}
+NO_DELETES = {"type": "Keep", "operations": ["snapshot", "insert", "update"]}
 failures = []
 
 
@@ -182,6 +183,68 @@ def test_a_sinks_own_snapshot_resumes_and_is_shared_if_all_have_missed_changes(
     assert (len(shop.changes("old")), len(shop.changes("new"))) == (
         (100, 100) if is_rewritten else (0, 90)
     )
+
+
+def test_a_sinks_own_snapshot_that_starts_over_removes_nothing_from_an_archive(shop, monkeypatch):
+    monkeypatch.setattr(pace, "MOST_ROWS", 10)
+    shop.execute("INSERT INTO orders SELECT generate_series(3, 100)")
+    archive = {**MIRROR, "transforms": [NO_DELETES]}
+    shop.write(sinks={"archive": archive}).run()
+    shop.execute("DELETE FROM orders WHERE id = 1")
+    shop.run()
+    shop.write(sinks={"archive": archive, "new": file("new", tables="orders")})
+    shop.run(should_stop=lambda: (shop.folder / "new.jsonl").stat().st_size > 0)
+    shop.execute("ALTER TABLE orders DROP total")
+    shop.execute("VACUUM FULL orders")
+    shop.run()
+    assert len(shop.changes("new")) > 100
+    assert shop.mirrored("SELECT count(*) FROM orders") == [(100,)]
+
+
+def test_an_archive_keeps_its_rows_and_a_mirror_beside_it_is_told_how_to_lose_them(shop, caplog):
+    archive = {"type": "table", "url": "sqlite:///archive.db", "transforms": [NO_DELETES]}
+    shop.write(sinks={"archive": archive, "mirror": MIRROR}).run()
+    shop.execute("ALTER PUBLICATION rowtailor_shop DROP TABLE orders")
+    shop.execute("DELETE FROM orders WHERE id = 1; INSERT INTO orders VALUES (3)")
+    shop.run()
+    assert "resnapshot SPEC public.orders --sink NAME" in caplog.text
+    with closing(sqlite3.connect(shop.folder / "archive.db")) as kept:
+        assert kept.execute("SELECT id FROM orders").fetchall() == [(1,), (2,), (3,)]
+
+
+def test_a_sink_that_is_renamed_gets_the_rest_of_its_snapshot(shop, monkeypatch):
+    monkeypatch.setattr(pace, "MOST_ROWS", 10)
+    shop.execute("INSERT INTO orders SELECT generate_series(3, 100)")
+    shop.write(sinks={"old": file("old")}).run()
+    shop.write(sinks={"old": file("old"), "new": file("new", tables="orders")})
+    shop.run(should_stop=lambda: (shop.folder / "new.jsonl").stat().st_size > 0)
+    shop.write(sinks={"old": file("old"), "renamed": file("new", tables="orders")}).run()
+    assert [id_ for *_, id_ in shop.changes("new")] == [*range(1, 101)]
+
+
+def test_a_rename_that_is_undone_after_a_failed_run_keeps_the_dead_letters(shop):
+    step = {"type": "AddFields", "fields": [{"path": ["n"], "value": "{{ 1 // (record.id - 2) }}"}]}
+    picky = file("picky", transforms=[ROW, step])
+    shop.write(sinks={"a": picky}, on_error="dead_letter").run()
+    with pytest.raises(SpecError, match="matches no table"):
+        shop.write(sinks={"b": picky}, source={"tables": "public.typo"}).run()
+    shop.write(sinks={"a": picky}, on_error="dead_letter").run()
+    assert [e.table for e in list_dead_letters(shop.spec.narrowed_to("a"))] == ["public.orders"]
+
+
+@pytest.mark.parametrize("operations", [["insert", "snapshot"], ["insert", "update", "delete"]])
+def test_what_a_log_leaves_out_does_not_keep_a_mirror_from_being_equal(shop, operations):
+    shop.execute("""
+        CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE one PARTITION OF parts FOR VALUES IN (1);
+        CREATE TABLE two PARTITION OF parts FOR VALUES IN (2); INSERT INTO parts VALUES (1), (2)
+    """)
+    log = file("log", transforms=[{"type": "Keep", "operations": operations}])
+    shop.write(sinks={"log": log, "mirror": MIRROR}).run()
+    shop.execute("TRUNCATE one; ALTER TABLE users ALTER ssn TYPE int USING length(ssn)")
+    shop.run()
+    assert shop.mirrored("SELECT id FROM parts") == [(2,)]
+    assert shop.mirrored("SELECT ssn FROM users") == [(6,)]
 
 
 def test_a_log_gets_the_rows_that_a_mirror_beside_it_fills_in_itself(shop):

@@ -261,6 +261,24 @@ def test_a_crash_at_any_write_neither_loses_nor_repeats_a_row(tmp_path, database
     assert not list(tmp_path.rglob("*.staged"))
 
 
+def test_a_crash_before_publishing_loses_nothing_of_saved_events(tmp_path, monkeypatch):
+    value = {"op": "c", "after": {"id": "a"}, "source": {"schema": "public", "table": "t"}}
+    event = {"topic": "shop.public.t", "key": {"id": "a"}, "value": value}
+    (tmp_path / "saved.jsonl").write_text(json.dumps(event) + "\n")
+    source = {"type": "file", "paths": "saved.jsonl"}
+    spec = {"name": "shop", "source": source, "sinks": {"log": {"type": "parquet", "path": "lake"}}}
+    spec = parse_spec(json.dumps(spec), folder=tmp_path)
+
+    def crash(*arguments):
+        raise Crash
+
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Storage, "move", crash)
+        run_pipeline(spec)
+    run_pipeline(spec)
+    assert [each["id"] for each in read_log(tmp_path / "lake/public.t")] == ["a"]
+
+
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_an_acknowledgement_that_fails_changes_nothing(tmp_path, database, monkeypatch, is_stored):
     database.execute("CREATE TABLE t (id int PRIMARY KEY)")

@@ -61,9 +61,13 @@ class TableSnapshot(msgspec.Struct, frozen=True, omit_defaults=True):
         return SnapshotProgress(self.table, self.rows, self.estimated_rows, self.is_done)
 
     def restarted(self) -> "TableSnapshot":
-        """It is then for all sinks, since the cause may be changes that all have missed."""
+        """From its first row, and for all sinks: it then stands for changes that all missed."""
         parts = self.table, self.request, self.where, self.estimated_rows
         return TableSnapshot(*parts, is_of_partitions=self.is_of_partitions, scope=self.scope)
+
+    def rewound(self) -> "TableSnapshot":
+        """From its first row, for the same sinks. Another may keep rows that it would remove."""
+        return msgspec.structs.replace(self.restarted(), sinks=self.sinks)
 
 
 class Piece(NamedTuple):

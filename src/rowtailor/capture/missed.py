@@ -9,7 +9,7 @@ from uuid import uuid4
 from rowtailor.capture.checks import source_problem
 from rowtailor.capture.chunks import TableSnapshot
 from rowtailor.capture.source import Pipeline
-from rowtailor.compiler.event_filter import TOMBSTONES
+from rowtailor.compiler.event_filter import DELETES
 from rowtailor.diagnostics import Code, Diagnostic
 from rowtailor.events.table import TableSchema
 
@@ -42,16 +42,20 @@ class Remedies:
         self._notes: list[tuple[int, str]] = []
 
     def choose(self, table: TableSchema, cause: Cause) -> None:
-        name, kinds = table.name, self._pipeline.event_filter_of(table).kinds
+        name, mirrors = table.name, self._pipeline.mirror_filters_of(table)
+        takers = ["snapshot" in each.kinds for each in self._pipeline.event_filters_of(table)]
         is_never = self._snapshot == "never"
         is_harmless = is_never and cause.concerns != "all" and not self._pipeline.is_for_mirror
         # Without deletes, a mirror is meant to keep the rows that the source has lost.
-        keeps_rows = self._pipeline.is_for_mirror and not kinds & {"delete", TOMBSTONES}
+        keeps_rows = any(each.kinds.isdisjoint(DELETES) for each in mirrors)
         is_chosen = self._on_rewrite == "stop" or is_never or (keeps_rows and not table.key)
-        if self._on_rewrite == "warn" or "snapshot" not in kinds or is_harmless:
+        is_let_be = self._on_rewrite == "warn" or is_harmless
+        if is_let_be or not all(takers):
             note = f"{name} {cause.text}. Its rows may differ from those delivered."
             self._notes.append((logging.WARNING, note))
-        elif is_chosen and name not in self._unfinished:
+        if is_let_be or not any(takers):
+            return
+        if is_chosen and name not in self._unfinished:
             self.stops.append(
                 source_problem(
                     Code.ROWS_CHANGED,

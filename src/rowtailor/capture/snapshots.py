@@ -234,7 +234,7 @@ class Snapshots:
         if len(keys) > MOST_KEYS or not are_known:
             log.info("Many keys of %s have changed, so its snapshot starts over.", snapshot.table)
             self._cancel(snapshot.id)
-            self._update(snapshot.restarted())
+            self._update(snapshot.rewound())
         elif len(keys) > len(snapshot.keys):
             self._update(changed(snapshot, keys=tuple(keys)))
 
@@ -254,7 +254,7 @@ class Snapshots:
             return self._reader.take(snapshot, self._pace.most_rows, wait_s)
         except ReadAgain as again:
             if self.is_in_table:  # The next read brings the delivered rows too.
-                snapshot = snapshot.restarted()
+                snapshot = snapshot.rewound()
             self._cancel(snapshot.id)
             self._update(again.snapshot or snapshot)
             self._reads.pause(snapshot, again)

@@ -42,8 +42,10 @@ class Pipeline:
     """Whether a sink keeps one row for each key, as a mirror and Iceberg do."""
     is_for_log: bool = False
     """Whether a sink is no mirror. It needs events for all that a migration has changed."""
-    event_filter_of: Callable[[TableSchema], EventFilter] = lambda table: EventFilter()
-    """The events of a table that the steps let through."""
+    event_filters_of: Callable[[TableSchema], Sequence[EventFilter]] = lambda table: [EventFilter()]
+    """For each sink that gets a table, the events of it that its steps let through."""
+    mirror_filters_of: Callable[[TableSchema], Sequence[EventFilter]] = lambda table: ()
+    """The same, for only the sinks that keep one row for each key."""
     problem_with: Callable[[TableSchema, Sequence[TableSchema]], Diagnostic | None] = (
         lambda table, others: None
     )

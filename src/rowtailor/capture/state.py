@@ -93,6 +93,12 @@ class StateDirectory:
         """The name of one of the sink's own files, for `read_file` and `write_file`."""
         return str((self.sink_path / name).relative_to(self.path))
 
+    def rename_sink(self, old: str | None, new: str | None) -> None:
+        """Pass on its progress and its files. After a crash it can be done again."""
+        progress = StateDirectory(self.path, old).stored_sink_progress()
+        StateDirectory(self.path, new)._store_sink_progress(progress)
+        self.move_sink_files(old, new)
+
     def move_sink_files(self, old: str | None, new: str | None) -> None:
         source, target = (_to_sink_path(self.path, each) for each in (old, new))
         with self._explaining_errors():
@@ -134,7 +140,7 @@ class StateDirectory:
         stored = self.read_file(self._file.name, _SinkProgress, STATE_VERSION)
         if stored is None:
             return None
-        return stored.progress_by_sink.get(self._sink or "", stored.sink_progress)
+        return stored.progress_by_sink.get(self._sink) if self._sink else stored.sink_progress
 
     @contextmanager
     def storing_sink_progress(self) -> Iterator[None]:
@@ -142,13 +148,15 @@ class StateDirectory:
         before = self.sink_progress()
         yield
         # If the sink was ahead already, that has to show until the next position is stored.
-        if (now := self.sink_progress()) == before or before != self.stored_sink_progress():
-            return
+        if (now := self.sink_progress()) != before and before == self.stored_sink_progress():
+            self._store_sink_progress(now)
+
+    def _store_sink_progress(self, progress: int | None) -> None:
         if stored := self.read_file(self._file.name, _Stored[Any], STATE_VERSION):
             if self._sink:
-                stored.progress_by_sink[self._sink] = now
+                stored.progress_by_sink[self._sink] = progress
             else:
-                stored.sink_progress = now
+                stored.sink_progress = progress
             self.write_file(self._file.name, msgspec.json.encode(stored))
 
     def has_unstored_progress(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from rowtailor.capture.state import StateDirectory, new_progress
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.registry import load_connector
+from rowtailor.connectors.sink import SinkOptions
 from rowtailor.diagnostics import Diagnostic, Outage, SpecError
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import SetAside
@@ -45,10 +46,8 @@ class Feed:
     A batch may be empty: an idle or unreachable source gives several a second.
     """
 
-    def __init__(
-        self, source: Source, outputs: Sequence[Output], known: KnownSinks | None, backoff: Backoff
-    ) -> None:
-        self.source, self.outputs, self.known_sinks = source, outputs, known
+    def __init__(self, source: Source, outputs: Sequence[Output], backoff: Backoff) -> None:
+        self.source, self.outputs = source, outputs
         self._backoff = backoff
         self._unacknowledged: Outage | None = None
         self.shaped = self._through_outages()
@@ -119,7 +118,7 @@ def _preflight(
 
 
 def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
-    """Tell the source what the sinks' steps need of it. The strictest sink counts."""
+    """Tell the source what the sinks' steps need of it."""
 
     def each_with(table: TableSchema) -> Iterator[tuple[Output, TableSchema]]:
         return ((each, each.retyped(table)) for each in outputs if each.spec.delivers(table))
@@ -127,9 +126,9 @@ def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
     def judged_columns(table: TableSchema) -> frozenset[str]:
         return frozenset[str]().union(*(o.shaper.judged_columns(t) for o, t in each_with(table)))
 
-    def event_filter_of(table: TableSchema) -> EventFilter:
-        filters = (output.shaper.event_filter_of(t) for output, t in each_with(table))
-        return reduce(EventFilter.then, filters, EventFilter())
+    def filters_of(sink_type: type, table: TableSchema) -> list[EventFilter]:
+        chosen = ((o, t) for o, t in each_with(table) if isinstance(o.spec.sink, sink_type))
+        return [output.shaper.event_filter_of(t) for output, t in chosen]
 
     def first_problem(table: TableSchema, others: Sequence[TableSchema]) -> Diagnostic | None:
         problems = (
@@ -151,7 +150,8 @@ def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
         pipeline,
         leak_in=first_leak,
         judged_columns=judged_columns,
-        event_filter_of=event_filter_of,
+        event_filters_of=partial(filters_of, SinkOptions),
+        mirror_filters_of=partial(filters_of, KeepsRows),
         problem_with=first_problem,
     )
 
@@ -196,6 +196,7 @@ def open_feed(
         for output in outputs:
             # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
             output.state.sink_progress = cache(new_progress)
+            output.former_names = known.former_names_of(output.spec) if known else set()
         pipeline = replace(pipeline, set_aside=set_aside, on_tables_set_aside=on_tables_set_aside)
         pipeline = replace(pipeline, has_comparer=has_comparer)
         connector = load_connector(options, _with_needs(pipeline, outputs))
@@ -204,7 +205,7 @@ def open_feed(
                 output.retyper = connector.retyper(output.spec.values)
         preflight = partial(_preflight, outputs, known)
         source = connector.open(preflight, until_caught_up=until_caught_up)
-        with closing(Feed(source, outputs, known, Backoff("source", on_outage))) as feed:
+        with closing(Feed(source, outputs, Backoff("source", on_outage))) as feed:
             try:
                 yield feed
             except SpecError as error:

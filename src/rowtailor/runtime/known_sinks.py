@@ -1,9 +1,10 @@
 """Remembers which sinks have had which tables, so that one added later gets its own snapshot."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.diagnostics import to_count
@@ -19,8 +20,9 @@ _FILE, _VERSION = "sinks.json", 1
 
 class _Sink(msgspec.Struct):
     digest: str
-    lacks: set[str] = set()
-    """The captured tables that it does not get."""
+    lacks: set[str] | None
+    """The captured tables that it has not been getting. None stands for all."""
+    former_names: set[str] = set()
 
 
 class _Stored(msgspec.Struct):
@@ -36,54 +38,65 @@ class KnownSinks:
     def __init__(self, specs: Sequence[Spec], state: StateDirectory) -> None:
         self._state = state
         has_run = state.load(msgspec.Struct) is not None
-        stored = state.read_file(_FILE, _Stored, _VERSION) if has_run else None
-        self._stored = stored or _Stored(_VERSION, {}, None if has_run else set())
-        self._digests = {each.sink_name or "": to_digest(each.sink) for each in specs}
-        if has_run and stored is None:
+        self._stored = state.read_file(_FILE, _Stored, _VERSION) if has_run else None
+        sinks, captured = {}, None if has_run else set[str]()
+        if self._stored:
+            sinks, captured = dict(self._stored.sinks), self._stored.captured
+        elif has_run:
             # Release 0.1.0 did not record its sink. Of several, none can be known to have the rows.
-            self._stored.sinks[""] = _Sink("")
+            sinks[""] = _Sink("", set())
             state.move_sink_files(None, specs[0].sink_name)
-        self._known = {n: self._stored.sinks[n] for n in self._digests if n in self._stored.sinks}
-        self._former_names = {name: name for name in self._known}
-        self._follow_renames()
+        digests = {each.sink_name or "": to_digest(each.sink) for each in specs}
+        self._follow_renames(sinks, digests)
+        for name, digest in digests.items():
+            known = sinks.get(name, _Sink(digest, captured))
+            sinks[name] = replace(
+                known, digest=digest, former_names=known.former_names - {*digests}
+            )
+        self._sinks = sinks
+        # It is stored now, since the run may fail, and a source of files shows no tables.
+        self._save(captured)
 
-    def _follow_renames(self) -> None:
-        gone = {s.digest: n for n, s in self._stored.sinks.items() if n not in self._digests}
-        for name, digest in self._digests.items():
-            if name not in self._known and digest in gone:
-                former = gone.pop(digest)
-                self._state.move_sink_files(former or None, name or None)
-                self._known[name], self._former_names[name] = self._stored.sinks[former], former
+    def _follow_renames(self, sinks: dict[str, _Sink], digests: Mapping[str, str]) -> None:
+        gone = {sink.digest: name for name, sink in sinks.items() if name not in digests}
+        for name, digest in digests.items():
+            if name not in sinks and digest in gone:
+                known = sinks.pop(former := gone.pop(digest))
+                self._state.rename_sink(former or None, name or None)
+                sinks[name] = replace(known, former_names=known.former_names | {former})
 
-    def progress_of(self, spec: Spec) -> int | None:
-        """What is stored with the position. A new sink has none."""
-        name = self._former_names.get(spec.sink_name or "")
-        stored = StateDirectory(self._state.path, name or None)
-        return None if name is None else stored.stored_sink_progress()
+    def former_names_of(self, spec: Spec) -> set[str]:
+        return self._sinks[spec.sink_name or ""].former_names
 
     def catch_up(self, outputs: Sequence[Output], tables: Sequence[TableSchema]) -> bool:
-        """Ask for the snapshots that sinks have missed. Gives whether there are any."""
-        captured, has_asked = {table.name for table in tables}, False
+        """Ask for the snapshots that sinks have missed. Gives whether there are any.
+
+        A sink that the spec no longer has is forgotten, since it misses changes from here on.
+        """
+        captured, has_asked, sinks = {table.name for table in tables}, False, {}
         for output in outputs:
-            name = output.spec.sink_name or ""
-            has_asked |= _request(output, self._missed_by(output))
+            known = self._sinks[name := output.spec.sink_name or ""]
+            has_asked |= _request(output, _missed_by(output, known.lacks))
             lacks = captured - {table.name for table in output.tables or ()}
-            self._known[name] = _Sink(self._digests[name], lacks)
-        if (stored := _Stored(_VERSION, dict(self._known), captured)) != self._stored:
-            self._state.write_file(_FILE, msgspec.json.encode(stored, order="sorted"))
-            self._stored = stored
+            sinks[name] = replace(known, lacks=lacks)
+        self._sinks = sinks
+        self._save(captured)
         return has_asked
 
-    def _missed_by(self, output: Output) -> list[str]:
-        """The source itself reads a table that is new to the whole pipeline."""
-        known = self._known.get(output.spec.sink_name or "")
-        missed = known.lacks if known else self._stored.captured
-        return [
-            table.name
-            for table in output.tables or ()
-            if not table.is_due_for_snapshot
-            and (missed is None or not missed.isdisjoint((table.name, *table.former_names)))
-        ]
+    def _save(self, captured: set[str] | None) -> None:
+        if (stored := _Stored(_VERSION, self._sinks, captured)) != self._stored:
+            self._state.write_file(_FILE, msgspec.json.encode(stored, order="sorted"))
+            self._stored = stored
+
+
+def _missed_by(output: Output, lacks: set[str] | None) -> list[str]:
+    """The source itself reads a table that is new to the whole pipeline."""
+    return [
+        table.name
+        for table in output.tables or ()
+        if not table.is_due_for_snapshot
+        and (lacks is None or not lacks.isdisjoint((table.name, *table.former_names)))
+    ]
 
 
 def _request(output: Output, names: Sequence[str]) -> bool:

@@ -32,6 +32,8 @@ class Output:
         self.retyper: Retyper | None = None
         self.tables: Sequence[TableSchema] | None = None
         """The sink's tables, as of the last preflight."""
+        self.former_names: set[str] = set()
+        """A snapshot for this sink alone may have been asked for under one of them."""
         self._requested: set[str] = set()
         self._delivers = lru_cache(maxsize=16_384)(spec.delivers)
 
@@ -97,7 +99,7 @@ class Output:
     def _share_of(self, batch: Batch) -> Batch:
         if (name := self.spec.sink_name) is None:
             return batch
-        if batch.sinks and name not in batch.sinks:
+        if batch.sinks and {name, *self.former_names}.isdisjoint(batch.sinks):
             return replace(batch, records=[], snapshots_begun=(), snapshots_ended=())
         records = [each for each in batch.records if self._delivers(each.table)]
         return replace(

@@ -107,7 +107,7 @@ class _Run:
             sink.retry(partial(handler.open, feed.source))
             remover = self.resources.enter_context(closing(Remover(spec, state_dir)))
             listeners: list[Listener] = [remover.on_delivered]
-            progress = feed.known_sinks.progress_of(spec) if feed.known_sinks else None
+            progress = None if self._options.is_shared else output.state.stored_sink_progress()
             two_phase = None
             # The workers of a shared source have no place to store the progress.
             if isinstance(sink.sink, BufferingSink) and not self._options.is_shared:

@@ -223,7 +223,7 @@ class PostgresConnector(Database[PostgresOptions]):
         self._continuity.prepare()
         info = self._connection.info  # Of several hosts, all further connections go to this one.
         options, pipeline = self.options.at(info.host, info.port), self.pipeline
-        decrypted = (self.cipher.decrypt(s) or s.restarted() for s in self._state.snapshots)
+        decrypted = (self.cipher.decrypt(s) or s.rewound() for s in self._state.snapshots)
         self._stored.update(snapshots=tuple(decrypted))
         if runs_debezium := options.runs_debezium(pipeline):
             start_jvm()  # First, so that nothing is left on the server if there is no JDK.

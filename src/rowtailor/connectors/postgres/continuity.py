@@ -63,7 +63,7 @@ class Continuity:
         """Only a mirror can take back a row, and one that keeps removed rows is not meant to."""
         options, pipeline = self._options, self._pipeline
         is_wanted = options.snapshot != "never" and options.on_rewrite != "stop"
-        filters = map(pipeline.event_filter_of, self._tables)
+        filters = (each for table in self._tables for each in pipeline.event_filters_of(table))
         skipped = self._publication.skipped_operations if self._publication else ()
         is_archive = "delete" in skipped or any(each.keeps_removed_rows for each in self._tables)
         return (

@@ -51,7 +51,7 @@ class Remedies:
         """The tables that are to be read again from their first row."""
         self.were_unpublished: set[str] = set()
         """Their snapshots wait for open transactions, whose writes the stream may lack."""
-        self._without_removing: set[str] = set()
+        self._without_removing: dict[str, int] = {}
         self._partitions: dict[str, list[int]] = {}
         self._scopes: dict[str, Scope] = {}
         self._compared: list[TableSchema] = []
@@ -62,6 +62,7 @@ class Remedies:
     def choose(self, oid: int, table: TableSchema) -> None:
         missed = self._watch.missed(oid)
         self.settled += (each.partition for each in missed if each.kind == "removed")
+        self._warn_of_unswept_mirrors(table, missed)
         missed = [each for each in missed if self._matters(table, each)]
         if any(each.kind == "unpublished" for each in missed):
             self.were_unpublished.add(table.name)
@@ -139,16 +140,26 @@ class Remedies:
 
     def _sweeps(self, table: TableSchema) -> bool:
         """Without deletes, a mirror is meant to keep the rows that the source has lost."""
-        drops_deletes = self._pipeline.event_filter_of(table).drops_deletes
+        drops_deletes = any(each.drops_deletes for each in self._pipeline.mirror_filters_of(table))
         last = self._watch.last.catalog.publication if self._watch.last else None
         is_whole = not drops_deletes and (not last or last.has_all_operations)
         return is_whole or not self._pipeline.is_for_mirror
 
+    def _warn_of_unswept_mirrors(self, table: TableSchema, missed: Sequence[Missed]) -> None:
+        """A remedy is for all sinks, so it removes no row if one mirror is to keep its rows."""
+        drops_deletes = {each.drops_deletes for each in self._pipeline.mirror_filters_of(table)}
+        losses = [each for each in missed if each.kind not in ("default", "attached")]
+        if losses and len(drops_deletes) > 1:
+            command = f"rowtailor resnapshot SPEC {quote(table.name)} --sink NAME"
+            fix = f"Run `{command}` for each mirror that should lose the rows that are gone."
+            self._warn(table, losses[0], f"One mirror drops deletes, so none loses a row. {fix}")
+
     def _may_read(self, table: TableSchema, missed: Missed) -> bool:
         options = self._options
-        is_dropped = "snapshot" not in self._pipeline.event_filter_of(table).kinds
-        if options.on_rewrite == "warn" or is_dropped:
+        takers = ["snapshot" in each.kinds for each in self._pipeline.event_filters_of(table)]
+        if options.on_rewrite == "warn" or not all(takers):
             self._warn(table, missed, "Its rows may differ from those delivered.")
+        if options.on_rewrite == "warn" or not any(takers):
             return False
         is_chosen = options.on_rewrite == "stop" or options.snapshot == "never"
         # Without a key, a snapshot replaces all that a mirror has, and so what it has kept.
@@ -157,9 +168,8 @@ class Remedies:
         )
         is_chosen |= keeps_rows and not table.key
         stored = self._snapshots.get(table.name)
-        if not is_chosen or (
-            stored and not (stored.scope or stored.sinks)
-        ):  # Its moment is chosen.
+        is_being_read = stored and not (stored.scope or stored.sinks)
+        if not is_chosen or is_being_read:
             return True
         key = "snapshot" if options.snapshot == "never" else "on_rewrite"
         self.stops.append(
@@ -185,8 +195,10 @@ class Remedies:
         if is_whole:
             self.settled.append(oid)
             self.unswept.pop(oid, None)
-            is_kept = table.key and not self._sweeps(table)
-            (self._without_removing if is_kept else self.whole).add(name)
+            if table.key and not self._sweeps(table):
+                self._without_removing[name] = oid
+            else:
+                self.whole.add(name)
             return
         if emptied := [list(each.bounds) for each in missed if each.kind != "attached"]:
             self.unswept[oid] = [*self.unswept.get(oid, ()), *emptied]
@@ -214,9 +226,11 @@ class Remedies:
             where = to_condition(scope)
             added.append(TableSnapshot(name, None, where, is_of_partitions=True, scope=scope))
         again = [name for name in (*self.whole, *self._scopes) if name in state.snapshotted]
+        # A table that is published anew would get a first snapshot too, and that removes rows.
+        kept = {n: oid for n, oid in self._without_removing.items() if n not in self._snapshots}
         return replace(
             state,
-            snapshotted=state.snapshotted | dict.fromkeys(again, REQUESTED),
+            snapshotted=kept | state.snapshotted | dict.fromkeys(again, REQUESTED),
             snapshots=(*(each for each in state.snapshots if each.id not in self.whole), *added),
         )
 

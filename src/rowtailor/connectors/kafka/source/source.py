@@ -149,11 +149,11 @@ class KafkaSource:
 
     def _require_order(self, truncate: Event, topic: str) -> None:
         """A mirror would lose newer rows that it has read from the other partitions already."""
-        pipeline = self._pipeline
-        if not pipeline.is_for_mirror:
+        filters = self._pipeline.mirror_filters_of(truncate.table)
+        if not any("truncate" in each.kinds for each in filters):
             return
         count = sum(name == topic for name, _ in self.topics.partitions())
-        if count > 1 and "truncate" in pipeline.event_filter_of(truncate.table).kinds:
+        if count > 1:
             raise EventError(
                 f"{truncate.place}: This truncate has no order among the rows in the topic's"
                 f" {count} partitions, so the mirror cannot tell which of them it removes.",

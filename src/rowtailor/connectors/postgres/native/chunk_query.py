@@ -269,12 +269,12 @@ class ChunkQuery:
             return error
         if self._range and not self._can_compare():
             # Such a key is an enum's label, say, that has been renamed since.
-            return ReadAgain("its key", 0, changed(snapshot.restarted(), is_unordered=True))
+            return ReadAgain("its key", 0, changed(snapshot.rewound(), is_unordered=True))
         if snapshot.request:
             # The server's message may quote a key or a row.
             return BadRequest(f"the server answered {type(error).__name__} ({error.sqlstate}).")
         if self.keys and isinstance(error, psycopg.DataError):
-            return ReadAgain("its key", 0, snapshot.restarted())
+            return ReadAgain("its key", 0, snapshot.rewound())
         return error
 
     def _can_compare(self) -> bool:

@@ -131,7 +131,7 @@ class PostgresChunks(ChunkReader):
             return snapshot  # The table is dropped, which its first chunk will find.
         key = self._key_of(snapshot)
         if snapshot.layout and not found.continues(snapshot.layout, key):
-            snapshot = snapshot.restarted()
+            snapshot = snapshot.rewound()
         is_by_own_key = key is not None and not self._other_key(snapshot.table)
         if snapshot.request and snapshot.where is None and not is_by_own_key:
             # Its rows cannot be read one by one.
@@ -338,8 +338,9 @@ class PostgresChunks(ChunkReader):
         return next((number for number, op in pairs if op != INSERT), None)
 
     def is_first_snapshot(self, table: str) -> bool:
-        event_filter = self._context.pipeline.event_filter_of(self._decoders[table].table)
-        return table not in self._context.state.snapshotted and event_filter.passes_snapshots
+        filters = self._context.pipeline.event_filters_of(self._decoders[table].table)
+        is_passed = all(each.passes_snapshots for each in filters)
+        return table not in self._context.state.snapshotted and is_passed
 
     def has_rows(self, table: str) -> bool:
         if ahead := self._queries.get(table):
