@@ -12,6 +12,7 @@ from rowtailor.runtime import refill
 from rowtailor.runtime.dead_letters.commands import replay_dead_letters, request_replay
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 from tests.sinks.table.mirrors import FileMirror, SqliteMirror
 from tests.support.pipeline import rowtailor
 
@@ -136,6 +137,19 @@ def test_rows_that_change_again_are_no_restore(copy, monkeypatch):
     monkeypatch.setattr(TableSink, "_store_recent_rows", lambda *_: None)
     copy.database.execute("UPDATE items SET n = 2")
     assert [copy.catch_up(), copy.catch_up()] == [1, 0]
+
+
+def test_a_waiting_repair_does_not_hide_a_restore(in_sqlite):
+    copy = in_sqlite
+    copy.catch_up()
+    restore = back_up(copy, ["items"])
+    copy.database.execute("UPDATE items SET n = 0 WHERE id < 4")
+    copy.catch_up()
+    restore()
+    pipeline_of(load_spec(copy.file))[1].state.request_snapshot("public.items", keys=[["1"]])
+    for _ in range(2):
+        copy.catch_up()
+    assert_equal(copy)
 
 
 def test_a_table_that_is_restored_alone_under_a_run_is_read_again(in_sqlite, monkeypatch):

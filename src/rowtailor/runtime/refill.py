@@ -100,16 +100,18 @@ class Refills:
         if loss is None:
             return []
         asked = self._asked().union(asked_before)
-        if loss.has_rows and not loss.is_behind:  # `verify --repair` has found those rows already.
-            asked |= {r.table for r in self._state.snapshot_requests() if r.id.startswith(REPAIR)}
-        lost = [each for each in loss.deliveries if each.table.name not in asked]
+        # A repair may be for just the rows that differ. If it is not, the loss is found again.
+        requests = self._state.snapshot_requests() if loss.has_rows and not loss.is_behind else ()
+        repaired = {each.table for each in requests if each.id.startswith(REPAIR)} - asked
+        lost = [each for each in loss.deliveries if each.table.name not in asked | repaired]
         if stuck := [each for each in lost if not _may_read(each, has_rows=loss.has_rows)]:
             raise RowtailorError(_describe(loss, stuck), _way_out(stuck))
         if lost:
             log.warning("%s It is filled again.", _describe(loss, lost))
         for each in lost:
             self._state.request_snapshot(each.table.name, table_id=each.table.table_id)
-        self._retry(partial(self._sink.forget_loss, loss))
+        if repaired.isdisjoint(each.table.name for each in loss.deliveries):
+            self._retry(partial(self._sink.forget_loss, loss))
         return [each.table.name for each in lost]
 
 

@@ -8,8 +8,9 @@ import threading
 import time
 from pathlib import Path
 
-from rowtailor.capture.comparisons import comparison_files, read_comparison
+from rowtailor.capture.comparisons import ComparisonRequest, comparison_files, read_comparison
 from rowtailor.connectors.mirror.options import TableSinkOptions
+from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import RowtailorError, to_count
 from rowtailor.events.batch import Batch
 from rowtailor.spec.model import Spec
@@ -65,7 +66,7 @@ class Comparer:
         try:
             for file in files:
                 request = read_comparison(self._state, file)
-                is_equal = request is None or self._make_equal(request.table)
+                is_equal = request is None or self._make_equal(request)
                 if self._is_closed:
                     return
                 if request and not is_equal:
@@ -74,14 +75,18 @@ class Comparer:
         except RowtailorError as failure:
             self._failure = failure
 
-    def _make_equal(self, table: str) -> bool:
+    def _make_equal(self, request: ComparisonRequest) -> bool:
         """Gives whether the mirror is equal once the pipeline has done the requested repairs."""
+        table = request.table
         try:
             if not can_compare(self._spec):  # The spec has changed since the request.
                 return False
             report = self._verify(table, repairs=False)
             if report.pending or 0 < report.differences <= report.rows * _MOST_REPAIRED:
                 report = self._verify(table, repairs=True)
+            found = load_connector(*pipeline_of(self._spec, self._state_dir)).discover()
+            if (table, request.table_id) not in ((each.name, each.table_id) for each in found):
+                return False  # Another table has taken its name, and was compared in its place.
         except Exception as error:
             cause = error.message if isinstance(error, RowtailorError) else type(error).__name__
             log.info("%s cannot be compared, so it is read again: %s", table, cause)

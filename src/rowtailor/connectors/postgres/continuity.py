@@ -82,6 +82,10 @@ class Continuity:
                 raise SpecError([_to_stop(gap)])
             self._start_anew()
             raise Outage(f"{gap} Every table is read again.")
+        was, is_read = self._stored.value.server, self._slot and self._slot.reader_pid is not None
+        if is_read and was and was.started_at != self._server.started_at:
+            # Only the slot can show whether the restart was a restore.
+            raise Outage("The server has restarted, and something else is reading the slot.")
         self._stored.update(server=self._server)
         is_ours_to_alter = self._slot and not self._slot.is_failover and not self._options.slot
         if is_ours_to_alter and self._connection.info.server_version >= POSTGRES_17:
