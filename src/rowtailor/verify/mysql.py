@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, cast
 
 from rowtailor.capture.chunks import TableChanged
-from rowtailor.capture.missed import is_of_all_rows
 from rowtailor.capture.pending import Pending
 from rowtailor.capture.source import Pipeline
 from rowtailor.connectors.debezium.connector import Offset
@@ -24,13 +23,13 @@ from rowtailor.connectors.mysql.queries import Queries
 from rowtailor.connectors.mysql.rows import MOST_BYTES, ServerError
 from rowtailor.connectors.mysql.stream import read_log
 from rowtailor.connectors.mysql.visibility import SETTLE_S, Visibility
-from rowtailor.diagnostics import Code, RowtailorError, SpecError
+from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.table import TableSchema
+from rowtailor.verify.chunked import POLL_S, ChunkedSource
 from rowtailor.verify.source import Chunk, Key, KeyRange, MetadataFor
 
 _MOST_ROWS, _MOST_KEYS = 16_000, 500
-_POLL_S = 0.05
 _ALL_KEYS = KeyRange()
 
 
@@ -49,20 +48,10 @@ def open_mysql(
         yield MySqlSource(connector, lock_timeout_s, resources)
 
 
-class MySqlSource:
+class MySqlSource(ChunkedSource[MySqlConnector]):
     def __init__(self, connector: MySqlConnector, lock_timeout_s: int, resources: ExitStack):
-        self.connector, self.lock_timeout_s, self._resources = connector, lock_timeout_s, resources
-        options, pipeline = connector.options, connector.pipeline
-        self.has_stream = options.snapshot != "only"
-        if self.has_stream and connector.state.offset is None:
-            raise RowtailorError(
-                f"The pipeline has not started yet, or its state is not in {pipeline.state.path}.",
-                "Run `rowtailor run` first, and give the same --state-dir.",
-            )
-        tables, found = connector.check(to_run=False)
-        if errors := [each for each in found if each.is_error and each.code != Code.ROWS_CHANGED]:
-            raise SpecError(errors)
-        self.schemas: Sequence[TableSchema] = options.as_sent(tables, pipeline.values)
+        super().__init__(connector)
+        self.lock_timeout_s, self._resources = lock_timeout_s, resources
 
     def table(self, name: str, metadata_for: MetadataFor) -> "MySqlTable":
         self._resources.close()  # Tables are compared one after another.
@@ -73,21 +62,9 @@ class MySqlSource:
         self._resources.callback(context.end_snapshots)
         return MySqlTable(self, context, schema)
 
-    def read_state(self) -> CaptureState:
-        return self.connector.pipeline.state.load(CaptureState) or self.connector.state
-
-    def is_pipeline_running(self) -> bool:
-        return self.has_stream and self.connector.pipeline.state.is_locked()
-
-    def wait_for_pipeline(self, timeout_s: float) -> bool:
-        end, deadline = self.connector.read_log_end(), time.monotonic() + timeout_s
-        while self.is_pipeline_running() and time.monotonic() < deadline:
-            state = self.read_state()
-            is_here = state.server == self.connector.connection.server
-            if is_here and state.offset and binlog.to_point(state.offset) >= end:
-                return True
-            time.sleep(_POLL_S)
-        return False
+    def has_passed(self, state: CaptureState, point: int) -> bool:
+        is_here = state.server == self.connector.connection.server
+        return bool(is_here and state.offset and binlog.to_point(state.offset) >= point)
 
 
 class MySqlTable:
@@ -165,11 +142,8 @@ class MySqlTable:
 
     def awaits_snapshot(self) -> bool:
         """Also where the log shows a change that will lead to one."""
-        state, name = self.source.read_state(), self.schema.name
-        is_planned = any(each.table == name and is_of_all_rows(each) for each in state.snapshots)
-        is_new = self.context.options.snapshot != "never" and name not in state.snapshotted
-        has_missed = name in state.missed or bool(self._log and self._log.has_gap)
-        return is_planned or is_new or has_missed
+        has_gap = bool(self._log and self._log.has_gap)
+        return self.source.awaits_snapshot(self.schema.name) or has_gap
 
     def request_snapshot(self, keys: Sequence[Key] | None = None) -> None:
         encrypt, state = self.source.connector.cipher.encrypt, self.context.pipeline.state
@@ -245,5 +219,5 @@ def _is_visible(context: Context, point: int) -> bool:
     while visibility.read_point() < point:
         if time.monotonic() > deadline:
             return False
-        time.sleep(_POLL_S)
+        time.sleep(POLL_S)
     return True
