@@ -1,5 +1,6 @@
 """A mirror is equal again, or the run stops and says how to go on."""
 
+import json
 from datetime import UTC, datetime
 from random import Random
 from types import SimpleNamespace
@@ -177,6 +178,18 @@ def test_after_the_oplog_has_lost_the_position_a_mirror_is_mended_and_a_log_stop
         mirror.assert_equal("pets")
         source.insert("pets", [7])
         assert mirror.catch_up() == [("c", 7)]
+
+
+def test_a_mirror_is_read_again_if_the_oplog_ends_before_its_position(copy, source):
+    source.create("pets", range(3))
+    copy.catch_up()
+    source.delete("pets", 1)
+    file = next(copy.folder.glob("state/**/state.json"))
+    state = json.loads(file.read_text())
+    state["source"]["offset"] = {"sec": 2**31 - 1, "ord": 1}
+    file.write_text(json.dumps(state))
+    copy.catch_up()
+    copy.assert_equal("pets")
 
 
 def test_it_goes_on_at_the_next_primary(tmp_path):

@@ -272,7 +272,11 @@ DOCUMENTS = [
     {"_id": 1, "a": {"b": 5}, "tags": [{"name": "x"}, {"name": "y"}], "at": {"$date": 86_400_000}},
     {"_id": 2, "a": {"b": "five"}, "fee": {"$numberDecimal": "42.75"}, "at": "soon"},
     {"_id": 3, "a": 7, "fee": 3, "owner": {"$oid": OID}, "gone": True},
-    {"_id": 4, "owner": {"$binary": "AAAAAAAAQACAAAAAAAAAAQ==", "$type": "04"}},
+    {
+        "_id": 4,
+        "owner": {"$binary": "AAAAAAAAQACAAAAAAAAAAQ==", "$type": "04"},
+        "at": {"$date": "2020-01-01T00:00:00Z"},
+    },
 ]
 
 
@@ -287,6 +291,7 @@ DOCUMENTS = [
         ("column: tags, is_empty: true", [2, 3, 4]),
         ("column: fee, at_least: 42.75", [2]),
         ("column: at, less_than: 1970-01-03", [1]),
+        ("column: at, at_most: 2020-01-01", [1, 4]),
         ("column: at, is_not: soon", [1, 3, 4]),
         (f"column: owner, is: {OID}", [3]),
         (f"column: owner, is: {UUID4}", [4]),

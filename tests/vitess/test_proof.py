@@ -19,7 +19,7 @@ from tests.support.vitess import KEYSPACE, SHARDS, throwaway_vitess
 
 pytestmark = pytest.mark.proof
 
-TABLES = ("pets", "kinds", "busy", "altered", "added", "people", "killed", "purged")
+TABLES = ("pets", "kinds", "busy", "altered", "added", "people", "killed", "purged", "older")
 
 
 class VitessSource(SqlSource):
@@ -206,6 +206,17 @@ def test_a_mirror_is_equal_after_kills_of_the_pipeline_and_of_vitess(tmp_path, s
         vitess.start(TABLES)
         source.count_up("killed", 200, 600)
         wait_until(lambda: not copy.difference("killed"), 180, 0.5)
+
+
+def test_it_goes_on_from_the_offset_of_the_first_release(copy, source):
+    source.create("older", [1])
+    copy.write_log("older", {"snapshot": "never"}).catch_up()
+    file = next(copy.folder.glob("state/**/state.json"))
+    offsets = {'{"server": "shop"}': json.loads(file.read_text())["source"]["offset"]}
+    stored = {"type": "vitess", "offsets": offsets, "is_snapshot_done": False}
+    file.write_text(json.dumps({"version": 1, "source": stored}))
+    source.insert("older", [2])
+    assert copy.catch_up() == [("c", 2)]
 
 
 def test_a_mirror_is_read_again_after_the_log_is_purged(copy, source, vitess):

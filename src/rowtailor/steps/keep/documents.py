@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -31,6 +32,8 @@ def to_document_test(rule: Rule, *, is_whole: bool) -> Verdict:
                 return as_text(text)
             case {"$date": int(milliseconds)}:
                 return as_time(to_datetime(milliseconds * MILLISECOND))
+            case {"$date": str(text)}:  # As an `_id` has it.
+                return as_time(datetime.fromisoformat(text))
             case {"$binary": str(data), "$type": "04"}:
                 return as_uuid(UUID(bytes=b64decode(data)))
             case value:
