@@ -11,10 +11,12 @@ from rowtailor.analysis.preview import preview_table
 from rowtailor.analysis.review import review
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.event_ids import EventIds
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.diagnostics import Code, RowtailorError
 from rowtailor.events.types import TEXT as TEXT_TYPE
 from rowtailor.models.shaped import ModelMaker
+from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.shaper import Shaper
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.runtime.dead_letters.file_store import FileStore
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
@@ -135,6 +137,31 @@ def run_on_files(folder, steps, *records, sink=None, **sections):
 def test_a_truncate_reaches_the_destinations_of_earlier_runs(tmp_path):
     run_on_files(tmp_path, [BY_REGION], ITEMS.insert(**EU), ITEMS.insert(id=2, region="us"))
     assert run_on_files(tmp_path, [BY_REGION], TRUNCATE) == [("orders.eu", "t"), ("orders.us", "t")]
+
+
+def test_a_replay_keeps_to_the_known_destinations_and_adds_its_own(tmp_path):
+    def replay(step):
+        sections = {"source": {"type": "file", "replica_identity": "full"}, "transforms": [step]}
+        sink = {"type": "file", "path": str(tmp_path / "out.jsonl")}
+        spec = validate_spec({"name": "shop", **sections, "sink": sink})
+        outcome = replay_dead_letters(spec, tmp_path / "state", None)
+        return len(outcome.delivered), len(outcome.failed)
+
+    changes = (ITEMS.insert(id=n, region=each) for n, each in enumerate(("a.b", "a_b", "us")))
+    only_one = BY_REGION | {"max_destinations": 1}
+    run_on_files(tmp_path, [only_one], *changes, on_error="dead_letter")
+    assert replay(only_one) == (0, 2)
+    assert replay(BY_REGION) == (1, 1)
+    truncated = run_on_files(tmp_path, [BY_REGION], TRUNCATE)
+    assert truncated == [("orders.a.b", "t"), ("orders.us", "t")]
+
+
+@pytest.mark.parametrize("column", ["aggregateid", "id"])
+def test_an_outbox_warns_of_a_masked_key_or_id(column):
+    columns = dict.fromkeys(("id", "aggregatetype", "aggregateid", "payload"), TEXT_TYPE)
+    spec = spec_of(columns={"mask": {f"*.*.{column}": "redact"}}, transforms=[OUTBOX])
+    plan = compile_plan(spec, table_of(columns, key=("aggregatetype",)))
+    assert [each.code for each in plan.diagnostics] == [Code.MASKED_COLUMN]
 
 
 def test_a_routed_change_supersedes_the_dead_letter_of_its_row(tmp_path):

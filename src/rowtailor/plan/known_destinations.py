@@ -4,6 +4,7 @@ import msgspec
 
 from rowtailor.capture.state import StateDirectory
 from rowtailor.plan.plan import Plan
+from rowtailor.spec.model import Spec
 
 _FILE, _VERSION = "routes.json", 1
 
@@ -15,8 +16,8 @@ class _Stored(msgspec.Struct):
 
 
 class KnownDestinations:
-    def __init__(self, state: StateDirectory | None) -> None:
-        self._state = state
+    def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
+        self._state = state = None if spec.source and spec.source.is_shared else state
         stored = state.read_file(state.sink_file(_FILE), _Stored, _VERSION) if state else None
         self._stored = stored or _Stored(_VERSION, {})
         self._saved = self._count()

@@ -51,6 +51,7 @@ class Shaper:
         look_ahead: LookAhead | None = None,
         saved_events: ReadEvents | None = None,
         watches_hiding: bool = True,
+        known: KnownDestinations | None = None,
     ) -> None:
         """Turn `watches_hiding` off for examples and dead letters, which may lack columns."""
         self._spec = spec
@@ -68,7 +69,7 @@ class Shaper:
         if isinstance(spec.source, FileSourceOptions):  # It has no catalog to start from.
             worked = filter(spec.delivers, self._drift.worked)
             self._note_destinations(compile_plan(spec, each, is_preview=True) for each in worked)
-        self._known = KnownDestinations(None if spec.source and spec.source.is_shared else state)
+        self.known = known or KnownDestinations(spec, state)
         self._warned: set[object] = set()
         self._is_checked = False
 
@@ -188,7 +189,7 @@ class Shaper:
         """Store the schemas that have worked so far."""
         self._drift.save()
         self._hiding.save()
-        self._known.save()
+        self.known.save()
 
     def _note_destinations(self, plans: Iterable[Plan]) -> None:
         for plan in plans:
@@ -228,7 +229,7 @@ class Shaper:
             self._warn_of_drift(event, plan, broken)
             plan = self._compile(table, has_drifted=True)
         self._warn(each for each in plan.diagnostics if not self._is_noise(each, event.table))
-        self._known.attach(plan)
+        self.known.attach(plan)
         return plan
 
     def _is_noise(self, diagnostic: Diagnostic, table: TableSchema) -> bool:

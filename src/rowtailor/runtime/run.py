@@ -95,7 +95,8 @@ class _Run:
     def open(self, output: Output, feed: Feed) -> None:
         spec, state_dir = output.spec, self._state_dir
         store = self.stores.enter_context(closing(open_store(spec, state_dir)))
-        handler = DeadLetterHandler(spec, store, [each.on_dead_letters for each in self._watchers])
+        on_letters = [each.on_dead_letters for each in self._watchers]
+        handler = DeadLetterHandler(spec, store, on_letters, output.shaper.known)
         output.shape, handler.around_replay = handler.shape, output.state.storing_sink_progress
         with output.named(), self._times.waiting_for(spec.sink_name):
             backoff = Backoff("sink", self.on_outage, spec.sink_name)

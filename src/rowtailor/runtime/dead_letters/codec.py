@@ -25,6 +25,7 @@ from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.execution import run_plan
 from rowtailor.plan.hiding.history import HidingHistory
 from rowtailor.plan.hiding.sources import read_ahead
+from rowtailor.plan.known_destinations import KnownDestinations
 from rowtailor.plan.plan import Plan, StepFailure, describe
 from rowtailor.plan.renames import follow_ids, follow_renames
 from rowtailor.plan.shaper import Shaper
@@ -41,7 +42,10 @@ _SENDING_TIMES = ("ts_ms", "ts_us", "ts_ns")
 
 
 class DeadLetterCodec:
-    def __init__(self, spec: Spec, state_dir: Path | None) -> None:
+    def __init__(
+        self, spec: Spec, state_dir: Path | None, known: KnownDestinations | None = None
+    ) -> None:
+        """`known` is the running pipeline's, so that a replay has the same limits as its rows."""
         source, pipeline = pipeline_of(spec, state_dir)
         self._spec, self._state = spec, pipeline.state
         about = getattr(source, "type", ""), getattr(source, "database", None)
@@ -49,7 +53,8 @@ class DeadLetterCodec:
         removals = [step for step in spec.transforms if isinstance(step, RemoveFields)]
         hiding = [*spec.columns.entries(), *(step.model_dump_json() for step in removals)]
         self.hidden_by = sha256(repr(hiding).encode()).hexdigest()[:16] if hiding else None
-        self._shaper = Shaper(spec, watches_hiding=False)
+        known = known or KnownDestinations(spec, self._state)
+        self._shaper = Shaper(spec, watches_hiding=False, known=known)
         self._masking_of = lru_cache(maxsize=1024)(self._make_masking)
         self._key_plan_of = lru_cache(maxsize=1024)(self._make_key_plan)
         self._plan_of = lru_cache(maxsize=1024)(partial(compile_plan, spec, reads_secrets=False))
@@ -143,6 +148,7 @@ class DeadLetterCodec:
                     "It has a NaN or an infinity in a decimal, which bytes cannot hold.",
                     "Set `values: {decimals: text}`, or list the column under `columns.exclude`.",
                 )
+        self._shaper.known.save()  # A later truncate must reach a destination that is new.
         return Batch(shaped)
 
     def keys_of(self, stored: StoredEvent) -> list[Json] | None:

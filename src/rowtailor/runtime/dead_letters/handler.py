@@ -19,6 +19,7 @@ from rowtailor.diagnostics import ConversionError, EventError, Outage
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.protocols import Refusal, Sink, Source
 from rowtailor.events.table import TableSchema
+from rowtailor.plan.known_destinations import KnownDestinations
 from rowtailor.plan.plan import StepFailure, describe
 from rowtailor.plan.shaper import Shaper
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
@@ -39,14 +40,18 @@ class DeadLetterHandler:
     """Handles dead letters. Under `on_error: stop` it only tracks those of earlier runs."""
 
     def __init__(
-        self, spec: Spec, store: DeadLetterStore, listeners: Sequence[OnDeadLetters] = ()
+        self,
+        spec: Spec,
+        store: DeadLetterStore,
+        listeners: Sequence[OnDeadLetters] = (),
+        known: KnownDestinations | None = None,
     ) -> None:
         self._store = store
         self._listeners = listeners
         self._takes_letters = spec.on_error == "dead_letter"
         # A mirror converts only what its database cannot read, and refuses that row itself.
         self._converts_first = self._takes_letters and not isinstance(spec.sink, TableSinkOptions)
-        self.codec = DeadLetterCodec(spec, store.state_dir)
+        self.codec = DeadLetterCodec(spec, store.state_dir, known)
         self._with_later_names: Callable[[TableSchema], TableSchema] = lambda table: table
         self._is_hiding_current = self.codec.hidden_by is None
         self._rows = KeyIndex()

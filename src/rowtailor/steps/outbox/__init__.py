@@ -149,6 +149,8 @@ class _Messages:
         def find(name: str, *at: str) -> Column:
             fix = f"Name the outbox's own column as `{at[0]}`, or list the step's `tables`."
             column = flow.find(name, *at, fix=fix) or Column(ANY)
+            if column.is_masked and at[0] in ("key", "id"):
+                flow.find_to_read(name, *at)  # It warns: a mask may make all keys or ids the same.
             if not column.is_blanked:
                 return column
             # Only the image before a change lacks it, and a message has none.
