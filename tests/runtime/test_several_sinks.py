@@ -81,6 +81,21 @@ def shop(tmp_path, database):
     return Shop(tmp_path, database)
 
 
+def test_commands_say_which_tables_they_pass_over(shop, caplog):
+    shop.execute("CREATE TABLE logs (id int PRIMARY KEY)")
+    merge = {"type": "Merge", "tables": "orders", "into": "all", "field": "tenant"}
+    shop.write(sinks={"mirror": {**MIRROR, "tables": ["orders", "users"]}}, transforms=merge).run()
+
+    assert [each.table for each in verify_tables(shop.spec)] == ["public.users"]
+    assert "cannot compare public.orders" in caplog.text
+    for table, cause in (("orders", "is merged"), ("logs", "goes to no mirror")):
+        with pytest.raises(RowtailorError, match=cause):
+            list(verify_tables(shop.spec, tables=[table]))
+    assert "goes to no sink" in str(shop.command("resnapshot", ["logs"]).exception)
+    to_mirror = shop.command("resnapshot", ["logs", "--sink", "mirror"])
+    assert "does not go to the sink mirror" in str(to_mirror.exception)
+
+
 def test_each_sink_has_its_own_tables_values_and_steps(shop):
     rows = file("rows", tables="orders", values={"decimals": "text"}, transforms=ROW)
     sinks = {"all": file("all"), "rows": rows, "mirror": {**MIRROR, "tables": "users"}}

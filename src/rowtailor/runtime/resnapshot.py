@@ -1,5 +1,6 @@
 """Asking for a table's rows to be sent again."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from rowtailor.capture.cipher import KeyCipher
@@ -29,9 +30,10 @@ def request_resnapshot(
             "The condition of --where is empty.", "Leave --where out, to send every row."
         )
     connector = load_connector(source, pipeline)
-    ids = {each.name: each.table_id for each in connector.discover() if spec.delivers(each)}
-    captured = list(ids)
-    names = list(dict.fromkeys(n for table in tables for n in _matching(spec, table, captured)))
+    captured, sinks = connector.discover(), spec.for_each_sink()
+    ids = {t.name: t.table_id for t in captured if any(each.delivers(t) for each in sinks)}
+    every = [each.name for each in captured]
+    names = list(dict.fromkeys(n for each in tables for n in _matching(spec, each, every, ids)))
     if where is not None:
         for name in names:
             connector.check_where(name, where)
@@ -41,9 +43,13 @@ def request_resnapshot(
     return names
 
 
-def _matching(spec: Spec, table: str, captured: list[str]) -> list[str]:
+def _matching(spec: Spec, table: str, captured: list[str], delivered: Container[str]) -> list[str]:
     names = [table] if table in captured else [n for n in captured if is_table_match(n, table)]
     if not names:
         fix = did_you_mean(table, captured, "Name one that `rowtailor discover` lists.")
         raise RowtailorError(f'"{table}" is none of the tables that {spec.name} captures.', fix)
+    if not (names := [name for name in names if name in delivered]):
+        where = f"does not go to the sink {spec.sink_name}" if spec.sink_name else "goes to no sink"
+        fix = "Add it to a sink's `tables`. It then gets a snapshot by itself."
+        raise RowtailorError(f'"{table}" {where}.', fix)
     return names

@@ -61,6 +61,10 @@ def open_both(
             yield source, reader
 
 
+class SharedTable(RowtailorError):
+    """The table does not have exactly one table of its own in the mirror."""
+
+
 @dataclass(frozen=True, slots=True)
 class Pair:
     source: SourceTable
@@ -73,7 +77,7 @@ class Pair:
         shaping = Shaping(spec, table.schema, schema)
         if (routing := shaping.plan.output.routing) and shaping.plan.output.is_shared:
             how = "routed by its rows" if routing.is_open else "merged with other tables"
-            raise RowtailorError(
+            raise SharedTable(
                 f"`verify` cannot compare {schema.name}, since it is {how}.",
                 "Name the other tables. To make this one equal again, run `rowtailor resnapshot`.",
             )

@@ -1,7 +1,7 @@
 """Verifies a pipeline's tables, one after another."""
 
 import logging
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from rowtailor.capture.chunks import TableChanged
@@ -13,7 +13,7 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.verify.comparison import Comparison
 from rowtailor.verify.keyless import compare_keyless
-from rowtailor.verify.pair import Pair, open_both
+from rowtailor.verify.pair import Pair, SharedTable, open_both
 from rowtailor.verify.repair import Repairs
 from rowtailor.verify.report import TableReport
 from rowtailor.verify.source import Source
@@ -43,8 +43,15 @@ def verify_tables(
     for each in specs if spec.sinks else ():
         if not isinstance(each.sink, TableSinkOptions):
             log.info("The sink %s cannot be read back, so it is left out.", each.sink_name)
+    compared: list[str] = []
     for each in mirrors:
-        yield from _verify_mirror(each, state_dir, tables, repairs=repairs, wait_s=wait_s)
+        for report in _verify_mirror(each, state_dir, tables, repairs=repairs, wait_s=wait_s):
+            compared.append(report.table)
+            yield report
+    for name in tables if spec.sinks or spec.sink_name else ():
+        if not any(each == name or is_table_match(each, name) for each in compared):
+            fix = "Name another table, or add it to a mirror's `tables`."
+            raise RowtailorError(f'"{name}" goes to no mirror, so it was not compared.', fix)
 
 
 def _verify_mirror(
@@ -68,7 +75,7 @@ def _verify(
     spec: Spec,
     state_dir: Path | None,
     tables: Sequence[str],
-    done: Container[str],
+    done: Collection[str],
     *,
     repairs: bool,
     wait_s: float,
@@ -76,14 +83,25 @@ def _verify(
     state = pipeline_of(spec, state_dir)[1].state
     with open_both(spec, state_dir) as (source, reader):
         waiting = _Waiting(source, reader, wait_s)
+        shared: list[SharedTable] = []
         for schema in (s for s in _chosen(spec, source.schemas, tables) if s.name not in done):
-            pair = Pair.of(spec, source, reader, schema)
+            try:
+                pair = Pair.of(spec, source, reader, schema)
+            except SharedTable as error:
+                if tables:
+                    raise
+                shared.append(error)
+                continue
             report = TableReport(schema.name, sink=spec.sink_name)
             _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
             if report.pending:
                 report.in_snapshot = pair.is_in_snapshot()
                 report.note(waiting.cause_of_pending(report))
             yield report
+        if shared and not done:
+            raise shared[0]
+        for each in shared:
+            log.warning("%s It is left out.", each.message)
 
 
 def _compare(
