@@ -173,6 +173,12 @@ def test_check_finds_offline_what_avro_cannot_hold():
     assert clash.is_error and '"a_b"' in clash.message
     (shared,) = check_schemas(spec_for(topic="all"), [items(), items("public.other", size=ID)])
     assert "topic_record" in shared.fix
+    merge = {"type": "Merge", "into": "all", "field": "tenant", "value": "{{ source.table }}"}
+    merged = spec_for(steps=[merge])
+    found = check_schemas(merged, [items("public.a"), items("public.b", size=ID)])
+    assert [each.fix for each in found if "share the subject" in each.message] == [
+        "Make the tables' columns alike, in the source or with CastFields."
+    ]
     (key,) = check_schemas(spec_for(key_format="string"), [items(id=FieldType("bytes"))])
     assert key.path == ("sink", "key_format")
 

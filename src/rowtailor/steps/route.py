@@ -128,7 +128,8 @@ def _check_deletes(flow: Flow, origins: frozenset[str]) -> None:
             Code.ROUTE_NOT_IN_DELETES,
             f"A delete from {flow.subject} does not carry {', '.join(missing)}, so it could not"
             " be sent to where its row went.",
-            f"{fix} Or drop deletes, with a Keep step.",
+            f"{fix} Or drop deletes, with a Keep step. Only that gets past a delete that is"
+            " already in the log.",
             "to",
         )
 

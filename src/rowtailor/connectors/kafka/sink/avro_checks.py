@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rowtailor.connectors.kafka.sink.subjects import KEYS_MOVE, SchemaRefused, Subject
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
 from rowtailor.formats.avro.compatibility import find_incompatibilities
-from rowtailor.formats.avro.schemas import expand
+from rowtailor.formats.avro.schemas import AvroSchema, expand
 
 if TYPE_CHECKING:
     from rowtailor.connectors.kafka.registry import Registry
@@ -22,13 +22,20 @@ def check_shared_subjects(subjects: Iterable[Subject]) -> Iterator[Diagnostic]:
             continue
         schemas = expand(first.schema), expand(subject.schema)
         if find_incompatibilities(*schemas) or find_incompatibilities(*schemas, is_forward=True):
+            fix = f"Write `avro: {{{subject.part}_subject: topic_record}}`."
+            if _name_of(schemas[0]) == _name_of(schemas[1]):  # As after a Merge.
+                fix = "Make the tables' columns alike, in the source or with CastFields."
             yield Diagnostic(
                 Code.SINK_NOTE,
                 ("sink", "topic"),
                 f"{subject.owner} share the subject {subject.name} with t{first.owner[1:]}, whose"
                 " schema is incompatible. The registry may refuse whichever comes second.",
-                f"Write `avro: {{{subject.part}_subject: topic_record}}`.",
+                fix,
             )
+
+
+def _name_of(schema: AvroSchema) -> object:
+    return (schema[-1] if isinstance(schema, list) else schema).get("name")
 
 
 def ask_registry(registry: "Registry", subjects: Iterable[Subject]) -> Iterator[Diagnostic]:

@@ -69,14 +69,15 @@ class AvroOptions(Options):
         except NoSchema as error:
             raise NoSchema(f"{owner} have no Avro schema. {error.message}", error.fix) from None
         strategy = self.key_subject if part == "key" else self.value_subject
+        is_outbox = bool(table.routing and table.routing.is_outbox)
         if strategy == "topic":
-            return Subject(f"{topic}-{part}", schema, part, owner, self.auto_register)
+            return Subject(f"{topic}-{part}", schema, part, owner, self.auto_register, is_outbox)
         if type_.wire != "struct":
             fix = f"Write `avro: {{{part}_subject: topic}}`."
             raise NoSchema(f"{owner} are no records, so they have no record's name.", fix)
         record = expand(schema)[-1] if type_.optional else expand(schema)
         name = record["name"] if strategy == "record" else f"{topic}-{record['name']}"
-        return Subject(name, schema, part, owner, self.auto_register)
+        return Subject(name, schema, part, owner, self.auto_register, is_outbox)
 
 
 class SchemaRefused(RowtailorError):
@@ -93,6 +94,7 @@ class Subject:
     owner: str
     """Whose schema it is, as a sentence starts."""
     may_register: bool
+    is_outbox: bool = False
 
     def resolve(self, registry: "Registry") -> int:
         """The schema's id. It is registered if need be."""
@@ -150,6 +152,8 @@ class Subject:
         found = next(filter(None, comparisons), [])
         causes = f": {'; '.join(map(str, found))}" if found else ""
         fixes = "".join(f"{fix}. " for fix in dict.fromkeys(each.fix for each in found))
+        if self.is_outbox and self.part == "value":  # No step reaches into a payload.
+            fixes = "With `expand_json`, each payload makes its own schema. Without, all are text. "
         return SchemaRefused(
             f"{self.owner} have a schema that the subject {self.name} refuses as incompatible"
             f"{causes}.",
