@@ -122,7 +122,6 @@ def shape_of(message):
         varying = ("ts_ms", "ts_us", "ts_ns", "version", "sequence", "txId", "lsn")
         for block in (value, value["source"]):
             block |= {name: type(block[name]).__name__ for name in varying if name in block}
-        value["transaction"] = None  # Rowtailor always fills it in.
         # The converter's option that keeps a NULL also keeps it from filling this in.
         value["source"]["snapshot"] = value["source"]["snapshot"] or "false"
     headers = [(k, v.decode()) for k, v in message.headers() or () if "debezium.context" not in k]

@@ -34,6 +34,7 @@ class Stage(IntEnum):
     SHAPE = 8
     FIELDS = 9
     OUTBOX = 10
+    FILLERS = 11
 
 
 ROUTING_STAGES = (Stage.MERGE, Stage.ROUTE, Stage.OUTBOX)

@@ -37,7 +37,6 @@ RUN_PROPERTIES = {
 POSTGRES_RUN_PROPERTIES = {
     "plugin.name": "pgoutput",
     "publish.via.partition.root": "true",
-    "provide.transaction.metadata": "true",
 }
 STAND_INS = {
     **dict.fromkeys(("database", "user", "slot", "publication"), "unknown"),

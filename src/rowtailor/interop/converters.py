@@ -24,6 +24,17 @@ _ADJUSTMENTS = {
 }
 _URL, _LOGIN = "schema.registry.url", "basic.auth.user.info"
 _LOGIN_SOURCE, _KEEPS_NULLS = "basic.auth.credentials.source", "ignore.default.for.nullables"
+_COMPRESSION = "producer.override.compression.type"
+_TOPIC_SIZES = {
+    "partitions": "topic.creation.default.partitions",
+    "replicas": "topic.creation.default.replication.factor",
+}
+_AVRO_DEFAULTS = {
+    "connect.meta.data": "true",
+    "enhanced.avro.schema.support": "false",
+    "use.latest.version": "false",
+    "normalize.schemas": "false",
+}
 _BROKERS = (
     "producer.override.bootstrap.servers",
     "schema.history.internal.kafka.bootstrap.servers",
@@ -42,12 +53,22 @@ def import_sink(properties: Remaining) -> Data:
     return {
         "type": "kafka",
         "brokers": _brokers(properties),
+        **dict(_take_topics(properties)),
         "format": formats["value"],
         "key_format": None if formats["key"] == formats["value"] else formats["key"],
         "schemas": schemas if in_json else None,
         "registry": _take_registry(properties, in_avro) if in_avro else None,
         "avro": dict(_take_avro(properties, in_avro)) if in_avro else None,
     }
+
+
+def keeps_nulls(properties: Remaining) -> bool:
+    """By default a converter writes a column's default in place of its NULL."""
+    in_json, in_avro = (
+        str(properties.left.get(f"value.converter.{name}")).lower()
+        for name in (NULLS_OPTION, _KEEPS_NULLS)
+    )
+    return in_json == "false" or in_avro == "true"
 
 
 def _take_format(properties: Remaining, part: str) -> str:
@@ -85,6 +106,15 @@ def _brokers(properties: Remaining) -> list[str]:
     message = "The brokers and the login to them are the worker's, which the file does not have."
     properties.notes.note((), message, "Check `sink.brokers`.")
     return brokers
+
+
+def _take_topics(properties: Remaining) -> Iterator[tuple[str, Any]]:
+    for option, name in _TOPIC_SIZES.items():
+        # -1 leaves it to the brokers, as the sink does by default.
+        if str(properties.left.get(name)).isdecimal():
+            yield option, int(properties.take(name) or "")
+    if properties.left.get(_COMPRESSION) in ("gzip", "snappy", "lz4", "zstd"):
+        yield "compression", properties.take(_COMPRESSION)
 
 
 def _take_shared(properties: Remaining, parts: list[str], option: str) -> str | Secret | None:
@@ -125,6 +155,9 @@ def _take_avro(properties: Remaining, parts: list[str]) -> Iterator[tuple[str, A
     for part in parts:
         name = f"{part}.converter.{part}.subject.name.strategy"
         yield f"{part}_subject", properties.take_choice(name, strategies)
+        for option, default in _AVRO_DEFAULTS.items():
+            if str(properties.left.get(f"{part}.converter.{option}")).lower() == default:
+                properties.take(f"{part}.converter.{option}")
     if str(_take_shared(properties, parts, "auto.register.schemas")).lower() == "false":
         yield "auto_register", False
     _take_shared(properties, parts, _KEEPS_NULLS)
@@ -138,15 +171,18 @@ def _take_avro(properties: Remaining, parts: list[str]) -> Iterator[tuple[str, A
             yield option, mode if mode == "avro_unicode" else "scrub"
 
 
-def converter_properties(sink: SinkOptions, notes: Notes) -> Properties:
+def converter_properties(sink: SinkOptions, notes: Notes, *, fills_nulls: bool) -> Properties:
     formats = sink.formats if isinstance(sink, KafkaSinkOptions) else dict.fromkeys(_PARTS, "json")
     properties: Properties = {}
     for part, format_ in formats.items():
         own: Properties = {}
         if format_ == "json":
-            own = {"schemas.enable": str(sink.schemas).lower(), NULLS_OPTION: "false"}
+            own = {
+                "schemas.enable": str(sink.schemas).lower(),
+                NULLS_OPTION: str(fills_nulls).lower(),
+            }
         elif format_ == "avro" and isinstance(sink, KafkaSinkOptions):
-            own = _avro_options(sink, part)
+            own = _avro_options(sink, part) | {_KEEPS_NULLS: str(not fills_nulls).lower()}
         properties[f"{part}.converter"] = CONVERTERS[format_]
         properties |= {f"{part}.converter.{name}": text for name, text in own.items()}
     if isinstance(sink, KafkaSinkOptions):
@@ -160,7 +196,6 @@ def _avro_options(sink: KafkaSinkOptions, part: str) -> Properties:
         _URL: sink.registry.url,
         f"{part}.subject.name.strategy": _STRATEGIES[getattr(sink.avro, f"{part}_subject")],
         "auto.register.schemas": str(sink.avro.auto_register).lower(),
-        _KEEPS_NULLS: "true",
     }
     if "scrub" in (sink.avro.schema_names, sink.avro.field_names):
         options["scrub.invalid.names"] = "true"

@@ -43,7 +43,8 @@ class _Link(NamedTuple):
 
 
 def to_transforms(spec: Spec, notes: Notes) -> Iterator[Smt]:
-    if is_postgres := isinstance(spec.source, PostgresOptions):
+    is_postgres = isinstance(spec.source, PostgresOptions)
+    if is_postgres and "null_transaction" not in spec.like_debezium:
         yield config.without_transaction_records(spec.name)
     routed: list[str] = []
     for _, path, smt, tables in sorted(_links(spec, notes), key=lambda link: link.rank):

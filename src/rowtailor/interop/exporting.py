@@ -78,7 +78,9 @@ def export_spec(spec: Spec, target: Target = "server") -> Converted:
         **config.RUN_PROPERTIES,
         **source.advanced,
         **config.chain_to_properties(list(to_transforms(spec, notes))),
-        **converter_properties(spec.sink, notes),
+        **converter_properties(
+            spec.sink, notes, fills_nulls="null_as_default" in spec.like_debezium
+        ),
         **_variables(spec, source),
     }
     if notes.leaks:
@@ -161,6 +163,7 @@ def _postgres(spec: Spec, source: PostgresOptions, notes: Notes) -> Properties:
         "offset.mismatch.strategy": "trust_slot",
         **_HEARTBEATS,
         **config.POSTGRES_RUN_PROPERTIES,
+        "provide.transaction.metadata": str("null_transaction" not in spec.like_debezium).lower(),
         **EXACT_VALUE_PROPERTIES,
     }
 

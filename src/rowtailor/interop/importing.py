@@ -8,14 +8,15 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from rowtailor.compiler.equivalent import Properties, parse_list_option
+from rowtailor.compiler.equivalent import NULLS_OPTION, Properties, parse_list_option
 from rowtailor.connectors.debezium.advanced import reserved_fix
+from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.postgres.mapping import EXACT_VALUE_PROPERTIES
 from rowtailor.diagnostics import RowtailorError, SpecError, to_path_text
 from rowtailor.events.event import OPERATIONS
 from rowtailor.interop import config
 from rowtailor.interop.config import Converted, Notes, to_variable_name
-from rowtailor.interop.converters import import_sink
+from rowtailor.interop.converters import import_sink, keeps_nulls
 from rowtailor.interop.formats import read_config, without_salt
 from rowtailor.interop.import_chain import Chain, import_chain, without_tombstones
 from rowtailor.interop.import_columns import (
@@ -29,6 +30,7 @@ from rowtailor.interop.remaining import BY_HAND, Remaining
 from rowtailor.options import Secret
 from rowtailor.spec.document import MAX_SPEC_BYTES
 from rowtailor.spec.load import parse_spec
+from rowtailor.steps.imitation import Habit
 from rowtailor.steps.keys import KEY_COLUMNS_PROPERTY
 from rowtailor.steps.values import PROPERTIES
 
@@ -125,9 +127,11 @@ class _Importer(Remaining):
         self._kind = take_kind(self)
         names = [self.take(name) for name in ("topic.prefix", "database.server.name")]
         self._name = names[0] or names[1] or ""
+        self._is_exported = False
 
     def to_spec(self) -> Data:
         steps, chain = self._steps()
+        habits = list(self._habits())
         source = import_source(self, self._kind, self._name)
         spec: Data = {
             "version": 1,
@@ -135,6 +139,7 @@ class _Importer(Remaining):
             "source": source,
             "columns": self._columns(chain.redacted, source),
             "values": dict(self._values()),
+            "like_debezium": habits,
             "keys": dict(self._keys()),
             "transforms": [*self._keep(), *steps],
             "sink": import_sink(self),
@@ -155,13 +160,32 @@ class _Importer(Remaining):
     def _steps(self) -> tuple[list[Data], Chain]:
         markers = config.without_transaction_records(self._name)
         named = list(config.take_chain(self.left, self.notes))
-        if any(smt == markers for _, smt in named):
+        self._is_exported = any(smt == markers for _, smt in named)
+        if self._is_exported:
             self.take("provide.transaction.metadata")
         named = [(name, smt) for name, smt in named if smt != markers]
         chain = import_chain(named, self._name, self.notes)
         if self.take_flag("tombstones.on.delete", default=True):
             return chain.steps, chain
         return without_tombstones(chain.steps, self.notes), chain
+
+    def _habits(self) -> Iterator[Habit]:
+        if self._kind is MongoDbOptions:
+            return
+        has_ids = str(self.left.get("provide.transaction.metadata", "false")).lower() != "false"
+        is_true_to_nulls = keeps_nulls(self)
+        if not (has_ids or self._is_exported):
+            yield "null_transaction"
+        # No property turns the fillers off, but only an export has both of these.
+        if self._kind is None and not (self._is_exported and is_true_to_nulls):
+            yield "filled_deletes"
+        if not is_true_to_nulls:
+            message = "As Debezium's converter did, the spec sends a column's default for its NULL."
+            fix = (
+                "Take `null_as_default` out of `like_debezium` once the consumers can take a null."
+            )
+            self.notes.note((f"value.converter.{NULLS_OPTION}",), message, fix)
+            yield "null_as_default"
 
     def _columns(self, redacted: list[str], source: Data) -> Data:
         """A mask with no equivalent becomes the nearest one, so that no value is exposed."""

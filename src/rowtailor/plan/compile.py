@@ -17,6 +17,7 @@ from rowtailor.spec.load import needs_row_shape
 from rowtailor.spec.model import Spec
 from rowtailor.steps.columns.rules import deciding_rule, treatment_by
 from rowtailor.steps.entry import Entry
+from rowtailor.steps.imitation import Fillers, NullTransaction
 from rowtailor.steps.java import is_reshaped, report_misplaced
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.keys import Keys
@@ -137,6 +138,15 @@ def _steps_in_order(
     steps.append((("keys", keys_entry) if keys_entry else ("source", "tables"), Keys()))
     reads_rows = keys_entry is not None or any(step.reads_rows(table) for _, step in steps)
     steps.append((("source",), Entry(parses_documents=reads_rows, renames=dict(renames))))
+    habits = () if isinstance(spec.sink, KeepsRows) else spec.like_debezium
+    if "null_transaction" in habits:
+        steps.append((("like_debezium", habits.index("null_transaction")), NullTransaction()))
+    fills = {
+        "fills_deletes": "filled_deletes" in habits,
+        "fills_defaults": "null_as_default" in habits,
+    }
+    if any(fills.values()):
+        steps.append((("like_debezium",), Fillers(**fills)))
     return sorted(steps, key=lambda entry: entry[1].stage)
 
 

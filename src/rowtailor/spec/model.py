@@ -27,6 +27,7 @@ from rowtailor.spec.examples import SpecTest
 from rowtailor.spec.sinks import SCOPED_SINKS, SinkScope, without_scope
 from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
+from rowtailor.steps.imitation import Habit
 from rowtailor.steps.values import Values
 
 SPEC_VERSION = 1
@@ -86,6 +87,8 @@ class Spec(Options):
     transforms: list[AnyTransform] = Field(default=[])
     on_drift: Literal["stop", "warn"] = "stop"
     """What a run does when a change to a table's schema breaks a step."""
+    like_debezium: list[Habit] = Field(default=[])
+    """Habits of Debezium to keep for its consumers. A mirror gets the true values all the same."""
     on_error: Literal["stop", "dead_letter"] = "stop"
     """What a run does with an event that a step or the sink cannot handle."""
     sink: AnySink = Field(default_factory=lambda: StdoutOptions(type="stdout"))
