@@ -161,6 +161,7 @@ COLUMNS = {
     "jsonb": ("'[1.10]'", pa.string(), "[1.10]"),
     "int[]": ("'{1,NULL}'", pa.list_(pa.int32()), [1, None]),
     "text": ("'__debezium_unavailable_value'", pa.string(), "__debezium_unavailable_value"),
+    "bit(1)": ("B'1'", pa.bool_(), True),
 }
 
 

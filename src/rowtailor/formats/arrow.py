@@ -47,7 +47,9 @@ class ArrowColumn:
             # Arrow reads most of PostgreSQL's texts itself, which is many times quicker.
             with suppress(pa.ArrowInvalid):
                 if self._kind == "boolean":
-                    return pc.equal(pa.array(array.texts, pa.string()), "t"), []
+                    texts = pa.array(array.texts, pa.string())
+                    # A bit(1) is a boolean too, and is spelled 1 or 0.
+                    return pc.or_(pc.equal(texts, "t"), pc.equal(texts, "1")), []
                 if self._kind in _CAST_FROM_TEXT and not self._may_be_money(array.texts):
                     return pa.array(array.texts, pa.string()).cast(self.type), []
         values, unavailable = to_values(array), list[int]()
