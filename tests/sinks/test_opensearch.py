@@ -142,6 +142,30 @@ def test_a_tenants_truncate_leaves_the_others(run, target):
     assert list(target.documents().values()) == [{"id": 1, "tenant": "b"}]
 
 
+def test_a_new_key_leaves_no_document_under_an_old_id(run, target):
+    run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 2)")
+    run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n)")
+    assert target.documents() == {"[1,2]": {"id": 1, "n": 2}}
+
+
+def test_a_merged_table_shares_no_index_with_another(run, target):
+    merge = {"type": "Merge", "tables": "public.a", "into": "merged"}
+    tables = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)"
+    with pytest.raises(SpecError, match="would share the index"):
+        run(tables, transforms=[merge], sink=target.sink | {"index": f"{target.prefix}-all"})
+
+
+def test_an_index_whose_notes_someone_replaced_is_not_deleted(target, server):
+    pipeline = Delivering(target.sink)
+    items = pipeline.table()
+    pipeline.write([items.insert(1, "a")])
+    server.put(f"/{target.prefix}-*/_mapping", json={"_meta": {"team": "web"}}).raise_for_status()
+    assert list(target.documents()) == ["1"]
+    with pytest.raises(SpecError, match="holds other rows"):
+        pipeline.write([items.insert(2, "b")])
+    assert list(target.documents()) == ["1"]
+
+
 def test_an_index_with_other_documents_is_not_written(target, server):
     pipeline = Delivering(target.sink)
     items = pipeline.table()

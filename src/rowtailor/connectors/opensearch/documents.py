@@ -24,7 +24,7 @@ _TEXT = {"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above
 _KEYWORD = {"type": "keyword"}
 # A NaN or an infinity then stays in the document, and only cannot be searched for.
 _NUMBER, _DATE = ({"type": each, "ignore_malformed": True} for each in ("double", "date"))
-_OWN_MAPPING = {"properties": {"table": _KEYWORD, "snapshot": {"type": "long"}}}
+OWN_MAPPING = {"properties": {"table": _KEYWORD, "snapshot": {"type": "long"}}}
 
 
 class Documents:
@@ -36,7 +36,7 @@ class Documents:
         keys = table.key.fields if table.key and not self._is_mongodb else {}
         self._key_writers = {name: _to_field(type_)[1] for name, type_ in keys.items()}
         mapped = {name: mapping for name, (mapping, _) in typed.items() if mapping}
-        self.mapping = mapped | {OWN_FIELD: _OWN_MAPPING}
+        self.mapping = mapped | {OWN_FIELD: OWN_MAPPING}
 
     def to_id(self, key: Json) -> str:
         """The key's one value as text, or its several values as a JSON list."""

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import msgspec
 
 from rowtailor.connectors.opensearch.client import Client
-from rowtailor.connectors.opensearch.documents import OWN_FIELD
+from rowtailor.connectors.opensearch.documents import OWN_FIELD, OWN_MAPPING
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.event import Row
 
@@ -22,6 +22,8 @@ class TableState(msgspec.Struct):
     shaping: str = ""
     """A digest of the steps at the last snapshot. It is empty while the table needs one."""
     fields: list[str] = []
+    key: list[str] = []
+    """The fields that the ids were made of at the last snapshot."""
 
 
 class _Meta(msgspec.Struct):
@@ -45,8 +47,10 @@ class Index:
             raise RowtailorError(
                 f"The index {name} is from a newer Rowtailor.", "Upgrade Rowtailor."
             )
-        self.is_accidental = self.meta.owner is None and OWN_FIELD in self._fields
-        """Whether the server made it for one of our writes, after someone had deleted ours."""
+        own = mappings.get("properties", {}).get(OWN_FIELD, OWN_MAPPING)
+        self.is_accidental = self.meta.owner is None and own != OWN_MAPPING
+        """Whether the server made it for one of our writes, after someone had deleted ours. It has
+        then guessed our field's mapping."""
 
     @property
     def has_documents(self) -> bool:

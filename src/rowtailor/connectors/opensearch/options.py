@@ -11,6 +11,7 @@ from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.opensearch.settings import OpenSearchSettings
 from rowtailor.connectors.sink import Delivery, SinkContext, to_inspected
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, missing_extra
+from rowtailor.events.table import TableSchema
 from rowtailor.options.tls import is_loopback, plain_text_error
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
         return OpenSearchSink(self, context)
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
-        users: dict[str, str] = {}
+        users: dict[str, TableSchema] = {}
         for table in (each.table for each in deliveries):
             index, routing = self.index_of(table), table.routing
             if table.key is None:
@@ -54,10 +55,8 @@ class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
             elif routing and (routing.is_open or routing.is_outbox):
                 message = f"Each row of {table.name} chooses its destination, and so its index."
                 fix = "Give that step other `tables`, or deliver this table to another sink."
-            elif (
-                not (routing and routing.tag) and users.setdefault(index, table.name) != table.name
-            ):
-                message = f"{users[index]} and {table.name} would share the index {index}."
+            elif not _may_share(users.setdefault(index, table), table):
+                message = f"{users[index].name} and {table.name} would share the index {index}."
                 fix = "Put {table} in `index`, or join them with a Merge step."
             else:
                 continue
@@ -69,3 +68,9 @@ class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
                 return sink.check(deliveries)
         except RowtailorError as error:
             return [to_inspected(error)]
+
+
+def _may_share(one: TableSchema, other: TableSchema) -> bool:
+    """Only tables that were merged into one have ids that cannot meet."""
+    are_merged = all(each.routing and each.routing.tag for each in (one, other))
+    return one.name == other.name or (are_merged and one.destination == other.destination)

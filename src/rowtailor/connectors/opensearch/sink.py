@@ -145,6 +145,7 @@ class OpenSearchSink(RefillingSink, Sink):
                 else:
                     state.snapshot, state.is_in_snapshot = state.snapshot + 1, True
                     state.shaping, state.fields = self.shaping, list(table.row.fields)
+                    state.key = _key_of(table)
                     self.incomplete.discard(table.name)
                 index.save()
 
@@ -189,6 +190,7 @@ class OpenSearchSink(RefillingSink, Sink):
         """Documents would keep a field that is dropped or renamed, so that makes them outdated."""
         state, owner = index.state_of(table.name), index.meta.owner
         is_current = state.shaping == self.shaping and table.row.fields.keys() >= set(state.fields)
+        is_current &= state.key == _key_of(table)  # Or changes would miss the stored documents.
         has_rows = owner is None and index.has_documents
         return StoredTable(f"The index {index.name}", owner, has_rows, is_current)
 
@@ -211,6 +213,10 @@ def _to_changes(records: RecordBatch) -> list[_Change]:
     rows = to_values(records.after if records.rows is None else records.rows)
     parts = records.ops, to_values(records.keys), rows, records.headers or [None] * len(records)
     return [_Change(records.table, *each) for each in zip(*parts, strict=True)]
+
+
+def _key_of(table: TableSchema) -> list[str]:
+    return list(table.key.fields if table.key else ())
 
 
 def _tenant_of(table: TableSchema) -> str | None:
