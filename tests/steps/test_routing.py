@@ -292,6 +292,15 @@ def test_check_refuses_a_route_that_would_mix_or_lose_rows(steps, sections, said
     assert said in str(errors(steps, *TENANTS, **sections)[0])
 
 
+def test_a_clash_is_found_although_the_first_table_of_the_destination_has_no_part_in_it():
+    tables = table_of({"n": ID}, "a.first", key=("n",)), *TENANTS
+    assert "would replace a row" in str(errors([{"type": "Route", "to": "all"}], *tables)[0])
+    tables = table_of({"id": ID}, "a.first"), *TENANTS
+    merge = MERGE | {"value": "{{ destination }}"}
+    hiding = {"columns": {"mask": {"a.orders.region": "redact"}}}
+    assert "only one" in str(errors([merge], *tables, **MIRROR, **hiding)[0])
+
+
 @pytest.mark.parametrize("sections", [{}, MIRROR, {"sink": {"type": "kafka", "brokers": "k:9092"}}])
 def test_check_accepts_merged_tables(sections):
     by_table = {"type": "Route", "to": "{{ source.schema }}.{{ record.region }}"}

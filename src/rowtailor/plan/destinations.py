@@ -20,6 +20,8 @@ class Destinations:
         self._tables: dict[str, str] = {}
         self._plans: dict[str, dict[Tag | str, Plan]] = defaultdict(dict)
         """By destination, and then by Merge's field or else the table's name."""
+        self._examples: dict[str, dict[object, Plan]] = defaultdict(dict)
+        """By destination, the first table of each form: its key and its columns."""
 
     def clashes_of(self, plan: Plan) -> list[Diagnostic]:
         """Register a plan's table, and report a clash with any table registered before."""
@@ -49,15 +51,17 @@ class Destinations:
         table = plan.output
         if table.is_partial or not table.name or plan.errors:
             return None
-        users = self._plans[table.destination]
+        users, examples = self._plans[table.destination], self._examples[table.destination]
         place = (table.routing and table.routing.tag) or table.name
         problem = _lost_tag(plan) if self._goes_by_table else None
-        # Merged tables are all alike, so each is compared with the first and with its namesake.
-        for other in filter(None, (users.get(place), next(iter(users.values()), None))):
+        # Thousands of tables may be merged, so each is compared only with one of each form.
+        for other in filter(None, (users.get(place), *examples.values())):
             if not _is_same_table(table, other.output) and (table.routing or other.output.routing):
                 problem = problem or self._problem_between(plan, other)
         if problem is None:
             users[place] = plan
+            columns = frozenset((*plan.table.row.fields, *plan.table.omitted))
+            examples.setdefault((frozenset(table.key.fields if table.key else ()), columns), plan)
             return None
         path = next((s.path for s in plan.steps if s.output.routing), ("transforms",))
         return Diagnostic(Code.DESTINATION_CLASH, path, *problem)
