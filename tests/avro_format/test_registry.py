@@ -198,6 +198,14 @@ def test_a_wrong_path_is_no_empty_registry(registry):
     assert problem.is_error and "`url`" in problem.fix
 
 
+def test_a_login_over_plain_http_goes_through_no_proxy(registry, monkeypatch):
+    monkeypatch.setenv("http_proxy", registry.url)  # That one refuses the login.
+    monkeypatch.setenv("no_proxy", "example.invalid")
+    with throwaway_registry("cdc:secret") as meant:
+        login = {"user": "cdc", "password": "secret"}
+        assert resolve(spec_for(meant.url, registry=login), items())
+
+
 def test_logins_and_certificates_are_checked_and_reach_no_log(tmp_path, caplog):
     write_certificates(tmp_path)
     caplog.set_level(logging.DEBUG)

@@ -41,7 +41,10 @@ class Registry:
         rest.session.close()
         is_https = url.startswith("https")
         verify = to_ssl_context(tls or Tls(), "the registry's") if is_https else rest.verify
-        rest.session = type(rest.session)(verify=verify, auth=rest.auth, timeout=timeout_s)
+        # A login over plain HTTP is meant for this network, so it must not go through a proxy.
+        rest.session = type(rest.session)(
+            verify=verify, auth=rest.auth, timeout=timeout_s, trust_env=is_https or not login
+        )
 
     def close(self) -> None:
         self._client.close()
