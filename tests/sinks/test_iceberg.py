@@ -12,10 +12,12 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFileContent
 
+from rowtailor.analysis.check import check_schemas
 from rowtailor.capture.state import StateDirectory
 from rowtailor.connectors.iceberg import upkeep
 from rowtailor.connectors.iceberg.sink import IcebergSink
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
+from rowtailor.connectors.lake import storage
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.diagnostics import Outage, SpecError
 from rowtailor.runtime.run import run_pipeline
@@ -23,6 +25,7 @@ from rowtailor.spec.load import parse_spec
 from tests.sinks.contract import Delivering, MirrorContract, Target
 from tests.sinks.table.builtin_types import LONG
 from tests.sinks.test_parquet import COLUMNS, Crash
+from tests.support.shop import ID, spec_of, table_of
 
 
 class Lake(Target):
@@ -118,6 +121,14 @@ def test_a_table_of_another_pipeline_is_not_written(target):
     assert target.query("items") == [(1, "a")]
 
 
+def test_the_removal_of_a_staged_file_is_durable(tmp_path, monkeypatch):
+    (tmp_path / "applied.staged").touch()
+    synced = []
+    monkeypatch.setattr(storage, "sync_folder", lambda folder: synced.append([*folder.iterdir()]))
+    Storage(tmp_path, None).delete("applied.staged")
+    assert synced == [[]]
+
+
 @pytest.fixture
 def run(tmp_path, database, target):
     def run(*statements, **rest):
@@ -161,6 +172,22 @@ def test_a_row_that_leaves_a_filter_goes_and_comes_back_whole(run, target):
     run("UPDATE t SET n = 0", **keep)
     run(**keep)
     assert target.query("t") == [(1, 0, LONG)]
+
+
+def test_a_step_that_changes_a_field_of_the_key_loses_no_row(run, target):
+    lowered = {"path": ["id"], "value": "{{ record.id | lower }}"}
+    steps = {"transforms": [{"type": "Shape"}, {"type": "AddFields", "fields": [lowered]}]}
+    run("CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES ('a'), ('A'), ('B')", **steps)
+    run("DELETE FROM t WHERE id = 'A'", **steps)
+    assert target.query("t") == [("B",), ("a",)]
+
+
+def test_check_says_when_updates_would_add_rows(target):
+    keep = {"type": "Keep", "operations": ["insert", "update"]}
+    found = check_schemas(
+        spec_of(sink=target.sink, transforms=[keep]), [table_of({"n": ID}, key=())]
+    )
+    assert any("an update adds a row" in each.message for each in found)
 
 
 def test_a_table_without_a_key_keeps_its_duplicates(run, target):

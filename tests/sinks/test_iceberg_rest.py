@@ -1,6 +1,7 @@
 """Iceberg through a REST catalog and S3, both of them SeaweedFS."""
 
 import json
+import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -8,9 +9,11 @@ import httpx
 import pytest
 from pyiceberg.catalog.rest import RestCatalog
 
+from rowtailor.connectors.iceberg import catalog as catalogs
 from rowtailor.demo.postgres import HOST, free_port
-from rowtailor.diagnostics import Outage
+from rowtailor.diagnostics import Outage, SpecError
 from rowtailor.programs import install
+from rowtailor.spec.load import validate_spec
 from tests.sinks.contract import Delivering
 from tests.support.pipeline import wait_until
 
@@ -61,3 +64,26 @@ def test_tables_are_kept_in_a_rest_catalog(tmp_path):
         assert rows == [wide.row(1, "d", "red"), wide.row(3, "c", None)]
     with pytest.raises(Outage, match="is away"):
         pipeline.write([narrow.insert(4, "e")])
+
+
+@pytest.mark.parametrize("login", [{}, {"credential": f"{KEY}:{SECRET}"}])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_silent_catalog_is_an_outage_and_no_proxy_sees_its_login(monkeypatch, login):
+    monkeypatch.setattr(catalogs, "TIMEOUT_S", 0.1)
+    with socket.create_server((HOST, 0)) as silent, socket.create_server((HOST, 0)) as proxy:
+        monkeypatch.setenv("http_proxy", f"http://{HOST}:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "example.invalid")
+        catalog = {"uri": f"http://{HOST}:{silent.getsockname()[1]}", **login}
+        pipeline = Delivering({"type": "iceberg", "catalog": catalog})
+        with pytest.raises(Outage, match="ReadTimeout"):
+            pipeline.write([pipeline.table().insert(1, "a")])
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+def test_a_login_in_the_address_is_refused_and_not_shown():
+    sink = {"type": "iceberg", "catalog": {"uri": f"https://{KEY}:{SECRET}@catalog"}}
+    with pytest.raises(SpecError, match="takes no login") as failure:
+        validate_spec({"name": "shop", "sink": sink})
+    assert SECRET not in str(failure.value)

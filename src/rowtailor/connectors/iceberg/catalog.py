@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from rowtailor.connectors.lake.storage import explain_disk_error, explain_s3_err
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.disk import sync_folder
 
+TIMEOUT_S = 60
 _AWAY = (
     requests.ConnectionError,
     requests.Timeout,
@@ -52,7 +54,16 @@ def open_catalog(options: IcebergSettings) -> Catalog:
         "s3.region": s3.region or ("us-east-1" if s3.endpoint else None),
         **{name: key and key.reveal(("sink", *path)) for name, (key, *path) in secrets.items()},
     }
-    return RestCatalog("default", uri=rest.uri, **{n: each for n, each in given.items() if each})
+    return _RestCatalog("default", uri=rest.uri, **{n: each for n, each in given.items() if each})
+
+
+class _RestCatalog(RestCatalog):
+    def _config_headers(self, session: requests.Session) -> None:
+        """pyiceberg sets no timeout. This is its only step before a session's first request."""
+        super()._config_headers(session)
+        session.request = partial(session.request, timeout=TIMEOUT_S)  # type: ignore[method-assign]
+        # A login over plain HTTP is meant for this network, so it must not go through a proxy.
+        session.trust_env = self.uri.startswith("https")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from rowtailor.connectors.iceberg.settings import IcebergSettings
 from rowtailor.connectors.lake.settings import check_own_columns
+from rowtailor.connectors.mirror.checks import check_removals
 from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.sink import Delivery, SinkContext, to_inspected
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, missing_extra
@@ -43,7 +44,9 @@ class IcebergSinkOptions(IcebergSettings, KeepsRows):
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
         yield from check_own_columns(deliveries)
-        for table in (each.table for each in deliveries):
+        for delivery in deliveries:
+            table = delivery.table
+            yield from check_removals(delivery) if table.shape != "message" else ()
             if table.routing:
                 message = f"A step routes or merges {table.name}, and Iceberg keeps it as it is."
                 fix = "Give that step other `tables`, or deliver this table to another sink."

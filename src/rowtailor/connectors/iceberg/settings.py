@@ -3,14 +3,23 @@
 from datetime import timedelta
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from rowtailor.connectors.lake.settings import S3, Flush
 from rowtailor.options import ConnectionName, Credential, Duration, LocalPath, OptionKind, Options
 
 
+def _require_no_login(uri: str) -> str:
+    """Errors show the address."""
+    if "@" in uri:
+        raise ValueError("The catalog's `uri` takes no login.", "Give `token` or `credential`.")
+    return uri
+
+
 class RestCatalog(Options):
-    uri: Annotated[str, Field(pattern=r"^https?://"), OptionKind.URL]
+    uri: Annotated[
+        str, Field(pattern=r"^https?://"), AfterValidator(_require_no_login), OptionKind.URL
+    ]
     warehouse: ConnectionName | None = None
     token: Credential | None = None
     """A bearer token."""

@@ -47,6 +47,8 @@ _NEW_TABLE = {
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "10",
 }
+_to_log = partial(ChangeLog, prefers_key=True)
+"""A change finds its stored row by the key's columns."""
 
 
 class IcebergSink(StagingSink, RefillingSink):
@@ -58,6 +60,7 @@ class IcebergSink(StagingSink, RefillingSink):
         self._folder = (context.state or Path(self._scratch.name) / "state") / "iceberg"
         super().__init__(Storage(self._folder, None), context, options.flush, "none", _MERGED_BYTES)
         RefillingSink.__init__(self, context, adopts=options.adopt)
+        self._log_of = lru_cache(maxsize=16_384)(_to_log)
         self._header_of = lru_cache(maxsize=16_384)(_to_header)
         self._writers: dict[str, TableWriter] = {}
 
@@ -87,7 +90,7 @@ class IcebergSink(StagingSink, RefillingSink):
     def _add_steps(self, tables: Sequence[TableSchema], step: str) -> None:
         for table in tables:
             metadata = replace(self._header_of(table), step=step).to_metadata()
-            empty = pa.RecordBatch.from_pylist([], ChangeLog(table).schema.with_metadata(metadata))
+            empty = pa.RecordBatch.from_pylist([], _to_log(table).schema.with_metadata(metadata))
             self.buffer.add([(".".join(identifier_of(table)), empty)])
         if self.request_rows is None:  # No run will ask for a commit.
             self.flush()
@@ -155,7 +158,7 @@ class IcebergSink(StagingSink, RefillingSink):
 
 
 def _to_header(table: TableSchema) -> Header:
-    columns = ChangeLog(table).schema.names[: -len(OWN_COLUMNS)]
+    columns = _to_log(table).schema.names[: -len(OWN_COLUMNS)]
     key = list(table.key.fields or ["key"]) if table.key else []
     identity = column_ids_of(table), table.table_id
     return Header(identifier_of(table), table.name, columns, key, *identity)

@@ -24,7 +24,8 @@ _DOCUMENT, _KEY = "document", "key"
 class ChangeLog:
     """A table whose columns no schema lists has its rows in one column, as JSON."""
 
-    def __init__(self, table: TableSchema) -> None:
+    def __init__(self, table: TableSchema, *, prefers_key: bool = False) -> None:
+        """With `prefers_key`, a key's column holds the key even if a step changes that field."""
         self._is_document = table.is_document or not table.row.fields
         self._tag = table.routing and table.routing.tag
         self._key: Mapping[str, FieldType] = table.key.fields if table.key else {}
@@ -32,9 +33,10 @@ class ChangeLog:
         fields = {_DOCUMENT: ANY} if self._is_document else dict(table.row.fields)
         if table.shape == "row":
             fields.pop(DELETED_FLAG, None)  # `_op` says it.
-        self._row = fields
         key = {_KEY: table.key} if table.key and self._has_bare_key else self._key
         types = {name: type_ for name, type_ in key.items() if name not in fields} | fields
+        types |= key if prefers_key else {}
+        self._row = fields.keys() - (key if prefers_key else ())
         if clash := next((name for name in types if name.lower() in OWN_COLUMNS), None):
             message = f'"{clash}" of {table.name} has the name of a column that the log adds.'
             raise RowtailorError(message, "Rename it with a RenameFields step.")

@@ -77,7 +77,9 @@ class Storage:
 
     def delete(self, name: str) -> None:
         with self._explained(), suppress(FileNotFoundError):
-            self._fs.delete_file(self._to_path(name))
+            self._fs.delete_file(path := self._to_path(name))
+            if self._is_local:  # A staged file that came back after a power cut would be repeated.
+                sync_folder(Path(path).parent)
 
     def _make_folder_of(self, path: str) -> None:
         missing = [each for each in Path(path).parents if self._is_local and not each.exists()]

@@ -37,7 +37,7 @@ def check_deliveries(deliveries: Sequence[Delivery], naming: Naming) -> Iterator
             code = error.code if isinstance(error, MirrorError) else Code.SINK_MISFIT
             yield Diagnostic(code, _SINK, error.message, error.fix)
         else:
-            yield from _check_removals(delivery)
+            yield from check_removals(delivery)
             yield from _check_decimals(table, wanted, naming)
 
 
@@ -51,7 +51,7 @@ def _check_entries(tables: Sequence[TableSchema], naming: Naming) -> Iterator[Di
             yield Diagnostic(Code.UNUSED_PATTERN, (*_NAMES, entry), message, fix)
 
 
-def _check_removals(delivery: Delivery) -> Iterator[Diagnostic]:
+def check_removals(delivery: Delivery) -> Iterator[Diagnostic]:
     subject, kinds = subject_of(delivery.table), delivery.event_filter.kinds
     if delivery.table.key is None and "update" in kinds and not delivery.event_filter.follows_rows:
         yield Diagnostic(
