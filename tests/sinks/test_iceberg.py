@@ -4,6 +4,7 @@ import json
 import resource
 from contextlib import chdir, closing, contextmanager
 from datetime import timedelta
+from hashlib import sha256
 from itertools import count
 from random import Random
 
@@ -231,6 +232,18 @@ def test_it_is_filled_again_after_a_new_mask_a_lost_partition_or_a_drop(run, tar
         catalog.drop_table("public.t")
     run(**hiding)
     assert target.table("t").scan().to_arrow().to_pylist() == [{"id": 1}]
+
+
+def test_a_new_salt_has_the_table_read_again_or_else_a_warning(run, target, monkeypatch, caplog):
+    hashing = {"columns": {"mask": {"public.t.email": "hash"}, "salt": {"env": "SALT"}}}
+    monkeypatch.setenv("SALT", "old")
+    run("CREATE TABLE t (email text PRIMARY KEY); INSERT INTO t VALUES ('kim')", **hashing)
+    monkeypatch.setenv("SALT", "new")
+    run(**hashing)
+    assert target.query("t") == [(sha256(b"newkim").hexdigest(),)]
+    assert "before the spec changed" not in caplog.text
+    run(transforms=[{"type": "Keep", "operations": ["snapshot", "insert"]}], **hashing)
+    assert "before the spec changed" in caplog.text
 
 
 def test_a_crash_at_any_write_applies_each_change_once(run, target, database, monkeypatch):

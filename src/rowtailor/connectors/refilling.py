@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.event import Row
 from rowtailor.events.table import TableSchema
+from rowtailor.steps.columns.masks import to_fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +20,8 @@ class StoredTable(NamedTuple):
     title: str
     owner: str | None
     has_rows: bool
-    is_current: bool
-    """Whether a snapshot has filled it, under today's steps."""
+    shaping: str
+    """The digest of the steps under which a snapshot filled it. Empty if it needs one."""
 
 
 class RefillingSink:
@@ -27,17 +29,22 @@ class RefillingSink:
 
     def __init__(self, context: SinkContext, *, adopts: bool) -> None:
         self.owner = " in ".join(filter(None, (context.pipeline, context.environment)))
-        steps = (context.columns, *context.transforms)
-        dumps = [each.model_dump_json(exclude={"folder"}, exclude_defaults=True) for each in steps]
-        self.shaping = sha256(repr(dumps).encode()).hexdigest()[:16]
-        """A digest of the steps."""
         self.request_rows: RequestRows | None = None
         self.begun: set[str] = set()
         """The source's tables whose snapshots have begun, though the sink may not show it yet."""
         self.incomplete: set[str] = set()
         """The source's tables that this run has found to need a snapshot."""
-        self._adopts = adopts
+        self._adopts, self._context = adopts, context
         self._deliveries: dict[str, Delivery] = {}
+
+    @cached_property
+    def shaping(self) -> str:
+        """A digest of the steps. It reads the salt, so only a run may ask for it."""
+        steps = (columns := self._context.columns, *self._context.transforms)
+        dumps = [each.model_dump_json(exclude={"folder"}, exclude_defaults=True) for each in steps]
+        if columns.salt and "hash" in columns.mask.values():
+            dumps.append(to_fingerprint(columns.salt.reveal(("columns", "salt")).encode()))
+        return sha256(repr(dumps).encode()).hexdigest()[:16]
 
     @abstractmethod
     def look_up(self, table: TableSchema) -> StoredTable | None: ...
@@ -54,11 +61,17 @@ class RefillingSink:
         for each in deliveries:
             if stored := self.look_up(each.table):
                 self.require_own(stored)
-                is_outdated = not (stored.is_current and stored.owner == self.owner)
+                is_outdated = (stored.shaping, stored.owner) != (self.shaping, self.owner)
             else:
                 is_outdated = each.table.destination in delivered
             if is_outdated and self._may_ask(each):
                 outdated.append(each.table.name)
+            elif is_outdated and stored and stored.shaping and not self._is_due(each.table):
+                log.warning(
+                    "%s has rows from before the spec changed, with any values that it now hides."
+                    " They stay as they are, unless you run `rowtailor resnapshot`.",
+                    stored.title,
+                )
         return outdated
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
@@ -88,9 +101,12 @@ class RefillingSink:
         fix = "Deliver elsewhere, or write `adopt: true` to have its rows replaced."
         return Diagnostic(Code.SINK_NOT_OWNED, ("sink",), f"{stored.title} {whose}.", fix)
 
+    def _is_due(self, table: TableSchema) -> bool:
+        return table.is_due_for_snapshot or table.name in self.begun
+
     def _may_ask(self, delivery: Delivery) -> bool:
         """A snapshot would remove the rows that a spec without deletes means to keep."""
         table, passing = delivery.table, delivery.event_filter
-        is_due = table.is_due_for_snapshot or table.name in self.begun
+        is_due = self._is_due(table)
         is_archive = passing.drops_deletes or table.keeps_removed_rows
         return delivery.can_snapshot and passing.passes_snapshots and not (is_due or is_archive)

@@ -133,8 +133,8 @@ class IcebergSink(StagingSink, RefillingSink):
 
     def _describe(self, table: Table) -> StoredTable:
         title, stored = f"The Iceberg table {'.'.join(table.name())}", table.properties
-        is_current = stored.get(SHAPING) == self.shaping
-        return StoredTable(title, stored.get(_OWNER), bool(table.current_snapshot()), is_current)
+        shaping = stored.get(SHAPING, "")
+        return StoredTable(title, stored.get(_OWNER), bool(table.current_snapshot()), shaping)
 
     def _load(self, identifier: tuple[str, str]) -> Table | None:
         with self._explained(), suppress(NoSuchTableError, NoSuchNamespaceError):

@@ -6,7 +6,6 @@ A rule is a text such as `exclude:ssn`: its method, and then what identifies it 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
-from hashlib import pbkdf2_hmac
 
 from rowtailor.compiler import paths
 from rowtailor.compiler.step import Stage, Transform
@@ -27,7 +26,7 @@ from rowtailor.events.table import TableSchema, is_glob, is_table_match
 from rowtailor.events.types import ANY, TEXT
 from rowtailor.steps.add_fields import AddFields
 from rowtailor.steps.cast_fields import CastFields
-from rowtailor.steps.columns.masks import hasher, redactor
+from rowtailor.steps.columns.masks import hasher, redactor, to_fingerprint
 from rowtailor.steps.columns.nested_fields import NestedHider
 from rowtailor.steps.columns.rules import ColumnRule, treatment_by
 from rowtailor.steps.remove_fields import RemoveFields
@@ -41,7 +40,6 @@ INDIRECT = "indirect"
 """The rule is for a column that this one may have been made from, or renamed to."""
 
 _ONLY_MOVE = ("RemoveFields", "RenameFields", "KeysToLower", "KeysToSnakeCase", "KeysReplace")
-_ROUNDS = 100_000
 
 Tables = Sequence[TableSchema | str]
 
@@ -66,8 +64,7 @@ class HidingRules:
 
     @cached_property
     def _salt_fingerprint(self) -> str:
-        """Slow to compute, so that whoever reads the mirror cannot try many salts against it."""
-        return pbkdf2_hmac("sha256", self._salt, b"rowtailor mirror", _ROUNDS, 8).hex()
+        return to_fingerprint(self._salt)
 
     def hash(self, text: str) -> str:
         """What `columns.mask` makes of a text."""

@@ -189,10 +189,11 @@ class OpenSearchSink(RefillingSink, Sink):
     def _describe(self, index: Index, table: TableSchema) -> StoredTable:
         """Documents would keep a field that is dropped or renamed, so that makes them outdated."""
         state, owner = index.state_of(table.name), index.meta.owner
-        is_current = state.shaping == self.shaping and table.row.fields.keys() >= set(state.fields)
-        is_current &= state.key == _key_of(table)  # Or changes would miss the stored documents.
+        fits = table.row.fields.keys() >= set(state.fields)
+        fits &= state.key == _key_of(table)  # Or changes would miss the stored documents.
         has_rows = owner is None and index.has_documents
-        return StoredTable(f"The index {index.name}", owner, has_rows, is_current)
+        shaping = state.shaping if fits else ""
+        return StoredTable(f"The index {index.name}", owner, has_rows, shaping)
 
     def _forget(self) -> None:
         self._indexes.clear()

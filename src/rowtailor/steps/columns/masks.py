@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
-from hashlib import sha256
+from hashlib import pbkdf2_hmac, sha256
 
 from rowtailor.compiler.flow import Change
 from rowtailor.events.codecs import codec_for
@@ -12,6 +12,13 @@ from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.postgres_texts import TO_DEBEZIUM
 from rowtailor.events.types import TEXT, FieldType
 from rowtailor.events.unavailable import PLACEHOLDER, Placeholder
+
+_ROUNDS = 100_000
+
+
+def to_fingerprint(salt: bytes) -> str:
+    """Slow to compute, so that whoever reads a sink cannot try many salts against it."""
+    return pbkdf2_hmac("sha256", salt, b"rowtailor mirror", _ROUNDS, 8).hex()
 
 
 def hasher(type_: FieldType, salt: bytes) -> Callable[[Json], Json]:
