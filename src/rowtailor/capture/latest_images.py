@@ -15,6 +15,9 @@ from rowtailor.capture.watermarks import Read, WatermarkChunks
 
 Row = TypeVar("Row")
 
+MOST_IMAGES = 100_000
+"""If more changes than this come while a chunk waits, they are dropped and it is read again."""
+
 
 class _Patches(Generic[Row]):
     def __init__(self, images: dict[Hashable, Row | None], id_of: Callable[[Row], Hashable]):
@@ -45,8 +48,12 @@ class LatestImageChunks(WatermarkChunks[list[Row]]):
 
     def note_image(self, table: str, id_: Hashable, row: Row | None) -> None:
         """Call it for each change before that is delivered. None stands for a delete."""
-        if table in self._watched_from:
+        # No chunk is read before that point, however long the stream's backlog is.
+        if table in self._watched_from and self.point >= self._watched_from[table]:
             self._images.append((self.point, table, id_, row))
+        if len(self._images) > MOST_IMAGES:
+            self._images.clear()
+            self._watched_from = dict.fromkeys(self._watched_from, self.read_high_watermark())
 
     def note_gap(self, table: str, point: int) -> None:
         """At this point the table's rows changed without events."""
@@ -63,6 +70,8 @@ class LatestImageChunks(WatermarkChunks[list[Row]]):
             self._images.popleft()
 
     def require_current(self, read: Read[list[Row]]) -> None:
+        if read.low < self._watched_from.get(read.snapshot.table, 0):
+            raise ReadAgain("a moment with fewer changes", 0)
         if self._gaps.get(read.snapshot.table, 0) > read.low:
             raise ReadAgain("a moment at which it is not replaced", 0)
 

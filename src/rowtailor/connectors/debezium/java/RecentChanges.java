@@ -21,8 +21,11 @@ public final class RecentChanges {
     /** The point is where its transaction starts. A truncate has neither image. */
     private record Change(long point, Struct before, Struct after) {}
 
+    /** Past this many, as in one huge transaction, they are dropped and the chunks are read again. */
+    private static final int MOST_CHANGES = 200_000;
+
     private final Map<String, Deque<Change>> byTable = new ConcurrentHashMap<>();
-    private volatile long keptFrom;
+    private long keptFrom, completeFrom;
 
     public void watch(String table) {
         byTable.putIfAbsent(table, new ArrayDeque<>());
@@ -47,8 +50,12 @@ public final class RecentChanges {
 
     synchronized void add(String table, long point, Struct envelope) {
         Deque<Change> changes = byTable.get(table);
-        if (changes != null && point >= keptFrom) {
+        if (changes != null && point >= Math.max(keptFrom, completeFrom)) {
             changes.add(new Change(point, envelope.getStruct("before"), envelope.getStruct("after")));
+            if (changes.size() > MOST_CHANGES) {
+                byTable.values().forEach(Deque::clear);
+                completeFrom = point + 1;
+            }
         }
     }
 
@@ -61,10 +68,13 @@ public final class RecentChanges {
     }
 
     /**
-     * Null if the table was truncated. With a key, it does no harm if the rows have seen some of these
-     * changes. Without one they must have seen none.
+     * Null if the table was truncated, or if changes were dropped. With a key, it does no harm if the
+     * rows have seen some of these changes. Without one they must have seen none.
      */
-    public Patches patches(String table, String[] key, long from, long to) {
+    public synchronized Patches patches(String table, String[] key, long from, long to) {
+        if (from < completeFrom) {
+            return null;
+        }
         Patches patches = new Patches(List.of(key));
         for (Change change : between(table, from, to)) {
             if (change.before() == null && change.after() == null) {
