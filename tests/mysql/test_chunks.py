@@ -86,3 +86,17 @@ def test_a_snapshot_waits_for_no_writer_and_a_locked_table_holds_up_no_other(cop
             copy.wait_until_equal("pets")
             locker.cursor().execute("UNLOCK TABLES")
             copy.wait_until_equal("toys")
+
+
+def test_a_snapshot_of_single_rows_ends_when_its_last_rows_are_deleted(copy, db, monkeypatch):
+    """A chunk has one row if the rows are of megabytes, or the rate is limited to a few."""
+    monkeypatch.setattr(pace, "MOST_ROWS", 1)
+    copy.source.create("pets", range(9))
+
+    def delete_the_rest(batch):
+        assert len(copy.events) < 30
+        if len(copy.events) == 1:
+            db.execute("DELETE FROM pets WHERE id > 4")
+
+    copy.write("pets").catch_up(on_delivered=delete_the_rest)
+    copy.assert_equal("pets")

@@ -169,6 +169,7 @@ class MySqlChunks(WatermarkChunks[Rows]):
             snapshot = changed(snapshot, until=until)
             if snapshot.after and not (session.hasNext() or snapshot.request):
                 session.open(queries.last_row())  # The rest is gone, and a row must be the last.
+                limit = 2  # With a limit of one, that row would look like a full chunk.
         columns = len(queries.table.columns)
         page = session.next(columns, limit, 2**30 if read.keys else MOST_BYTES, False)
         count, is_cut_short = int(page.rows()), bool(session.hasNext())
