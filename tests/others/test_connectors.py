@@ -10,13 +10,15 @@ from typing import ClassVar, Literal
 import pytest
 from jpype import JClass
 
+from rowtailor.connectors.debezium import connector, engine
 from rowtailor.connectors.debezium.engine import java_class
 from rowtailor.connectors.debezium.jars import to_jar_files
 from rowtailor.connectors.debezium.jvm import debezium_jars, start_jvm
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.others.options import OtherDatabaseOptions
 from rowtailor.connectors.registry import load_connector
-from rowtailor.diagnostics import RowtailorError
+from rowtailor.connectors.vitess.client import FETCHED_JARS
+from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.programs import install
 from rowtailor.spec.load import load_spec, parse_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -170,3 +172,25 @@ def test_the_loop_that_runs_them_resumes_without_a_gap(tmp_path, request):
     assert run_until(("c", 2), acknowledges_last=False) == key_change
     assert run_until(("c", 2), acknowledges_last=True) == key_change
     assert load_connector(options, pipeline_of(spec, tmp_path)[1]).status()["snapshot_done"]
+
+
+@pytest.mark.parametrize(("status", "is_final"), [("UNKNOWN", True), ("UNAVAILABLE", False)])
+def test_a_stream_that_is_refused_again_and_again_stops(tmp_path, monkeypatch, status, is_final):
+    ensure_jdk()
+    start_jvm()
+    urls = [JClass("java.net.URI")(jar.as_uri()).toURL() for jar in to_jar_files(FETCHED_JARS)]
+    statuses = JClass("io.grpc.Status", loader=JClass("java.net.URLClassLoader")(urls))
+    failure = getattr(statuses, status).withDescription("no such table").asRuntimeException()
+
+    def fail(*arguments):
+        raise engine._explain(failure, has_connected=True)
+
+    source = load_connector(*pipeline_of(load_spec(write_spec(tmp_path, "oracle", 1)), tmp_path))
+    monkeypatch.setattr(connector, "Engine", fail)
+    monkeypatch.setattr(source, "_require_server", lambda: None)
+    are_retried = []
+    for _ in range(connector.MOST_REFUSALS):
+        with pytest.raises(RowtailorError, match="no such table") as caught, source._engine({}):
+            pass
+        are_retried.append(isinstance(caught.value, Outage))
+    assert are_retried == [True] * (connector.MOST_REFUSALS - 1) + [not is_final]

@@ -1,5 +1,6 @@
 """What the databases that always run on Debezium's engine share: their state and the engine."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -9,13 +10,17 @@ import msgspec
 
 from rowtailor.capture.loop import Database
 from rowtailor.capture.state import StoredState
-from rowtailor.connectors.debezium.engine import Engine, UnusableJdk
+from rowtailor.connectors.debezium.engine import Engine, StreamRefused, UnusableJdk
 from rowtailor.connectors.debezium.jvm import start_jvm
 from rowtailor.connectors.debezium.options import DatabaseOptions
 from rowtailor.connectors.debezium.tls import key_stores
 from rowtailor.diagnostics import EventError, RowtailorError
 
 Offset = dict[str, Any]
+
+MOST_REFUSALS = 8
+_HEALTHY_S = 60
+"""A stream that has lasted this long has got past the errors before it."""
 
 
 class TypedState(msgspec.Struct, frozen=True):
@@ -28,6 +33,8 @@ AnyDatabaseOptions = TypeVar("AnyDatabaseOptions", bound=DatabaseOptions)
 
 
 class DebeziumConnector(Database[AnyDatabaseOptions]):
+    _refusals = 0
+
     @abstractmethod
     def _require_server(self) -> None:
         """Raise if the server cannot be reached, since that explains a failure of the engine."""
@@ -43,8 +50,21 @@ class DebeziumConnector(Database[AnyDatabaseOptions]):
     def _engine(
         self, properties: Mapping[str, str], offset: Offset | None = None, recent: Any = None
     ) -> Iterator[Engine]:
-        with self.configured(properties) as whole, closing(Engine(whole, offset, recent)) as engine:
-            yield engine
+        started_at = time.monotonic()
+        try:
+            with (
+                self.configured(properties) as whole,
+                closing(Engine(whole, offset, recent)) as engine,
+            ):
+                yield engine
+        except StreamRefused as error:
+            is_repeated = time.monotonic() - started_at < _HEALTHY_S
+            self._refusals = self._refusals + 1 if is_repeated else 1
+            if self._refusals < MOST_REFUSALS:
+                raise
+            fix = "Its log has the reason. Mend that, and the next run goes on from here."
+            message = f"{error.message} It has done so {MOST_REFUSALS} times in a row."
+            raise RowtailorError(message, fix) from error
 
     @contextmanager
     def configured(self, properties: Mapping[str, str]) -> Iterator[dict[str, str]]:

@@ -25,6 +25,8 @@ _BROKEN_LINKS = {
     *("com.mongodb.MongoNotPrimaryException", "com.mongodb.MongoNodeIsRecoveringException"),
     *("com.mongodb.MongoCursorNotFoundException", "io.grpc.StatusRuntimeException"),
 }
+# gRPC's statuses while a server is away. Any other may pass too, or may come for ever.
+_GRPC_AWAY = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "ABORTED")
 # Prefixes of the SQLSTATEs that a retry may get past: a deadlock or a lock timeout, too many
 # connections, a slot that is still in use, and a cancelled statement or a terminated session.
 _TRANSIENT_STATES = ("40", "53300", "55006", "57014", "57P", "70100")
@@ -60,6 +62,10 @@ _FIXED = {
 
 class UnusableJdk(RowtailorError):
     """The connector did not load, so nothing is known of its server."""
+
+
+class StreamRefused(Outage):
+    """The server has ended the stream with an error that a retry may or may not get past."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +165,8 @@ def _explain(failure: Any, has_connected: bool) -> RowtailorError:
     for known in () if is_broken else filter(None, map(_to_known_error, reversed(messages))):
         return known
     cause = messages[-1].splitlines()[0].rstrip(".")
+    if has_connected and any(map(_is_grpc_refusal, chain)):
+        return StreamRefused(f"The server has ended the stream: {cause}.")
     if any(s.startswith(_TRANSIENT_STATES) for s in states) or (is_broken and has_connected):
         return Outage(f"Lost the connection to the database: {cause}.")
     return RowtailorError(
@@ -194,6 +202,11 @@ def _to_known_error(message: str) -> RowtailorError | None:
 
 def _is_broken_link(failure: Any) -> bool:
     return any(kind.__name__ in _BROKEN_LINKS for kind in type(failure).__mro__)
+
+
+def _is_grpc_refusal(failure: Any) -> bool:
+    is_grpc = type(failure).__name__ == "io.grpc.StatusRuntimeException"
+    return is_grpc and str(failure.getStatus().getCode()) not in _GRPC_AWAY
 
 
 def _causes(failure: Any) -> Iterator[Any]:
