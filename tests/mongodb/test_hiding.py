@@ -74,3 +74,21 @@ def test_its_own_events_can_be_shaped_again(pipeline, db, has_schemas):
         {"_id": 1, "town": "Oslo", "__deleted": "false"},
         {"_id": 1, "__deleted": "true"},
     ]
+
+
+def test_a_hashed_id_is_not_stored_in_the_resume_token(pipeline, db):
+    def catch_up(salt):
+        seen = len(pipeline.events())
+        columns = {"mask": {f"{db.name}.users._id": "hash"}, "salt": salt}
+        assert run(pipeline.write("users", columns=columns)) is None
+        return [event["value"]["after"]["n"] for event in pipeline.events()[seen:]]
+
+    db.db.users.insert_one({"_id": "first", "n": 0})
+    assert catch_up("pepper") == [0]
+    for number, salt in enumerate(["pepper", "pepper", "another"], 1):
+        db.db.users.insert_one({"_id": f"{SECRET}-{number}", "n": number})
+        assert catch_up(salt) == [number]
+        offset = json.loads(next(pipeline.folder.rglob("state.json")).read_text())["source"][
+            "offset"
+        ]
+        assert offset.keys() == {"sec", "ord", "encrypted"}

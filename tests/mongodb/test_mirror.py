@@ -252,3 +252,15 @@ def test_an_srv_url_implies_tls_and_takes_no_port():
     assert listed.connection_string == "mongodb://a:1,[::1]:2,c:27017/?replicaSet=rs0"
     with pytest.raises(RowtailorError, match="no port"):
         source_of("mongodb+srv://c0.example.com:27017/")
+
+
+def test_a_document_without_a_post_image_is_looked_up_for_a_java_step_too(copy, source):
+    source.create("pets", [1])
+    unwrap = "io.debezium.connector.mongodb.transforms.ExtractNewDocumentState"
+    copy.write_log(transforms=[{"type": "Java", "class": unwrap}]).catch_up()
+    source.db.command("collMod", "pets", changeStreamPreAndPostImages={"enabled": False})
+    source.count_up("pets", 1, 1)
+    source.count_up("pets", 1, 1)
+    source.db.command("collMod", "pets", changeStreamPreAndPostImages={"enabled": True})
+    copy.catch_up()
+    assert [each.value for each in copy.events] == [{"_id": 1, "id": 1, "n": 2, "note": "new"}] * 2

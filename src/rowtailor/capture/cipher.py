@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Stored = TypeVar("Stored", bound=msgspec.Struct)
 """A struct with a field `encrypted`."""
+Value = TypeVar("Value")
 
 _FIELDS_WITH_VALUES = ("where", "after", "until", "keys")
 
@@ -40,17 +41,21 @@ class KeyCipher:
         defaults = _defaults_of(type(stored))
         if not any(getattr(stored, name) for name in defaults):
             return stored
-        token = self._fernet.encrypt(msgspec.json.encode(stored)).decode()
-        return msgspec.structs.replace(stored, **defaults, encrypted=token)
+        return msgspec.structs.replace(stored, **defaults, encrypted=self.to_token(stored))
 
     def decrypt(self, stored: Stored) -> Stored | None:
         """None if the salt has changed since."""
-        if (token := getattr(stored, "encrypted", None)) is None:
-            return stored
+        token = getattr(stored, "encrypted", None)
+        return stored if token is None else self.from_token(token, type(stored))
+
+    def to_token(self, value: object) -> str:
+        return self._fernet.encrypt(msgspec.json.encode(value)).decode()
+
+    def from_token(self, token: str, type_: type[Value]) -> Value | None:
         from cryptography.fernet import InvalidToken
 
         try:
-            return msgspec.json.decode(self._fernet.decrypt(token), type=type(stored))
+            return msgspec.json.decode(self._fernet.decrypt(token), type=type_)
         except InvalidToken:
             return None
 

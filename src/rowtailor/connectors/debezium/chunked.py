@@ -53,10 +53,10 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
 
     @cached_property
     def stored(self) -> StoredState[CaptureState]:
-        def encrypt(state: CaptureState) -> CaptureState:
-            return changed(state, snapshots=tuple(map(self.cipher.encrypt, state.snapshots)))
+        return StoredState(self.pipeline.state, self._load_state(CaptureState).value, self.encrypt)
 
-        return StoredState(self.pipeline.state, self._load_state(CaptureState).value, encrypt)
+    def encrypt(self, state: CaptureState) -> CaptureState:
+        return changed(state, snapshots=tuple(map(self.cipher.encrypt, state.snapshots)))
 
     def open(self, preflight: Preflight, *, until_caught_up: bool) -> Source:
         self._until_caught_up = until_caught_up
@@ -195,16 +195,6 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
             if name in self.table_ids
         )
 
-    def read_items(self, engine: Engine, wait_s: Callable[[], float]) -> Iterator[list[Item]]:
-        """The engine's batches, and empty ones in between. Its heartbeats show that it is alive."""
-        silent_s = 0.0
-        while silent_s < _MOST_SILENCE_S:
-            started_at = time.monotonic()
-            items = engine.take(wait_s())
-            silent_s = 0 if items else silent_s + time.monotonic() - started_at
-            yield items
-        raise Outage(f"{self.options.title} has stopped sending its log.")
-
     def store(self, position: Position) -> None:
         state = self.state
         if position.place is not None:
@@ -214,6 +204,17 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
             read = {name: id_ for name, id_ in self._checked_ids.items() if name not in unread}
             state = changed(state, snapshots=position.snapshots, snapshotted=read)
         self.stored.save(state)
+
+
+def read_items(engine: Engine, wait_s: Callable[[], float], title: str) -> Iterator[list[Item]]:
+    """The engine's batches, and empty ones in between. Its heartbeats show that it is alive."""
+    silent_s = 0.0
+    while silent_s < _MOST_SILENCE_S:
+        started_at = time.monotonic()
+        items = engine.take(wait_s())
+        silent_s = 0 if items else silent_s + time.monotonic() - started_at
+        yield items
+    raise Outage(f"{title} has stopped sending its log.")
 
 
 def is_unbegun(snapshot: TableSnapshot) -> bool:

@@ -16,8 +16,15 @@ from rowtailor.capture.missed import Cause
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
-from rowtailor.connectors.debezium.chunked import LOST_LOG, ChunkedConnector, Place, unbegun_tables
+from rowtailor.connectors.debezium.chunked import (
+    LOST_LOG,
+    ChunkedConnector,
+    Place,
+    read_items,
+    unbegun_tables,
+)
 from rowtailor.connectors.debezium.connector import Offset
+from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.debezium.engine import OFFSETS, ORIGINAL, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties, to_include_list
 from rowtailor.connectors.mongodb import oplog
@@ -31,7 +38,6 @@ from rowtailor.connectors.mongodb.connection import (
 )
 from rowtailor.connectors.mongodb.documents import (
     is_temporary,
-    lacks_document,
     to_collection_schema,
     with_documents_parsed,
 )
@@ -39,7 +45,7 @@ from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mongodb.rows import Row, RowReader, among, parse_filter
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
 from rowtailor.events.batch import Batch
-from rowtailor.events.event import DELETE
+from rowtailor.events.event import DELETE, UPDATE
 from rowtailor.events.source_identity import SourceIdentity
 from rowtailor.events.table import TableSchema
 
@@ -119,7 +125,7 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
     def _check_stream(self) -> Iterator[Diagnostic]:
         only = self.options.only_database
         try:
-            self._resume = self._find_resume(self.state.offset)
+            self._resume = self._find_resume(self._decrypt(self.state.offset))
         except OperationFailure as error:
             if error.code != UNAUTHORIZED:
                 raise
@@ -132,6 +138,21 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
         self.has_lost_position = self.state.offset is not None and self._resume is None
         advice = "To keep the oplog longer, raise oplogMinRetentionHours."
         yield from self.check_lost_position("The server's oplog", advice)
+
+    def encrypt(self, state: CaptureState) -> CaptureState:
+        """A resume token holds a document's `_id`, which may be hashed. Its time stays readable."""
+        if self.pipeline.columns.salt and state.offset and "resume_token" in state.offset:
+            by_time = oplog.to_offset(oplog.point_of(state.offset) + 1)
+            token = self.cipher.to_token(state.offset)
+            state = changed(state, offset=by_time | {"encrypted": token})
+        return super().encrypt(state)
+
+    def _decrypt(self, offset: Offset | None) -> Offset | None:
+        """After a new salt, the stream goes on by the time, and may repeat one transaction."""
+        if offset is None or "encrypted" not in offset:
+            return offset
+        by_time = oplog.to_offset(oplog.time_of(offset))
+        return self.cipher.from_token(offset["encrypted"], dict) or by_time
 
     def _find_resume(self, offset: Offset | None) -> Offset | None:
         """None if the oplog does not have the offset."""
@@ -193,7 +214,7 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
         self._replacements = oplog.Changes(self.oplog, oplog.point_of(offset), oplog.REPLACEMENTS)
         properties = self._properties(self._metadata) | self._stream_properties()
         with closing(self._replacements), self._engine(properties, offset) as engine:
-            for items in self.read_items(engine, self._chunks.stream_wait_s):
+            for items in read_items(engine, self._chunks.stream_wait_s, self.options.title):
                 batch = batcher.to_batch(items)
                 self._note_documents(batch)
                 self._chunks.note(batch := with_documents_parsed(batch))
@@ -206,15 +227,13 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
 
     def _note_documents(self, batch: Batch) -> None:
         for event in batch.events:
-            if not self._looks_up and lacks_document(event):
-                self._has_missed_image = True
-                raise Outage(
-                    "An update has no post-image, so documents are looked up from here on."
-                )
             if event.value and not event.table.is_transformed:
                 self._note_change(event.table.name, event.op, event.key["id"], event.value["after"])
 
     def _note_change(self, table: str, op: str, id_: str, document: str | None) -> None:
+        if op == UPDATE and document is None and not self._looks_up:
+            self._has_missed_image = True
+            raise Outage("An update has no post-image, so documents are looked up from here on.")
         if document or op == DELETE:
             self._chunks.note_image(table, id_, Row("", id_, document) if document else None)
 

@@ -38,7 +38,7 @@ def is_temporary(name: str) -> bool:
     return name.partition(".")[2].startswith(_TEMPORARY)
 
 
-def lacks_document(event: Event) -> bool:
+def _lacks_document(event: Event) -> bool:
     is_ours = event.op == UPDATE and not event.table.is_transformed
     return is_ours and event.value is not None and event.value["after"] is None
 
@@ -48,7 +48,7 @@ def with_documents_parsed(batch: Batch) -> Batch:
         if not event.table.is_transformed:
             _parse_event(event)
     # If an update's document is gone, its delete follows.
-    kept = [e for e in batch.events if not (lacks_document(e) or is_temporary(e.table.name))]
+    kept = [e for e in batch.events if not (_lacks_document(e) or is_temporary(e.table.name))]
     if len(kept) == len(batch.events):
         return replace(batch, records=to_records(kept, batch.numbers))
     return Batch.from_events(kept, batch.position)

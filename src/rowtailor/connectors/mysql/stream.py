@@ -1,7 +1,6 @@
 """One run of the engine: its marks become positions, and its statements change the history."""
 
 import json
-import time
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from rowtailor.capture.pending import Pending
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.batcher import Batcher
-from rowtailor.connectors.debezium.chunked import Place
+from rowtailor.connectors.debezium.chunked import Place, read_items
 from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.engine import MARK, Engine
 from rowtailor.connectors.mysql import binlog
@@ -17,11 +16,8 @@ from rowtailor.connectors.mysql.causes import CAUSES
 from rowtailor.connectors.mysql.context import Context
 from rowtailor.connectors.mysql.definitions import Definitions
 from rowtailor.connectors.mysql.properties import stream_properties
-from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 
-_MOST_SILENCE_S = 30
-"""The server sends heartbeats several times a second."""
 _MOST_HELD_BYTES = 4 << 20
 
 
@@ -44,17 +40,13 @@ def read_log(
         context.configured(stream_properties(context, cascades)) as properties,
         closing(Engine(properties, start, context.recent)) as engine,
     ):
-        silent_s, sent_bytes = 0.0, 0
-        while silent_s < _MOST_SILENCE_S:
-            started_at = time.monotonic()
-            items = engine.take(wait_s())
-            silent_s = 0 if items else silent_s + time.monotonic() - started_at
+        sent_bytes = 0
+        for items in read_items(engine, wait_s, context.options.title):
             may_hold = engine.bytes_taken - sent_bytes < _MOST_HELD_BYTES
             batch = batcher.to_batch(items, may_hold=may_hold)
             if batch.records or batch.position:
                 sent_bytes = engine.bytes_taken
             yield batch
-        raise Outage(f"{context.options.title} has stopped sending its log.")
 
 
 class Follower:

@@ -19,7 +19,13 @@ from rowtailor.capture.pending import Pending
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
-from rowtailor.connectors.debezium.chunked import LOST_LOG, ChunkedConnector, Place, unbegun_tables
+from rowtailor.connectors.debezium.chunked import (
+    LOST_LOG,
+    ChunkedConnector,
+    Place,
+    read_items,
+    unbegun_tables,
+)
 from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.engine import DDL, OFFSETS, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties, to_include_list
@@ -159,7 +165,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         batcher, moved_at = Batcher(self._describe, self._on_note, pending), time.monotonic()
         properties = self._properties(self._metadata) | self._stream_properties()
         with self._engine(properties, self._place.offset) as engine:
-            for items in self.read_items(engine, self._chunks.stream_wait_s):
+            for items in read_items(engine, self._chunks.stream_wait_s, self.options.title):
                 batch = batcher.to_batch(items)
                 self.is_between_transactions = pending.is_between_transactions
                 if batch.records or batch.position:
