@@ -246,6 +246,27 @@ def test_a_new_salt_has_the_table_read_again_or_else_a_warning(run, target, monk
     assert "before the spec changed" in caplog.text
 
 
+def test_a_change_of_config_reaches_the_older_rows(run, target):
+    adding = {"type": "AddFields", "fields": [{"path": ["zone"], "value": "z{{ config.zone }}"}]}
+    steps = [{"type": "Shape", "as": "row"}, adding]
+    run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    for zone in (1, 2):
+        run(transforms=steps, config={"zone": zone})
+    assert target.query("t") == [(1, "z2")]
+
+
+def test_an_archive_does_not_go_on_with_values_that_are_now_hidden(run):
+    archive = {"transforms": [{"type": "Keep", "operations": ["snapshot", "insert", "update"]}]}
+    run("CREATE TABLE t (id int PRIMARY KEY, ssn text); INSERT INTO t VALUES (1, 'a')", **archive)
+    with pytest.raises(SpecError, match="now hides"):
+        run(columns={"exclude": "public.t.ssn"}, **archive)
+
+
+def test_a_login_goes_to_no_catalog_in_plain_text():
+    with pytest.raises(SpecError, match="plain text"):
+        Delivering({"type": "iceberg", "catalog": {"uri": "http://catalog.example", "token": "t"}})
+
+
 def test_a_crash_at_any_write_applies_each_change_once(run, target, database, monkeypatch):
     run("CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL")
     calls_left = [0]

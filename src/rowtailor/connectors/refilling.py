@@ -7,11 +7,13 @@ from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
+from rowtailor.compiler.step import Step
 from rowtailor.connectors.sink import Delivery, Loss, RequestRows, SinkContext
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.event import Row
 from rowtailor.events.table import TableSchema
 from rowtailor.steps.columns.masks import to_fingerprint
+from rowtailor.steps.remove_fields import RemoveFields
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,10 @@ class StoredTable(NamedTuple):
     has_rows: bool
     shaping: str
     """The digest of the steps under which a snapshot filled it. Empty if it needs one."""
+
+
+def _dump(*steps: Step) -> list[str]:
+    return [each.model_dump_json(exclude={"folder"}, exclude_defaults=True) for each in steps]
 
 
 class RefillingSink:
@@ -39,12 +45,13 @@ class RefillingSink:
 
     @cached_property
     def shaping(self) -> str:
-        """A digest of the steps. It reads the salt, so only a run may ask for it."""
-        steps = (columns := self._context.columns, *self._context.transforms)
-        dumps = [each.model_dump_json(exclude={"folder"}, exclude_defaults=True) for each in steps]
+        """Digests of what hides, and of all steps. It reads the salt, so only a run may ask."""
+        columns, transforms = self._context.columns, self._context.transforms
+        hiding = _dump(columns, *(each for each in transforms if isinstance(each, RemoveFields)))
         if columns.salt and "hash" in columns.mask.values():
-            dumps.append(to_fingerprint(columns.salt.reveal(("columns", "salt")).encode()))
-        return sha256(repr(dumps).encode()).hexdigest()[:16]
+            hiding.append(to_fingerprint(columns.salt.reveal(("columns", "salt")).encode()))
+        parts = hiding, (_dump(*transforms), self._context.config)
+        return "-".join(sha256(repr(each).encode()).hexdigest()[:12] for each in parts)
 
     @abstractmethod
     def look_up(self, table: TableSchema) -> StoredTable | None: ...
@@ -67,12 +74,18 @@ class RefillingSink:
             if is_outdated and self._may_ask(each):
                 outdated.append(each.table.name)
             elif is_outdated and stored and stored.shaping and not self._is_due(each.table):
-                log.warning(
-                    "%s has rows from before the spec changed, with any values that it now hides."
-                    " They stay as they are, unless you run `rowtailor resnapshot`.",
-                    stored.title,
-                )
+                self._keep_older_rows(stored, each)
         return outdated
+
+    def _keep_older_rows(self, stored: StoredTable, delivery: Delivery) -> None:
+        if stored.shaping.partition("-")[0] == self.shaping.partition("-")[0]:
+            log.warning("%s keeps its rows as they were before the spec changed.", stored.title)
+            return
+        fix = "Delete it, or deliver elsewhere."
+        if delivery.can_snapshot:
+            fix += " Or run `rowtailor resnapshot`, which removes the rows that the source lacks."
+        message = f"{stored.title} may hold values that the spec now hides, in rows that it keeps."
+        raise SpecError([Diagnostic(Code.SINK_MISFIT, ("columns",), message, fix)])
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
         lost = [d for d in deliveries if d.table.name in self.incomplete and self._may_ask(d)]

@@ -28,6 +28,7 @@ class SinkContext:
     source: SourceInfo | None = None
     columns: Columns = field(default_factory=Columns)
     transforms: Sequence[Transform] = ()
+    config: Mapping[str, object] = field(default_factory=dict)
     state: Path | None = None
     """In a run that has a state directory, the sink's own part of it."""
 

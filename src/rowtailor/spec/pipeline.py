@@ -52,4 +52,4 @@ def sink_context_of(spec: Spec, state: StateDirectory | None = None) -> SinkCont
         source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
     place = spec.name, spec.environment, spec.source_map.folder
     own = state.sink_path if state and is_in_order else None
-    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms, own)
+    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms, spec.config, own)

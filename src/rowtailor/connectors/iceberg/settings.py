@@ -1,12 +1,15 @@
 """The values that the `iceberg` sink is set up with."""
 
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from rowtailor.connectors.lake.settings import S3, Flush
+from rowtailor.diagnostics import Code
 from rowtailor.options import ConnectionName, Credential, Duration, LocalPath, OptionKind, Options
+from rowtailor.options.tls import is_loopback
 
 
 def _require_no_login(uri: str) -> str:
@@ -25,6 +28,15 @@ class RestCatalog(Options):
     """A bearer token."""
     credential: Credential | None = None
     """OAuth's `client_id:client_secret`."""
+
+    @model_validator(mode="after")
+    def _require_a_safe_login(self) -> Self:
+        uri = urlsplit(self.uri)
+        is_plain = uri.scheme == "http" and not is_loopback(uri.hostname or "")
+        if is_plain and (self.token or self.credential):
+            message = "The catalog's login would cross the network in plain text."
+            raise ValueError(message, "Start `uri` with https://.", Code.INSECURE_CONNECTION)
+        return self
 
 
 class IcebergSettings(Options):

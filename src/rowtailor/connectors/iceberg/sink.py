@@ -144,7 +144,8 @@ class IcebergSink(StagingSink, RefillingSink):
     def _create(self, header: Header, staged: pa.Schema) -> Table:
         self._catalog.create_namespace_if_not_exists(header.identifier[:1])
         properties = _NEW_TABLE | {_OWNER: self.owner}
-        parts = (re.sub(r"[^\w-]", "_", each) for each in header.identifier)  # Such as `..`
+        # Each name gets a folder of its own, and `..` leads nowhere.
+        parts = (re.sub(r"[^\w-]", lambda m: f"~{ord(m[0]):x}~", n) for n in header.identifier)
         location = f"file://{folder.joinpath(*parts)}" if (folder := self._options.path) else None
         columns = to_columns(header, staged)
         return self._catalog.create_table_if_not_exists(

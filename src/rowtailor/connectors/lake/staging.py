@@ -134,7 +134,8 @@ class StagingSink(BufferingSink):
             for entries in _in_groups(run, self._file_size):
                 # Workers that share a source may come to the same number.
                 table, name = entries[0].table, f"{progress}-{len(files):06}-{uuid4().hex[:8]}"
-                path = f"{self._staging}/{quote(table, safe='')}@{name}.staged"
+                escaped = re.sub(r"[%/@\\\x00-\x1f]", lambda found: quote(found[0], ""), table)
+                path = f"{self._staging}/{escaped}@{name}.staged"
                 files.append(StagedFile(path, table, name))
                 self._write_file(path, entries)
         self._staged, self._unfinished, self.progress = [*self._staged, *files], [], progress

@@ -112,10 +112,12 @@ def has_other_rows(database: Database, state: TableState, text: str) -> bool:
     if not (table and stored.rows and stored.columns == to_mark(*table.columns)):
         return False
     now = _digests_of(database, table, [key for key, _ in stored.rows])
-    return any(
+    differs = any(
         bool(now[key]) != bool(was) if _PRESENT in (now[key], was) else now[key] != was
         for key, was in stored.rows
     )
+    # A restore keeps the tag. Another table in its place is refused, or adopted.
+    return differs and (not state.tag or database.has_tag(state.name, state.tag))
 
 
 def _is_storable(key: SqlRow) -> bool:

@@ -17,6 +17,8 @@ from rowtailor.options.tls import is_loopback, plain_text_error
 if TYPE_CHECKING:
     from rowtailor.connectors.opensearch.sink import OpenSearchSink
 
+_OWN_FIELDS = ("_rowtailor", "_index", "_source", "_routing", "_version", "_seq_no")
+
 
 class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
     """Keeps a document for each row, in an index for each table."""
@@ -52,6 +54,9 @@ class OpenSearchSinkOptions(OpenSearchSettings, KeepsRows):
             if table.key is None:
                 message = f"{table.name} has no key, by which a document could be found again."
                 fix = f"Name its columns, as in keys: {{{table.name}: [id]}}, or leave it out."
+            elif clash := next((n for n in table.row.fields if n in _OWN_FIELDS), None):
+                message = f'An index has its own use for "{clash}", a column of {table.name}.'
+                fix = "Rename it with a RenameFields step."
             elif routing and (routing.is_open or routing.is_outbox):
                 message = f"Each row of {table.name} chooses its destination, and so its index."
                 fix = "Give that step other `tables`, or deliver this table to another sink."
