@@ -12,8 +12,10 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import duckdb
+import fastavro
 import httpx
 import pytest
+from pyarrow import parquet
 
 from rowtailor.demo.postgres import free_port
 from tests.support.http import receiving
@@ -61,7 +63,7 @@ def test_the_wheel_has_every_file_of_the_package(wheel, repository):
 
 
 def test_every_extra_is_in_all_on_the_page_and_tested():
-    (everything,) = PROJECT["optional-dependencies"]["all"]
+    everything = " ".join(PROJECT["optional-dependencies"]["all"])
     assert set(re.findall(r"\w+", everything)) == {"rowtailor", *EXTRAS}
     assert [extra for extra in EXTRAS if f"`{extra}`" not in PAGE] == []
     assert [extra for extra in EXTRAS if f"test_{extra}_alone" not in globals()] == []
@@ -102,6 +104,9 @@ def test_the_core_names_each_extra_that_it_lacks(install, orders):
         ("http", {"sink": {"type": "http", "url": f"http://{address}"}}, run),
         ("redis", {"sink": {"type": "redis", **nowhere}}, run),
         ("kafka", {"sink": {"type": "kafka", "brokers": [address]}}, run),
+        ("parquet", {"sink": {"type": "parquet", "path": "log"}}, run),
+        ("iceberg", {"sink": {"type": "iceberg", "path": "lake"}}, run),
+        ("opensearch", {"sink": {"type": "opensearch", "url": f"http://{address}"}}, run),
         ("duckdb", {"sink": {"type": "table", "url": "duckdb:///mirror.duckdb"}}, run),
         ("mysql", {"sink": {"type": "table", "url": f"mysql://cdc@{address}/shop"}}, run),
         ("mysql", {"source": {"type": "mysql", **login}}, run),
@@ -138,6 +143,16 @@ def test_the_services_command_runs_stops_cleanly_and_resumes(install, orders, da
     assert (core.folder / "state/shop/state.json").exists()
 
 
+def test_avro_alone(install):
+    alone = install("avro")
+    schema = {"type": "record", "name": "Row", "fields": [{"name": "id", "type": "int"}]}
+    with (alone.folder / "rows.avro").open("wb") as file:
+        fastavro.writer(file, schema, ONE_KEY, codec="snappy")
+    alone.write()
+    printed = alone.succeed("rowtailor", "apply", "shop.yaml", "rows.avro")
+    assert [json.loads(printed)["value"]] == ONE_KEY
+
+
 def test_debezium_alone(install, orders):
     source = orders | {"engine": "debezium"}
     assert with_java(install("debezium")).catch_up(source=source) == ONE_KEY
@@ -162,6 +177,13 @@ def test_http_alone(install):
     with receiving() as receiver:
         install("http").catch_up(sink={"type": "http", "url": receiver.url})
     assert [event["key"] for event in receiver.accepted] == ONE_KEY
+
+
+def test_iceberg_alone(install):
+    alone = install("iceberg")
+    alone.catch_up(sink={"type": "iceberg", "path": "lake"})
+    rows = parquet.read_table(alone.folder / "lake/public/items/data", columns=["id"])
+    assert rows.to_pylist() == ONE_KEY
 
 
 def test_kafka_alone(install):
@@ -206,6 +228,21 @@ def test_numpy_alone(install):
         "    print(type(batch[0].payload.after['id']))"
     )
     assert "numpy.int64" in alone.succeed("python", "-c", code)
+
+
+def test_opensearch_alone(install, orders):
+    alone = install("opensearch")
+    alone.write(
+        source=orders, sink={"type": "opensearch", "url": f"http://127.0.0.1:{free_port()}"}
+    )
+    assert "Cannot reach" in alone.call("rowtailor", "check", "shop.yaml").stderr
+
+
+def test_parquet_alone(install):
+    alone = install("parquet")
+    alone.catch_up(sink={"type": "parquet", "path": "log"})
+    rows = parquet.read_table(alone.folder / "log/public.items", columns=["id"])
+    assert rows.to_pylist() == ONE_KEY
 
 
 def test_redis_alone(install, tmp_path):
