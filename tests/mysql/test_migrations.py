@@ -17,6 +17,7 @@ from rowtailor.spec.pipeline import pipeline_of
 from tests.hiding.search import SECRET, files_with_secret
 from tests.mysql.random_ddl import FORMS, Application
 from tests.support.debian import ensure_program
+from tests.support.mysql import fresh_mysql_database
 
 
 def test_only_a_change_to_the_values_has_a_table_read_again(copy, db):
@@ -40,6 +41,14 @@ def test_only_a_change_to_the_values_has_a_table_read_again(copy, db):
         copy.catch_up()
 
 
+def test_zeros_that_auto_increment_numbers_reach_the_mirror(copy, db):
+    copy.source.create("pets", [0])
+    copy.catch_up()
+    db.execute("ALTER TABLE pets MODIFY id int NOT NULL AUTO_INCREMENT")
+    copy.catch_up()
+    assert copy.in_mirror("SELECT id FROM pets") == [(1,)]
+
+
 def test_a_dropped_table_is_set_aside_and_the_others_go_on(copy, db):
     copy.source.create("pets", [1])
     copy.source.create("toys", [1])
@@ -50,6 +59,37 @@ def test_a_dropped_table_is_set_aside_and_the_others_go_on(copy, db):
     assert list(status["set_aside"]) == [f"{db.name}.toys"]
     copy.source.create("toys", [2])
     copy.catch_up()
+    copy.assert_equal("toys")
+
+
+def test_a_table_that_is_written_to_under_another_name_is_read_again(copy, db):
+    for table in ("pets", "toys", "cars"):
+        copy.source.create(table, [1, 2])
+    copy.write("pets toys cars").catch_up()
+    with fresh_mysql_database(db.server) as other:
+        db.execute(f"""
+            ALTER TABLE pets RENAME away; DELETE FROM away WHERE id = 1;
+            ALTER TABLE away RENAME TO pets;
+            ALTER TABLE toys RENAME {other.name}.toys; DELETE FROM {other.name}.toys WHERE id = 1;
+            ALTER TABLE {other.name}.toys RENAME {db.name}.toys;
+            RENAME TABLE cars TO {other.name}.cars; DELETE FROM {other.name}.cars WHERE id = 1;
+            RENAME TABLE {other.name}.cars TO cars""")
+    copy.catch_up()
+    for table in ("pets", "toys", "cars"):
+        copy.assert_equal(table)
+
+
+def test_a_comment_between_the_first_words_hides_no_statement(copy, db):
+    copy.source.create("pets", [1])
+    copy.source.create("toys", [1])
+    copy.catch_up()
+    db.execute("""
+        CREATE /* gh-ost */ TABLE _pets_gho LIKE pets; INSERT INTO _pets_gho VALUES (1, 5, 'x');
+        RENAME /* gh-ost */ TABLE pets TO _pets_del, _pets_gho TO pets;
+        ALTER -- why
+        TABLE toys DROP n, ADD n int DEFAULT 7 AFTER id""")
+    copy.catch_up()
+    copy.assert_equal("pets")
     copy.assert_equal("toys")
 
 

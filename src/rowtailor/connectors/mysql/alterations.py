@@ -66,6 +66,8 @@ def _keeps_values(before: dict[str, Any], after: dict[str, Any]) -> bool:
     old, new = _type_of(before), _type_of(after)
     if old.kind != new.kind or (before["optional"] and not after["optional"]):
         return False
+    if after.get("autoIncremented") and not before.get("autoIncremented"):
+        return False  # Zeros and nulls get numbers.
     if old.kind in ("ENUM", "SET"):
         return new.details[: len(old.details)] == old.details
     if old.kind in ("BINARY", "BIT", "FLOAT", "DOUBLE"):  # A longer one is padded, or rounded anew.

@@ -20,10 +20,9 @@ Rename = tuple[str, str, str]
 """A statement's position in the log, and a column's names before and after it. The names are
 empty where a table was dropped or renamed, since another with other columns may take its name."""
 
-_ON_DATABASE = re.compile(
-    r"(?:/\*.*?\*/|\s)*(CREATE|ALTER|DROP)\s+(?:DATABASE|SCHEMA)", re.I | re.S
-)
-_REPLACES = re.compile(r"CREATE\s+OR\s+REPLACE\b", re.I)
+_SPACE = r"(?:\s|/\*M?!\d*|/\*.*?\*/|\*/|(?:--\s|#)[^\n]*)*+"
+_ON_DATABASE = re.compile(f"{_SPACE}(CREATE|ALTER|DROP){_SPACE}(?:DATABASE|SCHEMA)", re.I | re.S)
+_REPLACES = re.compile(rf"CREATE{_SPACE}OR{_SPACE}REPLACE\b", re.I | re.S)
 
 
 class History(msgspec.Struct):

@@ -16,6 +16,8 @@ import io.debezium.connector.binlog.BinlogConnectorConfig;
 import io.debezium.connector.binlog.BinlogDatabaseSchema;
 import io.debezium.connector.binlog.BinlogOffsetContext;
 import io.debezium.connector.binlog.BinlogPartition;
+import io.debezium.document.Array;
+import io.debezium.document.Document;
 import io.debezium.pipeline.ChangeEventSourceCoordinator;
 import io.debezium.pipeline.EventDispatcher;
 import io.debezium.pipeline.spi.Offsets;
@@ -45,8 +47,10 @@ final class BinlogForwarder {
     /** Comments, the start of one that the server executes, and MariaDB's SET STATEMENT. */
     private static final Pattern PREAMBLE =
             Pattern.compile("(?is)(?:\\s++|/\\*M?!\\d*+|/\\*.*?\\*/|(?:--\\s|#)[^\\n]*+|SET\\s+STATEMENT\\s.*?\\sFOR\\b)*+");
-    private static final Pattern DEFINES = Pattern.compile("(?i)(?:CREATE|ALTER|DROP|RENAME)\\s+"
-            + "(?:(?:OR|REPLACE|ONLINE|IGNORE|UNIQUE)\\s+)*(?:TABLES?|INDEX|DATABASE|SCHEMA)\\b");
+    /** What may stand between two words. gh-ost puts a comment after the first word of each statement. */
+    static final String SPACE = "(?:\\s++|/\\*M?!\\d*+|/\\*.*?\\*/|\\*/|(?:--\\s|#)[^\\n]*+)++";
+    private static final Pattern DEFINES = Pattern.compile("(?is)(?:CREATE|ALTER|DROP|RENAME)" + SPACE
+            + "(?:(?:OR|REPLACE|ONLINE|IGNORE|UNIQUE)" + SPACE + ")*(?:TABLES?|INDEX|DATABASE|SCHEMA)\\b");
     private static final Pattern WRITES = Pattern.compile("(?i)(?:INSERT|UPDATE|DELETE|REPLACE|LOAD|WITH)\\b");
     private static final Pattern QUOTED = Pattern.compile("'(?:[^'\\\\]++|\\\\.)*+'|`[^`]*+`|\"((?:[^\"]++|\"\")*+)\"", Pattern.DOTALL);
 
@@ -314,6 +318,13 @@ final class BinlogForwarder {
         } catch (RuntimeException unparsed) {
             gaps.missDefinitions(named, sql);
         }
+        named.stream().filter(id -> tables.forTable(id) == null).forEach(this::recordDrop);
+    }
+
+    /** Debezium records nothing about the old name after ALTER TABLE ... RENAME, or a move to another database. */
+    private void recordDrop(TableId table) {
+        Document drop = Document.create("type", "DROP", "id", table.toDoubleQuotedString());
+        history.add(Document.create("tableChanges", Array.create().add(drop)).toString());
     }
 
     void mark(long point, BinlogReader.Offset at) throws InterruptedException {

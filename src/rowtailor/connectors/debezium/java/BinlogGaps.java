@@ -24,7 +24,7 @@ public final class BinlogGaps {
     static final String EARLIER_XA = "earlier_xa", INCIDENT = "incident", ROLLBACK = "rollback";
     private static final Pattern WORD = Pattern.compile("'(?:[^'\\\\]++|\\\\.)*+'|`((?:[^`]++|``)++)`|([\\w$\\x80-\\x{ffff}]++)", Pattern.DOTALL);
     private static final Pattern MOVES_ROWS =
-            Pattern.compile("(?is)\\b(?:EXCHANGE\\s+PARTITION|CONVERT\\s+(?:PARTITION|TABLE))\\b");
+            Pattern.compile("(?is)\\b(?:EXCHANGE|CONVERT)" + BinlogForwarder.SPACE + "(?:PARTITION|TABLE)\\b");
 
     private final Map<String, List<Cascade>> cascades;
     private final Tables tables;
