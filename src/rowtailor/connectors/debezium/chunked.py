@@ -163,7 +163,7 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
         replaced = {each.table for each in new if not each.request}
         snapshots = []
         for stored in state.snapshots:
-            each = self.cipher.decrypt(stored) or stored.restarted()
+            each = self.cipher.decrypt(stored) or stored.rewound()
             if each.table in self.table_ids and each.id not in replaced:
                 snapshots.append(each.restarted() if is_restarted else each)
         snapshots += new

@@ -51,7 +51,7 @@ class MongoDbChunks(LatestImageChunks[Row]):
 
     def _plan(self, snapshot: TableSnapshot) -> TableSnapshot:
         if snapshot.layout and snapshot.layout != (self._ids[snapshot.table],):
-            snapshot = snapshot.restarted()
+            snapshot = snapshot.rewound()
         if snapshot.request:
             return snapshot
         return changed(snapshot, estimated_rows=self._catalog.count(snapshot.table) or None)

@@ -101,9 +101,10 @@ class MySqlChunks(WatermarkChunks[Rows]):
     def _plan(self, snapshot: TableSnapshot) -> TableSnapshot:
         queries = self._queries_of(snapshot)
         if snapshot.layout and (snapshot.layout != queries.layout or not queries.index):
-            snapshot = snapshot.restarted()
+            snapshot = snapshot.rewound()
         if snapshot.request and snapshot.where is None and not queries.index:
-            snapshot = TableSnapshot(snapshot.table)  # Its rows cannot be read one by one.
+            # Its rows cannot be read one by one.
+            snapshot = TableSnapshot(snapshot.table, sinks=snapshot.sinks)
         size = self._sizes.get(snapshot.table)
         if snapshot.request or size is None:
             return snapshot

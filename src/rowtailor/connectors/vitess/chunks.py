@@ -86,9 +86,9 @@ class VitessChunks(LatestImageChunks[Event]):
         counts, planned = catalog.count_rows(self._client, self._shards), []
         for each in snapshots:
             is_stale = each.layout and each.layout != self._layout_of(each.table)
-            snapshot = each.restarted() if is_stale else each
+            snapshot = each.rewound() if is_stale else each
             if snapshot.keys:  # Single rows are not read, so the request stands for all.
-                snapshot = TableSnapshot(snapshot.table)
+                snapshot = TableSnapshot(snapshot.table, sinks=snapshot.sinks)
             rows = None if snapshot.request else counts.get(snapshot.table) or None
             planned.append(changed(snapshot, estimated_rows=rows))
         return planned
