@@ -264,3 +264,40 @@ def test_a_document_without_a_post_image_is_looked_up_for_a_java_step_too(copy, 
     source.db.command("collMod", "pets", changeStreamPreAndPostImages={"enabled": True})
     copy.catch_up()
     assert [each.value for each in copy.events] == [{"_id": 1, "id": 1, "n": 2, "note": "new"}] * 2
+
+
+def test_a_null_id_has_a_row(copy, db):
+    db.db.totals.insert_many([{"_id": "null", "n": 1}, {"_id": None, "n": 2}])
+    copy.catch_up()
+    db.db.totals.update_one({"_id": None}, {"$inc": {"n": 1}})
+    copy.catch_up()
+    assert copy.in_mirror("SELECT n FROM totals ORDER BY n") == [(1,), (3,)]
+    assert copy.verify() == {}
+    db.db.totals.delete_one({"_id": None})
+    copy.catch_up()
+    assert copy.in_mirror("SELECT n FROM totals") == [(1,)]
+
+
+def test_an_id_that_is_converted_from_text_keeps_its_row(copy, db):
+    first, second = ObjectId(), ObjectId()
+    db.db.pets.insert_many([{"_id": str(first), "n": 1}, {"_id": str(second), "n": 2}])
+    copy.catch_up()
+    db.db.pets.insert_one({"_id": first, "n": 1})
+    db.db.pets.delete_one({"_id": str(first)})
+    copy.catch_up()
+    assert copy.in_mirror("SELECT n FROM pets ORDER BY n") == [(1,), (2,)]
+
+    db.db.pets.insert_one({"_id": second, "n": 3})
+    for _ in range(2):
+        with pytest.raises(RowtailorError, match="one key for both"):
+            copy.catch_up()
+    db.db.pets.delete_one({"_id": second})
+    copy.catch_up()
+    assert copy.in_mirror("SELECT n FROM pets ORDER BY n") == [(1,), (2,)]
+
+
+def test_a_nested_pattern_needs_no_database(copy, db, caplog):
+    db.db.people.insert_one({"_id": 1, "profile": {"ssn": "123", "age": 4}})
+    copy.write(columns={"exclude": ["people.profile.ssn"]}).catch_up()
+    assert copy.in_mirror("SELECT profile FROM people") == [('{"age":4}',)]
+    assert "unused-pattern" not in caplog.text

@@ -19,6 +19,7 @@ from rowtailor.plan.hiding.watch import HidingWatch, LookAhead
 from rowtailor.plan.missing_columns import is_catalog, missing_columns, refuse_idle_steps
 from rowtailor.plan.plan import Plan
 from rowtailor.spec.model import Spec
+from rowtailor.steps.columns.rules import split_column_name
 from rowtailor.steps.java import engine_steps
 
 _CAVEATS: dict[Caveat, str] = {
@@ -213,9 +214,13 @@ def _is_inside(diagnostic: Diagnostic, other: Diagnostic) -> bool:
 
 
 def _unused_patterns(spec: Spec, tables: Sequence[TableSchema]) -> Iterable[Diagnostic]:
+    # In `users.profile.ssn`, the table is `users` if that has documents.
+    documents = (table for table in tables if table.is_document)
+    used = {rule.pattern for table in documents for rule in spec.columns.rules_of(table)}
+    nested = {split_column_name(pattern)[0] for pattern in used}
     patterns = [(path, step.table_patterns) for path, step in spec.steps()]
     patterns += [(("keys", pattern), [pattern]) for pattern in spec.keys]
-    captured = {table.name for table in tables}
+    captured = {table.name for table in tables} | nested
     for path, names in patterns:
         for name in dict.fromkeys(names):
             if name not in captured and not any(table.matches(name) for table in tables):

@@ -31,7 +31,9 @@ def to_row(document: Row | str) -> Row:
 
 def to_key(key: Row) -> Row:
     """Debezium's own key is `{"id": text}`, with the `_id` as JSON in the text."""
-    return to_row(f'{{"{ID}": {key["id"]}}}' if key.keys() == {"id"} else key)
+    row = to_row(f'{{"{ID}": {key["id"]}}}' if key.keys() == {"id"} else key)
+    # An `_id` may be null, and a primary key may not. No `_id` has a field that starts with `$`.
+    return {ID: {"$null": True}} if row == {ID: None} else row
 
 
 def _unwrap(value: Json) -> Json:

@@ -27,7 +27,7 @@ from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.debezium.engine import OFFSETS, ORIGINAL, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties, to_include_list
-from rowtailor.connectors.mongodb import oplog
+from rowtailor.connectors.mongodb import id_clashes, oplog
 from rowtailor.connectors.mongodb.catalog import Catalog
 from rowtailor.connectors.mongodb.chunks import MongoDbChunks
 from rowtailor.connectors.mongodb.connection import (
@@ -37,6 +37,7 @@ from rowtailor.connectors.mongodb.connection import (
     is_transient,
 )
 from rowtailor.connectors.mongodb.documents import (
+    ID,
     is_temporary,
     to_collection_schema,
     with_documents_parsed,
@@ -52,6 +53,7 @@ from rowtailor.events.table import TableSchema
 # The state directory stores these names.
 _CAUSES = {
     "replaced": Cause("was dropped, renamed or replaced by another collection", "copies"),
+    "id_clash": Cause("has had an `_id` as an ObjectId and as text", "mirrors", recurs=True),
     **LOST_LOG,
 }
 _MONGODB_7 = 21  # As a version of the wire protocol.
@@ -99,6 +101,22 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
 
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
         return list(map(self._schema_of, names))
+
+    def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
+        tables, found = super().check(to_run=to_run)
+        for name in (t.name for t in tables if t.is_due_for_snapshot and self._may_clash(t.name)):
+            if id_clashes.has_clash(self.catalog.collection(name)):
+                message = (
+                    f"{name} has a document whose `_id` is an ObjectId, and one whose `_id` is the"
+                    " same digits as text. A mirror has one key for both."
+                )
+                fix = "Delete one of each pair, or list the collection in `source.exclude_tables`."
+                found.append(source_problem(Code.UNSUPPORTED, message, fix, "tables"))
+        return tables, found
+
+    def _may_clash(self, name: str) -> bool:
+        """The two forms of an id have different hashes."""
+        return self.pipeline.is_for_mirror and not self.pipeline.columns.treatment(name, ID)
 
     def check_server(self, names: Sequence[str]) -> Iterator[Diagnostic]:
         self._hello = self.catalog.client.admin.command("hello")
@@ -218,7 +236,22 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
                 batch = batcher.to_batch(items)
                 self._note_documents(batch)
                 self._chunks.note(batch := with_documents_parsed(batch))
-                yield batch
+                yield self._with_clashes_noted(batch)
+
+    def _with_clashes_noted(self, batch: Batch) -> Batch:
+        """A script that converts ids inserts one form and deletes the other, and so the row."""
+        forms = id_clashes.other_forms_in(batch.events) if self.pipeline.is_for_mirror else {}
+        missed = {
+            name: "id_clash"
+            for name, ids in forms.items()
+            if self._may_clash(name) and id_clashes.has_any(self.catalog.collection(name), ids)
+        }
+        if missed:
+            self._place = self._place._replace(missed=missed | self._place.missed)
+        if missed and isinstance(batch.position, Position):
+            place = batch.position.place
+            return replace(batch, position=Position(place._replace(missed=missed | place.missed)))
+        return batch
 
     def _describe(self, schemas: Schemas) -> TableSchema:
         if schemas.is_transformed:
