@@ -488,3 +488,13 @@ def test_a_dead_letter_is_not_replayed_by_another_deployment(pipeline, database)
     assert "belongs to another deployment" in outcome.failed[0].reason
     assert pipeline.events() == []
     assert replay_dead_letters(load_spec(pipeline.write().file), None, None).delivered
+
+
+def test_a_column_that_is_generated_from_a_hidden_one_stops_the_run(pipeline, database, people):
+    database.execute("""
+        ALTER TABLE people ADD short text GENERATED ALWAYS AS (trim(ssn)) STORED,
+            ADD label text GENERATED ALWAYS AS (note || 'ssn') STORED""")
+    assert "Hide public.people.short too" in run(pipeline.write("people", columns=SSN))
+    assert (
+        run(pipeline.write("people", columns={"exclude": ["people.ssn", "people.short"]})) is None
+    )

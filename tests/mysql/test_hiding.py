@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from rowtailor.diagnostics import RowtailorError
 from tests.hiding.search import SECRET, delivered, errors_of, files_with_secret, run
 from tests.support.pipeline import wait_until
 
@@ -154,3 +155,24 @@ def test_a_table_that_is_renamed_with_all_its_columns_stops_the_run_after_a_rese
     assert pipeline.command("reset", "--yes").returncode == 0
     assert f"Hide {db.name}.folk.tax too" in run(pipeline)
     assert files_with_secret(pipeline.folder) == []
+
+
+def test_a_column_that_is_computed_from_a_hidden_one_stops_the_run(copy, db):
+    copy.source.create("people")
+    copy.source.insert("people", [1], note=SECRET)
+    hiding = {"exclude": ["people.note"]}
+    copy.write(columns=hiding).catch_up()
+    db.execute("""
+        ALTER TABLE people ADD short text AS (trim(NOTE)), ADD twice int AS (n * 2);
+        ALTER TABLE people ADD size int DEFAULT (length(note));
+        INSERT INTO people (id, note) SELECT 2, note FROM people""")
+    with pytest.raises(RowtailorError, match=r'(?s)"short" is computed.*"size" is computed'):
+        copy.catch_up()
+    hiding = {"exclude": ["people.note", "people.short"], "include": ["people.*", "people.size"]}
+    copy.write(columns=hiding).catch_up()
+    copy.assert_equal("people", "id", "twice", "size")
+
+    db.execute("CREATE TABLE backup AS SELECT id, note AS short FROM people")
+    with pytest.raises(RowtailorError, match=f"Hide {db.name}.backup.short too"):
+        copy.catch_up()
+    assert files_with_secret(copy.folder) == []

@@ -1,7 +1,7 @@
 """What is known about the events of one table, for as long as its schema stays the same."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -101,6 +101,8 @@ class TableSchema:
     database_types: Mapping[str, str] = field(default_factory=dict)
     """Each column's type in SQL. This field and the next ones are known only from a catalog."""
     caveats: Mapping[str, Caveat] = field(default_factory=dict)
+    computed_from: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a generated column, or one whose default is an expression, the columns that it reads."""
     debezium_types: Mapping[str, FieldType] = field(default_factory=dict)
     """Debezium's default type for each column that is sent in a more exact one."""
     as_of_lsn: int | None = None

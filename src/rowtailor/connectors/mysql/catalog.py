@@ -24,7 +24,7 @@ _TABLES = """
 _COLUMNS = """
     SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), COLUMN_NAME, DATA_TYPE, COLUMN_TYPE,
            IS_NULLABLE = 'YES', COLUMN_KEY = 'PRI', COLUMN_DEFAULT, EXTRA, CHARACTER_SET_NAME,
-           COLLATION_NAME
+           COLLATION_NAME, GENERATION_EXPRESSION
     FROM information_schema.COLUMNS WHERE TABLE_SCHEMA IN %s ORDER BY ORDINAL_POSITION
 """
 _UNIQUE_KEYS = """
@@ -121,5 +121,13 @@ def to_table_schema(table: Table, pipeline: str, *, is_mariadb: bool) -> TableSc
         connector="mysql",
         identity=frozenset(fields),
         database_types={column.name: column.database_type for column in columns},
+        computed_from={each.name: read for each in columns if (read := _inputs_of(each, fields))},
         is_known_by_name=True,
     )
+
+
+def _inputs_of(column: CatalogColumn, names: Collection[str]) -> list[str]:
+    """The server quotes each name in an expression."""
+    default = column.default_text if "DEFAULT_GENERATED" in column.extra else None
+    sql = (column.generation_sql or default or "").casefold()
+    return [name for name in names if quoted(name).casefold() in sql] if sql else []

@@ -31,6 +31,7 @@ class CatalogColumn:
     extra: str
     charset: str | None = None
     collation: str | None = None
+    generation_sql: str | None = None
 
     @property
     def sizes(self) -> list[int]:

@@ -1,5 +1,6 @@
 """The schemas that the engine will send, from the catalog alone."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -85,6 +86,11 @@ def read_schemas(
             identity=frozenset(fields if table.identity is None else table.identity),
             database_types={column.name: column.database_type for column in columns[table.oid]},
             caveats=caveats,
+            computed_from={
+                column.name: _names_in(column.default_sql or "")
+                for column in columns[table.oid]
+                if column.generated
+            },
             debezium_types=(
                 to_debezium_types(columns[table.oid], digits, fields)
                 if formats and pipeline.is_for_log
@@ -159,3 +165,9 @@ def unsent_test(
     skips_stored = version < POSTGRES_18 or fetch_value(connection, query, publication)
     kinds = ("s", "v") if skips_stored else ("v",)
     return lambda restriction, column: restriction.columns is None and column.generated in kinds
+
+
+def _names_in(sql: str) -> list[str]:
+    """The names in an expression as the server prints it, less those of functions and casts."""
+    found = re.findall(r"""'[^']*'|::[a-z_ ]+|"((?:[^"]|"")+)"|([a-z_][a-z_\d]*+)(?!\()""", sql)
+    return [bare or quoted.replace('""', '"') for quoted, bare in found if bare or quoted]

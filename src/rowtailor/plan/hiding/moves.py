@@ -37,6 +37,7 @@ def find_moves(
     spec: Spec, history: HidingHistory, evidence: Evidence, table: TableSchema
 ) -> list[Move]:
     moves = [*_by_id(spec, history, table), *_by_other_table_name(spec, history, table)]
+    moves += _by_expression(spec, table)
     known = history.tables.get(name_of(table))
     if known and not _is_in_log(known, table):
         moves += moves_since_last_seen(spec, history, evidence, table)
@@ -44,6 +45,20 @@ def find_moves(
         moves += _by_suspects(spec, known, table)
     firsts = {move.name or move.diagnostic.path: move for move in reversed(moves)}
     return list(reversed(firsts.values()))
+
+
+def _by_expression(spec: Spec, table: TableSchema) -> Iterator[Move]:
+    """A column such as `lower(email)` gives the hidden one away."""
+    for name, inputs in table.computed_from.items():
+        rules, subject = spec.columns.rules_of(table), name_of(table)
+        known = (each for each in inputs if each in table.database_types)
+        hidden = [each for each in known if hiding_by_name(spec, table, each) is Hiding.HIDDEN]
+        is_shown = name in table.row.fields and spec.hiding_in(table)(name) <= Hiding.PARTLY
+        if hidden and is_shown and not is_confirmed(rules, name, is_new=True):
+            message = f'{subject}.{hidden[0]} is hidden, and "{name}" is computed from it.'
+            way = _to_confirm(rules, subject, name)
+            fix = f"Hide {subject}.{name} too. If it may be shown, {way}."
+            yield Move(name, _moved(_place_of_hiding(spec, subject, hidden[0]), message, fix))
 
 
 def _is_in_log(known: KnownTable, table: TableSchema) -> bool:

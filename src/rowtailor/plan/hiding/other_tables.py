@@ -159,6 +159,9 @@ def moves_to_new_tables(
         # Without ids, a table that comes as another goes may be that one, however it was altered.
         may_be_renamed = is_gone and (2 * len(shared) >= len(old) or not table.table_id)
         may_be_a_copy = is_alike(old, table.row.fields) or _is_shadow(table.name, name)
+        # CREATE TABLE ... AS SELECT may take only some of the columns.
+        if len(shared) == len(table.row.fields):
+            may_be_a_copy |= any(known.hiding.get(n) and not is_common(n) for n in shared)
         if may_be_renamed or (may_be_a_copy and not is_chosen(spec, table)):
             moves += moves_by_place(spec, name, old, table)
     return moves
