@@ -304,6 +304,32 @@ def test_rules_see_nested_absent_and_typed_fields_of_documents(rule, ids):
 
 
 @pytest.mark.parametrize(
+    ("operand", "value", "malformed"),
+    [
+        (
+            UUID4,
+            {"$binary": "AAAAAAAAQACAAAAAAAAAAQ==", "$type": "04"},
+            {"$binary": "AAAA", "$type": "04"},
+        ),
+        ("1970-01-02", {"$date": 86_400_000}, {"$date": "soon"}),
+        ("2020-01-01T01:00:00+01:00", {"$date": "2020-01-01T00:00:00Z"}, {"$date": ""}),
+    ],
+)
+def test_a_date_or_uuid_matches_in_a_list_too_and_a_malformed_one_never(operand, value, malformed):
+    values = [value, malformed, [1, malformed, value], [malformed], [{"b": value}]]
+    inserts = [document_change("c", after={"_id": n, "a": each}) for n, each in enumerate(values)]
+
+    def kept(rule):
+        events = apply(keep(f'rules: [{{{rule}: "{operand}"}}]'), *inserts)
+        return [each["value"]["after"]["_id"] for each in events]
+
+    assert kept("column: a, is") == [0]
+    assert kept("column: a, is_not") == [1, 2, 3, 4]
+    assert [each for each in kept("column: a, contains") if each] == [2]
+    assert kept("column: a.b, contains") == [4]
+
+
+@pytest.mark.parametrize(
     "columns", ["exclude: items.a.b", "include: items._id", "mask: {items.a.b: redact}"]
 )
 def test_a_hidden_field_of_a_document_does_not_pass_for_null(columns):
