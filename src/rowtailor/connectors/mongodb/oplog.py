@@ -7,7 +7,8 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, cast
 
 import bson
 
@@ -22,6 +23,7 @@ REPLACEMENTS = {"operationType": {"$in": ["drop", "rename"]}}
 # Matches the resume token of an invalidate event: its time, version, kind and place in a
 # transaction, followed by `fromInvalidate: true`.
 _INVALIDATION = re.compile("82.{16}2B0[24]2C0100296F")
+MOST_STALLED_S = 30
 
 
 def to_timestamp(point: int) -> bson.Timestamp:
@@ -113,16 +115,31 @@ class Changes:
     def until(self, point: int) -> Iterator[Change]:
         """Those that have not been given yet. It waits until a majority has that point."""
         while point > self._given_until:
-            change, self._ahead = self._ahead or self._stream.try_next(), None
+            change, self._ahead = self._ahead or self._next_change(point), None
             if change is None:
-                if _time_in(self._stream.resume_token) >= point:
-                    self._given_until = point
+                self._given_until = point
             elif time_of_change(change) > point:
                 self._ahead, self._given_until = change, point
             elif change["operationType"] == "invalidate":  # The database was dropped.
                 self._stream = self._oplog.watch(self._stages, None, start_after=change["_id"])
             else:
                 yield change
+
+    def _next_change(self, point: int) -> Change | None:
+        """None once the stream has come to this point without one."""
+        reached, moved_at = 0, monotonic()
+        while (change := self._stream.try_next()) is None:
+            if (time := _time_in(self._stream.resume_token)) >= point:
+                return None
+            if time > reached:
+                reached, moved_at = time, monotonic()
+            if (stalled_s := monotonic() - moved_at) > MOST_STALLED_S:
+                raise Outage(
+                    f"No majority of MongoDB has confirmed a write for {MOST_STALLED_S} s.",
+                    "Bring back the members that are down or behind.",
+                )
+            sleep(min(stalled_s / 10, 0.1))
+        return cast(Change, change)
 
     def close(self) -> None:
         self._stream.close()
