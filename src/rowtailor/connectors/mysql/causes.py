@@ -20,4 +20,17 @@ CAUSES = {
     "earlier_xa": Cause("may be part of an XA transaction from before the start", "all"),
     "incident": Cause("may be among changes that the server has failed to log", "all"),
     "failover": Cause("has no key to tell a change that a new server sends again", "mirrors"),
+    # From `combined`.
+    "several": Cause("was altered, and has writes whose rows the log lacks or has wrong", "all"),
 }
+_WIDTHS = ("mirrors", "copies", "all")
+
+
+def combined(first: str, second: str) -> str:
+    """A cause that stands for both. It concerns the sinks of either, and recurs only if both do."""
+    causes = {name: CAUSES[name] for name in (first, second, "several")}
+    concerns = max(causes[first].concerns, causes[second].concerns, key=_WIDTHS.index)
+    recurs = causes[first].recurs and causes[second].recurs
+    return next(
+        n for n, each in causes.items() if (each.concerns, each.recurs) == (concerns, recurs)
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 from msgspec.structs import replace as changed
 
@@ -19,7 +19,7 @@ from rowtailor.connectors.debezium.database import CaptureState, matches_any
 from rowtailor.connectors.debezium.properties import bridge_properties
 from rowtailor.connectors.mysql import binlog, catalog, checks, queries
 from rowtailor.connectors.mysql.cascades import Cascades
-from rowtailor.connectors.mysql.causes import CAUSES
+from rowtailor.connectors.mysql.causes import CAUSES, combined
 from rowtailor.connectors.mysql.chunks import MySqlChunks
 from rowtailor.connectors.mysql.connection import Connection, connect
 from rowtailor.connectors.mysql.context import Context
@@ -236,7 +236,7 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
 
     def _to_missed(self, name: str, causes: Sequence[str]) -> dict[str, str]:
         kept = [c for c in causes if self.concerns_us(c) and (c != "foreign_key" or self.cascades)]
-        missed = {name: kept[0]} if kept and self.options.select([name]) else {}
+        missed = {name: reduce(combined, kept)} if kept and self.options.select([name]) else {}
         if self.cascades and "foreign_key" in kept:
             return dict.fromkeys(self.cascades.below(name), "foreign_key") | missed
         return missed

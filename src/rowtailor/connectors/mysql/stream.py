@@ -12,7 +12,7 @@ from rowtailor.connectors.debezium.chunked import Place, read_items
 from rowtailor.connectors.debezium.connector import Offset
 from rowtailor.connectors.debezium.engine import MARK, Engine
 from rowtailor.connectors.mysql import binlog
-from rowtailor.connectors.mysql.causes import CAUSES
+from rowtailor.connectors.mysql.causes import combined
 from rowtailor.connectors.mysql.context import Context
 from rowtailor.connectors.mysql.definitions import Definitions
 from rowtailor.connectors.mysql.properties import stream_properties
@@ -147,7 +147,6 @@ class Follower:
 
     def _miss(self, missed: Mapping[str, str]) -> None:
         known = self.place.missed
-        # A cause that recurs must not take the place of one that has a snapshot start over.
-        new = {n: c for n, c in missed.items() if n not in known or not CAUSES[c].recurs}
-        if new:
+        new = {name: combined(known.get(name, cause), cause) for name, cause in missed.items()}
+        if new.items() - known.items():
             self.place = self.place._replace(missed=known | new)
