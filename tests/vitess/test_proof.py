@@ -11,6 +11,7 @@ import pytest
 
 from rowtailor.capture import loop, pace
 from rowtailor.diagnostics import RowtailorError
+from rowtailor.verify import vitess as verify_vitess
 from tests.hiding.search import SECRET, files_with_secret
 from tests.sources.harness import Copy, SqlSource
 from tests.support.jdk import ensure_jdk
@@ -19,7 +20,10 @@ from tests.support.vitess import KEYSPACE, SHARDS, throwaway_vitess
 
 pytestmark = pytest.mark.proof
 
-TABLES = ("pets", "kinds", "busy", "altered", "added", "people", "killed", "purged", "older")
+TABLES = (
+    *("pets", "kinds", "busy", "altered", "added", "people", "killed", "purged", "older"),
+    *("wrong", "moved", "owners", "toys", "lagging", "growing", "loose", "large", "logins"),
+)
 
 
 class VitessSource(SqlSource):
@@ -115,6 +119,15 @@ def test_values_and_schemas_are_the_same_in_snapshot_and_stream(copy, source):
     assert read.value["after"]["c7"] == "é🦊"
     assert read.value["after"]["c19"] == "2024-01-02T00:04:05.600Z"
 
+    mirror = Copy(copy.folder / "mirror", source)
+    mirror.folder.mkdir()
+    mirror.write("kinds").catch_up()
+    mirror.in_mirror("UPDATE kinds SET c0 = 1 WHERE id IN (1, 2)")
+    source.execute("UPDATE kinds SET c0 = 2 WHERE id = 2")
+    assert mirror.verify(repairs=True) == {"kinds": (0, 0, 1, 1)}
+    assert sorted(mirror.catch_up()) == [("r", 1), ("u", 2)]
+    assert mirror.verify() == {}
+
     source.execute("ALTER TABLE kinds ADD old varchar(9) CHARSET latin1")
     with pytest.raises(RowtailorError, match=r"garble lab\.kinds\.old"):
         copy.catch_up()
@@ -137,6 +150,7 @@ def test_under_writes_no_older_row_follows_a_newer_one(copy, source):
             copy.wait_for_snapshots()
             copy.resnapshot("busy")
             copy.wait_for_snapshots()
+            assert copy.verify().get("busy", (0, 0, 0))[:3] == (0, 0, 0)
             is_done.set()
             writer.join()
             copy.wait_until_equal("busy")
@@ -165,6 +179,105 @@ def test_a_mirror_follows_statements_that_send_no_rows(copy, source):
     copy.assert_equal("altered", "id", "legs")
 
 
+def test_verify_finds_each_kind_of_difference_and_repairs_only_those_rows(
+    copy, source, monkeypatch
+):
+    monkeypatch.setattr(verify_vitess, "_MOST_ROWS", 7)
+    source.create("wrong", range(60))
+    copy.write("wrong").catch_up()
+    assert copy.verify() == {}
+    copy.in_mirror("DELETE FROM wrong WHERE id < 25")
+    copy.in_mirror("UPDATE wrong SET note = 'bad' WHERE id = 30")
+    copy.in_mirror("INSERT INTO wrong (id) VALUES (100), (101)")
+    assert copy.verify(repairs=True) == {"wrong": (25, 2, 1, 0)}
+    assert sorted(copy.catch_up()) == [("r", each) for each in (*range(25), 30)]
+    copy.assert_equal("wrong")
+
+
+def test_verify_takes_no_change_on_its_way_for_a_difference(copy, source, vitess):
+    source.create("lagging", range(5))
+    copy.write("lagging").catch_up()
+    source.insert("lagging", [7])
+    source.count_up("lagging", 1, 1)
+    source.delete("lagging", 2)
+    copy.in_mirror("DELETE FROM lagging WHERE id = 3")
+    vitess.mysql.execute("CREATE USER after_the_changes")
+    assert copy.verify() == {"lagging": (1, 0, 0, 3)}
+    source.execute("TRUNCATE lagging")
+    assert copy.verify() == {"lagging": (0, 0, 0, 4)}
+
+
+def test_verify_mends_a_key_that_moved_and_a_cascade(copy, source, vitess):
+    source.create("moved", [2])
+    source.create("owners", [1])
+    cascade = "FOREIGN KEY (id) REFERENCES owners (id) ON DELETE CASCADE"
+    source.execute(f"CREATE TABLE toys (id int PRIMARY KEY, n int, note text, {cascade})")
+    source.insert("toys", [1])
+    old, new = SHARDS
+    vitess.execute("INSERT INTO moved VALUES (1, 0, 'old')", shard=old)
+    copy.write("moved toys").catch_up()
+    vitess.execute("INSERT INTO moved VALUES (1, 0, 'new')", shard=new)
+    copy.catch_up()
+    vitess.execute("DELETE FROM moved WHERE id = 1", shard=old)
+    source.delete("owners", 1)
+    copy.catch_up()
+    assert copy.verify(repairs=True) == {"moved": (1, 0, 0, 0), "toys": (0, 1, 0, 0)}
+    with copy.running():
+        copy.wait_until_equal("moved")
+        copy.wait_until_equal("toys")
+
+
+def test_a_snapshot_ends_though_inserts_outpace_it(copy, source):
+    source.create("growing", range(90))
+    starts, done = count(1000, 100), []
+
+    def insert_more():
+        """Each turn gives each shard more rows than a chunk has."""
+        source.insert("growing", range(start := next(starts), start + 100))
+
+    def on_delivered(batch):
+        done.extend(each for each in batch.snapshot_progress if each.is_done)
+        if not done and any(each.op == "r" for each in batch.events):
+            assert sum(each.op == "r" for each in copy.events) < 1000
+            insert_more()
+
+    copy.events = []
+    copy.write("growing")._run(on_delivered, until_caught_up=True)
+    assert done
+    copy.catch_up()
+    copy.assert_equal("growing")
+
+
+def test_the_advice_after_a_truncate_works_for_a_table_without_a_key(copy, source):
+    source.execute("CREATE TABLE loose (id int NOT NULL, n int, note text)")
+    copy.write("loose", {"snapshot": "never"}).catch_up()
+    source.insert("loose", [1])
+    copy.catch_up()
+    with pytest.raises(RowtailorError, match="no primary key"):
+        copy.verify()
+    source.execute("TRUNCATE loose")
+    source.insert("loose", [2])
+    with pytest.raises(RowtailorError, match=r"Give it a primary key.*resnapshot"):
+        copy.catch_up()
+    with pytest.raises(RowtailorError, match="no primary key"):
+        copy.resnapshot("loose")
+    source.execute("ALTER TABLE loose ADD PRIMARY KEY (id)")
+    copy.resnapshot("loose")
+    copy.catch_up()
+    copy.assert_equal("loose")
+
+
+@pytest.mark.parametrize("most_bytes", [100_000, 2**30], ids=["client", "vtgate"])
+def test_a_row_that_is_too_large_for_grpc_stops_the_run(copy, source, vitess, most_bytes):
+    source.execute("CREATE TABLE IF NOT EXISTS large (id int PRIMARY KEY, note longtext)")
+    size = min(2 * most_bytes, 20 << 20)
+    table = f"`vt_{KEYSPACE}_{SHARDS[0]}`.large"
+    vitess.mysql.execute(f"REPLACE INTO {table} VALUES (1, REPEAT('x', {size}))")
+    advanced = {"vitess.grpc.max_inbound_message_size": str(most_bytes)}
+    with pytest.raises(RowtailorError, match="larger than a gRPC message"):
+        copy.write("large", {"advanced": advanced}).catch_up()
+
+
 def test_a_hidden_column_stays_hidden_through_a_rename(copy, source):
     source.create("people", [0])
     source.insert("people", [1], note=SECRET)
@@ -174,6 +287,21 @@ def test_a_hidden_column_stays_hidden_through_a_rename(copy, source):
     with pytest.raises(RowtailorError, match="memo"):
         copy.catch_up()
     assert files_with_secret(copy.folder) == []
+
+
+def test_a_repair_stores_no_hidden_primary_key(copy, source):
+    source.execute("CREATE TABLE logins (id int UNIQUE NOT NULL, n int, note char(40) PRIMARY KEY)")
+    source.insert("logins", [1], note=SECRET)
+    columns, keys = {"exclude": "lab.logins.note"}, {"lab.logins": ["id"]}
+    with pytest.raises(RowtailorError, match="Give `columns` a `salt`"):
+        copy.write("logins", columns=columns, keys=keys).catch_up()
+    copy.write("logins", columns=columns | {"salt": "s" * 32}, keys=keys).catch_up()
+    copy.in_mirror("DELETE FROM logins")
+    assert copy.verify(repairs=True) == {"logins": (1, 0, 0, 0)}
+    (request,) = copy.folder.glob("state/**/resnapshot/*.json")
+    assert SECRET.encode().hex() not in request.read_text().lower()
+    copy.catch_up()
+    copy.assert_equal("logins", "id", "n")
 
 
 def test_a_mirror_is_equal_after_kills_of_the_pipeline_and_of_vitess(tmp_path, source, vitess):

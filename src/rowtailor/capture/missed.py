@@ -41,7 +41,7 @@ class Remedies:
         self.stops: list[Diagnostic] = []
         self._notes: list[tuple[int, str]] = []
 
-    def choose(self, table: TableSchema, cause: Cause) -> None:
+    def choose(self, table: TableSchema, cause: Cause, *, can_snapshot: bool = True) -> None:
         name, mirrors = table.name, self._pipeline.mirror_filters_of(table)
         takers = ["snapshot" in each.kinds for each in self._pipeline.event_filters_of(table)]
         is_never = self._snapshot == "never"
@@ -55,12 +55,13 @@ class Remedies:
             self._notes.append((logging.WARNING, note))
         if is_let_be or not any(takers):
             return
-        if is_chosen and name not in self._unfinished:
+        if is_chosen and not (can_snapshot and name in self._unfinished):
+            run = "Run" if can_snapshot else "Give it a primary key, which a snapshot needs. Run"
             self.stops.append(
                 source_problem(
                     Code.ROWS_CHANGED,
                     f"{name} {cause.text}, so its rows may have changed without events.",
-                    f"Run `rowtailor resnapshot SPEC {quote(name)}`, and then the pipeline. To go"
+                    f"{run} `rowtailor resnapshot SPEC {quote(name)}`, and then the pipeline. To go"
                     " on without those changes, write `on_rewrite: warn` under `source`.",
                     "snapshot" if is_never else "on_rewrite",
                 )

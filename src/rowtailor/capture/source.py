@@ -153,6 +153,10 @@ class SourceConnector(ABC, Generic[AnyOptions]):
         """The unfinished snapshots, from the state directory alone."""
         return []
 
+    def can_snapshot(self, table: str) -> bool:
+        """False for a discovered table that lacks a primary key, if snapshots need one."""
+        return True
+
     def check_where(self, table: str, where: str) -> None:
         """Raise unless a snapshot of this captured table can be limited by this SQL condition."""
         raise RowtailorError(

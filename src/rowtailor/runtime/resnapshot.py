@@ -34,8 +34,13 @@ def request_resnapshot(
     ids = {t.name: t.table_id for t in captured if any(each.delivers(t) for each in sinks)}
     every = [each.name for each in captured]
     names = list(dict.fromkeys(n for each in tables for n in _matching(spec, each, every, ids)))
-    if where is not None:
-        for name in names:
+    for name in names:
+        if not connector.can_snapshot(name):
+            raise RowtailorError(
+                f"{name} has no primary key, and this source needs one for a snapshot.",
+                "Give it one, or name only other tables.",
+            )
+        if where is not None:
             connector.check_where(name, where)
     encrypt = KeyCipher(pipeline.columns.salt).encrypt
     for name in names:

@@ -32,7 +32,8 @@ class ChunkedSource(ABC, Generic[Connector]):
         self.schemas: Sequence[TableSchema] = options.as_sent(tables, pipeline.values)
 
     @abstractmethod
-    def has_passed(self, state: CaptureState, point: int) -> bool: ...
+    def has_passed(self, state: CaptureState, point: Any) -> bool:
+        """`point` is what the connector's `read_log_end` gives."""
 
     def read_state(self) -> CaptureState:
         return self.connector.pipeline.state.load(CaptureState) or self.connector.state

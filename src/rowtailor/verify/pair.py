@@ -15,6 +15,7 @@ from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import load_connector
+from rowtailor.connectors.vitess.options import VitessOptions
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
@@ -22,13 +23,14 @@ from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 from rowtailor.verify.shaping import Shaping, UnknownChanges, metadata_read
-from rowtailor.verify.source import ChangeLog, Chunk, Source, SourceTable
+from rowtailor.verify.source import ChangeLog, Chunk, NotComparable, Source, SourceTable
 
 _LOG_READ_EVERY_S = 10
 _SOURCES = {
     PostgresOptions: "postgres:open_postgres",
     MySqlOptions: "mysql:open_mysql",
     MongoDbOptions: "mongodb:open_mongodb",
+    VitessOptions: "vitess:open_vitess",
 }
 
 
@@ -47,7 +49,7 @@ def open_both(
     if opener is None:
         raise RowtailorError(
             f"`verify` cannot read a source of type {getattr(options, 'type', '')}.",
-            "It compares a mirror with a PostgreSQL, MySQL, MariaDB or MongoDB source.",
+            "It compares a mirror with a PostgreSQL, MySQL, MariaDB, MongoDB or Vitess source.",
         )
     load_connector(options, pipeline)  # It names the extra if the driver is missing.
     open_source = resolve_name(f"rowtailor.verify.{opener}")
@@ -59,10 +61,6 @@ def open_both(
             raise SpecError(errors)
         with closing(spec.sink.read_back(sink_context_of(spec), may_write=may_write)) as reader:
             yield source, reader
-
-
-class SharedTable(RowtailorError):
-    """The table does not have exactly one table of its own in the mirror."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +75,7 @@ class Pair:
         shaping = Shaping(spec, table.schema, schema)
         if (routing := shaping.plan.output.routing) and shaping.plan.output.is_shared:
             how = "routed by its rows" if routing.is_open else "merged with other tables"
-            raise SharedTable(
+            raise NotComparable(
                 f"`verify` cannot compare {schema.name}, since it is {how}.",
                 "Name the other tables. To make this one equal again, run `rowtailor resnapshot`.",
             )

@@ -13,10 +13,10 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.verify.comparison import Comparison
 from rowtailor.verify.keyless import compare_keyless
-from rowtailor.verify.pair import Pair, SharedTable, open_both
+from rowtailor.verify.pair import Pair, open_both
 from rowtailor.verify.repair import Repairs
 from rowtailor.verify.report import TableReport
-from rowtailor.verify.source import Source
+from rowtailor.verify.source import NotComparable, Source
 
 log = logging.getLogger(__name__)
 
@@ -83,14 +83,14 @@ def _verify(
     state = pipeline_of(spec, state_dir)[1].state
     with open_both(spec, state_dir) as (source, reader):
         waiting = _Waiting(source, reader, wait_s)
-        shared: list[SharedTable] = []
+        left_out: list[NotComparable] = []
         for schema in (s for s in _chosen(spec, source.schemas, tables) if s.name not in done):
             try:
                 pair = Pair.of(spec, source, reader, schema)
-            except SharedTable as error:
+            except NotComparable as error:
                 if tables:
                     raise
-                shared.append(error)
+                left_out.append(error)
                 continue
             report = TableReport(schema.name, sink=spec.sink_name)
             _compare(pair, report, waiting.wait, Repairs(pair, report, state) if repairs else None)
@@ -98,9 +98,9 @@ def _verify(
                 report.in_snapshot = pair.is_in_snapshot()
                 report.note(waiting.cause_of_pending(report))
             yield report
-        if shared and not done:
-            raise shared[0]
-        for each in shared:
+        if left_out and not done:
+            raise left_out[0]
+        for each in left_out:
             log.warning("%s It is left out.", each.message)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
 
@@ -13,6 +14,10 @@ stay in memory."""
 
 MetadataFor = Callable[[TableSchema], Collection[str] | None]
 """Gives what the steps read of an envelope beside its images, or None for all."""
+
+
+class NotComparable(RowtailorError):
+    """The table cannot be compared, though others may be."""
 
 
 class KeyRange(NamedTuple):

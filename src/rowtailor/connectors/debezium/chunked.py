@@ -121,7 +121,7 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
             if options.snapshot == "only" or (cause.recurs and table.name in under_way):
                 self._still_missed[table.name] = missed[table.name]
             else:
-                self._remedies.choose(table, cause)
+                self._remedies.choose(table, cause, can_snapshot=self.can_snapshot(table.name))
         if options.snapshot == "never":  # A table of that name may come again, and get no snapshot.
             self._still_missed |= {n: c for n, c in missed.items() if n not in self.table_ids}
         self._due |= {each.table for each in self._remedies.snapshots if not each.request}
@@ -135,7 +135,7 @@ class ChunkedConnector(CatalogConnector[AnyChunkedOptions]):
         asked = {each.table for each in requests if each.is_whole and not each.sinks}
         return {
             name
-            for name in self.table_ids
+            for name in filter(self.can_snapshot, self.table_ids)
             if name in asked
             or name in state.requested
             or (is_unbegun(stored[name]) if name in stored else self._needs_first_snapshot(name))

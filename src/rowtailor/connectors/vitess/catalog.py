@@ -1,11 +1,10 @@
 """A keyspace's tables, the SQL that reads them, and the statements that change their rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from rowtailor.capture.state import Key
 from rowtailor.connectors.vitess.client import Client
 
 _COLUMNS = """
@@ -65,24 +64,39 @@ class Table(NamedTuple):
         rows = f"SELECT 1 FROM {_quoted(self.name)} WHERE"
         return [f"{rows} {where}\nLIMIT 0", f"{rows} ({where}\n) LIMIT 0"]
 
-    def select(self, after: Key | None, where: str | None, limit: int) -> str:
-        """Its columns as a VStream spells them, and then those of its key as `after` takes them."""
+    def select(self, conditions: Iterable[str | None], limit: int) -> str:
+        """Its columns as a VStream spells them, and then those of its key as a `Key` has them."""
         cells = ", ".join([*map(_to_streamed, self.columns), *map(_to_key_text, self.key)])
-        tests = [*([self._follows(after)] if after else ()), *([f"({where}\n)"] if where else ())]
+        where = " AND ".join(f"({each}\n)" for each in conditions if each) or "true"
         order = ", ".join(_quoted(each.name) for each in self.key)
-        rows = f"FROM {_quoted(self.name)} WHERE {' AND '.join(tests) or 'true'}"
+        rows = f"FROM {_quoted(self.name)} WHERE {where}"
         return f"SELECT {cells} {rows} ORDER BY {order} LIMIT {limit}"
 
-    def _follows(self, key: Key) -> str:
+    def select_last_key(self) -> str:
+        cells = ", ".join(map(_to_key_text, self.key))
+        order = ", ".join(f"{_quoted(each.name)} DESC" for each in self.key)
+        return f"SELECT {cells} FROM {_quoted(self.name)} ORDER BY {order} LIMIT 1"
+
+    def above(self, key: Sequence[str] | None) -> str | None:
+        return self._compared(">", key) if key else None
+
+    def up_to(self, key: Sequence[str] | None) -> str | None:
+        return f"{self._compared('<', key)} OR {self.among([key])}" if key else None
+
+    def among(self, keys: Iterable[Sequence[str]]) -> str:
+        return " OR ".join(" AND ".join(f"{n} = {v}" for n, v in self._paired(k)) for k in keys)
+
+    def _compared(self, operator: str, key: Sequence[str]) -> str:
         """MySQL finds no range of an index for a comparison of rows."""
-        pairs = [
-            (_quoted(c.name), _to_literal(c, text)) for c, text in zip(self.key, key, strict=True)
-        ]
-        options = (
-            " AND ".join([*(f"{n} = {v}" for n, v in pairs[:place]), f"{name} > {value}"])
+        pairs = self._paired(key)
+        return " OR ".join(
+            " AND ".join([*(f"{n} = {v}" for n, v in pairs[:place]), f"{name} {operator} {value}"])
             for place, (name, value) in enumerate(pairs)
         )
-        return f"({' OR '.join(options)})"
+
+    def _paired(self, key: Sequence[str]) -> list[tuple[str, str]]:
+        columns = zip(self.key, key, strict=True)
+        return [(_quoted(column.name), _to_literal(column, text)) for column, text in columns]
 
 
 def _quoted(name: str) -> str:

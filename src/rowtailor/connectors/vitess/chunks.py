@@ -19,14 +19,19 @@ from rowtailor.connectors.vitess.client import Client, Refused
 from rowtailor.connectors.vitess.vgtids import Vgtid
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import SNAPSHOT, Event
+from rowtailor.events.table import TableSchema
 
 _RETRY_S = 0.05
+
+_Part = tuple[str, Any, int]
+"""A shard, the rows that were read from it, and how many of them to send."""
 
 
 class VitessChunks(LatestImageChunks[Event]):
     """VGTIDs have no total order, so a point is the number of a watermark that was taken.
 
-    A snapshot's `after` is a shard and a key in it.
+    A snapshot's `after` is a shard and a key in it. Its `until` is the greatest key that this shard
+    had when its turn came.
     """
 
     def __init__(
@@ -35,10 +40,12 @@ class VitessChunks(LatestImageChunks[Event]):
         shards: Sequence[str],
         tables: Mapping[str, Table],
         start: Vgtid,
-        *parts: Any,
+        *,
+        schemas: Sequence[TableSchema],
+        snapshots: Sequence[TableSnapshot],
+        rows_per_second: int | None,
     ) -> None:
-        """`parts` are the schemas, the snapshots and the limit of rows a second."""
-        super().__init__(*parts, has_stream=True)
+        super().__init__(schemas, snapshots, rows_per_second, has_stream=True)
         self._client, self._shards, self._tables, self._delivered = client, shards, tables, start
         self._marks: deque[tuple[int, Vgtid]] = deque()
         """The watermarks that the stream has yet to pass."""
@@ -87,8 +94,6 @@ class VitessChunks(LatestImageChunks[Event]):
         for each in snapshots:
             is_stale = each.layout and each.layout != self._layout_of(each.table)
             snapshot = each.rewound() if is_stale else each
-            if snapshot.keys:  # Single rows are not read, so the request stands for all.
-                snapshot = TableSnapshot(snapshot.table, sinks=snapshot.sinks)
             rows = None if snapshot.request else counts.get(snapshot.table) or None
             planned.append(changed(snapshot, estimated_rows=rows))
         return planned
@@ -105,41 +110,57 @@ class VitessChunks(LatestImageChunks[Event]):
         if not vgtids.covers(executed, {s: g for s, g in delivered.items() if s in executed}):
             raise ReadAgain(UNSEEN_COMMIT, _RETRY_S)
         try:
-            parts, after = self._read_shards(snapshot, table, read.most_rows)
+            parts, progress = (self._read_keys if read.keys else self._read_shards)(read, table)
         except Refused as error:
             if snapshot.request:
                 raise BadRequest(str(error)) from None
             raise
-        layout = self._layout_of(snapshot.table)
-        read.progress = changed(
-            snapshot, layout=layout, after=after or snapshot.after, is_scanned=not after
-        )
+        read.progress = changed(progress, layout=self._layout_of(snapshot.table))
         read.high = self.read_high_watermark()
         for shard, rows, count in parts:
             read.put(count, partial(self._to_events, snapshot.table, shard, rows, count))
 
+    def _read_keys(
+        self, read: Read[list[Event]], table: Table
+    ) -> tuple[list[_Part], TableSnapshot]:
+        try:
+            sql = table.select([table.among(read.keys)], len(read.keys))
+        except ValueError:
+            raise BadRequest("The table has got another primary key.") from None
+        parts: list[_Part] = []
+        for shard in self._shards:
+            rows, keys, _ = self._client.read_rows(shard, sql, len(table.columns), may_cut=False)
+            parts += [(shard, rows, len(keys))] if keys else []
+        return parts, changed(read.snapshot, keys=read.snapshot.keys[len(read.keys) :])
+
     def _read_shards(
-        self, snapshot: TableSnapshot, table: Table, room: int
-    ) -> tuple[list[tuple[str, Any, int]], tuple[str, ...] | None]:
-        """Each shard's rows and how many of them to send, and where to go on, if anywhere."""
-        first, *key = snapshot.after or self._shards[:1]
-        parts: list[tuple[str, Any, int]] = []
-        after = snapshot.after
+        self, read: Read[list[Event]], table: Table
+    ) -> tuple[list[_Part], TableSnapshot]:
+        progress, room = read.snapshot, read.most_rows
+        first, *after = progress.after or self._shards[:1]
+        parts: list[_Part] = []
         for shard in self._shards[self._shards.index(first) :]:
+            low, high = (after, progress.until) if shard == first else (None, None)
+            if not (high := high or self._read_last_key(shard, table)):
+                continue
             # One row more tells whether this chunk has the table's last.
-            sql = table.select(tuple(key) if shard == first else None, snapshot.where, room + 1)
+            sql = table.select([table.above(low), table.up_to(high), progress.where], room + 1)
             rows, keys, is_cut_short = self._client.read_rows(shard, sql, len(table.columns))
             if count := min(len(keys), room):
                 parts.append((shard, rows, count))
-                after, room = (shard, *keys[count - 1]), room - count
+                progress = changed(progress, after=(shard, *keys[count - 1]), until=high)
+                room -= count
             if is_cut_short or count < len(keys):
-                return parts, after
-        return parts, None
+                return parts, progress
+        return parts, changed(progress, is_scanned=True)
+
+    def _read_last_key(self, shard: str, table: Table) -> tuple[str, ...] | None:
+        return next(map(tuple, self._client.query(shard, table.select_last_key())), None)
 
     def _to_events(self, name: str, shard: str, rows: Any, count: int) -> list[Event]:
         if (name, shard) not in self._relations:
             self._relations[name, shard] = describe(self._client, shard, self._tables[name])
-        events = self._client.to_events(self._relations[name, shard], rows, self._delivered)
+        events = self._client.to_batch(self._relations[name, shard], rows, self._delivered).events
         return list(events[:count])
 
     def require_current(self, read: Read[list[Event]]) -> None:
@@ -160,7 +181,7 @@ class VitessChunks(LatestImageChunks[Event]):
     def has_rows(self, table: str) -> bool:
         if not self._tables[table].key:
             return True
-        sql = self._tables[table].select(None, None, 1)
+        sql = self._tables[table].select((), 1)
         return any(self._client.query(shard, sql) for shard in self._shards)
 
 

@@ -1,7 +1,6 @@
 """Vitess for the capture loop."""
 
 import json
-import re
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,6 +17,7 @@ from rowtailor.capture.missed import Cause
 from rowtailor.capture.pending import Pending
 from rowtailor.capture.source import Pipeline
 from rowtailor.capture.watermarks import Position
+from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
 from rowtailor.connectors.debezium.chunked import (
     LOST_LOG,
@@ -32,7 +32,13 @@ from rowtailor.connectors.debezium.properties import bridge_properties, to_inclu
 from rowtailor.connectors.others.connector import ConnectorState
 from rowtailor.connectors.vitess import catalog, vgtids
 from rowtailor.connectors.vitess.chunks import VitessChunks, describe
-from rowtailor.connectors.vitess.client import Client, Refused, jars_property
+from rowtailor.connectors.vitess.client import (
+    MOST_MESSAGE_BYTES,
+    Client,
+    Refused,
+    jars_property,
+    to_rule,
+)
 from rowtailor.connectors.vitess.options import VitessOptions
 from rowtailor.connectors.vitess.vgtids import Vgtid
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
@@ -44,7 +50,6 @@ from rowtailor.events.table import TableSchema, is_glob
 _CAUSES = {"altered": Cause("was truncated, replaced or altered", "copies"), **LOST_LOG}
 _STALLED_S = 0.5
 _UTF8 = (None, "utf8mb4", "utf8mb3", "utf8", "ascii")
-_MOST_MESSAGE_BYTES = "vitess.grpc.max_inbound_message_size"
 
 
 class VitessConnector(ChunkedConnector[VitessOptions]):
@@ -62,7 +67,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         # The client describes any table, and the stream's list is made after each check.
         with self.configured(self._properties(None) | {"table.include.list": ""}) as properties:
             client = Client(self.options, properties, self._describe, may_be_away=may_be_away)
-        with closing(client) as self._client:
+        with closing(client) as self.client:
             yield
 
     def identify(self) -> SourceIdentity:
@@ -73,20 +78,25 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
             self.read_table_ids()
             try:
                 for sql in self._known[table].trials_of(where):
-                    self._client.query(self._shards[0], sql)
+                    self.client.query(self._shards[0], sql)
             except Refused as error:
                 fix = "Write it as it would follow WHERE."
                 raise RowtailorError(f"Vitess refuses that condition on {table}.", fix) from error
 
+    def can_snapshot(self, table: str) -> bool:
+        return bool(self._known[table].key)
+
     def read_table_ids(self) -> dict[str, str]:
-        self._shards = self._client.read_shards()
-        self._known = catalog.read_tables(self._client, self._shards[0])
+        self._shards = self.client.read_shards()
+        self._known = catalog.read_tables(self.client, self._shards[0])
         return dict.fromkeys(self._known, "")
 
     def read_schemas(self, names: Sequence[str]) -> list[TableSchema]:
-        self._tables, self._checked_shards = {n: self._known[n] for n in names}, self._shards
-        client, shard = self._client, self._shards[0]
-        return [client.to_schema(describe(client, shard, each)) for each in self._tables.values()]
+        self.definitions, self.checked_shards = {n: self._known[n] for n in names}, self._shards
+        client, shard = self.client, self._shards[0]
+        return [
+            client.to_schema(describe(client, shard, each)) for each in self.definitions.values()
+        ]
 
     def _describe(self, schemas: Schemas) -> TableSchema:
         return self._to_schema(replace(schemas, stream=0))
@@ -105,10 +115,10 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         stored = vgtids.from_offset(self._resume) if self._resume else {}
         # After a resharding, vtgate leads the stream from the old shards to the new ones.
         kept = {shard: gtids for shard, gtids in stored.items() if shard in self._shards}
-        purged, executed = (self._client.read_gtids(list(kept), n) for n in ("purged", "executed"))
+        purged, executed = (self.client.read_gtids(list(kept), n) for n in ("purged", "executed"))
         self.has_lost_position = not (vgtids.covers(kept, purged) and vgtids.covers(executed, kept))
         # The stream has no place in a shard that the spec has come to name.
-        is_resharded = bool(stored.keys() - set(self._client.read_shards(is_all=True)))
+        is_resharded = bool(stored.keys() - set(self.client.read_shards(is_all=True)))
         self.has_lost_position |= (
             bool(stored) and not is_resharded and stored.keys() != {*self._shards}
         )
@@ -118,10 +128,16 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
             yield Diagnostic(Code.UNSUPPORTED, step.path, "Vitess takes no Java steps.", fix)
 
     def check_tables(self, tables: Sequence[TableSchema]) -> Iterator[Diagnostic]:
-        for name, table in self._tables.items():
+        for name, table in self.definitions.items():
             if not table.key and self.options.snapshot != "never":
                 message = f"{name} has no primary key, so it cannot be read in chunks."
                 fix = "Give it one, leave it out, or write `snapshot: never`."
+                yield source_problem(Code.UNSUPPORTED, message, fix, "tables")
+            hiding = self.pipeline.hiding_in(name)
+            hidden = [each.name for each in table.key if hiding(each.name) >= Hiding.HIDDEN]
+            if hidden and not self.pipeline.columns.salt:
+                message = f"A snapshot stores its place by {name}.{hidden[0]}, which is hidden."
+                fix = "Give `columns` a `salt`, with which that place is encrypted."
                 yield source_problem(Code.UNSUPPORTED, message, fix, "tables")
             for column in table.columns:
                 is_sent = not self.pipeline.columns.excludes(name, column.name)
@@ -143,7 +159,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
     def prepare(self, metadata: set[str] | None) -> None:
         self._metadata, offset = metadata, self._resume
         if offset is None or self.has_lost_position:
-            offset = vgtids.to_offset(self._client.keyspace, self._client.read_gtids(self._shards))
+            offset = vgtids.to_offset(self.client.keyspace, self.client.read_gtids(self._shards))
         state = self.planned(self.state, None)
         self.stored.save(changed(state, offset=offset, patterns=self.options.full_patterns))
 
@@ -151,9 +167,15 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         state, options = self.state, self.options
         self._place = Place(state.offset or {}, state.server, state.history, state.missed)
         self._vgtid = vgtids.from_offset(self._place.offset)
-        tables = options.as_sent(self._schemas, self.pipeline.values)
-        parts = tables, state.snapshots, options.snapshot_rows_per_second
-        self._chunks = VitessChunks(self._client, self._shards, self._tables, self._vgtid, *parts)
+        self._chunks = VitessChunks(
+            self.client,
+            self._shards,
+            self.definitions,
+            self._vgtid,
+            schemas=options.as_sent(self._schemas, self.pipeline.values),
+            snapshots=state.snapshots,
+            rows_per_second=options.snapshot_rows_per_second,
+        )
         self.is_between_transactions = True
         # The last run of the engine may have stopped inside a transaction, which now comes again.
         yield Batch([], is_rewound=True)
@@ -171,9 +193,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
                 if batch.records or batch.position:
                     moved_at = time.monotonic()
                 elif items and self._is_awaited() and time.monotonic() - moved_at > _STALLED_S:
-                    passed = self._client.skip_other_statements(
-                        self._vgtid, self._streamed_tables()
-                    )
+                    passed = self.client.skip_other_statements(self._vgtid, self._streamed_tables())
                     batch, moved_at = Batch([], self._move_to(passed)), time.monotonic()
                 self._chunks.note(batch)
                 yield batch
@@ -188,7 +208,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         if kind != DDL:
             return None
         statement, vgtid = note
-        for name, table in self._tables.items():
+        for name, table in self.definitions.items():
             if catalog.may_change_rows(statement, table.name):
                 self._chunks.note_gap(name, self._chunks.read_high_watermark())
                 if name not in unbegun_tables(self._chunks.snapshots):
@@ -201,22 +221,22 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
         if (vgtid := vgtids.advanced(self._vgtid, vgtid)) == self._vgtid:
             return None
         self._vgtid = vgtid
-        self._place = self._place._replace(offset=vgtids.to_offset(self._client.keyspace, vgtid))
+        self._place = self._place._replace(offset=vgtids.to_offset(self.client.keyspace, vgtid))
         return Position(self._place)
 
     def _properties(self, metadata: Collection[str] | None) -> dict[str, str]:
         return {
             **bridge_properties(replace(self.pipeline, engine_steps=()), [], metadata),
-            _MOST_MESSAGE_BYTES: self.options.advanced.get(_MOST_MESSAGE_BYTES, str(2**30)),
+            MOST_MESSAGE_BYTES: self.options.advanced.get(MOST_MESSAGE_BYTES, str(2**30)),
             "rowtailor.jars": jars_property(),
         }
 
     def _streamed_tables(self) -> list[str]:
         """As vtgate matches them. A glob takes all, since a later table may match it."""
         has_globs = (
-            any(map(is_glob, self.options.full_patterns)) or self._set_aside or not self._tables
+            any(map(is_glob, self.options.full_patterns)) or self._set_aside or not self.definitions
         )
-        return ["/.*"] if has_globs else [f"/^{re.escape(t.name)}$" for t in self._tables.values()]
+        return ["/.*"] if has_globs else [to_rule(t.name) for t in self.definitions.values()]
 
     def _stream_properties(self) -> dict[str, str]:
         options = self.options
@@ -236,13 +256,13 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
 
     def _require_server(self) -> None:
         had_position = not self.has_lost_position
-        self._shards = self._client.read_shards()
+        self._shards = self.client.read_shards()
         list(self.check_server([]))
         if had_position and self.has_lost_position:
             raise Outage("A shard's binary log has lost the stream's position.")
 
     def read_log_end(self) -> Vgtid:
-        end = self._client.read_gtids(self._checked_shards)
+        end = self.client.read_gtids(self.checked_shards)
         self._end = end if self._until_caught_up else None
         return end
 
@@ -252,7 +272,7 @@ class VitessConnector(ChunkedConnector[VitessOptions]):
 
     def is_outdated(self) -> bool:
         tables = {name: self._known[name] for name in self.options.select(self.read_table_ids())}
-        has_changed = (tables, self._shards) != (self._tables, self._checked_shards)
+        has_changed = (tables, self._shards) != (self.definitions, self.checked_shards)
         return has_changed or self.needs_remedy(self._place.missed, self._chunks.snapshots)
 
 

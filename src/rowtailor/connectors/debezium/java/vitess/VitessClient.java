@@ -21,6 +21,7 @@ import io.grpc.Context;
 import io.grpc.ManagedChannel;
 import io.grpc.ManagedChannelBuilder;
 import io.grpc.Metadata;
+import io.grpc.Status;
 import io.grpc.stub.MetadataUtils;
 import io.vitess.client.Proto;
 import io.vitess.client.grpc.StaticAuthCredentials;
@@ -55,6 +56,9 @@ public final class VitessClient {
 
     /** The rows of a query. It is cut short once they fill MOST_BYTES. */
     public record Result(List<Query.Field> fields, List<byte[][]> rows, boolean isCutShort) {}
+
+    /** The rows are those before and after each change. */
+    public record Changes(String vgtid, Result rows, List<List<Query.Field>> definitions, List<String> statements) {}
 
     /** A table as one shard has it. */
     public record Relation(TableId id, TableSchema schema, List<VitessType> types) {}
@@ -185,6 +189,25 @@ public final class VitessClient {
      * any other statement, such as a GRANT, until one more transaction comes.
      */
     public String skipOtherStatements(String vgtid, String[] tables) throws Exception {
+        try (VStream stream = vStream(vgtid, tables)) {
+            String passed = vgtid;
+            String latest = vgtid;
+            while (stream.responses.hasNext()) {
+                for (Binlogdata.VEvent event : stream.responses.next().getEventsList()) {
+                    switch (event.getType()) {
+                        case VGTID -> latest = Vgtid.of(event.getVgtid()).toString();
+                        case OTHER -> passed = latest;
+                        default -> {
+                            return passed;
+                        }
+                    }
+                }
+            }
+            return passed;
+        }
+    }
+
+    public VStream vStream(String vgtid, String[] tables) throws Exception {
         Binlogdata.Filter.Builder filter = Binlogdata.Filter.newBuilder();
         for (String table : tables) {
             filter.addRules(Binlogdata.Rule.newBuilder().setMatch(table));
@@ -195,23 +218,54 @@ public final class VitessClient {
                 .setFlags(Vtgate.VStreamFlags.newBuilder().setHeartbeatInterval(1))
                 .setFilter(filter)
                 .build();
-        try (Context.CancellableContext call = Context.current().withCancellation()) {
-            return call.call(() -> {
-                String passed = vgtid;
-                String latest = vgtid;
-                for (Iterator<Vtgate.VStreamResponse> responses = withDeadline().vStream(request); responses.hasNext();) {
-                    for (Binlogdata.VEvent event : responses.next().getEventsList()) {
-                        switch (event.getType()) {
-                            case VGTID -> latest = Vgtid.of(event.getVgtid()).toString();
-                            case OTHER -> passed = latest;
-                            default -> {
-                                return passed;
+        Context.CancellableContext call = Context.current().withCancellation();
+        return new VStream(call, call.call(() -> withDeadline().vStream(request)), vgtid);
+    }
+
+    /** A stream beside Debezium's. It fails after DEADLINE_S. */
+    public static final class VStream implements AutoCloseable {
+        private final Context.CancellableContext call;
+        private final Iterator<Vtgate.VStreamResponse> responses;
+        private String vgtid;
+
+        private VStream(Context.CancellableContext call, Iterator<Vtgate.VStreamResponse> responses, String vgtid) {
+            this.call = call;
+            this.responses = responses;
+            this.vgtid = vgtid;
+        }
+
+        /** The next response, for a stream of one table. */
+        public Changes nextChanges() {
+            if (!responses.hasNext()) {
+                throw Status.UNAVAILABLE.asRuntimeException();
+            }
+            List<List<Query.Field>> definitions = new ArrayList<>();
+            List<byte[][]> rows = new ArrayList<>();
+            List<String> statements = new ArrayList<>();
+            for (Binlogdata.VEvent event : responses.next().getEventsList()) {
+                switch (event.getType()) {
+                    case VGTID -> vgtid = Vgtid.of(event.getVgtid()).toString();
+                    case DDL -> statements.add(event.getStatement());
+                    case FIELD -> definitions.add(event.getFieldEvent().getFieldsList());
+                    case ROW -> {
+                        for (Binlogdata.RowChange change : event.getRowEvent().getRowChangesList()) {
+                            if (change.hasBefore()) {
+                                rows.add(toCells(change.getBefore()));
+                            }
+                            if (change.hasAfter()) {
+                                rows.add(toCells(change.getAfter()));
                             }
                         }
                     }
+                    default -> {}
                 }
-                return passed;
-            });
+            }
+            return new Changes(vgtid, new Result(List.of(), rows, false), definitions, statements);
+        }
+
+        @Override
+        public void close() {
+            call.close();
         }
     }
 
