@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from rowtailor.capture import loop
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 
@@ -23,7 +23,7 @@ class Numbers(loop.Database):
 
     def __init__(self, folder):
         options = SimpleNamespace(snapshot="initial", as_sent=lambda tables, values: tables)
-        super().__init__(options, SimpleNamespace(state=StateDirectory(folder), values=None))
+        super().__init__(options, SimpleNamespace(state=PipelineState(folder), values=None))
         self.stored, self.end, self.calls = None, 3, []
 
     def connected(self, *, may_be_away=False):

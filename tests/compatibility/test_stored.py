@@ -7,7 +7,7 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql.history import HistoryFiles
 from rowtailor.console.core import accounts, deployments, secrets
@@ -31,7 +31,7 @@ def restore_state(sample, folder):
     for dump in state.glob("*.db.sql"):
         restore_sqlite(dump.with_suffix(""), dump.read_text("utf-8"))
         dump.unlink()
-    return StateDirectory(state)
+    return PipelineState(state)
 
 
 def assert_within(old, new):
@@ -115,7 +115,7 @@ def test_mysqls_schema_history_loads_whole(release, tmp_path):
     state = restore_state(release / "mysql", tmp_path)
     (file,) = state.path.glob("history-*.json")
     saved = json.loads(file.read_text("utf-8"))
-    loaded = HistoryFiles(state.path).load(state.load(CaptureState).history)
+    loaded = HistoryFiles(state).load(state.load(CaptureState).history)
     assert_within(saved["tables"], loaded.tables)
     assert_within(saved["statements"], loaded.statements)
 

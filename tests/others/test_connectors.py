@@ -153,7 +153,7 @@ def test_the_loop_that_runs_them_resumes_without_a_gap(tmp_path, request):
 
     def run_until(last, *, acknowledges_last):
         pipeline, seen = pipeline_of(spec, tmp_path)[1], []
-        with pipeline.state.locked():
+        with pipeline.state.store.locked():
             source = load_connector(options, pipeline).open(lambda *_: None, until_caught_up=False)
             with closing(source.batches()) as batches:
                 for batch in batches:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.cli.progress import Progress
 from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.runtime.monitor import Monitor
@@ -27,7 +27,7 @@ class Run:
 
 @pytest.fixture
 def state(tmp_path):
-    return StateDirectory(tmp_path)
+    return PipelineState(tmp_path)
 
 
 def test_finished_tables_count_until_all_are_done_also_after_a_restart(state, monkeypatch):

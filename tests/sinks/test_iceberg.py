@@ -14,7 +14,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFileContent
 
 from rowtailor.analysis.check import check_schemas
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.iceberg import upkeep
 from rowtailor.connectors.iceberg.sink import IcebergSink
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
@@ -280,7 +280,7 @@ def test_a_crash_at_any_write_applies_each_change_once(run, target, database, mo
 
         return call
 
-    for owner, name in ((Storage, "delete"), (IcebergSink, "_apply"), (StateDirectory, "save")):
+    for owner, name in ((Storage, "delete"), (IcebergSink, "_apply"), (PipelineState, "save")):
         monkeypatch.setattr(owner, name, crashing(getattr(owner, name)))
     for turn in count():
         calls_left[0] = turn

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import fs, parquet
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.postgres.connector import PostgresConnector
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
@@ -245,7 +245,7 @@ def test_a_crash_at_any_write_neither_loses_nor_repeats_a_row(tmp_path, database
 
         return call
 
-    for owner, name in ((Storage, "writing"), (Storage, "move"), (StateDirectory, "save")):
+    for owner, name in ((Storage, "writing"), (Storage, "move"), (PipelineState, "save")):
         monkeypatch.setattr(owner, name, crashing(getattr(owner, name)))
     for turn in count():
         database.execute(f"INSERT INTO a VALUES ({turn}); INSERT INTO b VALUES ({turn})")

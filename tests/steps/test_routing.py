@@ -9,7 +9,7 @@ from rowtailor.analysis.check import check_schemas
 from rowtailor.analysis.examples import run_examples
 from rowtailor.analysis.preview import preview_table
 from rowtailor.analysis.review import review
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.event_ids import EventIds
 from rowtailor.diagnostics import Code, RowtailorError
 from rowtailor.events.types import TEXT as TEXT_TYPE
@@ -167,7 +167,7 @@ def test_an_outbox_warns_of_a_masked_key_or_id(column):
 def test_a_routed_change_supersedes_the_dead_letter_of_its_row(tmp_path):
     changes = ITEMS.insert(id=1, region="no way"), ITEMS.insert(**EU)
     run_on_files(tmp_path, [MERGE, BY_REGION], *changes, on_error="dead_letter")
-    with closing(FileStore(StateDirectory(tmp_path / "state"))) as store:
+    with closing(FileStore(PipelineState(tmp_path / "state"))) as store:
         assert [letter.state for letter in store.letters()] == ["superseded"]
 
 

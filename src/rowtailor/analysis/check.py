@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.capture.checks import no_replica_identity
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import (
@@ -67,7 +67,7 @@ def _check_sink(spec: Spec, schemas_file: Path | None, state_dir: Path | None) -
     state = None
     try:
         if schemas_file is not None:
-            state = StateDirectory(state_dir, spec.sink_name) if state_dir else None
+            state = PipelineState(state_dir, spec.sink_name) if state_dir else None
             return check_schemas(spec, read_schema_file(schemas_file, spec.name), state)
         source, pipeline = pipeline_of(spec, state_dir)
         discovered, found = load_connector(source, pipeline).inspect()
@@ -82,7 +82,7 @@ def _check_sink(spec: Spec, schemas_file: Path | None, state_dir: Path | None) -
 
 
 def check_schemas(
-    spec: Spec, discovered: Sequence[TableSchema], state: StateDirectory | None = None
+    spec: Spec, discovered: Sequence[TableSchema], state: PipelineState | None = None
 ) -> list[Diagnostic]:
     """Check against tables that were discovered earlier. No database and no secret is needed."""
     tables = captured_by(spec, discovered)

@@ -23,7 +23,7 @@ from rowtailor.capture.cipher import KeyCipher
 from rowtailor.capture.held import HeldChanges
 from rowtailor.capture.pace import TARGET_S, Pace
 from rowtailor.capture.reads import Reads
-from rowtailor.capture.state import REPAIR, Key, SnapshotRequest, StateDirectory
+from rowtailor.capture.state import REPAIR, Key, PipelineState, SnapshotRequest
 from rowtailor.diagnostics import to_count
 from rowtailor.events.batch import Batch, RecordBatch, SnapshotProgress
 
@@ -38,7 +38,7 @@ _CHUNK_WAIT_S = 0.02
 class Snapshots:
     """Lives as long as one stream. Each position that passes it gets the snapshots' progress."""
 
-    def __init__(self, reader: ChunkReader, state: StateDirectory, cipher: KeyCipher) -> None:
+    def __init__(self, reader: ChunkReader, state: PipelineState, cipher: KeyCipher) -> None:
         self._cipher = cipher
         self._reader, self._state, self._pace = reader, state, Pace(reader.rows_per_second)
         self._unfinished: dict[str, TableSnapshot] = {}
@@ -50,7 +50,7 @@ class Snapshots:
         self._reads = Reads(reader)
         self._whole: TableSnapshot | None = None
         """That of a table which is read whole, from its first chunk until its changes flow."""
-        self._held = HeldChanges(state.path)
+        self._held = HeldChanges(state.scratch)
         self._last_chunk: Chunk | None = None
         """Ends that table's snapshot, once its rows and the held changes are sent."""
         self._begun: set[str] = set()

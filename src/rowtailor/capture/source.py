@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, Literal, Protocol, TypeVar
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.compiler.event_filter import ALL_KINDS, EventFilter
 from rowtailor.compiler.step import Hiding
 from rowtailor.diagnostics import Diagnostic, RowtailorError
@@ -29,7 +29,7 @@ class Pipeline:
     environment: str | None
     columns: Columns
     values: Values
-    state: StateDirectory
+    state: PipelineState
     keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     engine_steps: Sequence[EngineStep] = ()
     set_aside: SetAside | None = None
@@ -80,7 +80,7 @@ class SourceOptions(Options):
     """For saved events: their tables have REPLICA IDENTITY FULL, so rules can judge deletes."""
 
     can_resnapshot: ClassVar[bool] = False
-    """Whether the source acts on `StateDirectory.snapshot_requests`."""
+    """Whether the source acts on `PipelineState.snapshot_requests`."""
     is_shared: ClassVar[bool] = False
     """Whether several processes can read the source together. They use no state directory."""
 

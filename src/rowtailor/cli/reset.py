@@ -21,8 +21,8 @@ def reset(
     Example: rowtailor reset shop.yaml
     """
     source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
-    with nullcontext() if source.is_shared else pipeline.state.locked():
-        stored = [] if source.is_shared else [f"the position in {pipeline.state.path}"]
+    with nullcontext() if source.is_shared else pipeline.state.store.locked():
+        stored = [] if source.is_shared else [f"the position in {pipeline.state.store.place}"]
         dropped = [*load_connector(source, pipeline).created(), *stored]
         typer.echo("This drops:\n" + "".join(f"  {thing}\n" for thing in dropped), err=True)
         if not yes:

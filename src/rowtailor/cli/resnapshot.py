@@ -34,7 +34,8 @@ def resnapshot(
     source, pipeline = pipeline_of(spec, state_dir)
     if source.can_resnapshot and pipeline.state.load(msgspec.Struct) is None:
         raise RowtailorError(
-            f"No pipeline has its state in {pipeline.state.path}, so none would see the request.",
+            f"No pipeline has its state in {pipeline.state.store.place}, so"
+            " none would see the request.",
             "Give the --state-dir that `rowtailor run` has, or run the pipeline first.",
         )
     names = ", ".join(request_resnapshot(spec, state_dir, *tables, where=where))

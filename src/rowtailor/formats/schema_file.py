@@ -69,15 +69,21 @@ def to_schema_file(tables: Iterable[TableSchema]) -> bytes:
 
 def read_schema_file(path: Path, pipeline: str) -> list[TableSchema]:
     """Read the tables, with the destinations that they have in the pipeline of this name."""
-    fix = "Make it anew: rowtailor discover SPEC > FILE"
     try:
         content = path.read_bytes()
+    except OSError as error:
+        raise RowtailorError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    return decode_schema_file(content, pipeline, str(path))
+
+
+def decode_schema_file(content: bytes, pipeline: str, path: str) -> list[TableSchema]:
+    """As `parse_schema_file`, with errors that explain what is wrong with the file."""
+    fix = "Make it anew: rowtailor discover SPEC > FILE"
+    try:
         if (version := json_decoder(_Version).decode(content).version) > SCHEMA_FILE_VERSION:
             cause = f"{path} has format {version}, from a newer Rowtailor."
             raise RowtailorError(cause, "Upgrade Rowtailor.")
         tables = parse_schema_file(content, pipeline)
-    except OSError as error:
-        raise RowtailorError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
         cause = f"a schema block lacks {error}" if isinstance(error, KeyError) else str(error)
         cause = cause.partition("\n")[0].rstrip(".")

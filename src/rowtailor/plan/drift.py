@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.compiler.step import Transform
 from rowtailor.diagnostics import Code, Diagnostic, SpecPath
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import Event
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
-from rowtailor.formats.schema_file import read_schema_file, to_schema_file
+from rowtailor.formats.schema_file import to_schema_file
 from rowtailor.plan.compile import compile_plan
 from rowtailor.plan.hiding.history import column_types_of, name_of
 from rowtailor.plan.hiding.moves import moves_by_place
@@ -93,13 +93,12 @@ def _with_rename(diagnostic: Diagnostic, old: TableSchema, new: TableSchema) -> 
 
 
 class DriftWatch:
-    """Keeps each table's last schema that worked, in the state directory if there is one."""
+    """Keeps each table's last schema that worked, in the pipeline's state if there is one."""
 
-    def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
+    def __init__(self, spec: Spec, state: PipelineState | None) -> None:
         self._spec, self._state = spec, state
-        is_stored = state is not None and state.schemas_file.exists()
-        stored = read_schema_file(state.schemas_file, spec.name) if state and is_stored else []
-        self._worked = _by_stream(stored)
+        stored = state.read_schemas(spec.name) if state else None
+        self._worked = _by_stream(stored or [])
         self._catalog: dict[Stream, TableSchema] = {}
         self._is_saved = True
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.plan.plan import Plan
 from rowtailor.spec.model import Spec
 
@@ -16,7 +16,7 @@ class _Stored(msgspec.Struct):
 
 
 class KnownDestinations:
-    def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
+    def __init__(self, spec: Spec, state: PipelineState | None) -> None:
         self._state = state = None if spec.source and spec.source.is_shared else state
         stored = state.read_file(state.sink_file(_FILE), _Stored, _VERSION) if state else None
         self._stored = stored or _Stored(_VERSION, {})

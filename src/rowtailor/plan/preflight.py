@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rowtailor.capture.limits import LIMITS, Limits
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.sink.clashes import to_loop_problem
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
@@ -45,7 +45,7 @@ def check_tables(
     spec: Spec,
     tables: Sequence[TableSchema],
     found: Sequence[Diagnostic] = (),
-    state: StateDirectory | None = None,
+    state: PipelineState | None = None,
     look_ahead: LookAhead | None = None,
 ) -> list[Diagnostic]:
     """Check a spec against its tables. `found` is what the source said. No secret is read.
@@ -129,10 +129,10 @@ def _excluded_in_another_case(spec: Spec, names: Sequence[str]) -> Iterator[Diag
 
 
 def check_sink_tables(
-    spec: Spec, tables: Sequence[TableSchema], state: StateDirectory | None
+    spec: Spec, tables: Sequence[TableSchema], state: PipelineState | None
 ) -> Iterator[Diagnostic]:
     """A typo would starve a sink in silence. Once it has run, a table may have been dropped."""
-    has_run = state is not None and state.schemas_file.exists()
+    has_run = state is not None and state.read_schemas(spec.name) is not None
     names = [table.name for table in tables]
     for index, pattern in enumerate(spec.sink_tables or () if tables else ()):
         if not any(table.matches(pattern) for table in tables):

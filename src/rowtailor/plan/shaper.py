@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError, SpecError, SpecPath
@@ -45,7 +45,7 @@ class Shaper:
     def __init__(
         self,
         spec: Spec,
-        state: StateDirectory | None = None,
+        state: PipelineState | None = None,
         *,
         keeps_envelopes: bool = False,
         look_ahead: LookAhead | None = None,
@@ -261,7 +261,7 @@ class Shaper:
                 log.warning("%s", diagnostic)
 
 
-def _read_ahead_in_a_run(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
+def _read_ahead_in_a_run(spec: Spec, state: PipelineState | None) -> Sequence[TableSchema]:
     """Read the source's tables. A failure becomes an outage, so that the source restarts and
     reports it if it lasts."""
     try:

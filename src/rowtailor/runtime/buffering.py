@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.sink import BufferingSink
 from rowtailor.runtime.retry import RetryingSink
 
@@ -19,7 +19,7 @@ class TwoPhaseCommit:
         self,
         retrying: RetryingSink,
         sink: BufferingSink,
-        state: StateDirectory,
+        state: PipelineState,
         progress: int | None,
     ) -> None:
         self.sink, self._retrying, self._state = sink, retrying, state

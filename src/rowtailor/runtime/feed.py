@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rowtailor.capture.source import Pipeline
-from rowtailor.capture.state import StateDirectory, new_progress
+from rowtailor.capture.state import PipelineState, new_progress
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.connectors.mirror.options import KeepsRows
 from rowtailor.connectors.registry import load_connector
@@ -156,7 +156,7 @@ def _with_needs(pipeline: Pipeline, outputs: Sequence[Output]) -> Pipeline:
     )
 
 
-class _UnusedDirectory(StateDirectory):
+class _SharedState(PipelineState):
     """Never stores schemas, since the workers of a shared source read them from that source."""
 
     def save_schemas(self, content: bytes) -> None:
@@ -176,14 +176,16 @@ def open_feed(
     on_outage: OnOutage = lambda side, outage: None,
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
 ) -> Iterator[Feed]:
-    """Hold the state directory and give the pipeline's feed. The source starts on first use.
+    """Hold the pipeline's lock and give its feed. The source starts on first use.
 
     Unless it `keeps_envelopes`, a row's envelope may lack the metadata that no step or sink reads.
     Only a caller that delivers to the spec's own sinks `records_sinks`.
     """
     (options, pipeline), specs = pipeline_of(spec, state_dir), spec.for_each_sink()
-    state = _UnusedDirectory(pipeline.state.path) if options.is_shared else pipeline.state
-    with nullcontext() if options.is_shared else state.locked():
+    state = pipeline.state
+    if options.is_shared:
+        state = _SharedState(state.path, store=state.store)
+    with nullcontext() if options.is_shared else state.store.locked():
         known = KnownSinks(specs, state) if records_sinks and not options.is_shared else None
         outputs = [
             Output(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import TableSchema
 from rowtailor.runtime.outputs import Output
@@ -35,7 +35,7 @@ class _Stored(msgspec.Struct):
 class KnownSinks:
     """Make it once the state directory is locked, and before a sink's files are read."""
 
-    def __init__(self, specs: Sequence[Spec], state: StateDirectory) -> None:
+    def __init__(self, specs: Sequence[Spec], state: PipelineState) -> None:
         self._state = state
         has_run = state.load(msgspec.Struct) is not None
         self._stored = state.read_file(_FILE, _Stored, _VERSION) if has_run else None

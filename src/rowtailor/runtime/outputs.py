@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rowtailor.capture.source import Retyper
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.plan.shaper import Shaper
 from rowtailor.spec.model import Spec
 
@@ -21,7 +20,7 @@ OnTables = Callable[[Sequence[TableSchema]], Sequence[str]]
 
 
 class Output:
-    def __init__(self, spec: Spec, state: StateDirectory, *, keeps_envelopes: bool) -> None:
+    def __init__(self, spec: Spec, state: PipelineState, *, keeps_envelopes: bool) -> None:
         """`spec` and `state` are those of one sink."""
         self.spec, self.state = spec, state
         self.shaper = Shaper(spec, state, keeps_envelopes=keeps_envelopes)
@@ -46,9 +45,7 @@ class Output:
 
     def last_worked(self) -> Sequence[TableSchema]:
         """Reads the tables that have been delivered since the last reset."""
-        file = self.state.schemas_file
-        tables = read_schema_file(file, self.spec.name) if file.exists() else ()
-        return list(filter(self.spec.delivers, tables))
+        return list(filter(self.spec.delivers, self.state.read_schemas(self.spec.name) or ()))
 
     def retyped(self, table: TableSchema) -> TableSchema:
         return self.retyper.table(table) if self.retyper else table

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import RowtailorError, to_count
 from rowtailor.events.batch import Batch, SnapshotProgress
 
@@ -63,7 +63,7 @@ def describe_rows(rows: int, estimated_rows: int | None) -> str:
 
 
 def read_summary(
-    state: StateDirectory, unfinished: Sequence[SnapshotProgress]
+    state: PipelineState, unfinished: Sequence[SnapshotProgress]
 ) -> SnapshotSummary | None:
     """For another process. The rate is the last that a run has measured."""
     return _summarise(unfinished, _load(state)) if unfinished else None
@@ -74,7 +74,7 @@ class SnapshotTracker:
 
     def __init__(
         self,
-        state: StateDirectory,
+        state: PipelineState,
         unfinished: Sequence[SnapshotProgress],
         listeners: Sequence[OnSnapshot],
     ) -> None:
@@ -120,8 +120,8 @@ class SnapshotTracker:
     def _finish(self) -> None:
         self._saved, self._save_at_s = _Saved(), 0.0
         self._samples.clear()
-        with suppress(OSError):
-            (self._state.path / _FILE).unlink()
+        with suppress(RowtailorError):
+            self._state.store.remove([_FILE])
         self._tell(None)
 
     def _tell(self, summary: SnapshotSummary | None) -> None:
@@ -129,7 +129,7 @@ class SnapshotTracker:
             listener(summary)
 
 
-def _load(state: StateDirectory) -> _Saved:
+def _load(state: PipelineState) -> _Saved:
     with suppress(RowtailorError):
         return state.read_file(_FILE, _Saved, _VERSION) or _Saved()
     return _Saved()

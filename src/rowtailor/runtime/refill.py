@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from shlex import quote
 
-from rowtailor.capture.state import REPAIR, StateDirectory
+from rowtailor.capture.state import REPAIR, PipelineState
 from rowtailor.connectors.postgres.key_texts import to_conditions, to_texts
 from rowtailor.connectors.sink import Delivery, Loss, StoringSink
 from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, to_count
@@ -28,7 +28,7 @@ class Refills:
     def __init__(
         self,
         spec: Spec,
-        state: StateDirectory,
+        state: PipelineState,
         retrying: RetryingSink,
         sink: StoringSink,
         delivered: Collection[str],

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import RowtailorError
 
 _FILE, _VERSION = "slowest-sink.json", 1
@@ -23,7 +23,7 @@ class _Stored(msgspec.Struct):
     name: str
 
 
-def read_slowest(state: StateDirectory) -> str | None:
+def read_slowest(state: PipelineState) -> str | None:
     """For another process. It is the last that a run has found."""
     with suppress(RowtailorError):
         stored = state.read_file(_FILE, _Stored, _VERSION)
@@ -32,7 +32,7 @@ def read_slowest(state: StateDirectory) -> str | None:
 
 
 class SinkTimes:
-    def __init__(self, state: StateDirectory | None, listeners: Sequence[OnSinkTimes]) -> None:
+    def __init__(self, state: PipelineState | None, listeners: Sequence[OnSinkTimes]) -> None:
         self._state, self._listeners = state, listeners
         self._totals, self._recent = defaultdict[str, float](float), defaultdict[str, float](float)
         self._current: str | None = None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rowtailor.capture.source import Pipeline, SourceOptions
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.mirror.options import KeepsRows, TableSinkOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import SinkContext
@@ -19,7 +19,7 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         fix = "Add it, or shape saved events with `rowtailor apply`."
         problem = Diagnostic(Code.MISSING_KEY, ("source",), "`source` is missing.", fix)
         raise SpecError([spec.locate(problem)])
-    state = StateDirectory(state_dir or spec.source_map.folder / ".rowtailor" / spec.name)
+    state = PipelineState(state_dir or spec.source_map.folder / ".rowtailor" / spec.name)
     state, specs = state.of_sink(spec.sink_name), spec.for_each_sink()
     java = tuple(engine_steps(specs[0].steps()))
     # Decimals are read as text if any sink wants that, since bytes can be made of text.
@@ -44,12 +44,13 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
     )
 
 
-def sink_context_of(spec: Spec, state: StateDirectory | None = None) -> SinkContext:
+def sink_context_of(spec: Spec, state: PipelineState | None = None) -> SinkContext:
     is_in_order = not (spec.source and spec.source.is_shared)
     source = None
     if spec.source:
         type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
         source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
     place = spec.name, spec.environment, spec.source_map.folder
-    own = state.sink_path if state and is_in_order else None
+    directory = state.store.directory if state and is_in_order else None
+    own = directory / state.sink_file("") if state and directory else None
     return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms, spec.config, own)

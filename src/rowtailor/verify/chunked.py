@@ -23,7 +23,8 @@ class ChunkedSource(ABC, Generic[Connector]):
         self.has_stream = options.snapshot != "only"
         if self.has_stream and connector.state.offset is None:
             raise RowtailorError(
-                f"The pipeline has not started yet, or its state is not in {pipeline.state.path}.",
+                "The pipeline has not started yet, or its state is not in"
+                f" {pipeline.state.store.place}.",
                 "Run `rowtailor run` first, and give the same --state-dir.",
             )
         tables, found = connector.check(to_run=False)
@@ -39,7 +40,7 @@ class ChunkedSource(ABC, Generic[Connector]):
         return self.connector.pipeline.state.load(CaptureState) or self.connector.state
 
     def is_pipeline_running(self) -> bool:
-        return self.has_stream and self.connector.pipeline.state.is_locked()
+        return self.has_stream and self.connector.pipeline.state.store.is_locked()
 
     def wait_for_pipeline(self, timeout_s: float) -> bool:
         end, deadline = self.connector.read_log_end(), time.monotonic() + timeout_s

@@ -62,7 +62,7 @@ class Comparer:
         """The next run takes up what is unfinished."""
         self._is_closed = True
 
-    def _run(self, files: list[Path]) -> None:
+    def _run(self, files: list[str]) -> None:
         try:
             for file in files:
                 request = read_comparison(self._state, file)
@@ -71,7 +71,7 @@ class Comparer:
                     return
                 if request and not is_equal:
                     self._state.request_snapshot(request.table, table_id=request.table_id)
-                file.unlink(missing_ok=True)
+                self._state.store.remove([file])
         except RowtailorError as failure:
             self._failure = failure
 

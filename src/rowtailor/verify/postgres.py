@@ -78,7 +78,7 @@ class PostgresSource:
             )
         if self.has_stream and pipeline.state.load(PostgresState) is None:
             raise RowtailorError(
-                f"The pipeline has started, but its state is not in {pipeline.state.path}.",
+                f"The pipeline has started, but its state is not in {pipeline.state.store.place}.",
                 "Give the --state-dir that `rowtailor run` has.",
             )
         known = catalog.read_table_names(connection)

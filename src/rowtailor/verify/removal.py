@@ -66,7 +66,7 @@ class Remover:
                 for file in files:
                     if request := read_removal(self._state, file):
                         yield from self._remove(request, source, reader)
-                    file.unlink(missing_ok=True)
+                    self._state.store.remove([file])
                     yield
 
     def _remove(

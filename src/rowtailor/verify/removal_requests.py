@@ -1,12 +1,11 @@
-"""Extra rows that `verify --repair` has asked the pipeline to remove, in the state directory."""
+"""Extra rows that `verify --repair` has asked the pipeline to remove."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from uuid import uuid4
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.mirror.values import SqlRow
 
 _VERSION = 1
@@ -25,16 +24,16 @@ class RemovalRequest(msgspec.Struct, frozen=True):
 
 
 def request_removal(
-    state: StateDirectory, table: str, columns: tuple[str, ...], keys: Sequence[SqlRow]
+    state: PipelineState, table: str, columns: tuple[str, ...], keys: Sequence[SqlRow]
 ) -> None:
     wrapped = [tuple({"bytes": v} if isinstance(v, bytes) else v for v in key) for key in keys]
     request = RemovalRequest(_VERSION, table, columns, wrapped)
     state.write_file(state.sink_file(f"{_PREFIX}{uuid4().hex}.json"), msgspec.json.encode(request))
 
 
-def removal_files(state: StateDirectory) -> list[Path]:
-    return sorted(state.sink_path.glob(f"{_PREFIX}*.json"))
+def removal_files(state: PipelineState) -> list[str]:
+    return state.store.names(state.sink_file(_PREFIX))
 
 
-def read_removal(state: StateDirectory, file: Path) -> RemovalRequest | None:
-    return state.read_file(state.sink_file(file.name), RemovalRequest, _VERSION)
+def read_removal(state: PipelineState, file: str) -> RemovalRequest | None:
+    return state.read_file(file, RemovalRequest, _VERSION)

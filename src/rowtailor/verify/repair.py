@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.verify.pair import Pair
 from rowtailor.verify.removal_requests import request_removal
@@ -11,7 +11,7 @@ from rowtailor.verify.source import Key
 
 
 class Repairs:
-    def __init__(self, pair: Pair, report: TableReport, state: StateDirectory) -> None:
+    def __init__(self, pair: Pair, report: TableReport, state: PipelineState) -> None:
         self._pair, self._report, self._state = pair, report, state
         self._needs_snapshot = False
 

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 import duckdb
 import pytest
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.duckdb.mirror import DuckDb
 from rowtailor.connectors.mysql import mirror as mysql
 from rowtailor.connectors.sqlite.mirror import Sqlite
@@ -158,7 +158,7 @@ def test_a_text_that_sqlite_cannot_decode_is_not_quoted(tmp_path):
 def test_dead_letters_that_another_program_has_locked(tmp_path, monkeypatch):
     monkeypatch.setattr(file_store, "_BUSY_TIMEOUT_S", 0.05)
     with (
-        closing(file_store.FileStore(StateDirectory(tmp_path))) as store,
+        closing(file_store.FileStore(PipelineState(tmp_path))) as store,
         closing(sqlite3.connect(tmp_path / "dead-letters.db")) as other,
     ):
         other.execute("BEGIN EXCLUSIVE")

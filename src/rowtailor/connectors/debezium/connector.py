@@ -42,7 +42,7 @@ class DebeziumConnector(Database[AnyDatabaseOptions]):
     def _load_state(self, type_: type[State]) -> StoredState[State]:
         directory = self.pipeline.state
         if (stored := directory.load(TypedState)) and stored.type != self.options.type:
-            message = f"{directory.path} belongs to a `{stored.type}` source."
+            message = f"{directory.store.place} belongs to a `{stored.type}` source."
             raise RowtailorError(message, "Use another `name`, or another --state-dir.")
         return StoredState(directory, directory.load(type_) or type_(self.options.type))
 

@@ -89,7 +89,7 @@ class FileSourceOptions(SourceOptions):
         stored = (pipeline.state.load(FileState) or FileState()).files
         counts, tails = Counter[str | None](), list[tuple[Path, Progress, int]]()
         for path in reversed(list(list_files(self.paths))) if stored else ():
-            done = stored.get(os.path.relpath(path, pipeline.state.path), Progress())
+            done = stored.get(os.path.relpath(path, pipeline.state.store.base), Progress())
             if count := min(done.records, _RECALLED_RECORDS - counts[topic_of(path)]):
                 counts[topic_of(path)] += count
                 tails.append((path, done, count))
@@ -158,7 +158,7 @@ class FileSource:
         """The files with something new, and the one before each: a tombstone may refer to it."""
         passed = None
         for path in list_files(self._options.paths, passed_over):
-            name = os.path.relpath(path, self._pipeline.state.path)
+            name = os.path.relpath(path, self._pipeline.state.store.base)
             if name in stored and _is_unchanged(path, stored[name]):
                 passed = name, path
                 continue

@@ -217,7 +217,7 @@ class MySqlChunks(WatermarkChunks[Rows]):
                     other.query("UNLOCK TABLES")
         read.progress = changed(read.snapshot, layout=queries.layout, is_scanned=True, keys=())
         read.is_whole = True
-        spool = Spool(self._context.pipeline.state.path, MOST_BYTES)
+        spool = Spool(self._context.pipeline.state.scratch, MOST_BYTES)
 
         def take() -> Rows:
             return self._context.rows.convert(relation, spool.take()[0][0])

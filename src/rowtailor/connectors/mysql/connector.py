@@ -42,7 +42,7 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
 
     def __init__(self, options: MySqlOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
-        self.files = HistoryFiles(pipeline.state.path)
+        self.files = HistoryFiles(pipeline.state)
         self._has_run = False
         self._route: binlog.Route | None = None
         self.cascades: Cascades | None = None

@@ -3,16 +3,16 @@
 import json
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.mysql.alterations import Definition, effects_of, renamed_columns
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.disk import replace_file
 
 HISTORY_VERSION = 1
+_PREFIX = "history-"
 
 Record = dict[str, Any]
 """One entry of Debezium's schema history."""
@@ -113,37 +113,31 @@ class History(msgspec.Struct):
 class HistoryFiles:
     """Each history is written before the state that names it, under a number of its own."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, state: PipelineState) -> None:
+        self._state = state
 
     def load(self, number: int) -> History:
         if not number:
             return History()
-        path = self._path(number)
-        fix = "Restore it from a backup, or start over with `rowtailor reset`."
-        try:
-            history = msgspec.json.decode(path.read_bytes(), type=History)
-        except (OSError, msgspec.DecodeError) as error:
-            cause = getattr(error, "strerror", error)
-            raise RowtailorError(f"Cannot read the schema history {path}: {cause}.", fix) from error
-        if history.version > HISTORY_VERSION:
-            raise RowtailorError(f"{path} is from a newer Rowtailor.", "Upgrade Rowtailor.")
+        history = self._state.read_file(name := _to_file(number), History, HISTORY_VERSION)
+        if history is None:
+            raise RowtailorError(
+                f"Cannot read the schema history {self._state.describe(name)}: it is gone.",
+                "Restore it from a backup, or start over with `rowtailor reset`.",
+            )
         return history
 
     def save(self, number: int, history: History) -> None:
-        try:
-            replace_file(self._path(number), msgspec.json.encode(history))
-        except OSError as error:
-            message = f"Cannot write the schema history in {self._folder}: {error.strerror}."
-            raise RowtailorError(message, "Make room on its disk.") from error
+        self._state.write_file(_to_file(number), msgspec.json.encode(history))
 
     def forget_before(self, number: int) -> None:
-        for path in self._folder.glob("history-*.json"):
-            if int(path.stem.removeprefix("history-")) < number:
-                path.unlink()
+        store = self._state.store
+        names = store.names(_PREFIX)
+        store.remove([n for n in names if int(n[len(_PREFIX) :].removesuffix(".json")) < number])
 
-    def _path(self, number: int) -> Path:
-        return self._folder / f"history-{number}.json"
+
+def _to_file(number: int) -> str:
+    return f"{_PREFIX}{number}.json"
 
 
 def _renames_after(renames: dict[str, list[Rename]], record: Record) -> dict[str, list[Rename]]:

@@ -6,8 +6,9 @@ stream. Rowtailor stores the offsets that they report.
 
 import json
 import socket
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,6 +28,7 @@ from rowtailor.connectors.debezium.engine import (
 from rowtailor.connectors.debezium.jars import to_jar_files
 from rowtailor.connectors.debezium.jvm import debezium_jars
 from rowtailor.connectors.debezium.properties import bridge_properties
+from rowtailor.connectors.others.history import HistoryCopy
 from rowtailor.connectors.others.options import OtherDatabaseOptions, SpannerOptions
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.events.protocols import Source
@@ -104,12 +106,14 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
 
         describe = partial(to_table_schema, connector=LIMITS[self.options.type].connector)
         batcher = Batcher(lru_cache(maxsize=4096)(describe), to_position)
-        with self._engine(self._properties()) as engine:
+        with self._history() as history, self._engine(self._properties(history.path)) as engine:
             try:
                 while not (self.options.snapshot == "only" and state.is_snapshot_done):
                     batch = batcher.to_batch(items := engine.take())
                     if items:
                         self._last_read = engine, batch.position
+                    if batch.position is not None:
+                        history.save()
                     yield batch
             finally:
                 self._last_read = None
@@ -125,7 +129,10 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
         if self._last_read is not None and self._last_read[1] is position:
             self._last_read[0].acknowledge_taken()
 
-    def _properties(self) -> dict[str, str]:
+    def _history(self) -> AbstractContextManager[HistoryCopy]:
+        return closing(HistoryCopy(self.pipeline.state, is_new=not self._stored.value.offsets))
+
+    def _properties(self, history: Path) -> dict[str, str]:
         options, offsets = self.options, self._stored.value.offsets
         shipped = debezium_jars((*options.shipped_jars, "debezium-storage-file"))
         jars = [*shipped, *to_jar_files(options.fetched_jars)]
@@ -140,9 +147,6 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
             "rowtailor.offsets": json.dumps([[json.loads(p), each] for p, each in offsets.items()]),
         }
         if options.has_history:
-            history = self.pipeline.state.path / "history.jsonl"
-            if not offsets:
-                history.unlink(missing_ok=True)
             properties |= {
                 "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
                 "schema.history.internal.file.filename": str(history),

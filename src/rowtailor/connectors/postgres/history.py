@@ -13,7 +13,7 @@ from zlib import crc32
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.postgres.alignment import Candidate, Numbers, align
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.definitions import FIRST_USER_OID
@@ -84,7 +84,7 @@ class _Stored(msgspec.Struct):
 
 
 class History:
-    def __init__(self, connection: Connection, state: StateDirectory) -> None:
+    def __init__(self, connection: Connection, state: PipelineState) -> None:
         self._connection, self._state = connection, state
         id_ = read_postgres_id(lambda query: connection.execute(query.encode()).fetchall())
         database = f"{id_.database} {id_.server or 0}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rowtailor.capture.checks import source_problem
 from rowtailor.capture.source import Pipeline
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.postgres import catalog
 from rowtailor.connectors.postgres.catalog import Table
 from rowtailor.connectors.postgres.options import PostgresOptions
@@ -28,7 +28,7 @@ def unmatched_patterns(
 
 
 def select_tables(
-    options: PostgresOptions, state: StateDirectory, known: catalog.TableNames
+    options: PostgresOptions, state: PipelineState, known: catalog.TableNames
 ) -> list[int]:
     """For a command that runs no checks. A listed table that a run has set aside is no error."""
     picture = read_picture(state)

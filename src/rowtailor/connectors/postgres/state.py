@@ -68,8 +68,8 @@ def load_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
     for part in ("database", "slot", "publication"):
         if getattr(stored, part) != getattr(fresh, part):
             raise RowtailorError(
-                f'The state in {pipeline.state.path} is for the {part} "{getattr(stored, part)}",'
-                f' and the spec now means "{getattr(fresh, part)}".',
+                f"The state in {pipeline.state.store.place} is for the {part}"
+                f' "{getattr(stored, part)}", and the spec now means "{getattr(fresh, part)}".',
                 "Give each deployment its own --state-dir, or run `rowtailor reset` with the"
                 " spec as it was.",
             )

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rowtailor.capture.source import Pipeline
-from rowtailor.capture.state import StateDirectory, StoredState
+from rowtailor.capture.state import PipelineState, StoredState
 from rowtailor.compiler.step import Hiding
 from rowtailor.connectors.postgres import catalog
 from rowtailor.connectors.postgres.connection import Connection
@@ -71,7 +71,7 @@ class Picture(msgspec.Struct, omit_defaults=True):
     """
 
 
-def read_picture(state: StateDirectory) -> Picture | None:
+def read_picture(state: PipelineState) -> Picture | None:
     return state.read_file(_FILE, Picture, _VERSION)
 
 

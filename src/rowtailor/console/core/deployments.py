@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
@@ -119,8 +119,8 @@ def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = Fa
     live = load_deployment(console, Instance(pipeline, environment))
     if _state_of(console, live) != "paused":
         raise Conflict(f'"{pipeline}" is not paused in {environment}.', "Pause it first.")
-    state = StateDirectory(console.state(live.instance))
-    with state.locked():
+    state = PipelineState(console.state(live.instance))
+    with state.store.locked():
         if not keep_slot:
             spec = load_live_spec(console, live.instance)
             # A Kafka source keeps its dead letters in a topic, not in the state directory.

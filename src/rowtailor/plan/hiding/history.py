@@ -6,10 +6,9 @@ from typing import Literal
 
 import msgspec
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.compiler.step import Hiding
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.schema_file import read_schema_file
 from rowtailor.spec.model import Spec
 from rowtailor.steps.java import is_reshaped
 
@@ -100,7 +99,7 @@ def formerly_hidden(spec: Spec, known: KnownTable, table: TableSchema) -> set[st
 class HidingHistory:
     """The names, never the values, of the columns in tables from which the spec hides something."""
 
-    def __init__(self, spec: Spec, state: StateDirectory | None) -> None:
+    def __init__(self, spec: Spec, state: PipelineState | None) -> None:
         self._spec, self._state = spec, state
         stored = state.read_file(state.sink_file(_FILE), _Stored, _VERSION) if state else None
         self._stored = stored or _Stored()
@@ -109,9 +108,9 @@ class HidingHistory:
         self.tables = self._stored.tables
         self.hidden = self._stored.hidden
         """By a column's id."""
-        if stored is None and state and state.schemas_file.exists():
+        if stored is None and state and (worked := state.read_schemas(spec.name)) is not None:
             # State directories of release 0.1.0 have only the schemas that last worked.
-            for table in (worked := read_schema_file(state.schemas_file, spec.name)):
+            for table in worked:
                 self.accept(table)
             self.note_catalog(worked)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.table import TableSchema
 from rowtailor.plan.hiding.history import HidingHistory
@@ -14,7 +14,7 @@ from rowtailor.spec.model import Spec
 
 def leak_in(
     spec: Spec,
-    state: StateDirectory,
+    state: PipelineState,
     table: TableSchema,
     others: Sequence[TableSchema],
     *,

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.file.source import FileSourceOptions
 from rowtailor.connectors.kafka.source.options import KafkaSourceOptions
 from rowtailor.connectors.registry import load_connector
@@ -14,7 +14,7 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 
-def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema]:
+def read_ahead(spec: Spec, state: PipelineState | None) -> Sequence[TableSchema]:
     """Read the tables of a pipeline's source."""
     if state is None:
         return ()
@@ -34,7 +34,7 @@ def read_ahead(spec: Spec, state: StateDirectory | None) -> Sequence[TableSchema
 
 def read_events(
     spec: Spec,
-    state: StateDirectory | None,
+    state: PipelineState | None,
     tables: Collection[TableSchema],
     *,
     reads_ahead: bool = True,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.diagnostics import Diagnostic
 from rowtailor.events.event import INSERT, SNAPSHOT, Json, Row
@@ -46,7 +46,7 @@ class HidingWatch:
     def __init__(
         self,
         spec: Spec,
-        state: StateDirectory | None,
+        state: PipelineState | None,
         look_ahead: LookAhead = lambda: (),
         saved_events: ReadEvents | None = None,
     ) -> None:

@@ -2,21 +2,19 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from filelock import Timeout
 from msgspec.structs import replace
 
-from rowtailor.capture.state import StateDirectory
+from rowtailor.capture.state import LETTERS_FILE, PipelineState
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.disk import sync_folder
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.protocols import Source
 from rowtailor.runtime.dead_letters.record import LETTER_VERSION, DeadLetter, State, parse_letter
-from rowtailor.runtime.dead_letters.store import DeadLetterStore
+from rowtailor.runtime.dead_letters.store import REPLAYS_AT_ONCE, DeadLetterStore, try_lock
 
 _BUSY_TIMEOUT_S = 60
-_REPLAYS_AT_ONCE = 100
 _CREATE = f"""
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS letters (
@@ -30,9 +28,9 @@ PRAGMA user_version = {LETTER_VERSION};
 class FileStore(DeadLetterStore):
     detects_superseded = False
 
-    def __init__(self, state: StateDirectory) -> None:
+    def __init__(self, state: PipelineState) -> None:
         self._state, self.state_dir = state, state.path
-        self._file = state.sink_path / "dead-letters.db"
+        self._file = state.path / state.sink_file(LETTERS_FILE)
         self._connection: sqlite3.Connection | None = None
 
     def attach(self, source: Source) -> None:
@@ -59,26 +57,15 @@ class FileStore(DeadLetterStore):
         self._change("DELETE FROM letters WHERE id = ?", [(each,) for each in ids])
 
     def queued(self) -> list[DeadLetter]:
-        return list(
-            self._select("WHERE state = 'queued' ORDER BY number LIMIT ?", _REPLAYS_AT_ONCE)
-        )
+        return list(self._select("WHERE state = 'queued' ORDER BY number LIMIT ?", REPLAYS_AT_ONCE))
 
     def commit(self) -> None:
         if self._connection is not None:
             with self._explained():
                 self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    @contextmanager
-    def try_lock(self) -> Iterator[bool]:
-        with ExitStack() as held:
-            is_locked = True
-            try:
-                held.enter_context(self._state.locked())
-            except RowtailorError as error:
-                if not isinstance(error.__cause__, Timeout):
-                    raise
-                is_locked = False
-            yield is_locked
+    def try_lock(self) -> AbstractContextManager[bool]:
+        return try_lock(self._state.store)
 
     def close(self) -> None:
         if self._connection is not None:

@@ -1,12 +1,15 @@
 """Where dead letters are kept."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from rowtailor.capture.state_store import Locked, StateStore
 from rowtailor.events.protocols import Source
 from rowtailor.runtime.dead_letters.record import DeadLetter, State
+
+REPLAYS_AT_ONCE = 100
 
 
 class DeadLetterStore(Protocol):
@@ -44,3 +47,14 @@ class DeadLetterStore(Protocol):
         """Try to take the pipeline's place. Yields False if a pipeline is running."""
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def try_lock(store: StateStore) -> Iterator[bool]:
+    with ExitStack() as held:
+        is_locked = True
+        try:
+            held.enter_context(store.locked())
+        except Locked:
+            is_locked = False
+        yield is_locked

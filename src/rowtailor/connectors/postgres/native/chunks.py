@@ -202,7 +202,7 @@ class PostgresChunks(ChunkReader):
         most_rows = max(min(most_rows, int(fitting)), 1)
         is_by_keys = snapshot.is_scanned or (snapshot.layout and len(snapshot.keys) >= _MOST_KEYS)
         keys = snapshot.keys[: min(most_rows, _MOST_KEYS)] if is_by_keys else ()
-        spool = Spool(None if key else context.pipeline.state.path, most_bytes)
+        spool = Spool(None if key else context.pipeline.state.scratch, most_bytes)
         awaited = self._recent.awaited(table.oid)
         query = ChunkQuery(self._sessions, target, snapshot, keys, most_rows, awaited, spool)
         self._queries[snapshot.id] = query
