@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rowtailor.demo.postgres import throwaway_postgres
+from rowtailor.spec.load import load_spec
 from tests.manual.page import ROOT, follows, to_events
 from tests.manual.shop import PASSWORD, SALE, SPEC, open_shop, saved_sale, values_of
 from tests.support.database import Database
@@ -168,6 +169,10 @@ def test_spec(page, shop):
         "__op": "r",
         "__table": "orders",
     }
+
+    page.write("stages.yaml", page.take("yaml", "environments:"))
+    sinks = [load_spec(page.folder / "stages.yaml", env=n).sink for n in ("dev", "production")]
+    assert [sink.type for sink in sinks] == ["file", "table"]
 
     for words, typed in [("rowtailor init", f"{page.variables['SHOP_URL']}\n\n"), ("--url", "")]:
         (page.folder / "shop.yaml").unlink()

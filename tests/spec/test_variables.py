@@ -60,3 +60,17 @@ def test_an_export_keeps_the_connections_variables(tmp_path):
         "${env:NOT_SET}",
         "${env:NOR_THIS}",
     )
+
+
+def test_a_secret_takes_a_default_and_stays_unread(tmp_path, monkeypatch):
+    sink = {"type": "table", "url": {"env": "MIRROR", "default": "sqlite:///dev.db"}}
+    source = {"password": {"env": "WORD", "default": ""}}
+    path = write_spec(tmp_path / "shop.yaml", source=source, sink=sink)
+    spec = load_spec(path)
+    assert (spec.sink.dialect, spec.source.password.reveal(())) == ("sqlite", "")
+    monkeypatch.setenv("MIRROR", "duckdb:///real.db")
+    monkeypatch.setenv("WORD", "hunter2")
+    spec = load_spec(path)
+    assert (spec.sink.url.env, spec.source.password.env) == ("MIRROR", "WORD")
+    with pytest.raises(SpecError, match="default"):
+        parse_spec(path.read_text())

@@ -30,11 +30,14 @@ from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 
 
 def check_file(
-    spec_file: Path, schemas_file: Path | None = None, state_dir: Path | None = None
+    spec_file: Path,
+    schemas_file: Path | None = None,
+    state_dir: Path | None = None,
+    env: str | None = None,
 ) -> list[Diagnostic]:
     """Like `check_spec`, but the errors of an invalid spec are returned too, not raised."""
     try:
-        spec = load_spec(spec_file)
+        spec = load_spec(spec_file, env=env)
     except SpecError as error:
         return list(error.diagnostics)
     return check_spec(spec, schemas_file, state_dir)

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from rowtailor.cli.arguments import Sink, SpecFile
+from rowtailor.cli.arguments import Env, Sink, SpecFile
 from rowtailor.cli.progress import log_passed_over
 from rowtailor.connectors.stdout import StdoutSink
 from rowtailor.diagnostics import RowtailorError
@@ -42,6 +42,7 @@ def apply(
         ),
     ] = None,
     sink_name: Sink = None,
+    env: Env = None,
 ) -> None:
     """Shape saved events, and print them.
 
@@ -52,7 +53,7 @@ def apply(
             f"{spec_file} looks like saved events. Give a spec first: a YAML file that says only"
             " `name: shop` prints them unchanged."
         )
-    spec = load_spec(spec_file).for_one_sink(sink_name)
+    spec = load_spec(spec_file, env=env).for_one_sink(sink_name)
     passed_over = PassedOver()
     paths = list_files(files or [Path("-")], passed_over)
     if own := next(filter(_is_standard_output, paths), None):

@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The pipeline's YAML file.")]
+Env = Annotated[
+    str | None, typer.Option("--env", metavar="NAME", help="One of the spec's `environments`.")
+]
 StateDir = Annotated[
     Path | None,
     typer.Option(

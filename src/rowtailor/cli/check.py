@@ -7,7 +7,7 @@ from collections import Counter
 import typer
 
 from rowtailor.analysis.check import check_file, to_report
-from rowtailor.cli.arguments import AsJson, SchemasFile, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, SchemasFile, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 
 
@@ -16,13 +16,14 @@ def check(
     schemas_file: SchemasFile = None,
     state_dir: StateDir = None,
     as_json: AsJson = False,
+    env: Env = None,
 ) -> None:
     """Find what would break, without reading a row or changing anything. Exits 1 on an error.
 
     Example: rowtailor check shop.yaml --schemas schemas.json
     """
     gc.disable()  # Every plan is kept until the end, so there is nothing to collect.
-    diagnostics = check_file(spec_file, schemas_file, state_dir)
+    diagnostics = check_file(spec_file, schemas_file, state_dir, env=env)
     counts = Counter(diagnostic.code.severity for diagnostic in diagnostics)
     if as_json:
         typer.echo(json.dumps(to_report(diagnostics), indent=2))

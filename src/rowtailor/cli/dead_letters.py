@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import AsJson, Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.commands import (
@@ -33,13 +33,17 @@ _SUMMARY = ("id", "at", "state", "cause", "table", "place", "reason", "fix")
 
 @dead_letters.command("list")
 def list_(
-    spec_file: SpecFile, sink: Sink = None, state_dir: StateDir = None, as_json: AsJson = False
+    spec_file: SpecFile,
+    sink: Sink = None,
+    state_dir: StateDir = None,
+    as_json: AsJson = False,
+    env: Env = None,
 ) -> None:
     """List the dead letters with their reasons, oldest first.
 
     Example: rowtailor dead-letters list shop.yaml
     """
-    letters = list_dead_letters(load_spec(spec_file).narrowed_to(sink), state_dir)
+    letters = list_dead_letters(load_spec(spec_file, env=env).narrowed_to(sink), state_dir)
     if as_json:
         _print_json({"dead_letters": [_summary_of(letter) for letter in letters]})
         return
@@ -56,12 +60,13 @@ def show(
     spec_file: SpecFile,
     letter_id: Annotated[str, typer.Argument(metavar="ID", help="As `list` prints it.")],
     state_dir: StateDir = None,
+    env: Env = None,
 ) -> None:
     """Print one dead letter with its event, as JSON.
 
     Example: rowtailor dead-letters show shop.yaml 3f9c2a71d04be815
     """
-    letter = find_dead_letter(load_spec(spec_file), state_dir, letter_id)
+    letter = find_dead_letter(load_spec(spec_file, env=env), state_dir, letter_id)
     parts = ("destination", "op", "key", "value", "headers")
     event = letter.event and {name: getattr(letter.event, name) for name in parts}
     record = None if letter.record is None else letter.record.decode(errors="backslashreplace")
@@ -77,12 +82,13 @@ def replay(
     wait: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long a running pipeline may take.")
     ] = 60,
+    env: Env = None,
 ) -> None:
     """Shape and deliver these dead letters, or all. One whose row has changed since is not sent.
 
     Example: rowtailor dead-letters replay shop.yaml
     """
-    spec = load_spec(spec_file).narrowed_to(sink)
+    spec = load_spec(spec_file, env=env).narrowed_to(sink)
     outcome = replay_dead_letters(spec, state_dir, ids or None, wait_s=wait)
     lines = [f"{each.id} still fails: {each.reason}" for each in outcome.failed]
     lines.append(f"Replayed {_counted(len(outcome.delivered))}.")
@@ -110,6 +116,7 @@ def discard(
         bool, typer.Option("--superseded", help="Discard those whose rows have changed since.")
     ] = False,
     state_dir: StateDir = None,
+    env: Env = None,
 ) -> None:
     """Remove dead letters for good.
 
@@ -118,7 +125,7 @@ def discard(
     if bool(ids) + every + superseded != 1:
         raise typer.BadParameter("give ids, --superseded or --all")
 
-    spec = load_spec(spec_file).narrowed_to(sink)
+    spec = load_spec(spec_file, env=env).narrowed_to(sink)
     if superseded:
         ids = [each.id for each in list_dead_letters(spec, state_dir) if each.state == "superseded"]
     discarded = discard_dead_letters(spec, state_dir, None if every else ids)

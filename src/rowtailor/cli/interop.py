@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rowtailor.cli.arguments import Sink, SpecFile
+from rowtailor.cli.arguments import Env, Sink, SpecFile
 from rowtailor.interop.config import Converted
 from rowtailor.interop.exporting import export_spec, read_unless_exported
 from rowtailor.interop.importing import import_file
@@ -29,12 +29,13 @@ def export(
     ] = "server",
     allow_gaps: AllowGaps = False,
     sink: Sink = None,
+    env: Env = None,
 ) -> None:
     """Print the spec as a Debezium configuration. Exits 1 if part of it has no equivalent.
 
     Example: rowtailor export shop.yaml --to connect > connector.json
     """
-    spec = load_spec(spec_file, read_unless_exported).for_one_sink(sink)
+    spec = load_spec(spec_file, read_unless_exported, env=env).for_one_sink(sink)
     if spec.source and spec.sink_tables:
         source = spec.source.model_copy(update={"tables": spec.sink_tables})
         spec = spec.model_copy(update={"source": source})

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from rowtailor.analysis.check import merge, to_report
 from rowtailor.analysis.preview import Preview, generated_code, preview_table
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.cli.arguments import AsJson, SchemasFile, Sink, SpecFile
+from rowtailor.cli.arguments import AsJson, Env, SchemasFile, Sink, SpecFile
 from rowtailor.cli.preview_text import print_previews
 from rowtailor.diagnostics import Diagnostic, RowtailorError, did_you_mean
 from rowtailor.events.jsontext import ENCODER
@@ -45,6 +45,7 @@ def preview(
     sink: Sink = None,
     as_json: AsJson = False,
     code: Annotated[bool, typer.Option("--code", help="Print the generated function.")] = False,
+    env: Env = None,
 ) -> None:
     """Show a sample event after every step. No row is read.
 
@@ -57,7 +58,7 @@ def preview(
     previews: list[Preview] = []
     sources: dict[str, str] = {}
     by_sink: list[list[Diagnostic]] = []
-    specs = load_spec(spec_file).narrowed_to(sink).for_each_sink()
+    specs = load_spec(spec_file, env=env).narrowed_to(sink).for_each_sink()
     tables_by_sink = [load_schemas(spec, schemas_file) for spec in specs]
     delivered = {
         t.name: t for s, ts in zip(specs, tables_by_sink, strict=True) for t in ts if s.delivers(t)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.cli.arguments import Env, SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -15,12 +15,13 @@ def reset(
     spec_file: SpecFile,
     state_dir: StateDir = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    env: Env = None,
 ) -> None:
     """Drop the slot, publication or consumer group of a pipeline, and forget its position.
 
     Example: rowtailor reset shop.yaml
     """
-    source, pipeline = pipeline_of(load_spec(spec_file), state_dir)
+    source, pipeline = pipeline_of(load_spec(spec_file, env=env), state_dir)
     with nullcontext() if source.is_shared else pipeline.state.store.locked():
         stored = [] if source.is_shared else [f"the position in {pipeline.state.store.place}"]
         dropped = [*load_connector(source, pipeline).created(), *stored]

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import Env, Sink, SpecFile, StateDir
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec.load import load_spec
@@ -25,12 +25,13 @@ def resnapshot(
     ] = None,
     sink: Sink = None,
     state_dir: StateDir = None,
+    env: Env = None,
 ) -> None:
     """Have the rows of some tables sent again, by a running pipeline or by its next run.
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    spec = load_spec(spec_file).narrowed_to(sink)
+    spec = load_spec(spec_file, env=env).narrowed_to(sink)
     source, pipeline = pipeline_of(spec, state_dir)
     if source.can_resnapshot and pipeline.state.load(msgspec.Struct) is None:
         raise RowtailorError(

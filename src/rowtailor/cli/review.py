@@ -8,7 +8,7 @@ import typer
 
 from rowtailor.analysis.changes import Kind, any_at_least, to_markdown, to_report, to_text
 from rowtailor.analysis.review import review_specs
-from rowtailor.cli.arguments import AsJson, SchemasFile
+from rowtailor.cli.arguments import AsJson, Env, SchemasFile
 from rowtailor.spec.load import load_spec
 
 
@@ -29,6 +29,7 @@ def review(
     as_markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
     ] = False,
+    env: Env = None,
 ) -> None:
     """Show what a change to the spec, or a migration of its tables, does to consumers.
 
@@ -41,7 +42,7 @@ def review(
     if as_json and as_markdown:
         raise typer.BadParameter("Choose --json or --markdown.")
 
-    old, new = load_spec(old_file), load_spec(new_file or old_file)
+    old, new = load_spec(old_file, env=env), load_spec(new_file or old_file, env=env)
     changes = review_specs(old, new, schemas_file, new_schemas or schemas_file)
     if as_json:
         typer.echo(json.dumps(to_report(changes), indent=2))

@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rowtailor.cli.arguments import SpecFile, StateDir
+from rowtailor.cli.arguments import Env, SpecFile, StateDir
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
 from rowtailor.connectors.stdout import StdoutOptions
@@ -48,6 +48,7 @@ def run(
     log_format: Annotated[
         Literal["text", "json"], typer.Option(help="With json, one object a line.")
     ] = "text",
+    env: Env = None,
 ) -> None:
     """Capture, shape and deliver, from where it last stopped.
 
@@ -61,7 +62,7 @@ def run(
     watchers: list[Watcher] = [reporter] if reporter else []
     try:
         with ExitStack() as resources:
-            spec = load_spec(spec_file)
+            spec = load_spec(spec_file, env=env)
             if metrics_port is not None:
                 watchers.append(_serve_metrics(spec, metrics_host, metrics_port, resources))
             _run(spec, state_dir, until_caught_up, stop, watchers, may_be_live=log_format == "text")

@@ -8,7 +8,7 @@ import typer
 
 from rowtailor.analysis.json_schema import output_schema, spec_schema
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.cli.arguments import SchemasFile, Sink
+from rowtailor.cli.arguments import Env, SchemasFile, Sink
 from rowtailor.spec.load import load_spec
 
 
@@ -18,6 +18,7 @@ def schema(
     ] = None,
     schemas_file: SchemasFile = None,
     sink: Sink = None,
+    env: Env = None,
 ) -> None:
     """Print JSON Schema: of the events that SPEC delivers, or with no SPEC of specs, for editors.
 
@@ -26,6 +27,6 @@ def schema(
     if schemas_file and not spec_file:
         raise typer.BadParameter("--schemas needs a SPEC.")
 
-    spec = load_spec(spec_file).for_one_sink(sink) if spec_file else None
+    spec = load_spec(spec_file, env=env).for_one_sink(sink) if spec_file else None
     described = output_schema(spec, load_schemas(spec, schemas_file)) if spec else spec_schema()
     typer.echo(json.dumps(described, indent=2))

@@ -5,7 +5,7 @@ import json
 import typer
 from rich.filesize import decimal
 
-from rowtailor.cli.arguments import AsJson, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, SpecFile, StateDir
 from rowtailor.connectors.registry import load_connector
 from rowtailor.runtime.progress import SnapshotSummary, describe_rows, read_summary
 from rowtailor.runtime.sink_times import read_slowest
@@ -15,13 +15,15 @@ from rowtailor.spec.pipeline import pipeline_of
 _MOST_TABLES = 10
 
 
-def status(spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = False) -> None:
+def status(
+    spec_file: SpecFile, state_dir: StateDir = None, as_json: AsJson = False, env: Env = None
+) -> None:
     """Show a pipeline's position, its lag, its snapshots, and what the source retains for it.
 
     Example: rowtailor status shop.yaml
     """
 
-    spec = load_spec(spec_file)
+    spec = load_spec(spec_file, env=env)
     source, pipeline = pipeline_of(spec, state_dir)
     connector = load_connector(source, pipeline)
     facts = {"pipeline": pipeline.name, **connector.status()}

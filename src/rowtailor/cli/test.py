@@ -6,16 +6,16 @@ import typer
 
 from rowtailor.analysis.examples import run_examples
 from rowtailor.analysis.schemas import load_schemas
-from rowtailor.cli.arguments import SchemasFile, SpecFile
+from rowtailor.cli.arguments import Env, SchemasFile, SpecFile
 from rowtailor.spec.load import load_spec
 
 
-def test(spec_file: SpecFile, schemas_file: SchemasFile = None) -> None:
+def test(spec_file: SpecFile, schemas_file: SchemasFile = None, env: Env = None) -> None:
     """Run the examples under the spec's `tests`. Needs no database. Exits 1 if one fails.
 
     Example: rowtailor test shop.yaml --schemas schemas.json
     """
-    spec = load_spec(spec_file)
+    spec = load_spec(spec_file, env=env)
     outcomes = run_examples(spec, load_schemas(spec, schemas_file) if schemas_file else None)
     for outcome in outcomes:
         if outcome.problem is None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.cli.arguments import AsJson, Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir
 from rowtailor.diagnostics import to_count
 from rowtailor.spec.load import load_spec
 from rowtailor.verify.report import TableReport
@@ -30,13 +30,14 @@ def verify(
     sink: Sink = None,
     state_dir: StateDir = None,
     as_json: AsJson = False,
+    env: Env = None,
 ) -> None:
     """Compare a mirror with its source, and exit with 1 if they differ.
 
     Example: rowtailor verify shop.yaml public.orders
     """
     gc.set_threshold(100_000)  # Batches hold no cycles, so frequent collections would find nothing.
-    spec, reports = load_spec(spec_file).narrowed_to(sink), []
+    spec, reports = load_spec(spec_file, env=env).narrowed_to(sink), []
     for report in verify_tables(spec, state_dir, tables or (), repairs=repair, wait_s=wait):
         reports.append(report)
         if not as_json:

@@ -29,6 +29,7 @@ T = TypeVar("T")
 def stream(
     spec: str | PathLike[str] | Mapping[str, Any],
     *,
+    env: str | None = None,
     state_dir: str | PathLike[str] | None = None,
     until_caught_up: bool = False,
     conversion_config: ConversionConfig | None = None,
@@ -38,9 +39,9 @@ def stream(
     Use the result in `with` or `async with`. The spec's sink, if it has one, gets nothing.
     """
     loaded = (
-        validate_spec(dict(spec), read=Variable.read)
+        validate_spec(dict(spec), read=Variable.read, env=env)
         if isinstance(spec, Mapping)
-        else load_spec(Path(spec))
+        else load_spec(Path(spec), env=env)
     )
     if loaded.source and loaded.source.messages:
         message = "`rowtailor.stream` gives row changes only, so logical messages would be lost."

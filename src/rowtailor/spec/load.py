@@ -10,23 +10,35 @@ from pydantic import ValidationError
 from rowtailor.compiler.step import Stage
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, closest
 from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, SourceMap
+from rowtailor.spec.environments import choose_environment, in_environment, overlays_of
 from rowtailor.spec.model import Spec
 from rowtailor.spec.sink_checks import check_sinks
 from rowtailor.spec.validation_errors import explain
 from rowtailor.spec.variables import Reader, Variable, with_variables_read
 from rowtailor.steps import TRANSFORMS
 
-_SECTIONS = ("columns", "values", "keys", "config", "transforms", "sink", "sinks", "tests")
+_SECTIONS = (
+    "columns",
+    "values",
+    "keys",
+    "config",
+    "transforms",
+    "sink",
+    "sinks",
+    "tests",
+    "environments",
+)
 
 
-def load_spec(path: Path | str, read: Reader = Variable.read) -> Spec:
+def load_spec(path: Path | str, read: Reader = Variable.read, env: str | None = None) -> Spec:
     path = Path(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_SPEC_BYTES + 1)
         if len(content) > MAX_SPEC_BYTES:
             raise SpecError([replace(TOO_MANY_BYTES, file=str(path))])
-        return parse_spec(content.decode("utf-8-sig"), str(path), path.absolute().parent, read)
+        text = content.decode("utf-8-sig")
+        return parse_spec(text, str(path), path.absolute().parent, read, env)
     except OSError as error:
         cause, fix = f"Cannot read the spec: {error.strerror}.", "Check the path."
     except UnicodeError:
@@ -35,11 +47,15 @@ def load_spec(path: Path | str, read: Reader = Variable.read) -> Spec:
 
 
 def parse_spec(
-    text: str, file: str | None = None, folder: Path | None = None, read: Reader | None = None
+    text: str,
+    file: str | None = None,
+    folder: Path | None = None,
+    read: Reader | None = None,
+    env: str | None = None,
 ) -> Spec:
     source_map = SourceMap(file, folder or Path.cwd())
     document = Document(text, source_map)
-    return validate_spec(document.data, source_map, document.diagnostics, read)
+    return validate_spec(document.data, source_map, document.diagnostics, read, env)
 
 
 def validate_spec(
@@ -47,16 +63,19 @@ def validate_spec(
     source_map: SourceMap | None = None,
     found: Iterable[Diagnostic] = (),
     read: Reader | None = None,
+    env: str | None = None,
 ) -> Spec:
     """Without `read`, variables are refused: a console's user may not read the server's."""
     source_map = source_map or SourceMap()
-    if isinstance(data, dict):
-        # Ignore an empty section, which is what remains when its lines are commented out.
-        data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
-        for key in ("transforms", "tests"):
-            _list_a_single_entry(data, key, source_map)
-    if read:
-        data = _with_variables(data, source_map, read)
+    try:
+        if isinstance(data, dict):
+            env = choose_environment(data, env, source_map, read)
+            found = [*found, *_check_other_environments(data, env, source_map)]
+            data = _tidied(in_environment(data, env, source_map) if env else data, source_map)
+        if read:
+            data = _with_variables(data, source_map, read)
+    except SpecError as error:
+        raise SpecError([*map(source_map.locate, error.diagnostics)]) from None
     diagnostics = [*found, *_find_variables(data, ()), *_check_row_shape(data, ())]
     sinks = data.get("sinks") if isinstance(data, dict) else None
     for name, sink in sinks.items() if isinstance(sinks, dict) else ():
@@ -75,20 +94,41 @@ def validate_spec(
     return spec
 
 
+def _check_other_environments(
+    data: dict[str, Any], env: str | None, source_map: SourceMap
+) -> Iterator[Diagnostic]:
+    """Finds their unknown keys. Their values may need variables that are not set here."""
+    for name in overlays_of(data).keys() - {env}:
+        own_map = replace(source_map, lines=dict(source_map.lines))
+        merged = _tidied(in_environment(data, name, own_map), own_map)
+        try:
+            Spec.model_validate(merged, context={"folder": source_map.folder})
+        except ValidationError as failure:
+            for each in explain(failure, Spec, merged):
+                path = ("environments", name, *each.path)
+                if each.code is Code.UNKNOWN_KEY and path in source_map.lines:
+                    yield replace(each, path=path)
+
+
+def _tidied(data: dict[str, Any], source_map: SourceMap) -> dict[str, Any]:
+    # Ignore an empty section, which is what remains when its lines are commented out.
+    data = {key: part for key, part in data.items() if part is not None or key not in _SECTIONS}
+    for key in ("transforms", "tests"):
+        _list_a_single_entry(data, key, source_map)
+    return data
+
+
 def _with_variables(data: Any, source_map: SourceMap, read: Reader) -> Any:
-    try:
-        # Some of a model's checks run only once the others pass.
-        while True:
-            try:
-                Spec.model_validate(data, context={"folder": source_map.folder})
-                return data
-            except ValidationError as failure:
-                data, found = with_variables_read(data, failure, source_map.folder, read)
-            if not found:
-                return data
-            source_map.variables.update(found)
-    except SpecError as error:
-        raise SpecError([*map(source_map.locate, error.diagnostics)]) from None
+    # Some of a model's checks run only once the others pass.
+    while True:
+        try:
+            Spec.model_validate(data, context={"folder": source_map.folder})
+            return data
+        except ValidationError as failure:
+            data, found = with_variables_read(data, failure, source_map.folder, read)
+        if not found:
+            return data
+        source_map.variables.update(found)
 
 
 def _list_a_single_entry(data: dict[str, Any], key: str, source_map: SourceMap) -> None:

@@ -23,6 +23,7 @@ from rowtailor.options import (
     YamlValue,
 )
 from rowtailor.spec.document import SourceMap
+from rowtailor.spec.environments import require_overlay
 from rowtailor.spec.examples import SpecTest
 from rowtailor.spec.sinks import SCOPED_SINKS, SinkScope, without_scope
 from rowtailor.steps import TRANSFORMS
@@ -66,6 +67,7 @@ def _require_label(label: str) -> str:
 
 
 Label = Annotated[str, AfterValidator(_require_label), OptionKind.DATA]
+Overlay = Annotated[dict[str, Any] | None, AfterValidator(require_overlay)]
 
 
 class Spec(Options):
@@ -76,7 +78,9 @@ class Spec(Options):
     name: Label
     """Destinations are `<name>.<schema>.<table>`."""
     environment: Label | None = None
-    """Keeps the slots of one spec's deployments apart."""
+    """Picks from `environments`, and keeps the state of one spec's deployments apart."""
+    environments: Annotated[dict[Label, Overlay], OptionKind.DATA] = Field(default={})
+    """For each environment, what is laid over the rest of the spec. Maps merge, lists replace."""
     source: AnySource | None = None
     columns: Columns = Field(default_factory=Columns)
     values: Values = Field(default_factory=Values)

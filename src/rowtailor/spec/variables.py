@@ -25,12 +25,15 @@ class Variable:
     place: Secret
     default: Any = None
 
-    def read(self, path: SpecPath) -> Any:
+    @property
+    def takes_default(self) -> bool:
         env, file = self.place.env, self.place.file
         with suppress(OSError):  # Reading the file says what is wrong with it.
-            if self.default is not None and not (file.exists() if file else env in os.environ):
-                return self.default
-        return self.place.reveal(path)
+            return self.default is not None and not (file.exists() if file else env in os.environ)
+        return False
+
+    def read(self, path: SpecPath) -> Any:
+        return self.default if self.takes_default else self.place.reveal(path)
 
 
 Reader = Callable[[Variable, SpecPath], Any]
@@ -52,12 +55,23 @@ def with_variables_read(
 ) -> tuple[Any, dict[SpecPath, Variable]]:
     """The data with a value for each variable that the model has refused, and those variables."""
     refused = {id(error["input"]): error["type"] for error in failure.errors()}
+    unknown_defaults = {
+        id(error["input"])
+        for error in failure.errors()
+        if (error["type"], error["loc"][-1:]) == ("extra_forbidden", ("default",))
+    }
     found: dict[SpecPath, Variable] = {}
 
     def fill(part: Any, path: SpecPath) -> Any:
         if path and id(part) in refused and (variable := to_variable(part, folder)):
             found[path] = variable
             return _typed(read(variable, path), refused[id(part)])
+        is_secret = isinstance(part, dict) and id(part.get("default", part)) in unknown_defaults
+        if is_secret and (variable := to_variable(part, folder)):
+            # A secret stays unread until it is needed, so only its default is settled here.
+            found[path] = variable
+            place = {key: each for key, each in part.items() if key != "default"}
+            return variable.default if variable.takes_default else place
         if isinstance(part, dict):
             return {name: fill(each, (*path, name)) for name, each in part.items()}
         if isinstance(part, list):

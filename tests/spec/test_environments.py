@@ -1,0 +1,106 @@
+import inspect
+
+import pytest
+
+from rowtailor.cli import COMMANDS, load_command
+from rowtailor.diagnostics import SpecError
+from rowtailor.spec.load import load_spec
+
+SPEC = """\
+name: shop
+source:
+  type: postgres
+  host: {env: DB_HOST, default: localhost}
+  port: 5433
+  database: shop
+  user: cdc
+  password: {env: DB_PASSWORD}
+  tables: [public.a, public.b]
+sink: {type: file, path: out.jsonl}
+environments:
+  dev:
+  production:
+    source:
+      host: db.internal
+      port: null
+      password: {file: secret}
+      tables: [public.c]
+    sink: {type: stdout}
+  staging:
+    source: {database: {env: STAGING_ONLY}}
+    sinks: {log: {type: stdout}}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(env=None, text=SPEC):
+        (tmp_path / "shop.yaml").write_text(text)
+        return load_spec(tmp_path / "shop.yaml", env=env)
+
+    return load
+
+
+def problem_of(load, *arguments):
+    with pytest.raises(SpecError) as raised:
+        load(*arguments)
+    [problem] = raised.value.diagnostics
+    return problem
+
+
+def test_maps_merge_and_lists_variables_and_other_types_replace(load):
+    spec = load("production")
+    source = spec.source
+    assert (spec.environment, spec.sink.type) == ("production", "stdout")
+    assert (source.host, source.port, source.user) == ("db.internal", 5432, "cdc")
+    assert source.tables == ["public.c"]
+    assert (source.password.env, source.password.file.name) == (None, "secret")
+
+
+@pytest.mark.parametrize("env", [None, "dev"])
+def test_the_other_overlays_and_their_variables_are_left_alone(load, env):
+    spec = load(env)
+    assert (spec.environment, spec.source.host, spec.source.port) == (env, "localhost", 5433)
+
+
+def test_sinks_replace_a_single_sink(load, monkeypatch):
+    monkeypatch.setenv("STAGING_ONLY", "stage")
+    spec = load("staging")
+    assert (spec.source.database, list(spec.sinks)) == ("stage", ["log"])
+
+
+def test_environment_picks_an_overlay_unless_another_is_asked_for(load, monkeypatch):
+    text = SPEC + "environment: {env: STAGE}\n"
+    assert load("dev", text).environment == "dev"
+    monkeypatch.setenv("STAGE", "production")
+    assert load(None, text).source.host == "db.internal"
+    assert load("dev", SPEC + "environment: production\n").source.host == "localhost"
+
+
+def test_a_mistyped_environment_is_refused(load):
+    assert problem_of(load, "prodution").fix == 'Did you mean "production"?'
+    assert "no environment" in problem_of(load, None, SPEC + "environment: prod\n").message
+    assert "`dev: {}`" in problem_of(load, "dev", "name: shop").fix
+    assert load("dev", "name: shop\nenvironment: dev").environment == "dev"
+
+
+@pytest.mark.parametrize("env", [None, "dev", "production"])
+def test_a_typo_in_any_overlay_is_reported_once_on_its_line(load, env):
+    problem = problem_of(load, env, SPEC.replace("host: db", "hots: db"))
+    assert (problem.line, problem.fix) == (15, 'Did you mean "host"?')
+
+
+@pytest.mark.parametrize("overlay", ["[a]", "{environment: other}", "{environments: {a: {}}}"])
+@pytest.mark.parametrize("env", [None, "dev"])
+def test_a_malformed_overlay_is_refused(load, overlay, env):
+    problem = problem_of(load, env, f"name: shop\nenvironments:\n  dev: {overlay}\n")
+    assert problem.path == ("environments", "dev")
+
+
+def test_every_command_that_reads_a_spec_takes_env():
+    commands = [load_command(name) for name in COMMANDS.keys() - {"init"}]
+    leaves = [leaf for each in commands for leaf in getattr(each, "commands", {0: each}).values()]
+    signatures = [inspect.signature(leaf.callback).parameters for leaf in leaves]
+    with_spec = [each for each in signatures if {"spec_file", "old_file"} & each.keys()]
+    assert len(with_spec) > 15
+    assert all("env" in each for each in with_spec)
