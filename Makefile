@@ -35,8 +35,9 @@ proofs: chaos
 
 SEED ?= 1
 SOURCE ?= postgres
+SINK ?= table
 chaos: setup
-	$(BIN)/python -m tests.chaos --kills 200 --seed $(SEED) --source $(SOURCE)
+	$(BIN)/python -m tests.chaos --kills 200 --seed $(SEED) --source $(SOURCE) --sink $(SINK)
 
 # make bench ONLY="apply run" picks some of them.
 bench: setup

@@ -20,8 +20,6 @@ from tests.support.standby import copy_data, follow, promote, spare_server, wait
 _KILLS_BETWEEN_CHECKS = 10
 """A later truncate or update could hide a wrong row, so the end is not the only check."""
 _KILLS_BETWEEN_BACKUPS = 25
-_VICTIMS = {"pipeline": 8, "source": 4, "sink": 4, "primary": 1, "mirror": 1}
-"""The primary's standby is promoted, and the mirror is restored from its last backup."""
 _TRANSACTIONS_A_KILL = 40
 _PATIENCE_S = 300
 _SHAPES = (None, "flag", "flag_and_tombstone", "tombstone")
@@ -33,7 +31,7 @@ main()
 """
 
 
-def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
+def run_storm(folder, *, kills, seed, engine, say=lambda text: None, kind=None):
     """Raises AssertionError at the first difference. Gives the storm, for its counts."""
     # psycopg warns of each transaction that a killed server keeps it from rolling back.
     logging.getLogger("psycopg").setLevel(logging.ERROR)
@@ -47,7 +45,7 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
         servers = {"source": source, "standby": standby, "sink": sink, "backup": backup}
         workload = Workload(source, seed)
         workload.prepare()
-        storm = Storm(folder, servers, workload, seed, engine)
+        storm = (kind or Storm)(folder, servers, workload, seed, engine)
         resources.callback(storm.kill_pipeline)
         resources.enter_context(workload.running())
         for count in range(1, kills + 1):
@@ -67,6 +65,9 @@ def run_storm(folder, *, kills, seed, engine, say=lambda text: None):
 
 
 class Storm:
+    weights = (("pipeline", 8), ("source", 4), ("sink", 4), ("primary", 1), ("mirror", 1))
+    """The primary's standby is promoted, and the mirror is restored from its last backup."""
+
     def __init__(self, folder, servers, workload, seed, engine):
         self._workload = workload
         self.victims = Counter()
@@ -76,12 +77,15 @@ class Storm:
         # How often the other one is drawn from depends on timing.
         self._victim_random = random.Random(f"victims {seed}")
         self._spec, self._log = folder / "chaos.yaml", folder / "chaos.log"
-        self._spec.write_text(json.dumps(_spec_for(servers, seed, engine)))
+        self._spec.write_text(json.dumps(self.to_spec(seed, engine)))
         self._process = None
         self._has_streamed = False
         self.kills_in_snapshots = 0
         self._state = folder / ".rowtailor" / "chaos"
         workload.read_up_to = self._read_up_to
+
+    def to_spec(self, seed, engine):
+        return _spec_for(self._servers, seed, engine)
 
     def strike(self):
         if self._process is None:
@@ -97,7 +101,7 @@ class Storm:
             time.sleep(0.3)  # Until the pipeline has taken the request up.
         self._workload.allow(_TRANSACTIONS_A_KILL // 2)
         time.sleep(self._random.random() * 0.5)
-        (victim,) = self._victim_random.choices(list(_VICTIMS), list(_VICTIMS.values()))
+        (victim,) = self._victim_random.choices(*zip(*self.weights, strict=True))
         self._require_running()
         self.victims[victim] += 1
         self.kills_in_snapshots += self._read_up_to() is not None
@@ -161,7 +165,10 @@ class Storm:
             assert wanted == found, _difference(table, wanted, found)
             count += wanted.total()
         reports = self._verify()
-        assert sum(each["rows"] for each in reports if each["table"] != "public.pulse") == count
+        counted = Counter()
+        for each in (report for report in reports if report["table"] != "public.pulse"):
+            counted[each.get("sink")] += each["rows"]
+        assert set(counted.values()) == {count}
         assert not any(each["pending"] or each["in_snapshot"] for each in reports), reports
         return count
 

@@ -25,8 +25,13 @@ def verify(
         bool, typer.Option("--repair", help="Have the pipeline mend the rows that differ.")
     ] = False,
     wait: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long the pipeline may lag.")
-    ] = WAIT_S,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            help=f"How long the pipeline may lag. Default: {WAIT_S}, plus a lake's `flush.every`.",
+        ),
+    ] = None,
     sink: Sink = None,
     state_dir: StateDir = None,
     as_json: AsJson = False,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from rowtailor.connectors.mirror.reader import RowHash
+from rowtailor.connectors.mirror.reader import MirrorTable, RowHash
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.connectors.postgres.native.rows import to_names
 from rowtailor.verify.pair import Pair
@@ -46,11 +46,15 @@ class Hashes:
 
         `on_equal` is given the number of rows in each of the others.
         """
-        source = self._pair.source
-        if not (isinstance(source, PostgresTable) and self._can_hash_ranges(source)):
+        source, mirror = self._pair.source, self._pair.mirror
+        if not (
+            isinstance(source, PostgresTable)
+            and isinstance(mirror, MirrorTable)
+            and self._can_hash_ranges(source, mirror)
+        ):
             return {KeyRange(): "true"}
         unequal: list[KeyRange] = []
-        for keys, rows in self._hash_ranges(source):
+        for keys, rows in self._hash_ranges(source, mirror):
             if rows is not None:
                 on_equal(rows)
             elif unequal and unequal[-1].high == keys.low:
@@ -71,9 +75,10 @@ class Hashes:
         narrow = source.with_hash(in_source, {each.column for each in hashed.values()})
         return narrow.chunks, RowHash(hashed.keys(), in_mirror)
 
-    def _hash_ranges(self, source: PostgresTable) -> Iterator[tuple[KeyRange, int | None]]:
+    def _hash_ranges(
+        self, source: PostgresTable, mirror: MirrorTable
+    ) -> Iterator[tuple[KeyRange, int | None]]:
         """Each range, and the number of its rows if both sides are equal."""
-        mirror = self._pair.mirror
         ours, theirs = (
             f"SELECT count(*), sum({each})" for each in self._to_hashes(self._copied.values())
         )
@@ -106,8 +111,8 @@ class Hashes:
         rows = (f"record_send(ROW({', '.join(side)}))" for side in sides)
         return [f"hash_record_extended(ROW({row}), {self._seed})" for row in rows]
 
-    def _can_hash_ranges(self, source: PostgresTable) -> bool:
-        mirror, key = self._pair.mirror, self._pair.mirror.wanted.key
+    def _can_hash_ranges(self, source: PostgresTable, mirror: MirrorTable) -> bool:
+        key = mirror.wanted.key
         compared = {*key, *mirror.wanted.columns.keys() - mirror.left_out}
         if self._pair.shaping.has_filter or list(key) != list(source.key):
             return False
@@ -127,7 +132,9 @@ class Hashes:
 
 def _copied_fields(pair: Pair) -> Iterator[tuple[str, _Copied]]:
     mirror, shaping = pair.mirror, pair.shaping
-    if mirror.reader.database.dialect != "postgresql" or not shaping.traces_all_changes:
+    if not isinstance(mirror, MirrorTable) or mirror.reader.database.dialect != "postgresql":
+        return
+    if not shaping.traces_all_changes:
         return
     for field in mirror.wanted.columns.keys() - (mirror.left_out - set(mirror.wanted.key)):
         name, stored_type = shaping.copied_column(field), mirror.sql_type(field)

@@ -9,8 +9,6 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Literal
 
-from rowtailor.connectors.mirror.options import TableSinkOptions
-from rowtailor.connectors.mirror.reader import MirrorReader, MirrorTable
 from rowtailor.connectors.mongodb.options import MongoDbOptions
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.postgres.options import PostgresOptions
@@ -22,6 +20,7 @@ from rowtailor.events.table import TableSchema
 from rowtailor.plan.preflight import check_secrets, check_tables
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
+from rowtailor.verify.copies import CopiedTable, CopyReader, ReadableSink
 from rowtailor.verify.shaping import Shaping, UnknownChanges, metadata_read
 from rowtailor.verify.source import ChangeLog, Chunk, NotComparable, Source, SourceTable
 
@@ -37,13 +36,13 @@ _SOURCES = {
 @contextmanager
 def open_both(
     spec: Spec, state_dir: Path | None, *, may_write: bool = False
-) -> Iterator[tuple[Source, MirrorReader]]:
+) -> Iterator[tuple[Source, CopyReader]]:
     options, pipeline = pipeline_of(spec, state_dir)
-    if not isinstance(spec.sink, TableSinkOptions):
+    if not isinstance(spec.sink, ReadableSink):
         raise RowtailorError(
             f"A {getattr(spec.sink, 'type', '')} sink cannot be read back, so there is nothing to"
             " compare with the source.",
-            "`verify` works on a mirror: a sink with `type: table`.",
+            "`verify` works on a sink with `type: table` or `type: iceberg`.",
         )
     opener = next((name for kind, name in _SOURCES.items() if isinstance(options, kind)), None)
     if opener is None:
@@ -59,7 +58,9 @@ def open_both(
         found = check_tables(spec, source.schemas, check_secrets(spec), pipeline.state)
         if errors := [diagnostic for diagnostic in found if diagnostic.is_error]:
             raise SpecError(errors)
-        with closing(spec.sink.read_back(sink_context_of(spec), may_write=may_write)) as reader:
+        context = sink_context_of(spec, pipeline.state)
+        reader: CopyReader = spec.sink.read_back(context, may_write=may_write)
+        with closing(reader):
             yield source, reader
 
 
@@ -67,10 +68,10 @@ def open_both(
 class Pair:
     source: SourceTable
     shaping: Shaping
-    mirror: MirrorTable
+    mirror: CopiedTable
 
     @classmethod
-    def of(cls, spec: Spec, source: Source, reader: MirrorReader, schema: TableSchema) -> "Pair":
+    def of(cls, spec: Spec, source: Source, reader: CopyReader, schema: TableSchema) -> "Pair":
         table = source.table(schema.name, partial(metadata_read, spec))
         shaping = Shaping(spec, table.schema, schema)
         if (routing := shaping.plan.output.routing) and shaping.plan.output.is_shared:
@@ -79,7 +80,7 @@ class Pair:
                 f"`verify` cannot compare {schema.name}, since it is {how}.",
                 "Name the other tables. To make this one equal again, run `rowtailor resnapshot`.",
             )
-        mirror = MirrorTable(reader, shaping.plan.output)
+        mirror = reader.table(shaping.plan.output)
         mirror.left_out.update(shaping.left_out)
         return cls(table, shaping, mirror)
 
@@ -145,7 +146,7 @@ class Watch:
         mirror = self._pair.mirror
         for changes in self._log.read():
             # The first change that has a new column adds it to all of the mirror's rows.
-            self.is_blind |= mirror.structure is not None and mirror.lacks_columns
+            self.is_blind |= mirror.exists and mirror.lacks_columns
             try:
                 if not self.is_blind:
                     self._on_changes(changes)

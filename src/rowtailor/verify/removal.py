@@ -9,12 +9,11 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
-from rowtailor.connectors.mirror.options import TableSinkOptions
-from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.diagnostics import RowtailorError, to_count
 from rowtailor.events.batch import Batch
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.verify.copies import CopyReader, ReadableSink
 from rowtailor.verify.extras import confirm_extras
 from rowtailor.verify.pair import Pair, open_both
 from rowtailor.verify.removal_requests import RemovalRequest, read_removal, removal_files
@@ -61,7 +60,7 @@ class Remover:
     def _remove_all(self) -> Generator[None, None, None]:
         files = removal_files(self._state)
         # The spec may have got another sink since the request was made.
-        if files and isinstance(self._spec.sink, TableSinkOptions):
+        if files and isinstance(self._spec.sink, ReadableSink):
             with open_both(self._spec, self._state_dir, may_write=True) as (source, reader):
                 for file in files:
                     if request := read_removal(self._state, file):
@@ -70,7 +69,7 @@ class Remover:
                     yield
 
     def _remove(
-        self, request: RemovalRequest, source: Source, reader: MirrorReader
+        self, request: RemovalRequest, source: Source, reader: CopyReader
     ) -> Generator[None, None, None]:
         schema = next((each for each in source.schemas if each.name == request.table), None)
         pair = schema and Pair.of(self._spec, source, reader, schema)

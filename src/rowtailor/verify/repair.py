@@ -18,7 +18,7 @@ class Repairs:
     def send(self, *, missing: Sequence[Key], different: Sequence[Key]) -> None:
         keys = [] if self._pair.drops("insert") else list(missing)
         keys += [] if self._pair.drops("update") else different
-        if self._pair.mirror.structure is None:
+        if not self._pair.mirror.exists:
             self.send_all(len(missing))
         elif keys and self._can_send():
             self._pair.source.request_snapshot(keys)
@@ -26,7 +26,7 @@ class Repairs:
 
     def send_all(self, differences: int) -> None:
         pair = self._pair
-        exists = pair.mirror.structure is not None
+        exists = pair.mirror.exists
         if exists and pair.may_keep_rows:
             self._report.note("It is not repaired: a snapshot would remove the rows that it keeps.")
         elif exists and (pair.drops("insert") or pair.drops("update")):

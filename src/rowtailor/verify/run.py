@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from rowtailor.capture.chunks import TableChanged
-from rowtailor.connectors.mirror.options import TableSinkOptions
-from rowtailor.connectors.mirror.reader import MirrorReader
+from rowtailor.connectors.iceberg.options import IcebergSinkOptions
+from rowtailor.connectors.lake.options import ParquetSinkOptions
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.table import TableSchema, is_table_match
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 from rowtailor.verify.comparison import Comparison
+from rowtailor.verify.copies import CopyReader, ReadableSink
 from rowtailor.verify.keyless import compare_keyless
 from rowtailor.verify.pair import Pair, open_both
 from rowtailor.verify.repair import Repairs
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 WAIT_S = 30
 _MOST_TRIES = 3
+GathersChanges = IcebergSinkOptions | ParquetSinkOptions
 
 
 def verify_tables(
@@ -30,7 +32,7 @@ def verify_tables(
     tables: Sequence[str] = (),
     *,
     repairs: bool = False,
-    wait_s: float = WAIT_S,
+    wait_s: float | None = None,
 ) -> Iterator[TableReport]:
     """`tables` are names or globs. The default is all that the spec captures."""
     if repairs and getattr(spec.source, "snapshot", None) == "only":
@@ -39,9 +41,13 @@ def verify_tables(
             "Run `rowtailor reset`, and then the pipeline again.",
         )
     specs = spec.for_each_sink()
-    mirrors = [each for each in specs if isinstance(each.sink, TableSinkOptions)] or specs[:1]
+    if wait_s is None:
+        # A sink that gathers changes holds the position back until it writes them.
+        flushes = (each.sink.flush for each in specs if isinstance(each.sink, GathersChanges))
+        wait_s = WAIT_S + max((each.every.total_seconds() for each in flushes), default=0)
+    mirrors = [each for each in specs if isinstance(each.sink, ReadableSink)] or specs[:1]
     for each in specs if spec.sinks else ():
-        if not isinstance(each.sink, TableSinkOptions):
+        if not isinstance(each.sink, ReadableSink):
             log.info("The sink %s cannot be read back, so it is left out.", each.sink_name)
     compared: list[str] = []
     for each in mirrors:
@@ -136,14 +142,14 @@ def _compare(
 class _Waiting:
     """Waits for the pipeline, until it has once been too slow."""
 
-    def __init__(self, source: Source, reader: MirrorReader, timeout_s: float) -> None:
+    def __init__(self, source: Source, reader: CopyReader, timeout_s: float) -> None:
         self._source, self._reader, self._timeout_s = source, reader, timeout_s
         self._is_behind = False
 
     def wait(self) -> bool:
         if self._is_behind or not self._source.is_pipeline_running():
             return False
-        self._reader.database.end_turn()
+        self._reader.end_turn()
         self._is_behind = not self._source.wait_for_pipeline(self._timeout_s)
         return not self._is_behind
 

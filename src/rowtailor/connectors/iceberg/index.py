@@ -17,6 +17,7 @@ from pyiceberg.manifest import DataFile
 
 from rowtailor.connectors.iceberg.files import read_columns, read_deletes
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
+from rowtailor.connectors.iceberg.texts import without_times
 from rowtailor.disk import replace_file
 
 _VERSION = 1
@@ -40,9 +41,9 @@ def to_ids(keys: pa.Table, *, is_key: bool) -> np.ndarray:
     if keys.num_columns == 1 and pa.types.is_integer(keys[0].type) and is_key:
         # Only rows from before a change of the key are null, and a snapshot removes those.
         return np.asarray(keys[0].cast(pa.int64()).fill_null(np.iinfo(np.int64).min))
-    # Python's dates cannot hold an infinity.
     columns = (
-        each.cast(pa.string()) if pa.types.is_temporal(each.type) else each for each in keys.columns
+        each.cast(pa.string() if pa.types.is_temporal(each.type) else without_times(each.type))
+        for each in keys.columns
     )
     rows = map(repr, zip(*(each.to_pylist() for each in columns), strict=True))
     digests = b"".join(blake2b(row.encode(), digest_size=16).digest() for row in rows)

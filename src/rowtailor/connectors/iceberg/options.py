@@ -14,6 +14,7 @@ from rowtailor.connectors.sink import Delivery, SinkContext, to_inspected
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, missing_extra
 
 if TYPE_CHECKING:
+    from rowtailor.connectors.iceberg.reader import IcebergReader
     from rowtailor.connectors.iceberg.sink import IcebergSink
 
 
@@ -41,6 +42,15 @@ class IcebergSinkOptions(IcebergSettings, KeepsRows):
         except ModuleNotFoundError as error:
             raise missing_extra("iceberg", "The iceberg sink") from error
         return IcebergSink(self, context)
+
+    def read_back(self, context: SinkContext, *, may_write: bool = False) -> "IcebergReader":
+        if self.path and not (self.path / "catalog.db").exists():
+            fix = "Run the pipeline first, or check `path`."
+            raise RowtailorError(f"There is no Iceberg catalog in {self.path}.", fix)
+        sink = self.open(context)
+        from rowtailor.connectors.iceberg.reader import IcebergReader
+
+        return IcebergReader(sink)
 
     def check(self, deliveries: Sequence[Delivery]) -> Iterator[Diagnostic]:
         yield from check_own_columns(deliveries)

@@ -51,14 +51,14 @@ def evolve(table: Table, header: Header, wanted: pa.Schema) -> bool:
     retyped = {
         field.name
         for field in wanted
-        if field.name in today and not _widest(stored[today[field.name]], field.type)
+        if field.name in today and not widest(stored[today[field.name]], field.type)
     }
     renames |= {today.pop(name): _set_aside(name, stored) for name in retyped}
     needed = [
         field
         for field in wanted
         if field.name not in today
-        or _widest(stored[today[field.name]], field.type) != stored[today[field.name]]
+        or widest(stored[today[field.name]], field.type) != stored[today[field.name]]
     ]
     ids = {name: id_ for name, id_ in known.items() if name not in renames} | header.column_ids
     if not (renames or needed or ids != known):
@@ -94,7 +94,7 @@ def _set_aside(name: str, stored: Mapping[str, pa.DataType]) -> str:
     return next(each for each in names if each not in stored)
 
 
-def _widest(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+def widest(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     """The one that holds the other, if Iceberg can widen a column from one to the other."""
     pair = {one, other}
     if len(pair) == 1:

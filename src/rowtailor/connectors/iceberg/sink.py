@@ -53,8 +53,8 @@ _to_log = partial(ChangeLog, prefers_key=True)
 
 class IcebergSink(StagingSink, RefillingSink):
     def __init__(self, options: IcebergSettings, context: SinkContext) -> None:
-        self._options, self._explained = options, partial(explained, options)
-        with self._explained():
+        self._options, self.explained = options, partial(explained, options)
+        with self.explained():
             self._catalog = open_catalog(options)
         self._scratch = tempfile.TemporaryDirectory(prefix="rowtailor-")
         self._folder = (context.state or Path(self._scratch.name) / "state") / "iceberg"
@@ -96,7 +96,7 @@ class IcebergSink(StagingSink, RefillingSink):
             self.flush()
 
     def publish_file(self, file: StagedFile) -> None:
-        with self._explained():
+        with self.explained():
             with parquet.ParquetFile(self._folder / file.path) as staged:
                 changes = staged.read(use_threads=False)
             for _ in range(_MOST_CONFLICTS):
@@ -107,8 +107,8 @@ class IcebergSink(StagingSink, RefillingSink):
 
     def _apply(self, name: str, changes: pa.Table) -> None:
         header = Header.of(changes.schema)
-        table = self._load(header.identifier) or self._create(header, changes.schema)
-        self.require_own(self._describe(table))
+        table = self.load(header.identifier) or self._create(header, changes.schema)
+        self.require_own(self.describe(table))
         if table.properties.get(_OWNER) != self.owner:
             table.transaction().set_properties({_OWNER: self.owner}).commit_transaction()
         id_ = str(table.metadata.table_uuid)
@@ -127,17 +127,20 @@ class IcebergSink(StagingSink, RefillingSink):
     def _ask_for(self, header: Header, keys: Sequence[str]) -> None:
         self.ask_for_rows(header.source_table, list(map(parse_json, dict.fromkeys(keys))))
 
-    def look_up(self, table: TableSchema) -> StoredTable | None:
-        found = self._load(identifier_of(table))
-        return self._describe(found) if found else None
+    def has_staged(self, identifier: tuple[str, str]) -> bool:
+        return any(file.table == ".".join(identifier) for file, _ in self.staged_files())
 
-    def _describe(self, table: Table) -> StoredTable:
+    def look_up(self, table: TableSchema) -> StoredTable | None:
+        found = self.load(identifier_of(table))
+        return self.describe(found) if found else None
+
+    def describe(self, table: Table) -> StoredTable:
         title, stored = f"The Iceberg table {'.'.join(table.name())}", table.properties
         shaping = stored.get(SHAPING, "")
         return StoredTable(title, stored.get(_OWNER), bool(table.current_snapshot()), shaping)
 
-    def _load(self, identifier: tuple[str, str]) -> Table | None:
-        with self._explained(), suppress(NoSuchTableError, NoSuchNamespaceError):
+    def load(self, identifier: tuple[str, str]) -> Table | None:
+        with self.explained(), suppress(NoSuchTableError, NoSuchNamespaceError):
             return self._catalog.load_table(identifier)
         return None
 
@@ -159,8 +162,8 @@ class IcebergSink(StagingSink, RefillingSink):
 
 
 def _to_header(table: TableSchema) -> Header:
-    columns = _to_log(table).schema.names[: -len(OWN_COLUMNS)]
-    key = list(table.key.fields or ["key"]) if table.key else []
+    log = _to_log(table)
+    columns, key = log.schema.names[: -len(OWN_COLUMNS)], log.key
     identity = column_ids_of(table), table.table_id
     return Header(identifier_of(table), table.name, columns, key, *identity)
 

@@ -23,7 +23,7 @@ APPLIED = "rowtailor.applied"
 """The name of the last staged file that the table holds. It is committed with that file's rows."""
 SHAPING = "rowtailor.shaping"
 """A digest of the steps that made the rows. It is empty while the table needs a snapshot."""
-_STALE_UNTIL = "rowtailor.stale-until"
+STALE_UNTIL = "rowtailor.stale-until"
 """During a snapshot: the files up to this sequence number hold rows that it has not written."""
 
 
@@ -57,14 +57,14 @@ class TableWriter:
             # Without a key, a new row cannot be told from the old one that it replaces.
             removed = [] if header.key else [*live.data, *live.deletes]
             since = str(table.metadata.next_sequence_number() - 1)
-            properties |= {_STALE_UNTIL: since, SHAPING: self._shaping}
-        elif header.step == "end" and table.properties.get(_STALE_UNTIL):
+            properties |= {STALE_UNTIL: since, SHAPING: self._shaping}
+        elif header.step == "end" and table.properties.get(STALE_UNTIL):
             removed = self._stale_files(live, properties)
-            properties[_STALE_UNTIL] = ""
+            properties[STALE_UNTIL] = ""
         live.commit(added, removed, properties)
 
     def tidy(self, table: Table, keep_snapshots: timedelta) -> None:
-        compact(self._read(table), self._index, int(table.properties.get(_STALE_UNTIL) or 0))
+        compact(self._read(table), self._index, int(table.properties.get(STALE_UNTIL) or 0))
         expire_snapshots(table, keep_snapshots)
 
     def _read(self, table: Table) -> LiveFiles:
@@ -82,7 +82,7 @@ class TableWriter:
 
     def _stale_files(self, live: LiveFiles, properties: dict[str, str]) -> list[DataFile]:
         """A row that the snapshot or a change has written since is in a newer file."""
-        until = int(live.table.properties[_STALE_UNTIL])
+        until = int(live.table.properties[STALE_UNTIL])
         newer = [
             each.data_file for each in live.entries if (each.file_sequence_number or 0) > until
         ]

@@ -18,7 +18,7 @@ from rowtailor.formats.arrow import ArrowColumn
 from rowtailor.steps.shape import DELETED_FLAG
 
 _OWN_TYPES = pa.string(), pa.int64(), pa.timestamp("us", "UTC"), pa.list_(pa.string())
-_DOCUMENT, _KEY = "document", "key"
+DOCUMENT, _KEY = "document", "key"
 
 
 class ChangeLog:
@@ -26,14 +26,16 @@ class ChangeLog:
 
     def __init__(self, table: TableSchema, *, prefers_key: bool = False) -> None:
         """With `prefers_key`, a key's column holds the key even if a step changes that field."""
-        self._is_document = table.is_document or not table.row.fields
+        self.is_document = table.is_document or not table.row.fields
         self._tag = table.routing and table.routing.tag
         self._key: Mapping[str, FieldType] = table.key.fields if table.key else {}
         self._has_bare_key = table.key is not None and not self._key
-        fields = {_DOCUMENT: ANY} if self._is_document else dict(table.row.fields)
+        fields = {DOCUMENT: ANY} if self.is_document else dict(table.row.fields)
         if table.shape == "row":
             fields.pop(DELETED_FLAG, None)  # `_op` says it.
         key = {_KEY: table.key} if table.key and self._has_bare_key else self._key
+        self.key = list(key)
+        """The columns that hold the key."""
         types = {name: type_ for name, type_ in key.items() if name not in fields} | fields
         types |= key if prefers_key else {}
         self._row = fields.keys() - (key if prefers_key else ())
@@ -60,6 +62,11 @@ class ChangeLog:
         order = pc.sort_indices(pa.array(chain(lacking, present), pa.int32()))
         return pa.concat_batches(parts).take(order)
 
+    def keys_of(self, records: RecordBatch) -> pa.Table:
+        keys = to_struct(records.keys)
+        arrays = {n: records.keys if self._has_bare_key else keys.field(n) for n in self.key}
+        return pa.table({n: self._columns[n].to_array(each)[0] for n, each in arrays.items()})
+
     def _of_images(self, records: RecordBatch, images: Array, first_number: int) -> pa.RecordBatch:
         row, keys = to_struct(images), to_struct(records.keys)
         has_every_row = not null_rows(images)
@@ -67,7 +74,7 @@ class ChangeLog:
         for name, column in self._columns.items():
             if self._tag and name == self._tag.field:  # A truncate must say whose rows are gone.
                 array: Array = [self._tag.value] * len(records)
-            elif self._is_document and name == _DOCUMENT:
+            elif self.is_document and name == DOCUMENT:
                 array = images
             elif name in self._row and (has_every_row or name not in self._key):
                 array = row.field(name)

@@ -148,13 +148,19 @@ class StagingSink(BufferingSink):
 
     def recover(self, progress: int | None) -> None:
         self.progress, self._staged = progress, []
+        for file, its_progress in self.staged_files():
+            if progress is not None and its_progress <= progress:
+                self._staged.append(file)
+            else:
+                self.storage.delete(file.path)
+        self.publish()
+
+    def staged_files(self) -> Iterator[tuple[StagedFile, int]]:
+        """Those in the storage, each with the progress that covers it."""
         for path in self.storage.files_in(self._staging):
             if found := _STAGED_NAME.search(path):
-                if progress is not None and int(found["progress"]) <= progress:
-                    self._staged.append(StagedFile(path, unquote(found["table"]), found["name"]))
-                else:
-                    self.storage.delete(path)
-        self.publish()
+                file = StagedFile(path, unquote(found["table"]), found["name"])
+                yield file, int(found["progress"])
 
     def close(self) -> None:
         self.buffer.close()

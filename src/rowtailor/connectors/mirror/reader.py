@@ -58,8 +58,14 @@ class MirrorReader:
         self.close()
         self.database, self.registry = self._connect()
 
-    def close(self) -> None:
+    def table(self, schema: TableSchema) -> "MirrorTable":
+        return MirrorTable(self, schema)
+
+    def end_turn(self) -> None:
         self.database.end_turn()
+
+    def close(self) -> None:
+        self.end_turn()
         self.database.close()
 
     @contextmanager
@@ -110,6 +116,10 @@ class MirrorTable:
                 "Run the pipeline, which says how to go on.",
             )
         return None
+
+    @property
+    def exists(self) -> bool:
+        return self.structure is not None
 
     @property
     def layout(self) -> object:
