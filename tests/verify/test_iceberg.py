@@ -70,6 +70,7 @@ def test_differences_are_found_and_repaired(tmp_path, database, key, value):
 def test_every_type_equals_itself_with_and_without_a_key(tmp_path, database, key):
     values = {type_: each[0] for type_, each in COLUMNS.items()}
     values |= {"float8": "'NaN'", "timestamp[]": "'{infinity}'", "point": "'(1,2)'"}
+    values |= {"DATE": "'0044-03-15 BC'", "timestamptz(0)": "'infinity'", "time(6)": "'24:00'"}
     columns = ", ".join(f"c{n} {type_}" for n, type_ in enumerate(values))
     database.execute(f"""
         CREATE TABLE t (id int {key}, {columns});

@@ -1,6 +1,7 @@
 """Reads and writes the Parquet files of one Iceberg table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
@@ -8,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 from pyiceberg.io.pyarrow import (
+    MetricModeTypes,
+    MetricsMode,
     compute_statistics_plan,
     data_file_statistics_from_parquet_metadata,
     parquet_path_to_id_mapping,
@@ -15,11 +18,13 @@ from pyiceberg.io.pyarrow import (
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.table import Table
 from pyiceberg.typedef import Record
+from pyiceberg.types import DateType, TimestampType, TimestamptzType, TimeType
 
 from rowtailor.connectors.iceberg.schemas import arrow_schema_of
 
 OWN_PREFIX = "rowtailor-"
 _FIELD_ID = b"PARQUET:field_id"
+_TIME_TYPES = DateType, TimeType, TimestampType, TimestamptzType
 _ROW_GROUP_BYTES = 8 << 20
 """An unchanged large value is read with the rest of its row group."""
 _DELETES = pa.schema(
@@ -34,11 +39,18 @@ def write_data(table: Table, parts: Iterable[pa.Table]) -> DataFile:
     """The parts must have the table's schema."""
     path, metadata, size = _write(table, arrow_schema_of(table), parts, "")
     schema = table.schema()
-    statistics = data_file_statistics_from_parquet_metadata(
-        metadata,
+    plan, ids = (
         compute_statistics_plan(schema, table.properties),
         parquet_path_to_id_mapping(schema),
     )
+    try:
+        statistics = data_file_statistics_from_parquet_metadata(metadata, plan, ids)
+    except OverflowError:
+        # pyiceberg reads bounds as Python's dates, which end at the year 9999. Bounds are optional.
+        counts = MetricsMode(MetricModeTypes.COUNTS)
+        times = (each for each in plan.values() if isinstance(each.iceberg_type, _TIME_TYPES))
+        plan |= {each.field_id: replace(each, mode=counts) for each in times}
+        statistics = data_file_statistics_from_parquet_metadata(metadata, plan, ids)
     return _to_file(table, DataFileContent.DATA, path, size, **statistics.to_serialized_dict())
 
 
