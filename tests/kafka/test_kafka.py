@@ -29,7 +29,7 @@ from rowtailor.events.protocols import Refusal
 from rowtailor.plan.plan import SchemaMismatch, StepFailure
 from rowtailor.runtime.dead_letters.commands import list_dead_letters, replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
-from tests.sinks.contract import Delivering, LogContract, Target
+from rowtailor.testing.contract import Delivering, LogContract, Target
 from tests.support.certificates import client_tls
 from tests.support.jdk import ensure_jdk
 from tests.support.kafka import GUEST, PASSWORD, USER

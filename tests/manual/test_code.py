@@ -69,7 +69,7 @@ def test_airbyte(page):
 def test_python(page, shop, capsys):
     shop.execute(f"{SALE}; ALTER TABLE orders DROP email, DROP card")
     page.write("shop.yaml", SPEC)
-    for words in ("current_row", "asyncio", "row_as"):
+    for words in ("current_row", "asyncio", "snapshots=True", "row_as"):
         page.write("example.py", page.take("python", words))
         assert_shows(page.take("text"), page.shell("python example.py").stdout)
         page.shell("rowtailor reset shop.yaml --yes")
@@ -78,3 +78,11 @@ def test_python(page, shop, capsys):
     change = records.change({"total": records.MONEY}, "r", after={"total": "ELM="})
     names["Handler"]().handleJsonBatch([change, records.Record(None)])
     assert_shows(page.take("text"), capsys.readouterr().out)
+
+
+@follows("docs/testing.md")
+def test_testing(page):
+    page.write("shop.yaml", page.take("yaml"))
+    page.write("totals.py", page.take("python", "totals.py"))
+    page.write("test_totals.py", page.take("python", "test_totals.py"))
+    assert "2 passed" in page.run("pytest").stdout

@@ -16,7 +16,8 @@ from rowtailor.events.table import TableSchema
 from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.formats.writer import to_lines
 from rowtailor.spec.load import parse_spec
-from tests.sinks.contract import Flushing, LogContract, Target, events_in
+from rowtailor.testing.contract import LogContract, Target, events_in
+from rowtailor.testing.contract.harness import Flushing
 
 TABLE = TableSchema("public.items", "shop.public.items", None, OPEN_STRUCT, "row")
 

@@ -12,7 +12,7 @@ import pytest
 
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
 from rowtailor.events.protocols import Refusal
-from tests.sinks.contract import Delivering, LogContract, Target, events_in
+from rowtailor.testing.contract import Delivering, LogContract, Target, events_in
 from tests.support.certificates import client_tls, write_certificates
 from tests.support.http import receiving
 from tests.support.pipeline import ROW, Pipeline, rowtailor, wait_until

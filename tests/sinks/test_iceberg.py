@@ -23,7 +23,7 @@ from rowtailor.connectors.lake.storage import Storage
 from rowtailor.diagnostics import Outage, SpecError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec
-from tests.sinks.contract import Delivering, MirrorContract, Target
+from rowtailor.testing.contract import Delivering, MirrorContract, Target
 from tests.sinks.table.builtin_types import LONG
 from tests.sinks.test_parquet import COLUMNS, Crash
 from tests.support.shop import ID, spec_of, table_of

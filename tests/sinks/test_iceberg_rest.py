@@ -14,7 +14,7 @@ from rowtailor.demo.postgres import HOST, free_port
 from rowtailor.diagnostics import Outage, SpecError
 from rowtailor.programs import install
 from rowtailor.spec.load import validate_spec
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.support.pipeline import wait_until
 
 KEY, SECRET = "tester", "only-for-this-test"

@@ -11,7 +11,7 @@ from rowtailor.runtime import refill
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec, validate_spec
-from tests.sinks.contract import Delivering, MirrorContract, Target
+from rowtailor.testing.contract import Delivering, MirrorContract, Target
 from tests.sinks.table.builtin_types import LONG
 from tests.support.opensearch import throwaway_opensearch
 

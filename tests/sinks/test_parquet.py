@@ -21,7 +21,8 @@ from rowtailor.runtime import retry
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec, validate_spec
-from tests.sinks.contract import Delivering, SinkContract, Target
+from rowtailor.testing.contract import Delivering, Target
+from rowtailor.testing.contract.suites import SinkContract
 from tests.sinks.table.builtin_types import LONG
 from tests.support.pipeline import ROW
 from tests.support.s3 import throwaway_s3

@@ -9,7 +9,8 @@ import pytest
 import rowtailor
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.protocols import Refusal
-from tests.sinks.contract import Delivering, SinkContract, Target
+from rowtailor.testing.contract import Delivering, Target
+from rowtailor.testing.contract.suites import SinkContract
 from tests.support.pipeline import ROW, Pipeline
 
 

@@ -9,7 +9,7 @@ import pytest
 from rowtailor.connectors.redis import RedisSinkOptions
 from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Outage, RowtailorError
-from tests.sinks.contract import Delivering, LogContract, Target
+from rowtailor.testing.contract import Delivering, LogContract, Target
 from tests.support.certificates import client_tls
 from tests.support.redis import throwaway_redis
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.sinks.contract import LogContract, Target, events_in
+from rowtailor.testing.contract import LogContract, Target, events_in
 
 
 class StandardOutput(Target):

@@ -7,14 +7,14 @@ from difflib import unified_diff
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace as replace_fields
 
-from rowtailor.analysis.sample_events import Sender, parse_row
+from rowtailor.analysis.sample_events import parse_row, sender_of
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.envelopes import to_enveloped
 from rowtailor.events.event import DELETE, OPERATIONS, TRUNCATE, UPDATE, Event, Row
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.scalars import to_json
+from rowtailor.events.sender import Sender
 from rowtailor.events.table import TableSchema, to_destination
 from rowtailor.events.types import ANY
 from rowtailor.options import to_yaml_value
@@ -47,7 +47,7 @@ def _problem(spec: Spec, test: SpecTest, tables: Sequence[TableSchema] | None) -
     spec = spec.narrowed_to(test.sink)
     try:
         table = _untyped_table(spec, test) if tables is None else _find_table(test.table, tables)
-        sender = Sender(spec, table)
+        sender = sender_of(spec, table)
         events = [event for given in test.given for event in _to_events(given, table, sender)]
         shaper = Shaper(spec, watches_hiding=False)
         delivered = shaper.shape_events(events) if spec.delivers(table) else []
@@ -80,7 +80,7 @@ def _untyped_table(spec: Spec, test: SpecTest) -> TableSchema:
 def _to_events(given: Given, table: TableSchema, sender: Sender) -> list[Event]:
     op = OPERATIONS[given.operation]
     if op == TRUNCATE:
-        return [replace_fields(sender.change(op, None, None), key=None)]
+        return [sender.truncate()]
     # A column that is left out is null.
     row = dict.fromkeys(table.row.fields) | _to_row(getattr(given, given.operation), table)
     if op == UPDATE:

@@ -11,10 +11,12 @@ from pydantic import Field
 
 from rowtailor.compiler.custom import describe_exception, import_custom
 from rowtailor.connectors.sink import SinkContext, SinkOptions
+from rowtailor.connectors.typed_events import TypedEvents, whole_destinations
 from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.event import MESSAGE
 from rowtailor.events.protocols import Refusal, Sink
+from rowtailor.events.table import TableSchema
 from rowtailor.options import (
     Name,
     OptionKind,
@@ -59,7 +61,7 @@ class PythonSink(Sink):
         self._name = options.call
         self._maker = ModelMaker()
         self._loop = asyncio.Runner()
-        self._close: Callable[[], Any] | None = None
+        self._instance: object = None
         keywords = options.options | {
             name: secret.reveal(("sink", "secrets", name))
             for name, secret in options.secrets.items()
@@ -67,8 +69,8 @@ class PythonSink(Sink):
         target = import_custom(options.call, context.folder)
         try:
             if isinstance(target, type):
-                instance = target(**keywords)
-                self._write, self._close = instance.write, getattr(instance, "close", None)
+                self._instance = instance = target(**keywords)
+                self._write = instance.write
             else:
                 self._write = partial(target, **keywords)
         except Outage:
@@ -91,10 +93,21 @@ class PythonSink(Sink):
             models = self._to_models_one_by_one(batch)
         self._deliver(batch, models)
 
+    def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
+        for destination in whole_destinations(tables):
+            self._call_if_defined("begin_snapshot", destination)
+
+    def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
+        for destination in whole_destinations(tables):
+            self._call_if_defined("end_snapshot", destination)
+
     def close(self) -> None:
         with closing(self._loop):
-            if self._close:
-                self._call(self._close)
+            self._call_if_defined("close")
+
+    def _call_if_defined(self, name: str, *arguments: object) -> None:
+        if method := getattr(self._instance, name, None):
+            self._call(method, *arguments)
 
     def _to_models_one_by_one(self, batch: Batch) -> list["DebeziumEventModel | None"]:
         """Refuses the first event that cannot be converted, once those before it are delivered."""
@@ -109,7 +122,7 @@ class PythonSink(Sink):
 
     def _deliver(self, batch: Batch, models: Sequence["DebeziumEventModel | None"]) -> None:
         try:
-            if delivered := list(filter(None, models)):
+            if delivered := TypedEvents(batch, models):
                 self._call(self._write, delivered)
         except Refuse as refusal:
             for index, model in enumerate(models):

@@ -31,6 +31,8 @@ OPERATIONS = {
 NEW_KEY_HEADER = "__debezium.newkey"
 OLD_KEY_HEADER = "__debezium.oldkey"
 
+DELETED_FLAG = "__deleted"
+
 MAX_BATCH_EVENTS = 10_000
 
 SetAside = Callable[[str, bytes, EventError], None]

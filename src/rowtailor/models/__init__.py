@@ -21,12 +21,18 @@ from rowtailor.models.extractors import (
 )
 from rowtailor.models.records import DebeziumRecord, connect_records_from_batch, records_from_batch
 from rowtailor.models.rows import ConversionConfig
-from rowtailor.models.schemas import DebeziumSchema, DebeziumSchemaField, DebeziumSchemaModel
+from rowtailor.models.schemas import (
+    ColumnType,
+    DebeziumSchema,
+    DebeziumSchemaField,
+    DebeziumSchemaModel,
+)
 
 __all__ = [
     "INFINITY",
     "NEGATIVE_INFINITY",
     "UNAVAILABLE",
+    "ColumnType",
     "ConnectMessageExtractor",
     "ConversionConfig",
     "DebeziumEventModel",

@@ -1,5 +1,6 @@
 """From a parsed envelope or key to typed values, the same in both modes."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -80,14 +81,20 @@ def _has_every_value(op: Json, record: Any) -> bool:
     """True for a snapshot's row, and for an insert whose headers show that it is no key change."""
     if op != INSERT or not callable(getattr(record, "headers", None)):
         return bool(op == SNAPSHOT)
-    return OLD_KEY_HEADER not in map(_name_of_header, record.headers() or ())
+    return not read_headers(record, [OLD_KEY_HEADER])
 
 
-def _name_of_header(header: Any) -> str:
-    """Of a header from Debezium's engine or from Kafka Connect, a pair, or a dict's key."""
-    if get_name := getattr(header, "getKey", None) or getattr(header, "key", None):
-        return str(get_name())
-    return header if isinstance(header, str) else str(header[0])
+def read_headers(record: Any, names: Collection[str]) -> dict[str, Any]:
+    """Headers are objects of Debezium's engine or of Kafka Connect, pairs, or a dict."""
+    headers = record.headers() if callable(getattr(record, "headers", None)) else None
+    pairs = headers.items() if isinstance(headers, dict) else map(_to_pair, headers or ())
+    return {name: value for name, value in pairs if name in names}
+
+
+def _to_pair(header: Any) -> tuple[str, Any]:
+    if hasattr(header, "getKey"):
+        return str(header.getKey()), header.getValue()
+    return (str(header.key()), header.value()) if hasattr(header, "key") else tuple(header)
 
 
 def to_row(decode: Convert, image: str, encoded: Json) -> Row:

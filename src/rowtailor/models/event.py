@@ -1,6 +1,6 @@
 """A row change as Pydantic models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -14,18 +14,37 @@ from pydantic import (
 )
 
 from rowtailor.diagnostics import EventError
-from rowtailor.events.event import DELETE, INSERT, SNAPSHOT, TRUNCATE, UPDATE, Row
+from rowtailor.events.event import (
+    DELETE,
+    INSERT,
+    NEW_KEY_HEADER,
+    OLD_KEY_HEADER,
+    SNAPSHOT,
+    TRUNCATE,
+    UPDATE,
+    Row,
+)
+from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.scalars import to_json
 from rowtailor.events.unavailable import UNAVAILABLE
 from rowtailor.models.classes import to_instance
-from rowtailor.models.envelope import ROW_OPS, UNKNOWN_OP, at_destination, to_key, to_payload
+from rowtailor.models.envelope import (
+    ROW_OPS,
+    UNKNOWN_OP,
+    at_destination,
+    read_headers,
+    to_key,
+    to_payload,
+)
 from rowtailor.models.json_mode import JsonRecord, parse_key, parse_value, to_text
 from rowtailor.models.records import DebeziumRecord
 from rowtailor.models.rows import ConversionConfig
-from rowtailor.models.schemas import DebeziumSchemaModel
+from rowtailor.models.schemas import ColumnType, DebeziumSchemaModel, parse_schema
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+
+KEY_HEADERS = {OLD_KEY_HEADER: "old_key", NEW_KEY_HEADER: "new_key"}
 
 
 class DebeziumPayloadModel(BaseModel):
@@ -106,6 +125,10 @@ class DebeziumEventModel(BaseModel):
         event = assemble_event(fields) if cls is DebeziumEventModel else cls._checked(**fields)
         if conversion_config is not None:
             event.__dict__["key_dict"] = event._decode_key(conversion_config)
+        if payload["op"] in (INSERT, DELETE) and (headers := read_headers(record, KEY_HEADERS)):
+            # They are decoded only if asked for, since a header need not be JSON.
+            texts = {KEY_HEADERS[name]: to_text(each) for name, each in headers.items()}
+            event.__dict__["other_keys"] = texts, conversion_config
         return event  # type: ignore[return-value]
 
     @classmethod
@@ -119,7 +142,7 @@ class DebeziumEventModel(BaseModel):
             destination=record.destination,
             partition=record.partition,
             key=record.key,
-            schema=record.schema.raw if record.schema else None,
+            schema=record.schema and parse_schema(ENCODER.encode(record.schema.raw)).model,
             payload={
                 name: getattr(record, name, None) for name in DebeziumPayloadModel.model_fields
             },
@@ -160,9 +183,29 @@ class DebeziumEventModel(BaseModel):
         """The key's typed values by column, or None for a null key."""
         return self._decode_key(None)
 
-    def _decode_key(self, config: ConversionConfig | None) -> Any:
+    @property
+    def column_types(self) -> Mapping[str, ColumnType]:
+        """It is empty for a document, and for an event without a schema."""
+        return self.event_schema.column_types if self.event_schema else {}
+
+    @cached_property
+    def old_key(self) -> Any:
+        """A key change is a delete and then an insert. On that insert, the key that the row had."""
+        return self._decode_other_key("old_key")
+
+    @cached_property
+    def new_key(self) -> Any:
+        """On the delete of a key change, the key that the row gets."""
+        return self._decode_other_key("new_key")
+
+    def _decode_other_key(self, name: str) -> Any:
+        texts, config = self.__dict__.get("other_keys", ({}, None))
+        return self._decode_key(config, texts[name]) if texts.get(name) else None
+
+    def _decode_key(self, config: ConversionConfig | None, other: str | None = None) -> Any:
         try:
-            return to_key(*parse_key(self.destination, self.key), config)
+            schema, key = parse_key(self.destination, self.key)
+            return to_key(schema, parse_key(self.destination, other)[1] if other else key, config)
         except EventError as error:
             raise at_destination(error, self.destination) from None
 

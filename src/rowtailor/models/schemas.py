@@ -1,5 +1,6 @@
 """The schema block of a key or a value: as the public sees it, and ready for decoding."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from rowtailor.diagnostics import EventError
+from rowtailor.events.codecs import codec_for
+from rowtailor.events.conversion import Kind
 from rowtailor.events.jsontext import parse_json
 from rowtailor.events.types import OPEN_STRUCT, FieldType, parse_type
 from rowtailor.models.rows import RowDecoder
@@ -26,6 +29,23 @@ class DebeziumSchemaField(BaseModel):
     parameters: dict[str, Any] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class ColumnType:
+    kind: Kind
+    optional: bool
+    precision: int | None = None
+    scale: int | None = None
+    items: "ColumnType | None" = None
+    """Of a list."""
+
+    @classmethod
+    def of(cls, type_: FieldType) -> "ColumnType":
+        digits = map(type_.parameters.get, ("connect.decimal.precision", "scale"))
+        precision, scale = (None if each is None else int(each) for each in digits)
+        items = cls.of(type_.items) if type_.items and type_.wire == "array" else None
+        return cls(codec_for(type_).kind, type_.optional, precision, scale, items)
+
+
 class DebeziumSchemaModel(BaseModel):
     """The top level of a schema block. Events that have the same schema share one."""
 
@@ -34,6 +54,15 @@ class DebeziumSchemaModel(BaseModel):
     name: str | None = None
     optional: bool | None = None
     version: int | None = None
+
+    @cached_property
+    def row_type(self) -> FieldType:
+        """`ParsedSchema` sets it, since this model leaves out nested fields."""
+        return OPEN_STRUCT
+
+    @cached_property
+    def column_types(self) -> Mapping[str, ColumnType]:
+        return {name: ColumnType.of(each) for name, each in self.row_type.fields.items()}
 
 
 @dataclass(repr=False)
@@ -61,10 +90,14 @@ class DebeziumSchema:
 class ParsedSchema:
     """A schema with its decoders. Without a schema, values stay as they came."""
 
-    def __init__(self, type_: FieldType, block: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, type_: FieldType, block: dict[str, Any] | None = None, row: FieldType | None = None
+    ) -> None:
         self.type = type_
         self.block = block
         self.model = None if block is None else DebeziumSchemaModel.model_validate(block)
+        if self.model:
+            self.model.__dict__["row_type"] = row or type_.fields.get("after", OPEN_STRUCT)
         self.is_envelope = (type_.name or "").endswith(".Envelope")
 
     @cached_property

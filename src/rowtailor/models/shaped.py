@@ -12,8 +12,8 @@ from rowtailor.events.event import DELETE, TOMBSTONE, TRUNCATE, Json
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import to_schema_block
-from rowtailor.models.envelope import at_destination, check_metadata, to_key_text, to_row
-from rowtailor.models.event import DebeziumEventModel, assemble_event, assemble_payload
+from rowtailor.models.envelope import at_destination, check_metadata, to_key, to_key_text, to_row
+from rowtailor.models.event import KEY_HEADERS, DebeziumEventModel, assemble_event, assemble_payload
 from rowtailor.models.rows import ConversionConfig, RowDecoder
 from rowtailor.models.schemas import NO_SCHEMA, SCHEMAS_KEPT, ParsedSchema
 
@@ -62,6 +62,10 @@ class ModelMaker:
             )
             for key, encoded, payload in zip(keys, encoded_keys, payloads, strict=True)
         ]
+        for model, headers in zip(models, records.headers or (), strict=False):
+            for name, key in headers.items() if headers else ():
+                if name in KEY_HEADERS:
+                    vars(model)[KEY_HEADERS[name]] = to_key(key_schema, key, self._config)
         if DELETE in ops:
             for row in self._redundant_tombstones(records, encoded_keys):
                 models[row] = None
@@ -114,4 +118,6 @@ def _to_key_text(key: Json, encoded: Json) -> str | None:
 @lru_cache(SCHEMAS_KEPT)
 def _schemas_of(table: TableSchema) -> tuple[ParsedSchema, ParsedSchema]:
     block = to_schema_block(table.value) if table.is_typed else None
-    return ParsedSchema(table.key) if table.key else NO_SCHEMA, ParsedSchema(table.value, block)
+    return ParsedSchema(table.key) if table.key else NO_SCHEMA, ParsedSchema(
+        table.value, block, table.row
+    )

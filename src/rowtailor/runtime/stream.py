@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
@@ -12,14 +13,15 @@ from threading import Lock
 from typing import Any, Self, TypeVar
 
 from rowtailor.connectors.stdout import StdoutOptions
+from rowtailor.connectors.typed_events import TypedEvents, whole_destinations
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecError
 from rowtailor.events.batch import Batch
 from rowtailor.events.passed_over import PassedOver, describe_counts
+from rowtailor.events.table import TableSchema
 from rowtailor.models import ConversionConfig, DebeziumEventModel
 from rowtailor.models.shaped import ModelMaker
 from rowtailor.runtime.feed import Feed, open_feed
-from rowtailor.spec.load import load_spec, validate_spec
-from rowtailor.spec.variables import Variable
+from rowtailor.spec.load import SpecLike, to_spec
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +29,20 @@ T = TypeVar("T")
 
 
 def stream(
-    spec: str | PathLike[str] | Mapping[str, Any],
+    spec: SpecLike,
     *,
     env: str | None = None,
     state_dir: str | PathLike[str] | None = None,
     until_caught_up: bool = False,
+    snapshots: bool = False,
     conversion_config: ConversionConfig | None = None,
 ) -> "Stream":
     """Capture and shape as a spec says, and give the changes in batches of typed events.
 
     Use the result in `with` or `async with`. The spec's sink, if it has one, gets nothing.
+    With `snapshots`, a batch also comes where one begins or ends, even if it has no events.
     """
-    loaded = (
-        validate_spec(dict(spec), read=Variable.read, env=env)
-        if isinstance(spec, Mapping)
-        else load_spec(Path(spec), env=env)
-    )
+    loaded = to_spec(spec, env)
     if loaded.source and loaded.source.messages:
         message = "`rowtailor.stream` gives row changes only, so logical messages would be lost."
         fix = "Leave `messages` out, or deliver them with `rowtailor run`."
@@ -52,29 +52,52 @@ def stream(
     loaded = loaded.model_copy(update={"sink": StdoutOptions(type="stdout"), "sinks": {}})
     state = None if state_dir is None else Path(state_dir)
     feed = open_feed(loaded, state, until_caught_up=until_caught_up, keeps_envelopes=True)
-    return Stream(feed, ModelMaker(conversion_config))
+    return Stream(feed, ModelMaker(conversion_config), has_snapshots=snapshots)
 
 
-class EventBatch(list[DebeziumEventModel]):
-    """One or more events. Unless it is acknowledged, it comes again when a stream next opens."""
+class EventBatch(TypedEvents):
+    """Unless it is acknowledged, it comes again when a stream next opens."""
 
-    def __init__(self, events: list[DebeziumEventModel], acknowledge: Callable[[], None]) -> None:
-        super().__init__(events)
+    def __init__(
+        self,
+        batch: Batch,
+        models: Sequence[DebeziumEventModel | None],
+        acknowledge: Callable[[], None],
+        *,
+        has_snapshots: bool,
+    ) -> None:
+        super().__init__(batch, models)
+        self._snapshots = (batch.snapshots_begun, batch.snapshots_ended) if has_snapshots else None
         self._acknowledge = acknowledge
 
     def ack(self) -> None:
         """Acknowledge now. Asking for the next batch does the same."""
         self._acknowledge()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, or what another process gets, is a plain list: only this one can acknowledge."""
-        return list, (list(self),)
+    @property
+    def snapshots_begun(self) -> list[str]:
+        """The destinations whose every row is about to be sent, starting with these events."""
+        return whole_destinations(self._require_snapshots()[0])
+
+    @property
+    def snapshots_ended(self) -> list[str]:
+        """The destinations whose every row has been sent, with these events."""
+        return whole_destinations(self._require_snapshots()[1])
+
+    def _require_snapshots(self) -> tuple[Sequence[TableSchema], Sequence[TableSchema]]:
+        if self._snapshots is None:
+            fix = "Call `rowtailor.stream` with snapshots=True."
+            raise RowtailorError("This stream does not tell when snapshots begin and end.", fix)
+        return self._snapshots
 
 
 class Stream:
     """An iterator of batches, sync or async. It reads only as fast as batches are asked for."""
 
-    def __init__(self, feed: AbstractContextManager[Feed], maker: ModelMaker) -> None:
+    def __init__(
+        self, feed: AbstractContextManager[Feed], maker: ModelMaker, *, has_snapshots: bool = False
+    ) -> None:
+        self._has_snapshots = has_snapshots
         self._unopened: AbstractContextManager[Feed] | None = feed
         self._feed: Feed | None = None
         self._batches: Iterator[Batch] = iter(())
@@ -84,7 +107,7 @@ class Stream:
         self._lock = Lock()
         self._held: Batch | None = None
         """The batch that the caller has, until it is acknowledged."""
-        self._ready: tuple[Batch, list[DebeziumEventModel]] | None = None
+        self._ready: tuple[Batch, list[DebeziumEventModel | None]] | None = None
         """The next batch. It is kept here, so that a cancelled wait for it loses nothing."""
         self._failure: BaseException | None = None
         self.passed_over = PassedOver()
@@ -98,7 +121,7 @@ class Stream:
             feed = resources.enter_context(unopened)
             # Start the source now, so that what the caller commits from here on is captured.
             first = list(islice(feed, 1))
-            if first and not first[0].records:
+            if first and not (first[0].records or self._tells_of_snapshots(first[0])):
                 feed.acknowledge(first[0])  # It may carry the position that capture starts from.
             self._batches = chain(first, feed)
             self._feed, self._resources = feed, resources.pop_all()
@@ -167,7 +190,8 @@ class Stream:
             if (batch := next(self._batches, None)) is None:
                 return False
             self.passed_over.update(batch.passed_over)
-            if models := list(filter(None, self._maker.to_models(batch))):
+            models = self._maker.to_models(batch)
+            if any(models) or self._tells_of_snapshots(batch):
                 self._ready = (batch, models)
             else:
                 feed.acknowledge(batch)
@@ -176,12 +200,15 @@ class Stream:
             raise
         return True
 
-    def _hand_over(self, batch: Batch, models: list[DebeziumEventModel]) -> EventBatch:
-        # Hold only the position, so that a batch which the caller keeps frees its raw events.
-        held = Batch([], batch.position)
+    def _tells_of_snapshots(self, batch: Batch) -> bool:
+        tables = (*batch.snapshots_begun, *batch.snapshots_ended)
+        return self._has_snapshots and bool(whole_destinations(tables))
+
+    def _hand_over(self, batch: Batch, models: list[DebeziumEventModel | None]) -> EventBatch:
         with self._lock:
-            self._held, self._ready = held, None
-        return EventBatch(models, lambda: self._acknowledge(held))
+            self._held, self._ready = batch, None
+        acknowledge = partial(self._acknowledge, batch)
+        return EventBatch(batch, models, acknowledge, has_snapshots=self._has_snapshots)
 
     def _acknowledge(self, batch: Batch) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
 """Loads a Spec from a file, text or dict, and reports all of its errors at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ from rowtailor.spec.validation_errors import explain
 from rowtailor.spec.variables import Reader, Variable, with_variables_read
 from rowtailor.steps import TRANSFORMS
 
+SpecLike = str | PathLike[str] | Mapping[str, Any]
+"""A path, or the spec itself."""
+
 _SECTIONS = (
     "columns",
     "values",
@@ -28,6 +32,12 @@ _SECTIONS = (
     "tests",
     "environments",
 )
+
+
+def to_spec(spec: SpecLike, env: str | None = None) -> Spec:
+    if isinstance(spec, Mapping):
+        return validate_spec(dict(spec), read=Variable.read, env=env)
+    return load_spec(Path(spec), env=env)
 
 
 def load_spec(path: Path | str, read: Reader = Variable.read, env: str | None = None) -> Spec:

@@ -22,12 +22,11 @@ from rowtailor.events.arrays import (
     to_values,
 )
 from rowtailor.events.batch import RecordBatch
-from rowtailor.events.event import DELETE, TRUNCATE
+from rowtailor.events.event import DELETE, DELETED_FLAG, TRUNCATE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, TEXT, FieldType
 from rowtailor.options import Name, OneOrMore
 
-DELETED_FLAG = "__deleted"
 _ENVELOPE_FIELDS = ("op", "ts_ms", "ts_us", "ts_ns")
 _TRANSACTION_FIELDS = ("id", "total_order", "data_collection_order")
 _IMAGES = {"before": "before", "after": "record"}

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import duckdb
 
 from rowtailor.diagnostics import Outage
-from tests.sinks.contract import Target
+from rowtailor.testing.contract import Target
 
 
 class Mirror(Target):

@@ -10,7 +10,7 @@ from rowtailor.diagnostics import Code, RowtailorError, SpecError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
 from rowtailor.spec.pipeline import sink_context_of
-from tests.sinks.contract import Flushing, Table
+from rowtailor.testing.contract.harness import Flushing, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror, SqliteMirror
 from tests.support.database import fresh_database
 from tests.support.pipeline import Pipeline

@@ -1,4 +1,4 @@
-from tests.sinks.contract import MirrorContract
+from rowtailor.testing.contract import MirrorContract
 
 
 class TestTableSink(MirrorContract):

@@ -6,7 +6,8 @@ from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal
-from tests.sinks.contract import AWKWARD_TEXTS, Delivering
+from rowtailor.testing.contract import Delivering
+from rowtailor.testing.contract.suites import AWKWARD_TEXTS
 from tests.sinks.table.mirrors import PostgresMirror
 
 MANY = 600

@@ -21,7 +21,7 @@ from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal
 from rowtailor.runtime.dead_letters import file_store
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.sinks.table.mirrors import DuckDbMirror, PostgresMirror
 from tests.support.pipeline import wait_until
 

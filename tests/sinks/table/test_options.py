@@ -11,7 +11,7 @@ from rowtailor.connectors.sink import Delivery
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
 from rowtailor.events.protocols import Refusal
 from rowtailor.spec.load import validate_spec
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.sinks.table.events import VISITS, Table, to_events
 from tests.sinks.table.mirrors import DuckDbMirror, MySqlMirror, PostgresMirror
 from tests.support.pipeline import wait_until

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rowtailor.events.protocols import Refusal
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.sinks.table.events import LONG, VISITS, Table, to_events
 from tests.support.saved import INT, TEXT, UNAVAILABLE, column
 

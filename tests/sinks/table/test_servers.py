@@ -10,7 +10,7 @@ import pytest
 from rowtailor.connectors.mysql.mirror import MySql
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.protocols import Refusal
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.sinks.table.events import Saved, Table
 from tests.sinks.table.mirrors import MySqlMirror, PostgresMirror
 from tests.sinks.table.test_columns import decimal

@@ -8,7 +8,8 @@ from rowtailor.connectors.sink import SinkContext
 from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.spec.load import validate_spec
-from tests.sinks.contract import Delivering, Flushing
+from rowtailor.testing.contract import Delivering
+from rowtailor.testing.contract.harness import Flushing
 from tests.sinks.table.events import LONG, VISITS, Saved, Table, to_events
 from tests.support.saved import TEXT, UNAVAILABLE
 

@@ -10,7 +10,7 @@ from rowtailor.connectors.mirror import sweep
 from rowtailor.connectors.mirror.metadata import seen_name_of, stale_name_of
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
-from tests.sinks.contract import Delivering
+from rowtailor.testing.contract import Delivering
 from tests.sinks.table.events import LONG, Table
 from tests.sinks.table.test_snapshots import ITEMS, snapshot
 from tests.support.saved import INT, MONEY, TEXT, column

@@ -11,11 +11,10 @@ from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.arrays import Array, null_rows, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.codecs import in_field
-from rowtailor.events.event import DELETE, TOMBSTONE
+from rowtailor.events.event import DELETE, DELETED_FLAG, TOMBSTONE
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.formats.arrow import ArrowColumn
-from rowtailor.steps.shape import DELETED_FLAG
 
 _OWN_TYPES = pa.string(), pa.int64(), pa.timestamp("us", "UTC"), pa.list_(pa.string())
 DOCUMENT, _KEY = "document", "key"

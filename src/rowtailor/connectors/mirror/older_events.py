@@ -15,10 +15,9 @@ from rowtailor.connectors.mirror.types import ColumnType, widest
 from rowtailor.connectors.sink import Delivery
 from rowtailor.events.arrays import Array, Fields, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
-from rowtailor.events.event import SNAPSHOT, TRUNCATE, Json
+from rowtailor.events.event import DELETED_FLAG, SNAPSHOT, TRUNCATE, Json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
-from rowtailor.steps.shape import DELETED_FLAG
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,11 +28,10 @@ from rowtailor.events.arrays import (
 )
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.codecs import codec_for, in_field
-from rowtailor.events.event import DELETE, TOMBSTONE, Json
+from rowtailor.events.event import DELETE, DELETED_FLAG, TOMBSTONE, Json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.events.unavailable import UNAVAILABLE, Placeholder
-from rowtailor.steps.shape import DELETED_FLAG
 
 REMOVALS = frozenset({DELETE, TOMBSTONE})
 

@@ -7,13 +7,12 @@ from typing import Any
 from rowtailor.connectors.mirror import documents
 from rowtailor.diagnostics import EventError
 from rowtailor.events.codecs import codec_for, in_field
-from rowtailor.events.event import Json, Row
+from rowtailor.events.event import DELETED_FLAG, Json, Row
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.scalars import is_unsigned_bigint, to_json
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import FieldType
 from rowtailor.events.unavailable import Placeholder
-from rowtailor.steps.shape import DELETED_FLAG
 
 OWN_FIELD = "_rowtailor"
 """Which of the source's tables a document is from, and after which of its snapshots."""
