@@ -8,6 +8,7 @@ from pathlib import Path
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.capture.checks import no_replica_identity
 from rowtailor.capture.state import PipelineState
+from rowtailor.capture.state_store import POSITION_FILE
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.diagnostics import (
@@ -73,6 +74,8 @@ def _check_sink(spec: Spec, schemas_file: Path | None, state_dir: Path | None) -
             state = PipelineState(state_dir, spec.sink_name) if state_dir else None
             return check_schemas(spec, read_schema_file(schemas_file, spec.name), state)
         source, pipeline = pipeline_of(spec, state_dir)
+        if problems := _check_state(spec, pipeline.state):
+            return problems
         discovered, found = load_connector(source, pipeline).inspect()
         tables = captured_by(spec, discovered)
         state = pipeline.state
@@ -82,6 +85,15 @@ def _check_sink(spec: Spec, schemas_file: Path | None, state_dir: Path | None) -
     if tables:
         found = [*found, *spec.sink.inspect(sink_context_of(spec), to_deliveries(spec, tables))]
     return check_tables(spec, tables, [*found, *secrets], state, partial(read_ahead, spec, state))
+
+
+def _check_state(spec: Spec, state: PipelineState) -> list[Diagnostic]:
+    try:
+        if spec.state:
+            state.store.read(POSITION_FILE)
+    except RowtailorError as error:
+        return [spec.locate(each) for each in to_diagnostics(error, ("state",))]
+    return []
 
 
 def check_schemas(

@@ -15,7 +15,9 @@ _MOST_HELD = 2000
 class Pending(Generic[P]):
     """The records that an engine has read and not yet handed on."""
 
-    def __init__(self, start: P) -> None:
+    def __init__(self, start: P, *, skips_empty: bool = False) -> None:
+        """With `skips_empty`, a transaction without a record or a message has no position."""
+        self._skips_empty, self._last_end = skips_empty, 0
         self.position = start
         """The latest position that the engine has reached."""
         self.next_number = 0
@@ -28,6 +30,11 @@ class Pending(Generic[P]):
     def add(
         self, records: Sequence[RecordBatch], checkpoints: Sequence[tuple[int, P]], next_number: int
     ) -> None:
+        if self._skips_empty and checkpoints:
+            starts = [self._last_end, *(end for end, _ in checkpoints)]
+            self._last_end = starts[-1]
+            pairs = zip(checkpoints, starts, strict=False)
+            checkpoints = [each for each, start in pairs if each[0] != start]
         self._records = coalesce([*self._records, *records])
         self._checkpoints += checkpoints
         self.next_number = next_number

@@ -58,6 +58,11 @@ class StateStore(ABC):
     fence: Fence | None = None
     """Set while this process holds a lock that it could lose without dying."""
 
+    def require_lock(self) -> None:
+        """Call it before a write elsewhere. It raises `LockLost` after a takeover."""
+        if fence := self.fence:
+            fence.require()
+
     @abstractmethod
     def read(self, name: str) -> bytes | None: ...
 

@@ -32,6 +32,7 @@ COMMANDS = {
     "verify": "Compare a mirror with its source, and exit with 1 if they differ.",
     "resnapshot": "Have every row of a table sent again, by a running pipeline or by its next run.",
     "reset": "Drop the slot, publication or consumer group of a pipeline, and forget its position.",
+    "move-state": "Move a state directory into the database that the spec's `state` names.",
     "serve": "Run the console: its pages, its API and the pipelines that it has deployed.",
     "dead-letters": "List, show, replay and discard the events that were set aside.",
     "users": "Manage the console's accounts.",

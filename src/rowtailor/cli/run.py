@@ -5,8 +5,9 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -30,6 +31,10 @@ def run(
         typer.Option(
             "--until-caught-up", help="End once all that was committed before now is delivered."
         ),
+    ] = False,
+    standby: Annotated[
+        bool,
+        typer.Option("--standby", help="Wait while another process runs it, and then take over."),
     ] = False,
     state_dir: StateDir = None,
     report: Annotated[
@@ -65,7 +70,10 @@ def run(
             spec = load_spec(spec_file, env=env)
             if metrics_port is not None:
                 watchers.append(_serve_metrics(spec, metrics_host, metrics_port, resources))
-            _run(spec, state_dir, until_caught_up, stop, watchers, may_be_live=log_format == "text")
+            start = partial(
+                run_pipeline, spec, state_dir, until_caught_up=until_caught_up, standby=standby
+            )
+            _run(spec, start, stop, watchers, may_be_live=log_format == "text")
     except Exception as error:
         if reporter:
             reporter.end(error=to_failure_text(error))
@@ -85,8 +93,7 @@ def _serve_metrics(spec: Spec, host: str, port: int, resources: ExitStack) -> Wa
 
 def _run(
     spec: Spec,
-    state_dir: Path | None,
-    until_caught_up: bool,
+    start: Callable[..., None],
     stop: "_StopRequest",
     watchers: Sequence[Watcher],
     *,
@@ -96,13 +103,7 @@ def _run(
     gc.freeze()
     gc.set_threshold(100_000)
     with Progress(is_live=may_be_live and _has_screen_to_itself(spec)) as progress:
-        run_pipeline(
-            spec,
-            state_dir,
-            until_caught_up=until_caught_up,
-            should_stop=lambda: stop.is_made,
-            watchers=[progress, *watchers],
-        )
+        start(should_stop=lambda: stop.is_made, watchers=[progress, *watchers])
 
 
 def _has_screen_to_itself(spec: Spec) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
 
+from rowtailor.capture.state_store import Fence
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.step import Transform
 from rowtailor.diagnostics import Code, Diagnostic, Outage, RowtailorError
@@ -31,6 +32,10 @@ class SinkContext:
     config: Mapping[str, object] = field(default_factory=dict)
     state: Path | None = None
     """In a run that has a state directory, the sink's own part of it."""
+    sink: str | None = None
+    """Which of several sinks it is."""
+    fence: Fence | None = None
+    """In a run that another process may take over while this one lives."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -144,6 +144,7 @@ class Deliverer:
 
     @contextmanager
     def _waiting_for(self, sink: OpenSink) -> Iterator[None]:
+        sink.output.state.store.require_lock()
         with sink.output.named(), self._times.waiting_for(sink.output.spec.sink_name):
             yield
 

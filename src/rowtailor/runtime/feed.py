@@ -24,6 +24,7 @@ from rowtailor.plan.preflight import problem_with
 from rowtailor.runtime.known_sinks import KnownSinks
 from rowtailor.runtime.outputs import Output
 from rowtailor.runtime.retry import Backoff, OnOutage
+from rowtailor.runtime.standby import Locking
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -175,6 +176,7 @@ def open_feed(
     set_aside: SetAside | None = None,
     on_outage: OnOutage = lambda side, outage: None,
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
+    locking: Locking | None = None,
 ) -> Iterator[Feed]:
     """Hold the pipeline's lock and give its feed. The source starts on first use.
 
@@ -185,7 +187,7 @@ def open_feed(
     state = pipeline.state
     if options.is_shared:
         state = _SharedState(state.path, store=state.store)
-    with nullcontext() if options.is_shared else state.store.locked():
+    with nullcontext() if options.is_shared else (locking or Locking()).holding(state.store):
         known = KnownSinks(specs, state) if records_sinks and not options.is_shared else None
         outputs = [
             Output(

@@ -15,7 +15,7 @@ from rowtailor.events.table import TableSchema
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Side = Literal["source", "sink"]
+Side = Literal["source", "sink", "state"]
 OnOutage = Callable[[Side, Outage | None], None]
 """Is called after each failed attempt, and with None when that side is back."""
 
@@ -59,7 +59,7 @@ def _ticks_until(moment_s: float) -> Iterator[None]:
 
 
 class Stopped(Exception):
-    """The run was asked to stop while its sink was away."""
+    """The run was asked to stop while it waited for its sink, its state or its turn."""
 
 
 class RetryingSink(Sink):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import BufferingSink, StoringSink
-from rowtailor.diagnostics import EventError, Outage
+from rowtailor.diagnostics import EventError, Outage, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.runtime.buffering import TwoPhaseCommit
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
@@ -20,6 +21,7 @@ from rowtailor.runtime.progress import SnapshotTracker
 from rowtailor.runtime.refill import Refills
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
 from rowtailor.runtime.sink_times import SinkTimes
+from rowtailor.runtime.standby import Locking, take_turns
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
@@ -37,8 +39,29 @@ def run_pipeline(
     should_stop: Callable[[], bool] = lambda: False,
     on_delivered: Listener = lambda batch: None,
     watchers: Sequence[Watcher] = (),
+    standby: bool = False,
 ) -> None:
-    run = _Run(spec, state_dir, should_stop, watchers)
+    """With `standby`, it waits whenever another process runs the pipeline."""
+    if standby and spec.source and spec.source.is_shared:
+        message = "The workers of a Kafka source share the work, and take over from each other."
+        raise RowtailorError(message, "Start each of them without --standby.")
+
+    def run_once() -> None:
+        run = _Run(spec, state_dir, should_stop, watchers)
+        locking = Locking(standby, not until_caught_up, should_stop, run.on_outage, run.on_standby)
+        _run_while_locked(run, spec, state_dir, locking, on_delivered, until_caught_up)
+
+    take_turns(run_once, is_standby=standby)
+
+
+def _run_while_locked(
+    run: "_Run",
+    spec: Spec,
+    state_dir: Path | None,
+    locking: Locking,
+    on_delivered: Listener,
+    until_caught_up: bool,
+) -> None:
     keeps_letters = spec.on_error == "dead_letter"
     unopened_feed = open_feed(
         spec,
@@ -51,6 +74,7 @@ def run_pipeline(
         set_aside=run.set_aside if keeps_letters else None,
         on_outage=run.on_outage,
         on_tables_set_aside=run.on_tables_set_aside,
+        locking=locking,
     )
     # A store of dead letters may be a part of the source's transaction, and so must outlast it.
     with run.stores, unopened_feed as feed, run.resources:
@@ -83,6 +107,12 @@ class _Run:
     def on_outage(self, side: Side, outage: Outage | None) -> None:
         for watcher in self._watchers:
             watcher.on_outage(side, outage)
+
+    def on_standby(self, is_waiting: bool) -> None:
+        for watcher in self._watchers:
+            watcher.on_standby(is_waiting)
+        for side in get_args(Side) if is_waiting else ():  # They are the other process's concern.
+            self.on_outage(side, None)
 
     def on_tables_set_aside(self, names: Collection[str]) -> None:
         for watcher in self._watchers:
@@ -150,4 +180,5 @@ class _Run:
 
     def _should_stop_waiting(self) -> bool:
         self._times.count()
+        self._pipeline.state.store.require_lock()
         return self._should_stop()

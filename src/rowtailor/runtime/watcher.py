@@ -18,6 +18,9 @@ class Watcher:
     def on_outage(self, side: Side, outage: Outage | None) -> None:
         """None says that the side is back."""
 
+    def on_standby(self, is_waiting: bool) -> None:
+        """Whether it waits for another process, which runs the pipeline."""
+
     def on_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         """These are stored."""
 

@@ -11,6 +11,7 @@ from rowtailor.capture.source import SourceOptions
 from rowtailor.compiler.step import Hiding, Step, Transform
 from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.connectors.sink import SinkOptions
+from rowtailor.connectors.state.options import StateOptions
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecPath, did_you_mean
 from rowtailor.events.table import TableSchema, is_table_match
@@ -82,6 +83,8 @@ class Spec(Options):
     environments: Annotated[dict[Label, Overlay], OptionKind.DATA] = Field(default={})
     """For each environment, what is laid over the rest of the spec. Maps merge, lists replace."""
     source: AnySource | None = None
+    state: StateOptions | None = None
+    """A PostgreSQL database for the position and all other state, in place of a directory."""
     columns: Columns = Field(default_factory=Columns)
     values: Values = Field(default_factory=Values)
     keys: dict[DataName, Annotated[OneOrMore[Name], Field(min_length=1)]] = Field(default={})

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rowtailor.capture.source import Pipeline, SourceOptions
 from rowtailor.capture.state import PipelineState
+from rowtailor.capture.state_store import StateStore
 from rowtailor.connectors.mirror.options import KeepsRows, TableSinkOptions
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import SinkContext
@@ -19,7 +20,8 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         fix = "Add it, or shape saved events with `rowtailor apply`."
         problem = Diagnostic(Code.MISSING_KEY, ("source",), "`source` is missing.", fix)
         raise SpecError([spec.locate(problem)])
-    state = PipelineState(state_dir or spec.source_map.folder / ".rowtailor" / spec.name)
+    directory = state_dir or spec.source_map.folder / ".rowtailor" / spec.name
+    state = PipelineState(directory, store=_open_database(spec, directory))
     state, specs = state.of_sink(spec.sink_name), spec.for_each_sink()
     java = tuple(engine_steps(specs[0].steps()))
     # Decimals are read as text if any sink wants that, since bytes can be made of text.
@@ -44,6 +46,16 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
     )
 
 
+def _open_database(spec: Spec, directory: Path) -> StateStore | None:
+    if spec.state is None:
+        return None
+    name = "@".join(filter(None, (spec.name, spec.environment)))
+    try:
+        return spec.state.open(name, spec.source_map.folder, directory)
+    except SpecError as error:
+        raise SpecError([*map(spec.locate, error.diagnostics)]) from None
+
+
 def sink_context_of(spec: Spec, state: PipelineState | None = None) -> SinkContext:
     is_in_order = not (spec.source and spec.source.is_shared)
     source = None
@@ -53,4 +65,6 @@ def sink_context_of(spec: Spec, state: PipelineState | None = None) -> SinkConte
     place = spec.name, spec.environment, spec.source_map.folder
     directory = state.store.directory if state and is_in_order else None
     own = directory / state.sink_file("") if state and directory else None
-    return SinkContext(*place, is_in_order, source, spec.columns, spec.transforms, spec.config, own)
+    shaping = spec.columns, spec.transforms, spec.config
+    fence = state.store.fence if state else None
+    return SinkContext(*place, is_in_order, source, *shaping, own, spec.sink_name, fence)

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from rowtailor.compiler.step import Transform
 from rowtailor.connectors.mirror.checks import check_deliveries
 from rowtailor.connectors.mirror.database import Database
+from rowtailor.connectors.mirror.fence import fence
 from rowtailor.connectors.mirror.naming import Dialect, Naming
 from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.connectors.mirror.registry import TableRegistry
@@ -128,6 +129,7 @@ class TableSinkOptions(UrlOptions, KeepsRows):
     def open(self, context: SinkContext) -> Sink:
         options = self._with_url_read()
         database = options._database()
+        fence(database, context)
         registry = TableRegistry(database, options._naming(), context, self.adopt)
         return TableSink(database, registry, context)
 
@@ -138,6 +140,8 @@ class TableSinkOptions(UrlOptions, KeepsRows):
             database = options._database()
             # MySQL makes no temporary table in a read-only transaction.
             database.is_read_only = not may_write and options.dialect != "mysql"
+            if may_write:
+                fence(database, context, is_repair=True)
             return database, TableRegistry(database, options._naming(), context, self.adopt)
 
         return MirrorReader(connect)

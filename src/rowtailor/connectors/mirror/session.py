@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.diagnostics import EventError, RowtailorError
@@ -23,6 +23,19 @@ class Login:
     tls: Tls | None
 
 
+class Fencing(Protocol):
+    """See `fence.py`."""
+
+    def require(self) -> None:
+        """Called before each transaction."""
+
+    def claim(self) -> None:
+        """Called before the first transaction of a connection."""
+
+    def check(self) -> None:
+        """Called at the start of each transaction."""
+
+
 class Session(ABC):
     """Connects on first use, and again after a failure."""
 
@@ -31,7 +44,10 @@ class Session(ABC):
     is_read_only = False
     """Set it before the first transaction, so that connecting creates and changes nothing."""
     driver_errors: ClassVar[tuple[type[Exception], ...]]
+    fence: Fencing | None = None
     _connection: Any = None
+    _claimed: Any = None
+    """The connection on which the fence was last claimed."""
 
     @abstractmethod
     def _connect(self) -> Any: ...
@@ -64,10 +80,17 @@ class Session(ABC):
 
     @contextmanager
     def transaction(
-        self, *, changes_tables: bool = False, in_background: bool = False
+        self, *, changes_tables: bool = False, in_background: bool = False, is_fenced: bool = True
     ) -> Iterator[None]:
+        if fence := self.fence if is_fenced else None:
+            fence.require()
+            if self._connection is None or self._connection is not self._claimed:
+                fence.claim()
+                self._claimed = self._connection
         with self._connected(changes_tables):
             self._begin(changes_tables)
+            if fence:
+                fence.check()
             yield
             if in_background:
                 self.send("COMMIT")

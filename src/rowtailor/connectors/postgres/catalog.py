@@ -9,6 +9,7 @@ from psycopg.rows import class_row
 
 from rowtailor.capture.checks import SAMPLED_ROWS
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
+from rowtailor.connectors.state.options import SCHEMA as STATE_SCHEMA
 from rowtailor.events.table import is_table_match
 
 
@@ -50,11 +51,12 @@ class Table:
 TableNames = list[tuple[int, str, list[int]]]
 """Each table's OID, its name, and the OIDs of the tables that it is a partition of."""
 
-_NAMES = """
+_NAMES = f"""
     SELECT c.oid, n.nspname || '.' || c.relname,
            ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+    WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_'
+        AND n.nspname NOT IN ('information_schema', '{STATE_SCHEMA}')
     ORDER BY 2
 """
 
@@ -67,6 +69,7 @@ def read_table_names(connection: Connection) -> TableNames:
 
 def is_selected(name: str, patterns: Sequence[str], excluded: Sequence[str] = ()) -> bool:
     is_match = name in patterns or any(is_table_match(name, each) for each in patterns)
+    is_match &= not name.startswith(f"{STATE_SCHEMA}.")  # A user's publication may have them.
     return is_match and not (excluded and is_selected(name, excluded))
 
 

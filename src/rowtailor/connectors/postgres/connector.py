@@ -52,6 +52,7 @@ _NAME_ERRORS = (
     errors.UndefinedTable,
     errors.UniqueViolation,
 )
+_STATE_WAL_BYTES = 64 << 10
 _IN_DOTTED_SCHEMAS = """
     SELECT nspname || '.' || relname, relname
     FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
@@ -175,6 +176,10 @@ class PostgresConnector(Database[PostgresOptions]):
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         options, pipeline = self.options, self.pipeline
+        fence, state = pipeline.state.store.fence, self._state
+        if to_run and fence and (state.owns_slot or state.lsn is not None):
+            fence.require()  # Whoever else reads the slot then had the lock before us.
+            replication.end_own_reader(self._connection, state.slot)
         self._watch = watch = CatalogWatch(self._connection, options, pipeline, self._stored)
         self._found = found = checks.check_server(
             self._connection, options, pipeline, self._state, watch, to_run=to_run
@@ -372,7 +377,10 @@ class PostgresConnector(Database[PostgresOptions]):
 
     def keep_alive(self) -> None:
         # Without a commit to confirm, the slot would retain all the WAL that other tables write.
-        if replication.current_lsn(self._connection) > self._reader.lsn:
+        # The WAL of storing the last position does not count, or this would never end.
+        is_in_postgres = self.pipeline.state.store.fence is not None
+        own_bytes = _STATE_WAL_BYTES + 200 * len(self._schemas) if is_in_postgres else 0
+        if replication.current_lsn(self._connection) > self._reader.lsn + own_bytes:
             replication.emit_marker(self._connection)
 
     def is_outdated(self) -> bool:

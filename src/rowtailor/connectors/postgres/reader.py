@@ -78,7 +78,10 @@ class Reader(ABC):
         """Rebuild the schemas of the tables whose replica identity was unknown until now."""
 
     def _start_at(self, lsn: int | None) -> None:
-        self.pending = Pending(Position(lsn, self.context.state.snapshotted))
+        # Storing a position may be a transaction of this very database. PostgreSQL 14, or a
+        # publication of all tables, would send it back, and its position would be stored in turn.
+        may_echo = self.context.pipeline.state.store.fence is not None
+        self.pending = Pending(Position(lsn, self.context.state.snapshotted), skips_empty=may_echo)
 
     def _identity_at(self, table: Table, lsn: int) -> frozenset[str] | None:
         if not self.context.watch.is_identity_known_at(table, lsn):

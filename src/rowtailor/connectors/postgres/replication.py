@@ -72,6 +72,17 @@ def read_released_slot(connection: Connection, name: str) -> Slot | None:
     return wait_for_slot(connection, name, lambda slot: slot.reader_pid is None, timeout_s=5)
 
 
+def end_own_reader(connection: Connection, name: str) -> None:
+    """The server keeps the slot for a reader that is paused or cut off, for a minute or more."""
+    query = """
+        SELECT pg_terminate_backend(pid) FROM pg_replication_slots
+        JOIN pg_stat_activity ON pid = active_pid AND database = datname
+        WHERE slot_name = %s AND database = current_database() AND usename = session_user
+            AND application_name IN ('rowtailor', 'Debezium Streaming')
+    """
+    connection.execute(query, [name])
+
+
 def slot_sql(connection: Connection, name: str) -> str:
     """The query that creates a slot, and gives the LSN at which it starts."""
     failover = ", failover => true" if connection.info.server_version >= POSTGRES_17 else ""
@@ -187,8 +198,10 @@ def replayed_lsn(connection: Connection) -> int:
 
 def emit_marker(connection: Connection) -> int:
     """Commit a logical message and give its LSN. The stream gets it even if no table changes."""
-    with connection.transaction():
-        # Flush it locally so that it is decoded at once, but do not wait for a standby.
-        connection.execute("SET LOCAL synchronous_commit = local")
-        query = "SELECT pg_logical_emit_message(true, %s::text, ''::text) - '0/0'"
-        return int(fetch_value(connection, query, OWN_MESSAGE_PREFIX))
+    # Flush it locally so that it is decoded at once, but do not wait for a standby. It is one
+    # statement, so that a paused process leaves no transaction open.
+    query = """
+        SELECT pg_logical_emit_message(true, %s::text, ''::text) - '0/0',
+               set_config('synchronous_commit', 'local', true)
+    """
+    return int(fetch_value(connection, query, OWN_MESSAGE_PREFIX))

@@ -116,6 +116,9 @@ class _PolicyChecker:
     def check(self, option: Option) -> Iterator[Diagnostic]:
         path, value, kinds, addresses = option
         match value:
+            case BaseModel() if path == ("state",):
+                message = "The console keeps the state of its pipelines itself."
+                yield _violation(path, message, "Leave `state` out.")
             case Secret() if OptionKind.URL in kinds:
                 fix = "Write the URL without its password, and give `password` beside it."
                 yield _violation(path, "The console must see which server a URL names.", fix)

@@ -118,9 +118,9 @@ def _replay_queued(spec: Spec, store: DeadLetterStore) -> None:
     handler = DeadLetterHandler(spec, store)
     _require_sound_hiding(spec, handler.codec, store.state_dir)
     handler.open(None)
-    with closing(spec.sink.open(sink_context_of(spec))) as sink:
-        if isinstance(sink, StoringSink) and spec.source:
-            state = pipeline_of(spec, store.state_dir)[1].state
+    state = pipeline_of(spec, store.state_dir)[1].state
+    with closing(spec.sink.open(sink_context_of(spec, state))) as sink:
+        if isinstance(sink, StoringSink):
             sink.resume(state.stored_sink_progress(), lambda table, keys: False)
             state.sink_progress = lambda: sink.progress
             handler.around_replay = state.storing_sink_progress

@@ -12,9 +12,13 @@ from rowtailor.spec.pipeline import pipeline_of
 def open_store(spec: Spec, state_dir: Path | None) -> DeadLetterStore:
     """Opening it makes nothing."""
     source, pipeline = pipeline_of(spec, state_dir)
-    if not isinstance(source, KafkaSourceOptions):
-        return FileStore(pipeline.state)
-    topics = source.connect(pipeline)
-    from rowtailor.runtime.dead_letters.topic_store import TopicStore
+    if isinstance(source, KafkaSourceOptions):
+        topics = source.connect(pipeline)
+        from rowtailor.runtime.dead_letters.topic_store import TopicStore
 
-    return TopicStore(topics, takes_letters=spec.on_error == "dead_letter")
+        return TopicStore(topics, takes_letters=spec.on_error == "dead_letter")
+    if spec.state is None:
+        return FileStore(pipeline.state)
+    from rowtailor.runtime.dead_letters.postgres_store import PostgresLetters
+
+    return PostgresLetters(pipeline.state)

@@ -1,0 +1,1 @@
+"""A pipeline's state in PostgreSQL, in place of the state directory."""

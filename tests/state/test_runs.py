@@ -1,0 +1,232 @@
+"""Pipelines with their state in PostgreSQL. Each folder stands for another machine."""
+
+import json
+import logging
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+from typer.testing import CliRunner
+
+from rowtailor.capture import loop
+from rowtailor.cli import app
+from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.runtime.dead_letters.commands import list_dead_letters
+from rowtailor.runtime.move_state import move_state
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.spec.load import load_spec
+from tests.state.homes import spec_in, state_of, url_of
+from tests.support.database import fresh_database
+from tests.support.pipeline import ROW, wait_until
+
+PETS = "CREATE TABLE pets (id int PRIMARY KEY, age text); INSERT INTO pets VALUES (1, '1')"
+
+
+def ids_in(file):
+    lines = file.read_text().splitlines() if file.exists() else ()
+    return [json.loads(line)["key"]["id"] for line in lines]
+
+
+def sections_for(database, folder, **source):
+    sink = {"type": "file", "path": str(folder / "out.jsonl")}
+    return {"source": database.source | {"tables": "*.*", **source}, "sink": sink}
+
+
+@contextmanager
+def running(spec, **options):
+    stop, failures = threading.Event(), []
+
+    def run():
+        try:
+            run_pipeline(spec, should_stop=stop.is_set, **options)
+        except Exception as error:
+            failures.append(error)
+
+    (thread := threading.Thread(target=run)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        assert not failures
+
+
+def test_every_command_works_on_a_machine_that_has_never_run_it(database, postgres, tmp_path):
+    database.execute(PETS)
+    machines = (tmp_path / f"machine{n}" for n in range(100))
+
+    def command(*words, status=0):
+        (folder := next(machines)).mkdir()
+        (file := folder / "shop.yaml").write_text(json.dumps(spec))
+        if words == ("run",):
+            run_pipeline(load_spec(file), until_caught_up=True)
+            result = None
+        else:
+            result = CliRunner().invoke(app, [str(file) if w == "SPEC" else w for w in words])
+            assert result.exit_code == status, (result.output, result.exception)
+        assert list(folder.iterdir()) == [file]
+        return result and result.stdout
+
+    with fresh_database(postgres) as mirror:
+        mirror.execute("CREATE TABLE pets (id int PRIMARY KEY, age text CHECK (age <> 'bad'))")
+        spec = {
+            "name": "shop",
+            "source": database.source | {"tables": "*.*"},
+            "state": {"url": url_of(mirror)},
+            "sink": {"type": "table", "url": url_of(mirror)},
+            "on_error": "dead_letter",
+        }
+        command("run")
+        database.execute("INSERT INTO pets VALUES (2, 'bad'), (3, '3')")
+        command("run")
+        assert json.loads(command("status", "SPEC", "--json"))["snapshot_done"]
+        assert "public.pets" in command("dead-letters", "list", "SPEC")
+        mirror.execute("ALTER TABLE pets DROP CONSTRAINT pets_age_check")
+        command("dead-letters", "replay", "SPEC")
+        command("verify", "SPEC")
+
+        mirror.execute("UPDATE pets SET age = 'wrong' WHERE id = 1; INSERT INTO pets VALUES (9)")
+        command("verify", "SPEC", "--repair", status=1)
+        command("run")
+        command("verify", "SPEC")
+
+        mirror.execute("UPDATE pets SET age = 'wrong' WHERE id = 3")
+        command("resnapshot", "SPEC", "public.pets")
+        command("run")
+        assert mirror.execute("TABLE pets ORDER BY id") == [(1, "1"), (2, "bad"), (3, "3")]
+
+        command("reset", "SPEC", "--yes")
+        assert json.loads(command("status", "SPEC", "--json"))["position"] is None
+
+
+@pytest.mark.parametrize(
+    ("server", "publishes_all", "engine"),
+    [
+        ("postgres", False, "native"),
+        ("postgres", True, "native"),
+        ("oldest_postgres", False, "native"),
+        ("oldest_postgres", True, "debezium"),
+    ],
+)
+def test_state_in_the_source_is_not_captured_and_feeds_no_loop(
+    request, server, publishes_all, engine, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(loop, "POLL_INTERVAL_S", 0.05)
+    with fresh_database(request.getfixturevalue(server)) as database:
+        database.execute(PETS)
+        database.execute("CREATE TABLE filler (id int PRIMARY KEY)")
+        source = {"engine": engine, "exclude_tables": "public.filler"}
+        source |= {"publication": "everything"} if publishes_all else {}
+        database.execute(
+            "CREATE PUBLICATION everything FOR ALL TABLES WITH (publish_via_partition_root)"
+        )
+        spec = spec_in(tmp_path, database, **sections_for(database, tmp_path, **source))
+        version = "SELECT xmin::text FROM _rowtailor_state.files WHERE name = 'state.json'"
+
+        def is_at_rest():
+            before = database.execute(version)
+            time.sleep(1.2 if engine == "debezium" else 0.5)
+            return database.execute(version) == before
+
+        with running(spec):
+            wait_until(lambda: ids_in(tmp_path / "out.jsonl"))
+            database.execute("INSERT INTO pets VALUES (2)")
+            wait_until(lambda: ids_in(tmp_path / "out.jsonl")[1:])
+            wait_until(is_at_rest, timeout_s=15)
+            # The slot still lets go of what other tables write.
+            ((start,),) = database.execute("SELECT pg_current_wal_lsn()::text")
+            database.execute("INSERT INTO filler SELECT generate_series(1, 5000)")
+            passed = "SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn - %s > 300000"
+            wait_until(lambda: database.execute(passed, [start]), timeout_s=15, step_s=0.1)
+        run_pipeline(spec, until_caught_up=True)
+        assert ids_in(tmp_path / "out.jsonl") == [1, 2]
+
+
+def test_a_state_database_that_is_away_is_waited_for(database, postgres, tmp_path, caplog):
+    database.execute(PETS)
+    caplog.set_level(logging.INFO)
+    with fresh_database(postgres) as home, postgres.connect() as admin:
+        spec = spec_in(tmp_path, home, **sections_for(database, tmp_path))
+        refuse = f"ALTER DATABASE {home.name} ALLOW_CONNECTIONS "
+        admin.execute(refuse + "false")
+        with pytest.raises(Outage, match="state's database"):
+            run_pipeline(spec, until_caught_up=True)
+        with running(spec):
+            for id_ in (1, 2):
+                wait_until(lambda: "Retrying" in caplog.text)
+                admin.execute(refuse + "true")
+                wait_until(lambda: id_ in ids_in(tmp_path / "out.jsonl"))  # noqa: B023
+                wait_until(lambda: "database is back" in caplog.text)
+                caplog.clear()
+                admin.execute(refuse + "false")
+                query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+                admin.execute(query, [home.name])
+                database.execute("INSERT INTO pets VALUES (%s)", [id_ + 1])
+            wait_until(lambda: "Retrying" in caplog.text)  # It can be stopped meanwhile.
+        admin.execute(refuse + "true")
+        run_pipeline(spec, until_caught_up=True)
+    assert set(ids_in(tmp_path / "out.jsonl")) == {1, 2, 3}
+    assert postgres.password not in caplog.text
+
+
+def test_a_directory_moves_whole_and_is_never_passed_over(database, postgres, tmp_path):
+    database.execute(f"{PETS}; INSERT INTO pets VALUES (2, 'old')")
+    sections = sections_for(database, tmp_path)
+    cast = {"type": "CastFields", "fields": {"age": "integer"}}
+    sections |= {"transforms": [ROW, cast], "on_error": "dead_letter"}
+    sections["sinks"] = {"log": sections.pop("sink")}
+    before, after = spec_in(tmp_path, **sections), spec_in(tmp_path, database, **sections)
+    run_pipeline(before, until_caught_up=True)
+    state_of(before).request_snapshot("public.pets", where="id = 1")
+    letters = list(list_dead_letters(before))
+    with pytest.raises(RowtailorError, match="rowtailor move-state"):
+        run_pipeline(after, until_caught_up=True)
+
+    move_state(after, None)
+    old = state_of(before).path
+    files = {str(each.relative_to(old)): each.read_bytes() for each in old.rglob("*.json")}
+    assert dict(database.execute("SELECT name, content FROM _rowtailor_state.files")) == files
+    assert len(letters) == 1
+    assert list(list_dead_letters(after)) == letters
+    database.execute("INSERT INTO pets VALUES (3, '3')")
+    run_pipeline(after, until_caught_up=True)
+    assert sorted(ids_in(tmp_path / "out.jsonl")) == [1, 1, 3]
+
+    with pytest.raises(RowtailorError, match="has moved to PostgreSQL"):
+        run_pipeline(before, until_caught_up=True)
+    with fresh_database(postgres) as empty, pytest.raises(RowtailorError, match="another database"):
+        run_pipeline(spec_in(tmp_path, empty, **sections), until_caught_up=True)
+    (old / "moved.json").unlink()
+    with pytest.raises(RowtailorError, match="has another position"):
+        move_state(after, None)
+
+
+def test_saved_files_are_not_read_again_after_a_move(database, tmp_path):
+    row = {"before": None, "op": "c", "source": {"schema": "public", "table": "pets"}}
+    lines = (json.dumps({"key": {"id": n}, "value": row | {"after": {"id": n}}}) for n in (1, 2))
+    sink, elsewhere = {"type": "file", "path": "out.jsonl"}, tmp_path / "var" / "lib" / "a" / "b"
+    (tmp_path / "events.jsonl").write_text(next(lines) + "\n")
+    run_pipeline(spec_in(tmp_path, sink=sink), elsewhere, until_caught_up=True)
+    move_state(spec_in(tmp_path, database, sink=sink), elsewhere)
+    with (tmp_path / "events.jsonl").open("a") as file:
+        print(next(lines), file=file)
+    run_pipeline(spec_in(tmp_path, database, sink=sink), until_caught_up=True)
+    assert ids_in(tmp_path / "out.jsonl") == [1, 2]
+
+
+def test_a_standby_waits_for_a_directorys_lock(database, tmp_path, caplog):
+    database.execute(PETS)
+    caplog.set_level(logging.INFO)
+    spec = spec_in(tmp_path, **sections_for(database, tmp_path))
+    with state_of(spec).store.locked():
+        with running(spec, standby=True):  # It can be stopped while it waits.
+            wait_until(lambda: "Standing by" in caplog.text)
+        caplog.clear()
+        (standby := running(spec, standby=True)).__enter__()
+        wait_until(lambda: "Standing by" in caplog.text)
+        assert not ids_in(tmp_path / "out.jsonl")
+    try:
+        assert wait_until(lambda: ids_in(tmp_path / "out.jsonl")) == [1]
+    finally:
+        standby.__exit__(None, None, None)
