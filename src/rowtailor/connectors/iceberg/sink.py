@@ -30,7 +30,7 @@ from rowtailor.connectors.lake.staging import StagedFile, StagingSink
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.refilling import RefillingSink, StoredTable
 from rowtailor.connectors.sink import SinkContext
-from rowtailor.diagnostics import Outage
+from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, OLD_KEY_HEADER
@@ -53,6 +53,9 @@ _to_log = partial(ChangeLog, prefers_key=True)
 
 class IcebergSink(StagingSink, RefillingSink):
     def __init__(self, options: IcebergSettings, context: SinkContext) -> None:
+        if context.fence:
+            message = "The `iceberg` sink stages its changes in the state directory."
+            raise RowtailorError(message, "Leave `state` out of the spec.")
         self._options, self.explained = options, partial(explained, options)
         with self.explained():
             self._catalog = open_catalog(options)

@@ -9,7 +9,7 @@ from psycopg.rows import class_row
 
 from rowtailor.capture.checks import SAMPLED_ROWS
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
-from rowtailor.connectors.state.options import SCHEMA as STATE_SCHEMA
+from rowtailor.connectors.state import SCHEMA as STATE_SCHEMA
 from rowtailor.events.table import is_table_match
 
 

@@ -19,7 +19,7 @@ from rowtailor.connectors.postgres.libpq import (
     to_parameters,
     to_set_query,
 )
-from rowtailor.connectors.state.options import SCHEMA
+from rowtailor.connectors.state import SCHEMA
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.options.hosts import to_address
 
@@ -137,6 +137,8 @@ class StateDatabase:
 
     def _connect(self) -> _Connection:
         login, self._has_tables = self._login, False
+        parameters = to_parameters(login.tls)
+        parameters["connect_timeout"] = 5
         self._connection = connection = _Connection.connect(
             host=login.host,
             port=login.port,
@@ -146,7 +148,7 @@ class StateDatabase:
             application_name="rowtailor state",
             # A replica has locks of its own, and may be behind.
             target_session_attrs="primary",
-            **to_parameters(login.tls) | {"connect_timeout": 5},
+            **parameters,
         )
         connection.patience_s = self._patience_s
         if connection.info.server_version < _OLDEST_SERVER:

@@ -12,8 +12,8 @@ from hashlib import blake2b
 
 from rowtailor.capture.state_store import Locked, LockLost
 from rowtailor.connectors.mirror.session import Login
+from rowtailor.connectors.state import SCHEMA
 from rowtailor.connectors.state.database import StateDatabase
-from rowtailor.connectors.state.options import SCHEMA
 from rowtailor.diagnostics import Outage, RowtailorError
 
 LEASE_S = 5

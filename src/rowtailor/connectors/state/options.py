@@ -9,8 +9,6 @@ from rowtailor.options import IS_HOST_NAME, ConnectionName, Credential, Name, Op
 from rowtailor.options.tls import Tls
 from rowtailor.options.urls import UrlOptions
 
-SCHEMA = "_rowtailor_state"
-
 
 class StateOptions(UrlOptions):
     """A PostgreSQL database that keeps the pipeline's state, in place of the state directory."""

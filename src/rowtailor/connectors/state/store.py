@@ -21,9 +21,9 @@ from rowtailor.capture.state_store import (
     without_retry,
 )
 from rowtailor.connectors.mirror.session import Login
+from rowtailor.connectors.state import SCHEMA
 from rowtailor.connectors.state.database import Rows, StateDatabase
 from rowtailor.connectors.state.lease import IS_HELD, WRITER, Lease, connect_for_lease, to_lock_key
-from rowtailor.connectors.state.options import SCHEMA
 from rowtailor.diagnostics import RowtailorError
 
 FILES, LETTERS = f"{SCHEMA}.files", f"{SCHEMA}.dead_letters"
@@ -159,7 +159,7 @@ class PostgresStore(StateStore):
     def _write_as(self, lease: Lease | None, retry: Retry) -> None:
         self._lease, self._retry = lease, retry
         self.fence = Fence(lease.fence, partial(retry, lease.require)) if lease else None
-        self._database.on_connect = partial(_become_only_writer, lease and lease.fence)
+        self._database.on_connect = partial(_become_only_writer, lease.fence if lease else None)
         self._database.close()
 
     def _refuse_position_left_behind(self) -> None:
