@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 
 from rowtailor.compiler.step import Example, Transform
-from rowtailor.steps import TRANSFORMS
+from rowtailor.steps import BUILT_IN_TRANSFORMS
 
 PAGE = Path(__file__).parents[1] / "docs" / "steps.md"
 
@@ -36,10 +36,10 @@ _WORDS = {str: "text", bool: "true or false", int: "number", Path: "path", Any: 
 def render() -> str:
     contents = "\n".join(
         f"| [{step.type_name()}](#{step.type_name().lower()}) | {_summary(step)} |"
-        for step in TRANSFORMS
+        for step in BUILT_IN_TRANSFORMS
     )
     parts = [_INTRODUCTION.rstrip(), f"| Step | Does |\n|---|---|\n{contents}"]
-    for step in TRANSFORMS:
+    for step in BUILT_IN_TRANSFORMS:
         parts += [f"## {step.type_name()}", inspect.getdoc(step) or "", *_option_tables(step)]
         parts += [_example(step, example) for example in step.examples]
     return "\n\n".join(parts) + "\n"

@@ -50,6 +50,7 @@ class Code(Enum):
     ROWS_CHANGED = "error", "A table's rows changed without events, and may not be read again."
     PUBLICATION = "error", "The publication is missing, or does not publish what is needed."
     SLOT = "error", "The replication slot is missing or someone else's, or has missed changes."
+    BAD_CALL = "error", "A `call` cannot be imported, or names nothing that can be called."
     SINK_MISFIT = "error", "The sink cannot take the events as the spec shapes them."
     SINK_NOT_OWNED = "error", "A mirror would write a table that is captured, or is not its own."
     INCOMPATIBLE_SCHEMA = "error", "The schema registry would not take a table's Avro schema."

@@ -13,7 +13,7 @@ from rowtailor.analysis.json_schema import output_schema
 from rowtailor.formats.reader import RecordReader
 from rowtailor.formats.saved.reading import read_saved
 from rowtailor.spec.load import parse_spec, validate_spec
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from tests.support.pipeline import ROW, rowtailor
 from tests.support.saved import CORPUS, apply_to_bytes
 from tests.support.shop import LINES, ORDERS, SOURCE, write_schemas, write_spec

@@ -11,7 +11,7 @@ from rowtailor.formats.writer import to_lines
 from rowtailor.plan.plan import StepFailure
 from rowtailor.plan.shaper import Shaper
 from rowtailor.spec.load import validate_spec
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from tests.support.saved import INT, TEXT, Table
 from tests.support.traffic import cut, random_records
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rowtailor.console.pages.form_schema import by_type, schema_of
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.types import ANY, TEXT, FieldType
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from tests.steps.orders import COLUMNS, KEY_ONLY, add, codes, plan_for, run, table
 from tests.support import saved, shop
 from tests.support.pipeline import ROW, rowtailor

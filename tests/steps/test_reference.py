@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from tests.steps.orders import add, plan_for, run
 from tools.step_reference import PAGE, render
 

@@ -21,7 +21,7 @@ from rowtailor.runtime.dead_letters.file_store import FileStore
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import validate_spec
 from rowtailor.spec.pipeline import sink_context_of
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from tests.support.saved import FULL_IDENTITY, TEXT, Table, apply
 from tests.support.shop import ID, spec_of, table_of
 from tests.support.traffic import cut

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from rowtailor.analysis.custom_code import check_calls
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.capture.checks import no_replica_identity
 from rowtailor.capture.state import PipelineState
@@ -35,13 +36,16 @@ def check_file(
     schemas_file: Path | None = None,
     state_dir: Path | None = None,
     env: str | None = None,
+    *,
+    imports_code: bool = False,
 ) -> list[Diagnostic]:
     """Like `check_spec`, but the errors of an invalid spec are returned too, not raised."""
     try:
         spec = load_spec(spec_file, env=env)
     except SpecError as error:
         return list(error.diagnostics)
-    return check_spec(spec, schemas_file, state_dir)
+    calls = check_calls(spec) if imports_code else []
+    return merge([[*calls, *check_spec(spec, schemas_file, state_dir)]])
 
 
 def check_spec(

@@ -3,6 +3,7 @@
 import gc
 import json
 from collections import Counter
+from typing import Annotated
 
 import typer
 
@@ -17,13 +18,16 @@ def check(
     state_dir: StateDir = None,
     as_json: AsJson = False,
     env: Env = None,
+    no_code: Annotated[
+        bool, typer.Option("--no-code", help="Do not import the modules that a `call` names.")
+    ] = False,
 ) -> None:
     """Find what would break, without reading a row or changing anything. Exits 1 on an error.
 
     Example: rowtailor check shop.yaml --schemas schemas.json
     """
     gc.disable()  # Every plan is kept until the end, so there is nothing to collect.
-    diagnostics = check_file(spec_file, schemas_file, state_dir, env=env)
+    diagnostics = check_file(spec_file, schemas_file, state_dir, env=env, imports_code=not no_code)
     counts = Counter(diagnostic.code.severity for diagnostic in diagnostics)
     if as_json:
         typer.echo(json.dumps(to_report(diagnostics), indent=2))

@@ -34,11 +34,10 @@ class CustomCode:
     """A class with a `transform` method, or a function that takes a record."""
 
     def __init__(
-        self, name: str, folder: Path | None, options: Mapping[str, Any], offers: Mapping[str, Any]
+        self, name: str, target: Any, options: Mapping[str, Any], offers: Mapping[str, Any]
     ) -> None:
         """The user's code gets all `options`, and those `offers` that it has a parameter for."""
         self._name = name
-        target = import_custom(name, folder)
         try:
             parameters = inspect.signature(target).parameters
             arguments = {key: offers[key] for key in offers if key in parameters} | dict(options)
@@ -93,6 +92,20 @@ def import_custom(name: str, folder: Path | None) -> Any:
             f'"{name}" cannot be imported: {describe_exception(error)}',
             "Write module:name, for a module that is installed or lies beside the spec.",
         ) from error
+
+
+def problem_with_import(name: str, folder: Path, method: str) -> tuple[str, str] | None:
+    """The cause and the fix, unless it names a function or a class with this method."""
+    try:
+        target = import_custom(name, folder)
+    except RowtailorError as error:
+        return error.message, error.fix
+    if not callable(getattr(target, method, None) if isinstance(target, type) else target):
+        return (
+            f'"{name}" cannot be called.',
+            f"Name a function, or a class with a `{method}` method.",
+        )
+    return None
 
 
 def describe_exception(error: BaseException) -> str:

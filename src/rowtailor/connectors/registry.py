@@ -1,4 +1,4 @@
-"""The sources and sinks that a spec can name."""
+"""The sources and sinks that come with Rowtailor."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -22,6 +22,7 @@ from rowtailor.connectors.others.options import (
     SpannerOptions,
     SqlServerOptions,
 )
+from rowtailor.connectors.plugin_source import PluginSource
 from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.connectors.python import PythonSinkOptions
 from rowtailor.connectors.redis import RedisSinkOptions
@@ -30,7 +31,7 @@ from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.connectors.vitess.options import VitessOptions
 from rowtailor.diagnostics import missing_extra
 
-SOURCES: tuple[type[SourceOptions], ...] = (
+BUILT_IN_SOURCES: tuple[type[SourceOptions], ...] = (
     PostgresOptions,
     MySqlOptions,
     MariaDbOptions,
@@ -44,7 +45,7 @@ SOURCES: tuple[type[SourceOptions], ...] = (
     SpannerOptions,
 )
 
-SINKS: tuple[type[SinkOptions], ...] = (
+BUILT_IN_SINKS: tuple[type[SinkOptions], ...] = (
     StdoutOptions,
     FileSinkOptions,
     TableSinkOptions,
@@ -66,6 +67,7 @@ _CONNECTORS: dict[type[SourceOptions], tuple[str, str | None]] = {
     VitessOptions: ("vitess.connector:VitessConnector", "debezium"),
     KafkaSourceOptions: ("kafka.source.connector:KafkaConnector", "kafka"),
     FileSourceOptions: ("file.source:FileConnector", None),
+    PluginSource: ("plugin_source:PluginConnector", None),
     OtherDatabaseOptions: ("others.connector:OtherConnector", None),
 }
 

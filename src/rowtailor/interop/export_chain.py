@@ -18,10 +18,10 @@ from rowtailor.interop.export_columns import EVERY_TABLE, can_mask_field, masked
 from rowtailor.spec.model import Spec
 from rowtailor.steps.add_fields import AddFields
 from rowtailor.steps.columns.rules import split_column_name
+from rowtailor.steps.custom import CustomStep
 from rowtailor.steps.java import Java
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.merge import Merge
-from rowtailor.steps.python import Python
 
 _KEEP_RUNNING = "Keep this pipeline on Rowtailor, or do without."
 _ROUTER_IS_FIRST = "Debezium's outbox router runs first, so this would be given its messages."
@@ -131,7 +131,7 @@ def _may_hide_from(spec: Spec, path: SpecPath) -> bool:
         return True
     step, *later = spec.transforms[int(path[1]) :]
     overwrites = isinstance(step, AddFields) and any(field.overwrite for field in step.fields)
-    is_own_code = isinstance(step, Java | Python)
+    is_own_code = isinstance(step, Java | CustomStep)
     removals = [each for each in later if each.withholds and each.stage is Stage.FIELDS]
     return step.withholds or overwrites or is_own_code or bool(removals)
 

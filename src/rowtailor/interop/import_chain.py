@@ -14,7 +14,7 @@ from rowtailor.compiler.step import ROUTING_STAGES, Stage
 from rowtailor.events.patterns import to_every_glob
 from rowtailor.interop.config import MASK_FIELD, Notes, may_overlap, on_all_tables, with_schema
 from rowtailor.interop.old_options import modernised
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from rowtailor.steps.java import Java
 from rowtailor.steps.outbox.event_router import EVENT_ROUTER
 

@@ -8,7 +8,6 @@ from rowtailor.capture.limits import LIMITS
 from rowtailor.compiler.equivalent import parse_list_option
 from rowtailor.connectors.debezium.options import SNAPSHOT_MODES, DatabaseOptions
 from rowtailor.connectors.debezium.tls_properties import take_libpq_tls
-from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.patterns import to_every_glob
 from rowtailor.events.table import is_glob
@@ -18,6 +17,7 @@ from rowtailor.interop.config import to_variable_name
 from rowtailor.interop.import_columns import narrow
 from rowtailor.interop.remaining import Remaining
 from rowtailor.options import Secret, models_in, type_names
+from rowtailor.spec.registry import SOURCES
 
 Data = dict[str, Any]
 Kind = type[DatabaseOptions] | None

@@ -13,10 +13,10 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, closest
 from rowtailor.spec.document import MAX_SPEC_BYTES, TOO_MANY_BYTES, Document, SourceMap
 from rowtailor.spec.environments import choose_environment, in_environment, overlays_of
 from rowtailor.spec.model import Spec
+from rowtailor.spec.registry import TRANSFORMS
 from rowtailor.spec.sink_checks import check_sinks
 from rowtailor.spec.validation_errors import explain
 from rowtailor.spec.variables import Reader, Variable, with_variables_read
-from rowtailor.steps import TRANSFORMS
 
 SpecLike = str | PathLike[str] | Mapping[str, Any]
 """A path, or the spec itself."""

@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, PrivateAttr
 
 from rowtailor.capture.source import SourceOptions
 from rowtailor.compiler.step import Hiding, Step, Transform
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.connectors.state.options import StateOptions
 from rowtailor.connectors.stdout import StdoutOptions
@@ -26,8 +25,8 @@ from rowtailor.options import (
 from rowtailor.spec.document import SourceMap
 from rowtailor.spec.environments import require_overlay
 from rowtailor.spec.examples import SpecTest
+from rowtailor.spec.registry import SINKS, SOURCES, TRANSFORMS
 from rowtailor.spec.sinks import SCOPED_SINKS, SinkScope, without_scope
-from rowtailor.steps import TRANSFORMS
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.imitation import Habit
 from rowtailor.steps.values import Values

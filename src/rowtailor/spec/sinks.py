@@ -5,10 +5,9 @@ from typing import Annotated, Any, Union, cast
 
 from pydantic import Field, create_model
 
-from rowtailor.connectors.registry import SINKS
 from rowtailor.connectors.sink import SinkOptions
 from rowtailor.options import DataName, OneOrMore, Options, picks
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import SINKS, TRANSFORMS
 from rowtailor.steps.values import Values
 
 _AnyTransform = Annotated[Union[TRANSFORMS], Field(discriminator="type")]  # type: ignore[valid-type]  # noqa: UP007

@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 from rowtailor.capture.limits import LIMITS
 from rowtailor.connectors.postgres.libpq import to_explicit_tls
 from rowtailor.connectors.postgres.options import PostgresOptions
-from rowtailor.connectors.registry import SOURCES
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError
 from rowtailor.options import type_names
 from rowtailor.options.urls import UrlOptions
+from rowtailor.spec.registry import SOURCES
 
 _TEXT = """\
 # Check this spec with `rowtailor check`, see its events with `rowtailor preview`,

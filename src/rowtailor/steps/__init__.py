@@ -19,7 +19,7 @@ from rowtailor.steps.rename_fields import RenameFields
 from rowtailor.steps.route import Route
 from rowtailor.steps.shape import Shape
 
-TRANSFORMS: tuple[type[Transform], ...] = (
+BUILT_IN_TRANSFORMS: tuple[type[Transform], ...] = (
     Keep,
     Shape,
     RenameFields,

@@ -189,7 +189,8 @@ class CustomTransformation(RecordTransformation):
     ) -> Record:
         if self._code is None:
             offers = {**self._offers, "config": config or {}}
-            self._code = CustomCode(self.class_name, None, {}, offers)
+            target = import_custom(self.class_name, None)
+            self._code = CustomCode(self.class_name, target, {}, offers)
         self._code.run(record, config=config, stream_state=stream_state, stream_slice=stream_slice)
         return record
 

@@ -15,8 +15,8 @@ from rowtailor.diagnostics import RowtailorError, to_count
 from rowtailor.events.batch import Batch
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
+from rowtailor.steps.custom import CustomStep
 from rowtailor.steps.java import engine_steps
-from rowtailor.steps.python import Python
 from rowtailor.verify.report import TableReport
 from rowtailor.verify.run import verify_tables
 
@@ -33,7 +33,7 @@ def can_compare(spec: Spec) -> bool:
     if spec.sinks or getattr(spec.source, "snapshot", None) == "only":
         return False
     is_custom = any(engine_steps(spec.steps())) or any(
-        isinstance(s, Python) for s in spec.transforms
+        isinstance(s, CustomStep) for s in spec.transforms
     )
     return (
         isinstance(spec.sink, TableSinkOptions) and spec.sink.dialect != "duckdb" and not is_custom

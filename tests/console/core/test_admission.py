@@ -9,7 +9,6 @@ import pytest
 from pydantic import BaseModel
 
 from rowtailor.connectors.kafka.sink.options import KafkaSinkOptions
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import catalog, drafts, secrets, versions
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, read_spec
@@ -19,6 +18,7 @@ from rowtailor.console.core.spec_options import addresses_at, runs_code, undecla
 from rowtailor.diagnostics import SpecError, to_path_text
 from rowtailor.options import Credential, OptionKind, Options, Secret
 from rowtailor.spec.model import Spec
+from rowtailor.spec.registry import SINKS, SOURCES
 from tests.support.console import staffed_console
 
 SOURCE = {"type": "postgres", "host": "db.invalid", "database": "d", "user": "u", "tables": "*"}

@@ -5,12 +5,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import drafts, secrets, templates
 from rowtailor.console.core.spec_text import to_data
 from rowtailor.console.pages.form_schema import by_type, schema_of
 from rowtailor.console.pages.labels import to_summary, to_words
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import SINKS, SOURCES, TRANSFORMS
 from tests.support.console import ORDERS, STEPS
 from tests.support.pipeline import wait_until
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core.spec_options import connection_keys
 from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import SpecPath
+from rowtailor.spec.registry import SINKS, SOURCES
 
 SOURCE_KEYS = {key for model in SOURCES for key in connection_keys(model)}
 _SINK_FORMAT_KEYS = {

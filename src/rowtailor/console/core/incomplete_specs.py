@@ -9,7 +9,7 @@ from rowtailor.console.core.spec_text import read_document, rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.spec.document import SourceMap
 from rowtailor.spec.load import validate_spec
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 
 _ESSENTIAL = ("name", "environment", "source")
 _FIELD_STEPS = [step.type_name() for step in TRANSFORMS if step.stage is Stage.FIELDS]

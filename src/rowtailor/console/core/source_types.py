@@ -4,8 +4,8 @@ Each function takes a source's options, or just its `type` from a spec that is b
 """
 
 from rowtailor.connectors.others.options import OtherDatabaseOptions
-from rowtailor.connectors.registry import SOURCES
 from rowtailor.options import type_names
+from rowtailor.spec.registry import SOURCES
 
 _WITHOUT_DISCOVERY = [
     t for each in SOURCES if issubclass(each, OtherDatabaseOptions) for t in type_names(each)

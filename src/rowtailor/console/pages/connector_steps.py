@@ -6,7 +6,6 @@ from typing import get_args
 
 from nicegui import ui
 
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core.catalog import ConnectionTest, TableInfo, test_connection
 from rowtailor.console.core.source_types import has_catalog, lacks_discovery
 from rowtailor.console.pages.form_schema import by_type
@@ -19,6 +18,7 @@ from rowtailor.console.pages.widgets import box, card, empty, notice, pill, show
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import is_glob, is_table_match
 from rowtailor.spec.model import Spec
+from rowtailor.spec.registry import SINKS, SOURCES
 
 _TABLES = ("source", "tables")
 

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from rowtailor.diagnostics import to_count
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 
 _WORDS = {
     "as": "Deliver",

@@ -2,7 +2,6 @@
 
 from nicegui import html
 
-from rowtailor.connectors.registry import SINKS, SOURCES
 from rowtailor.console.core import deployments, versions
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.connections import (
@@ -21,6 +20,7 @@ from rowtailor.console.pages.layout import page, require
 from rowtailor.console.pages.pipeline_header import pipeline_header
 from rowtailor.console.pages.proposal import deploy_panel
 from rowtailor.console.pages.widgets import box, card, collapsible
+from rowtailor.spec.registry import SINKS, SOURCES
 
 
 @page("/pipelines/{pipeline}/deploy", "Deploy")

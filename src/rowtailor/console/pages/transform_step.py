@@ -18,7 +18,7 @@ from rowtailor.console.pages.forms import Redraw, model_form, option, redrawable
 from rowtailor.console.pages.inputs import button, icon_button
 from rowtailor.console.pages.labels import to_summary, to_words
 from rowtailor.console.pages.widgets import box, card, collapsible, heading, notice, text
-from rowtailor.steps import TRANSFORMS
+from rowtailor.spec.registry import TRANSFORMS
 from rowtailor.steps.columns import Columns
 from rowtailor.steps.keep import Keep
 from rowtailor.steps.shape import Shape
