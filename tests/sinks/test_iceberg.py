@@ -2,13 +2,12 @@
 
 import json
 import resource
-from contextlib import chdir, closing, contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from hashlib import sha256
 from itertools import count
 from random import Random
 
-import chdb
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFileContent
@@ -26,6 +25,7 @@ from rowtailor.spec.load import parse_spec
 from rowtailor.testing.contract import Delivering, MirrorContract, Target
 from tests.sinks.table.builtin_types import LONG
 from tests.sinks.test_parquet import COLUMNS, Crash
+from tests.support.clickhouse import clickhouse
 from tests.support.shop import ID, spec_of, table_of
 
 
@@ -48,9 +48,8 @@ class Lake(Target):
     def query(self, name, columns="*"):
         folder = self.table(name).location().removeprefix("file://")
         query = f"SELECT {columns} FROM icebergLocal('{folder}') ORDER BY ALL"
-        with chdir(self.folder):  # ClickHouse reads only below its working directory.
-            answer = chdb.query(query, "JSONCompact")
-        return [tuple(row) for row in json.loads(str(answer))["data"]]
+        answer = clickhouse(self.folder, query, "JSONCompact")
+        return [tuple(row) for row in json.loads(answer)["data"]]
 
     @contextmanager
     def away(self):

@@ -8,7 +8,6 @@ from decimal import Decimal
 from itertools import count
 from uuid import uuid4
 
-import chdb
 import pyarrow as pa
 import pytest
 from pyarrow import fs, parquet
@@ -24,6 +23,7 @@ from rowtailor.spec.load import parse_spec, validate_spec
 from rowtailor.testing.contract import Delivering, Target
 from rowtailor.testing.contract.suites import SinkContract
 from tests.sinks.table.builtin_types import LONG
+from tests.support.clickhouse import clickhouse
 from tests.support.pipeline import ROW
 from tests.support.s3 import throwaway_s3
 
@@ -188,7 +188,7 @@ def test_types_come_from_the_schema_and_values_are_exact(tmp_path, database, sha
     assert [changes[1][name] for name in names] == list(expected)
     assert abs(datetime.now(UTC) - changes[1]["_committed_at"]).total_seconds() < 600
     query = f"SELECT c4, c11 FROM file('{tmp_path}/lake/public.t/*.parquet') WHERE id = 3"
-    seen = str(chdb.query(f"{query} SETTINGS session_timezone = 'UTC'", "TSV"))
+    seen = clickhouse(tmp_path, f"{query} SETTINGS session_timezone = 'UTC'", "TSV")
     assert seen == f"{'9' * 28}.5\t2024-02-29 08:00:00.000000\n"
 
 
