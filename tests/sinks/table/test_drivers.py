@@ -164,3 +164,29 @@ def test_dead_letters_that_another_program_has_locked(tmp_path, monkeypatch):
         other.execute("BEGIN EXCLUSIVE")
         with pytest.raises(RowtailorError, match="Close it in other programs"):
             store.remove(["any"])
+
+
+_READER = """
+import duckdb, sys, time
+for turn in range(4):
+    with duckdb.connect(sys.argv[1], read_only=turn % 2 == 0) as mirror:
+        print(*mirror.sql("SELECT count(*) FROM items").fetchall()[0])
+    time.sleep(0.35)
+"""
+
+
+def test_another_process_opens_a_duckdb_mirror_that_is_busy(tmp_path):
+    mirror = DuckDbMirror(tmp_path / "mirror.duckdb")
+    pipeline = Delivering(mirror.sink)
+    items, written = pipeline.table(), 1
+    with pipeline.open() as sink:
+        sink.write([items.insert(0, "a")])
+        command = [sys.executable, "-c", _READER, mirror.path]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as reader:
+            while reader.poll() is None:
+                sink.write([items.insert(written, "a")])
+                written += 1
+            counts = list(map(int, reader.stdout))
+    assert reader.returncode == 0
+    assert counts == sorted(counts) != counts[:1] * 4
+    assert len(mirror.tuples()) == written

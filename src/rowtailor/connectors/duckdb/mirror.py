@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from typing import Any, ClassVar
 
 import duckdb
 
+from rowtailor.connectors.duckdb.lease import Lease
 from rowtailor.connectors.duckdb.turns import Turns
 from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
@@ -34,7 +36,11 @@ _STILL_IN_FREE_BLOCKS = (
     " copy it with DuckDB's COPY FROM DATABASE."
 )
 _MOST_DIGITS = 38
-_HOLD_S = 1
+_HOLD_S, _HOLD_WITHOUT_LEASE_S = 1, 0.05
+_SHORTEST_TURN_S = 0.3
+"""A reader waits so long, if the pipeline has only just got the file back."""
+_READERS_START_S = 0.2
+_QUIET_WAIT_S, _POLL_INTERVAL_S = 5, 0.05
 _PATIENCE_S = 30
 _MOST_OPENINGS = 3
 _READ_HEAD = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read(12))"
@@ -82,11 +88,50 @@ class DuckDb(FileDatabase):
         ),
     }
 
-    _used_at = 0.0
+    def __init__(self, path: Path, schema: str | None = None) -> None:
+        super().__init__(path, schema)
+        self._used_at = self._opened_at = self._given_up_at = 0.0
+        self._lease: Lease | None = None
+        self._in_use = threading.RLock()
+        """The lease's thread closes the connection, and must not do so in a transaction."""
 
     def _open(self) -> Any:
         if not self._used_at and self._path.exists():
             self._require_own_format()
+        if self.is_read_only:
+            return self._open_unchanged()
+        time.sleep(max(0, self._given_up_at + _READERS_START_S - time.monotonic()))
+        # A short query is no outage, so it causes no warning and no backoff.
+        deadline = time.monotonic() + _QUIET_WAIT_S
+        while True:
+            self._lease = lease = Lease(self._path, self._give_way)
+            try:
+                connection = self._open_unchanged()
+            except duckdb.IOException as error:
+                if "set lock" not in str(error) or time.monotonic() > deadline:
+                    raise
+                self.close()
+                time.sleep(_POLL_INTERVAL_S)
+            else:
+                lease.note_opened()
+                self._opened_at = time.monotonic()
+                return connection
+
+    def _give_way(self, lease: Lease) -> None:
+        with self._in_use:
+            if lease is self._lease and time.monotonic() - self._opened_at > _SHORTEST_TURN_S:
+                self.close()
+                self._given_up_at = time.monotonic()
+
+    def close(self) -> None:
+        with self._in_use:
+            lease, self._lease = self._lease, None
+            if lease:
+                lease.end(super().close)
+            else:
+                super().close()
+
+    def _open_unchanged(self) -> Any:
         # DuckDB 2.0 reads the file's header before it locks the file. If another process closes
         # the file in between, the connection lacks that process's last commits.
         for _ in range(_MOST_OPENINGS):
@@ -203,8 +248,11 @@ class DuckDb(FileDatabase):
         if not self.is_read_only:
             self._turns.give_way(self.close)
         try:
-            with super()._connected(changes_tables):
-                yield
+            with self._in_use:
+                if self._lease and self._lease.is_wanted:
+                    self._give_way(self._lease)
+                with super()._connected(changes_tables):
+                    yield
         except RuntimeError as error:
             if str(error) == "Query interrupted":  # What the driver makes of a Ctrl-C.
                 raise KeyboardInterrupt from None
@@ -230,15 +278,16 @@ class DuckDb(FileDatabase):
             except Outage:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(0.05)
+                time.sleep(_POLL_INTERVAL_S)
 
     def end_turn(self) -> None:
         self.close()
         self._turns.end()
 
     def rest(self) -> None:
-        """No other process can read the file while we hold it."""
-        if time.monotonic() - self._used_at > _HOLD_S:
+        """Without a lease, a reader gets in only while the file is closed."""
+        hold_s = _HOLD_S if (lease := self._lease) and lease.is_taken else _HOLD_WITHOUT_LEASE_S
+        if time.monotonic() - self._used_at > hold_s:
             self.close()
 
     def _explain(self, error: Any) -> RowtailorError:
