@@ -11,13 +11,17 @@ from benchmarks.harness import Bench, Usage
 from benchmarks.orders import empty_shop
 from benchmarks.report import MOST_MIB, Row, peak_row, speed_row
 
-PARTS = ("file", "template", "mirror", "sinks", "parquet", "iceberg", "kafka", "avro", "latency")
+PARTS = (
+    *("file", "template", "mirror", "history", "sinks", "parquet", "iceberg"),
+    *("kafka", "avro", "latency"),
+)
 
 # These parts share one race, so that they share their peers' runs: the title, peer and target.
 _RACED = {
     "file": ("to a file", "pg_recvlogical", 0.9),
     "template": ("to a file, with a cast and a template", "pg_recvlogical", 0.8),
     "mirror": ("to a PostgreSQL mirror", "CREATE SUBSCRIPTION", 0.6),
+    "history": ("to PostgreSQL with `mode: history`", "mirror", 0.6),
     "sinks": ("to three files", "file", 0.5),
     "parquet": ("to Parquet", "file", 1),
     "iceberg": ("to Iceberg", "file", 0.6),
@@ -60,7 +64,8 @@ def _race(bench: Bench, workload: Workload, engine: Engine, parts: list[str]) ->
             return engine.stream(slot, workload.changes)
 
     with ExitStack() as stack:
-        mirrors = stack.enter_context(mirror_server(workload)) if "mirror" in parts else None
+        has_mirror = not {"mirror", "history"}.isdisjoint(parts)
+        mirrors = stack.enter_context(mirror_server(workload)) if has_mirror else None
         contenders = {
             "file": lambda _: files.run(workload, has_template=False),
             "template": lambda _: files.run(workload, has_template=True),
@@ -69,6 +74,7 @@ def _race(bench: Bench, workload: Workload, engine: Engine, parts: list[str]) ->
             "iceberg": lambda _: lakes.run_iceberg(workload),
             "pg_recvlogical": receive_undecoded,
             "mirror": lambda _: mirrors.run_rowtailor(),
+            "history": lambda _: mirrors.run_history(),
             "CREATE SUBSCRIPTION": lambda _: mirrors.run_subscription(),
             "Debezium": run_engine,
         }

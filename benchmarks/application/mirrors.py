@@ -21,6 +21,10 @@ MIRROR_SETTINGS = SERVER_SETTINGS | {
     "wal_retrieve_retry_interval": "10ms",
 }
 _DATABASE = "mirror"
+_LEAVE_CURRENT_ROWS = """
+DELETE FROM {0} WHERE _valid_to IS NOT NULL;
+ALTER TABLE {0} DROP _valid_from, DROP _valid_to, DROP _rowtailor_stamp
+"""
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,23 @@ class Mirrors:
     server: Postgres
 
     def run_rowtailor(self) -> Usage:
-        sink = {"type": "table", "dialect": "postgresql", "database": _DATABASE}
         with self._checked_database():
-            return self.workload.run_rowtailor(transforms=[], sink=sink | login_of(self.server))
+            return self._run("current")
+
+    def run_history(self) -> Usage:
+        with self._checked_database(), self.server.connect(_DATABASE) as mirror:
+            usage = self._run("history")
+            for table, changes in self.workload.changes_by_table.items():
+                ((versions,),) = mirror.execute(f"SELECT count(*) FROM {table}")
+                # The first order is inserted and updated in one transaction.
+                if versions != (wanted := sum(changes.values()) - (table == "orders")):
+                    sys.exit(f"The history of {table} has {versions:,} versions, not {wanted:,}.")
+                mirror.execute(_LEAVE_CURRENT_ROWS.format(table))
+        return usage
+
+    def _run(self, mode: str) -> Usage:
+        sink = {"type": "table", "dialect": "postgresql", "database": _DATABASE, "mode": mode}
+        return self.workload.run_rowtailor(transforms=[], sink=sink | login_of(self.server))
 
     def run_subscription(self) -> Usage:
         """From CREATE SUBSCRIPTION until the last transaction can be read in the mirror."""

@@ -25,6 +25,16 @@ def test_copy_and_prove(page, shop):
         page.run(words)
 
 
+@follows("docs/history.md")
+def test_history_tables(page, shop):
+    ensure_program("sqlite3")
+    shop.execute("DROP TABLE orders;" + (ROOT / "examples" / "shop.sql").read_text())
+    page.write("shop.yaml", page.take("yaml"))
+    for words in ("rowtailor run", "psql", "rowtailor run"):
+        page.run(words)
+    page.run_console("sqlite3")
+
+
 @follows("docs/several-sinks.md")
 def test_several_sinks(page, shop):
     page.write("shop.yaml", page.take("yaml"))

@@ -85,8 +85,7 @@ class Hashes:
 
         def hash_mirror(condition: str) -> list[SqlRow]:
             with mirror.reader.transaction() as database:
-                name = database.quote(mirror.wanted.name)
-                return database.run(f"{theirs} FROM {name} AS t WHERE {condition}")
+                return database.run(f"{theirs} FROM {mirror.rows_where(condition)}")
 
         low, size = None, _FIRST_ROWS
         with ThreadPoolExecutor(1) as thread:

@@ -50,6 +50,10 @@ class Database(Session):
     _exact = '({}) COLLATE "binary"'
     """A value in a form that equals no other value's, whatever its column's collation."""
     _equal = "{} IS NOT DISTINCT FROM {}"
+    just_after = "{} + INTERVAL '1 microsecond'"
+    """The next time after a column's."""
+    ordered_join = "JOIN"
+    """Looks up each row of its left side, where the planner would not know to."""
     temporary_key = ""
     """What a temporary table needs beside the columns of its query."""
     pairs_definition = "c0 text, c1 text"
@@ -248,9 +252,13 @@ class Database(Session):
 
     def delete(self, table: Table, keys: Sequence[SqlRow]) -> None:
         if keys:
-            columns = ", ".join(f"c{index}" for index in range(len(table.key)))
-            stage = self._stage(table, table.key, keys)
-            self.delete_selected(table, f"SELECT {columns} FROM {stage} AS s")
+            self.send(f"DELETE FROM {self.quote(table.name)} WHERE {self.is_among(table, keys)}")
+
+    def is_among(self, table: Table, keys: Sequence[SqlRow]) -> str:
+        """A condition for the next statement."""
+        columns = ", ".join(f"c{index}" for index in range(len(table.key)))
+        stage = self._stage(table, table.key, keys)
+        return f"({self._list(table.key)}) IN (SELECT {columns} FROM {stage} AS s)"
 
     @abstractmethod
     def create_key_list(self, table: Table, name: str) -> None:
@@ -287,12 +295,24 @@ class Database(Session):
         return [self._as_sql_value(f"t.{self.quote(n)}", table.columns[n]) for n in columns]
 
     def _select(self, table: Table, expressions: Names, keys: Sequence[SqlRow]) -> list[SqlRow]:
-        # A key may come back in another spelling, so each is given a number.
-        stage = self._stage(table, table.key, [(*key, n) for n, key in enumerate(keys)], True)
         return self.run(
-            f"SELECT {', '.join(expressions)} FROM {stage} AS s"
+            f"SELECT {', '.join(expressions)} FROM {self._stage_keys(table, keys)} AS s"
             f" JOIN {self.quote(table.name)} AS t ON {self._keys_match(table)}"
         )
+
+    def select_last(
+        self, table: Table, order: str, selected: str, keys: Sequence[SqlRow]
+    ) -> list[SqlRow]:
+        """Of each key's rows `t`, the last by a column that follows the key in the primary key."""
+        rows = f"{self.quote(table.name)} AS t WHERE {self._keys_match(table)}"
+        return self.run(
+            f"SELECT {selected} FROM {self._stage_keys(table, keys)} AS s,"
+            f" LATERAL (SELECT * FROM {rows} ORDER BY t.{order} DESC LIMIT 1) AS t"
+        )
+
+    def _stage_keys(self, table: Table, keys: Sequence[SqlRow]) -> str:
+        """A key may come back in another spelling, so each is given a number."""
+        return self._stage(table, table.key, [(*key, n) for n, key in enumerate(keys)], True)
 
     def equals(self, table: Table, name: str, staged: str | None = None) -> str:
         """The test that a column of the table `t` is as in the staged rows `s`."""
@@ -386,7 +406,8 @@ class Database(Session):
         return ", ".join(map(self.quote, names))
 
     def _keys_match(self, table: Table) -> str:
-        return " AND ".join(f"t.{self.quote(name)} = s.c{n}" for n, name in enumerate(table.key))
+        tests = [f"t.{self.quote(name)} = s.c{n}" for n, name in enumerate(table.key)]
+        return " AND ".join([*tests, table.is_current("t.")] if table.end else tests)
 
     def _settings(self, table: Table, columns: Names, prefix: str) -> str:
         others = list(enumerate(columns))[len(table.key) :]

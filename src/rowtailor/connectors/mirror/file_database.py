@@ -1,6 +1,7 @@
 """What SQLite and DuckDB share: a file, and an ALTER TABLE that cannot change every column."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, ClassVar
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
 from rowtailor.connectors.mirror.types import Table
+from rowtailor.connectors.mirror.values import SqlRow
 from rowtailor.diagnostics import RowtailorError
 
 
@@ -76,6 +78,16 @@ class FileDatabase(Database):
         listed, index = self.quote(name), self.quote(f"{name}_key")
         self.run(f"CREATE TABLE {listed} AS {self.select_keys(table.key, table.name)} LIMIT 0")
         self.run(f"CREATE UNIQUE INDEX {index} ON {listed} ({self._list(table.key)})")
+
+    def select_last(
+        self, table: Table, order: str, selected: str, keys: Sequence[SqlRow]
+    ) -> list[SqlRow]:
+        """SQLite has no LATERAL, and DuckDB would sort for it."""
+        rows, match = f"{self.quote(table.name)} AS t", self._keys_match(table)
+        return self.run(
+            f"SELECT {selected} FROM {self._stage_keys(table, keys)} AS s {self.ordered_join}"
+            f" {rows} ON {match} AND t.{order} = (SELECT max(t.{order}) FROM {rows} WHERE {match})"
+        )
 
     @abstractmethod
     def _attached_to(self, table: Table) -> list[str]:

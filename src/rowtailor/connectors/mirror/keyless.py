@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import compress
 
 from rowtailor.connectors.mirror.key_changes import filled
+from rowtailor.connectors.mirror.merge import with_own_values
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.naming import ROW_INDEX_PREFIX
 from rowtailor.connectors.mirror.rows import Rows
@@ -68,7 +69,8 @@ class KeylessChanges:
             is_found = not removed or database.delete_equal(compared, removed) == count
         if added:
             nulls = (None,) * len(table.columns)
-            database.loader(table, added if is_whole else [filled(row, nulls) for row in added])()
+            rows = added if is_whole else [filled(row, nulls) for row in added]
+            database.loader(*with_own_values(structure, table, rows))()
         return is_found
 
     def _compared(self, table: Table, unsent: Sequence[str] = ()) -> Table:

@@ -11,7 +11,9 @@ from rowtailor.connectors.event_ids import to_id
 from rowtailor.connectors.mirror.database import MOST_BYTES_READ, Database
 from rowtailor.connectors.mirror.identity import TableIdentity
 from rowtailor.connectors.mirror.lineage import Lineage
+from rowtailor.connectors.mirror.modes import Mode, ModeName
 from rowtailor.connectors.mirror.naming import OWN_PREFIX
+from rowtailor.connectors.mirror.stamps import Pass
 from rowtailor.connectors.mirror.types import TEXT, ColumnType, Table
 from rowtailor.connectors.mirror.values import SqlValue
 from rowtailor.diagnostics import RowtailorError
@@ -21,7 +23,7 @@ from rowtailor.events.event import Json
 from rowtailor.events.jsontext import ENCODER
 
 FORMAT = 2
-"""Format 2 adds a table's name, owner, tag, lineage, identity, sweep and parts."""
+"""Format 2 adds a table's name, owner, tag, lineage, identity, sweep, parts and mode."""
 _KEPT_S = 24 * 3600
 _PRUNED_EVERY_S = 3600
 # The parts of `source` that say where a change is in the log, the same on every reading.
@@ -107,6 +109,13 @@ class TableState(msgspec.Struct, omit_defaults=True):
     """The same for the table's own name."""
     parts: dict[str, Part] = {}
     """By the source's name for each. Empty if the table mirrors just one, with all its rows."""
+    mode: ModeName = "current"
+    has_synced_at: bool = False
+    truncates: dict[str, str] = {}
+    """In a history, the stamp of the last truncate: by part, or else under an empty name."""
+
+    def to_table(self) -> Table:
+        return Mode(self.mode).current_rows(Table(self.name, self.key, self.columns))
 
     def is_filling(self, column: str) -> bool:
         """Whether this column was made, and is not left over from one that the source dropped."""
@@ -132,6 +141,7 @@ class Metadata:
         """Whether writes keep the marks that show an emptied table."""
         self.ends_with_row: dict[str, tuple[str, bool]] | None = None
         """Among several workers: each written table's name, and if its last change left a row."""
+        self.this_pass = Pass()
         self.may_need_compacting = False
         """Whether a state that asks for it has been read or saved, since this was last cleared."""
 

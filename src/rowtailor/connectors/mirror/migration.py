@@ -79,6 +79,13 @@ class Migration:
         is_ours = bool(structure.state.tag and structure.state.columns)
         return self._may_discard and is_ours and not structure.has_key(self._wanted)
 
+    @property
+    def would_lose_rows(self) -> bool:
+        """Whether the key has another type, which takes an empty table. Ask after scrubbing."""
+        structure = self._structure
+        has_past = self._may_discard and structure.mode.keeps_rows
+        return has_past and any(map(structure.is_key, structure.misfits(self._wanted)))
+
     def rename_columns(self) -> None:
         structure = self._structure
         if structure.state.renaming or structure.state.widened_from:
@@ -162,6 +169,10 @@ class Migration:
             with structure.changing():
                 self._note_outdated("it cannot tell which of them a removed partition had")
                 structure.save()
+        if structure.mode.keeps_rows and self._may_discard:
+            for name in structure.misfits(wanted):  # No snapshot brings the past rows' values.
+                spare = spare_name(name, lambda n: structure.has_column(n) or n in wanted.columns)
+                rename_column(structure, name, spare)
         identity = self._next_identity()
         is_unfilled = any(each.is_unfilled for each in identity.columns.values())
         is_fitted = not structure.state.columns or structure.holds(wanted)
@@ -192,9 +203,10 @@ class Migration:
     def _given_up(self) -> list[str]:
         """The columns that the spec no longer fills, although the source still has their values."""
         structure, old, new = self._structure, self._structure.state.identity, self._new
+        may_blank = self._is_replaceable and not structure.mode.keeps_rows
         return [
             name
-            for name, column in (old.columns.items() if old and self._is_replaceable else ())
+            for name, column in (old.columns.items() if old and may_blank else ())
             if column.digest and name not in new.columns and structure.own_type(name)
             if not structure.is_key(name) and new.source_columns.keys() >= set(column.ids)
         ]

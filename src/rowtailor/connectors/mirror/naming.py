@@ -1,9 +1,10 @@
 """What a table and its columns are called in the mirror, and which names a database cannot hold."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from rowtailor.connectors.mirror.modes import Mode
 from rowtailor.diagnostics import Code, RowtailorError
 from rowtailor.events.table import TableSchema
 
@@ -37,6 +38,8 @@ class Naming:
     """None while the URL is an unread secret."""
     names: Mapping[str, str]
     schema: str | None = None
+    mode: Mode = field(default_factory=Mode)
+    """The spec's. Its columns take some names."""
 
     def fold(self, name: str) -> str:
         """Names that the database takes for one fold to one text."""
@@ -83,6 +86,7 @@ class Naming:
                 f" takes {most:,}.",
                 "List some under `columns.exclude`.",
             )
+        self._require_mode_fits(table, names)
         seen: dict[str, str] = {}
         for name in names:
             is_reserved = self.fold(name) in _SYSTEM_COLUMNS.get(str(self.dialect), ())
@@ -95,6 +99,18 @@ class Naming:
                     _RENAME,
                     Code.SINK_NAME_CLASH,
                 )
+
+    def _require_mode_fits(self, table: TableSchema, names: Collection[str]) -> None:
+        subject = subject_of(table)
+        if self.mode.keeps_rows and table.key is None:
+            raise key_needed(subject, self.mode)
+        for name in (each for each in names if self.fold(each) in self.mode.columns):
+            is_key = table.key is not None and name in table.key.fields
+            raise MirrorError(
+                f'{subject} has a column "{name}", and the mirror needs that name for'
+                f" `{self.mode.option_for(self.fold(name))}`.",
+                "Choose another key under `keys`, and rename the field." if is_key else _RENAME,
+            )
 
     def flaw_of(self, name: str) -> str | None:
         if not name or "\0" in name:
@@ -112,6 +128,13 @@ def name_clash(name: str, first: str, second: str, otherwise: str = "") -> Mirro
         f'{first} and {second} would both be the table "{name}" in the mirror.',
         f"Tell them apart under `sink`: names: {{{second}: other_name}}{otherwise}",
         Code.SINK_NAME_CLASH,
+    )
+
+
+def key_needed(subject: str, mode: Mode) -> MirrorError:
+    return MirrorError(
+        f"{subject} has no key, so `mode: {mode.name}` cannot tell which row a change is about.",
+        "Name its key under `keys`, or leave the table out of this sink.",
     )
 
 

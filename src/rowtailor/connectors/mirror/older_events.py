@@ -157,10 +157,21 @@ def _find_places(
         places[name] = alike[0] if alike else name if is_free else None
     wanted = Rows(replace(event, caveats={})).to_table("").columns
     for name, place in places.items():
+        if structure.mode.keeps_rows and stored and not _is_key(event, name):
+            # The values from before a change of type have a column of their own.
+            aside = (n for n, c in stored.columns.items() if not c.digest and c.ids)
+            alike = [n for n in aside if set(stored.columns[n].ids) <= set(ids[name])]
+            fitting = (n for n in (place, *alike) if n and _holds(structure, n, wanted.get(name)))
+            place = places[name] = next(fitting, place) if alike else place
         own = structure.own_type(place) if place and place not in today.columns else None
         if own and widest(own, wanted[name]) is None:
             places[name] = None
     return places
+
+
+def _holds(structure: Structure, column: str, type_: ColumnType | None) -> bool:
+    own = structure.own_type(column)
+    return bool(own and type_ and widest(own, type_))
 
 
 def _is_key(table: TableSchema, field: str) -> bool:

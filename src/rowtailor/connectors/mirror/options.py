@@ -9,8 +9,10 @@ from pydantic import Field, model_validator
 
 from rowtailor.compiler.step import Transform
 from rowtailor.connectors.mirror.checks import check_deliveries
+from rowtailor.connectors.mirror.commits import METADATA_READ
 from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.fence import fence
+from rowtailor.connectors.mirror.modes import Mode, ModeName
 from rowtailor.connectors.mirror.naming import Dialect, Naming
 from rowtailor.connectors.mirror.reader import MirrorReader
 from rowtailor.connectors.mirror.registry import TableRegistry
@@ -75,10 +77,19 @@ class TableSinkOptions(UrlOptions, KeepsRows):
     """The default is to encrypt where the server can, unless PGSSLMODE asks for more."""
     schema_name: ConnectionName | None = Field(default=None, alias="schema")
     """The schema for the mirror's tables, which is created if missing. In MySQL, a database."""
+    mode: ModeName = "current"
+    """`soft_delete` keeps a deleted row, with `_deleted_at`. `history` keeps every version of a
+    row, with `_valid_from` and `_valid_to`."""
+    synced_at: bool = False
+    """Add the column `_synced_at`, which says when the mirror last wrote each row."""
     adopt: bool = False
     """Take over tables that hold rows or have another owner. Their rows are overwritten."""
     names: dict[Name, DataName] = Field(default={}, examples=[{"archive.notes": "old_notes"}])
     """The mirror's name for a table or a destination. The default is the table's own."""
+
+    @property
+    def metadata_read(self) -> frozenset[str] | None:  # type: ignore[override]
+        return None if self.mode == "current" else METADATA_READ
 
     @classmethod
     def _parse_url(cls, text: str, type_: str) -> dict[str, Any]:
@@ -172,7 +183,7 @@ class TableSinkOptions(UrlOptions, KeepsRows):
         return options
 
     def _naming(self) -> Naming:
-        return Naming(self.dialect, self.names, self.schema_name)
+        return Naming(self.dialect, self.names, self.schema_name, Mode(self.mode, self.synced_at))
 
     def _database(self) -> Database:
         try:

@@ -15,6 +15,7 @@ from rowtailor.connectors.mirror.metadata import (
     seen_name_of,
 )
 from rowtailor.connectors.mirror.naming import MirrorError, Naming, name_clash
+from rowtailor.connectors.mirror.own_columns import mode_of, without_own_columns
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.safety import TableProblem, merges_rows
 from rowtailor.connectors.mirror.types import CatalogTable, Table
@@ -228,8 +229,10 @@ class Ownership:
         if stored:
             state.key, state.columns = stored.key, stored.columns
             state.widened_from = stored.widened_from
+            state.mode, state.has_synced_at = stored.mode, stored.has_synced_at
             state.tag = "" if stored.is_outgrown else stored.tag
-        state.lineage = Lineage(adopted=list(found.sql_types) if has_rows else [])
+        columns = without_own_columns(found, mode_of(state, found)).sql_types
+        state.lineage = Lineage(adopted=list(columns) if has_rows else [])
         return state
 
     def _is_our_destination(self, stored: TableState, destination: str) -> bool:
@@ -246,7 +249,7 @@ class Ownership:
         if wanted is None:
             return
         # A column whose type the mirror chose follows the source, or stops it with its own message.
-        recorded = Table(name, state.key, state.columns)
+        recorded = state.to_table()
         columns = dict(wanted.columns)
         for column in state.columns.keys() & wanted.key:
             is_ours = found.sql_types.get(column) == self._database.sql_type(recorded, column)

@@ -7,6 +7,7 @@ each is swept by itself when it ends.
 from rowtailor.connectors.mirror.metadata import Part, SweepState
 from rowtailor.connectors.mirror.naming import name_clash
 from rowtailor.connectors.mirror.progress import note_removal
+from rowtailor.connectors.mirror.removal import remove_rows
 from rowtailor.connectors.mirror.scope import to_condition
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.sweep import Sweep
@@ -23,7 +24,7 @@ def _tag_of(schema: TableSchema) -> tuple[str, str | int] | None:
 
 
 class Parts:
-    """All methods but `has` and `empty` need a transaction that may change tables."""
+    """All methods but `has` and `rows_of` need a transaction that may change tables."""
 
     def __init__(self, structure: Structure, sweep: Sweep) -> None:
         self._structure, self._database, self._sweep = structure, structure.database, sweep
@@ -57,9 +58,10 @@ class Parts:
         is_retagged = parts.get(part_name_of(schema), Part(_tag_of(schema))).tag != _tag_of(schema)
         return not is_retagged and parts.keys().isdisjoint(former_names)
 
-    def empty(self, schema: TableSchema) -> None:
-        if _tag_of(schema) or part_name_of(schema) in self._structure.state.parts:
-            self._remove(self._condition(_tag_of(schema)))
+    def rows_of(self, schema: TableSchema) -> str | None:
+        """The condition for the rows that one of the source's tables has here, if it has any."""
+        is_here = _tag_of(schema) or part_name_of(schema) in self._structure.state.parts
+        return self._condition(_tag_of(schema)) if is_here or not schema.is_shared else None
 
     def begin_snapshot(self, schema: TableSchema) -> None:
         structure, database = self._structure, self._database
@@ -101,5 +103,4 @@ class Parts:
         return f"{database.quote(tag[0])} = {database.literal(tag[1])}" if tag else "true"
 
     def _remove(self, condition: str) -> None:
-        database = self._database
-        database.run(f"DELETE FROM {database.quote(self._structure.name)} WHERE {condition}")
+        remove_rows(self._structure, condition, self._sweep.read_at)

@@ -15,6 +15,7 @@ from rowtailor.connectors.mirror.database import Database
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.progress import note_removal
 from rowtailor.connectors.mirror.registry import TableRegistry
+from rowtailor.connectors.mirror.removal import remove_rows
 from rowtailor.connectors.mirror.rows import Column, Rows
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import TEXT, Table, widest
@@ -228,7 +229,7 @@ class MirrorTable:
             return
         database, table = self.reader.database, self._keys_only
         selected = ", ".join(database._as_sql_values(table, table.key))
-        query = f"SELECT {selected} FROM {database.quote(table.name)} AS t WHERE {condition}"
+        query = f"SELECT {selected} FROM {self.rows_where(condition)}"
         if database.dialect != "postgresql":
             yield from self._stream(query)
             return
@@ -242,6 +243,12 @@ class MirrorTable:
                 return
             after = f"AND ({key}) > ({', '.join(map(database.literal, page[-1]))})"
 
+    def rows_where(self, condition: str) -> str:
+        """The current rows, as `t`."""
+        name = self.reader.database.quote(self.wanted.name)
+        is_current = self.structure.keys_only.is_current() if self.structure else "true"
+        return f"{name} AS t WHERE {is_current} AND {condition}"
+
     def existing(self, keys: Sequence[SqlRow]) -> list[SqlRow]:
         if self.structure is None:
             return []
@@ -251,8 +258,8 @@ class MirrorTable:
     def delete(self, keys: Sequence[SqlRow]) -> None:
         """Only the pipeline may call this, and only between its batches."""
         with self.reader.transaction() as database:
-            database.delete(self._keys_only, keys)
-            if self.structure is not None:
+            if self.structure is not None and keys:
+                remove_rows(self.structure, database.is_among(self._keys_only, keys))
                 note_removal(self.structure)
                 self.structure.metadata.forget_recent_rows(self.structure.fold(self.structure.name))
 

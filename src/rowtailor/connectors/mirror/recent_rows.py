@@ -8,6 +8,7 @@ up when its row is written again, and all are when the table's state is saved.
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -130,7 +131,7 @@ def _is_storable(key: SqlRow) -> bool:
 
 def _readable_part(database: Database, state: TableState) -> Table | None:
     """The table, without the columns that the user has dropped or given another type."""
-    found, whole = database.find(state.name), Table(state.name, state.key, state.columns)
+    found, whole = database.find(state.name), state.to_table()
     present = {name.lower(): type_ for name, type_ in found.sql_types.items()} if found else {}
     columns = {
         name: type_
@@ -138,7 +139,8 @@ def _readable_part(database: Database, state: TableState) -> Table | None:
         if present.get(name.lower()) == database.sql_type(whole, name)
     }
     has_key = state.key and columns.keys() >= set(state.key)
-    return Table(state.name, state.key, columns) if has_key else None
+    has_end = not whole.end or whole.end in present
+    return replace(whole, columns=columns) if has_key and has_end else None
 
 
 def _digests_of(database: Database, table: Table, keys: Sequence[SqlRow]) -> dict[SqlRow, str]:

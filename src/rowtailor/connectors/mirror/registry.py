@@ -20,6 +20,7 @@ from rowtailor.connectors.mirror.older_events import (
     in_commit_order,
     translate,
 )
+from rowtailor.connectors.mirror.own_columns import require_mode
 from rowtailor.connectors.mirror.ownership import Ownership
 from rowtailor.connectors.mirror.renames import TableRenames
 from rowtailor.connectors.mirror.structure import Structure
@@ -173,7 +174,8 @@ class TableRegistry:
                     if state and self._renames.will_change(state, table):
                         self._ownership.require_not_captured(name, state)
                     else:
-                        self._ownership.claim(name, table, table.destination)
+                        state = self._ownership.claim(name, table, table.destination)
+                        require_mode(self._naming, state, self._database.find(name))
                 except MirrorError as error:
                     found.append(_to_diagnostic(error))
             # Once the sink's own tables exist, the user may work with fewer privileges.
@@ -291,6 +293,9 @@ class TableRegistry:
         # It also replaces the history in a table without a key, and undoes `snapshot: never`.
         is_harmless = bool(writer.structure.state.key) and "snapshot" in kinds
         writer.scrubber.scrub(table, can_refill=may_snapshot and is_harmless)
+        if migration and migration.would_lose_rows:
+            self._renames.replace(writer.structure.state)
+            return False
         if migration:
             migration.alter_columns()
         self._use(table.destination, writer)
@@ -358,6 +363,8 @@ class TableRegistry:
                 if state != metadata.state(self._naming.fold(name)):
                     structure.save()
                 structure.load()
+                if schema:
+                    structure.follow_mode()
         self._opening_s += time.monotonic() - started_at
         return TableWriter(structure, self.warn, self.being_read, self.request_rows)
 

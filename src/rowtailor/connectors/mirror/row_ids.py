@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import islice
 
 from rowtailor.connectors.event_ids import EventIds
+from rowtailor.connectors.mirror.commits import WITH_POSITIONS
+from rowtailor.connectors.mirror.modes import Mode
 from rowtailor.diagnostics import ConversionError
 from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import TRUNCATE, Event
@@ -13,16 +15,23 @@ from rowtailor.events.event import TRUNCATE, Event
 _HEADER = "id"
 
 
-def with_ids(batch: Batch, event_ids: EventIds) -> Batch:
+def lacks_positions(records: RecordBatch) -> bool:
+    """Whether only ids can tell these records from others like them, as a history has to."""
+    return not records.places and records.table.connector not in WITH_POSITIONS
+
+
+def with_ids(batch: Batch, event_ids: EventIds, mode: Mode) -> Batch:
     """The ids are put in the headers, where they stay with their records when a batch is cut."""
-    keyless = Batch([r for r in batch.records if r.table.key is None or TRUNCATE in r.ops])
+    tables = {r.table for r in batch.records if r.table.key is None}
+    tables |= {r.table for r in batch.records if mode.is_history and lacks_positions(r)}
+    keyless = Batch([r for r in batch.records if r.table in tables or TRUNCATE in r.ops])
     if not keyless.records:
         return batch
     if "events" in vars(batch):  # After a refusal, the rest of a batch comes with its ids.
         keyless = batch
     ids = defaultdict(list)
     for event in _events_of(keyless):
-        is_keyless = event.table.key is None or event.op == TRUNCATE
+        is_keyless = event.table in tables or event.op == TRUNCATE
         id_ = {_HEADER: event_ids.of(event)} if is_keyless else None
         ids[event.destination, event.table.name].append(id_)
     unread = {table: iter(each) for table, each in ids.items()}
@@ -30,7 +39,8 @@ def with_ids(batch: Batch, event_ids: EventIds) -> Batch:
     def identified(records: RecordBatch) -> RecordBatch:
         new = islice(unread[records.destination, records.table.name], len(records))
         pairs = zip(new, records.headers or [None] * len(records), strict=True)
-        return replace(records, headers=[ours or theirs for ours, theirs in pairs])
+        headers = [{**(theirs or {}), **ours} if ours else theirs for ours, theirs in pairs]
+        return replace(records, headers=headers)
 
     return Batch([identified(each) if each in keyless.records else each for each in batch.records])
 

@@ -139,6 +139,7 @@ class Scrubber:
                 hidden, shown = self._changed_columns()
                 fixes = self._plan(hidden)
                 fixes += self._plan_showing(shown if schema else {}, can_refill)
+                self._require_past_rows_kept(fixes)
                 self._forget([*hidden, *shown])
                 self._blank(fixes)
             if new_types := {fix.column: fix.type for fix in fixes if fix.type}:
@@ -176,7 +177,8 @@ class Scrubber:
         for name in filter(structure.has_column, shown):
             lifted = _lifted_methods(structure.state.lineage.columns[name], shown[name])
             is_rekeyed = HASH in lifted and structure.is_key(name)
-            if is_rekeyed and not can_refill and self._database.has_rows(structure.name):
+            is_replaceable = can_refill and not structure.mode.keeps_rows
+            if is_rekeyed and not is_replaceable and self._database.has_rows(structure.name):
                 raise MirrorError(
                     f'The key "{name}" of {structure.subject} is no longer hashed, so its events'
                     " would not find the rows that the mirror has, and would double them.",
@@ -246,6 +248,18 @@ class Scrubber:
         elif is_unknown and not is_retyped and NESTED not in methods:
             return replace(fix, action="keep")
         return fix
+
+    def _require_past_rows_kept(self, fixes: list[_Fix]) -> None:
+        structure = self._structure
+        keys = [f.column for f in fixes if f.action == "blank" and structure.is_key(f.column)]
+        if keys and structure.mode.keeps_rows and self._database.has_rows(structure.name):
+            raise MirrorError(
+                f'The key "{keys[0]}" of {structure.subject} is hidden in a new way, which cannot'
+                " be computed from what the mirror holds. Removing its rows would lose those that"
+                " the source no longer has.",
+                f'Hide it as before. Or drop or rename the mirror\'s table "{structure.name}", and'
+                " the next run makes a new one.",
+            )
 
     # Doing it
 

@@ -18,6 +18,7 @@ from rowtailor.connectors.mirror.routes import Routes
 from rowtailor.connectors.mirror.row_ids import events_with_ids, with_ids
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.snapshots import FIRSTS, LASTS, InferredSnapshots, stages_of
+from rowtailor.connectors.mirror.stamps import Pass
 from rowtailor.connectors.mirror.writer import TableWriter
 from rowtailor.connectors.sink import (
     Delivery,
@@ -136,6 +137,7 @@ class TableSink(StoringSink):
 
     def rewind(self) -> None:
         self._event_ids = EventIds(self._context)
+        self._registry.metadata.this_pass = Pass(is_in_order=self._context.is_in_order)
         self._batch = self._identified = _NO_BATCH
 
     def write(self, batch: Batch) -> None:
@@ -153,7 +155,8 @@ class TableSink(StoringSink):
             self._database.rest()
             return
         if batch is not self._batch:  # After an outage the same batch comes, and keeps its ids.
-            self._batch, self._identified = batch, with_ids(batch, self._event_ids)
+            identified = with_ids(batch, self._event_ids, self._registry.naming.mode)
+            self._batch, self._identified = batch, identified
         start = 0
         for index, (destination, stage) in enumerate(self._inferred_stages()):
             if stage in FIRSTS or (stage and destination not in self._in_inferred_snapshot):

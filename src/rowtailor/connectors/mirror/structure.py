@@ -14,6 +14,12 @@ from rowtailor.connectors.mirror.identity import TableIdentity
 from rowtailor.connectors.mirror.lineage import Lineage
 from rowtailor.connectors.mirror.metadata import Metadata, TableState, seen_name_of, stale_name_of
 from rowtailor.connectors.mirror.naming import MirrorError, Naming
+from rowtailor.connectors.mirror.own_columns import (
+    add_own_columns,
+    lacks_own_columns,
+    mode_of,
+    without_own_columns,
+)
 from rowtailor.connectors.mirror.ownership import Ownership
 from rowtailor.connectors.mirror.rows import Rows, to_sql_values
 from rowtailor.connectors.mirror.types import NUMBERS, CatalogTable, ColumnType, Table, widest
@@ -48,6 +54,9 @@ class Structure:
         self.fold = naming.fold
         self.identity: TableIdentity | None = None
         """What the table will hold, if it has yet to be made."""
+        self.mode = naming.mode
+        """The table's own, if it exists. Nothing else here shows the columns that a mode adds."""
+        self.lacks_own_columns = False
         self._found: CatalogTable | None = None
         self._ours: dict[str, ColumnType] = {}
         self._present: dict[str, str] = {}
@@ -65,12 +74,12 @@ class Structure:
     @property
     def keys_only(self) -> Table:
         key = self.state.key or (self._found.key if self._found else ())
-        return Table(self.name, key, {}, tag=self.state.tag)
+        return self.mode.current_rows(Table(self.name, key, {}, tag=self.state.tag))
 
     def load(self) -> None:
         database, fold = self.database, self.fold
         state, destination = self.metadata.state(fold(self.name)), self.state.destination
-        self._found = found = database.find(self.name)
+        found = database.find(self.name)
         if (
             state is None
             or not self._ownership.is_ours(state)
@@ -79,10 +88,12 @@ class Structure:
         ):
             # Someone may have made, replaced or adopted the table since it was granted.
             state = self._ownership.claim_as_found(self.name, None, destination, state, found)
-        self.state = state
+        self.state, self.mode = state, mode_of(state, found) if found else self._naming.mode
+        self.lacks_own_columns = bool(found and lacks_own_columns(self._naming, state, found))
+        self._found = found = found and without_own_columns(found, self.mode)
         self.has_seen_table = bool(state.sweep and found) and database.has_table(self.seen_name)
         in_catalog = {fold(name): type_ for name, type_ in found.sql_types.items()} if found else {}
-        recorded = Table(self.name, state.key, state.columns)
+        recorded = state.to_table()
         self._present = in_catalog
         self._ours = {
             fold(name): type_
@@ -102,6 +113,12 @@ class Structure:
 
     def save(self) -> None:
         self.metadata.save(self.fold(self.name), self.state)
+
+    def follow_mode(self) -> None:
+        """Call it before a row is written or removed, in a transaction that may change tables."""
+        if self.lacks_own_columns and (found := self.database.find(self.name)):
+            add_own_columns(self.database, self.metadata, self._naming, self.state, found)
+            self.load()
 
     def drop_key_lists(self) -> None:
         """End the sweep, if there is one, without removing a row."""
@@ -183,12 +200,12 @@ class Structure:
             columns[name] = columns[name].as_in_0_1
             if columns[name].items and not self._present[self.fold(name)].endswith("]"):
                 columns[name] = ColumnType("json")  # The user keeps this array as text.
-        return replace(wanted, columns=columns, user_typed=user_typed)
+        return self.mode.current_rows(replace(wanted, columns=columns, user_typed=user_typed))
 
     def holds(self, wanted: Table) -> bool:
         return (
             self.exists
-            and not self.state.widened_from
+            and not (self.state.widened_from or self.lacks_own_columns)
             and self.has_key(wanted)
             and all(self._holds_column(name, type_) for name, type_ in wanted.columns.items())
         )
@@ -218,7 +235,9 @@ class Structure:
 
     def fit(self, rows: Rows, wanted: Table) -> MirrorError | None:
         """Make the table hold these rows, or say why it cannot. The caller commits either way."""
-        self._naming.require_columns(rows.schema, wanted.columns)
+        self.follow_mode()
+        # The table may still have a column that the spec no longer asks for.
+        replace(self._naming, mode=self.mode).require_columns(rows.schema, wanted.columns)
         self.finish_widening()
         if self._found is None:
             self._create(wanted)
@@ -241,7 +260,9 @@ class Structure:
     def _create(self, wanted: Table) -> None:
         state = self.state
         self.drop_key_lists()
+        state.truncates = {} if state.columns else state.truncates
         state.key, state.columns = wanted.key, dict(wanted.columns)
+        state.mode, state.has_synced_at = self.mode.name, self.mode.has_synced_at
         state.is_outgrown, state.widened_from, state.lineage = False, {}, Lineage()
         state.identity = deepcopy(self.identity)
         state.tag = f"made by rowtailor {uuid4().hex[:12]}"
@@ -250,7 +271,7 @@ class Structure:
             state.epoch = uuid4().hex
         # MySQL commits each change to a table, so a column is recorded before it is made.
         self.save()
-        self.database.create(replace(wanted, tag=state.tag))
+        self.database.create(self.mode.all_rows(replace(wanted, tag=state.tag)))
 
     def _alter(self, rows: Rows, wanted: Table) -> None:
         state, fold = self.state, self.fold

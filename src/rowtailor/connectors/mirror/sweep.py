@@ -13,6 +13,7 @@ from uuid import uuid4
 
 from rowtailor.connectors.mirror.metadata import SweepState, to_mark
 from rowtailor.connectors.mirror.progress import note_removal
+from rowtailor.connectors.mirror.removal import remove_rows
 from rowtailor.connectors.mirror.structure import Structure
 from rowtailor.connectors.mirror.types import TEXT, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue
@@ -27,6 +28,8 @@ class Sweep:
 
     def __init__(self, structure: Structure) -> None:
         self._structure, self._database = structure, structure.database
+        self.read_at: int | None = None
+        """When the snapshot's last row was read, if that is known. The stale rows went by then."""
 
     @property
     def is_due(self) -> bool:
@@ -69,7 +72,7 @@ class Sweep:
             self._database.upsert(seen, table.key, list(dict.fromkeys(keys)))
 
     def unseen(self, table: Table, keys: Sequence[SqlRow]) -> set[SqlRow]:
-        seen = replace(table, name=self._structure.seen_name)
+        seen = replace(table, name=self._structure.seen_name, end="")
         return set(keys).difference(self._database.fetch(seen, (), keys))
 
     def step(self, until_s: float = 0) -> None:
@@ -127,10 +130,10 @@ class Sweep:
         # DuckDB joins by hashing, and would read the whole list for each range.
         among = self._is_within(seen, after, last) if database.dialect == "duckdb" else "true"
         is_stale = f"{self._is_within(table.name, after, last)} AND {self.is_not_in(seen, among)}"
-        is_stale += f" AND ({sweep.condition})"
+        is_stale += f" AND ({sweep.condition}) AND {table.is_current()}"
         stale = int(database.run(f"SELECT count(*) FROM {name} WHERE {is_stale}")[0][0])
         if stale and sweep.removes:
-            database.run(f"DELETE FROM {name} WHERE {is_stale}")
+            remove_rows(self._structure, is_stale, self.read_at)
             note_removal(self._structure)
         sweep.found += stale
         return last

@@ -83,6 +83,15 @@ class Table:
     """The columns that the user has given a type. `columns` has the source's for them."""
     tag: str = ""
     """Goes into its definition, and tells it from a later table of the same name."""
+    end: str = ""
+    """Where the table also keeps past rows: the column that is null in the current ones. A key
+    then finds only those."""
+    has_versions: bool = False
+    """Whether its primary key has each version's start after the source's key."""
+
+    def is_current(self, prefix: str = "") -> str:
+        """As a condition in SQL."""
+        return f"{prefix}{self.end} IS NULL" if self.end else "true"
 
     @property
     def other_columns(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Writes record batches and snapshots to one table of the mirror."""
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,14 +10,17 @@ from operator import itemgetter
 from typing import Literal
 from uuid import uuid4
 
+from rowtailor.connectors.mirror.commits import commits_of
 from rowtailor.connectors.mirror.documents import without_lost_documents
+from rowtailor.connectors.mirror.history import History, truncate_history
 from rowtailor.connectors.mirror.key_changes import KeyChanges
 from rowtailor.connectors.mirror.keyless import KeylessChanges
-from rowtailor.connectors.mirror.merge import Merge
+from rowtailor.connectors.mirror.merge import Merge, SoftMerge, with_own_values
 from rowtailor.connectors.mirror.metadata import to_mark
 from rowtailor.connectors.mirror.parts import Parts, part_name_of
 from rowtailor.connectors.mirror.progress import forget_rows, noting_rows
 from rowtailor.connectors.mirror.recent_rows import RecentRows
+from rowtailor.connectors.mirror.removal import remove_rows
 from rowtailor.connectors.mirror.row_ids import ids_of
 from rowtailor.connectors.mirror.rows import Rows
 from rowtailor.connectors.mirror.scope import to_condition
@@ -36,6 +39,11 @@ from rowtailor.events.table import Scope, TableSchema
 Work = Callable[[], None]
 
 _MOST_LACKING = 100_000
+_MERGES: Mapping[str, type[Merge | History]] = {
+    "current": Merge,
+    "soft_delete": SoftMerge,
+    "history": History,
+}
 
 
 class TableWriter:
@@ -127,12 +135,15 @@ class TableWriter:
                     self._expected = records, table, self._loader(rows, table)
 
     def _seem_new(self, records: RecordBatch) -> bool:
-        has_old_rows = self.structure.has_seen_table or self._lacking
+        structure = self.structure  # In a history, a key that is there makes no insert fail.
+        has_old_rows = structure.has_seen_table or self._lacking or structure.mode.is_history
         return not has_old_rows and set(records.ops) <= {INSERT, SNAPSHOT}
 
     def _loader(self, rows: Rows, table: Table) -> Work | None:
         whole_rows = rows.sql_whole_rows(self._database, table)
-        return self._database.loader(table, whole_rows) if whole_rows else None
+        if not whole_rows:
+            return None
+        return self._database.loader(*with_own_values(self.structure, table, whole_rows))
 
     def fit(self, rows: Rows) -> Table | None:
         """Gives the table that the rows need, or None if there is none to write them to."""
@@ -192,14 +203,16 @@ class TableWriter:
         key_changes.load(records, rows, keys, images)
         if structure.has_seen_table:
             key_changes.find_stale(self.sweep.unseen)
-        merge = Merge(database, table, is_whole=is_whole)
-        merge.fold(rows.ops, keys, images, key_changes)
+        merge = _MERGES[structure.mode.name](structure, table, records, is_whole=is_whole)
+        merge.fold(keys, images, key_changes)
         # The snapshot will bring a row whole that the table would refuse without its large values.
         is_being_read = rows.schema.name in self._being_read
         may_wait = is_being_read and not is_whole
         merge.write(structure.refusing_null(table.other_columns) if may_wait else ())
         if structure.has_seen_table:
             self.sweep.note(table, [keys[index] for index in rows.written])
+            if structure.mode.keeps_rows and SNAPSHOT in rows.ops:
+                self.sweep.read_at = commits_of(records)[-1].time
         for key in compress(keys, (op != UPDATE for op in rows.ops)) if self._lacking else ():
             self._lacking.pop(key, None)
         if merge.lacking and len(self._lacking) < _MOST_LACKING:
@@ -224,16 +237,17 @@ class TableWriter:
             )
 
     def _truncate(self, records: RecordBatch) -> None:
-        self.structure.load()  # Another worker may have made the table.
-        if not self.structure.exists:
+        structure = self.structure
+        structure.load()  # Another worker may have made the table.
+        condition = self.parts.rows_of(records.table)
+        if condition and structure.mode.is_history:
+            truncate_history(structure, records, condition, self._mark_as_applied(records))
+        elif not structure.exists:
             return
         # A table without a key is truncated only once, since its later rows are appended only once.
-        if self.structure.state.key or any(self._mark_as_applied(records)):
-            if records.table.is_shared:
-                self.parts.empty(records.table)
-            else:
-                self._database.empty(self.structure.keys_only)
-        self._metadata.forget_recent_rows(self.structure.fold(self.structure.name))
+        elif (structure.state.key or any(self._mark_as_applied(records))) and condition:
+            remove_rows(structure, condition, commits_of(records)[0].time)
+        self._metadata.forget_recent_rows(structure.fold(structure.name))
         others = (pair for pair in self._lacking.items() if pair[1][0].name != records.table.name)
         self._lacking = dict(others) if records.table.is_shared else {}
 
@@ -249,7 +263,7 @@ class TableWriter:
     def announce_snapshot(self, schema: TableSchema) -> None:
         """The source says that one begins. It makes the table, since no row may follow."""
         structure, rows = self.structure, Rows(schema)
-        wanted = rows.to_table(structure.name)
+        wanted, self.sweep.read_at = rows.to_table(structure.name), None
         structure.state.is_told_of_snapshots, structure.state.has_only_first_row = True, False
         if not schema.snapshot_scope:
             structure.state.needs_snapshot = False
@@ -280,7 +294,7 @@ class TableWriter:
 
     def begin_snapshot(self, schema: TableSchema, kind: Literal["whole", "partial"]) -> None:
         structure, database = self.structure, self._database
-        table = structure.keys_only
+        table, self.sweep.read_at = structure.keys_only, None
         if kind == "whole":
             self._forget_rows()
         # After a crash, the end of a snapshot can come again while its sweep is under way.

@@ -153,6 +153,8 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
         connection, pipeline, names = self.connection, self.pipeline, only or list(self._tables)
         # A glob would let a table that is created later get past the Java steps.
         has_globs = not (only or pipeline.engine_steps)
+        if metadata and "source.gtid" in metadata:  # Without GTIDs, only this names a transaction.
+            metadata = {*metadata, "transaction"}
         bridge = bridge_properties(pipeline, self._schemas, metadata)
 
         def configured(more: Mapping[str, str]) -> AbstractContextManager[Mapping[str, str]]:

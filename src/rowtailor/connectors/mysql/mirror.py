@@ -11,6 +11,7 @@ import pymysql
 from pymysql.converters import escape_string
 
 from rowtailor.connectors.mirror.database import Database, Names, refused_row
+from rowtailor.connectors.mirror.modes import VALID_FROM
 from rowtailor.connectors.mirror.naming import OWN_PREFIX, MirrorError
 from rowtailor.connectors.mirror.safety import (
     TableProblem,
@@ -74,6 +75,7 @@ class MySql(Database):
         " KEY (c0(191))"
     )
     _exact, _equal = "CAST({} AS BINARY)", "{} <=> {}"
+    just_after, ordered_join = "{} + INTERVAL 1 MICROSECOND", "STRAIGHT_JOIN"
     driver_errors = (pymysql.Error,)
     temporary_key = "(place SERIAL PRIMARY KEY)"  # For servers with sql_require_primary_key.
     sql_types: ClassVar[Mapping[Kind, str]] = {
@@ -309,7 +311,10 @@ class MySql(Database):
         is_binary = type_.kind in ("bytes", "bits")
         if column not in table.key:
             return "longblob" if is_binary else "longtext"
-        return f"{'varbinary' if is_binary else 'varchar'}({_KEY_CHARACTERS // len(table.key)})"
+        length = _KEY_CHARACTERS // len(table.key)
+        if table.has_versions:  # A version's start takes the room of two characters.
+            length = (_KEY_CHARACTERS - 2) // len(set(table.key) - {VALID_FROM})
+        return f"{'varbinary' if is_binary else 'varchar'}({length})"
 
     def writer(self, type_: ColumnType) -> Write:
         return write_timestamp if type_.kind == "timestamptz" else super().writer(type_)

@@ -4,6 +4,7 @@ import math
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from rowtailor.connectors.mirror.database import Names, refused_row
 from rowtailor.connectors.mirror.file_database import FileDatabase
 from rowtailor.connectors.mirror.safety import TableProblem, not_a_table
 from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
-from rowtailor.connectors.mirror.values import SqlRow, Write, write_decimal
+from rowtailor.connectors.mirror.values import SqlRow, Write, write_decimal, write_timestamptz
 from rowtailor.diagnostics import Outage, RowtailorError
 
 _BUSY_TIMEOUT_S = 2
@@ -27,6 +28,7 @@ class Sqlite(FileDatabase):
     product, dialect = "SQLite", "sqlite"
     pairs_definition = "c0 text PRIMARY KEY, c1 text"
     _exact, _equal = "{} COLLATE BINARY", "{} IS {}"
+    just_after, ordered_join = "just_after({})", "CROSS JOIN"
     driver_errors = (sqlite3.Error,)
     sql_types: ClassVar[Mapping[Kind, str]] = {
         "boolean": "BOOLEAN",
@@ -42,6 +44,7 @@ class Sqlite(FileDatabase):
         if self.is_read_only:
             connection.execute("PRAGMA query_only = ON")
             return connection
+        connection.create_function("just_after", 1, _just_after)
         # With a write-ahead log, readers and the pipeline do not wait for each other.
         for setting in (
             "journal_mode = WAL",
@@ -189,6 +192,11 @@ class Sqlite(FileDatabase):
         else:
             value = f"json_quote({name})"
         self._rebuild(table, column, f"iif({name} IS NULL, NULL, {value})")
+
+
+def _just_after(text: str) -> str:
+    """SQLite's own functions for times stop at milliseconds."""
+    return write_timestamptz(datetime.fromisoformat(text) + timedelta(microseconds=1))
 
 
 def _write_number(value: Decimal | float) -> int | float | str:
