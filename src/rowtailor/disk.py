@@ -13,6 +13,12 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def make_folder(folder: Path) -> None:
+    for each in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+        each.mkdir(exist_ok=True)
+        sync_folder(each.parent)
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Replace a file atomically: after a crash it has either the old content or the new."""
     temporary = path.with_name(path.name + ".new")

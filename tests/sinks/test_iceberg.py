@@ -4,6 +4,7 @@ import json
 import resource
 from contextlib import closing, contextmanager
 from datetime import timedelta
+from functools import partial
 from hashlib import sha256
 from itertools import count
 from random import Random
@@ -13,12 +14,12 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFileContent
 
 from rowtailor.analysis.check import check_schemas
+from rowtailor.capture import state_store
 from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.iceberg import upkeep
 from rowtailor.connectors.iceberg.sink import IcebergSink
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
-from rowtailor.connectors.lake import storage
-from rowtailor.connectors.lake.storage import Storage
+from rowtailor.connectors.iceberg.staged_files import StateStorage
 from rowtailor.diagnostics import Outage, SpecError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec
@@ -26,6 +27,7 @@ from rowtailor.testing.contract import Delivering, MirrorContract, Target
 from tests.sinks.table.builtin_types import LONG
 from tests.sinks.test_parquet import COLUMNS, Crash
 from tests.support.clickhouse import clickhouse
+from tests.support.console import url_of
 from tests.support.shop import ID, spec_of, table_of
 
 
@@ -122,10 +124,11 @@ def test_a_table_of_another_pipeline_is_not_written(target):
 
 
 def test_the_removal_of_a_staged_file_is_durable(tmp_path, monkeypatch):
-    (tmp_path / "applied.staged").touch()
+    (tmp_path / "iceberg").mkdir()
+    (tmp_path / "iceberg/applied.staged").touch()
     synced = []
-    monkeypatch.setattr(storage, "sync_folder", lambda folder: synced.append([*folder.iterdir()]))
-    Storage(tmp_path, None).delete("applied.staged")
+    monkeypatch.setattr(state_store, "sync_folder", lambda at: synced.append([*at.iterdir()]))
+    StateStorage(PipelineState(tmp_path)).delete("applied.staged")
     assert synced == [[]]
 
 
@@ -266,7 +269,11 @@ def test_a_login_goes_to_no_catalog_in_plain_text():
         Delivering({"type": "iceberg", "catalog": {"uri": "http://catalog.example", "token": "t"}})
 
 
-def test_a_crash_at_any_write_applies_each_change_once(run, target, database, monkeypatch):
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_a_crash_at_any_write_applies_each_change_once(
+    run, target, database, monkeypatch, tmp_path, has_disk
+):
+    run = run if has_disk else partial(run, state={"url": url_of(database)})
     run("CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL")
     calls_left = [0]
 
@@ -279,7 +286,7 @@ def test_a_crash_at_any_write_applies_each_change_once(run, target, database, mo
 
         return call
 
-    for owner, name in ((Storage, "delete"), (IcebergSink, "_apply"), (PipelineState, "save")):
+    for owner, name in ((StateStorage, "delete"), (IcebergSink, "_apply"), (PipelineState, "save")):
         monkeypatch.setattr(owner, name, crashing(getattr(owner, name)))
     for turn in count():
         calls_left[0] = turn
@@ -289,4 +296,5 @@ def test_a_crash_at_any_write_applies_each_change_once(run, target, database, mo
         except Crash:
             run()
     assert turn >= 3
+    assert (tmp_path / ".rowtailor").exists() == has_disk
     assert target.query("t") == [(n,) for n in range(turn + 1)]

@@ -1,10 +1,13 @@
 import inspect
+import json
 
 import pytest
 
 from rowtailor.cli import COMMANDS, load_command
-from rowtailor.diagnostics import SpecError
+from rowtailor.connectors.postgres.state import PostgresState
+from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.spec.load import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 
 SPEC = """\
 name: shop
@@ -104,3 +107,52 @@ def test_every_command_that_reads_a_spec_takes_env():
     with_spec = [each for each in signatures if {"spec_file", "old_file"} & each.keys()]
     assert len(with_spec) > 15
     assert all("env" in each for each in with_spec)
+
+
+def state_of(spec, state_dir=None):
+    return pipeline_of(spec, state_dir)[1].state
+
+
+def store_position(state):
+    with state.store.locked():
+        state.save(PostgresState("shop", "slot", "publication"))
+
+
+@pytest.mark.parametrize("order", [[None, "dev", "production"], ["production", "dev", None]])
+def test_environments_share_no_state(load, tmp_path, order):
+    for env in order:
+        assert state_of(load(env)).load(PostgresState) is None
+        store_position(state_of(load(env)))
+    assert all(state_of(load(env)).load(PostgresState) for env in order)
+    store_position(state_of(load("dev"), tmp_path / "given"))
+    with pytest.raises(RowtailorError, match='belongs to the environment "dev"'):
+        state_of(load("production"), tmp_path / "given")
+
+
+@pytest.mark.parametrize(
+    ("slot", "written", "owner"),
+    [
+        ("rowtailor_shop", "", None),
+        ("rowtailor_shop_production", "", "production"),
+        ("chosen", "environment: production", "production"),
+    ],
+)
+def test_the_first_release_s_state_is_found_by_its_own_environment(
+    load, tmp_path, slot, written, owner
+):
+    (released := tmp_path / ".rowtailor/shop").mkdir(parents=True)
+    (released / "state.json").write_text(json.dumps({"version": 1, "source": {"slot": slot}}))
+    assert state_of(load("dev", SPEC + written)).path != released
+    state = state_of(load(owner, SPEC + written))
+    assert state.path == released
+    store_position(state)
+    for env in (None, "dev", "production"):
+        assert (state_of(load(env)).path == released) == (env == owner)
+
+
+def test_a_state_that_may_be_any_environment_s_is_not_passed_over(load, tmp_path):
+    (released := tmp_path / ".rowtailor/shop").mkdir(parents=True)
+    (released / "state.json").write_text(json.dumps({"version": 1, "source": {"type": "mysql"}}))
+    with pytest.raises(RowtailorError, match="rename it to shop@dev"):
+        state_of(load("dev"))
+    assert state_of(load()).path == released

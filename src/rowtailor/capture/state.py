@@ -24,6 +24,7 @@ Key = tuple[str, ...]
 _KEYS_PER_REQUEST = 5000
 _REQUESTS, _SCHEMAS = "resnapshot/", "schemas.json"
 LETTERS_FILE = "dead-letters.db"
+_ENVIRONMENT = "environment.json"
 _SINKS_OWN = (_SCHEMAS, "hidden.json", "routes.json", LETTERS_FILE, "remove-", "iceberg")
 """How the names start of what each sink has for itself."""
 REPAIR = "keys-"
@@ -41,6 +42,10 @@ class _Stored(msgspec.Struct, Generic[State], omit_defaults=True):
     source: State
     sink_progress: int | None = None
     progress_by_sink: dict[str, int | None] = {}
+
+
+class _Environment(_Version):
+    environment: str
 
 
 class _SinkProgress(msgspec.Struct):
@@ -72,8 +77,14 @@ class SnapshotRequest(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class PipelineState:
     def __init__(
-        self, path: Path, sink: str | None = None, store: StateStore | None = None
+        self,
+        path: Path,
+        sink: str | None = None,
+        store: StateStore | None = None,
+        environment: str | None = None,
     ) -> None:
+        """`environment` is stored with the first position. It is empty for a spec that has none."""
+        self._unstored_environment = environment
         self.path, self._sink = path, sink
         """The state directory. With another store it need not exist."""
         self.store = store or DirectoryStore(path)
@@ -110,7 +121,15 @@ class PipelineState:
         stored = self.read_file(POSITION_FILE, _Stored[type_], STATE_VERSION)  # type: ignore[valid-type]
         return stored.source if stored else None
 
+    def stored_environment(self) -> str | None:
+        stored = self.read_file(_ENVIRONMENT, _Environment, STATE_VERSION)
+        return stored.environment if stored else None
+
     def save(self, state: msgspec.Struct) -> None:
+        if self._unstored_environment is not None:
+            owner = _Environment(STATE_VERSION, self._unstored_environment)
+            self.write_file(_ENVIRONMENT, msgspec.json.encode(owner))
+            self._unstored_environment = None
         by_sink = {name: each.sink_progress() for name, each in self._of_sinks.items()}
         stored = _Stored(STATE_VERSION, state, self.sink_progress(), by_sink)
         self.write_file(POSITION_FILE, msgspec.json.encode(stored))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.disk import replace_file
+from rowtailor.disk import make_folder, replace_file, sync_folder
 
 POSITION_FILE = "state.json"
 MOVED_FILE = "moved.json"
@@ -73,8 +73,8 @@ class StateStore(ABC):
     def remove(self, names: Collection[str]) -> None: ...
 
     @abstractmethod
-    def names(self, prefix: str) -> list[str]:
-        """The JSON files whose names go on from this prefix without a further slash, sorted."""
+    def names(self, prefix: str, suffix: str = ".json") -> list[str]:
+        """The files whose names go on from this prefix without a further slash, sorted."""
 
     @abstractmethod
     def sinks(self) -> list[str]:
@@ -108,18 +108,20 @@ class DirectoryStore(StateStore):
     def write(self, name: str, content: bytes) -> None:
         with self._explaining_errors():
             if "/" in name:
-                (self.base / name).parent.mkdir(parents=True, exist_ok=True)
+                make_folder((self.base / name).parent)
             replace_file(self.base / name, content)
 
     def remove(self, names: Collection[str]) -> None:
         with self._explaining_errors():
             for name in names:
-                (self.base / name).unlink(missing_ok=True)
+                with suppress(FileNotFoundError):
+                    (self.base / name).unlink()
+                    sync_folder((self.base / name).parent)
 
-    def names(self, prefix: str) -> list[str]:
+    def names(self, prefix: str, suffix: str = ".json") -> list[str]:
         folder, slash, start = prefix.rpartition("/")
         with self._explaining_errors():
-            found = (self.base / folder).glob(f"{escape(start)}*.json")
+            found = (self.base / folder).glob(f"{escape(start)}*{suffix}")
             return sorted(f"{folder}{slash}{each.name}" for each in found)
 
     def sinks(self) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
 
+from rowtailor.capture.state import PipelineState
 from rowtailor.capture.state_store import Fence
 from rowtailor.compiler.event_filter import EventFilter
 from rowtailor.compiler.step import Transform
@@ -30,8 +31,8 @@ class SinkContext:
     columns: Columns = field(default_factory=Columns)
     transforms: Sequence[Transform] = ()
     config: Mapping[str, object] = field(default_factory=dict)
-    state: Path | None = None
-    """In a run that has a state directory, the sink's own part of it."""
+    state: PipelineState | None = None
+    """In a run that stores its position there."""
     sink: str | None = None
     """Which of several sinks it is."""
     fence: Fence | None = None

@@ -49,6 +49,8 @@ class SourceMap:
     """The sections that this entry replaces."""
     variables: dict[SpecPath, Variable] = field(default_factory=dict)
     """Where each value that is not written out came from."""
+    written_environment: str | None = None
+    """The one that the spec itself names, which --env may have replaced."""
 
     def locate(self, diagnostic: Diagnostic) -> Diagnostic:
         """Add the file, and the line of the path or else of its nearest parent."""

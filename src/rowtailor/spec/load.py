@@ -79,7 +79,10 @@ def validate_spec(
     source_map = source_map or SourceMap()
     try:
         if isinstance(data, dict):
-            env = choose_environment(data, env, source_map, read)
+            written, asked = data.get("environment"), env
+            env = choose_environment(data, asked, source_map, read)
+            written = env if asked is None else written if isinstance(written, str) else None
+            source_map = replace(source_map, written_environment=written)
             found = [*found, *_check_other_environments(data, env, source_map)]
             data = _tidied(in_environment(data, env, source_map) if env else data, source_map)
         if read:

@@ -12,6 +12,7 @@ from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.source_identity import SourceInfo
 from rowtailor.options.urls import UrlOptions
 from rowtailor.spec.model import Spec
+from rowtailor.spec.state_directory import state_directory_of
 from rowtailor.steps.java import engine_steps
 
 
@@ -20,8 +21,9 @@ def pipeline_of(spec: Spec, state_dir: Path | None = None) -> tuple[SourceOption
         fix = "Add it, or shape saved events with `rowtailor apply`."
         problem = Diagnostic(Code.MISSING_KEY, ("source",), "`source` is missing.", fix)
         raise SpecError([spec.locate(problem)])
-    directory = state_dir or spec.source_map.folder / ".rowtailor" / spec.name
-    state = PipelineState(directory, store=_open_database(spec, directory))
+    directory = state_directory_of(spec, state_dir)
+    store = _open_database(spec, directory)
+    state = PipelineState(directory, store=store, environment=spec.environment or "")
     state, specs = state.of_sink(spec.sink_name), spec.for_each_sink()
     java = tuple(engine_steps(specs[0].steps()))
     # Decimals are read as text if any sink wants that, since bytes can be made of text.
@@ -63,8 +65,7 @@ def sink_context_of(spec: Spec, state: PipelineState | None = None) -> SinkConte
         type_, patterns = getattr(spec.source, "type", ""), spec.source.table_patterns
         source = SourceInfo(type_, patterns, lambda: load_connector(*pipeline_of(spec)).identify())
     place = spec.name, spec.environment, spec.source_map.folder
-    directory = state.store.directory if state and is_in_order else None
-    own = directory / state.sink_file("") if state and directory else None
+    own = state if is_in_order else None
     shaping = spec.columns, spec.transforms, spec.config
     fence = state.store.fence if state else None
     return SinkContext(*place, is_in_order, source, *shaping, own, spec.sink_name, fence)

@@ -1,4 +1,4 @@
-"""The `iceberg` sink. Changes are staged in the state directory, and then merged into tables."""
+"""The `iceberg` sink. Changes are staged with the pipeline's state, and then merged into tables."""
 
 import re
 import tempfile
@@ -13,6 +13,7 @@ from pyarrow import parquet
 from pyiceberg.exceptions import CommitFailedException, NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table import Table
 
+from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.iceberg.catalog import explained, open_catalog
 from rowtailor.connectors.iceberg.header import (
     IS_MOVED,
@@ -23,14 +24,14 @@ from rowtailor.connectors.iceberg.header import (
 )
 from rowtailor.connectors.iceberg.schemas import to_columns
 from rowtailor.connectors.iceberg.settings import IcebergSettings
+from rowtailor.connectors.iceberg.staged_files import StateStorage
 from rowtailor.connectors.iceberg.writer import SHAPING, TableWriter
 from rowtailor.connectors.lake.change_log import ChangeLog
 from rowtailor.connectors.lake.settings import OWN_COLUMNS
 from rowtailor.connectors.lake.staging import StagedFile, StagingSink
-from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.refilling import RefillingSink, StoredTable
 from rowtailor.connectors.sink import SinkContext
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage
 from rowtailor.events.arrays import to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.event import DELETE, OLD_KEY_HEADER
@@ -53,15 +54,18 @@ _to_log = partial(ChangeLog, prefers_key=True)
 
 class IcebergSink(StagingSink, RefillingSink):
     def __init__(self, options: IcebergSettings, context: SinkContext) -> None:
-        if context.fence:
-            message = "The `iceberg` sink stages its changes in the state directory."
-            raise RowtailorError(message, "Leave `state` out of the spec.")
         self._options, self.explained = options, partial(explained, options)
         with self.explained():
             self._catalog = open_catalog(options)
         self._scratch = tempfile.TemporaryDirectory(prefix="rowtailor-")
-        self._folder = (context.state or Path(self._scratch.name) / "state") / "iceberg"
-        super().__init__(Storage(self._folder, None), context, options.flush, "none", _MERGED_BYTES)
+        state = context.state or PipelineState(Path(self._scratch.name) / "state")
+        self._staged_files, self._fence = StateStorage(state), context.fence
+        # An index can be made again, so it needs no disk that lasts.
+        self._folder = (state.store.directory or Path(self._scratch.name)) / state.sink_file(
+            "iceberg"
+        )
+        compression = "none" if state.store.directory else "zstd"
+        super().__init__(self._staged_files, context, options.flush, compression, _MERGED_BYTES)
         RefillingSink.__init__(self, context, adopts=options.adopt)
         self._log_of = lru_cache(maxsize=16_384)(_to_log)
         self._header_of = lru_cache(maxsize=16_384)(_to_header)
@@ -99,9 +103,11 @@ class IcebergSink(StagingSink, RefillingSink):
             self.flush()
 
     def publish_file(self, file: StagedFile) -> None:
+        if (content := self._staged_files.read(file.path)) is None:
+            return None  # An earlier attempt has removed it.
+        changes = parquet.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+        del content
         with self.explained():
-            with parquet.ParquetFile(self._folder / file.path) as staged:
-                changes = staged.read(use_threads=False)
             for _ in range(_MOST_CONFLICTS):
                 with suppress(CommitFailedException):
                     self._apply(file.name, changes)
@@ -111,6 +117,9 @@ class IcebergSink(StagingSink, RefillingSink):
     def _apply(self, name: str, changes: pa.Table) -> None:
         header = Header.of(changes.schema)
         table = self.load(header.identifier) or self._create(header, changes.schema)
+        if self._fence:
+            # A commit fails if the table has changed since it was loaded, and comes back here.
+            self._fence.require()
         self.require_own(self.describe(table))
         if table.properties.get(_OWNER) != self.owner:
             table.transaction().set_properties({_OWNER: self.owner}).commit_transaction()

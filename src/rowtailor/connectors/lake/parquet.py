@@ -12,7 +12,7 @@ from rowtailor.events.table import to_destination
 
 class ParquetSink(StagingSink):
     def __init__(self, options: ParquetSettings, context: SinkContext) -> None:
-        storage = Storage(options.path, options.s3)
+        self._files = storage = Storage(options.path, options.s3)
         storage.check()
         super().__init__(storage, context, options.flush, options.compression, options.flush.size)
 
@@ -25,4 +25,4 @@ class ParquetSink(StagingSink):
         return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", folder)
 
     def publish_file(self, file: StagedFile) -> None:
-        self.storage.move(file.path, f"{file.table}/{file.name}.parquet")
+        self._files.move(file.path, f"{file.table}/{file.name}.parquet")

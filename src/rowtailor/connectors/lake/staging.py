@@ -3,8 +3,9 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import quote, unquote
 from uuid import uuid4
 
@@ -15,7 +16,6 @@ from rowtailor.capture.state import new_progress
 from rowtailor.connectors.lake.buffer import Buffer, Entry
 from rowtailor.connectors.lake.change_log import ChangeLog
 from rowtailor.connectors.lake.settings import Flush
-from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.sink import BufferingSink, SinkContext
 from rowtailor.diagnostics import ConversionError, EventError, RowtailorError
 from rowtailor.events.batch import Batch, RecordBatch
@@ -35,9 +35,22 @@ class StagedFile(NamedTuple):
     """The names of one table's files sort in commit order."""
 
 
+class StagingArea(Protocol):
+    def files_in(self, folder: str) -> list[str]: ...
+
+    def writing(self, name: str) -> AbstractContextManager[pa.NativeFile]: ...
+
+    def delete(self, name: str) -> None: ...
+
+
 class StagingSink(BufferingSink):
     def __init__(
-        self, storage: Storage, context: SinkContext, flush: Flush, compression: str, file_size: int
+        self,
+        storage: StagingArea,
+        context: SinkContext,
+        flush: Flush,
+        compression: str,
+        file_size: int,
     ) -> None:
         self.storage, self.buffer = storage, Buffer()
         self._flush, self._compression, self._file_size = flush, compression, file_size

@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from rowtailor.connectors.lake.settings import S3
 from rowtailor.diagnostics import Outage, RowtailorError
-from rowtailor.disk import sync_folder
+from rowtailor.disk import make_folder, sync_folder
 
 _TIMEOUT_S = 30
 _LOGIN_FIX = "Check the keys under `s3`, and that they may list, write and delete there."
@@ -82,10 +82,8 @@ class Storage:
                 sync_folder(Path(path).parent)
 
     def _make_folder_of(self, path: str) -> None:
-        missing = [each for each in Path(path).parents if self._is_local and not each.exists()]
-        for folder in reversed(missing):
-            folder.mkdir(exist_ok=True)
-            sync_folder(folder.parent)
+        if self._is_local:
+            make_folder(Path(path).parent)
 
     def _to_path(self, name: str) -> str:
         return f"{self._root}/{name}"

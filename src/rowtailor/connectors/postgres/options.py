@@ -120,3 +120,9 @@ class PostgresOptions(UrlOptions, SourceOptions):
         if self.snapshot == "only":  # No delete ever comes, so none lacks a column.
             tables = list(map(with_full_identity, tables))
         return list(tables if values.decimals == "bytes" else map(with_text_decimals, tables))
+
+
+def to_own_name(pipeline: str, environment: str | None) -> str:
+    """The default name of the slot and of the publication."""
+    parts = filter(None, ("rowtailor", pipeline, environment))
+    return re.sub(r"[^a-z0-9]", "_", "_".join(parts).lower())

@@ -1,12 +1,10 @@
 """What a PostgreSQL pipeline keeps between runs. Nothing in it depends on the engine."""
 
-import re
-
 import msgspec
 
 from rowtailor.capture.chunks import TableSnapshot
 from rowtailor.capture.source import Pipeline
-from rowtailor.connectors.postgres.options import PostgresOptions
+from rowtailor.connectors.postgres.options import PostgresOptions, to_own_name
 from rowtailor.diagnostics import RowtailorError
 
 REQUESTED = 0
@@ -55,8 +53,7 @@ class PostgresState(msgspec.Struct, tag="postgres", frozen=True):
 
 
 def new_state(options: PostgresOptions, pipeline: Pipeline) -> PostgresState:
-    parts = filter(None, ("rowtailor", pipeline.name, pipeline.environment))
-    own_name = re.sub(r"[^a-z0-9]", "_", "_".join(parts).lower())
+    own_name = to_own_name(pipeline.name, pipeline.environment)
     return PostgresState(
         options.database, options.slot or own_name, options.publication or own_name
     )

@@ -46,7 +46,8 @@ _WRITE = f"""
     ON CONFLICT (pipeline, name) DO UPDATE SET content = excluded.content
 """
 _NAMES = f"""
-    SELECT name FROM {FILES} WHERE {OURS} AND starts_with(name, %(prefix)s) AND name LIKE '%%.json'
+    SELECT name FROM {FILES} WHERE {OURS} AND starts_with(name, %(prefix)s)
+        AND right(name, length(%(suffix)s)) = %(suffix)s
         AND strpos(substr(name, length(%(prefix)s) + 1), '/') = 0
     ORDER BY name
 """
@@ -101,8 +102,8 @@ class PostgresStore(StateStore):
         for table in (FILES, LETTERS):
             self.change(f"DELETE FROM {table} WHERE {OURS} AND {ALLOWED}")
 
-    def names(self, prefix: str) -> list[str]:
-        return [name for (name,) in self.select(_NAMES, prefix=prefix)]
+    def names(self, prefix: str, suffix: str = ".json") -> list[str]:
+        return [name for (name,) in self.select(_NAMES, prefix=prefix, suffix=suffix)]
 
     def sinks(self) -> list[str]:
         found = self.select(f"SELECT name FROM {FILES} WHERE {OURS} AND name ^@ 'sinks/'")
