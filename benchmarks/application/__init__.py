@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-from benchmarks.application import files, kafka, lakes, latency
+from benchmarks.application import files, kafka, lakes, latency, state
 from benchmarks.application.mirrors import mirror_server
 from benchmarks.application.workload import TRANSACTIONS, Workload, with_application_tables
 from benchmarks.engine import Engine
@@ -13,7 +13,7 @@ from benchmarks.report import MOST_MIB, Row, peak_row, speed_row
 
 PARTS = (
     *("file", "template", "mirror", "history", "sinks", "parquet", "iceberg"),
-    *("kafka", "avro", "latency"),
+    *("kafka", "avro", "state", "latency"),
 )
 
 # These parts share one race, so that they share their peers' runs: the title, peer and target.
@@ -49,6 +49,8 @@ def measure(bench: Bench) -> Iterator[Row]:
             yield speed_row(title, ours, "Rowtailor in JSON with schemas", as_json, at_least=1)
             yield speed_row(title, ours, "Debezium in Kafka Connect", peer, at_least=2)
             yield peak_row(title, ours)
+        if bench.wants("state"):
+            yield from state.measure(bench, workload)
         # This comes last, because it adds transactions to the log.
         if bench.wants("latency"):
             yield from latency.measure(bench, workload)

@@ -36,11 +36,12 @@ _EXPECTED = {
 }
 
 
-def run(workload: Workload, *, has_template: bool) -> Usage:
+def run(workload: Workload, *, has_template: bool, **sections: Any) -> Usage:
     output = workload.shop.directory / f"{uuid4().hex}.jsonl"
     usage = workload.run_rowtailor(
         transforms=WITH_TEMPLATE if has_template else TRANSFORMS,
         sink={"type": "file", "path": str(output)},
+        **sections,
     )
     expected = _EXPECTED
     if has_template:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from psycopg.sql import quote
 
@@ -32,9 +33,9 @@ class Mirrors:
     workload: Workload
     server: Postgres
 
-    def run_rowtailor(self) -> Usage:
+    def run_rowtailor(self, **sections: Any) -> Usage:
         with self._checked_database():
-            return self._run("current")
+            return self._run("current", **sections)
 
     def run_history(self) -> Usage:
         with self._checked_database(), self.server.connect(_DATABASE) as mirror:
@@ -47,9 +48,10 @@ class Mirrors:
                 mirror.execute(_LEAVE_CURRENT_ROWS.format(table))
         return usage
 
-    def _run(self, mode: str) -> Usage:
+    def _run(self, mode: str, **sections: Any) -> Usage:
         sink = {"type": "table", "dialect": "postgresql", "database": _DATABASE, "mode": mode}
-        return self.workload.run_rowtailor(transforms=[], sink=sink | login_of(self.server))
+        sink |= login_of(self.server)
+        return self.workload.run_rowtailor(transforms=[], sink=sink, **sections)
 
     def run_subscription(self) -> Usage:
         """From CREATE SUBSCRIPTION until the last transaction can be read in the mirror."""

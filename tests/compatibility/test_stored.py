@@ -11,10 +11,13 @@ from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql.history import HistoryFiles
 from rowtailor.console.core import accounts, deployments, secrets
+from rowtailor.runtime.dead_letters.commands import list_dead_letters
+from rowtailor.runtime.move_state import move_state
 from rowtailor.spec.load import load_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror, restore_sqlite
 from tests.sinks.table.events import Table
+from tests.state.homes import spec_in, state_of
 from tests.support.console import ORDERS, PASSWORD, SECRET, empty_console
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
 from tests.support.pipeline import Pipeline, changes
@@ -77,6 +80,23 @@ def test_a_mirror_goes_on_and_takes_the_dead_letters(release, target, tmp_path):
         {"id": 2, "size": 41, "price": None, "colour": None},
     ]
     assert target.query("SELECT page FROM visits") == [{"page": "home"}]
+
+
+@pytest.mark.parametrize("source", ["file", "postgres", "mysql", "mongodb"])
+def test_a_state_directory_moves_to_postgres_whole(release, source, database, tmp_path):
+    old = restore_state(release / source, tmp_path)
+    before, after = spec_in(tmp_path), spec_in(tmp_path, database)
+    if source != "file":
+        server = {"source": database.source | {"tables": "orders"}}
+        before, after = spec_in(tmp_path, **server), spec_in(tmp_path, database, **server)
+    files = {str(f.relative_to(old.path)): f.read_bytes() for f in old.path.rglob("*.json")}
+    letters = list(list_dead_letters(before))
+    move_state(after, None)
+    if source == "file":  # Its paths now start at the spec's folder.
+        files["state.json"] = files["state.json"].replace(b"../../", b"").rstrip()
+        assert letters
+    assert {name: state_of(after).store.read(name) for name in files} == files
+    assert list(list_dead_letters(after)) == letters
 
 
 def test_a_postgres_pipeline_resumes_and_remembers_a_request(release, database, tmp_path):

@@ -13,6 +13,7 @@ import pytest
 from pyarrow import fs, parquet
 
 from rowtailor.capture.state import PipelineState
+from rowtailor.connectors.lake.parquet import ParquetSink
 from rowtailor.connectors.lake.storage import Storage
 from rowtailor.connectors.postgres.connector import PostgresConnector
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
@@ -23,6 +24,7 @@ from rowtailor.spec.load import parse_spec, validate_spec
 from rowtailor.testing.contract import Delivering, Target
 from rowtailor.testing.contract.suites import SinkContract
 from tests.sinks.table.builtin_types import LONG
+from tests.state.homes import spec_in
 from tests.support.clickhouse import clickhouse
 from tests.support.pipeline import ROW
 from tests.support.s3 import throwaway_s3
@@ -260,6 +262,32 @@ def test_a_crash_at_any_write_neither_loses_nor_repeats_a_row(tmp_path, database
     assert turn >= 5
     for table in "ab":
         assert [e["id"] for e in read_log(tmp_path / f"lake/public.{table}")] == [*range(turn + 1)]
+    assert not list(tmp_path.rglob("*.staged"))
+
+
+def test_a_file_that_an_earlier_holder_stages_late_is_not_published(
+    tmp_path, database, monkeypatch
+):
+    database.execute("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1)")
+    source, sink = database.source | {"tables": "a"}, {"type": "parquet", "path": "lake"}
+    spec = spec_in(tmp_path, database, source=source, sink=sink)
+    staged = {}
+
+    def crash(sink, file):
+        path = tmp_path / "lake" / file.path
+        staged[path] = path.read_bytes()
+        raise Crash
+
+    for id_ in (2, 3):  # Each crash leaves a file that the stored progress covers.
+        with monkeypatch.context() as patch, pytest.raises(Crash):
+            patch.setattr(ParquetSink, "publish_file", crash)
+            run_pipeline(spec, until_caught_up=True)
+        run_pipeline(spec, until_caught_up=True)
+        database.execute(f"INSERT INTO a VALUES ({id_})")
+    path, content = next(iter(staged.items()))
+    path.with_name(f"{path.name.rpartition('-')[0]}-00000000.staged").write_bytes(content)
+    run_pipeline(spec, until_caught_up=True)
+    assert [each["id"] for each in read_log(tmp_path / "lake/public.a")] == [1, 2, 3]
     assert not list(tmp_path.rglob("*.staged"))
 
 

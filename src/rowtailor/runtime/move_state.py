@@ -33,6 +33,11 @@ def move_state(spec: Spec, state_dir: Path | None) -> tuple[Path, str]:
         fix = "Give the --state-dir that `rowtailor run` had."
         raise RowtailorError(f"{old.path} has no position, so there is nothing to move.", fix)
     with old.store.locked(), store.locked():
+        if any(old.path.rglob("*.staged")):
+            raise RowtailorError(
+                f"{old.path} has changes that are yet to be committed to Iceberg.",
+                "Run the pipeline once more without `state`, stop it, and then move the state.",
+            )
         position = _position_of(spec, old, store.base)
         if store.read_unchecked(POSITION_FILE) not in (None, position):
             raise RowtailorError(

@@ -34,6 +34,10 @@ class StagedFile(NamedTuple):
     name: str
     """The names of one table's files sort in commit order."""
 
+    @property
+    def run_id(self) -> str:
+        return self.name.rpartition("-")[2]
+
 
 class StagingArea(Protocol):
     def files_in(self, folder: str) -> list[str]: ...
@@ -57,7 +61,9 @@ class StagingSink(BufferingSink):
         self._staging = f"{_STAGING}/{context.pipeline}@{context.environment or ''}"
         self._log_of = lru_cache(maxsize=16_384)(ChangeLog)
         self._last_ops: dict[str, str] = {}
-        self._next_number = new_progress()
+        self._next_number, self._fence = new_progress(), context.fence
+        self._run_id = uuid4().hex[:8]
+        """Workers that share a source may come to the same progress."""
         self.progress: int | None = None
         self._staged: list[StagedFile] = []
         self._unfinished: list[StagedFile] = []
@@ -145,8 +151,7 @@ class StagingSink(BufferingSink):
         progress = max(new_progress(), (self.progress or 0) + 1)
         for run in self.buffer.marked():
             for entries in _in_groups(run, self._file_size):
-                # Workers that share a source may come to the same number.
-                table, name = entries[0].table, f"{progress}-{len(files):06}-{uuid4().hex[:8]}"
+                table, name = entries[0].table, f"{progress}-{len(files):06}-{self._run_id}"
                 escaped = re.sub(r"[%/@\\\x00-\x1f]", lambda found: quote(found[0], ""), table)
                 path = f"{self._staging}/{escaped}@{name}.staged"
                 files.append(StagedFile(path, table, name))
@@ -161,8 +166,15 @@ class StagingSink(BufferingSink):
 
     def recover(self, progress: int | None) -> None:
         self.progress, self._staged = progress, []
-        for file, its_progress in self.staged_files():
-            if progress is not None and its_progress <= progress:
+        found = sorted(self.staged_files(), key=lambda each: (each[1], each[0].name))
+        # A process that has lost the lock may still stage files, but only the run that stored the
+        # progress can have left any unpublished. It publishes those with that progress last.
+        runs = {file.run_id for file, its_progress in found if its_progress == progress}
+        if self._fence:
+            self._fence.require()  # Otherwise the list may have files of the next holder.
+        for file, its_progress in found:
+            is_late = self._fence is not None and file.run_id not in runs
+            if progress is not None and its_progress <= progress and not is_late:
                 self._staged.append(file)
             else:
                 self.storage.delete(file.path)
