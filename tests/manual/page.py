@@ -28,6 +28,8 @@ NOT_RUN = {
     "useradd ": "It changes the machine.",
     "systemctl ": "It changes the machine, which must run systemd.",
     "journalctl ": "It needs that service.",
+    "docker build ": "It needs a Docker engine.",
+    "kubectl ": "It needs a cluster.",
 }
 """By how their lines start."""
 

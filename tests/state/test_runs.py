@@ -4,20 +4,24 @@ import json
 import logging
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from typer.testing import CliRunner
 
+import rowtailor
 from rowtailor.capture import loop
+from rowtailor.capture.state_store import LockLost
 from rowtailor.cli import app
+from rowtailor.connectors.state.lease import LEASE_S
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.move_state import move_state
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import load_spec
-from tests.state.homes import spec_in, state_of, url_of
+from tests.state.homes import spec_in, state_of, take_over, url_of
 from tests.support.database import fresh_database
+from tests.support.mysql import mysql, mysql_database  # noqa: F401
 from tests.support.pipeline import ROW, wait_until
 
 PETS = "CREATE TABLE pets (id int PRIMARY KEY, age text); INSERT INTO pets VALUES (1, '1')"
@@ -230,3 +234,41 @@ def test_a_standby_waits_for_a_directorys_lock(database, tmp_path, caplog):
         assert wait_until(lambda: ids_in(tmp_path / "out.jsonl")) == [1]
     finally:
         standby.__exit__(None, None, None)
+
+
+def test_mysqls_schema_history_goes_with_the_position(database, mysql_database, tmp_path):  # noqa: F811
+    db, out = mysql_database, tmp_path / "out.jsonl"
+    db.execute(
+        "CREATE TABLE pets (id int PRIMARY KEY, name text); INSERT INTO pets VALUES (1, 'a')"
+    )
+    sections = sections_for(db, tmp_path, tables=f"{db.name}.pets") | {"transforms": [ROW]}
+    run_pipeline(spec_in(tmp_path / "a", database, **sections), until_caught_up=True)
+    db.execute("INSERT INTO pets VALUES (2, 'b'); ALTER TABLE pets ADD age int AFTER id")
+    db.execute("INSERT INTO pets VALUES (3, 9, 'c')")
+    run_pipeline(spec_in(tmp_path / "b", database, **sections), until_caught_up=True)
+    rows = [json.loads(line)["value"] for line in out.read_text().splitlines()]
+    assert rows == [
+        {"id": 1, "name": "a"},
+        {"id": 2, "name": "b"},
+        {"id": 3, "age": 9, "name": "c"},
+    ]
+    assert not list(tmp_path.glob("[ab]/*"))
+
+
+def test_a_run_that_is_no_standby_stops_after_a_takeover(database, tmp_path):
+    database.execute(PETS)
+    sections = sections_for(database, tmp_path)
+    other = state_of(spec_in(tmp_path / "other", database, **sections))
+    with ExitStack() as held:
+
+        def after_the_snapshot(batch):
+            if batch.records:
+                take_over(database, other, held)
+                database.execute("INSERT INTO pets VALUES (2)")
+                time.sleep(LEASE_S / 3)  # Until it has tried to renew its lease.
+
+        with pytest.raises(LockLost):
+            run_pipeline(spec_in(tmp_path, database, **sections), on_delivered=after_the_snapshot)
+    assert ids_in(tmp_path / "out.jsonl") == [1]
+    with rowtailor.stream(spec_in(tmp_path, database, **sections)) as batches:
+        assert [event.op for event in next(batches)] == ["c"]
