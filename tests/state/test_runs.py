@@ -184,13 +184,18 @@ def test_a_directory_moves_whole_and_is_never_passed_over(database, postgres, tm
     run_pipeline(before, until_caught_up=True)
     state_of(before).request_snapshot("public.pets", where="id = 1")
     letters = list(list_dead_letters(before))
+    others = {"history.jsonl": b"{}", "sinks/log/iceberg/_rowtailor/1/shop@/t@1-0-a.staged": b"\0"}
+    for name, content in others.items():
+        state_of(before).store.write(name, content)
     with pytest.raises(RowtailorError, match="rowtailor move-state"):
         run_pipeline(after, until_caught_up=True)
 
     move_state(after, None)
     old = state_of(before).path
     files = {str(each.relative_to(old)): each.read_bytes() for each in old.rglob("*.json")}
-    assert dict(database.execute("SELECT name, content FROM _rowtailor_state.files")) == files
+    assert (
+        dict(database.execute("SELECT name, content FROM _rowtailor_state.files")) == files | others
+    )
     assert len(letters) == 1
     assert list(list_dead_letters(after)) == letters
     database.execute("INSERT INTO pets VALUES (3, '3')")
@@ -241,12 +246,12 @@ def test_mysqls_schema_history_goes_with_the_position(database, mysql_database, 
     db.execute(
         "CREATE TABLE pets (id int PRIMARY KEY, name text); INSERT INTO pets VALUES (1, 'a')"
     )
-    sections = sections_for(db, tmp_path, tables=f"{db.name}.pets") | {"transforms": [ROW]}
+    sections = sections_for(db, tmp_path, tables=f"{db.name}.pets")
     run_pipeline(spec_in(tmp_path / "a", database, **sections), until_caught_up=True)
     db.execute("INSERT INTO pets VALUES (2, 'b'); ALTER TABLE pets ADD age int AFTER id")
     db.execute("INSERT INTO pets VALUES (3, 9, 'c')")
     run_pipeline(spec_in(tmp_path / "b", database, **sections), until_caught_up=True)
-    rows = [json.loads(line)["value"] for line in out.read_text().splitlines()]
+    rows = [json.loads(line)["value"]["after"] for line in out.read_text().splitlines()]
     assert rows == [
         {"id": 1, "name": "a"},
         {"id": 2, "name": "b"},
@@ -270,5 +275,6 @@ def test_a_run_that_is_no_standby_stops_after_a_takeover(database, tmp_path):
         with pytest.raises(LockLost):
             run_pipeline(spec_in(tmp_path, database, **sections), on_delivered=after_the_snapshot)
     assert ids_in(tmp_path / "out.jsonl") == [1]
-    with rowtailor.stream(spec_in(tmp_path, database, **sections)) as batches:
-        assert [event.op for event in next(batches)] == ["c"]
+    spec = {"name": "shop", "state": {"url": url_of(database)}, **sections}
+    with rowtailor.stream(spec) as batches:
+        assert [event.to_record().op for event in next(batches)] == ["c"]

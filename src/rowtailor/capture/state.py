@@ -1,10 +1,10 @@
 """A pipeline's state: its position, its schemas and the requests that wait for it."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import gettempdir
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
@@ -95,7 +95,8 @@ class PipelineState:
     @property
     def scratch(self) -> Path:
         """A folder for nameless files, which end with the process."""
-        return self.store.directory or Path(gettempdir())
+        # `gettempdir` would fail on a read-only machine, even if no such file is ever needed.
+        return self.store.directory or Path(os.environ.get("TMPDIR") or "/tmp")
 
     def of_sink(self, name: str | None) -> "PipelineState":
         """The state as one of several sinks sees it. Its requests are for that sink alone."""

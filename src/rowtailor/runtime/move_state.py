@@ -33,11 +33,6 @@ def move_state(spec: Spec, state_dir: Path | None) -> tuple[Path, str]:
         fix = "Give the --state-dir that `rowtailor run` had."
         raise RowtailorError(f"{old.path} has no position, so there is nothing to move.", fix)
     with old.store.locked(), store.locked():
-        if any(old.path.rglob("*.staged")):
-            raise RowtailorError(
-                f"{old.path} has changes that are yet to be committed to Iceberg.",
-                "Run the pipeline once more without `state`, stop it, and then move the state.",
-            )
         position = _position_of(spec, old, store.base)
         if store.read_unchecked(POSITION_FILE) not in (None, position):
             raise RowtailorError(
@@ -71,7 +66,8 @@ def _files_of(old: PipelineState) -> Iterator[str]:
     """Iceberg's indexes are left, since they are made again from the tables."""
     for folder in ("", "resnapshot/", *(old.of_sink(n).sink_file("") for n in old.store.sinks())):
         yield from (name for name in old.store.names(folder) if name != POSITION_FILE)
-    yield from (each.name for each in old.path.glob("history.jsonl"))
+    for pattern in ("history.jsonl", "**/*.staged"):
+        yield from (each.relative_to(old.path).as_posix() for each in old.path.glob(pattern))
 
 
 def _copy_letters(old: PipelineState, new: PipelineState) -> None:
