@@ -277,4 +277,4 @@ def test_a_run_that_is_no_standby_stops_after_a_takeover(database, tmp_path):
     assert ids_in(tmp_path / "out.jsonl") == [1]
     spec = {"name": "shop", "state": {"url": url_of(database)}, **sections}
     with rowtailor.stream(spec) as batches:
-        assert [event.to_record().op for event in next(batches)] == ["c"]
+        assert [event.payload.current_row["id"] for event in next(batches)] == [2]
