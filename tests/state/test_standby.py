@@ -13,6 +13,8 @@ from statistics import median
 import psycopg
 import pytest
 
+from rowtailor.runtime.resnapshot import request_resnapshot
+from rowtailor.spec.load import load_spec
 from tests.chaos.workload import TABLES, Workload
 from tests.state.homes import url_of
 from tests.support.pipeline import ROWTAILOR, wait_until
@@ -35,13 +37,13 @@ class Replica:
             "sink": {"type": "table", "url": url_of(mirror, self.to_data.port)},
         }
         folder.mkdir()
-        self._spec, self._log, self._seen = folder / "shop.yaml", folder / "log.txt", 0
-        self._spec.write_text(json.dumps(spec))
+        self.spec, self._log, self._seen = folder / "shop.yaml", folder / "log.txt", 0
+        self.spec.write_text(json.dumps(spec))
         self.start()
 
     def start(self):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen([ROWTAILOR, "run", self._spec, "--standby"], stderr=log)
+            self.process = subprocess.Popen([ROWTAILOR, "run", self.spec, "--standby"], stderr=log)
 
     def wait_for(self, words):
         def has_said():
@@ -130,6 +132,8 @@ def test_a_standby_takes_over_and_the_mirror_stays_equal(database, other_databas
             workload.allow(40)
             with closing(Counter(source, turn)) as counter:
                 counter.wait_for_mirror(reading)
+                if turn % 3 == 1:
+                    request_resnapshot(load_spec(standby.spec), None, "public.ledger")
                 time.sleep(turn % 7 / 20)
                 began = time.monotonic()
                 holder.suffer(fault)

@@ -155,11 +155,10 @@ def test_a_user_needs_only_a_schema_of_its_own(database, tmp_path):
     user = f"keeper_{database.name}"
     database.execute(f"CREATE ROLE {user} LOGIN PASSWORD 'x'")
     url = f"postgresql://{user}:x@{database.server.host}:{database.server.port}/{database.name}"
-    store = state_of(spec_in(tmp_path, state={"url": url})).store
-    with pytest.raises(RowtailorError) as refusal, store.locked():
-        pass
-    database.execute(refusal.value.fix.rpartition("run: ")[2])
-    with store.locked():
+    spec = spec_in(tmp_path, state={"url": url})
+    (problem,) = check_spec(spec)
+    database.execute(problem.fix.rpartition("run: ")[2])
+    with (store := state_of(spec).store).locked():
         store.write("a.json", b"kept")
 
 

@@ -36,6 +36,12 @@ _SETTINGS = {
     **dict.fromkeys(TIMEOUTS, "0"),
 }
 _HAS_TABLES = f"SELECT FROM pg_tables WHERE schemaname = '{SCHEMA}' AND tablename = 'format'"
+_MAY_CREATE = f"""
+    SELECT WHERE coalesce(
+        has_schema_privilege(to_regnamespace('{SCHEMA}')::oid, 'CREATE'),
+        has_database_privilege(current_database(), 'CREATE')
+    )
+"""
 _CREATE = f"""
 DO $$ BEGIN
     PERFORM pg_advisory_xact_lock({int.from_bytes(b"rowstate")});
@@ -128,6 +134,8 @@ class StateDatabase:
         connection = self._connection or self._connect()
         if not self._has_tables:
             if not connection.execute(_HAS_TABLES).rowcount:
+                if not connection.execute(_MAY_CREATE).rowcount:
+                    raise errors.InsufficientPrivilege("the user may not create its tables")
                 if not creates:
                     return []
                 connection.execute(_CREATE)
