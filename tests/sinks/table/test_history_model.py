@@ -8,6 +8,7 @@ import pytest
 
 from rowtailor.events.unavailable import PLACEHOLDER
 from rowtailor.testing.contract import Delivering
+from tests.sinks.table.mirrors import PostgresMirror
 from tests.sinks.table.versions import TICK, at, commit, in_mode, move, read
 
 KEYS = 5
@@ -16,8 +17,8 @@ KEYS = 5
 class Source:
     """A table whose `body` is large, and so is left out of an update that does not change it."""
 
-    def __init__(self, table, random):
-        self.table, self.random = table, random
+    def __init__(self, table, random, unsent):
+        self.table, self.random, self._unsent = table, random, unsent
         self.rows, self.versions, self.last_rows = {}, {}, {}
         self.transactions, self._seconds = [], 1000
 
@@ -48,10 +49,10 @@ class Source:
             self._set(id_, None)
             return table.delete(id_)
         if dice < 0.45 and other not in rows:
-            self._set(other, (label, rows[id_][1]))
+            self._set(other, (label, body := rows[id_][1]))
             self._set(id_, None)
-            return move(table, id_, other, label, PLACEHOLDER)
-        is_partial = dice < 0.75
+            return move(table, id_, other, label, PLACEHOLDER if self._unsent else body)
+        is_partial = dice < 0.75 and self._unsent
         self._set(id_, (label, rows[id_][1] if is_partial else body))
         return [table.update(id_, label, PLACEHOLDER if is_partial else body)]
 
@@ -90,9 +91,9 @@ def deliver(pipeline, transactions, random):
         start = max(start, starts[max(stored, 0)])
 
 
-def check(mirror, mode, seed, transactions):
+def check(mirror, mode, seed, transactions, *, has_unsent=True):
     random, pipeline = Random(seed), Delivering(in_mode(mirror, mode).sink)
-    source = Source(pipeline.table(f"items{seed}", ("id", "label", "body")), random)
+    source = Source(pipeline.table(f"items{seed}", ("id", "label", "body")), random, has_unsent)
     for _ in range(transactions):
         source.commit()
     deliver(pipeline, source.transactions, random)
@@ -103,6 +104,14 @@ def check(mirror, mode, seed, transactions):
 def test_the_rows_equal_the_model_s(target, mode):
     for seed in range(5 if target.dialect == "sqlite" else 1):
         check(target, mode, seed, transactions=25)
+
+
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.proof)])
+def test_postgresql_s_quick_way_gives_the_same_versions(database, monkeypatch, seeds):
+    monkeypatch.setattr("rowtailor.connectors.mirror.sink._FEWEST_PLAIN_INSERTS", 1)
+    monkeypatch.setattr("rowtailor.connectors.mirror.sink._LONGEST_PAUSE", 0)
+    for seed in seeds:
+        check(PostgresMirror(database), "history", seed, transactions=40, has_unsent=False)
 
 
 @pytest.mark.proof

@@ -100,6 +100,8 @@ def now() -> int:
 
 def time_writer(database: Database) -> Callable[[int], SqlValue]:
     """From microseconds to a value for one of the mode's columns. Most times come repeatedly."""
+    if database.dialect == "postgresql":  # Its encoder spells a time much faster.
+        return lambda micros: _EPOCH + _MICROSECOND * micros
     write = database.writer(TIME)
     return lru_cache(maxsize=None)(lambda micros: write(_EPOCH + _MICROSECOND * micros))
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
+from rowtailor.connectors.mirror.append import ENDS, IS_NEW, REPLACES
 from rowtailor.connectors.mirror.commits import Commit, commits_of, now
 from rowtailor.connectors.mirror.database import MOST_BYTES_READ
 from rowtailor.connectors.mirror.key_changes import KeyChanges, TooLarge, filled
@@ -19,7 +20,6 @@ from rowtailor.connectors.mirror.removal import remove_rows
 from rowtailor.connectors.mirror.row_ids import ids_of, lacks_positions
 from rowtailor.connectors.mirror.rows import REMOVALS
 from rowtailor.connectors.mirror.stamps import (
-    CLOSED,
     KEPT,
     NEWEST_IN_SQL,
     OPENED,
@@ -50,12 +50,20 @@ class History:
     """It is used as `Merge` is."""
 
     def __init__(
-        self, structure: Structure, table: Table, records: RecordBatch, *, is_whole: bool
+        self,
+        structure: Structure,
+        table: Table,
+        records: RecordBatch,
+        *,
+        is_whole: bool,
+        may_append: bool,
     ) -> None:
+        """With `may_append`, the write may fail unless the changes are new to the table."""
         self.lacking: set[SqlRow] = set()
         self._structure, self._table, self._records = structure, table, records
         self._is_whole, self._versions = is_whole, Versions(structure, table)
         self._has_lsns = records.table.connector == "postgresql"
+        self._appends = may_append and is_whole and structure.database.dialect == "postgresql"
         self._latest: dict[SqlRow, Version] = {}
         self._stored_values: dict[SqlRow, SqlRow] = {}
         self._changes: dict[SqlRow, list[_Change]] = {}
@@ -64,11 +72,16 @@ class History:
         ops, commits, next_image = self._records.ops, commits_of(self._records), iter(images)
         if len(images) < len(ops):
             images = [() if op in REMOVALS else next(next_image) for op in ops]
-        self._latest = latest = self._versions.latest(list(dict.fromkeys(keys)))
-        self._read_unsent_values(keys, images, moves)
         marked, left_out = self._find_repeats(keys, images, commits)
-        changes, this_pass = self._changes, self._structure.metadata.this_pass
+        # Only there does a later time mean another transaction, and never a repeat.
+        self._appends &= self._has_lsns and not (marked or moves.deletes)
+        if not self._appends:
+            self._latest = self._versions.latest(list(dict.fromkeys(keys)))
+            self._read_unsent_values(keys, images, moves)
+        changes, latest = self._changes, self._latest
+        this_pass = self._structure.metadata.this_pass
         newest = _newest_times(self._structure, self._records, commits)
+        is_plain = self._is_whole and not moves.inserts
         records = zip(ops, keys, images, commits, strict=True)
         for index, (op, key, image, commit) in enumerate(records):
             earlier = changes[key][-1] if key in changes else latest.get(key)
@@ -81,7 +94,9 @@ class History:
             ):
                 continue
             stamp = self._to_stamp(op, commit, newest[index], last)
-            if op in REMOVALS:
+            if is_plain and not last and op not in REMOVALS:  # The commonest case, made quick.
+                changes[key] = [_Change(commit.time, image, stamp)]
+            elif op in REMOVALS:
                 if index in moves.deletes:
                     moves.save_old_row(index, self._current(key))
                 if self._exists(key):
@@ -155,7 +170,7 @@ class History:
     def _exists(self, key: SqlRow) -> bool:
         if changes := self._changes.get(key):
             return changes[-1].values is not None
-        return key in self._latest and self._latest[key].end is None
+        return self._appends or (key in self._latest and self._latest[key].end is None)
 
     def _current(self, key: SqlRow) -> SqlRow | None:
         if changes := self._changes.get(key):
@@ -197,30 +212,32 @@ class History:
         if not self._is_whole:
             self._blank_unsent_values(required)
         latest, changes = self._latest, self._changes
+        if self._appends:
+            self._append()
+            return
         touched, new = self._undo(), list[Version]()
         firsts = ((each, changes[key][0].values) for key, each in latest.items() if key in changes)
         unchanged = self._versions.holding(
             [(each, values) for each, values in firsts if each.end is None and values is not None]
         )
         for key, each in changes.items():
-            version = latest.get(key)
-            values = each[0].values if key in unchanged else None
-            for change in each:
-                start, is_same = change.time, values is not None and _is_same(values, change.values)
-                if is_same and change.stamp.effect == SEALED:
-                    continue
-                if version and version.end is None:
-                    if version.values is None:
-                        touched[key] = version
-                    version.stamp = change.stamp
-                    if is_same:
-                        change.stamp.effect = KEPT
-                        continue
-                    version.end = max(start, version.start + 1)
-                if (values := change.values) is not None:
-                    start = max(start, version.end or 0) if version else start
-                    new.append(version := Version(key, start, None, change.stamp, values))
+            stamp = (stored := latest.get(key)) and stored.stamp
+            new += _to_versions(key, each, stored, each[0].values if key in unchanged else None)
+            if stored and stored.stamp is not stamp:
+                touched[key] = stored
         self._versions.write(touched, new)
+
+    def _append(self) -> None:
+        new = []
+        for key, changes in self._changes.items():
+            first = changes[0]
+            role = ENDS if first.values is None else REPLACES
+            role = IS_NEW if first.stamp.effect == SEALED else role
+            new.append(version := Version(key, first.time, None, first.stamp, first.values, role))
+            if len(changes) > 1:
+                version.end = version.start if role == ENDS else None
+                new += _to_versions(key, changes[1:], version, first.values)
+        self._versions.append(new)
 
     def _blank_unsent_values(self, required: Collection[str]) -> None:
         others = self._table.other_columns
@@ -262,6 +279,28 @@ class History:
         return reopened
 
 
+def _to_versions(
+    key: SqlRow, changes: Sequence[_Change], version: Version | None, values: SqlRow | None
+) -> list[Version]:
+    """Those that follow a version, which gets its end or a new stamp. `values` are its own, or None
+    if it is only known that the first change has others."""
+    new = []
+    for change in changes:
+        start, is_same = change.time, values is not None and _is_same(values, change.values)
+        if is_same and change.stamp.effect == SEALED:
+            continue
+        if version and version.end is None:
+            version.stamp = change.stamp
+            if is_same:
+                change.stamp.effect = KEPT
+                continue
+            version.end = max(start, version.start + 1)
+        if (values := change.values) is not None:
+            start = max(start, version.end or 0) if version else start
+            new.append(version := Version(key, start, None, change.stamp, values))
+    return new
+
+
 def _is_same(one: SqlRow, other: SqlRow | None) -> bool:
     return one == other and repr(one) == repr(other)  # In Python, 0.0 equals -0.0 and False.
 
@@ -288,9 +327,9 @@ def truncate_history(
             if commit.transaction:
                 tests = was_opened_by(database, commit.transaction), f"{VALID_TO} IS NULL", among
                 database.run(f"DELETE FROM {table} WHERE {' AND '.join(tests)}")
-            remove_rows(structure, among, commit.time, stamp.to_text(CLOSED))
+            remove_rows(structure, among, commit.time, stamp.to_text(has_ended=True))
         if commit.position is not None:
-            state.truncates[name] = stamp.to_text(SEALED)
+            state.truncates[name] = stamp.to_text()
             structure.save()
 
 

@@ -23,6 +23,7 @@ SEALED = "S"
 """A snapshot or a repair has come after the transaction."""
 
 NEWEST_IN_SQL = f"substr({STAMP}, 1, {TIME_DIGITS})"
+EFFECT_AT = TIME_DIGITS + 2
 
 
 class Stamp(msgspec.Struct, gc=False):
@@ -34,9 +35,9 @@ class Stamp(msgspec.Struct, gc=False):
     lacks_values: bool = False
     """Whether the version has nulls in place of large values that the mirror never had."""
 
-    def to_text(self, effect: str) -> str:
+    def to_text(self, has_ended: object = False) -> str:
         gap, position = "?" if self.lacks_values else " ", self.position
-        newest = str(self.newest).zfill(TIME_DIGITS)
+        newest, effect = str(self.newest).zfill(TIME_DIGITS), CLOSED if has_ended else self.effect
         return f"{newest}{gap}{effect}{self.transaction} {'' if position is None else position}"
 
     @classmethod
@@ -44,7 +45,7 @@ class Stamp(msgspec.Struct, gc=False):
         """A row that the user has written has no stamp."""
         if not text:
             return cls(0, None, "", SEALED)
-        transaction, _, position = text[TIME_DIGITS + 2 :].rpartition(" ")
+        transaction, _, position = text[EFFECT_AT:].rpartition(" ")
         newest, gap, effect = int(text[:TIME_DIGITS]), text[TIME_DIGITS], text[TIME_DIGITS + 1]
         return cls(newest, int(position) if position else None, transaction, effect, gap == "?")
 
@@ -63,7 +64,7 @@ class Stamp(msgspec.Struct, gc=False):
 def was_opened_by(database: Database, transaction: str) -> str:
     """As a condition in SQL."""
     text = f"{OPENED}{transaction} "
-    return f"substr({STAMP}, {TIME_DIGITS + 2}, {len(text)}) = {database.literal(text)}"
+    return f"substr({STAMP}, {EFFECT_AT}, {len(text)}) = {database.literal(text)}"
 
 
 class Pass:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
+from rowtailor.connectors.mirror.append import FOLLOWS, append_versions
 from rowtailor.connectors.mirror.commits import now, parse_time, time_writer
 from rowtailor.connectors.mirror.modes import STAMP, TIME, VALID_FROM, VALID_TO
 from rowtailor.connectors.mirror.stamps import CLOSED, SEALED, Stamp
@@ -20,6 +21,8 @@ class Version(msgspec.Struct, gc=False):
     stamp: Stamp
     values: SqlRow | None = None
     """None for one that is stored."""
+    role: int = FOLLOWS
+    """For `append`."""
 
 
 class Versions:
@@ -71,17 +74,24 @@ class Versions:
         synced = [write(now())] if self._mode.has_synced_at else []
         if changed:
             rows = [
-                (*v.key, write(v.start), v.end and write(v.end), _stamp_of(v), *synced)
+                (*v.key, write(v.start), v.end and write(v.end), v.stamp.to_text(v.end), *synced)
                 for v in changed.values()
             ]
             database.update(table, [*self._table.key, *self._mode.columns], rows)
         if new:
-            rows = [
-                (*v.key, *v.values, write(v.start), v.end and write(v.end), _stamp_of(v), *synced)  # type: ignore[misc]
-                for v in new
-            ]
-            database.loader(table, rows)()
+            database.loader(table, [row[:-1] for row in self._to_rows(new)])()
 
+    def append(self, new: Sequence[Version]) -> None:
+        """In place of all the other methods, where `append.py` can do their work."""
+        if new:
+            append_versions(self._database, self._table, self._stored, self._to_rows(new))
 
-def _stamp_of(version: Version) -> str:
-    return version.stamp.to_text(CLOSED if version.end else version.stamp.effect)
+    def _to_rows(self, versions: Sequence[Version]) -> list[SqlRow]:
+        write, nulls = self._write_time, (None,) * len(self._table.other_columns)
+        synced = (write(now()),) if self._mode.has_synced_at else ()
+        return [
+            v.key
+            + (v.values or nulls)
+            + (write(v.start), v.end and write(v.end), v.stamp.to_text(v.end), *synced, v.role)
+            for v in versions
+        ]

@@ -1,7 +1,7 @@
 """Writes record batches and snapshots to one table of the mirror."""
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -39,11 +39,6 @@ from rowtailor.events.table import Scope, TableSchema
 Work = Callable[[], None]
 
 _MOST_LACKING = 100_000
-_MERGES: Mapping[str, type[Merge | History]] = {
-    "current": Merge,
-    "soft_delete": SoftMerge,
-    "history": History,
-}
 
 
 class TableWriter:
@@ -203,7 +198,7 @@ class TableWriter:
         key_changes.load(records, rows, keys, images)
         if structure.has_seen_table:
             key_changes.find_stale(self.sweep.unseen)
-        merge = _MERGES[structure.mode.name](structure, table, records, is_whole=is_whole)
+        merge = self._merge_for(table, records, is_whole=is_whole, may_insert=may_insert)
         merge.fold(keys, images, key_changes)
         # The snapshot will bring a row whole that the table would refuse without its large values.
         is_being_read = rows.schema.name in self._being_read
@@ -222,6 +217,16 @@ class TableWriter:
             }
         if not (structure.state.snapshot or is_being_read):
             self.request_lacking_rows()
+
+    def _merge_for(
+        self, table: Table, records: RecordBatch, *, is_whole: bool, may_insert: bool
+    ) -> Merge | History:
+        structure = self.structure
+        if structure.mode.is_history:
+            may_append = may_insert and not structure.has_seen_table
+            return History(structure, table, records, is_whole=is_whole, may_append=may_append)
+        kind = SoftMerge if structure.mode.keeps_rows else Merge
+        return kind(structure, table, records, is_whole=is_whole)
 
     def request_lacking_rows(self) -> None:
         """It comes before the commit, since the same events would then find their rows."""
