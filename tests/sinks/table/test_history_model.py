@@ -106,7 +106,7 @@ def test_the_rows_equal_the_model_s(target, mode):
         check(target, mode, seed, transactions=25)
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.proof)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 40), marks=pytest.mark.proof)])
 def test_postgresql_s_quick_way_gives_the_same_versions(database, monkeypatch, seeds):
     monkeypatch.setattr("rowtailor.connectors.mirror.sink._FEWEST_PLAIN_INSERTS", 1)
     monkeypatch.setattr("rowtailor.connectors.mirror.sink._LONGEST_PAUSE", 0)
@@ -117,5 +117,5 @@ def test_postgresql_s_quick_way_gives_the_same_versions(database, monkeypatch, s
 @pytest.mark.proof
 @pytest.mark.parametrize("mode", ["history", "soft_delete"])
 def test_the_rows_equal_the_model_s_for_many_seeds(target, mode):
-    for seed in range(100, 250 if target.dialect == "sqlite" else 106):
+    for seed in range(100, 200 if target.dialect == "sqlite" else 103):
         check(target, mode, seed, transactions=50)

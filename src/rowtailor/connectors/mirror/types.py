@@ -90,8 +90,13 @@ class Table:
     """Whether its primary key has each version's start after the source's key."""
 
     def is_current(self, prefix: str = "") -> str:
-        """As a condition in SQL."""
-        return f"{prefix}{self.end} IS NULL" if self.end else "true"
+        """As a condition in SQL.
+
+        PostgreSQL expects few rows to pass a plain IS NULL until it has analyzed the table, and
+        would then compare each of them with every row of a batch.
+        """
+        test = f"CASE WHEN {prefix}{self.end} IS NULL THEN 1 ELSE 0 END <> 0"
+        return test if self.end else "true"
 
     @property
     def other_columns(self) -> list[str]:
