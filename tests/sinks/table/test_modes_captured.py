@@ -161,5 +161,7 @@ def _follow_mysql(copy):
             cursor.execute("UPDATE items SET label = 'brief'")
             cursor.execute(f"UPDATE items SET label = '{label}'")
             cursor.execute("COMMIT")
+        cursor.execute("TRUNCATE items")
+        cursor.execute("INSERT INTO items VALUES (1, 'd')")
     copy.catch_up()
-    assert summary(copy) == [(1, "a", False), (1, "b", False), (1, "c", True)]
+    assert summary(copy) == [(1, label, label == "d") for label in "abcd"]
