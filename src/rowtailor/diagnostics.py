@@ -197,6 +197,10 @@ class Outage(RowtailorError):
         self.retry_after_s = retry_after_s
 
 
+class Unreachable(Outage):
+    """No connection could be made, or it gave no answer."""
+
+
 def missing_extra(extra: str, purpose: str) -> RowtailorError:
     return RowtailorError(
         f'{purpose} needs Rowtailor\'s "{extra}" extra, which is not installed.',

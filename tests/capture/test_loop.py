@@ -23,7 +23,8 @@ class Numbers(loop.Database):
 
     def __init__(self, folder):
         options = SimpleNamespace(snapshot="initial", as_sent=lambda tables, values: tables)
-        super().__init__(options, SimpleNamespace(state=PipelineState(folder), values=None))
+        pipeline = SimpleNamespace(state=PipelineState(folder), values=None, waits_at_start=False)
+        super().__init__(options, pipeline)
         self.stored, self.end, self.calls = None, 3, []
 
     def connected(self, *, may_be_away=False):

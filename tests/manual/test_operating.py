@@ -91,14 +91,22 @@ def test_operations(page, shop):
     shop.execute(SALE)
     page.write("shop.yaml", SPEC)
     page.catch_up()
-    page.stand_ins["9464"] = port = free_port()
-    with page.running(page.take("sh", "--metrics-port")) as wait_for:
-        logged = json.loads(wait_for(r".*Streaming from.*\n")[0])
-        assert list(logged) == ["time", "level", "logger", "message"]
+    with page.running("rowtailor run shop.yaml") as wait_for:
+        wait_for("Streaming from")
         page.run("globs work")
         wait_for('"op":"r"')
         page.run("--where")
         wait_for('"snapshot":"incremental"')
+
+
+@follows("docs/on-call.md")
+def test_on_call(page, shop):
+    page.write("shop.yaml", SPEC)
+    page.stand_ins["9464"] = port = free_port()
+    with page.running(page.take("sh", "--metrics-port")) as wait_for:
+        logged = json.loads(wait_for(r".*Streaming from.*\n")[0])
+        assert list(logged) == ["time", "level", "logger", "message"]
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz").json() == {"status": "ok", "away": []}
         assert "rowtailor_pipeline_info" in httpx.get(f"http://127.0.0.1:{port}/metrics").text
 
 

@@ -25,7 +25,8 @@ ITEMS = "public.items"
 HELD = """
     SELECT pid FROM pg_locks WHERE relation = 'items'::regclass
     UNION SELECT pid FROM pg_stat_activity
-    WHERE application_name = 'rowtailor' AND backend_type = 'client backend' AND state <> 'idle'
+    WHERE application_name ~ '^rowtailor [0-9a-f]+$' AND backend_type = 'client backend'
+        AND state <> 'idle'
 """
 LARGE = "repeat('x', 3000)"
 on_both_engines = pytest.mark.parametrize("stepped", ["native", "debezium"], indirect=True)

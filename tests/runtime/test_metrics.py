@@ -7,9 +7,6 @@ import subprocess
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from rowtailor.diagnostics import Outage
-from rowtailor.events.batch import Batch
-from rowtailor.runtime.monitor import Monitor
 from tests.support.pipeline import ROWTAILOR, rowtailor, wait_until
 from tests.support.saved import Table
 
@@ -40,7 +37,8 @@ def test_a_run_shows_its_outage_and_stops_in_the_middle_of_it(tmp_path):
         assert run.poll() is None, log.read_text()
         port = re.search(r"on 127\.0\.0\.1, port (\d+)", log.read_text())[1]
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as web:
-            health = wait_until(lambda: (got := web.get("/healthz")).is_error and got)
+            health = wait_until(lambda: (got := web.get("/readyz")).is_error and got)
+            assert web.get("/healthz").status_code == 200
             metrics = web.get("/metrics").text
             for kind in ("text/plain; version=0.0.4", "application/openmetrics-text"):
                 answer = web.get("/metrics", headers={"Accept": kind})
@@ -67,15 +65,3 @@ def test_a_run_shows_its_outage_and_stops_in_the_middle_of_it(tmp_path):
     assert {entry["level"] for entry in entries} == {"info", "warning"}
     assert taken.returncode == 1
     assert "--metrics-port" in json.loads(taken.stderr)["message"]
-
-
-def test_health_follows_the_run():
-    monitor = Monitor("shop", None)
-    assert monitor.answer("/healthz")[0] == 503
-    monitor.on_delivered(Batch([]))
-    assert monitor.answer("/healthz")[0] == 200
-    monitor.on_outage("source", Outage("Away."))
-    monitor.on_delivered(Batch([]))
-    assert monitor.answer("/healthz")[0] == 503
-    monitor.on_outage("source", None)
-    assert monitor.answer("/healthz")[0] == 200

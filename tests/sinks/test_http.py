@@ -10,7 +10,7 @@ from threading import Event
 
 import pytest
 
-from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.diagnostics import Outage, RowtailorError, SpecError, Unreachable
 from rowtailor.events.protocols import Refusal
 from rowtailor.testing.contract import Delivering, LogContract, Target, events_in
 from tests.support.certificates import client_tls, write_certificates
@@ -251,7 +251,7 @@ def test_silence_and_a_closed_port_are_outages():
         silence = failure_of(posting(receiver, timeout="100ms"))
         is_over.set()
     closed = failure_of(posting(receiver))
-    assert (type(silence), type(closed)) == (Outage, Outage)
+    assert (type(silence), type(closed)) == (Unreachable, Unreachable)
     assert "in time" in silence.message
     assert "refused" in closed.message
 

@@ -45,6 +45,8 @@ class Database(SourceConnector[AnyOptions]):
     """Whether the stream can stop now without having delivered only a part of a transaction."""
     must_start_over = False
     """Whether the stream's last batch is of no use until the tables have been checked again."""
+    has_connected = False
+    """Whether this run has reached it before. If so, a replica at its address may be a failover."""
 
     @cached_property
     def cipher(self) -> KeyCipher:
@@ -115,7 +117,6 @@ class CaptureLoop:
         self._state = database.pipeline.state
         self._preflight = preflight
         self._until_caught_up = until_caught_up
-        self._has_connected = False
         self._snapshots: Snapshots | None = None
         """It is true while any snapshot is unfinished."""
         self._unacknowledged: object | None = None
@@ -123,14 +124,18 @@ class CaptureLoop:
 
     def batches(self) -> Batches:
         self._unacknowledged = None
-        # A server that was never reached is probably a mistake in the spec, so it is not awaited.
-        with self._database.connected(may_be_away=self._has_connected):
-            self._has_connected = True
-            with closing(self._capture()) as batches:
-                for batch in batches:
-                    if batch.position is not None:
-                        self._unacknowledged = batch.position
-                    yield batch
+        database = self._database
+        with database.connected(
+            may_be_away=database.has_connected or database.pipeline.waits_at_start
+        ):
+            try:
+                with closing(self._capture()) as batches:
+                    for batch in batches:
+                        if batch.position is not None:
+                            self._unacknowledged = batch.position
+                        yield batch
+            finally:
+                database.has_connected = True
 
     def acknowledge(self, position: object) -> None:
         self._database.store(position)

@@ -1,5 +1,6 @@
 """What every source has: its options, its connector, and what it is told about its pipeline."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -58,6 +59,20 @@ class Pipeline:
     """Whether the run takes up requests to compare a table with its mirror."""
     on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None
     """After each check, the source gives this the tables that it cannot capture."""
+    waits_at_start: bool = False
+    """Whether a source that has never been reached is waited for."""
+    on_behind: Callable[[float | None], None] = lambda read_until_s: None
+    """A source that knows of unread changes gives this a time, by `time.monotonic`, up to which it
+    has read all. It gives None once it has caught up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    clock_s: float | None = None
+    """The server's time, since the epoch."""
+    retained_bytes: int | None = None
+    """How much log it keeps for this pipeline."""
+    our_clock_s: float = field(default_factory=time.time)
 
 
 Preflight = Callable[[Sequence[TableSchema], Sequence[Diagnostic]], set[str] | None]
@@ -148,6 +163,10 @@ class SourceConnector(ABC, Generic[AnyOptions]):
     @abstractmethod
     def status(self) -> dict[str, object]:
         """Where the pipeline stands. Sizes are named `..._bytes`."""
+
+    def measure(self) -> Measurement:
+        """For the metrics, on a connection of its own."""
+        return Measurement()
 
     def snapshot_progress(self) -> list[SnapshotProgress]:
         """The unfinished snapshots, from the state directory alone."""

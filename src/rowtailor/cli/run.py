@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import stat
 import sys
 from collections.abc import Callable, Sequence
@@ -16,9 +15,11 @@ import typer
 from rowtailor.cli.arguments import Env, SpecFile, StateDir
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
+from rowtailor.cli.stop import StopRequest
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.runtime.report import Reporter
 from rowtailor.runtime.run import run_pipeline
+from rowtailor.runtime.sampler import sampling
 from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.model import Spec
@@ -45,11 +46,19 @@ def run(
     ] = None,
     metrics_port: Annotated[
         int | None,
-        typer.Option(min=0, max=65535, metavar="PORT", help="Serve /metrics and /healthz here."),
+        typer.Option(
+            min=0, max=65535, metavar="PORT", help="Serve /metrics, /healthz and /readyz."
+        ),
     ] = None,
     metrics_host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="The address that --metrics-port listens on.")
     ] = "127.0.0.1",
+    stuck_after: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="SECONDS", help="/healthz fails once one step has taken this long."
+        ),
+    ] = 60,
     log_format: Annotated[
         Literal["text", "json"], typer.Option(help="With json, one object a line.")
     ] = "text",
@@ -59,7 +68,7 @@ def run(
 
     Example: rowtailor run shop.yaml --until-caught-up
     """
-    stop = _StopRequest()
+    stop = StopRequest()
     if log_format == "json":
         log_as_json()
 
@@ -69,7 +78,8 @@ def run(
         with ExitStack() as resources:
             spec = load_spec(spec_file, env=env)
             if metrics_port is not None:
-                watchers.append(_serve_metrics(spec, metrics_host, metrics_port, resources))
+                address = metrics_host, metrics_port
+                watchers.append(_serve_metrics(spec, state_dir, address, stuck_after, resources))
             start = partial(
                 run_pipeline, spec, state_dir, until_caught_up=until_caught_up, standby=standby
             )
@@ -82,19 +92,26 @@ def run(
         reporter.end(is_finished=not stop.is_made)
 
 
-def _serve_metrics(spec: Spec, host: str, port: int, resources: ExitStack) -> Watcher:
+def _serve_metrics(
+    spec: Spec,
+    state_dir: Path | None,
+    address: tuple[str, int],
+    stuck_after_s: int,
+    resources: ExitStack,
+) -> Watcher:
     from rowtailor.runtime.monitor import Monitor, serving  # It needs the metrics extra.
 
-    monitor = Monitor(spec.name, spec.environment)
-    port = resources.enter_context(serving(monitor, host, port))
-    log.info("Serving /metrics and /healthz on %s, port %d.", host, port)
+    monitor = Monitor(spec.name, spec.environment, stuck_after_s)
+    port = resources.enter_context(serving(monitor, *address))
+    resources.enter_context(sampling(spec, state_dir, monitor.on_sample))
+    log.info("Serving /metrics, /healthz and /readyz on %s, port %d.", address[0], port)
     return monitor
 
 
 def _run(
     spec: Spec,
     start: Callable[..., None],
-    stop: "_StopRequest",
+    stop: StopRequest,
     watchers: Sequence[Watcher],
     *,
     may_be_live: bool,
@@ -112,19 +129,3 @@ def _has_screen_to_itself(spec: Spec) -> bool:
         return False
     prints = any(isinstance(each.sink, StdoutOptions) for each in spec.for_each_sink())
     return not (prints and sys.stdout.isatty())
-
-
-class _StopRequest:
-    """The first SIGINT or SIGTERM lets the batch finish. The second ends the process at once."""
-
-    _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-    def __init__(self) -> None:
-        self.is_made = False
-        for number in self._SIGNALS:
-            signal.signal(number, self._make)
-
-    def _make(self, *_: object) -> None:
-        self.is_made = True
-        for number in self._SIGNALS:
-            signal.signal(number, signal.SIG_DFL)

@@ -2,7 +2,7 @@
 
 import ssl
 
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import RowtailorError, Unreachable
 from rowtailor.options.tls import Tls
 
 
@@ -44,6 +44,9 @@ def to_connection_failure(
             " `key` where the server asks for them.",
         )
     if isinstance(cause, TimeoutError):
-        return Outage(f"{address} did not answer in time.", "If it needs longer, raise `timeout`.")
+        fix = "If it needs longer, raise `timeout`."
+        return Unreachable(f"{address} did not answer in time.", fix)
     reason = getattr(cause, "strerror", None) or "the connection was closed"
-    return Outage(f"Cannot reach {address}: {reason}.", "Check its address, and that it is up.")
+    return Unreachable(
+        f"Cannot reach {address}: {reason}.", "Check its address, and that it is up."
+    )

@@ -74,9 +74,11 @@ class Deliverer:
         sinks: Sequence[OpenSink],
         times: SinkTimes,
         listeners: Sequence[Listener],
+        on_acknowledged: Callable[[object], None],
     ) -> None:
         """These listeners receive the records of all sinks as one batch."""
         self._feed, self._sinks, self._times, self._listeners = feed, sinks, times, listeners
+        self._on_acknowledged = on_acknowledged
         self._unflushed: Shaped | None = None
         self._buffering = [(each, each.two_phase) for each in sinks if each.two_phase]
         self._unacknowledged: Shaped | None = None
@@ -140,6 +142,8 @@ class Deliverer:
         for each, two_phase in self._buffering if is_acknowledged else ():
             with self._waiting_for(each):
                 two_phase.publish()
+        if is_acknowledged:
+            self._on_acknowledged(shaped.position)
         return is_acknowledged
 
     @contextmanager

@@ -1,6 +1,6 @@
 """Shaped batches from a spec's source, and the one function that acknowledges them."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -23,8 +23,9 @@ from rowtailor.plan.hiding.new_tables import leak_in
 from rowtailor.plan.preflight import problem_with
 from rowtailor.runtime.known_sinks import KnownSinks
 from rowtailor.runtime.outputs import Output
-from rowtailor.runtime.retry import Backoff, OnOutage
+from rowtailor.runtime.retry import Backoff
 from rowtailor.runtime.standby import Locking
+from rowtailor.runtime.watcher import Watcher
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
@@ -47,9 +48,11 @@ class Feed:
     A batch may be empty: an idle or unreachable source gives several a second.
     """
 
-    def __init__(self, source: Source, outputs: Sequence[Output], backoff: Backoff) -> None:
+    def __init__(
+        self, source: Source, outputs: Sequence[Output], backoff: Backoff, watcher: Watcher
+    ) -> None:
         self.source, self.outputs = source, outputs
-        self._backoff = backoff
+        self._backoff, self._watcher = backoff, watcher
         self._unacknowledged: Outage | None = None
         self.shaped = self._through_outages()
         """The batches of all sinks. Iterating over the feed itself gives those of the first."""
@@ -79,6 +82,7 @@ class Feed:
                 with closing(self.source.batches()) as batches:
                     for batch in batches:
                         self._backoff.end_outage()
+                        self._watcher.on_read(batch)
                         yield from self._shape(batch)
                         if self._unacknowledged is not None:
                             raise self._unacknowledged
@@ -174,8 +178,7 @@ def open_feed(
     records_sinks: bool = False,
     has_comparer: bool = False,
     set_aside: SetAside | None = None,
-    on_outage: OnOutage = lambda side, outage: None,
-    on_tables_set_aside: Callable[[Collection[str]], None] = lambda names: None,
+    watcher: Watcher | None = None,
     locking: Locking | None = None,
 ) -> Iterator[Feed]:
     """Hold the pipeline's lock and give its feed. The source starts on first use.
@@ -184,10 +187,10 @@ def open_feed(
     Only a caller that delivers to the spec's own sinks `records_sinks`.
     """
     (options, pipeline), specs = pipeline_of(spec, state_dir), spec.for_each_sink()
-    state = pipeline.state
+    state, watcher, locking = pipeline.state, watcher or Watcher(), locking or Locking()
     if options.is_shared:
         state = _SharedState(state.path, store=state.store)
-    with nullcontext() if options.is_shared else (locking or Locking()).holding(state.store):
+    with nullcontext() if options.is_shared else locking.holding(state.store):
         known = KnownSinks(specs, state) if records_sinks and not options.is_shared else None
         outputs = [
             Output(
@@ -201,15 +204,23 @@ def open_feed(
             # Unless the caller replaces this, the events go elsewhere and leave any mirror behind.
             output.state.sink_progress = cache(new_progress)
             output.former_names = known.former_names_of(output.spec) if known else set()
-        pipeline = replace(pipeline, set_aside=set_aside, on_tables_set_aside=on_tables_set_aside)
-        pipeline = replace(pipeline, has_comparer=has_comparer)
+        pipeline = replace(
+            pipeline,
+            set_aside=set_aside,
+            has_comparer=has_comparer,
+            waits_at_start=locking.waits_at_start,
+            on_tables_set_aside=watcher.on_tables_set_aside,
+            on_behind=watcher.on_behind,
+        )
         connector = load_connector(options, _with_needs(pipeline, outputs))
         for output in outputs if spec.sinks else ():
             if not isinstance(output.spec.sink, KeepsRows):
                 output.retyper = connector.retyper(output.spec.values)
         preflight = partial(_preflight, outputs, known)
-        source = connector.open(preflight, until_caught_up=until_caught_up)
-        with closing(Feed(source, outputs, Backoff("source", on_outage))) as feed:
+        start = partial(connector.open, preflight, until_caught_up=until_caught_up)
+        backoff = Backoff("source", watcher.on_outage)
+        source = backoff.retry(start, locking.should_stop) if locking.waits_at_start else start()
+        with closing(Feed(source, outputs, backoff, watcher)) as feed:
             try:
                 yield feed
             except SpecError as error:

@@ -94,8 +94,9 @@ class Reporter(Watcher):
         if batch.records:
             self._recent.append(batch)
         has_advanced = batch.position is not None and report.delivered > self._delivered_before
-        is_news = not report.is_reading or (has_advanced and not report.has_advanced)
-        report.is_reading, report.has_advanced = True, report.has_advanced or has_advanced
+        is_reading = report.is_reading or report.outage is None
+        is_news = is_reading > report.is_reading or has_advanced > report.has_advanced
+        report.is_reading, report.has_advanced = is_reading, report.has_advanced or has_advanced
         has_changed = self._recent or self._has_unwritten_counts
         if is_news or (has_changed and time.monotonic() >= self._due_at_s):
             self._write()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, TypeVar
 
-from rowtailor.diagnostics import Outage
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 from rowtailor.events.batch import Batch
 from rowtailor.events.protocols import Refusal, Sink
 from rowtailor.events.table import TableSchema
@@ -41,6 +41,23 @@ class Backoff:
         self._on_outage(self._side, outage)
         return _ticks_until(time.monotonic() + wait_s)
 
+    def retry(
+        self, call: Callable[[], T], should_stop: Callable[[], bool], *, waits_to_reach: bool = True
+    ) -> T:
+        while True:
+            try:
+                result = call()
+            except Outage as outage:
+                if isinstance(outage, Unreachable) and not waits_to_reach:
+                    raise
+                ticks = self.wait_out(outage)
+            else:
+                self.end_outage()
+                self.reset()
+                return result
+            if any(should_stop() for _ in ticks):
+                raise Stopped
+
     def end_outage(self) -> None:
         if self._is_away:
             self._is_away = False
@@ -66,9 +83,15 @@ class RetryingSink(Sink):
     """Opens a sink, and retries each call through outages. The source is not read meanwhile."""
 
     def __init__(
-        self, open_sink: Callable[[], Sink], backoff: Backoff, should_stop: Callable[[], bool]
+        self,
+        open_sink: Callable[[], Sink],
+        backoff: Backoff,
+        should_stop: Callable[[], bool],
+        *,
+        waits_at_start: bool = True,
     ) -> None:
-        self._backoff = backoff
+        """Unless it `waits_at_start`, it waits only for a sink that has taken events or answers."""
+        self._backoff, self._waits_to_reach = backoff, waits_at_start
         self._should_stop = should_stop
         self._batch = Batch([])
         self._failure: Outage | Refusal | None = None
@@ -100,6 +123,7 @@ class RetryingSink(Sink):
                 self.sink.flush()
 
         self.retry(attempt)
+        self._waits_to_reach |= bool(batch.records)
 
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         self.retry(partial(self.sink.begin_snapshot, tables))
@@ -111,14 +135,7 @@ class RetryingSink(Sink):
         self.sink.close()
 
     def retry(self, call: Callable[[], T]) -> T:
-        while True:
-            try:
-                result = call()
-            except Outage as outage:
-                ticks = self._backoff.wait_out(outage)
-            else:
-                self._backoff.end_outage()
-                self._backoff.reset()
-                return result
-            if any(self._should_stop() for _ in ticks):
-                raise Stopped
+        try:
+            return self._backoff.retry(call, self._should_stop, waits_to_reach=self._waits_to_reach)
+        except Unreachable as outage:  # The feed would take an outage for the source's, and wait.
+            raise RowtailorError(outage.message, outage.fix) from outage

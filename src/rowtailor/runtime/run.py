@@ -1,7 +1,7 @@
 """Running a pipeline into its sinks."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import get_args
 
 from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.sink import BufferingSink, StoringSink
-from rowtailor.diagnostics import EventError, Outage, RowtailorError
+from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.batch import Batch
 from rowtailor.runtime.buffering import TwoPhaseCommit
 from rowtailor.runtime.dead_letters.handler import DeadLetterHandler
@@ -22,7 +22,7 @@ from rowtailor.runtime.refill import Refills
 from rowtailor.runtime.retry import Backoff, RetryingSink, Side, Stopped
 from rowtailor.runtime.sink_times import SinkTimes
 from rowtailor.runtime.standby import Locking, take_turns
-from rowtailor.runtime.watcher import Watcher
+from rowtailor.runtime.watcher import Watcher, to_one
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of, sink_context_of
 from rowtailor.verify.comparer import Comparer, can_compare
@@ -46,9 +46,15 @@ def run_pipeline(
         message = "The workers of a Kafka source share the work, and take over from each other."
         raise RowtailorError(message, "Start each of them without --standby.")
 
+    watcher, waits_at_start = to_one(watchers), not until_caught_up
+
+    def is_stopped() -> bool:
+        watcher.on_alive()  # Every loop of a run asks this.
+        return should_stop()
+
     def run_once() -> None:
-        run = _Run(spec, state_dir, should_stop, watchers)
-        locking = Locking(standby, not until_caught_up, should_stop, run.on_outage, run.on_standby)
+        run = _Run(spec, state_dir, is_stopped, watcher, waits_at_start)
+        locking = Locking(standby, waits_at_start, is_stopped, watcher.on_outage, run.on_standby)
         _run_while_locked(run, spec, state_dir, locking, on_delivered, until_caught_up)
 
     take_turns(run_once, is_standby=standby)
@@ -72,8 +78,7 @@ def _run_while_locked(
         records_sinks=True,
         has_comparer=can_compare(spec),
         set_aside=run.set_aside if keeps_letters else None,
-        on_outage=run.on_outage,
-        on_tables_set_aside=run.on_tables_set_aside,
+        watcher=run.watcher,
         locking=locking,
     )
     # A store of dead letters may be a part of the source's transaction, and so must outlast it.
@@ -93,30 +98,22 @@ class _Run:
         spec: Spec,
         state_dir: Path | None,
         should_stop: Callable[[], bool],
-        watchers: Sequence[Watcher],
+        watcher: Watcher,
+        waits_at_start: bool,
     ) -> None:
         self._spec, self._state_dir = spec, state_dir
-        self._should_stop, self._watchers = should_stop, watchers
+        self._should_stop, self.watcher, self._waits_at_start = should_stop, watcher, waits_at_start
         self._options, self._pipeline = pipeline_of(spec, state_dir)
         self.stores, self.resources = ExitStack(), ExitStack()
         self._sinks: list[OpenSink] = []
         self._removers: list[Remover] = []
         state = None if self._options.is_shared else self._pipeline.state
-        self._times = SinkTimes(state, [each.on_sink_times for each in watchers])
-
-    def on_outage(self, side: Side, outage: Outage | None) -> None:
-        for watcher in self._watchers:
-            watcher.on_outage(side, outage)
+        self._times = SinkTimes(state, [watcher.on_sink_times])
 
     def on_standby(self, is_waiting: bool) -> None:
-        for watcher in self._watchers:
-            watcher.on_standby(is_waiting)
+        self.watcher.on_standby(is_waiting)
         for side in get_args(Side) if is_waiting else ():  # They are the other process's concern.
-            self.on_outage(side, None)
-
-    def on_tables_set_aside(self, names: Collection[str]) -> None:
-        for watcher in self._watchers:
-            watcher.on_tables_set_aside(names)
+            self.watcher.on_outage(side, None)
 
     def set_aside(self, place: str, content: bytes, error: EventError) -> None:
         """A record that cannot be read is for no sink in particular, so the first keeps it."""
@@ -125,13 +122,15 @@ class _Run:
     def open(self, output: Output, feed: Feed) -> None:
         spec, state_dir = output.spec, self._state_dir
         store = self.stores.enter_context(closing(open_store(spec, state_dir)))
-        on_letters = [each.on_dead_letters for each in self._watchers]
+        on_letters = [self.watcher.on_dead_letters]
         handler = DeadLetterHandler(spec, store, on_letters, output.shaper.known)
         output.shape, handler.around_replay = handler.shape, output.state.storing_sink_progress
         with output.named(), self._times.waiting_for(spec.sink_name):
-            backoff = Backoff("sink", self.on_outage, spec.sink_name)
+            backoff = Backoff("sink", self.watcher.on_outage, spec.sink_name)
             open_sink = partial(spec.sink.open, sink_context_of(spec, output.state))
-            sink = RetryingSink(open_sink, backoff, self._should_stop_waiting)
+            sink = RetryingSink(
+                open_sink, backoff, self._should_stop_waiting, waits_at_start=self._waits_at_start
+            )
             self.resources.callback(sink.close)
             if not feed.outputs[1:]:  # A position that one sink commits would leave others behind.
                 sink.retry(partial(sink.sink.attach, feed.source))
@@ -155,12 +154,13 @@ class _Run:
     def deliver(self, feed: Feed, on_delivered: Callable[[Batch], None]) -> bool:
         """Gives False if it was asked to stop."""
         unfinished = load_connector(self._options, self._pipeline).snapshot_progress()
-        on_snapshot = [each.on_snapshot for each in self._watchers]
+        on_snapshot = [self.watcher.on_snapshot]
         tracker = SnapshotTracker(self._pipeline.state, unfinished, on_snapshot)
-        listeners = [on_delivered, tracker.on_delivered, *(w.on_delivered for w in self._watchers)]
+        listeners = [on_delivered, tracker.on_delivered, self.watcher.on_delivered]
         comparer = self.resources.enter_context(closing(Comparer(self._spec, self._state_dir)))
         listeners.append(comparer.on_delivered)
-        with Deliverer(feed, self._sinks, self._times, listeners) as deliverer:
+        on_acknowledged = self.watcher.on_acknowledged
+        with Deliverer(feed, self._sinks, self._times, listeners, on_acknowledged) as deliverer:
             for shaped in feed.shaped:
                 deliverer.deliver(shaped)
                 if self._should_stop():

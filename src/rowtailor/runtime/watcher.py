@@ -1,6 +1,7 @@
 """What a run tells the terminal, the metrics and the report."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
@@ -12,8 +13,20 @@ from rowtailor.runtime.retry import Side
 class Watcher:
     """A subclass overrides what it wants to hear of."""
 
+    def on_alive(self) -> None:
+        """The run has come round its loop, or round one in which it waits."""
+
+    def on_read(self, batch: Batch) -> None:
+        """The source has given this batch. It is not shaped yet."""
+
+    def on_behind(self, read_until_s: float | None) -> None:
+        """See `Pipeline.on_behind`."""
+
+    def on_acknowledged(self, position: object) -> None:
+        """This position is stored, and every sink shows what came before it."""
+
     def on_delivered(self, batch: Batch) -> None:
-        """The batch is durable and acknowledged."""
+        """The sinks have taken the batch. One that gathers many may not show it yet."""
 
     def on_outage(self, side: Side, outage: Outage | None) -> None:
         """None says that the side is back."""
@@ -32,3 +45,15 @@ class Watcher:
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         """None says that all snapshots are done."""
+
+
+def to_one(watchers: Sequence[Watcher]) -> Watcher:
+    """A watcher that passes all that it hears on to these."""
+
+    def tell(name: str, *news: object) -> None:
+        for watcher in watchers:
+            getattr(watcher, name)(*news)
+
+    one = Watcher()
+    vars(one).update({name: partial(tell, name) for name in vars(Watcher) if name[:3] == "on_"})
+    return one

@@ -14,8 +14,8 @@ import duckdb
 import pytest
 
 from rowtailor.capture.state import PipelineState
+from rowtailor.connectors import watchdog
 from rowtailor.connectors.duckdb.mirror import DuckDb
-from rowtailor.connectors.mysql import mirror as mysql
 from rowtailor.connectors.sqlite.mirror import Sqlite
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import Batch
@@ -38,7 +38,7 @@ def interrupted_once(is_due):
 
 
 def test_a_server_that_never_greets_is_an_outage(monkeypatch):
-    monkeypatch.setattr(mysql, "_CONNECT_S", 0.2)
+    monkeypatch.setattr(watchdog, "ASK_AFTER_S", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"mysql://mirror@127.0.0.1:{silent.getsockname()[1]}/shop"
         pipeline = Delivering({"type": "table", "url": url})

@@ -5,6 +5,7 @@ import logging
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Collection
 from functools import cache
 from hashlib import sha256
@@ -18,6 +19,7 @@ from rowtailor.programs import cache_dir, find_jdk
 
 log = logging.getLogger(__name__)
 
+_LOGIN_TIMEOUT_S = 30
 _FOLDER = Path(__file__).with_name("java")
 _SOURCES = sorted(_FOLDER.glob("*.java"))
 
@@ -83,6 +85,12 @@ def start_jvm() -> None:
         classpath=class_path,
         interrupt=False,
     )
+    if threading.current_thread() is not threading.main_thread():
+        # At exit, Java would wait for ever for the thread that started it.
+        jpype.JClass("java.lang.Thread").detach()
+        jpype.JClass("java.lang.Thread").attachAsDaemon()
+    # The JDBC drivers would wait for ever for a server that accepts a connection and says nothing.
+    jpype.JClass("java.sql.DriverManager").setLoginTimeout(_LOGIN_TIMEOUT_S)
 
 
 @cache

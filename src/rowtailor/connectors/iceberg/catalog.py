@@ -20,10 +20,10 @@ from sqlalchemy.exc import DatabaseError
 from rowtailor.connectors.iceberg.settings import IcebergSettings
 from rowtailor.connectors.lake.settings import S3
 from rowtailor.connectors.lake.storage import explain_disk_error, explain_s3_error
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 from rowtailor.disk import sync_folder
 
-TIMEOUT_S = 60
+TIMEOUT_S = 40
 _AWAY = (
     requests.ConnectionError,
     requests.Timeout,
@@ -76,7 +76,7 @@ def explained(options: IcebergSettings) -> Iterator[None]:
         raise RowtailorError(f"The certificate of {title} cannot be trusted.", fix) from error
     except _AWAY as error:
         message = f"The catalog at {title} is away ({type(error).__name__})."
-        raise Outage(message, "Check that it is up, and `catalog.uri`.") from error
+        raise Unreachable(message, "Check that it is up, and `catalog.uri`.") from error
     except _REFUSED as error:
         fix = "Check `catalog.token` or `catalog.credential`, and that it may write tables."
         raise RowtailorError(f"The catalog at {title} refuses the login.", fix) from error

@@ -108,6 +108,8 @@ class Cluster:
         self.timeout_s = timeout_s
         self._name = f"Kafka at {broker}"
         self.settings: dict[str, Any] = {**_CLIENT, **settings}
+        # A request that gets no answer in this time makes the client connect anew.
+        self.settings["socket.timeout.ms"] = int(min(max(timeout_s, 30), 300) * 1000)
         self._errors: deque[KafkaError] = deque(maxlen=20)
         self._offset_readers: dict[str, Consumer] = {}
 

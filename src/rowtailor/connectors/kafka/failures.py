@@ -4,7 +4,7 @@ import re
 
 from confluent_kafka import KafkaError
 
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 
 _GRANT = "Grant this user the right that is named. docs/kafka.md lists them all."
 _LOGIN = "Check `user`, `password` and `sasl`."
@@ -67,4 +67,5 @@ def to_failure(error: KafkaError, attempt: str) -> RowtailorError:
     message = f"Cannot {attempt}: {_CHATTER.sub(' ', error.str()).strip(' .')}."
     if is_permanent(error):
         return RowtailorError(message, _PERMANENT[_code_of(error)])
-    return Outage(message, "Check `brokers`, that they are up, and whether they need TLS or SASL.")
+    kind = Unreachable if attempt.startswith("connect to") else Outage
+    return kind(message, "Check `brokers`, that they are up, and whether they need TLS or SASL.")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from rowtailor.connectors.lake.settings import S3
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 from rowtailor.disk import make_folder, sync_folder
 
 _TIMEOUT_S = 30
@@ -110,7 +110,8 @@ def explain_s3_error(place: str, error: OSError) -> RowtailorError:
     for sign, fix in _LASTING_ERRORS.items():
         if re.search(rf"\b{sign}\b", cause):
             return RowtailorError(message, fix)
-    return Outage(message, "Check that the store is up, and `endpoint` under `s3`.")
+    kind = Unreachable if "NETWORK_CONNECTION" in cause else Outage
+    return kind(message, "Check that the store is up, and `endpoint` under `s3`.")
 
 
 def _connect(s3: S3) -> fs.S3FileSystem:

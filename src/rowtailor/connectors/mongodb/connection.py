@@ -27,6 +27,12 @@ _NOT_READY = (
     *(136, 286),  # The oplog has overtaken a stream. The next check says what follows from that.
 )
 _TIMEOUT_MS = 5000
+_SILENCE_MS = 40_000
+_MISTAKES = re.compile(
+    r"CERTIFICATE_VERIFY_FAILED|_ALERT_|WRONG_VERSION_NUMBER|available for replica set name"
+    r"|configured to connect to a replica set named"
+)
+"""The driver reports a disagreement about TLS or the replica set as if no server were up."""
 
 
 @contextmanager
@@ -51,7 +57,7 @@ def connect(
         if is_up:
             raise Outage(f"Lost the connection to {server}: {_cause(error)}.") from error
         message = f"Cannot connect to {server}: {_cause(error)}."
-        if may_be_away:
+        if may_be_away and not _MISTAKES.search(str(error)):
             raise Outage(message) from error
         fix = (
             "Check `host`, `port`, `tls` and `replica_set` under `source`, and that it is running."
@@ -80,7 +86,7 @@ def _look_up(options: MongoDbOptions, *, may_be_away: bool) -> Members:
 
 
 def _to_client(options: MongoDbOptions, members: Members) -> Client:
-    settings: dict[str, Any] = {"appname": "rowtailor", "socketTimeoutMS": 60_000}
+    settings: dict[str, Any] = {"appname": "rowtailor", "socketTimeoutMS": _SILENCE_MS}
     settings["datetime_conversion"] = "DATETIME_AUTO"
     if options.user:
         password = options.password.reveal(("source", "password")) if options.password else ""

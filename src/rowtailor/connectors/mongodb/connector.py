@@ -3,6 +3,7 @@
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC
 from functools import cache, partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from rowtailor.capture.checks import source_problem
 from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.capture.missed import Cause
-from rowtailor.capture.source import Pipeline
+from rowtailor.capture.source import Measurement, Pipeline
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.batcher import Batcher, to_table_schema
 from rowtailor.connectors.debezium.chunked import (
@@ -84,6 +85,11 @@ class MongoDbConnector(ChunkedConnector[MongoDbOptions]):
             # Reading the replica set's id takes more privileges than capture does, so use its name.
             name = client.admin.command("hello").get("setName", "sharded")
         return SourceIdentity(f"mongodb {name}")
+
+    def measure(self) -> Measurement:
+        with connect(self.options) as (client, _):
+            now = client.admin.command("hello")["localTime"]
+            return Measurement(now.replace(tzinfo=UTC).timestamp())
 
     def check_where(self, table: str, where: str) -> None:
         fix = """Write a query filter in Extended JSON, such as '{"legs": {"$gt": 2}}'."""

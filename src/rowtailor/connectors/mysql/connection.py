@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 import pymysql
@@ -9,6 +10,7 @@ from pymysql.constants import CR, ER
 
 from rowtailor.capture.checks import to_connect_error
 from rowtailor.connectors.debezium.tls import to_ssl_context
+from rowtailor.connectors.mysql import watched
 from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.diagnostics import Outage, RowtailorError
 
@@ -38,8 +40,9 @@ def quoted_table(name: str) -> str:
 
 
 class Connection:
-    def __init__(self, driver: "pymysql.Connection[Any]") -> None:
-        self.driver = driver
+    def __init__(self, driver: "pymysql.Connection[Any]", title: str, log_in: watched.LogIn):
+        self.driver, self.title, self.log_in = driver, title, log_in
+        self.is_named = watched.watch(driver, title, log_in).is_named
         self.is_mariadb = "MariaDB" in driver.get_server_info()
         # The engine uses UTC too, so both read the same defaults for TIMESTAMP columns.
         self.query(f"SET time_zone = '+00:00', {self.session_settings}")
@@ -76,7 +79,7 @@ def connect(options: MySqlOptions, *, may_be_away: bool = False) -> Iterator[Con
 
     with closing(driver):
         try:
-            yield Connection(driver)
+            yield Connection(driver, server, partial(_log_in, options))
         except pymysql.Error as error:
             if not driver.open or error.args[0] in _LOST:
                 raise Outage(f"Lost the connection to {server}: {_cause(error)}.") from error
@@ -95,9 +98,7 @@ def _log_in(options: MySqlOptions) -> "pymysql.Connection[Any]":
         "password": password.encode(),
         "autocommit": True,
         "program_name": "rowtailor",
-        "connect_timeout": 10,
-        "read_timeout": 60,
-        "write_timeout": 60,
+        **watched.timeouts(),
     }
     if tls.mode != "disable":
         try:

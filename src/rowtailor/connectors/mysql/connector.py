@@ -12,7 +12,7 @@ from rowtailor.capture.checks import check_chosen_key, chosen_key
 from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.loop import Batches
 from rowtailor.capture.pending import Pending
-from rowtailor.capture.source import Pipeline
+from rowtailor.capture.source import Measurement, Pipeline
 from rowtailor.capture.watermarks import Position
 from rowtailor.connectors.debezium.chunked import ChunkedConnector, Place, unbegun_tables
 from rowtailor.connectors.debezium.database import CaptureState, matches_any
@@ -43,14 +43,12 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
     def __init__(self, options: MySqlOptions, pipeline: Pipeline) -> None:
         super().__init__(options, pipeline)
         self.files = HistoryFiles(pipeline.state)
-        self._has_run = False
         self._route: binlog.Route | None = None
         self.cascades: Cascades | None = None
         """None unless a mirror needs what the log lacks."""
 
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
-        self._has_run = may_be_away
         with connect(self.options, may_be_away=may_be_away) as self.connection:
             yield
 
@@ -67,6 +65,10 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
             self.options.full_patterns,
             former_labels=[f"mysql {each}" for each in former],
         )
+
+    def measure(self) -> Measurement:
+        with connect(self.options) as connection:
+            return Measurement(float(connection.query("SELECT UNIX_TIMESTAMP(NOW(6))")[0][0]))
 
     def check_where(self, table: str, where: str) -> None:
         with self.connected():
@@ -112,7 +114,7 @@ class MySqlConnector(ChunkedConnector[MySqlOptions]):
             route = self._log.route_to(state.offset, state.server)
             if isinstance(route, binlog.Route):
                 self._route = route
-            elif self._has_run and state.server != connection.server and self._is_read_only():
+            elif self.has_connected and state.server != connection.server and self._is_read_only():
                 raise Outage("The source's address leads to a replica that is not caught up.")
             else:
                 yield route

@@ -23,12 +23,14 @@ from rowtailor.connectors.mirror.safety import (
 from rowtailor.connectors.mirror.session import ROWS_STREAMED, Login
 from rowtailor.connectors.mirror.types import NUMBERS, ColumnType, Kind, Table
 from rowtailor.connectors.mirror.values import SqlRow, SqlValue, Write, write_timestamp
+from rowtailor.connectors.mysql import watched
 from rowtailor.connectors.tls import to_connection_failure, to_ssl_context
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 from rowtailor.events.source_identity import DatabaseId
 from rowtailor.options.tls import Tls
 
-_CONNECT_S = 10
+ABANDONED_AFTER_S = 60
+"""How long the server lets a transaction wait for its next statement."""
 _STATEMENT_CHARACTERS = 1 << 20
 _KEY_CHARACTERS = 768
 _MOST_DIGITS, _MOST_SCALE = 65, 30
@@ -101,7 +103,7 @@ class MySql(Database):
         self._login, self.schema = login, schema
         self.title = f"MySQL at {login.host}:{login.port}"
 
-    def _connect(self) -> Any:
+    def _log_in(self) -> Any:
         login, tls = self._login, self._login.tls or Tls(mode="prefer")
         connection = pymysql.connect(
             host=login.host,
@@ -118,8 +120,13 @@ class MySql(Database):
             conv={},
             init_command=_SETTINGS,
             defer_connect=True,
+            **watched.timeouts(),
         )
         connection.connect(self._open_socket())
+        return connection
+
+    def _connect(self) -> Any:
+        watched.watch(connection := self._log_in(), self.title, self._log_in)
         with connection.cursor() as cursor:
             cursor.execute("SELECT @@max_allowed_packet, @@lower_case_table_names")
             ((largest_packet, lower_case),) = cursor.fetchall()
@@ -155,14 +162,15 @@ class MySql(Database):
     def _open_socket(self) -> socket.socket:
         """The driver's own would wait two hours for a server that vanished without a word."""
         try:
-            link = socket.create_connection((self._login.host, self._login.port), _CONNECT_S)
+            address = self._login.host, self._login.port
+            link = socket.create_connection(address, watched.timeouts()["connect_timeout"])
             # The driver would wait for ever for a greeting, as from a port of another protocol.
             with ExitStack() as on_failure:
                 on_failure.enter_context(link).recv(1, socket.MSG_PEEK)
                 on_failure.pop_all()
         except TimeoutError:
             fix = "Check the sink's `url`, and that it is MySQL that listens there."
-            raise Outage(f"{self.title} did not answer in time.", fix) from None
+            raise Unreachable(f"{self.title} did not answer in time.", fix) from None
         except OSError as error:
             raise to_connection_failure(error, self.title) from None
         link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -212,6 +220,8 @@ class MySql(Database):
                 yield list(rows)
 
     def _begin(self, changes_tables: bool) -> None:
+        # A process that ends behind a silent proxy would leave its locks for eight hours.
+        self.run(f"SET wait_timeout = {ABANDONED_AFTER_S}")
         if changes_tables:
             self.run(f"DO get_lock({self._lock}, -1)")
         self.run("START TRANSACTION READ ONLY" if self.is_read_only else "BEGIN")
@@ -220,6 +230,7 @@ class MySql(Database):
         self.run(statement)
         if changes_tables:
             self.run(f"DO release_lock({self._lock})")
+        self.run("SET wait_timeout = DEFAULT")
 
     def _catalog(self, name: str) -> Iterable[Any]:
         columns = self.run(

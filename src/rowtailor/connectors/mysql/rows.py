@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -18,8 +19,10 @@ from rowtailor.connectors.debezium.engine import (
     parse_items,
     to_java_properties,
 )
+from rowtailor.connectors.mysql import watched
 from rowtailor.connectors.mysql.connection import Connection
 from rowtailor.connectors.mysql.history import Record
+from rowtailor.connectors.watchdog import Watchdog
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.table import TableSchema
@@ -68,6 +71,29 @@ class Rows(Sequence[Any]):
         return Rows(self.structs.subList(*part.indices(len(self))[:2]))
 
 
+class _WatchedSession:
+    """Has the methods of MySqlSession.java, and aborts one whose connection has gone silent."""
+
+    def __init__(self, java: Any, connection: Connection) -> None:
+        self._java, self.hasNext = java, java.hasNext
+        self._seen = seen = watched.Session(connection.title, connection.log_in)
+        self._watchdog = Watchdog(connection.title, seen.is_working, sees_bytes=False)
+        seen.is_named = connection.is_named
+        if seen.is_named:
+            self.query(seen.naming_sql)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def call(*arguments: object) -> Any:
+            with self._watchdog.watching(partial(abort, self)):
+                return getattr(self._java, name)(*arguments)
+
+        return call
+
+    def close(self) -> None:
+        self._seen.note_closed()
+        self._java.close()
+
+
 class RowReader:
     """Any thread may use a session, and convert what that has read."""
 
@@ -81,7 +107,7 @@ class RowReader:
         """Its sessions must reach the same server as this connection."""
         with explaining_failures(has_connected=False):
             self._java = java_class("MySqlRows")(to_java_properties(properties))
-        self._server_query = connection.server_query, connection.server
+        self._connection = connection
         self._lock_timeout_s = lock_timeout_s
         self._batcher = Batcher(describe, lambda kind, note: None)
         self._idle: list[Any] = []
@@ -117,8 +143,8 @@ class RowReader:
                     self._idle.append(session) if is_reusable else abort(session)
 
     def _connect(self) -> Any:
-        session, (sql, server) = self._java.connect(), self._server_query
-        if str(session.query(sql)[0][0]) != server:
+        session = _WatchedSession(self._java.connect(), connection := self._connection)
+        if str(session.query(connection.server_query)[0][0]) != connection.server:
             abort(session)
             raise Outage("The source's address has come to lead to another server.")
         session.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")

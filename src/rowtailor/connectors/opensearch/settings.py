@@ -36,7 +36,7 @@ class OpenSearchSettings(Options):
     tls: Annotated[Tls | None, AfterValidator(check_without_libpq)] = None
     index: Annotated[str, AfterValidator(_require_pattern), OptionKind.DATA] = "{destination}"
     """Each table's index. `{destination}` and `{table}` are filled in, in lower case."""
-    timeout: Duration = timedelta(seconds=60)
+    timeout: Duration = timedelta(seconds=45)
     """How long to wait for an answer."""
     adopt: bool = False
     """Take over indexes that hold documents or have another owner. Their documents are replaced."""

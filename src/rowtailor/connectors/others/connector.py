@@ -169,4 +169,5 @@ class OtherConnector(DebeziumConnector[OtherDatabaseOptions]):
                 socket.create_connection((options.host, options.port), _PROBE_TIMEOUT_S).close()
         except OSError as error:
             server, cause = f"{options.title} at {options.address}", error.strerror or error
-            raise to_connect_error(server, cause, may_be_away=self._has_delivered) from error
+            may_be_away = self._has_delivered or self.pipeline.waits_at_start
+            raise to_connect_error(server, cause, may_be_away=may_be_away) from error

@@ -20,7 +20,7 @@ from rowtailor.connectors.postgres.replication import Publication, Slot
 from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.connectors.postgres.table_checks import NOT_OWNED, TableChecker
 from rowtailor.connectors.postgres.watch import CatalogWatch
-from rowtailor.diagnostics import Code, Diagnostic
+from rowtailor.diagnostics import Code, Diagnostic, Outage
 
 _OLDEST_SERVER = 140000
 _MAX_NAME_LENGTH = 63
@@ -131,6 +131,7 @@ class _Checker:
         self.state = state
         self.found = found
         self.watch = watch
+        self.waits_at_start = pipeline.waits_at_start
         self.needs_all_operations = pipeline.is_for_mirror and options.on_rewrite != "warn"
         with connection.cursor(row_factory=namedtuple_row) as cursor:
             self.server = next(cursor.execute(_SERVER))._asdict()
@@ -278,5 +279,8 @@ class _Checker:
             return "fell too far behind, and the server has removed its WAL.", fix
         if to_run and slot.reader_pid is not None:
             cause = f"is being read by the server's process {slot.reader_pid}."
+            if self.waits_at_start and position is not None:
+                # It may be left from our last run, until wal_sender_timeout ends it.
+                raise Outage(f'The slot "{name}" {cause} A slot serves one reader at a time.')
             return cause, "Stop that reader: a slot serves one at a time."
         return None

@@ -7,6 +7,7 @@ from typing import Any
 import psycopg
 
 from rowtailor.capture.checks import to_connect_error
+from rowtailor.connectors.postgres import watched
 from rowtailor.connectors.postgres.libpq import (
     TIMEOUTS,
     explain_refusal,
@@ -18,7 +19,7 @@ from rowtailor.connectors.postgres.options import PostgresOptions
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.options.hosts import to_address
 
-Connection = psycopg.Connection[Any]
+Connection = watched.WatchedConnection
 
 SETTINGS = {
     # These fix the text format of values, whatever the server and the role have set.
@@ -48,14 +49,14 @@ def connect(
         parameters["target_session_attrs"] = "primary"
     password = options.password.reveal(("source", "password")) if options.password else None
     try:
-        connection = psycopg.connect(
+        connection = watched.connect(
+            "rowtailor",
             host=",".join(hosts),
             port=",".join(map(str, ports)),
             dbname=options.database,
             user=options.user,
             password=password,
             replication="database" if to_replicate else None,
-            application_name="rowtailor",
             **parameters,
         )
     except psycopg.OperationalError as error:

@@ -2,6 +2,9 @@
 
 import dataclasses
 import logging
+import math
+import time
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -15,7 +18,7 @@ from rowtailor.capture.chunks import ChunkReader
 from rowtailor.capture.comparisons import comparison_files
 from rowtailor.capture.loop import Batches, Database
 from rowtailor.capture.snapshots import to_progress
-from rowtailor.capture.source import Preflight
+from rowtailor.capture.source import Measurement, Preflight
 from rowtailor.capture.state import SnapshotRequest, StoredState
 from rowtailor.connectors.debezium.jvm import start_jvm
 from rowtailor.connectors.postgres import catalog, checks, discovery, replication, set_aside
@@ -36,6 +39,7 @@ from rowtailor.connectors.postgres.reselect.stage import Reselect
 from rowtailor.connectors.postgres.retyping import Retyper
 from rowtailor.connectors.postgres.state import REQUESTED, PostgresState, load_state, to_lsn_text
 from rowtailor.connectors.postgres.watch import CatalogWatch, read_picture
+from rowtailor.connectors.watchdog import Watchdog
 from rowtailor.diagnostics import Diagnostic, Outage, RowtailorError, SpecError, to_count
 from rowtailor.events.batch import Batch, SnapshotProgress
 from rowtailor.events.protocols import Source
@@ -62,6 +66,8 @@ _IN_DOTTED_SCHEMAS = """
 
 class PostgresConnector(Database[PostgresOptions]):
     has_chunks = True
+    _may_be_cut_off = False
+    """Whether the server may still keep the slot for our last stream."""
 
     @cached_property
     def _stored(self) -> StoredState[PostgresState]:
@@ -129,6 +135,14 @@ class PostgresConnector(Database[PostgresOptions]):
             "set_aside": picture.set_aside if picture and state.lsn else {},
         }
 
+    def measure(self) -> Measurement:
+        with connect(self.options) as connection:
+            slot = replication.read_slot(connection, self._state.slot)
+            end = replication.replayed_lsn(connection)
+            retained = max(end - slot.restart_lsn, 0) if slot and slot.restart_lsn else None
+            now = fetch_value(connection, "SELECT extract(epoch FROM clock_timestamp())")
+            return Measurement(float(now), retained)
+
     def snapshot_progress(self) -> list[SnapshotProgress]:
         return to_progress(self._state.snapshots)
 
@@ -168,10 +182,13 @@ class PostgresConnector(Database[PostgresOptions]):
     @contextmanager
     def connected(self, *, may_be_away: bool = False) -> Iterator[None]:
         with connect(self.options, may_be_away=may_be_away) as self._connection:
-            needs_primary = may_be_away and self.options.snapshot != "only"
+            needs_primary = self.has_connected and self.options.snapshot != "only"
             # An address may lead to a standby for a moment, until that is promoted.
             if needs_primary and replication.is_standby(self._connection):
                 raise Outage("The source has become a standby.")
+            if self._may_be_cut_off:
+                replication.end_own_reader(self._connection, self._state.slot)
+                self._may_be_cut_off = False
             yield
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
@@ -253,6 +270,7 @@ class PostgresConnector(Database[PostgresOptions]):
             schemas=self._schemas,
             metadata=self._reselect.extend_metadata(metadata, sent),
         )
+        self._markers: deque[tuple[int, float]] = deque()
         self._reader = EmbeddedReader(context) if runs_debezium else NativeReader(context)
         state = self._state
         return (
@@ -341,8 +359,11 @@ class PostgresConnector(Database[PostgresOptions]):
         return self._reselect.fill_in(self._read_changes(), self._connection)
 
     def _read_changes(self) -> Batches:
-        with self._noting_gap(), closing(self._reader.stream()) as batches:
+        with self._noting_gap(), self._noting_silence(), closing(self._reader.stream()) as batches:
             for batch in batches:
+                while self._markers and self._markers[0][0] <= self._reader.lsn:
+                    _, emitted_s = self._markers.popleft()
+                    self.pipeline.on_behind(emitted_s if self._markers else None)
                 self.is_between_transactions = self._reader.pending.is_between_transactions
                 self.must_start_over = self._watch.has_skipped or (
                     self.pipeline.is_for_mirror and not self._backlog.admits(batch)
@@ -351,6 +372,13 @@ class PostgresConnector(Database[PostgresOptions]):
                 yield Batch([]) if self.must_start_over else batch
                 if self._watch.forget_passed_identities():
                     self._reader.describe_again()
+
+    @contextmanager
+    def _noting_silence(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._may_be_cut_off = Watchdog.has_seen_silence()
 
     @contextmanager
     def _noting_gap(self) -> Iterator[None]:
@@ -368,7 +396,13 @@ class PostgresConnector(Database[PostgresOptions]):
         return None if self._state.lsn is None else to_lsn_text(self._state.lsn)
 
     def read_log_end(self) -> int:
-        return replication.emit_marker(self._connection)
+        """Until the stream brings this marker, it is known to be behind."""
+        if not self._markers:
+            self.pipeline.on_behind(-math.inf)
+        emitted_s = time.monotonic()
+        self._reader.last_marker = lsn = replication.emit_marker(self._connection)
+        self._markers.append((lsn, emitted_s))
+        return lsn
 
     def has_reached(self, position: Position | None, point: int) -> bool:
         """A comparison needs the stream to go on, and its repairs are a part of catching up."""
@@ -380,8 +414,9 @@ class PostgresConnector(Database[PostgresOptions]):
         # The WAL of storing the last position does not count, or this would never end.
         is_in_postgres = self.pipeline.state.store.fence is not None
         own_bytes = _STATE_WAL_BYTES + 200 * len(self._schemas) if is_in_postgres else 0
-        if replication.current_lsn(self._connection) > self._reader.lsn + own_bytes:
-            replication.emit_marker(self._connection)
+        allowed = 0 if self._reader.needs_marker else own_bytes
+        if replication.current_lsn(self._connection) > self._reader.lsn + allowed:
+            self.read_log_end()
 
     def is_outdated(self) -> bool:
         return self._watch.is_outdated()

@@ -14,6 +14,7 @@ from rowtailor.connectors.mirror.database import Database, refused_row
 from rowtailor.connectors.mirror.naming import MirrorError
 from rowtailor.connectors.mirror.session import Login
 from rowtailor.connectors.mirror.values import SqlRow
+from rowtailor.connectors.postgres import watched
 from rowtailor.connectors.postgres.libpq import (
     TIMEOUTS,
     explain_refusal,
@@ -22,7 +23,7 @@ from rowtailor.connectors.postgres.libpq import (
     to_set_query,
 )
 from rowtailor.connectors.postgres.pipeline_mode import PipelinedConnection
-from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.diagnostics import Outage, RowtailorError, Unreachable
 from rowtailor.events.source_identity import DatabaseId, read_postgres_id
 
 # The first characters of a SQLSTATE.
@@ -61,14 +62,14 @@ class PostgresSession(Database):
 
     def _connect(self) -> Any:
         login, self._id = self._login, None
-        connection = psycopg.connect(
+        connection = watched.connect(
+            watched.MIRROR,
             host=login.host,
             port=login.port,
             dbname=login.database,
             user=login.user,
             password=login.password,
             prepare_threshold=None,
-            application_name="rowtailor mirror",
             **to_parameters(login.tls),
         )
         connection.execute(to_set_query(_SETTINGS))
@@ -88,7 +89,7 @@ class PostgresSession(Database):
             message = f"Cannot connect to {self.title}: {cause}."
             if fix:
                 return RowtailorError(message, fix)
-            return Outage(message, "Check the sink's `url`, and that the server is running.")
+            return Unreachable(message, "Check the sink's `url`, and that the server is running.")
         hint, is_broken = error.diag.message_hint, type(error) is psycopg.OperationalError
         if state.startswith(_OUTAGES) or is_broken or self._connection.closed:
             return Outage(f"Cannot write to {self.title}: {text}.", hint or "")

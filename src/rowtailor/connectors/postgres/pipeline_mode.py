@@ -11,12 +11,15 @@ from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, PipelineStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
+from rowtailor.connectors.postgres.watched import WatchedConnection
+
 _CANCEL_TIMEOUT_S = 2
+_WAIT_S = 0.1
 _COPY_MESSAGE_BYTES = 1 << 16
 
 
 class PipelinedConnection:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: WatchedConnection) -> None:
         self._connection, self._pgconn = connection, connection.pgconn
         self._pgconn.enter_pipeline_mode()
         self._transformer = Transformer(connection)
@@ -113,7 +116,9 @@ class PipelinedConnection:
 
     def _receive(self, events: int) -> None:
         self._selector.modify(self._pgconn.socket, events)
-        self._selector.select()
+        self._connection.watchdog.reset()
+        while not self._selector.select(_WAIT_S):
+            self._connection.note_wait(has_moved=False)
         self._pgconn.consume_input()
 
 

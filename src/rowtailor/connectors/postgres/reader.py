@@ -29,6 +29,10 @@ _CONFIRM_TIMEOUT_S = 2
 class Reader(ABC):
     _recent: RecentChanges
     _chunks: PostgresChunks
+    last_marker = 0
+    """The LSN of the latest marker that was committed for the stream to bring."""
+    needs_marker = False
+    """Whether only a marker can show that the stream is not silent."""
 
     def __init__(self, context: ReaderContext) -> None:
         self.context = context

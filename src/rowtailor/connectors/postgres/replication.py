@@ -78,7 +78,7 @@ def end_own_reader(connection: Connection, name: str) -> None:
         SELECT pg_terminate_backend(pid) FROM pg_replication_slots
         JOIN pg_stat_activity ON pid = active_pid AND database = datname
         WHERE slot_name = %s AND database = current_database() AND usename = session_user
-            AND application_name IN ('rowtailor', 'Debezium Streaming')
+            AND application_name ~ '^(rowtailor( [0-9a-f]+)?|Debezium Streaming)$'
     """
     connection.execute(query, [name])
 

@@ -39,6 +39,13 @@ class FileStore(DeadLetterStore):
     def letters(self) -> Iterator[DeadLetter]:
         return self._select("ORDER BY number")
 
+    def count_waiting(self) -> int:
+        with self._explained():
+            if not (self._file.exists() and self._version()):
+                return 0
+            query = "SELECT count(*) FROM letters WHERE state IN ('waiting', 'queued')"
+            return int(self._connect().execute(query).fetchall()[0][0])
+
     def add(self, letters: Sequence[DeadLetter]) -> None:
         rows = [(each.number, each.id, each.state, ENCODER.encode(each)) for each in letters]
         self._change("REPLACE INTO letters VALUES (?, ?, ?, ?)", rows)

@@ -27,6 +27,9 @@ class DeadLetterStore(Protocol):
     def letters(self) -> Iterator[DeadLetter]:
         """Oldest first."""
 
+    def count_waiting(self) -> int:
+        return sum(each.state != "superseded" for each in self.letters())
+
     def add(self, letters: Sequence[DeadLetter]) -> None:
         """Store letters. Each replaces any letter with the same id."""
 

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 from itertools import islice
+from threading import Thread
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 
@@ -13,6 +14,7 @@ from rowtailor.diagnostics import to_count
 log = logging.getLogger(__name__)
 
 _IDLE_WAIT_S = 0.1
+_LEAVING_S = 10
 _SETTINGS = {
     # All members give up all partitions at each rebalance, and it waits for a member that holds a
     # batch, however long its sink is away. So two live workers never hold one partition.
@@ -77,7 +79,10 @@ class Member:
                     raise KafkaException(each.error)
 
     def close(self) -> None:
-        self._consumer.close()
+        """Leaving the group blocks while the broker is silent, which would hide the outage."""
+        leaving = Thread(target=self._consumer.close, name="rowtailor-leaving", daemon=True)
+        leaving.start()
+        leaving.join(_LEAVING_S)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Read it now: once evicted, a member may have no generation, and Kafka could not fence it.

@@ -51,7 +51,9 @@ class KafkaSource:
             if until_caught_up:
                 self._end_offsets = self.cluster.ends(topics.partitions())
             preflight(topics.last_worked(), list(topics.missing()))
-        except Outage as outage:  # Only a connection that once worked is retried.
+        except Outage as outage:
+            if pipeline.waits_at_start:
+                raise
             raise RowtailorError(outage.message, outage.fix) from outage
 
     def copy_offsets_to(self, store: OffsetStore) -> bool:

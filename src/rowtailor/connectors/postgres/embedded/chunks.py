@@ -33,6 +33,7 @@ _COLUMN_TYPES = """
     WHERE attrelid = %s AND attname = ANY (%s) ORDER BY attnum
 """
 _LOCKED_RETRY_S = 0.5
+_SOCKET_TIMEOUT_S = 20
 _IDS = ("table_id", "column_ids", "column_versions")
 
 
@@ -103,7 +104,10 @@ class EmbeddedChunks(PostgresChunks):
         with self._context.requiring_server(), explaining_failures(has_connected=has_connected):
             if self._converter is None:
                 properties = self._java_resources.enter_context(self._properties())
-                converter = java_class("PostgresRowConverter")(to_java_properties(properties))
+                # Its queries are short and wait for no lock, so a timeout can tell silence.
+                timeout = {"driver.socketTimeout": str(_SOCKET_TIMEOUT_S)}
+                arguments = to_java_properties({**timeout, **properties})
+                converter = java_class("PostgresRowConverter")(arguments)
                 self._java_resources.callback(converter.close)
                 self._converter = converter, Batcher(self._describe, lambda kind, note: None)
             yield self._converter

@@ -1,13 +1,15 @@
 """The stream from Debezium's engine, and the chunks that go between its batches."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from rowtailor.capture.loop import Batches
+from rowtailor.connectors import watchdog
 from rowtailor.connectors.debezium.batcher import Batcher
-from rowtailor.connectors.debezium.engine import COMMIT, Engine, Schemas
+from rowtailor.connectors.debezium.engine import COMMIT, Engine, Item, Schemas
 from rowtailor.connectors.debezium.properties import bridge_properties
 from rowtailor.connectors.postgres import catalog, replication
 from rowtailor.connectors.postgres.catalog import Table
@@ -20,8 +22,14 @@ from rowtailor.connectors.postgres.embedded.snapshot_properties import with_over
 from rowtailor.connectors.postgres.embedded.tap import TappedChanges
 from rowtailor.connectors.postgres.position import Position
 from rowtailor.connectors.postgres.reader import Reader
+from rowtailor.connectors.postgres.watched import is_any_working
 from rowtailor.diagnostics import Outage
 from rowtailor.events.table import TableSchema
+
+_SESSIONS = """
+    pid = (SELECT active_pid FROM pg_replication_slots WHERE slot_name = %(slot)s)
+    OR (application_name = 'Debezium General' AND datname = current_database())
+"""
 
 
 class EmbeddedReader(Reader):
@@ -51,8 +59,7 @@ class EmbeddedReader(Reader):
         yield from self._guard.check_backlog()
         replication.read_released_slot(context.connection, context.state.slot)
         with self._engine() as (engine, batcher), self._confirming_on_close():
-            while True:
-                items = engine.take(self._chunks.stream_wait_s())
+            for items in self._watched(engine):
                 self._tapped.catch_up()
                 if self._tapped.is_crowded:
                     self._chunks.forget_seen()
@@ -60,6 +67,25 @@ class EmbeddedReader(Reader):
                 if batch.records:
                     self._guard.require_no_change()
                 yield batch
+
+    def _watched(self, engine: Engine) -> Iterator[list[Item]]:
+        """The engine hides the server's keepalives, so it is silent if a marker does not come."""
+        connection, slot = self.context.connection, self.context.state.slot
+        guard = watchdog.Watchdog(
+            f"the slot {slot} at {self.context.options.host}:{self.context.options.port}",
+            lambda may_end: is_any_working(connection, _SESSIONS, slot=slot),
+            sees_bytes=False,
+        )
+        heard_at_s = time.monotonic()
+        while True:
+            if items := engine.take(self._chunks.stream_wait_s()):
+                heard_at_s = time.monotonic()
+            self.needs_marker = time.monotonic() - heard_at_s > watchdog.ASK_AFTER_S
+            if items or self.lsn >= self.last_marker:
+                guard.reset()
+            elif guard.is_silent():
+                raise Outage(f"Lost the stream from the slot {slot}: {watchdog.SILENT}.")
+            yield items
 
     def confirm(self, lsn: int) -> None:
         if self._running is not None:

@@ -43,9 +43,11 @@ def run_command(connection: Connection, command: str) -> Generator[Batch, None, 
     """Give idle batches until the server answers, since it may wait for others for long."""
     pgconn = connection.pgconn
     pgconn.send_query(command.encode())
+    connection.watchdog.reset()
     while pgconn.flush() or pgconn.is_busy():
         if _receive(connection, IDLE_S):
             continue
+        connection.note_wait(has_moved=False)
         try:
             yield Batch([])
         except GeneratorExit:
@@ -88,6 +90,7 @@ def read_copy_data(
             return messages, total, True
         else:
             break
+    connection.note_wait(has_moved=bool(messages))
     return messages, total, False
 
 
@@ -112,7 +115,8 @@ def _receive(connection: Connection, timeout_s: float) -> bool:
     """Wait for input, and give whether any came. It always reads, as poll misses TLS's buffer."""
     poller = select.poll()
     poller.register(connection.pgconn.socket, select.POLLIN)
-    is_readable = bool(poller.poll(timeout_s * 1000))
+    if is_readable := bool(poller.poll(timeout_s * 1000)):
+        connection.watchdog.reset()
     connection.pgconn.consume_input()
     return is_readable
 

@@ -3,6 +3,7 @@
 psycopg2 has it too, but on a keepalive it confirms positions that its caller has not.
 """
 
+import math
 import struct
 import threading
 from collections.abc import Generator
@@ -10,6 +11,7 @@ from contextlib import suppress
 
 import psycopg
 
+from rowtailor.connectors import watchdog
 from rowtailor.connectors.postgres.connection import Connection, fetch_value
 from rowtailor.connectors.postgres.native.session import (
     IDLE_S,
@@ -22,12 +24,14 @@ from rowtailor.events.batch import Batch
 
 KEEPALIVE, DATA = b"kw"
 _KEEPALIVE = struct.Struct(">xQ8x?")
-_STATUS = struct.Struct(">cQQQ9x")
-_LONGEST_SILENCE_S = 10
+_STATUS = struct.Struct(">cQQQ8x?")
 
 
 class Walsender:
-    """Reads a slot. A thread sends status updates, so that a slow sink causes no timeout."""
+    """Reads a slot. A thread sends status updates, so that a slow sink causes no timeout.
+
+    They ask for an answer, so that an idle stream is not silent.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -38,7 +42,7 @@ class Walsender:
     def start(self, slot: str, publication: str, lsn: int) -> Generator[Batch, None, None]:
         query = "SELECT setting::int FROM pg_settings WHERE name = 'wal_sender_timeout'"
         timeout_s = fetch_value(self._connection, query) / 1000
-        silence_s = min(timeout_s / 4 or _LONGEST_SILENCE_S, _LONGEST_SILENCE_S)
+        silence_s = min(timeout_s / 4 or math.inf, watchdog.ASK_AFTER_S / 2)
         if has_unknown_encoding(self._connection):
             self._connection.execute("SET client_encoding = 'SQL_ASCII'")
         yield from run_command(
@@ -73,11 +77,12 @@ class Walsender:
 
     def _keep_alive(self, silence_s: float) -> None:
         while not self._is_closed.wait(silence_s):
-            self._report(self._confirmed, self._confirmed)
+            self._report(self._confirmed, self._confirmed, wants_answer=True)
 
-    def _report(self, written: int, flushed: int) -> None:
+    def _report(self, written: int, flushed: int, *, wants_answer: bool = False) -> None:
+        status = _STATUS.pack(b"r", written, flushed, flushed, wants_answer)
         # A lost connection shows in the next read, and the slot catches up after it.
         with self._lock, suppress(psycopg.OperationalError):
             if not self._is_closed.is_set():
-                self._connection.pgconn.put_copy_data(_STATUS.pack(b"r", written, flushed, flushed))
+                self._connection.pgconn.put_copy_data(status)
                 self._connection.pgconn.flush()
