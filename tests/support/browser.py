@@ -73,7 +73,7 @@ class Tab:
     """One user's browser. `faults` lists script errors, and requests to any other origin."""
 
     def __init__(self, browser, url, user, password=PASSWORD):
-        self.faults = []
+        self.faults, self.questions, self._stays = [], 0, False
         context = browser.new_context(base_url=url, viewport={"width": 1366, "height": 850})
         context.set_default_timeout(PATIENCE_MS)
         self.page = page = context.new_page()
@@ -87,6 +87,8 @@ class Tab:
         page.on("pageerror", self.faults.append)
         # What the page's policy blocks never becomes a request.
         page.on("console", lambda m: "Content Security Policy" in m.text and self.faults.append(m))
+        page.on("console", lambda m: "not found." in m.text and self.faults.append(m.text))
+        page.on("dialog", self._answer)
         page.goto("/")
         page.get_by_label("Name").fill(user)
         page.get_by_label("Password").fill(password)
@@ -96,6 +98,22 @@ class Tab:
     def open(self, path):
         self.page.goto(path)
         self._connected()
+
+    def reload(self):
+        self.page.reload()
+        self._connected()
+
+    def _answer(self, question):
+        self.questions += 1
+        question.dismiss() if self._stays else question.accept()
+
+    def try_to_leave(self):
+        """The browser must ask first, and is told to stay."""
+        self._stays = True
+        with self.page.expect_event("dialog"):
+            self.page.evaluate("location.reload()")
+        self.page.evaluate("true")  # It waits until the question is answered.
+        self._stays = False
 
     def arrive(self, path):
         self.page.wait_for_url(path)

@@ -1,6 +1,6 @@
 """What a change to a spec, or to its tables, does to consumers. It compares plans, never YAML."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -49,12 +49,27 @@ def review_specs(
     old: Spec, new: Spec, old_schemas: Path | None = None, new_schemas: Path | None = None
 ) -> list[Change]:
     """Without a schema file, a spec's tables are discovered from its source."""
+    return review_sinks(
+        old,
+        lambda spec: load_schemas(spec, old_schemas),
+        new,
+        lambda spec: load_schemas(spec, new_schemas),
+    )
+
+
+def review_sinks(
+    old: Spec,
+    old_tables: Callable[[Spec], Sequence[TableSchema]],
+    new: Spec,
+    new_tables: Callable[[Spec], Sequence[TableSchema]],
+) -> list[Change]:
+    """Sink by sink. Each function gives the tables that one sink's spec captures."""
     changes: list[Change] = []
     for was, now in _pair_sinks(old, new):
         if was and now:
-            found = review(was, load_schemas(was, old_schemas), now, load_schemas(now, new_schemas))
+            found = review(was, old_tables(was), now, new_tables(now))
         elif now:
-            found = review(now, [], now, load_schemas(now, new_schemas))
+            found = review(now, [], now, new_tables(now))
             found.append(Change(Kind.SNAPSHOT, None, None, "It is new, and gets its own snapshot."))
         else:
             found = [Change(Kind.BREAKING, None, None, "It gets no more events.")]

@@ -4,7 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Literal
 
-from rowtailor.analysis.sample_values import parse_cell, passing_cell, sample_cell
+from rowtailor.analysis.sample_values import (
+    parse_cell,
+    passing_cell,
+    sample_cell,
+    with_column_precision,
+)
 from rowtailor.diagnostics import RowtailorError, did_you_mean
 from rowtailor.events.codecs import codec_for
 from rowtailor.events.event import (
@@ -70,7 +75,8 @@ def _sample_row(table: TableSchema, rules: Mapping[str, list[Rule]]) -> Row:
         return dict(_DOCUMENT)
     row = {name: _sample_cell(table, name) for name in table.row.fields}
     for name in row.keys() & rules.keys():
-        row[name] = passing_cell(row[name], table.row.fields[name], rules[name])
+        cell = passing_cell(row[name], table.row.fields[name], rules[name])
+        row[name] = with_column_precision(cell, table.database_types.get(name, ""))
     return row
 
 
@@ -92,6 +98,7 @@ def _samples_for_steps(spec: Spec, table: TableSchema, rules: Collection[str]) -
 def _sample_cell(table: TableSchema, name: str, *, is_old: bool = False) -> Json:
     database_type = table.database_types.get(name, "")
     cell = sample_cell(name, table.row.fields[name], database_type, is_old=is_old)
+    cell = with_column_precision(cell, database_type)
     return [cell] if table.caveats.get(name) == "nested" else cell
 
 
@@ -101,7 +108,9 @@ def parse_row(table: TableSchema, texts: Mapping[str, str]) -> Row:
         if name not in columns:
             fix = did_you_mean(name, columns, f"Its columns are {', '.join(columns)}.")
             raise RowtailorError(f'These events of {table.name} have no column "{name}".', fix)
-    return {name: parse_cell(name, columns.get(name, ANY), text) for name, text in texts.items()}
+    row = {name: parse_cell(name, columns.get(name, ANY), text) for name, text in texts.items()}
+    types = table.database_types
+    return {name: with_column_precision(cell, types.get(name, "")) for name, cell in row.items()}
 
 
 def sender_of(spec: Spec, table: TableSchema) -> Sender:

@@ -97,6 +97,18 @@ def sample_cell(
     return codec.encode(_BY_KIND[codec.kind][is_old])
 
 
+def with_column_precision(cell: Json, database_type: str) -> Json:
+    """PostgreSQL's `timestamptz` comes with as many digits of a second as its column has."""
+    if isinstance(cell, list):
+        return [with_column_precision(item, database_type) for item in cell]
+    column = re.match(r"timestamp(?:\((\d)\))? with time zone", database_type)
+    moment = column and re.fullmatch(r"(.*T[\d:]{8})\.?(\d*)Z", str(cell))
+    if not (column and moment):
+        return cell
+    digits = int(column[1] or 6)
+    return f"{moment[1]}.{moment[2].ljust(digits, '0')[:digits]}".rstrip(".") + "Z"
+
+
 def _decimal(type_: FieldType, is_old: bool) -> Decimal:
     scale = int(type_.parameters.get("scale", 2))
     digits = int(type_.parameters.get("connect.decimal.precision", scale + 2))

@@ -140,6 +140,19 @@ class RedisSink(Sink):
             message = f"{self._address} deletes whole streams when its memory is full."
             yield message, "Set `maxmemory-policy noeviction`."
 
+    def ping(self) -> None:
+        """Connect and log in."""
+        import redis
+
+        try:
+            # A user who may only add entries has logged in by the time that PING is refused.
+            with suppress(redis.exceptions.NoPermissionError):
+                self._client.ping()
+        except UnicodeError:
+            raise RowtailorError("The sink's `host` is not valid.", "Check its dots.") from None
+        except redis.RedisError as error:
+            raise self._explain(error) from None
+
     def write(self, batch: Batch) -> None:
         import redis
 

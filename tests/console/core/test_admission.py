@@ -289,3 +289,62 @@ def test_a_spec_with_no_password_does_not_get_the_hosts(shop, tmp_path, monkeypa
         (problem,) = catalog.test_connection(team.editor, "shop", text).problems
 
     assert "no password supplied" in problem.message
+
+
+KEYS = {"access_key": {"file": "key"}, "secret_key": {"file": "secret"}}
+BUCKET = {"type": "parquet", "path": "s3://lake/changes"}
+
+
+@pytest.mark.parametrize(
+    ("entry", "place"),
+    [
+        (sink("/outside/x"), ".path"),
+        (HOOK | {"url": "https://db.example/x"}, ".url"),
+        (HOOK | {"signing_secret": {"env": "HOME"}}, ".signing_secret"),
+        (sink("x") | PYTHON, ".transforms[1]"),
+        (PYTHON_SINK["sink"], ""),
+        ({"type": "opensearch", "url": "https://search.example"}, ".url"),
+        ({"type": "parquet", "path": "../lake"}, ".path"),
+        ({"type": "iceberg", "path": "../lake"}, ".path"),
+        ({"type": "iceberg", "catalog": {"uri": "https://rest.example"}}, ".catalog.uri"),
+        (BUCKET, ".s3"),
+        (BUCKET | {"s3": {"endpoint": "https://s3.invalid:5432"}}, ".s3"),
+        (BUCKET | {"s3": KEYS}, ".s3.endpoint"),
+        (BUCKET | {"s3": KEYS | {"endpoint": "https://s3.example"}}, ".s3.endpoint"),
+    ],
+)
+def test_the_policy_sees_each_of_several_sinks(team, entry, place):
+    allow(team)
+    steps = [ROW, {"type": "AddFields", "fields": [{"path": "a", "value": "{{ record.id }}"}]}]
+    allowed = {
+        "hook": HOOK | {"transforms": steps, "tables": "public.*", "values": {"decimals": "text"}},
+        "lake": BUCKET
+        | {"path": "s3://other", "s3": KEYS | {"endpoint": "https://s3.invalid:5432"}},
+        "local": {"type": "parquet", "path": "lake"},
+    }
+
+    assert refused(team, sinks=allowed | {"last": entry}) == [f"sinks.last{place}"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "place"),
+    [
+        ({"source": {"host": {"env": "PLACE"}}}, "source.host"),
+        ({"source": {"port": {"env": "PLACE", "default": 5432}}}, "source.port"),
+        ({"source": {"user": {"file": "user.txt"}}}, "source.user"),
+        ({"sinks": {"a": sink("x") | {"path": {"env": "PLACE"}}}}, "sinks.a.path"),
+        ({"environments": {"development": {"source": {"host": "db.example"}}}}, "environments"),
+        ({"state": {"url": {"env": "PLACE"}}}, "state"),
+    ],
+)
+def test_no_variable_overlay_or_state_gets_round_the_policy(team, monkeypatch, spec, place):
+    monkeypatch.setenv("PLACE", "hunter2")
+    allow(team, variables=["*"])
+    text = drafts.create_pipeline(team.editor, "shop", text_of(**spec)).text
+
+    for found in (
+        catalog.check_text(team.admin, "shop", text),
+        versions.preflight(team.admin, "shop"),
+    ):
+        assert [(p.code, to_path_text(p.path)) for p in found.problems] == [("not-allowed", place)]
+        assert "hunter2" not in repr(found)

@@ -72,7 +72,7 @@ def test_an_import_comes_back_as_it_was_typed(team):
     assert drafts.create_pipeline(team.editor, "shop", TYPED).text == TYPED
     copy = drafts.create_pipeline(team.editor, "copy", TYPED)
     assert copy.text == TYPED.replace("name: shop", "name: copy")
-    with pytest.raises(Conflict, match="already a pipeline"):
+    with pytest.raises(Conflict, match="already exists"):
         drafts.create_pipeline(team.editor, "shop")
 
 
@@ -112,6 +112,10 @@ def test_a_template_carries_the_steps_and_not_the_connection(any_team):
         "config: {x: &p hunter2}\nsource: {password: *p}",
         "sink: {url: 'postgresql://me:hunter2@db.invalid/x'}",
         "source: {url: 'postgresql://me:hunter2@db.invalid/x'}",
+        "source: {url: 'postgresql://me:hunter2'}",
+        "sinks: {a: {secret_headers: {X-Pass: hunter2}}}",
+        "sinks: {a: {s3: {secret_key: hunter2}}}",
+        "environments: {live: {sinks: {a: {headers: {Cookie: hunter2}}}}}",
         "sink: {headers: {Authorization: Bearer hunter2}}",
         "sink: {secret_headers: {X-Pass: hunter2}}",
         "sink: {secrets: {login: {text: hunter2}}}",
@@ -142,6 +146,7 @@ name: shop
 columns: {mask: {public.users.password: redact}, salt: {file: salt.txt}}
 keys: {public.token: [id]}
 transforms: [{type: RenameFields, fields: {password: digest}}]
+sinks: {token: {transforms: [{type: RenameFields, fields: {password: digest}}]}}
 tests: [{row: {password: x}}]
 """
     assert drafts.create_pipeline(team.editor, "shop", text).text == text

@@ -22,16 +22,17 @@ LEAST_ROLES = {
         get_me change_password log_out create_token list_tokens revoke_token get_policy
         list_environments list_pipelines get_draft list_templates list_versions get_version
         diff_versions list_approvals list_overviews get_connection read_metrics list_events
-        list_alerts list_dead_letters""",
+        list_alerts list_dead_letters count_dead_letters get_schema_file get_verification""",
     "editor": """
         create_pipeline save_draft delete_pipeline test_connection check_text preview_text
         preflight deploy approve reject pause resume save_template start_from_template
         delete_template list_secrets put_secret show_dead_letter replay_dead_letters
-        discard_dead_letters list_captured_tables resnapshot""",
+        discard_dead_letters list_captured_tables resnapshot get_edit keep_edit discard_edit
+        put_schema_file delete_schema_file start_over verify stop_verification add_secret""",
     "admin": """
         list_users add_user set_role reset_password remove_user set_policy put_environment
         delete_environment delete_secret undeploy get_webhook set_webhook read_audit_log
-        allow_hosts""",
+        allow_hosts add_environment""",
 }
 LEAST_ROLE = {name: Role(role) for role, names in LEAST_ROLES.items() for name in names.split()}
 ARGUMENTS = {

@@ -10,12 +10,13 @@ from rowtailor.console.core import (
     deployments,
     drafts,
     environments,
+    proposals,
     secrets,
     tables,
     templates,
     versions,
 )
-from rowtailor.console.core.connections import Connection
+from rowtailor.console.core.connections import Connection, is_private
 from rowtailor.console.core.console import Instance
 from rowtailor.console.core.policy import Policy, set_policy
 from rowtailor.console.core.spec_text import to_data
@@ -28,8 +29,10 @@ HOOK = {"type": "http", "url": "http://127.0.0.1:1/events"}
 
 
 @pytest.fixture
-def shared(team, tmp_path):
+def shared(team, tmp_path, monkeypatch):
     """A folder that every pipeline may write."""
+    # No server is behind these sinks. `test_preflight.py` tries the logins of real ones.
+    monkeypatch.setattr(proposals, "try_sink_logins", lambda *_, **__: [])
     (folder := tmp_path / "shared").mkdir()
     set_policy(team.admin, Policy(hosts=["127.0.0.1:*", "localhost:*"], folders=[str(folder)]))
     environments.put_environment(team.admin, "production", needs_approval=False)
@@ -230,3 +233,39 @@ def test_no_action_connects_to_a_mirror_that_the_policy_or_its_secret_does_not_a
 
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_each_of_several_sinks_has_one_deployment_and_its_steps_travel(team, shared):
+    def create_with(name, **sinks):
+        create(team, name, log("unused"))
+        team.edit({("sink",): None, ("sinks",): sinks}, name)
+
+    steps = {"transforms": [{"type": "Shape", "as": "row"}]}
+    create_with("shop", own=log("out.jsonl"), copy=mirror(shared / "a", adopt=True) | steps)
+    first = deploy(team, "shop")
+    assert {change.sink for change in first.proposal.changes} == {"own", "copy"}
+    create_with("outlet", own=log("out.jsonl"), other=mirror(shared / "a"))
+    (conflict,) = versions.preflight(team.editor, "outlet").problems
+    assert conflict.path == ("sinks", "other")
+    assert "already writes orders" in conflict.message
+
+    with pytest.raises(RowtailorError, match="no sink copy in production"):
+        promote(team)
+    connection = Connection(SOURCE, sinks={"copy": mirror(shared / "b")})
+    deploy(team, "shop", 1, "production", connection)
+    team.edit({("sinks", "copy", "transforms", 0, "deletes"): "tombstone"})
+    promoted = deploy(team, "shop", deploy(team, "shop").number, "production")
+    assert to_data(promoted.proposal.text)["sinks"] == {
+        "own": log("out.jsonl"),
+        "copy": mirror(
+            shared / "b", transforms=[steps["transforms"][0] | {"deletes": "tombstone"}]
+        ),
+    }
+    template = templates.save_template(team.editor, "both", "shop").text
+    assert str(shared) not in template
+    assert "adopt" not in template
+
+
+def test_a_bucket_is_no_private_sink():
+    assert is_private({"type": "parquet", "path": "lake"})
+    assert not is_private({"type": "parquet", "path": "s3://lake/changes"})

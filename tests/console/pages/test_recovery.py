@@ -36,6 +36,9 @@ def test_events_that_were_set_aside_or_discarded_reach_the_mirror_after_all(data
     tab.click("Show them")
     tab.arrive("/pipelines/shop/dead-letters*")
     last = tab.page.get_by_role("listitem").nth(1)
+    tab.see('{"id":3}', last)
+    tab.click("Replay all")
+    tab.see("Replayed: 2 failed again.")
     tab.click("Show", last)
     tab.see('"email": "three"')
     tab.click("Close")
@@ -55,6 +58,7 @@ def test_events_that_were_set_aside_or_discarded_reach_the_mirror_after_all(data
     tab.see("Running")
     tab.click("Dead letters")
     tab.click("Replay all")
+    tab.see("Replayed: 1 delivered.")
     tab.see("No dead letters")
     assert mirrored() == {1, 2}
 

@@ -5,7 +5,7 @@ import re
 import httpx
 from playwright.sync_api import expect
 
-from rowtailor.console.core import drafts, environments, policy, secrets
+from rowtailor.console.core import accounts, drafts, environments, policy, secrets
 
 
 def test_an_admin_manages_the_console_and_a_viewer_does_not(team, log_in):
@@ -83,3 +83,71 @@ def test_an_admin_manages_the_console_and_a_viewer_does_not(team, log_in):
     viewer.open("/")
     viewer.click("Log out")
     viewer.page.wait_for_url("/login")
+
+
+def test_dialogs_cancel_and_no_form_overwrites_what_it_did_not_show(team, log_in):
+    tab = log_in("admin")
+    dialog = tab.page.get_by_role("dialog")
+    tab.click("Import YAML")
+    tab.page.get_by_label("Spec", exact=True).fill("name: pasted")
+    tab.page.mouse.click(5, 400)
+    tab.try_to_leave()
+    expect(tab.page.get_by_label("Spec", exact=True)).to_have_value("name: pasted")
+    tab.click("Cancel")
+    expect(dialog).to_have_count(0)
+
+    tab.open("/settings/environments")
+    tab.click("Add environment")
+    tab.fill(Name="production")
+    tab.click("Save")
+    tab.see("already exists")
+    tab.click("Cancel")
+    environments.put_environment(team.admin, "development", needs_approval=True)
+    tab.click("Change development")
+    tab.click("Save")
+    tab.see("Someone has changed this")
+    assert all(each.needs_approval for each in environments.list_environments(team.admin))
+
+    tab.open("/settings/users")
+    accounts.set_role(team.admin, "expert", "viewer")
+    tab.click("Change expert")
+    tab.see("revokes their tokens")
+    tab.click("Save")
+    tab.see("Someone has changed this")
+
+    secrets.put_secret(team.editor, "SECRET_A", "old")
+    tab.open("/settings/secrets")
+    tab.click("Store a secret")
+    tab.fill(Name="SECRET_A", Value="new", **{"May be sent to (host:port)": "db.invalid:1"})
+    tab.click("Store")
+    tab.see("editor stored it for no host.")
+    assert secrets.reveal(team.console, "SECRET_A") == "old"
+    tab.click("Replace")
+    expect(dialog).to_have_count(0)
+    assert secrets.load_secrets(team.console)["SECRET_A"].hosts == ["db.invalid:1"]
+
+    tab.open("/settings/policy")
+    changed = policy.get_policy(team.admin).model_copy(update={"lag_alert_seconds": 7})
+    policy.set_policy(team.admin, changed)
+    policy.allow_hosts(team.admin, ["theirs.invalid:1"])
+    tab.fill(Hosts="mine.invalid:1")
+    tab.fill(**{"Lag alert seconds": 8, "New URL": "https://hook.invalid/x"})
+    tab.click("Set webhook")
+    tab.see("posted once to hook.invalid")
+    tab.try_to_leave()
+    tab.click("Save policy")
+    tab.see("someone has changed Lag alert seconds to 7")
+    tab.click("Save policy")
+    tab.see("The policy is saved.")
+    stored = policy.get_policy(team.admin)
+    assert stored.hosts == ["db.invalid:1", "theirs.invalid:1", "mine.invalid:1"]
+    assert stored.lag_alert_seconds == 8
+
+    tab.open("/settings/tokens")
+    tab.click("New token")
+    tab.fill(**{"What it is for": "deploys"})
+    tab.control("Create").dblclick()
+    tab.see("Copy this token now.")
+    tab.open("/settings/audit?before=abc")
+    tab.see("There is nothing at this address.")
+    assert len(accounts.list_tokens(team.admin)) == 1

@@ -107,7 +107,6 @@ def test_forms_and_yaml_edit_one_spec_and_fields_follow_the_order(shop, team, lo
     editor.press("Control+End")
     tab.page.keyboard.insert_text("values: {decimals: text")
     tab.see("This is not valid YAML")
-    tab.page.wait_for_timeout(3500)  # The draft is saved every three seconds.
     tab.see("Not saved")
     tab.page.keyboard.insert_text("}")
     expect(delivered(tab)).to_contain_text(re.compile(r'"total": "\d+\.\d\d"'))
@@ -126,20 +125,6 @@ def test_forms_and_yaml_edit_one_spec_and_fields_follow_the_order(shop, team, lo
     options.filter(has_text="card").click()
     tab.see('{"card":', delivered(tab))
     wait_until(lambda: saved(team).get("keys") == {"public.orders": ["card"]})
-
-
-def test_a_second_editor_gets_a_conflict_and_no_edit_is_lost(shop, team, log_in):
-    first, second = log_in("editor"), log_in("expert")
-    for tab in (first, second):
-        tab.open(TRANSFORM)
-    first.fill(**{"New name": "theirs"})
-    wait_until(lambda: saved(team)["transforms"][1]["fields"] == {"email": "theirs"})
-    second.fill(**{"New name": "mine"})
-    second.see('editor saved "shop" while you were editing it.')
-    second.see(re.compile(r"^- +email: theirs"))
-    assert saved(team)["transforms"][1]["fields"] == {"email": "theirs"}
-    second.click("Load theirs")
-    expect(second.page.get_by_label("New name")).to_have_value("theirs")
 
 
 def test_every_step_source_and_sink_has_a_form_and_a_source_says_what_it_lacks(shop, team, log_in):

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import StrEnum
 from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
@@ -22,8 +23,9 @@ Outcome = Literal["done", "denied", "failed"]
 # Only arguments of these names reach the audit log, so that no password or spec does.
 _AUDITED = {
     *("name", "pipeline", "environment", "version", "template", "role", "label", "token_id"),
-    *("hosts", "policy", "needs_approval", "table", "ids"),
+    *("hosts", "policy", "needs_approval", "table", "ids", "sink", "repair", "keep_slot"),
 }
+_REPEAT_INTERVAL = timedelta(minutes=1)
 
 
 class Role(StrEnum):
@@ -38,7 +40,7 @@ class Role(StrEnum):
         return list(Role).index(self) >= list(Role).index(other)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Actor:
     """Who is acting, and on which console."""
 
@@ -46,7 +48,10 @@ class Actor:
     name: str
     role: Role
     credential: str | None
-    """The id of the session or token. None for a command that is run on the host."""
+    """The id of the session or token. None for a command that is run on the host.
+
+    An open page is given the new one when its user logs in again.
+    """
 
     def may(self, action: Callable[..., Any]) -> bool:
         """For hiding a button. The action checks again when it is called."""
@@ -74,9 +79,17 @@ def find_actor(console: Console, which: ColumnElement[bool]) -> Actor:
 
 
 def action(
-    role: Role, *, changes: bool = False
+    role: Role,
+    *,
+    changes: bool = False,
+    is_frequent: bool = False,
+    audits: Callable[[Any], Mapping[str, Any]] = lambda result: {},
 ) -> Callable[[Action[Arguments, Result]], Action[Arguments, Result]]:
-    """Require `role` or a higher one. Refusals are audited, and with `changes` every call is."""
+    """Require `role` or a higher one. Refusals are audited, and with `changes` every call is.
+
+    An action that `is_frequent` is called at each keystroke, and audited once a minute. `audits`
+    picks what the log should also say from the action's result.
+    """
 
     def guard(function: Action[Arguments, Result]) -> Action[Arguments, Result]:
         signature = inspect.signature(function)
@@ -89,20 +102,22 @@ def action(
                 actor = find_actor(actor.console, credentials.c.id == actor.credential)
             require_storable(given)
             outcome: Outcome = "failed"
+            details = {name: value for name, value in given.items() if name in _AUDITED}
             try:
                 if not actor.role.includes(role):
                     cause = f"This needs the role {role}, and yours is {actor.role}."
                     raise Denied(cause, "Ask an admin.")
                 result = function(actor, *args, **kwargs)
                 outcome = "done"
+                details |= audits(result)
                 return result
             except Denied:
                 outcome = "denied"
                 raise
             finally:
                 if changes or outcome == "denied":
-                    details = {name: value for name, value in given.items() if name in _AUDITED}
-                    record(actor.console, actor.name, function.__name__, outcome, details)
+                    write = record_once if is_frequent else record
+                    write(actor.console, actor.name, function.__name__, outcome, details)
 
         REQUIRED_ROLES[guarded] = role
         return cast("Action[Arguments, Result]", guarded)
@@ -114,6 +129,17 @@ def record(
     console: Console, user: str, action: str, outcome: Outcome, details: Mapping[str, Any]
 ) -> None:
     console.store.add(audit, user=user, action=action, outcome=outcome, details=details)
+
+
+def record_once(
+    console: Console, user: str, action: str, outcome: Outcome, details: Mapping[str, Any]
+) -> None:
+    """Like `record`, unless the log has the same entry from the last minute."""
+    query = select(audit.c.details).filter_by(user=user, action=action, outcome=outcome)
+    with console.store.transaction() as transaction:
+        recent = transaction.scalars(query.where(audit.c.at > now() - _REPEAT_INTERVAL)).all()
+    if details not in recent:
+        record(console, user, action, outcome, details)
 
 
 def require_storable(arguments: Mapping[str, Any]) -> None:

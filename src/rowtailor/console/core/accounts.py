@@ -12,7 +12,15 @@ from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 from sqlalchemy import ColumnElement, Delete, Update, func, select, true
 
-from rowtailor.console.core.access import Actor, Role, action, find_actor, record, require_storable
+from rowtailor.console.core.access import (
+    Actor,
+    Role,
+    action,
+    find_actor,
+    record,
+    record_once,
+    require_storable,
+)
 from rowtailor.console.core.audit import AuditEntry
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.errors import Denied, NotFound, NotLoggedIn, RateLimited
@@ -86,7 +94,7 @@ def get_me(actor: Actor) -> User:
 def change_password(actor: Actor, old_password: str, new_password: str) -> None:
     """Change one's own password, and end one's other sessions."""
     try:
-        _require_password(actor.console, actor.name, old_password)
+        _require_password(actor.console, actor.name, old_password, "check_password")
     except NotLoggedIn:
         raise Denied("That is not your password.", "Try again, or ask an admin.") from None
     _set_password(actor, actor.name, new_password, credentials.c.label.is_(None))
@@ -128,7 +136,7 @@ def remove_user(actor: Actor, name: str) -> None:
     _change_user(actor, name, users.delete())
 
 
-@action(Role.VIEWER, changes=True)
+@action(Role.VIEWER, changes=True, audits=lambda new: {"token_id": new.id})
 def create_token(actor: Actor, label: str, days: int | None = None) -> NewToken:
     """Make an API token that acts as this user, for some days or until it is revoked."""
     if days is not None and not 1 <= days <= 3650:
@@ -180,7 +188,7 @@ def _dummy_hash() -> str:
     return _hash(token_urlsafe())
 
 
-def _require_password(console: Console, name: str, password: str) -> None:
+def _require_password(console: Console, name: str, password: str, purpose: str = "log_in") -> None:
     with _checking_password:
         known = console.store.scalar(select(users.c.password_hash).where(users.c.name == name))
         # An unknown name may be a password typed in the wrong field, so keep it out of the log.
@@ -189,20 +197,22 @@ def _require_password(console: Console, name: str, password: str) -> None:
         try:
             _hasher.verify(known or _dummy_hash(), password)
         except VerificationError:
-            record(console, name, "log_in", "denied", {})
+            record(console, name, purpose, "denied", {})
             raise NotLoggedIn("The name or the password is wrong.", "Try again.") from None
-        record(console, name, "log_in", "done", {})
+        record(console, name, purpose, "done", {})
 
 
 def _throttle_logins(console: Console, name: str) -> None:
     """After a few wrong passwords in a row, each further one doubles the wait."""
     is_recent = (audit.c.user == name) & (audit.c.at > now() - timedelta(days=1))
-    query = audit.select().where(is_recent, audit.c.action == "log_in").order_by(audit.c.id.desc())
+    is_attempt = audit.c.action.in_(("log_in", "check_password"))
+    query = audit.select().where(is_recent, is_attempt).order_by(audit.c.id.desc())
     attempts = console.store.all(AuditEntry, query.limit(20))
     misses = [*(attempt.outcome for attempt in attempts), "done"].index("done")
     if misses >= _FREE_ATTEMPTS:
         wait_s = min(5 * 2 ** (misses - _FREE_ATTEMPTS), _MAX_WAIT_S)
         if (left_s := wait_s - (now() - attempts[0].at).total_seconds()) > 0:
+            record_once(console, name, "log_in_too_soon", "denied", {})
             raise RateLimited(
                 "There were too many wrong passwords.", f"Wait {left_s + 1:.0f} seconds."
             )

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretStr
 
+from rowtailor.connectors.lake.settings import S3
 from rowtailor.console.core import secrets
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.console import Console, Instance
@@ -19,6 +20,8 @@ from rowtailor.console.core.environments import load_environments
 from rowtailor.console.core.history import Version
 from rowtailor.console.core.plaintext_secrets import plaintext_secret_at
 from rowtailor.console.core.policy import is_listed, load_policy
+from rowtailor.console.core.sink_paths import as_if_one_sink
+from rowtailor.console.core.spec_limits import validate_for_console
 from rowtailor.console.core.spec_options import (
     SERVER_KINDS,
     Option,
@@ -31,7 +34,6 @@ from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath, did_you_mean
 from rowtailor.options import OptionKind, Secret, options_of_kind
 from rowtailor.spec.document import SourceMap
-from rowtailor.spec.load import validate_spec
 from rowtailor.spec.model import Spec
 
 _ROW_SECTIONS = ("columns", "values", "transforms", "tests")
@@ -74,12 +76,9 @@ def read_spec(console: Console, pipeline: str, text: str) -> tuple[Instance, Spe
         found.append(
             Diagnostic(Code.INVALID_VALUE, ("name",), message, f"Write `name: {pipeline}`.")
         )
-    if data.get("sinks"):
-        message = "The console runs pipelines that have one sink."
-        fix = "Write `sink`, or run this spec with `rowtailor run`."
-        found.append(Diagnostic(Code.UNSUPPORTED, ("sinks",), message, fix))
     source_map = SourceMap(None, console.files(instance), lines.lines)
-    return instance, validate_spec(data | {"environment": instance.environment}, source_map, found)
+    data |= {"environment": instance.environment}
+    return instance, validate_for_console(data, source_map, found)
 
 
 def spec_of(console: Console, version: Version) -> Spec:
@@ -116,9 +115,6 @@ class _PolicyChecker:
     def check(self, option: Option) -> Iterator[Diagnostic]:
         path, value, kinds, addresses = option
         match value:
-            case BaseModel() if path == ("state",):
-                message = "The console keeps the state of its pipelines itself."
-                yield _violation(path, message, "Leave `state` out.")
             case Secret() if OptionKind.URL in kinds:
                 fix = "Write the URL without its password, and give `password` beside it."
                 yield _violation(path, "The console must see which server a URL names.", fix)
@@ -146,12 +142,13 @@ class _PolicyChecker:
     def _check_options(self, path: SpecPath, options: BaseModel) -> Iterator[Diagnostic]:
         for address in self._policy.unlisted_hosts(addresses_of(options)):
             names = options_of_kind(type(options), *SERVER_KINDS)
-            name = next(name for name in names if getattr(options, name))
+            name = next((name for name in names if getattr(options, name)), names[0])
             message = f"The policy does not list {address}."
             yield _violation((*path, name), message, f"Use another, {_ASK}")
+        yield from _check_s3(path, options)
         if runs_code(type(options)):
             yield from self._check_code(path)
-        elif not path or path[0] not in _ROW_SECTIONS:
+        elif not path or as_if_one_sink(path)[0] not in _ROW_SECTIONS:
             for name in undeclared_options(type(options)):
                 if getattr(options, name):
                     why = f"The console cannot tell what `{name}` reaches, so it counts as code. "
@@ -163,7 +160,7 @@ class _PolicyChecker:
         if stored := self._stored.get(name):
             if not ({*addresses} <= {*stored.hosts} if addresses else not stored.hosts):
                 hosts = ", ".join(stored.hosts) or "no host"
-                fix = "Store a secret for this use, and name that one."
+                fix = "Type it again in the form, or store a secret for this use and name that one."
                 yield _violation(
                     path, f"{name} is stored for {hosts}, and may go nowhere else.", fix
                 )
@@ -198,6 +195,17 @@ class _PolicyChecker:
         return not (file.is_relative_to(own) or own.is_relative_to(file)) and any(
             file.is_relative_to(Path(folder).resolve()) for folder in self._policy.folders
         )
+
+
+def _check_s3(path: SpecPath, options: BaseModel) -> Iterator[Diagnostic]:
+    s3 = getattr(options, "s3", None)
+    is_in_bucket = str(getattr(options, "path", "")).startswith("s3://")
+    if (s3 or is_in_bucket) and not (s3 and s3.access_key):
+        message = "A pipeline may not log in to S3 as the console's host does."
+        yield _violation((*path, "s3"), message, "Give `access_key` and `secret_key` under `s3`.")
+    if isinstance(options, S3) and not re.fullmatch(r"[A-Za-z0-9-]*", options.region or ""):
+        message = "A region becomes part of a host's name."
+        yield _violation((*path, "region"), message, "Write it as eu-west-1.")
 
 
 def _violation(path: SpecPath, message: str, fix: str) -> Diagnostic:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Literal
+from uuid import NAMESPACE_OID, uuid5
 
 import httpx
 from pydantic_core import to_jsonable_python
@@ -32,6 +33,7 @@ TITLES: dict[Kind, str] = {
 # A webhook's URL often holds a token, so it is stored as a secret, under a name no spec can use.
 _WEBHOOK = "webhook"
 _MAX_LISTED = 200
+_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,8 @@ class Alert:
     raised_at: datetime
     cleared_at: datetime | None
     sent_at: datetime | None
+    send_error: str | None
+    """Why the webhook has not taken it."""
 
     @property
     def title(self) -> str:
@@ -62,6 +66,9 @@ class Alert:
 class Webhook:
     host: str | None
     """None where there is no webhook. The rest of its URL is never shown."""
+    updated_at: datetime | None = None
+    error: str | None = None
+    """Why it has not taken an alert that is open."""
 
 
 @action(Role.VIEWER)
@@ -78,7 +85,11 @@ def list_alerts(actor: Actor, with_cleared: bool = False) -> list[Alert]:
 def get_webhook(actor: Actor) -> Webhook:
     """Where alerts are sent."""
     url = secrets.reveal(actor.console, _WEBHOOK)
-    return Webhook(url and httpx.URL(url).host)
+    if url is None:
+        return Webhook(None)
+    stored = actor.console.store.named(secrets.StoredSecret, tables.secrets, _WEBHOOK)
+    errors = (alert.send_error for alert in load_open_alerts(actor.console))
+    return Webhook(httpx.URL(url).host, stored.updated_at, next(filter(None, errors), None))
 
 
 @action(Role.ADMIN, changes=True)
@@ -90,6 +101,7 @@ def set_webhook(actor: Actor, url: str | None = None) -> Webhook:
         secrets.store_secret(actor.console, actor.name, _WEBHOOK, url)
     else:
         raise RowtailorError("This is not a web address.", "Start it with https:// and a host.")
+    actor.console.store.execute(alerts.update().values(send_error=None))
     return get_webhook(actor)
 
 
@@ -122,15 +134,31 @@ def send_new_alerts(console: Console) -> None:
     for alert in reversed(load_open_alerts(console)):
         if url is None or alert.sent_at is not None:
             continue
-        text = f"{alert.title}: {alert.pipeline} in {alert.environment}. {alert.message}"
-        body = {"title": alert.title, "text": text, **to_jsonable_python(alert)}
-        try:
-            httpx.post(url, json=body, timeout=10).raise_for_status()
-        except httpx.HTTPError as error:
-            # The error's text contains the secret URL, so only its type is logged.
-            log.warning("The webhook did not take an alert: %s.", type(error).__name__)
+        error = _post(url, alert)
+        outcome = {"send_error": error, "sent_at": None if error else now()}
+        console.store.execute(alerts.update().filter_by(id=alert.id).values(outcome))
+        if error:
+            log.warning("The webhook did not take an alert. %s", error)
             return
-        console.store.execute(alerts.update().filter_by(id=alert.id).values(sent_at=now()))
+
+
+def _post(url: str, alert: Alert) -> str | None:
+    """Gives why it failed. The error's own text contains the secret URL, so it is left out."""
+    # SQLite gives a deleted alert's id to the next one.
+    delivery_id = str(uuid5(NAMESPACE_OID, f"{alert.id} {alert.raised_at}"))
+    text = f"{alert.title}: {alert.pipeline} in {alert.environment}. {alert.message}"
+    body = {"delivery_id": delivery_id, "title": alert.title, "text": text}
+    body |= to_jsonable_python(alert, exclude={"send_error"})
+    headers = {"Idempotency-Key": delivery_id}
+    try:
+        httpx.post(url, json=body, headers=headers, timeout=_TIMEOUT_S).raise_for_status()
+    except httpx.HTTPStatusError as error:
+        return f"It answered with the status {error.response.status_code}."
+    except httpx.TimeoutException:
+        return f"It did not answer within {_TIMEOUT_S} seconds."
+    except httpx.HTTPError as error:
+        return f"It cannot be reached ({type(error).__name__})."
+    return None
 
 
 def _is_web_address(url: str) -> bool:

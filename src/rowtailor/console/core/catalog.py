@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice, pairwise
 from typing import Any
 
-from rowtailor.analysis.check import check_schemas, to_diagnostics
+from rowtailor.analysis.check import check_schemas, merge, to_diagnostics
 from rowtailor.analysis.preview import Preview, preview_table
 from rowtailor.analysis.sample_events import Operation
 from rowtailor.analysis.schemas import captured_by, discover_schemas
@@ -17,6 +17,7 @@ from rowtailor.console.core.admission import admit, find_violations, read_spec
 from rowtailor.console.core.console import Catalog, Console, Instance
 from rowtailor.console.core.drafts import get_draft
 from rowtailor.console.core.errors import NotFound, Problem, to_problems
+from rowtailor.console.core.schema_files import load_uploaded_tables
 from rowtailor.console.core.source_types import has_catalog, lacks_discovery
 from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import Code, Diagnostic, RowtailorError, SpecPath, did_you_mean
@@ -33,7 +34,13 @@ UNSEEN_TABLES = Diagnostic(
     Code.UNSEEN_TABLES,
     ("source", "tables"),
     "This database cannot be asked ahead, so neither the connection nor a step is checked.",
-    "Deploy it with care, and look at its Events.",
+    "Upload a schema file in the Tables step. Or deploy it with care, and look at its Events.",
+)
+UPLOADED_TABLES = Diagnostic(
+    Code.UNSEEN_TABLES,
+    ("source", "tables"),
+    "The steps are checked against the uploaded schema file, and the connection is not checked.",
+    "If the tables have changed since, upload a new file in the Tables step.",
 )
 
 
@@ -60,6 +67,8 @@ class CheckResult:
     problems: list[Problem]
     fields: list[list[str]]
     """For each of `transforms`, the row's fields as they reach it."""
+    sink_fields: dict[str, list[list[str]]] = field(default_factory=dict)
+    """The same for each of `sinks` that has steps of its own."""
 
 
 @action(Role.EDITOR)
@@ -89,14 +98,22 @@ def check_text(actor: Actor, pipeline: str, text: str) -> CheckResult:
     try:
         instance, spec = read_spec(actor.console, pipeline, text)
         found += find_violations(actor.console, instance, spec, actor.role)
-        if lacks_discovery(spec.source):
-            return CheckResult([], to_problems([UNSEEN_TABLES, *check_tables(spec, [], found)]), [])
         discovered = _read_catalog(actor.console, instance, spec)
     except RowtailorError as error:
         return CheckResult([], to_problems([*found, *to_diagnostics(error)]), [])
+    sinks = spec.for_each_sink()
+    if lacks_discovery(spec.source) and not discovered:
+        found = merge([check_tables(each, [], found) for each in sinks])
+        return CheckResult([], to_problems([UNSEEN_TABLES, *found]), [])
     tables = captured_by(spec, discovered)
-    problems = to_problems([*found, *check_schemas(spec, discovered)])
-    return CheckResult([*map(_describe, tables)], problems, _fields_by_step(spec, tables))
+    problems = to_problems([*found, *merge([check_schemas(each, discovered) for each in sinks])])
+    sink_fields = {
+        str(each.sink_name): _fields_by_step(each, captured_by(each, discovered))
+        for each in sinks
+        if "transforms" in each.source_map.sinks_own
+    }
+    fields = _fields_by_step(spec.model_copy(update={"sinks": {}}), tables)
+    return CheckResult([*map(_describe, tables)], problems, fields, sink_fields)
 
 
 @action(Role.EDITOR)
@@ -107,12 +124,20 @@ def preview_text(
     table: str,
     op: Operation = "insert",
     values: dict[str, str] | None = None,
+    sink: str | None = None,
 ) -> Preview:
-    """A sample event after every step. `values` replace those of the sample row."""
+    """A sample event after every step, for `sink` or else the first one.
+
+    `values` replace those of the sample row.
+    """
     get_draft(actor, pipeline)
     instance, spec = read_spec(actor.console, pipeline, text)
     discovered = _read_catalog(actor.console, instance, spec)
+    spec = spec.narrowed_to(sink).for_each_sink()[0]
     for schema in captured_by(spec, [each for each in discovered if each.name == table]):
+        if not spec.delivers(schema):
+            fix = "Choose another table or sink, or add it to the sink's tables."
+            raise NotFound(f"{table} does not go to the sink {spec.sink_name}.", fix)
         return preview_table(spec, schema, op, values)
     fix = did_you_mean(table, (each.name for each in discovered), "Choose one that it does.")
     raise NotFound(f'The spec captures no table "{table}".', fix)
@@ -145,13 +170,18 @@ def _with_every_table(text: str) -> str:
 def _read_catalog(console: Console, instance: Instance, spec: Spec) -> list[TableSchema]:
     source_only = Spec(name=spec.name, environment=spec.environment, source=spec.source)
     source_only._source_map = spec.source_map
-    admitted = admit(console, instance, source_only)
+    # A schema file needs no connection, and so none that the policy allows.
+    admitted = None if lacks_discovery(spec.source) else admit(console, instance, source_only)
     key = f"{instance} {spec.source!r}"
     known = console.catalogs.get(key)
     if known is None or time.monotonic() - known.read_at_s > _CATALOG_TTL_S:
         if len(console.catalogs) >= _MAX_CATALOGS:
             console.catalogs.clear()
-        known = Catalog(discover_schemas(admitted.with_secrets()), time.monotonic())
+        if admitted is None:
+            tables = load_uploaded_tables(console, instance.pipeline)
+        else:
+            tables = discover_schemas(admitted.with_secrets())
+        known = Catalog(tables, time.monotonic())
         console.catalogs[key] = known
     return known.tables
 

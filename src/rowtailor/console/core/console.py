@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -18,10 +19,15 @@ from rowtailor.events.table import TableSchema
 State = Literal["starting", "running", "waiting", "stopping", "paused", "failed", "finished"]
 """A waiting pipeline has lost its source or its sink. A failed one is restarted."""
 
-# By default libpq logs in with the host user's password file, certificate or Kerberos ticket.
-# These settings keep pipelines from borrowing them.
+# By default libpq logs in with the host user's password file, certificate or Kerberos ticket, and
+# S3's client with the host's own keys or role. These settings keep pipelines from borrowing them.
 _NO_FILE = f"{os.devnull}/none"
-LIBPQ_NO_CREDENTIALS = {"PGPASSFILE": _NO_FILE, "PGSSLCERT": _NO_FILE, "PGGSSENCMODE": "disable"}
+NO_CREDENTIALS = {
+    **dict.fromkeys(("PGPASSFILE", "PGSSLCERT"), _NO_FILE),
+    **dict.fromkeys(("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"), _NO_FILE),
+    "PGGSSENCMODE": "disable",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 # These hold no credentials and only make connections stricter, so pipelines inherit them.
 INHERITED_LIBPQ = (
     *("PGSSLMODE", "PGSSLROOTCERT", "PGSSLCRL", "PGSSLCRLDIR", "PGSSLMINPROTOCOLVERSION"),
@@ -48,6 +54,39 @@ class Measurement:
     retained_wal_bytes: int | None
 
 
+@dataclass(frozen=True, slots=True)
+class TableProgress:
+    table: str
+    rows: int
+    estimated_rows: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    """The tables that are not simply streaming."""
+
+    snapshot: str | None = None
+    """How far the snapshots under way have come in all, in words."""
+    in_snapshot: list[TableProgress] = field(default_factory=list)
+    to_read_again: list[str] = field(default_factory=list)
+    """Their snapshots, of all rows or of some, have been asked for and have not begun."""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """Why each is not captured."""
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyRun:
+    process: subprocess.Popen[bytes]
+    version: int
+    table: str | None
+    is_repair: bool
+    started_at: datetime
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
 @dataclass(slots=True)
 class Health:
     """What the supervisor knows about an instance's process."""
@@ -55,6 +94,7 @@ class Health:
     state: State = "starting"
     version: int | None = None
     last_error: str | None = None
+    last_error_at: datetime | None = None
     failures: int = 0
     """How many times in a row the process has exited unexpectedly."""
     violates_policy: bool = False
@@ -62,6 +102,7 @@ class Health:
     latest: Measurement | None = None
     source_error: str | None = None
     """Why the last poll of the source failed."""
+    capture: Capture = field(default_factory=Capture)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +116,7 @@ class Console:
         self.folder = folder.resolve()
         self.variables = dict(os.environ)
         """The original environment, from which specs may read the variables in the policy."""
-        _remove_libpq_credentials()
+        _remove_host_credentials()
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self.folder / "setup.lock"):
@@ -87,8 +128,11 @@ class Console:
             raise RowtailorError(f"Cannot use {self.folder}: {cause}.", fix) from error
         self.health: dict[Instance, Health] = {}
         self.catalogs: dict[str, Catalog] = {}
+        self.verify_runs: dict[Instance, VerifyRun] = {}
 
     def close(self) -> None:
+        for run in self.verify_runs.values():
+            run.stop()
         self.store.engine.dispose()
 
     def home(self, instance: Instance) -> Path:
@@ -113,6 +157,8 @@ class Console:
 
     def clear(self, instance: Instance) -> None:
         """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
+        if run := self.verify_runs.pop(instance, None):
+            run.stop()
         try:
             for each in set(self.home(instance).glob("*")) - {self.files(instance)}:
                 shutil.rmtree(each) if each.is_dir() else each.unlink()
@@ -148,9 +194,8 @@ class Console:
         return f"sqlite:///{file}"
 
 
-def _remove_libpq_credentials() -> None:
-    for name in [
-        name for name in os.environ if name.startswith("PG") and name not in INHERITED_LIBPQ
-    ]:
-        del os.environ[name]
-    os.environ.update(LIBPQ_NO_CREDENTIALS)
+def _remove_host_credentials() -> None:
+    for name in list(os.environ):
+        if name.startswith(("PG", "AWS_")) and name not in INHERITED_LIBPQ:
+            del os.environ[name]
+    os.environ.update(NO_CREDENTIALS)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
+from time import monotonic, sleep
 
 from sqlalchemy import select
 
@@ -15,9 +16,10 @@ from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.admission import admit, spec_of
 from rowtailor.console.core.alerts import Alert, load_open_alerts
 from rowtailor.console.core.connections import Connection, connection_in, without_adopt
-from rowtailor.console.core.console import Console, Health, Instance, Measurement, State
+from rowtailor.console.core.console import Capture, Console, Health, Instance, Measurement, State
 from rowtailor.console.core.drafts import Draft, get_draft
-from rowtailor.console.core.errors import Conflict
+from rowtailor.console.core.environments import Environment
+from rowtailor.console.core.errors import Conflict, Denied
 from rowtailor.console.core.history import (
     Deployment,
     belongs_to,
@@ -33,6 +35,7 @@ from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
 
 METRICS_RETENTION = timedelta(hours=6)
+_PAUSE_TIMEOUT_S = 45
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,8 @@ class Overview:
     latest: Measurement | None
     alerts: list[Alert]
     """The open alerts."""
+    last_error_at: datetime | None
+    capture: Capture
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +113,33 @@ def resume(actor: Actor, pipeline: str, environment: str) -> None:
     _set_paused(actor.console, Instance(pipeline, environment), False)
 
 
+@action(Role.EDITOR, changes=True)
+def start_over(actor: Actor, pipeline: str, environment: str) -> None:
+    """Drop the slot and forget the position, as `rowtailor reset` does. A new snapshot follows.
+
+    Changes that are not yet delivered are lost. Where deploys need approval, this needs an admin.
+    """
+    console = actor.console
+    live = load_deployment(console, Instance(pipeline, environment))
+    is_guarded = console.store.named(Environment, tables.environments, environment).needs_approval
+    if is_guarded and actor.role is not Role.ADMIN:
+        raise Denied(f"In {environment}, starting over needs the role admin.", "Ask an admin.")
+    spec = load_live_spec(console, live.instance)
+    _set_paused(console, live.instance, True)
+    try:
+        deadline_s = monotonic() + _PAUSE_TIMEOUT_S
+        while _state_of(console, load_deployment(console, live.instance)) != "paused":
+            if monotonic() > deadline_s:
+                raise Conflict(f'"{pipeline}" has not stopped yet.', "Pause it, and try again.")
+            sleep(0.1)
+        source, settings = pipeline_of(spec, console.state(live.instance))
+        with settings.state.store.locked():
+            load_connector(source, settings).drop_created()
+            settings.state.clear()
+    finally:
+        _set_paused(console, live.instance, live.is_paused)
+
+
 @action(Role.ADMIN, changes=True)
 def undeploy(actor: Actor, pipeline: str, environment: str, keep_slot: bool = False) -> None:
     """Take a paused pipeline out of an environment, with its slot and publication.
@@ -171,9 +203,12 @@ def _overviews(console: Console, deployments: list[Deployment]) -> list[Overview
     overviews = []
     for each in deployments:
         health = console.health.get(each.instance, Health())
-        error = health.source_error or health.last_error
-        state = _state_of(console, each)
-        overviews.append(Overview(each, state, error, health.latest, alerts[each.instance]))
+        error, at = health.last_error, health.last_error_at
+        # A failed pipeline's own error says more than the poll's.
+        if health.source_error and not health.failures:
+            error, at = health.source_error, health.latest.at if health.latest else None
+        state, own = _state_of(console, each), alerts[each.instance]
+        overviews.append(Overview(each, state, error, health.latest, own, at, health.capture))
     return overviews
 
 
@@ -184,4 +219,4 @@ def _state_of(console: Console, deployment: Deployment) -> State:
         return "paused" if health is None or health.state == "paused" else "stopping"
     if health is None or health.state == "paused" or health.version != deployment.version:
         return "starting"
-    return health.state
+    return "failed" if health.state == "starting" and health.failures else health.state

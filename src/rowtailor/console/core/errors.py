@@ -38,10 +38,13 @@ class Problem:
 
 
 def to_problems(diagnostics: Iterable[Diagnostic]) -> list[Problem]:
-    return [
-        Problem(each.code.label, each.code.severity, each.path, each.message, each.fix, each.line)
-        for each in dict.fromkeys(diagnostics)
-    ]
+    return list(dict.fromkeys(map(_to_problem, diagnostics)))
+
+
+def _to_problem(found: Diagnostic) -> Problem:
+    sink = f"For the sink {found.sink}: " if found.sink and found.path_in_sink is None else ""
+    code, path = found.code, found.written_path
+    return Problem(code.label, code.severity, path, sink + found.message, found.fix, found.line)
 
 
 def to_error(problems: Iterable[Problem]) -> SpecError:

@@ -3,18 +3,31 @@
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
 from threading import Event
 from typing import Any
 
 from rich.filesize import decimal
 
 from rowtailor.analysis.schemas import captured_by, discover_schemas
+from rowtailor.capture.source import SourceConnector
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, spec_of
-from rowtailor.console.core.alerts import Cause, Kind, send_new_alerts, update_alerts
-from rowtailor.console.core.console import Console, Health, Instance, Measurement
+from rowtailor.console.core.alerts import (
+    Cause,
+    Kind,
+    load_open_alerts,
+    send_new_alerts,
+    update_alerts,
+)
+from rowtailor.console.core.console import (
+    Capture,
+    Console,
+    Health,
+    Instance,
+    Measurement,
+    TableProgress,
+)
 from rowtailor.console.core.deployments import METRICS_RETENTION, own_dead_letters
 from rowtailor.console.core.errors import NotFound, to_problems
 from rowtailor.console.core.history import (
@@ -30,6 +43,7 @@ from rowtailor.console.core.source_types import has_catalog
 from rowtailor.console.core.tables import metrics, now
 from rowtailor.diagnostics import Diagnostic, RowtailorError, SpecError
 from rowtailor.plan.drift import find_drift
+from rowtailor.runtime.progress import read_summary
 from rowtailor.runtime.report import read_report
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -75,12 +89,14 @@ class Monitor:
             health.violates_policy = bool(find_violations(console, instance, spec, Role.EXPERT))
             spec = admit(console, instance, spec).with_secrets()
             source, settings = pipeline_of(spec, console.state(instance))
-            facts = load_connector(source, settings).status()
+            connector = load_connector(source, settings)
+            facts = connector.status()
+            health.capture = _read_capture(connector, facts)
             causes |= _check_sizes(facts, load_policy(console), deployment.is_paused)
             causes["set_aside"] = _check_set_aside(facts)
             if has_catalog(source):
                 causes["transform"] = _check_tables(console, version, spec)
-            causes["dead_letters"] = _check_dead_letters(spec, console.state(instance))
+            causes["dead_letters"] = _check_dead_letters(console, instance, spec)
             health.source_error = None
         except RowtailorError as error:
             health.source_error = str(error)
@@ -98,6 +114,17 @@ class Monitor:
         then_s, earlier = self._counts.get(key, (0, count))
         self._counts[key] = at_s, count
         return max(count - earlier, 0) / (at_s - then_s)
+
+
+def _read_capture(connector: SourceConnector[Any], facts: dict[str, Any]) -> Capture:
+    state, unfinished = connector.pipeline.state, connector.snapshot_progress()
+    summary = read_summary(state, unfinished)
+    reading = [TableProgress(each.table, each.rows, each.estimated_rows) for each in unfinished]
+    asked = {each.table for each in state.snapshot_requests()} - {each.table for each in reading}
+    reading.sort(key=lambda each: -each.rows)
+    return Capture(
+        str(summary) if summary else None, reading, sorted(asked), facts.get("set_aside") or {}
+    )
 
 
 def _check_process(health: Health) -> dict[Kind, Cause | None]:
@@ -129,20 +156,29 @@ def _check_set_aside(facts: dict[str, Any]) -> Cause | None:
     return Cause(" ".join(tables.values())) if tables else None
 
 
-def _check_dead_letters(spec: Spec, state_dir: Path) -> Cause | None:
-    if spec.on_error == "dead_letter":
-        for oldest in own_dead_letters(spec, state_dir):
+def _check_dead_letters(console: Console, instance: Instance, spec: Spec) -> Cause | None:
+    """Those of an earlier version may still wait. Kafka's are in a topic, which is slow to read."""
+    alerted = (
+        Instance(each.pipeline, each.environment)
+        for each in load_open_alerts(console)
+        if each.kind == "dead_letters"
+    )
+    is_in_topic = spec.source and spec.source.is_shared
+    if spec.on_error == "dead_letter" or not is_in_topic or instance in alerted:
+        for oldest in own_dead_letters(spec, console.state(instance)):
             return Cause(f"They wait to be replayed or discarded. The oldest: {oldest.reason}")
     return None
 
 
 def _check_tables(console: Console, version: Version, spec: Spec) -> Cause | None:
-    worked = {each.name: each for each in captured_by(spec, load_schemas_of(console, version))}
     broken: list[Diagnostic] = []
     try:
-        for table in captured_by(spec, discover_schemas(spec)):
-            if (old := worked.get(table.name)) and old.row.fields != table.row.fields:
-                broken += find_drift(spec, old, table)
+        then, current = load_schemas_of(console, version), discover_schemas(spec)
+        for own in spec.for_each_sink():
+            worked = {each.name: each for each in captured_by(own, then)}
+            for table in filter(own.delivers, captured_by(own, current)):
+                if (old := worked.get(table.name)) and old.row.fields != table.row.fields:
+                    broken += map(own.locate, find_drift(own, old, table))
     except SpecError as error:
         broken += error.diagnostics
     if not broken:

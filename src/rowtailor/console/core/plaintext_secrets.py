@@ -4,14 +4,20 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from rowtailor.console.core.sink_paths import as_if_one_sink
 from rowtailor.console.core.spec_text import read_document
 from rowtailor.diagnostics import Code, Diagnostic, SpecError, SpecPath
 from rowtailor.spec.document import SourceMap
 
-_WORDS = r"pas+w(or)?d|passphrase|pwd|secret|token|credentials?|jaas\.config|(api|access).?key|salt"
+_WORDS = (
+    r"pas+w(or)?d|passphrase|pwd|secret|token|credentials?|jaas\.config|salt"
+    r"|(api|access|secret).?key"
+)
 _SECRET_KEY = re.compile(f"({_WORDS})$", flags=re.IGNORECASE)
 _IN_COMMENT = re.compile(rf"(^|\s)#.*({_WORDS}): *[^\s{{]", flags=re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@|[?&;]password=[^&\s]", flags=re.IGNORECASE)
+# A draft is saved at each keystroke, and so before the @ that follows a password is typed.
+_IN_UNFINISHED_URL = re.compile(r"://[^/\s:@\[]*:\d*[^\d/\s?#,]")
 
 
 def refuse_plaintext_secrets(text: str) -> None:
@@ -42,12 +48,15 @@ def _find(data: Any, path: SpecPath) -> Iterator[SpecPath]:
     elif isinstance(data, dict | list):
         for key, part in data.items() if isinstance(data, dict) else enumerate(data):
             yield from _find(part, (*path, key))
-    elif isinstance(data, str) and _IN_URL.search(data):
-        yield path
+    elif isinstance(data, str):
+        is_url = path[-1] in ("url", "uri", "endpoint")
+        if _IN_URL.search(data) or (is_url and _IN_UNFINISHED_URL.search(data)):
+            yield path
 
 
 def _is_for_a_secret(path: SpecPath) -> bool:
     """A column may well be called `password`, so keys that name columns do not count."""
+    path = as_if_one_sink(path[2:] if path[:1] == ("environments",) else path)
     match path:
         case ("keys" | "tests", *_) | ("columns", "mask", *_) | ("sink", "names", *_) | ():
             return False

@@ -1,16 +1,18 @@
 """Works out what a deploy would do: its text, diff, preflight and review."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 
 from rowtailor.analysis.changes import Change, Kind
-from rowtailor.analysis.check import check_spec, to_diagnostics
-from rowtailor.analysis.review import review
+from rowtailor.analysis.check import check_schemas, check_spec, merge, to_diagnostics
+from rowtailor.analysis.custom_code import check_calls
+from rowtailor.analysis.review import review, review_sinks
 from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.connectors.stdout import StdoutOptions
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, read_spec, spec_of
-from rowtailor.console.core.catalog import UNSEEN_TABLES
+from rowtailor.console.core.catalog import UNSEEN_TABLES, UPLOADED_TABLES
 from rowtailor.console.core.connections import (
     Connection,
     connection_in,
@@ -32,7 +34,11 @@ from rowtailor.console.core.history import (
     load_version,
 )
 from rowtailor.console.core.plaintext_secrets import refuse_plaintext_secrets
+from rowtailor.console.core.processes import variables_for
+from rowtailor.console.core.schema_files import load_uploaded_tables
 from rowtailor.console.core.sink_conflicts import find_foreign_dead_letters, find_sink_conflicts
+from rowtailor.console.core.sink_logins import try_sink_logins
+from rowtailor.console.core.sink_paths import sinks_in
 from rowtailor.console.core.source_types import lacks_discovery
 from rowtailor.console.core.spec_text import rewrite, to_data, to_diff
 from rowtailor.console.core.tables import environments
@@ -63,9 +69,15 @@ def choose_candidate(
     version: int | None,
     environment: str | None,
     connection: Connection | None,
+    text: str | None = None,
 ) -> Candidate:
-    """What to deploy: the draft or an earlier version, adapted to the target environment."""
-    if version is None:
+    """What to deploy: `text`, a version or the draft, adapted to the target environment."""
+    if text is not None:
+        if version is not None:
+            raise RowtailorError("A deploy takes `text` or `version`.", "Leave one of them out.")
+        load_draft(console, pipeline)
+        refuse_plaintext_secrets(text)
+    elif version is None:
         text = load_draft(console, pipeline).text
     elif (earlier := load_version(console, pipeline, version)).status == "deployed":
         text = without_adopt(earlier.proposal.text)
@@ -95,29 +107,10 @@ def propose(
     instance, text = candidate.instance, candidate.text
     environment = console.store.named(Environment, environments, instance.environment)
     live = find_live_version(console, instance)
-    tables: list[TableSchema] = []
-    changes: list[Change] = []
-    found: list[Diagnostic]
     try:
-        _, spec = read_spec(console, instance.pipeline, text)
-        # The check connects to the source and to a mirror, so the policy comes first.
-        admitted = admit(console, instance, spec, role).with_secrets()
-        found = check_spec(admitted, state_dir=console.state(instance))
-        if isinstance(spec.sink, StdoutOptions):
-            found.append(spec.locate(_DISCARDED))
-        if lacks_discovery(spec.source):
-            found.append(spec.locate(UNSEEN_TABLES))
-            changes = [_UNSEEN_CHANGES]
-        elif all(each.code is Code.SINK_NOT_OWNED for each in found if each.is_error):
-            tables = discover_schemas(admitted)
-            changes = _review(console, live, spec, tables)
-            if live is None:
-                found += find_foreign_dead_letters(console, instance, admitted)
-        if conflicts := list(find_sink_conflicts(console, instance, spec, tables)):
-            # Drop the mirror's own error, because its advice to adopt the tables is wrong here.
-            found = conflicts + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
+        found, changes, tables = _preflight(console, candidate, role, live)
     except RowtailorError as error:
-        found = to_diagnostics(error)
+        found, changes, tables = to_diagnostics(error), [], []
     proposal = Proposal(
         environment=instance.environment,
         origin=candidate.origin,
@@ -136,6 +129,39 @@ def propose(
     return replace(proposal, fingerprint=fingerprint), tables
 
 
+def _preflight(
+    console: Console, candidate: Candidate, role: Role, live: Version | None
+) -> tuple[list[Diagnostic], list[Change], list[TableSchema]]:
+    instance = candidate.instance
+    _, spec = read_spec(console, instance.pipeline, candidate.text)
+    # The checks connect to the source and the sinks, and import code, so the policy comes first.
+    admitted = admit(console, instance, spec, role)
+    with_secrets, sinks = admitted.with_secrets(), spec.for_each_sink()
+    found = check_spec(with_secrets, state_dir=console.state(instance))
+    found += check_calls(spec, variables_for(console, admitted))
+    found += [each.locate(_DISCARDED) for each in sinks if isinstance(each.sink, StdoutOptions)]
+    tables: list[TableSchema] = []
+    changes: list[Change] = []
+    if lacks_discovery(spec.source):
+        tables = load_uploaded_tables(console, instance.pipeline)
+        found += merge([check_schemas(each, tables) for each in sinks]) if tables else []
+        found.append(spec.locate(UPLOADED_TABLES if tables else UNSEEN_TABLES))
+        can_compare = tables and not any(each.is_error for each in found)
+        changes = _review(console, live, spec, tables) if can_compare else [_UNSEEN_CHANGES]
+    elif all(each.code is Code.SINK_NOT_OWNED for each in found if each.is_error):
+        tables = discover_schemas(with_secrets)
+        changes = _review(console, live, spec, tables)
+        if live is None:
+            found += find_foreign_dead_letters(console, instance, with_secrets)
+    if conflicts := list(find_sink_conflicts(console, instance, spec, tables)):
+        # Drop the mirror's own error, because its advice to adopt the tables is wrong here.
+        found = conflicts + [each for each in found if each.code is not Code.SINK_NOT_OWNED]
+    if not any(each.is_error for each in found):
+        has_tables = bool(tables) and not lacks_discovery(spec.source)
+        found += try_sink_logins(with_secrets, has_tables=has_tables)
+    return found, changes, tables
+
+
 def _connection_at(
     console: Console, instance: Instance, text: str, given: Connection | None
 ) -> Connection:
@@ -147,10 +173,13 @@ def _connection_at(
         cause = f'"{pipeline}" has no connection in {environment} yet.'
         raise RowtailorError(cause, "Give the connection that it has there.")
     sink = chosen.sink or (known.sink if known else None)
-    if not sink and not is_private(to_data(text).get("sink")):
-        cause = f'"{pipeline}" has no sink in {environment} yet, and may not share one.'
-        raise RowtailorError(cause, "Give the `sink` that it has there, in `connection`.")
-    return Connection(chosen.source, sink)
+    sinks = ((known.sinks if known else None) or {}) | (chosen.sinks or {})
+    for path, own in sinks_in(to_data(text)).items():
+        if not (sinks.get(str(path[1])) if path[1:] else sink) and not is_private(own):
+            name = " ".join(("sink", *map(str, path[1:])))
+            cause = f'"{pipeline}" has no {name} in {environment} yet, and may not share one.'
+            raise RowtailorError(cause, f"Give the `{path[0]}` that it has there, in `connection`.")
+    return Connection(chosen.source, sink, sinks)
 
 
 def _review(
@@ -158,7 +187,11 @@ def _review(
 ) -> list[Change]:
     """Compare with the live version as it was deployed, since that is what consumers expect."""
     if live is None:
-        return review(spec, [], spec, captured_by(spec, tables))
-    old = spec_of(console, live)
-    old_tables = captured_by(old, load_schemas_of(console, live))
-    return review(old, old_tables, spec, captured_by(spec, tables))
+        return [
+            replace(change, sink=each.sink_name)
+            for each in spec.for_each_sink()
+            for change in review(each, [], each, captured_by(each, tables))
+        ]
+    old_tables = partial(captured_by, discovered=load_schemas_of(console, live))
+    new_tables = partial(captured_by, discovered=tables)
+    return review_sinks(spec_of(console, live), old_tables, spec, new_tables)

@@ -3,19 +3,22 @@
 They only queue a request. The pipeline's own process shapes and delivers the events.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rowtailor.analysis.schemas import captured_by
+from rowtailor.analysis.schemas import captured_by, discover_schemas
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.console import Instance
 from rowtailor.console.core.deployments import load_live_spec, own_dead_letters
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.history import load_live_version, load_schemas_of
+from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.dead_letters import commands as dead_letters
+from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
 from rowtailor.runtime.dead_letters.record import Cause, DeadLetter, State
 from rowtailor.runtime.resnapshot import request_resnapshot
 from rowtailor.spec.model import Spec
@@ -25,7 +28,7 @@ MAX_LISTED = 200
 
 @dataclass(frozen=True, slots=True)
 class DeadLetterSummary:
-    """Why an event was set aside. It holds no value of the row."""
+    """Why an event was set aside. Of its row, it holds at most the key."""
 
     id: str
     at: datetime
@@ -35,6 +38,9 @@ class DeadLetterSummary:
     reason: str
     fix: str
     can_be_replayed: bool
+    sink: str | None
+    key: Any
+    """With masks applied. Only those who may open the dead letter get it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +57,18 @@ def list_dead_letters(
     actor: Actor, pipeline: str, environment: str, skip: int = 0
 ) -> list[DeadLetterSummary]:
     """Up to 200 dead letters, oldest first."""
-    letters = own_dead_letters(*_spec_and_state(actor, pipeline, environment))
-    return [*map(_describe, islice(letters, skip, skip + MAX_LISTED))]
+    spec, state = _spec_and_state(actor, pipeline, environment)
+    letters = list(islice(own_dead_letters(spec, state), skip, skip + MAX_LISTED))
+    if not (letters and actor.may(show_dead_letter)):
+        return [*map(_describe, letters)]
+    codecs = {each.sink_name: DeadLetterCodec(each, state) for each in spec.for_each_sink()}
+    return [_describe(each, _key_of(each, codecs[each.sink])) for each in letters]
+
+
+@action(Role.VIEWER)
+def count_dead_letters(actor: Actor, pipeline: str, environment: str) -> int:
+    """How many dead letters there are."""
+    return sum(1 for _ in own_dead_letters(*_spec_and_state(actor, pipeline, environment)))
 
 
 @action(Role.EDITOR)
@@ -68,7 +84,7 @@ def show_dead_letter(
     parts = ("destination", "key", "value")
     event = {name: getattr(found.event, name) for name in parts} if found.event else None
     record = found.record.decode(errors="replace") if found.record else None
-    return DeadLetterDetail(_describe(found), event, record)
+    return DeadLetterDetail(_describe(found, found.event and found.event.key), event, record)
 
 
 @action(Role.EDITOR, changes=True)
@@ -93,17 +109,26 @@ def discard_dead_letters(actor: Actor, pipeline: str, environment: str, ids: lis
 
 @action(Role.EDITOR)
 def list_captured_tables(actor: Actor, pipeline: str, environment: str) -> list[str]:
-    """The tables that the live version captured when it was made."""
+    """The tables that the live version captures, or else those that it did when it was made."""
     console, instance = actor.console, Instance(pipeline, environment)
-    version = load_live_version(console, instance)
-    tables = captured_by(load_live_spec(console, instance), load_schemas_of(console, version))
+    spec = load_live_spec(console, instance)
+    try:
+        tables = captured_by(spec, discover_schemas(spec))
+    except RowtailorError:
+        tables = captured_by(spec, load_schemas_of(console, load_live_version(console, instance)))
     return [table.name for table in tables]
 
 
 @action(Role.EDITOR, changes=True)
-def resnapshot(actor: Actor, pipeline: str, environment: str, table: str) -> list[str]:
-    """Have every row of a table sent again. Globs work. Returns the tables' names."""
-    return request_resnapshot(*_spec_and_state(actor, pipeline, environment), table)
+def resnapshot(
+    actor: Actor, pipeline: str, environment: str, table: str, sink: str | None = None
+) -> list[str]:
+    """Have every row of a table sent again, to one sink or to all. Gives the tables' names.
+
+    Globs work.
+    """
+    spec, state = _spec_and_state(actor, pipeline, environment)
+    return request_resnapshot(spec.narrowed_to(sink), state, table)
 
 
 def _spec_and_state(actor: Actor, pipeline: str, environment: str) -> tuple[Spec, Path]:
@@ -111,7 +136,15 @@ def _spec_and_state(actor: Actor, pipeline: str, environment: str) -> tuple[Spec
     return load_live_spec(actor.console, instance), actor.console.state(instance)
 
 
-def _describe(letter: DeadLetter) -> DeadLetterSummary:
+def _key_of(letter: DeadLetter, codec: DeadLetterCodec) -> Any:
+    """Its column may have been hidden after the event failed."""
+    with suppress(RowtailorError):
+        event = codec.with_current_hiding(letter).event
+        return event and event.key
+    return None
+
+
+def _describe(letter: DeadLetter, key: Any = None) -> DeadLetterSummary:
     return DeadLetterSummary(
         id=letter.id,
         at=letter.at,
@@ -121,4 +154,6 @@ def _describe(letter: DeadLetter) -> DeadLetterSummary:
         reason=letter.reason,
         fix=letter.fix,
         can_be_replayed=letter.event is not None and letter.state == "waiting",
+        sink=letter.sink,
+        key=key,
     )

@@ -1,9 +1,11 @@
 """Recent real events, each compared with the preview of the deployed version."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, get_args
 
 from rowtailor.analysis.schemas import captured_by
 from rowtailor.console.core.access import Actor, Role, action
@@ -58,18 +60,23 @@ def list_events(actor: Actor, pipeline: str, environment: str) -> list[ComparedE
     sample = read_report(console.report_file(instance, version.number)).sample
     spec = spec_of(console, version)
     kinds = {(event.table, event.op == SNAPSHOT) for event in sample}
-    plans = {
-        (table.name, is_snapshot): compile_plan(
-            spec, table if is_snapshot else table.as_streamed(), is_preview=True
-        )
-        for table in captured_by(spec, load_schemas_of(console, version))
-        for is_snapshot in (True, False)
-        if (table.name, is_snapshot) in kinds
-    }
+    plans: dict[tuple[str, bool], list[Plan | None]] = defaultdict(list)
+    schemas = load_schemas_of(console, version)
+    for own in spec.for_each_sink():
+        for table, is_snapshot in product(captured_by(own, schemas), (True, False)):
+            if (table.name, is_snapshot) in kinds and own.delivers(table):
+                sent = table if is_snapshot else table.as_streamed()
+                plans[table.name, is_snapshot].append(compile_plan(own, sent, is_preview=True))
     return [
-        _with_verdict(each, plans.get((each.table, each.op == SNAPSHOT)))
+        _with_best_verdict(each, plans[each.table, each.op == SNAPSHOT] or [None])
         for each in reversed(sample)
     ]
+
+
+def _with_best_verdict(event: SampledEvent, plans: list[Plan | None]) -> ComparedEvent:
+    """A sample does not say which of several sinks got it."""
+    compared = (_with_verdict(event, plan) for plan in plans)
+    return min(compared, key=lambda each: get_args(EventVerdict).index(each.verdict))
 
 
 def _with_verdict(event: SampledEvent, plan: Plan | None) -> ComparedEvent:
@@ -86,8 +93,10 @@ def _compare_event(event: SampledEvent, plan: Plan | None) -> Iterator[FieldMatc
         yield FieldMatch(("destination",), "unknown", None)
         return
     expected = plan.output
-    is_same = event.destination == expected.destination
-    yield FieldMatch(("destination",), "match" if is_same else "different", expected.destination)
+    verdict: Verdict = "match" if event.destination == expected.destination else "different"
+    if verdict == "different" and expected.routing and expected.routing.is_open:
+        verdict = "unknown"  # Each row chooses its own.
+    yield FieldMatch(("destination",), verdict, expected.destination)
     if event.op == TRUNCATE:
         return
     if expected.key is not None or event.key is not None:

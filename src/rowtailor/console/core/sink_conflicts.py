@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from rowtailor.analysis.schemas import captured_by
@@ -21,6 +22,7 @@ from rowtailor.console.core.history import load_deployments, load_schemas_of, lo
 from rowtailor.console.core.spec_options import addresses_of
 from rowtailor.diagnostics import Code, Diagnostic, SpecError
 from rowtailor.events.table import TableSchema
+from rowtailor.plan.compile import compile_plan
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.spec.model import Spec
 from rowtailor.spec.pipeline import pipeline_of
@@ -45,22 +47,24 @@ def find_sink_conflicts(
     This compares only what the specs say, so it misses one server under two names. A mirror catches
     that case itself, because it records which pipeline owns each table.
     """
-    targets = _targets_of(spec)
-    for other in load_deployments(console) if targets else ():
+    own = [(each, targets) for each in spec.for_each_sink() if (targets := _targets_of(each))]
+    for other in load_deployments(console) if own else ():
         if other.instance == instance:
             continue
         version = load_version(console, other.pipeline, other.version)
         try:
-            theirs = spec_of(console, version)
+            others = spec_of(console, version).for_each_sink()
         except SpecError:
             continue  # That spec is no longer valid, so it does not run.
-        if type(theirs.sink) is not type(spec.sink) or not targets & _targets_of(theirs):
-            continue
-        if shared := _names_of(spec, tables) & _names_of(theirs, load_schemas_of(console, version)):
-            writer = f'"{other.pipeline}" in {other.environment}'
-            message = f"{writer} already writes {min(shared)} there."
-            fix = f"{_FIXES[type(spec.sink)]} Or have an admin undeploy the other."
-            yield spec.locate(Diagnostic(Code.SINK_NOT_OWNED, ("sink",), message, fix))
+        for (ours, targets), theirs in product(own, others):
+            if type(theirs.sink) is not type(ours.sink) or not targets & _targets_of(theirs):
+                continue
+            their_names = _names_of(theirs, load_schemas_of(console, version))
+            if shared := _names_of(ours, tables) & their_names:
+                writer = f'"{other.pipeline}" in {other.environment}'
+                message = f"{writer} already writes {min(shared)} there."
+                fix = f"{_FIXES[type(ours.sink)]} Or have an admin undeploy the other."
+                yield ours.locate(Diagnostic(Code.SINK_NOT_OWNED, ("sink",), message, fix))
 
 
 def find_foreign_dead_letters(
@@ -86,7 +90,11 @@ def _targets_of(spec: Spec) -> set[object]:
         case ParquetSinkOptions():
             return {sink.path.resolve() if isinstance(sink.path, Path) else sink.path}
         case IcebergSinkOptions():
-            return {sink.path.resolve() if sink.path else sink.catalog}
+            return {
+                sink.path.resolve()
+                if sink.path
+                else sink.catalog and (sink.catalog.uri, sink.catalog.warehouse)
+            }
         case TableSinkOptions(path=Path() as file):
             return {(file.resolve(), (sink.schema_name or "main").lower())}
         case TableSinkOptions(dialect="mysql"):
@@ -104,7 +112,9 @@ def _targets_of(spec: Spec) -> set[object]:
 
 def _names_of(spec: Spec, discovered: Sequence[TableSchema]) -> set[str]:
     """The tables, topics or streams that the sink writes."""
-    tables = captured_by(spec, discovered)
+    # A step may route or merge a table, so the names are those after the last step.
+    captured = filter(spec.delivers, captured_by(spec, discovered))
+    tables = [compile_plan(spec, table, is_preview=True).output for table in captured]
     # If the tables are unknown, only deployments of the same pipeline are certain to conflict.
     unknown = f"{spec.name}.*"
     match sink := spec.sink:

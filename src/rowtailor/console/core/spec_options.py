@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
+from rowtailor.connectors.lake.settings import S3
+from rowtailor.console.core.sink_paths import as_if_one_sink
 from rowtailor.diagnostics import SpecPath
 from rowtailor.options import (
     OptionKind,
@@ -24,6 +26,7 @@ SERVER_KINDS = (OptionKind.HOST, OptionKind.URL, OptionKind.BROKERS)
 _PORTABLE_KINDS = {OptionKind.DATA, OptionKind.RAW_PROPERTIES, OptionKind.CODE}
 _DEFAULT_PORTS = {"http": 80, "https": 443, "postgresql": 5432, "postgres": 5432, "mysql": 3306}
 _KAFKA_PORT = 9092
+_AMAZON_S3 = "s3.amazonaws.com:443"
 
 
 class Option(NamedTuple):
@@ -41,6 +44,8 @@ def walk(
     addresses: tuple[str, ...] = (),
 ) -> Iterator[Option]:
     """Every option at any depth, defaults included."""
+    if as_if_one_sink(path) == ("transforms",):
+        addresses = ()  # A sink's own steps send nothing to its server.
     if isinstance(value, BaseModel):
         addresses = addresses_of(value) or addresses
     yield Option(path, value, set(kinds), addresses)
@@ -60,6 +65,10 @@ def addresses_of(options: BaseModel) -> tuple[str, ...]:
         names = options_of_kind(type(options), kind)
         return {name: value for name in names if (value := getattr(options, name, None))}
 
+    if isinstance(options, S3) and not options.endpoint:
+        return (_AMAZON_S3,)
+    if "s3" in type(options).model_fields:
+        return ()  # Its `path` names a folder or a bucket, and its `s3` the server.
     dialect = str(getattr(options, "dialect", None))
     port = getattr(options, "port", None) or _DEFAULT_PORTS.get(dialect)
     found: list[str] = []

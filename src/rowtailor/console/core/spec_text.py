@@ -81,6 +81,9 @@ def to_diff(old: str, new: str) -> str:
 
 def _set(parent: Any, path: SpecPath, value: Any) -> None:
     key, rest = path[0], path[1:]
+    wants_list = isinstance(rest[0], int) if rest else callable(value)
+    if wants_list and isinstance(parent, dict) and not isinstance(parent.get(key), list | None):
+        parent[key] = [parent[key]]  # In a spec, one value may stand for a list.
     if rest:
         if isinstance(parent, dict) and not isinstance(parent.get(key), dict | list):
             if value is None:

@@ -91,7 +91,7 @@ class Store:
         try:
             self.add(table, name=name, **values)
         except Conflict:
-            cause = f'There is already a {table.name.removesuffix("s")} named "{name}".'
+            cause = f'The {table.name.removesuffix("s")} "{name}" already exists.'
             raise Conflict(cause, "Choose another name.") from None
 
     def put(self, table: Table, **values: Any) -> None:

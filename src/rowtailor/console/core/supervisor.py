@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +15,11 @@ from time import monotonic, sleep, time
 
 import psutil
 
-from rowtailor.console.core.admission import admit, spec_of
-from rowtailor.console.core.console import (
-    INHERITED_LIBPQ,
-    LIBPQ_NO_CREDENTIALS,
-    Console,
-    Health,
-    Instance,
-)
+from rowtailor.console.core.console import Console, Health, Instance
 from rowtailor.console.core.history import Deployment, load_deployments, load_version
+from rowtailor.console.core.processes import start_command
+from rowtailor.console.core.tables import now
 from rowtailor.diagnostics import RowtailorError
-from rowtailor.disk import replace_file
 from rowtailor.runtime.report import read_report
 
 log = logging.getLogger(__name__)
@@ -35,11 +28,6 @@ _MAX_BACKOFF_S = 60
 _STEADY_S = 30
 """Once a process has run this long, its count of failures is reset."""
 _GRACE_S = 30
-_INHERITED = (
-    *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "JAVA_HOME"),
-    *("ROWTAILOR_CACHE_DIR", "XDG_CACHE_HOME", "SSL_CERT_FILE"),
-    *INHERITED_LIBPQ,
-)
 
 
 @dataclass(slots=True)
@@ -108,6 +96,7 @@ class Supervisor:
         is_current = report.pid == run.process.pid
         if not has_ended:
             if is_current and report.outage:
+                health.last_error_at = health.last_error_at if health.state == "waiting" else now()
                 health.state, health.last_error = "waiting", report.outage
             elif is_current and report.is_reading:
                 health.state = "running"
@@ -146,6 +135,7 @@ class Supervisor:
         delay_s = min(2**health.failures, _MAX_BACKOFF_S)
         self._retry_at_s[instance] = monotonic() + delay_s
         health.state, health.last_error, health.failures = "failed", error, health.failures + 1
+        health.last_error_at = now()
         log.warning(
             "%s stopped in %s. Retrying in %d s.", instance.pipeline, instance.environment, delay_s
         )
@@ -154,30 +144,10 @@ class Supervisor:
 def _start(console: Console, deployment: Deployment) -> _Run:
     instance, number = deployment.instance, deployment.version
     version = load_version(console, instance.pipeline, number)
-    variables = {name: console.variables[name] for name in _INHERITED if name in console.variables}
-    variables |= LIBPQ_NO_CREDENTIALS
-    variables |= admit(console, instance, spec_of(console, version)).variables
-
-    folder, log_file = console.files(instance), console.home(instance) / "log"
-    folder.mkdir(parents=True, exist_ok=True)
-    spec_file = folder / ".pipeline.yaml"
-    replace_file(spec_file, version.proposal.text.encode())
-    if log_file.exists():
-        log_file.replace(log_file.with_suffix(".previous"))
-    report_file = console.report_file(instance, number)
-    options = ["--state-dir", console.state(instance), "--report", report_file]
-    # Without -P, a file that a sink wrote in this folder could be imported as a module.
-    command = [sys.executable, "-P", "-m", "rowtailor.cli", "run", spec_file.name]
-    with log_file.open("wb") as stderr:
-        child = subprocess.Popen(
-            [*command, *map(str, options)],
-            cwd=folder,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            start_new_session=True,
-        )
+    report = str(console.report_file(instance, number))
+    child = start_command(
+        console, version, "run", "--report", report, log=console.home(instance) / "log"
+    )
     return _Run(psutil.Process(child.pid), number, child)
 
 

@@ -121,6 +121,24 @@ pipelines = Table(
     _required("revision", Integer),
     _required("author"),
     _timestamp("updated_at"),
+    Column("id", Text, nullable=False, server_default=""),
+)
+edits = Table(
+    "edits",
+    metadata,
+    _belongs_to("pipeline", is_key=True),
+    _belongs_to("user", is_key=True),
+    _key("environment"),  # It is empty for an edit of the draft.
+    _required("base"),
+    _required("encrypted", LargeBinary),
+)
+schema_files = Table(
+    "schema_files",
+    metadata,
+    _belongs_to("pipeline", is_key=True),
+    _required("content", LargeBinary),
+    _required("author"),
+    _timestamp("updated_at"),
 )
 versions = Table(
     "versions",
@@ -172,4 +190,5 @@ alerts = Table(
     _timestamp("raised_at"),
     Column("cleared_at", UtcDateTime),
     Column("sent_at", UtcDateTime),
+    Column("send_error", Text),
 )

@@ -25,6 +25,12 @@ from rowtailor.console.core.tables import deployments, now
 from rowtailor.formats.schema_file import to_schema_file
 
 
+def _to_details(version: Version) -> dict[str, object]:
+    details = {"environment": version.environment, "version": version.number}
+    origin = version.proposal.from_version
+    return details | {"status": version.status} | ({"from_version": origin} if origin else {})
+
+
 @action(Role.EDITOR)
 def preflight(
     actor: Actor,
@@ -32,13 +38,14 @@ def preflight(
     version: int | None = None,
     environment: str | None = None,
     connection: Connection | None = None,
+    text: str | None = None,
 ) -> Proposal:
     """What `deploy` would do with the same arguments. Nothing is changed."""
-    candidate = choose_candidate(actor.console, pipeline, version, environment, connection)
+    candidate = choose_candidate(actor.console, pipeline, version, environment, connection, text)
     return propose(actor.console, candidate, actor.role)[0]
 
 
-@action(Role.EDITOR, changes=True)
+@action(Role.EDITOR, changes=True, audits=_to_details)
 def deploy(
     actor: Actor,
     pipeline: str,
@@ -47,14 +54,15 @@ def deploy(
     connection: Connection | None = None,
     seen: str | None = None,
     note: str = "",
+    text: str | None = None,
 ) -> Version:
     """Deploy the draft, roll back to `version`, or promote `version` to `environment`.
 
     The first promotion to an environment needs its `connection`: the source and the sink that it
     has there. Where preflight has warnings, `seen` must be its fingerprint. The new version is
-    pending where it needs approval.
+    pending where it needs approval. `text` is deployed in place of the draft, which stays as it is.
     """
-    candidate = choose_candidate(actor.console, pipeline, version, environment, connection)
+    candidate = choose_candidate(actor.console, pipeline, version, environment, connection, text)
     proposal, schemas = propose(actor.console, candidate, actor.role)
     if proposal.is_blocked:
         raise to_error(proposal.problems)
@@ -62,6 +70,11 @@ def deploy(
         raise Conflict("Preflight has warnings.", "Read them, and give its fingerprint as `seen`.")
     if seen not in (None, proposal.fingerprint):
         raise Conflict("Something has changed since that preflight.", "Look at it again.")
+
+    is_waiting = (tables.versions.c.pipeline == pipeline) & (tables.versions.c.status == "pending")
+    for pending in load_versions(actor.console, is_waiting):
+        if (pending.author, pending.proposal.fingerprint) == (actor.name, proposal.fingerprint):
+            return pending  # The same request was sent twice.
 
     newest = select(func.max(tables.versions.c.number)).filter_by(pipeline=pipeline)
     with actor.console.store.transaction() as transaction:
@@ -78,11 +91,11 @@ def deploy(
         )
         transaction.execute(row)
         if not proposal.needs_approval:
-            _go_live(actor.console, transaction, candidate.instance, number, proposal.replaces)
+            _go_live(actor.console, transaction, candidate.instance, number, proposal)
     return load_version(actor.console, pipeline, number)
 
 
-@action(Role.EDITOR, changes=True)
+@action(Role.EDITOR, changes=True, audits=_to_details)
 def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
     """Deploy someone else's pending version, if it would still do exactly what it says."""
     pending = load_version(actor.console, pipeline, version)
@@ -100,11 +113,11 @@ def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Ver
         if (current.problems, current.changes) != (asked.problems, asked.changes):
             cause = "The tables have changed, and this request no longer says what would happen."
             raise Conflict(cause, "Reject it, and have it deployed anew.")
-        _go_live(actor.console, transaction, instance, version, asked.replaces)
+        _go_live(actor.console, transaction, instance, version, asked)
     return load_version(actor.console, pipeline, version)
 
 
-@action(Role.EDITOR, changes=True)
+@action(Role.EDITOR, changes=True, audits=_to_details)
 def reject(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
     """Turn a pending version down, or withdraw one's own."""
     pending = load_version(actor.console, pipeline, version)
@@ -163,11 +176,13 @@ def _go_live(
     transaction: Transaction,
     instance: Instance,
     number: int,
-    replaces: int | None,
+    proposal: Proposal,
 ) -> None:
     """A deployment that is paused stays paused."""
+    replaces = proposal.replaces
     _require_live(transaction, instance, replaces)
-    row = {"version": number, "previous_version": replaces, "deployed_at": now()}
+    previous = _version_before(console, instance, proposal) if replaces else None
+    row = {"version": number, "previous_version": previous, "deployed_at": now()}
     if replaces is None:
         transaction.execute(deployments.insert().values(**asdict(instance), **row, is_paused=False))
         # An interrupted undeploy, or one by 0.1.0, removes the position but leaves other files.
@@ -178,3 +193,10 @@ def _go_live(
             deployments.update().where(belongs_to(deployments, instance)).values(row)
         )
         console.remove_other_reports(instance, number)
+
+
+def _version_before(console: Console, instance: Instance, proposal: Proposal) -> int | None:
+    """After a rollback, the next one goes further back, and not to the version that was undone."""
+    while proposal.origin == "rollback" and proposal.from_version:
+        proposal = load_version(console, instance.pipeline, proposal.from_version).proposal
+    return proposal.replaces

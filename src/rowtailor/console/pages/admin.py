@@ -7,8 +7,15 @@ from nicegui import ui
 
 from rowtailor.console.core import accounts, audit, environments, secrets
 from rowtailor.console.core.access import Actor, Role
-from rowtailor.console.pages.dialogs import dialog, reloading, remove_button
-from rowtailor.console.pages.inputs import FIELD, button, dropdown, icon_button, text_input
+from rowtailor.console.core.errors import Conflict
+from rowtailor.console.pages.dialogs import (
+    confirm,
+    dialog,
+    reloading,
+    remove_button,
+    require_unchanged,
+)
+from rowtailor.console.pages.inputs import button, chips, dropdown, icon_button, text_input
 from rowtailor.console.pages.labels import to_age, to_time, to_words
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
@@ -50,6 +57,7 @@ def _ask_for_user(actor: Actor) -> None:
 
 def _ask_to_change(actor: Actor, user: accounts.User) -> None:
     def change() -> None:
+        require_unchanged(user, partial(accounts.list_users, actor))
         if password.value:
             accounts.reset_password(actor, user.name, password.value)
         if role.value != user.role:
@@ -58,13 +66,20 @@ def _ask_to_change(actor: Actor, user: accounts.User) -> None:
     with dialog(f"Change {user.name}", "Save", reloading(change)):
         role = dropdown("Role", _ROLES, user.role)
         password = text_input("New password (empty to keep it)", is_secret=True)
+        text("A new password also ends their sessions, and revokes their tokens.", "small muted")
 
 
 @page("/settings/environments", "Environments")
 def environments_page(actor: Actor) -> None:
-    def ask(name: str = "", needs_approval: bool = False) -> None:
-        put = reloading(lambda: environments.put_environment(actor, typed.value, approval.value))
-        with dialog(f"Change {name}" if name else "Add environment", "Save", put):
+    def ask(shown: environments.Environment | None = None) -> None:
+        def save() -> None:
+            if shown:
+                require_unchanged(shown, partial(environments.list_environments, actor))
+            store = environments.put_environment if shown else environments.add_environment
+            store(actor, typed.value, approval.value)
+
+        name, needs_approval = (shown.name, shown.needs_approval) if shown else ("", False)
+        with dialog(f"Change {name}" if name else "Add environment", "Save", reloading(save)):
             typed = text_input("Name", name).props("readonly" if name else "autofocus")
             approval = ui.switch("Someone other than the author must approve", value=needs_approval)
 
@@ -76,9 +91,10 @@ def environments_page(actor: Actor) -> None:
         text(each.name, "strong")
         pill("Need approval", "warn") if each.needs_approval else pill("Go live at once")
         with box("line single"):
-            icon_button("edit", f"Change {each.name}", partial(ask, each.name, each.needs_approval))
+            icon_button("edit", f"Change {each.name}", partial(ask, each))
             delete = partial(environments.delete_environment, actor, each.name)
-            remove_button("Delete", each.name, delete, "Nothing may be deployed in it.")
+            about = "Nothing may be deployed in it. Versions that await approval are rejected."
+            remove_button("Delete", each.name, delete, about)
 
     data_table(
         environments.list_environments(actor), row, name="1fr", deploys="1fr", actions="auto"
@@ -87,13 +103,7 @@ def environments_page(actor: Actor) -> None:
 
 @page("/settings/secrets", "Secrets")
 def secrets_page(actor: Actor) -> None:
-    def ask(name: str = secrets.PREFIX, hosts: list[str] | None = None) -> None:
-        put = reloading(lambda: secrets.put_secret(actor, typed.value, value.value, [*sent.value]))
-        with dialog("Store a secret", "Store", put, "A spec names it as {env: ITS_NAME}."):
-            typed = text_input("Name", name).props("autofocus")
-            value = text_input("Value", is_secret=True)
-            sent = ui.input_chips("May be sent to (host:port)", value=hosts).props(FIELD)
-
+    ask = partial(_ask_for_secret, actor)
     with settings_header(actor, "Secrets", "Encrypted at rest. No page shows a secret's value."):
         button("Store a secret", ask, "main", "add")
     if not (found := secrets.list_secrets(actor)):
@@ -105,12 +115,36 @@ def secrets_page(actor: Actor) -> None:
         text(", ".join(each.hosts) or "No host")
         text(f"{to_age(each.updated_at)} by {each.author}", "small muted")
         with box("line single"):
-            icon_button("edit", f"Replace {each.name}", partial(ask, each.name, each.hosts))
+            icon_button("edit", f"Replace {each.name}", partial(ask, each))
             if actor.may(secrets.delete_secret):
                 delete = partial(secrets.delete_secret, actor, each.name)
                 remove_button("Delete", each.name, delete, "Pipelines that use it cannot start.")
 
     data_table(found, row, name="2fr", may_be_sent_to="2fr", stored="1fr", actions="auto")
+
+
+def _ask_for_secret(actor: Actor, shown: secrets.StoredSecret | None = None) -> None:
+    def store() -> None:
+        listed = partial(secrets.list_secrets, actor)
+        put = reloading(partial(secrets.put_secret, actor, name.value, value.value, [*sent.value]))
+        if shown:
+            require_unchanged(shown, listed)
+        elif taken := next((each for each in listed() if each.name == name.value), None):
+            about = (
+                f"{taken.author} stored it for {', '.join(taken.hosts) or 'no host'}. Its value and"
+                " its hosts are replaced, and pipelines that use it may stop."
+            )
+            confirm(f"Replace {taken.name}?", "Replace", put, about)
+            raise Conflict(f"{taken.name} already exists.", "Replace it, or choose another name.")
+        put()
+
+    title = f"Replace {shown.name}" if shown else "Store a secret"
+    with dialog(title, "Store", store, "A spec names it as {env: ITS_NAME}."):
+        name = text_input("Name", shown.name if shown else secrets.PREFIX)
+        value = text_input("Value", is_secret=True)
+        (value if shown else name).props("autofocus")
+        name.props("readonly" if shown else "")
+        sent = chips("May be sent to (host:port)", [*shown.hosts] if shown else [])
 
 
 @page("/settings/audit", "Audit log")

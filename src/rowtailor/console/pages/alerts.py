@@ -7,11 +7,14 @@ from nicegui import html, ui
 from rowtailor.console.core import alerts, drafts
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.alerts import Alert
+from rowtailor.console.core.console import Instance
+from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.inputs import button
 from rowtailor.console.pages.labels import to_age, to_time
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import live
+from rowtailor.console.pages.remedies import offer_remedies
 from rowtailor.console.pages.widgets import Tone, box, empty_card, heading, notice, text
 
 
@@ -37,12 +40,16 @@ def alerts_page(actor: Actor) -> None:
 def show_alert(actor: Actor, alert: Alert) -> None:
     details = "\n".join(f"{each.message} {each.fix}" for each in alert.problems)
     tone: Tone = "bad" if alert.kind in ("transform", "stopped") else "warn"
-    with notice(tone, alert.title, details or alert.message):
+    with notice(tone, alert.title, for_console(details or alert.message)):
         if alert.problems and actor.may(drafts.save_draft):
             button("Fix", f"/pipelines/{alert.pipeline}/edit?fix={alert.id}", "main", "build")
         elif alert.kind == "dead_letters":
             query = f"?environment={alert.environment}"
             button("Show them", f"/pipelines/{alert.pipeline}/dead-letters{query}")
+        else:
+            offer_remedies(actor, Instance(alert.pipeline, alert.environment), alert.message)
+    if alert.send_error:
+        text(f"The webhook has not taken this alert. {alert.send_error}", "small muted")
 
 
 def _link(alert: Alert) -> None:
@@ -54,5 +61,5 @@ def _row(alert: Alert) -> None:
     _link(alert)
     with box(""):
         text(alert.title, "strong")
-        text(alert.message, "small muted")
+        text(for_console(alert.message), "small muted")
     text(to_time(alert.raised_at), "small muted")

@@ -1,31 +1,34 @@
-"""The wizard's Source, Tables and Sink steps."""
+"""The wizard's Source and Tables steps."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
-from typing import get_args
 
 from nicegui import ui
 
+from rowtailor.console.core import schema_files
 from rowtailor.console.core.catalog import ConnectionTest, TableInfo, test_connection
 from rowtailor.console.core.source_types import has_catalog, lacks_discovery
 from rowtailor.console.pages.form_schema import by_type
 from rowtailor.console.pages.form_state import FormState
-from rowtailor.console.pages.forms import option, typed_form
-from rowtailor.console.pages.inputs import FIELD, button, text_input
+from rowtailor.console.pages.forms import Redraw, option, redrawable, typed_form
+from rowtailor.console.pages.inputs import button, chips, file_button, text_input
+from rowtailor.console.pages.labels import to_age
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import load_into
-from rowtailor.console.pages.widgets import box, card, empty, notice, pill, show_problem, text
+from rowtailor.console.pages.widgets import box, card, empty, notice, pill, text
 from rowtailor.diagnostics import to_count
 from rowtailor.events.table import is_glob, is_table_match
-from rowtailor.spec.model import Spec
-from rowtailor.spec.registry import SINKS, SOURCES
+from rowtailor.spec.registry import SOURCES
 
 _TABLES = ("source", "tables")
+_MAX_FILE_BYTES = 2_000_000
+_MOST_NAMED = 50
 
 
 def source_step(form: FormState, pipeline: str) -> None:
     async def test() -> None:
-        form.store_secrets()
+        form.secrets.confirm()
         found = await asyncio.to_thread(test_connection, form.actor, pipeline, form.editor.text)
         with result:
             for problem in found.problems:
@@ -34,7 +37,7 @@ def source_step(form: FormState, pipeline: str) -> None:
                 notice("good", "Connected.", f"It has {to_count(len(found.tables), 'table')}.")
 
     with card("Source", "Where the changes come from."):
-        typed_form(form, by_type(SOURCES), ("source",), "postgres", without=("tables",))
+        typed_form(form, by_type(SOURCES), ("source",), without=("tables",))
         result = box("stack tight")
         with box("line"):
             button("Test connection", test, icon="cable", errors=result)
@@ -43,7 +46,7 @@ def source_step(form: FormState, pipeline: str) -> None:
 def tables_step(form: FormState, pipeline: str) -> None:
     def show(found: ConnectionTest) -> None:
         for problem in found.problems:
-            show_problem(problem)
+            form.explain(problem)
         if found.tables:
             _TablePicker(form, found.tables)
         elif not found.problems:
@@ -52,7 +55,8 @@ def tables_step(form: FormState, pipeline: str) -> None:
     source_type = form.editor.get(("source", "type"))
     with card("Tables", "The tables to capture."):
         if lacks_discovery(source_type):
-            option(form, "tables", {"type": "array", "items": {}}, _TABLES)
+            option(form, "tables", {"type": "array", "items": {"type": "string"}}, _TABLES)
+            redrawable(partial(_offer_schema_file, form, pipeline), "stack tight")
         elif has_catalog(source_type):
             fetch = partial(test_connection, form.actor, pipeline, form.editor.text)
             load_into(box("stack"), "Reading the tables", fetch, show)
@@ -62,14 +66,22 @@ def tables_step(form: FormState, pipeline: str) -> None:
             notice("info", "Connect a source first.")
 
 
-def sink_step(form: FormState) -> None:
-    with card("Sink", "Where the events are delivered."):
-        typed_form(form, by_type(SINKS), ("sink",), "file")
-    with card("When something goes wrong", "Whichever you choose, no event is lost."), box("grid"):
-        for name in ("on_error", "on_drift"):
-            field = Spec.model_fields[name]
-            schema = {"enum": get_args(field.annotation), "default": field.default}
-            option(form, name, schema | {"description": field.description or ""}, (name,))
+def _offer_schema_file(form: FormState, pipeline: str, redraw: Redraw) -> None:
+    def change(action: Callable[..., None], *arguments: str) -> None:
+        action(form.actor, pipeline, *arguments)
+        form.editor.on_change()
+        redraw()
+
+    if found := schema_files.get_schema_file(form.actor, pipeline):
+        about = f"Uploaded {to_age(found.updated_at)} by {found.author}."
+        with notice("good", f"The schema file has {to_count(len(found.tables), 'table')}.", about):
+            button("Remove it", partial(change, schema_files.delete_schema_file))
+        text(", ".join(found.tables[:_MOST_NAMED]), "mono muted")
+    else:
+        about = "`rowtailor discover` makes one from events that were saved with `schemas: true`."
+        notice("info", "This database cannot be asked, so its preview needs a schema file.", about)
+    upload = partial(change, schema_files.put_schema_file)
+    file_button("Upload a schema file", _MAX_FILE_BYTES, lambda _, content: upload(content))
 
 
 class _TablePicker:
@@ -78,8 +90,7 @@ class _TablePicker:
         self._boxes: dict[str, ui.checkbox] = {}
         with form.place(_TABLES):
             chosen = [str(each) for each in self._editor.get_list(_TABLES)]
-            self._chosen = ui.input_chips("Captured", value=chosen, new_value_mode="add-unique")
-            self._chosen.props(FIELD).on_value_change(self._write)
+            self._chosen = chips("Captured", chosen).on_value_change(self._write)
             text("A pattern such as public.* also takes tables that are made later.", "small muted")
         search = text_input(f"Search {to_count(len(tables), 'table')}").props("type=search")
         search.on_value_change(lambda event: self._list(event.value or ""))

@@ -1,5 +1,6 @@
 """The input for each kind of value in a form. Each writes to the spec as soon as it changes."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,19 @@ from nicegui import ui
 from rowtailor.console.core import secrets
 from rowtailor.console.pages.form_schema import PICKS, Schema, is_path, is_secret
 from rowtailor.console.pages.form_state import FormState
-from rowtailor.console.pages.inputs import FIELD, button, dropdown, icon_button, text_input
+from rowtailor.console.pages.inputs import (
+    FIELD,
+    button,
+    chips,
+    dropdown,
+    icon_button,
+    keep_typed_entry,
+    text_input,
+)
 from rowtailor.console.pages.labels import to_words
 from rowtailor.console.pages.widgets import box, text
-from rowtailor.diagnostics import SpecPath
+from rowtailor.console.pages.yaml_values import parse_value, to_typed
+from rowtailor.diagnostics import RowtailorError, SpecPath
 
 
 def control(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
@@ -37,8 +47,11 @@ def control(form: FormState, label: str, schema: Schema, path: SpecPath) -> None
     elif PICKS in schema:
         picker = form.picker(label, schema[PICKS], path, str(value) if value else None)
         picker.on_value_change(lambda event: editor.set(path, event.value or ""))
+    elif "type" not in schema:
+        _any_value(form, label, schema, path)
     else:
-        _text_field(form, label, schema, path, "" if value is None else str(value))
+        shown = "" if value is None else value if isinstance(value, str) else to_typed(value)
+        _text_field(form, label, schema, path, str(shown))
 
 
 def _choice_or_default(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
@@ -57,28 +70,51 @@ def _text_field(form: FormState, label: str, schema: Schema, path: SpecPath, val
         is_left_out = not typed and "default" in schema
         form.editor.set(path, int(typed) if is_number else None if is_left_out else typed)
 
-    field = text_input(label, value).on_value_change(lambda event: write(event.value))
+    _with_examples(text_input(label, value).on_value_change(lambda e: write(e.value)), schema)
+
+
+def _any_value(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
+    """The value keeps its YAML type, so `5` is a number and `"5"` is text."""
+
+    def write(typed: str) -> None:
+        form.editor.set(path, parse_value(typed) if typed or "default" not in schema else None)
+
+    value = form.editor.get(path)
+    is_null = value is None and path[-1] in form.editor.get_mapping(path[:-1])
+    is_blank = (value is None and not is_null) or (value == "" and "default" not in schema)
+    field = text_input(label, "" if is_blank else to_typed(value))
+    _with_examples(field.on_value_change(lambda event: write(event.value)), schema)
+
+
+def _with_examples(field: ui.input, schema: Schema) -> None:
     for example in schema.get("examples", ()):
         button(to_words(example), partial(field.set_value, example), "quiet")
 
 
 def _multi_select(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:
-    chosen = [str(each) for each in form.editor.get_list(path)]
+    def write(entries: list[str]) -> None:
+        values = (written[each] if each in written else parse(each) for each in entries)
+        form.editor.set(path, list(values) or None)
+
+    is_any = "type" not in schema["items"] and PICKS not in schema
+    parse, spell = (parse_value, to_typed) if is_any else (str, str)
+    written = {spell(each): each for each in form.editor.get_list(path)}
     known = schema["items"].get("enum")
     element: ui.select | ui.input_chips
     if PICKS in schema:
-        element = form.picker(label, schema[PICKS], path, chosen)
+        element = form.picker(label, schema[PICKS], path, [*written])
     elif options := known or schema.get("examples", [None])[0]:
         element = ui.select(
-            list(dict.fromkeys([*options, *chosen])),
+            list(dict.fromkeys([*options, *written])),
             label=label,
-            value=chosen,
+            value=[*written],
             multiple=True,
             new_value_mode=None if known else "add-unique",
         ).props(f"{FIELD} options-dense use-chips")
+        keep_typed_entry(element)
     else:
-        element = ui.input_chips(label, value=chosen, new_value_mode="add-unique").props(FIELD)
-    element.on_value_change(lambda event: form.editor.set(path, list(event.value) or None))
+        element = chips(label, [*written])
+    element.on_value_change(lambda event: write(event.value))
 
 
 def _path(form: FormState, label: str, kind: str, path: SpecPath) -> None:
@@ -111,24 +147,30 @@ def _path(form: FormState, label: str, kind: str, path: SpecPath) -> None:
 
 def _secret(form: FormState, label: str, path: SpecPath) -> None:
     def use(name: str | None) -> None:
-        field.value = form.typed_secrets[path] = ""
+        field.value = ""
+        form.secrets.forget(path)
         form.editor.set(path, name and {"env": name})
+        describe()
+
+    def type_in(value: str) -> None:
+        form.secrets.type(path, value)
+        with suppress(RowtailorError):  # Whatever saves the form tries again, and says why.
+            form.secrets.store()
+        form.editor.on_change()
         describe()
 
     def describe() -> None:
         place = next(iter(form.editor.get_mapping(path).values()), None)
-        if form.typed_secrets.get(path):
-            about.text = "What you typed is stored when you leave this step."
-        elif place:
+        if place and not field.value:
             about.text = f"Uses {place}. Type to replace it."
         else:
             about.text = "Stored encrypted, and never shown again."
 
-    field = text_input(label, is_secret=True)
-    field.on_value_change(lambda event: form.type_secret(path, event.value))
+    field = text_input(label, is_secret=True).on_value_change(lambda event: type_in(event.value))
     with field.add_slot("append"), icon_button("key", "Use a stored secret"), ui.menu():
-        for stored in secrets.list_secrets(form.actor):
-            ui.menu_item(stored.name, partial(use, stored.name))
+        with suppress(RowtailorError):  # The session may have ended, which the page says.
+            for stored in secrets.list_secrets(form.actor):
+                ui.menu_item(stored.name, partial(use, stored.name))
         ui.menu_item("None", partial(use, None))
     about = text("", "small muted")
     describe()
@@ -144,14 +186,15 @@ def rule(form: FormState, schema: Schema, path: SpecPath) -> None:
         kind = options[operator].get("type")
         kept = old if isinstance(old, list) == (kind == "array") and old is not True else None
         operand: Any = True if kind == "boolean" else kept
-        editor.set(path, {"column": editor.get((*path, "column")) or "", operator: operand})
+        # An operator without a value is left out, since `is: null` would be a valid rule.
+        test = {} if operand is None else {operator: operand}
+        editor.set(path, {"column": editor.get((*path, "column")) or "", **test})
         draw_value(operator)
 
     def draw_value(operator: str) -> None:
         with value.clear():
             if options[operator].get("type") != "boolean":
-                operand = {k: v for k, v in options[operator].items() if k != "default"}
-                control(form, "Value", operand, (*path, operator))
+                control(form, "Value", options[operator], (*path, operator))
 
     chosen = next((name for name in editor.get_mapping(path) if name in operators), "is")
     with box("line top rule"):

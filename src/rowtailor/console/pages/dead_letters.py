@@ -1,6 +1,7 @@
 """The page that lists, shows, replays and discards dead letters."""
 
 import asyncio
+from collections import Counter
 from functools import partial
 
 from nicegui import ui
@@ -8,7 +9,8 @@ from nicegui import ui
 from rowtailor.console.core import recovery
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.recovery import MAX_LISTED, DeadLetterSummary
-from rowtailor.console.pages.code import show_json, show_text
+from rowtailor.console.pages.advice import for_console
+from rowtailor.console.pages.code import show_json, show_text, to_json
 from rowtailor.console.pages.dialogs import confirm, dialog
 from rowtailor.console.pages.inputs import button, icon_button
 from rowtailor.console.pages.labels import to_age, to_words
@@ -16,11 +18,11 @@ from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import load_into
 from rowtailor.console.pages.pipeline_header import environment_header
-from rowtailor.console.pages.widgets import box, empty_card, pill, text, tone_of
+from rowtailor.console.pages.widgets import box, empty_card, notice, pill, text, tone_of
 from rowtailor.diagnostics import to_count
 
 _RECHECK_S = 2
-_WIDTHS = {"set_aside": "auto", "state": "auto", "cause": "1fr", "actions": "auto"}
+_WIDTHS = {"set_aside": "auto", "state": "auto", "row": "1fr", "cause": "2fr", "actions": "auto"}
 
 
 @page("/pipelines/{pipeline}/dead-letters", "Dead letters")
@@ -33,18 +35,41 @@ class _DeadLetterList:
     def __init__(self, actor: Actor, pipeline: str, environment: str) -> None:
         self._instance = actor, pipeline, environment
         self._may_act = actor.may(recovery.replay_dead_letters)
-        self._letters: list[DeadLetterSummary] = []
         self._position = {"page": 1}
-        fetch = partial(recovery.list_dead_letters, *self._instance)
-        self._reload = load_into(box("stack"), "Reading the dead letters", fetch, self._show)
-        ui.timer(_RECHECK_S, self._follow_replay, immediate=False)
+        self._replayed: set[str] = set()
+        self._reload = load_into(box("stack"), "Reading the dead letters", self._fetch, self._show)
+        ui.timer(_RECHECK_S, partial(self._reload, is_quiet=True), immediate=False)
 
-    async def _follow_replay(self) -> None:
-        if any(letter.state == "queued" for letter in self._letters):
-            await self._reload(is_quiet=True)
+    def _fetch(self) -> tuple[list[DeadLetterSummary], int, set[str]]:
+        # A replay is noted only once it is queued, so the letters are at least as new as this.
+        replayed = self._replayed
+        letters = recovery.list_dead_letters(*self._instance)
+        is_all = len(letters) < MAX_LISTED
+        return (
+            letters,
+            len(letters) if is_all else recovery.count_dead_letters(*self._instance),
+            replayed,
+        )
 
-    def _show(self, letters: list[DeadLetterSummary]) -> None:
-        self._letters = letters
+    def _show_outcome(self, left: list[DeadLetterSummary], asked: int, *, is_all: bool) -> None:
+        states = Counter(letter.state for letter in left)
+        if states["queued"]:
+            about = "The pipeline replays them while it runs."
+            notice("info", f"Replaying {to_count(asked, 'event')}.", about)
+            return
+        counts = {"delivered": asked - len(left)} if is_all else {}
+        counts |= {
+            "failed again": states["waiting"],
+            "skipped, as the row has changed": states["superseded"],
+        }
+        outcome = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        notice("warn" if left else "good", f"Replayed: {outcome or 'all that were listed'}.")
+
+    def _show(self, found: tuple[list[DeadLetterSummary], int, set[str]]) -> None:
+        letters, total, replayed = found
+        if replayed:
+            left = [letter for letter in letters if letter.id in replayed]
+            self._show_outcome(left, len(replayed), is_all=total == len(letters))
         if not letters:
             about = (
                 "An event that fails waits here, if the wizard's Sink step says to set it aside."
@@ -53,7 +78,9 @@ class _DeadLetterList:
             return
         count = to_count(len(letters), "event")
         with box("line"):
-            listed = f"The oldest {count}" if len(letters) == MAX_LISTED else count
+            listed = (
+                f"The oldest {len(letters)} of {total:,} events" if total > len(letters) else count
+            )
             text(f"{listed}. A replay uses the live version, while it runs.", "muted grow")
             if self._may_act:
                 button(f"Discard {count}", partial(self._ask_to_discard, letters))
@@ -64,8 +91,12 @@ class _DeadLetterList:
         text(to_age(letter.at), "small muted")
         pill(to_words(letter.state, "letter"), tone_of(letter.state))
         with box(""):
+            text(f"{letter.table} in {letter.sink}" if letter.sink else letter.table, "mono")
+            if letter.key is not None:
+                text(to_json(letter.key), "mono muted")
+        with box(""):
             text(letter.reason)
-            text(letter.fix, "small muted")
+            text(for_console(letter.fix), "small muted")
         with box("line single"):
             if self._may_act:
                 icon_button("visibility", "Show", partial(self._open, letter))
@@ -83,12 +114,16 @@ class _DeadLetterList:
                 show_text(opened.record or "Withheld, since it may hold a hidden column.")
 
     async def _replay(self, ids: list[str] | None) -> None:
-        await asyncio.to_thread(recovery.replay_dead_letters, *self._instance, ids)
+        queued = await asyncio.to_thread(recovery.replay_dead_letters, *self._instance, ids)
+        self._replayed = set(queued)
+        if not queued:
+            why = "Each is unreadable, or its row has changed since."
+            ui.notify(f"Nothing can be replayed. {why}", type="warning")
         await self._reload(is_quiet=True)
 
     def _ask_to_discard(self, letters: list[DeadLetterSummary]) -> None:
         async def discard() -> None:
-            ids = [letter.id for letter in letters]
+            ids, self._replayed = [letter.id for letter in letters], set()
             await asyncio.to_thread(recovery.discard_dead_letters, *self._instance, ids)
             await self._reload(is_quiet=True)
 

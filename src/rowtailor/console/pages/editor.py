@@ -3,27 +3,41 @@
 from collections.abc import Callable
 from typing import Any
 
+from rowtailor.console.core.errors import Problem, to_problems
 from rowtailor.console.core.spec_text import rewrite, to_data
-from rowtailor.diagnostics import SpecPath
+from rowtailor.diagnostics import SpecError, SpecPath
 
 
 class Editor:
     def __init__(self, text: str, on_change: Callable[[], object] = lambda: None) -> None:
-        self.text, self._data, self._on_change = text, to_data(text), on_change
+        self.text, self._data, self.on_change = text, to_data(text), on_change
+        self.typed = text
+        """What the user sees. It differs from `text` while it is not valid YAML."""
+        self.syntax_problems: list[Problem] = []
 
     def replace(self, text: str) -> None:
         """Raises SpecError, and changes nothing, if the text is not valid YAML."""
-        self.text, self._data = text, to_data(text)
-        self._on_change()
+        self._data = to_data(text)
+        self.text, self.typed, self.syntax_problems = text, text, []
+        self.on_change()
+
+    def type(self, typed: str) -> None:
+        """Take any text. The forms and the preview keep the last that was valid YAML."""
+        try:
+            self.replace(typed)
+        except SpecError as error:
+            self.typed, self.syntax_problems = typed, to_problems(error.diagnostics)
+            self.on_change()
 
     def get(self, path: SpecPath) -> Any:
         """The value at this path, or None."""
         value: Any = self._data
         for part in path:
-            if isinstance(value, dict):
+            if isinstance(part, int):
+                items = value if isinstance(value, list) else [value]
+                value = items[part] if part < len(items) else None
+            elif isinstance(value, dict):
                 value = value.get(part)
-            elif isinstance(value, list) and isinstance(part, int) and part < len(value):
-                value = value[part]
             else:
                 return None
         return value
@@ -41,9 +55,11 @@ class Editor:
         """None removes the value, and its list or section too if that is left empty."""
         parent = self.get(path[:-1])
         if value is None and len(path) > 1:
-            is_last_item = isinstance(parent, list) and len(parent) == 1
+            is_last_item = isinstance(path[-1], int) and len(self.get_list(path[:-1])) == 1
             is_last_key = len(path) == 2 and isinstance(parent, dict) and [*parent] == [path[1]]
             path = path[:-1] if is_last_item or is_last_key else path
+            if is_last_item and path[0] == "sinks" and path[2:] == ("transforms",):
+                value = []  # A sink without the key would get the shared steps.
         self.replace(rewrite(self.text, {path: value}))
 
     def insert(self, path: SpecPath, index: int, item: Any) -> None:

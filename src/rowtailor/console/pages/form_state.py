@@ -1,27 +1,29 @@
 """The state that the forms on one screen share: the spec, the pickers' choices and the problems."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import count
+from dataclasses import replace
 from typing import Any
 
 from nicegui import ui
 from pydantic import BaseModel
 
-from rowtailor.console.core import policy, secrets
+from rowtailor.console.core import policy
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.catalog import CheckResult
 from rowtailor.console.core.errors import Problem
+from rowtailor.console.core.sink_paths import as_if_one_sink, section_of
 from rowtailor.console.core.source_types import has_catalog
-from rowtailor.console.core.spec_options import SERVER_KINDS, addresses_at
+from rowtailor.console.core.spec_options import addresses_at
 from rowtailor.console.pages.editor import Editor
-from rowtailor.console.pages.inputs import FIELD, button
+from rowtailor.console.pages.inputs import FIELD, button, keep_typed_entry
+from rowtailor.console.pages.typed_secrets import TypedSecrets
 from rowtailor.console.pages.widgets import box, show_problem, text
 from rowtailor.diagnostics import SpecPath, to_path_text
 from rowtailor.events.table import is_table_match
-from rowtailor.options import options_of_kind
 
 _MAX_CHOICES = 5000
 _FOCUS = """setTimeout(() => {
@@ -33,16 +35,13 @@ _FOCUS = """setTimeout(() => {
 
 
 class FormState:
-    def __init__(
-        self, actor: Actor, editor: Editor, on_secret: Callable[[], object] = lambda: None
-    ) -> None:
-        """`on_secret` is called when a secret is typed, since that does not change the spec."""
-        self.actor, self.editor, self._on_secret = actor, editor, on_secret
+    def __init__(self, actor: Actor, editor: Editor) -> None:
+        self.actor, self.editor = actor, editor
         self.models: dict[SpecPath, type[BaseModel]] = {}
-        self.typed_secrets: dict[SpecPath, str] = {}
-        """These never enter the spec. `store_secrets` stores them and writes their names there."""
+        self.secrets = TypedSecrets(actor, editor, self._hosts_for)
         self.checked = CheckResult([], [], [])
-        self._own_secrets: dict[SpecPath, str] = {}
+        self.put_away: dict[SpecPath, Any] = {}
+        """What a switch of a type or a shape took out of the spec, for a switch back."""
         self._slots: dict[SpecPath, tuple[ui.element, list[Problem]]] = {}
         self._pickers: list[tuple[ui.select, str, SpecPath]] = []
 
@@ -65,6 +64,7 @@ class FormState:
             with_input=True,
             new_value_mode=None if is_listed else "add-unique",
         ).props(f"{FIELD} options-dense")
+        keep_typed_entry(select)
         self._pickers.append((select, kind, path))
         return select.props("use-chips" if select.multiple else "")
 
@@ -96,12 +96,10 @@ class FormState:
         def allow() -> None:
             policy.allow_hosts(self.actor, hosts)
             shown.set_visibility(False)
-            self.editor.replace(self.editor.text)
+            self.editor.on_change()
 
-        model = self.models.get(problem.path[:1])
-        server_options = options_of_kind(model, *SERVER_KINDS) if model else []
-        is_about_host = problem.code == "not-allowed" and {*problem.path[-1:]} & {*server_options}
-        hosts = self._hosts_for(problem.path) if is_about_host else []
+        named = re.findall(r"^The policy does not list (\S+)\.$", problem.message)
+        hosts = [each for each in named if policy.ADDRESS.fullmatch(each)]
         with show_problem(problem) as shown:
             if hosts and self.actor.may(policy.allow_hosts):
                 button("Allow it", allow)
@@ -111,45 +109,25 @@ class FormState:
         is_empty = problem.code == "missing-key" or problem.message == "This is empty."
         if is_empty and problem.path == path:
             text("Required", "small muted")
+        elif path[-2:-1] == ("rules",) and [*self.editor.get_mapping(path)] == ["column"]:
+            fix = 'Type one. Type null to find nulls, or "" for the empty text.'
+            self.explain(replace(problem, message="This rule has no value.", fix=fix))
         else:
             self.explain(problem)
 
-    def type_secret(self, path: SpecPath, value: str) -> None:
-        self.typed_secrets[path] = value
-        self._on_secret()
-
-    def store_secrets(self) -> None:
-        """Store each typed secret under a new name, restricted to the form's server."""
-        for path, value in list(self.typed_secrets.items()):
-            # An entry may have been removed since its secret was typed.
-            if value and path in self._slots and not self._slots[path][0].is_deleted:
-                name = self._own_secrets.get(path) or self._unused_name(path)
-                secrets.put_secret(self.actor, name, value, self._hosts_for(path))
-                self._own_secrets[path] = name
-                self.editor.set(path, {"env": name})
-            del self.typed_secrets[path]
-
-    def forget_secrets(self, path: SpecPath) -> None:
-        """Discard the secrets that were typed under this path and are not stored yet."""
-        typed = self.typed_secrets.items()
-        self.typed_secrets = {at: value for at, value in typed if at[: len(path)] != path}
-
-    def _unused_name(self, path: SpecPath) -> str:
-        instance = (self.editor.get((key,)) for key in ("name", "environment"))
-        words = (*instance, "sink" if path[0] == "sink" else None, path[-1])
-        first = secrets.to_secret_name(*map(str, filter(None, words)))
-        taken = {each.name for each in secrets.list_secrets(self.actor)}
-        names = (f"{first}_{number}" if number > 1 else first for number in count(1))
-        return next(name for name in names if name not in taken)
-
     def _hosts_for(self, path: SpecPath) -> list[str]:
-        model, written = self.models.get(path[:1]), self.editor.get_mapping(path[:1])
-        return [*addresses_at(model, written, path[1:])] if model else []
+        section = section_of(path)
+        if (model := self.models.get(section)) is None or as_if_one_sink(path)[0] == "transforms":
+            return []
+        found = addresses_at(model, self.editor.get_mapping(section), path[len(section) :])
+        return [each for each in found if policy.ADDRESS.fullmatch(each)]
 
     def _choices(self, kind: str, path: SpecPath, value: Any) -> list[str]:
         tables, fields = self.checked.tables, self.checked.fields
+        if path[0] == "sinks":
+            fields = self.checked.sink_fields.get(str(path[1]), [])
         names: Iterable[str] = ()
-        match kind, path:
+        match kind, as_if_one_sink(path):
             case "table", _:
                 names = (table.name for table in tables)
             case "column", _:

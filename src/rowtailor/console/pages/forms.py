@@ -7,6 +7,7 @@ from typing import Any
 from nicegui import ui
 from pydantic import BaseModel
 
+from rowtailor.console.core.sink_paths import scope_of
 from rowtailor.console.pages import controls
 from rowtailor.console.pages.form_schema import (
     PICKS,
@@ -19,7 +20,7 @@ from rowtailor.console.pages.form_schema import (
     schema_of,
 )
 from rowtailor.console.pages.form_state import FormState, focus
-from rowtailor.console.pages.inputs import button, dropdown, icon_button, text_input
+from rowtailor.console.pages.inputs import button, dropdown, icon_button, on_commit, text_input
 from rowtailor.console.pages.labels import to_summary, to_words
 from rowtailor.console.pages.widgets import box, collapsible, text
 from rowtailor.diagnostics import SpecPath
@@ -159,8 +160,6 @@ def _entries(form: FormState, label: str, schema: Schema, path: SpecPath, redraw
     """A list of models, or of lists."""
     editor, kinds = form.editor, schema["items"].get("oneOf", [schema["items"]])
     items = editor.get_list(path)
-    if items and not isinstance(editor.get(path), list):
-        editor.set(path, items)
     for index in range(len(items)):
         at, keys = (*path, index), editor.get_mapping((*path, index))
         kind = next((k for k in kinds if any(n in keys for n in k.get("required", ()))), kinds[0])
@@ -216,6 +215,8 @@ def _mapping(form: FormState, label: str, schema: Schema, path: SpecPath, redraw
             name_picker(f"Pick {'another' if entries else 'a'} {kind}", None)
         else:
             typed = text_input("New name").classes("grow")
+            on_commit(typed, partial(rename, None))
+            typed.on("keydown.enter", lambda: rename(None, typed.value))
             button("Add", lambda: rename(None, typed.value), "quiet", "add")
 
 
@@ -223,16 +224,21 @@ def typed_form(
     form: FormState,
     models: dict[str, type[BaseModel]],
     path: SpecPath,
-    default: str,
+    default: str | None = None,
     without: Collection[str] = (),
 ) -> None:
-    """A source or a sink: its type, and then the form of that type."""
+    """A source or a sink: its type, and then the form of that type.
+
+    `default` is the type that the spec has where it names none.
+    """
 
     def draw(redraw: Redraw) -> None:
         def switch(new: str) -> None:
-            earlier[tag] = form.editor.get_mapping(path)
-            form.editor.set(path, earlier.get(new, {"type": new}))
-            form.forget_secrets(path)
+            written = form.put_away[*path, tag] = form.editor.get_mapping(path)
+            own = form.put_away.get((*path, new)) or {"type": new}
+            if path[0] == "sinks":
+                own = {k: v for k, v in own.items() if k not in scope_of(own)} | scope_of(written)
+            form.editor.set(path, own)
             focus((*path, "type"))
             redraw()
 
@@ -243,11 +249,8 @@ def typed_form(
             select.on_value_change(lambda event: switch(event.value))
             if tag in models:
                 text(to_summary(models[tag].__doc__ or ""), "small muted")
-        if tag in models:
+        if tag in models and form.editor.get(path) is not None:
             model_form(form, models[tag], path, without)
 
-    earlier: dict[str, dict[str, Any]] = {}  # Restored if the user switches back to a type.
-    if form.editor.get(path) is None:
-        form.editor.set(path, {"type": default})
     with form.place(path):
         redrawable(draw)

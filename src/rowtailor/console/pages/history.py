@@ -10,7 +10,7 @@ from rowtailor.console.core import deployments, environments, versions
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.history import Version
 from rowtailor.console.pages.code import show_diff
-from rowtailor.console.pages.inputs import button, dropdown, text_input
+from rowtailor.console.pages.inputs import attempt, button, dropdown, leave, text_input
 from rowtailor.console.pages.labels import to_age, to_time
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
@@ -122,7 +122,7 @@ def _show_actions(actor: Actor, version: Version, live: set[int]) -> None:
 def _ask_for_decision(actor: Actor, version: Version) -> None:
     async def decide(decision: Callable[..., Version]) -> None:
         await asyncio.to_thread(decision, actor, version.pipeline, version.number, comment.value)
-        ui.navigate.reload()
+        leave()
 
     is_own = version.author == actor.name
     about = "Someone else must approve it." if is_own else "Approving deploys exactly this version."
@@ -145,5 +145,7 @@ def _offer_comparison(actor: Actor, version: Version) -> None:
     found = versions.list_versions(actor, version.pipeline)
     if others := {v.number: f"Version {v.number}, {v.environment}" for v in found if v != version}:
         with card("Compare"):
-            dropdown("With", others).on_value_change(lambda event: compare(event.value))
+            dropdown("With", others).on_value_change(
+                lambda event: attempt(partial(compare, event.value))
+            )
             place = box("stack")

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ from nicegui import APIRouter, Client, html, ui
 
 from rowtailor.console.core import accounts, alerts, versions
 from rowtailor.console.core.access import REQUIRED_ROLES, Actor
-from rowtailor.console.core.errors import Denied, NotFound
-from rowtailor.console.pages.inputs import button
+from rowtailor.console.core.errors import Denied, NotFound, NotLoggedIn
+from rowtailor.console.pages.inputs import button, leave
 from rowtailor.console.pages.widgets import box, empty_card, pill, text
 from rowtailor.console.web.middleware import actor_of, is_page, to_response
 from rowtailor.diagnostics import RowtailorError
@@ -20,6 +21,7 @@ View = Callable[..., None]
 
 router = APIRouter()
 _THEME = Path(__file__).with_name("theme.css").read_text("utf-8")
+_SCRIPT = Path(__file__).with_name("page.js").read_text("utf-8")
 
 
 def page(path: str, title: str) -> Callable[[View], View]:
@@ -44,7 +46,17 @@ def page(path: str, title: str) -> Callable[[View], View]:
     return register
 
 
+@router.post("/resume/{client_id}", include_in_schema=False)
+async def resume_page(request: Request, client_id: str) -> None:
+    """Let a page that is open go on with the session that its own user now has."""
+    if page := Client.instances.get(client_id):
+        earlier, current = actor_of(page.request), actor_of(request)
+        if earlier.name == current.name:
+            earlier.credential = current.credential
+
+
 async def handle_not_found(request: Request, _: Exception) -> Response:
+    """Also for a parameter of the wrong type, such as a version that is no number."""
     error = NotFound("There is nothing at this address.", "Check the address.")
     if not is_page(request):
         return to_response(error)
@@ -70,15 +82,16 @@ def tabs(links: Mapping[str, str], current: str, counts: Mapping[str, int] | Non
 
 
 def _layout(actor: Actor, path: str) -> ui.element:
-    ui.add_head_html(f"<style>{_THEME}</style>")
+    ui.add_head_html(f"<style>{_THEME}</style><script>{_SCRIPT}</script>")
     _bar(actor, path)
     return box("page")
 
 
 def _bar(actor: Actor, path: str) -> None:
     def log_out() -> None:
-        accounts.log_out(actor)
-        ui.navigate.to("/login")
+        with suppress(NotLoggedIn):
+            accounts.log_out(actor)
+        leave("/login")
 
     section = path.split("/")[1].title() or "Pipelines"
     links = {"Pipelines": "/", "Approvals": "/approvals", "Alerts": "/alerts"}

@@ -18,7 +18,11 @@ _INTERVAL_S = 2
 def load_into(
     place: ui.element, what: str, fetch: Callable[[], Any], show: Callable[[Any], object]
 ) -> Callable[..., Awaitable[None]]:
-    """Fetch something slow off the event loop, with its loading and error states."""
+    """Fetch something slow off the event loop, with its loading and error states.
+
+    Gives the function that loads it again. With `is_quiet`, that redraws only what has changed.
+    """
+    drawn: list[object] = []
 
     async def load(*, is_quiet: bool = False) -> None:
         if not is_quiet:
@@ -28,7 +32,8 @@ def load_into(
             result = await asyncio.to_thread(fetch)
         except RowtailorError as error:
             result = error
-        if not place.is_deleted:
+        if not place.is_deleted and not (is_quiet and drawn == [result]):
+            drawn[:] = [result]
             with place.clear():
                 if isinstance(result, RowtailorError):
                     show_error(result)

@@ -7,21 +7,30 @@ from functools import partial
 from nicegui import ui
 from rich.filesize import decimal
 
-from rowtailor.console.core import deployments, environments, recovery, versions
+from rowtailor.console.core import deployments, environments, versions
 from rowtailor.console.core.access import Actor
+from rowtailor.console.core.console import Capture, TableProgress
 from rowtailor.console.core.deployments import Overview
 from rowtailor.console.core.history import Deployment
+from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.alerts import show_alert
 from rowtailor.console.pages.charts import MetricChart
 from rowtailor.console.pages.code import show_text
 from rowtailor.console.pages.dialogs import dialog
-from rowtailor.console.pages.inputs import FIELD, button
-from rowtailor.console.pages.labels import to_age
+from rowtailor.console.pages.inputs import button, leave
+from rowtailor.console.pages.labels import to_age, to_time
 from rowtailor.console.pages.layout import page
+from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import live
 from rowtailor.console.pages.pipeline_header import environment_header
-from rowtailor.console.pages.widgets import box, card, status_pill, text
-from rowtailor.diagnostics import to_count
+from rowtailor.console.pages.remedies import (
+    edit_button,
+    offer_remedies,
+    snapshot_button,
+    start_over_button,
+)
+from rowtailor.console.pages.widgets import box, card, notice, status_pill, text
+from rowtailor.runtime.progress import describe_rows
 
 
 @page("/pipelines/{pipeline}", "Overview")
@@ -45,8 +54,11 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
     refresh = live(
         fetch,
         show,
-        key=lambda found: [(o.deployment, o.state, o.last_error, o.alerts) for o in found],
+        key=lambda found: [
+            (o.deployment, o.state, o.last_error, o.alerts, o.last_error_at) for o in found
+        ],
     )
+    live(lambda: [each.capture for each in fetch()], lambda found: [*map(_show_capture, found)])
     with box("charts"):
         charts = [
             MetricChart("Throughput", "events_per_s", "{:,.1f} events/s".format, "#6366f1"),
@@ -73,8 +85,41 @@ def _show_state(actor: Actor, overview: Overview, refresh: Callable[[], None]) -
     for alert in overview.alerts:
         show_alert(actor, alert)
     if overview.last_error:
-        with card("Last error"):
-            show_text(overview.last_error)
+        _show_error(actor, overview, overview.last_error)
+
+
+def _show_error(actor: Actor, overview: Overview, error: str) -> None:
+    at, instance = overview.last_error_at, overview.deployment.instance
+    is_stopped = any(alert.kind == "stopped" for alert in overview.alerts)
+    is_over = overview.state in ("running", "finished") and not is_stopped
+    when = f"At {to_time(at)}." if at else ""
+    with card("Last error", when + " The pipeline has gone on since." * is_over):
+        show_text(for_console(error))
+        if actor.may(versions.deploy) and not is_over:
+            with box("line"):
+                offer_remedies(actor, instance, error)
+                edit_button(instance)
+
+
+def _show_capture(capture: Capture) -> None:
+    def row(each: TableProgress) -> None:
+        with box("line"):
+            text(each.table, "mono grow")
+            text(describe_rows(each.rows, each.estimated_rows), "small muted")
+        if each.estimated_rows:
+            done = min(each.rows / each.estimated_rows, 1)
+            ui.linear_progress(done, show_value=False).props("rounded instant-feedback")
+
+    if capture.snapshot:
+        with card("Snapshot", capture.snapshot):
+            paged(capture.in_snapshot, lambda: box("stack tight"), row)
+    if capture.to_read_again:
+        with card("To be read again", "The pipeline starts on these tables as soon as it can."):
+            text(", ".join(capture.to_read_again), "mono")
+    if capture.set_aside:
+        with card("Tables that are set aside", "They are not captured, while the others go on."):
+            for table, cause in capture.set_aside.items():
+                notice("warn", table, for_console(cause))
 
 
 def _show_actions(actor: Actor, overview: Overview, refresh: Callable[[], None]) -> None:
@@ -89,7 +134,9 @@ def _show_actions(actor: Actor, overview: Overview, refresh: Callable[[], None])
     button(label, switch, icon=icon)
     if overview.state == "paused" and actor.may(deployments.undeploy):
         button("Undeploy", partial(_ask_to_undeploy, actor, deployment), icon="delete_outline")
-    button("Snapshot again", partial(_ask_for_snapshot, actor, deployment), icon="photo_camera")
+    if overview.state in ("paused", "finished"):
+        start_over_button(actor, deployment.instance)
+    snapshot_button(actor, deployment.instance)
     if deployment.previous_version:
         button("Roll back", f"{deploy}{deployment.previous_version}", icon="undo")
     names = [each.name for each in environments.list_environments(actor)]
@@ -100,24 +147,11 @@ def _show_actions(actor: Actor, overview: Overview, refresh: Callable[[], None])
                 ui.menu_item(f"To {name}").props["href"] = target
 
 
-def _ask_for_snapshot(actor: Actor, deployment: Deployment) -> None:
-    async def request() -> None:
-        names = await asyncio.to_thread(partial(recovery.resnapshot, *instance), table.value or "")
-        ui.notify(f"Asked for a snapshot of {to_count(len(names), 'table')}.", type="positive")
-
-    instance = (actor, deployment.pipeline, deployment.environment)
-    tables = {name: name for name in recovery.list_captured_tables(*instance)}
-    about = "Every row is sent again, as the live version shapes it."
-    with dialog("Snapshot again", "Snapshot", request, about):
-        table = ui.select(tables | {"*": "All tables"}, label="Table", with_input=True).props(FIELD)
-        table.value = next(iter(table.options))
-
-
 def _ask_to_undeploy(actor: Actor, deployment: Deployment) -> None:
     async def undeploy() -> None:
         instance = (actor, deployment.pipeline, deployment.environment)
         await asyncio.to_thread(partial(deployments.undeploy, *instance, keep_slot=keep_slot.value))
-        ui.navigate.reload()
+        leave(f"/pipelines/{deployment.pipeline}")
 
     about = "Its position and dead letters are deleted, and its slot and publication dropped."
     with dialog(f"Undeploy from {deployment.environment}?", "Undeploy", undeploy, about):

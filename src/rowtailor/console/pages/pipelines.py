@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from nicegui import events, html, ui
+from nicegui import html, ui
 
 from rowtailor.console.core import deployments, drafts, templates
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.deployments import PipelineSummary
 from rowtailor.console.pages.code import show_text
 from rowtailor.console.pages.dialogs import dialog, remove_button
-from rowtailor.console.pages.inputs import button, dropdown, text_input
+from rowtailor.console.pages.inputs import button, dropdown, file_button, leave, text_input
 from rowtailor.console.pages.labels import to_age
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
@@ -79,7 +79,7 @@ def _ask_for_name(actor: Actor, template: str = "") -> None:
             templates.start_from_template(actor, start.value, name.value)
         else:
             drafts.create_pipeline(actor, name.value)
-        ui.navigate.to(f"/pipelines/{name.value}/edit")
+        leave(f"/pipelines/{name.value}/edit")
 
     with dialog("New pipeline", "Create", create, "Its name starts each of its destinations."):
         name = text_input("Name").props("autofocus")
@@ -91,29 +91,21 @@ def _ask_for_name(actor: Actor, template: str = "") -> None:
 def _ask_for_yaml(actor: Actor) -> None:
     def create() -> None:
         drafts.create_pipeline(actor, name.value, spec.value)
-        ui.navigate.to(f"/pipelines/{name.value}/edit")
+        leave(f"/pipelines/{name.value}/edit")
 
-    async def read(upload: events.UploadEventArguments) -> None:
-        try:
-            spec.value = (await upload.file.read()).decode("utf-8-sig")
-        except UnicodeError:
-            ui.notify("This file is not UTF-8. Save it as UTF-8.", type="negative")
-            return
-        name.value = name.value or upload.file.name.rpartition(".")[0]
+    def read(file: str, content: str) -> None:
+        spec.value, name.value = content, name.value or file.rpartition(".")[0]
 
     with dialog("Import YAML", "Import", create, "Paste a spec, or choose its file."):
         name = text_input("Name").props("autofocus")
         spec = ui.textarea("Spec").props("outlined rows=10 input-class=mono")
-        picker = ui.upload(on_upload=read, auto_upload=True, max_file_size=MAX_SPEC_BYTES)
-        picker.on_rejected(lambda: ui.notify("This file is too large for a spec.", type="negative"))
-        picker.classes("hidden")
-        choose = button("Choose a file", look="quiet", icon="attach_file")
-        choose.on("click", js_handler=f"() => runMethod({picker.id}, 'pickFiles', [])")
+        file_button("Choose a file", MAX_SPEC_BYTES, read)
 
 
 @page("/templates", "Templates")
 def templates_page(actor: Actor) -> None:
-    heading("Templates", "Pipelines to start from, without their connections and sinks.", html.h1)
+    about = "Pipelines without their connections. A relative path leads to each one's own folder."
+    heading("Templates", about, html.h1)
     found = templates.list_templates(actor)
     for each in found:
         with box("card"):

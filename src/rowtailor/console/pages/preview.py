@@ -18,7 +18,7 @@ _MAX_NAMED = 4
 
 
 class PreviewPane:
-    def __init__(self, on_change: Callable[[], None]) -> None:
+    def __init__(self, on_change: Callable[[], None], sinks: list[str], sink: str | None) -> None:
         self._open: set[str] = set()
         self._columns: dict[str, list[str]] = {}
         with card("Preview", "A sample row made from the columns. No data is read.").classes(
@@ -27,6 +27,8 @@ class PreviewPane:
             with box("line"):
                 self.table = ui.select([], label="Table", with_input=True, on_change=on_change)
                 self.table.props(f"{FIELD} options-dense").classes("grow")
+                self.sink = dropdown("For the sink", sinks, sink).classes("grow")
+                self.sink.on_value_change(on_change).set_visibility(bool(sinks))
                 operations = {each: to_words(each) for each in get_args(Operation)}
                 self.op = ui.toggle(operations, value="insert", on_change=on_change)
                 self.op.props("unelevated no-caps dense toggle-color=none toggle-text-color=none")

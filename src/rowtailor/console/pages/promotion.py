@@ -1,5 +1,7 @@
 """Deploying an earlier version: to another environment, or back in its own."""
 
+from typing import Any
+
 from nicegui import html
 
 from rowtailor.console.core import deployments, versions
@@ -11,11 +13,13 @@ from rowtailor.console.core.connections import (
     for_environment,
 )
 from rowtailor.console.core.history import Version
+from rowtailor.console.core.sink_paths import sinks_in
+from rowtailor.console.core.spec_text import to_data
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.form_schema import by_type, schema_of
 from rowtailor.console.pages.form_state import FormState
 from rowtailor.console.pages.forms import model_form, typed_form
-from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.inputs import ask_before_leaving, button
 from rowtailor.console.pages.layout import page, require
 from rowtailor.console.pages.pipeline_header import pipeline_header
 from rowtailor.console.pages.proposal import deploy_panel
@@ -39,10 +43,15 @@ def deploy_page(actor: Actor, pipeline: str, version: int, environment: str = ""
 
 def _promote(actor: Actor, version: Version, environment: str) -> None:
     def review() -> None:
-        form.store_secrets()
+        form.secrets.confirm()
         with panel.clear():
-            which = {"version": version.number, "environment": environment}
-            deploy_panel(actor, pipeline, None, **which, connection=connection_in(editor.text))
+            which: dict[str, Any] = {"version": version.number, "environment": environment}
+            which["connection"] = connection_in(editor.text)
+            deploy_panel(actor, pipeline, **which)
+
+    def edited() -> None:
+        panel.clear()  # What was reviewed is no longer what the form says.
+        ask_before_leaving(panel)
 
     pipeline = version.pipeline
     instances = [
@@ -51,9 +60,8 @@ def _promote(actor: Actor, version: Version, environment: str) -> None:
     is_known = environment in instances
     known = deployments.get_connection(actor, pipeline, environment) if is_known else Connection({})
     panel = box("stack")
-    # After an edit, what was reviewed is no longer what the form says.
-    editor = Editor(for_environment(version.proposal.text, environment, known), panel.clear)
-    form = FormState(actor, editor, panel.clear)
+    editor = Editor(for_environment(version.proposal.text, environment, known), edited)
+    form = FormState(actor, editor)
     with card(
         f"Connection in {environment}", "Each environment has its own source, sink and state."
     ) as connection_card:
@@ -62,8 +70,9 @@ def _promote(actor: Actor, version: Version, environment: str) -> None:
             model_form(
                 form, model, ("source",), schema_of(model)["properties"].keys() - SOURCE_KEYS
             )
-        with collapsible("Sink", is_open=not is_known):
-            typed_form(form, by_type(SINKS), ("sink",), "stdout")
+        for path in sinks_in(to_data(editor.text)) or [("sink",)]:
+            with collapsible(" ".join(("Sink", *map(str, path[1:]))), is_open=not is_known):
+                typed_form(form, by_type(SINKS), path, "stdout")
         errors = box("stack tight")
         with box("line"):
             button("Review", review, "plain" if is_known else "main", errors=errors)

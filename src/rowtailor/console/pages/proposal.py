@@ -10,12 +10,14 @@ from nicegui import ui
 from rowtailor.analysis.changes import NO_CHANGES, Change
 from rowtailor.console.core import versions
 from rowtailor.console.core.access import Actor
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.history import Proposal
 from rowtailor.console.pages.code import show_diff, show_text
-from rowtailor.console.pages.inputs import button, text_input
+from rowtailor.console.pages.inputs import button, leave, text_input
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import load_into
+from rowtailor.console.pages.remedies import offer_remedies
 from rowtailor.console.pages.widgets import (
     box,
     card,
@@ -56,10 +58,16 @@ def _show_change(change: Change) -> None:
     status_pill(change.kind)
     with box(""):
         text(change.message)
-        text(change.table or "The whole pipeline", "mono muted")
+        text(change.subject or "The whole pipeline", "mono muted")
 
 
-def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **which: Any) -> None:
+def deploy_panel(
+    actor: Actor,
+    pipeline: str,
+    locate: Locate | None = None,
+    on_done: Callable[[], object] = lambda: None,
+    **which: Any,
+) -> None:
     """`which` are the arguments that `preflight` and `deploy` share."""
 
     def show(proposal: Proposal) -> None:
@@ -70,9 +78,16 @@ def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **wh
             rest = (
                 f"?environment={version.environment}" if is_live else f"/versions/{version.number}"
             )
-            ui.navigate.to(f"/pipelines/{pipeline}{rest}")
+            on_done()
+            leave(f"/pipelines/{pipeline}{rest}")
 
-        show_proposal(proposal, locate)
+        def offer(problem: Problem) -> None:
+            if proposal.replaces:
+                offer_remedies(actor, Instance(pipeline, proposal.environment), problem.fix)
+            if locate:
+                locate(problem)
+
+        show_proposal(proposal, offer)
         verb = "Request approval" if proposal.needs_approval else _VERBS[proposal.origin]
         about = "Someone else must approve this exact version." if proposal.needs_approval else ""
         with card(f"{_VERBS[proposal.origin]}: {proposal.environment}", about):

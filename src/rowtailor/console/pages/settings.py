@@ -78,7 +78,9 @@ def tokens_page(actor: Actor) -> None:
 
 
 def _row(actor: Actor, token: accounts.Token) -> None:
-    text(token.label, "strong")
+    with box(""):
+        text(token.label, "strong")
+        text(token.id, "mono muted")
     text(token.user)
     text(to_age(token.created_at), "small muted")
     text(to_time(token.expires_at) if token.expires_at else "Never", "small muted")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from nicegui import background_tasks, ui
 
@@ -9,7 +10,6 @@ from rowtailor.console.core.catalog import check_text, preview_text
 from rowtailor.console.core.errors import Problem
 from rowtailor.console.core.incomplete_specs import without_invalid_parts
 from rowtailor.console.pages.form_state import FormState
-from rowtailor.console.pages.inputs import attempt
 from rowtailor.console.pages.preview import PreviewPane
 from rowtailor.diagnostics import RowtailorError, to_path_text
 
@@ -34,7 +34,9 @@ class _CoalescingTask:
             with self._client:
                 while self.is_stale:
                     self.is_stale = False
-                    await attempt(self._work)
+                    # Saving meets the same error, such as an ended session, and shows it.
+                    with suppress(RowtailorError):
+                        await self._work()
         finally:
             self._is_busy = False
 
@@ -81,7 +83,14 @@ class LiveValidator:
         if not ((pane := self.pane) and pane.table.value):
             return
         usable, incomplete = await asyncio.to_thread(without_invalid_parts, self._form.editor.text)
-        arguments = (self._pipeline, usable, pane.table.value, pane.op.value, pane.values)
+        arguments = (
+            self._pipeline,
+            usable,
+            pane.table.value,
+            pane.op.value,
+            pane.values,
+            pane.sink.value,
+        )
         try:
             preview = await asyncio.to_thread(preview_text, self._form.actor, *arguments)
         except RowtailorError as error:
@@ -89,5 +98,10 @@ class LiveValidator:
                 pane.explain(error.message, error.fix)
             return
         if pane is self.pane:
-            steps = (each.path[:2] for each in incomplete if each.path[:1] == ("transforms",))
+            own = ("sinks", pane.sink.value, "transforms")
+            path = own if self._form.editor.get(own) is not None else own[2:]
+            found = (
+                each.path[len(path) - 1 :] for each in incomplete if each.path[: len(path)] == path
+            )
+            steps = (each[:2] for each in found)
             pane.show(preview, {*map(to_path_text, steps)})

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from nicegui import html, ui
 
-from rowtailor.console.core.errors import Problem, to_problems
+from rowtailor.console.core.errors import NotLoggedIn, Problem, to_problems
+from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.labels import to_words
 from rowtailor.diagnostics import RowtailorError, SpecError
 
@@ -79,15 +80,21 @@ def notice(tone: Tone, message: str, detail: str = "") -> ui.element:
 
 def show_problem(problem: Problem, *, with_line: bool = False) -> ui.element:
     line = f"Line {problem.line}: " if with_line and problem.line else ""
-    return notice(tone_of(problem.severity), line + problem.message, problem.fix)
+    return notice(
+        tone_of(problem.severity), line + for_console(problem.message), for_console(problem.fix)
+    )
 
 
 def show_error(error: RowtailorError) -> None:
     if isinstance(error, SpecError):
         for problem in to_problems(error.diagnostics):
             show_problem(problem)
+    elif isinstance(error, NotLoggedIn):
+        about = "Log in again in another tab, and this page goes on."
+        with notice("bad", error.message, about).props("data-logged-out"):
+            ui.link("Log in", "/login", new_tab=True)
     else:
-        notice("bad", error.message, error.fix)
+        notice("bad", for_console(error.message), for_console(error.fix))
 
 
 def empty(icon: str, title: str, about: str) -> ui.element:

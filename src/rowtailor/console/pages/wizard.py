@@ -1,28 +1,37 @@
 """The wizard: Source, Tables, Transform, Sink and Review, as forms or as YAML."""
 
+from contextlib import suppress
 from functools import partial
 
 from nicegui import html, ui
 
-from rowtailor.console.core import alerts, deployments, versions
+from rowtailor.console.core import alerts, edits
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.drafts import get_draft, save_draft
-from rowtailor.console.core.environments import list_environments
-from rowtailor.console.core.errors import Problem, to_problems
+from rowtailor.console.core.environments import list_environments, load_environments
+from rowtailor.console.core.errors import Problem
+from rowtailor.console.core.sink_paths import as_if_one_sink
 from rowtailor.console.core.spec_text import to_data
-from rowtailor.console.pages.autosave import Autosaver
-from rowtailor.console.pages.connector_steps import sink_step, source_step, tables_step
+from rowtailor.console.pages.autosave import Autosaver, SaveStatus
+from rowtailor.console.pages.connector_steps import source_step, tables_step
 from rowtailor.console.pages.dialogs import confirm
+from rowtailor.console.pages.edit_targets import (
+    DraftTarget,
+    Target,
+    VersionTarget,
+    find_live_version,
+)
 from rowtailor.console.pages.editor import Editor
 from rowtailor.console.pages.form_state import FormState, focus
-from rowtailor.console.pages.inputs import attempt, button, dropdown
+from rowtailor.console.pages.inputs import button, dropdown, leave
 from rowtailor.console.pages.layout import page, require
 from rowtailor.console.pages.preview import PreviewPane
 from rowtailor.console.pages.proposal import deploy_panel
+from rowtailor.console.pages.sink_step import sink_step
 from rowtailor.console.pages.transform_step import TransformStep
 from rowtailor.console.pages.validation import LiveValidator
-from rowtailor.console.pages.widgets import box, card, heading, notice, show_problem, text
-from rowtailor.diagnostics import RowtailorError, SpecError, SpecPath, to_path_text
+from rowtailor.console.pages.widgets import box, card, heading, notice, show_problem
+from rowtailor.diagnostics import RowtailorError, SpecPath, to_path_text
 
 _ICONS = {
     "source": "storage",
@@ -35,42 +44,53 @@ _STEPS = list(_ICONS)
 
 
 @page("/pipelines/{pipeline}/edit", "Edit")
-def wizard_page(actor: Actor, pipeline: str, step: str = "source", fix: int = 0) -> None:
-    """`fix` is the id of an alert. The wizard then opens at that alert's first problem."""
+def wizard_page(
+    actor: Actor, pipeline: str, step: str = "source", fix: int = 0, environment: str = ""
+) -> None:
+    """`fix` is the id of an alert. The wizard then opens at that alert's first problem.
+
+    For another environment than the draft's, it edits the version that is live there.
+    """
     require(actor, save_draft)
-    wizard = Wizard(actor, pipeline)
-    alert = next(
-        (a for a in alerts.list_alerts(actor) if (a.id, a.pipeline) == (fix, pipeline)), None
-    )
+    found = (a for a in alerts.list_alerts(actor) if (a.id, a.pipeline) == (fix, pipeline))
+    alert = next(found, None)
+    environment = alert.environment if alert else environment
+    drafted = to_data(get_draft(actor, pipeline).text).get("environment")
+    if environment in ("", drafted or list_environments(actor)[0].name):
+        wizard = Wizard(DraftTarget(actor, pipeline))
+    else:
+        wizard = Wizard(VersionTarget(actor, find_live_version(actor, pipeline, environment)))
     if alert and alert.problems:
         wizard.open_at(alert)
     else:
-        wizard.go(step if step in _STEPS else "source")
+        wizard.open(step if step in _STEPS else "source")
 
 
 def step_of(path: SpecPath) -> str:
-    match path:
+    match as_if_one_sink(path):
         case ("source", "tables", *_):
             return "tables"
         case ("source" | "name" | "environment", *_):
             return "source"
-        case ("sink" | "on_drift" | "on_error", *_):
+        case ("sink" | "sinks" | "on_drift" | "on_error", *_):
             return "sink"
     return "transform"
 
 
 class Wizard:
-    def __init__(self, actor: Actor, pipeline: str) -> None:
-        draft = get_draft(actor, pipeline)
-        self._actor, self._pipeline = actor, pipeline
-        self._editor = Editor(draft.text, self._edited)
+    def __init__(self, target: Target) -> None:
+        actor, pipeline = self._actor, self._pipeline = target.actor, target.pipeline
+        self._target, self._editor = target, Editor(target.base)
+        self._editor.type(target.opened)
         self._form = FormState(actor, self._editor)
         self._validator = LiveValidator(self._form, pipeline, self._report)
         self._step = _STEPS[0]
-        self._syntax: list[Problem] = []
+        self._sink: str | None = None
+        """The sink whose own steps the Transform step shows."""
         with heading(pipeline, level=html.h1):
-            self._status = text("Draft saved", "small muted").props("role=status")
-            self._as_yaml = ui.switch("YAML", on_change=self._switch_view).props("dense")
+            status = SaveStatus()
+            self._as_yaml = ui.switch("YAML", value=bool(self._editor.syntax_problems))
+            self._as_yaml.props("dense").on_value_change(self._switch_view)
             button("Close", self._close)
         with box("steps", "nav").props("aria-label=Steps"):
             self._buttons: dict[str, ui.button] = {}
@@ -78,63 +98,77 @@ class Wizard:
                 if self._buttons:
                     ui.icon("chevron_right")
                 self._buttons[step] = button(step.title(), partial(self.go, step), "quiet", icon)
-        self._alert_box = box("stack")
-        self._saver = Autosaver(actor, draft, self._editor, self._set_status, self._draw)
-        self._body = box("stack")
+        if isinstance(target, VersionTarget):
+            _explain_target(target)
+        self._alert_box, self._body = box("stack"), box("stack")
+        self._saver = Autosaver(target, self._form, status, self._draw)
+        self._editor.on_change = self._edited
 
-    def go(self, step: str) -> None:
-        self._leave()
-        self._step = step
-        ui.navigate.history.replace(f"?step={step}")
+    def open(self, step: str) -> None:
+        self._saver.catch_up()
+        self._step, environment = step, self._target.environment
+        ui.navigate.history.replace(
+            f"?step={step}" + f"&environment={environment}" * bool(environment)
+        )
         self._draw()
 
+    def go(self, step: str) -> None:
+        if self._editor.syntax_problems:
+            raise RowtailorError("The YAML cannot be read yet.", "Mend it, or discard your text.")
+        self._confirm_secrets()
+        self.open(step)
+
     def open_at(self, alert: alerts.Alert) -> None:
-        path = alert.problems[0].path
         self._show_alert(alert)
-        self.go(step_of(path))
+        place = self._aim_at(alert.problems[0].path)
+        self.open(step_of(place))
         for element in self._body.descendants():
-            if element.props.get("data-path") == to_path_text(path[:2]):
+            if element.props.get("data-path") == to_path_text(place):
                 element.classes("targeted")
-        focus(path[:2], ".grid input", block="center")
+        focus(place, ".grid input", block="center")
+
+    def _aim_at(self, path: SpecPath) -> SpecPath:
+        """Choose the sink that a path leads into, and give the place of its form."""
+        self._sink = str(path[1]) if path[:1] == ("sinks",) and path[1:] else None
+        return path[:4] if self._sink else path[:2]
 
     def _show_alert(self, alert: alerts.Alert) -> None:
         """Show the alert, and offer to start from the live version if the draft differs."""
 
         def start_from_live() -> None:
             self._editor.replace(live.proposal.text)
-            self._alert_box.clear()
             self.open_at(alert)
 
-        overviews = deployments.list_overviews(self._actor, self._pipeline)
-        running = {each.deployment.environment: each.deployment.version for each in overviews}
-        if (number := running.get(alert.environment)) is None:
-            return
-        live = versions.get_version(self._actor, self._pipeline, number)
-        drafted = {"environment": list_environments(self._actor)[0].name} | to_data(
-            self._editor.text
-        )
-        with self._alert_box:
+        live = find_live_version(self._actor, self._pipeline, alert.environment)
+        drafted = {"environment": alert.environment} | to_data(self._editor.text)
+        with self._alert_box.clear():
             notice("warn", f"{alert.title} in {alert.environment}", alert.message)
-            if drafted != to_data(live.proposal.text):
-                about = f"The draft is replaced by version {number}, with its connection."
+            if not self._target.environment and drafted != to_data(live.proposal.text):
+                version = f"version {live.number}"
+                about = f"The draft is replaced by {version}, with its connection."
                 ask = partial(confirm, "Replace the draft?", "Replace", start_from_live, about)
-                with notice("info", f"The draft differs from version {number}, which runs there."):
-                    button(f"Start from version {number}", ask)
+                with notice("info", f"The draft differs from {version}, which runs there."):
+                    button(f"Start from {version}", ask)
 
-    def _leave(self) -> None:
-        if self._syntax:
-            raise RowtailorError("The YAML cannot be read yet.", self._syntax[0].message)
-        self._form.store_secrets()
-        self._saver.save()
+    def _confirm_secrets(self) -> None:
+        with suppress(RowtailorError):  # Saving meets the same error, and shows it.
+            self._form.secrets.confirm()
 
     def _close(self) -> None:
-        self._leave()
-        if self._saver.save():
-            ui.navigate.to(f"/pipelines/{self._pipeline}")
+        self._confirm_secrets()
+        self._saver.save()
+        environment = self._target.environment
+        # The browser asks first if anything is not saved.
+        ui.navigate.to(
+            f"/pipelines/{self._pipeline}" + f"?environment={environment}" * bool(environment)
+        )
 
-    async def _switch_view(self) -> None:
-        if not self._syntax:
-            await attempt(self._form.store_secrets)
+    def _switch_view(self) -> None:
+        if not self._editor.syntax_problems:
+            self._confirm_secrets()
+            if not self._form.secrets.is_pending:
+                # The YAML view connects as one types, so no secret may follow a half-typed host.
+                self._form.secrets.forget()
             self._draw()
         elif not self._as_yaml.value:
             self._as_yaml.value = True
@@ -144,6 +178,9 @@ class Wizard:
         for step, each in self._buttons.items():
             each.props["aria-current"] = "step" if step == self._step else None
         is_yaml = self._as_yaml.value and self._step != "review"
+        sinks = [*self._editor.get_mapping(("sinks",))]
+        self._sink = self._sink if self._sink in sinks else None
+        self._saver.may_redraw = self._step != "review"
         self._validator.pane, self._validator.may_connect = None, is_yaml or self._step != "source"
         with self._body.clear():
             has_preview = is_yaml or self._step == "transform"
@@ -153,9 +190,14 @@ class Wizard:
                     self._draw_yaml() if is_yaml else self._draw_step()
                     self._draw_footer()
                 if has_preview:
-                    self._validator.pane = PreviewPane(self._validator.wake)
+                    previewed = self._sink or self._first_with_shared_steps(sinks)
+                    self._validator.pane = PreviewPane(self._validator.wake, sinks, previewed)
                     self._validator.pane.offer(self._form.checked.tables)
         self._validator.wake()
+
+    def _first_with_shared_steps(self, sinks: list[str]) -> str | None:
+        shared = (each for each in sinks if self._editor.get(("sinks", each, "transforms")) is None)
+        return next(iter([*shared, *sinks]), None)
 
     def _draw_step(self) -> None:
         match self._step:
@@ -165,16 +207,45 @@ class Wizard:
             case "tables":
                 tables_step(self._form, self._pipeline)
             case "transform":
-                TransformStep(self._form)
+                self._draw_sink_choice()
+                TransformStep(self._form, self._sink)
             case "sink":
                 sink_step(self._form)
             case _ if self._saver.save():
-                deploy_panel(self._actor, self._pipeline, locate=self._link_to)
+                self._draw_review()
             case _:
-                notice("warn", "Only a saved draft can be reviewed.")
+                with notice("warn", "Only a saved draft can be reviewed."):
+                    button("Try again", partial(self.go, "review"))
+
+    def _draw_review(self) -> None:
+        actor, pipeline, environment = self._actor, self._pipeline, self._target.environment
+        if environment:
+            done = partial(edits.discard_edit, actor, pipeline, environment)
+            deploy_panel(
+                actor,
+                pipeline,
+                self._link_to,
+                done,
+                text=self._editor.text,
+                environment=environment,
+            )
+        else:
+            deploy_panel(actor, pipeline, self._link_to)
+
+    def _draw_sink_choice(self) -> None:
+        def choose(sink: str) -> None:
+            self._sink = sink or None
+            self._draw()
+
+        if sinks := self._editor.get_mapping(("sinks",)):
+            options = {"": "All sinks"} | {name: f"The sink {name}" for name in sinks}
+            select = dropdown("Steps for", options, self._sink or "")
+            select.on_value_change(lambda event: choose(event.value))
 
     def _draw_environment(self) -> None:
-        names = [each.name for each in list_environments(self._actor)]
+        if self._target.environment:
+            return
+        names = [each.name for each in load_environments(self._actor.console)]
         written = self._editor.get(("environment",)) or names[0]
         with card(
             "Environment", "Where this draft is deployed. Versions are promoted to the others."
@@ -183,26 +254,21 @@ class Wizard:
             select.on_value_change(lambda event: self._editor.set(("environment",), event.value))
 
     def _draw_yaml(self) -> None:
-        def read(typed: str) -> None:
-            try:
-                self._editor.replace(typed)
-            except SpecError as error:
-                self._syntax = to_problems(error.diagnostics)
-                self._set_status("Not saved")
-                self._report([])
-
         with card(
             "YAML", "The same spec as the forms. Press Escape, then Tab, to leave the editor."
         ):
             ui.codemirror(
-                self._editor.text, language="YAML", indent="  ", on_change=lambda e: read(e.value)
+                self._editor.typed,
+                language="YAML",
+                indent="  ",
+                on_change=lambda e: self._editor.type(e.value),
             )
             self._general = box("stack tight")
 
     def _draw_footer(self) -> None:
         def advance(step: str) -> None:
             self.go(step)
-            self._buttons[step].run_method("$el.focus")
+            ui.run_javascript(f"getHtmlElement({self._buttons[step].id}).focus()")
 
         index = _STEPS.index(self._step)
         with box("line"):
@@ -214,18 +280,13 @@ class Wizard:
 
     def _link_to(self, problem: Problem) -> None:
         def open_step() -> None:
-            focus(problem.path[:2], block="center")
+            focus(self._aim_at(problem.path), block="center")
             self.go(step_of(problem.path))
 
         button("Fix", open_step)
 
-    def _set_status(self, status: str) -> None:
-        """Invalid YAML never reaches the editor, so it is unsaved even if the editor's text is."""
-        self._status.text = "Not saved" if self._syntax else status
-
     def _edited(self) -> None:
-        self._syntax = []
-        self._set_status("Saving…")
+        self._saver.save_soon()
         self._validator.wake()
 
     def _report(self, problems: list[Problem]) -> None:
@@ -233,11 +294,14 @@ class Wizard:
         unplaced = self._form.show(own)
         with self._general.clear():
             if self._as_yaml.value and self._step != "review":
-                for problem in self._syntax or problems:
+                for problem in () if self._editor.syntax_problems else problems:
                     show_problem(problem, with_line=True)
-            elif self._step == "transform":
+            elif self._step in ("transform", "sink"):
                 for problem in unplaced:
-                    show_problem(problem)
+                    is_in_sink = problem.path[:1] == ("sinks",) and problem.path[1:]
+                    with show_problem(problem):
+                        if is_in_sink:
+                            self._link_to(problem)
         for step, each in self._buttons.items():
             found = {
                 p.severity for p in problems if step_of(p.path) == step and p.code != "missing-key"
@@ -245,3 +309,15 @@ class Wizard:
             tone = "bad" if "error" in found else "warn" if "warning" in found else None
             each.props["data-tone"] = tone
             each.icon = {"bad": "error", "warn": "warning"}.get(tone or "", _ICONS[step])
+
+
+def _explain_target(target: VersionTarget) -> None:
+    def discard() -> None:
+        edits.discard_edit(target.actor, target.pipeline, target.environment)
+        leave(f"/pipelines/{target.pipeline}?environment={target.environment}")
+
+    message = f"You are editing version {target.number}, which runs in {target.environment}."
+    about = "The draft stays as it is. Make the change there too, or the next promotion undoes it."
+    with notice("info", message, about):
+        ask = partial(confirm, "Discard this edit?", "Discard", discard, "Nothing is deployed.")
+        button("Discard this edit", ask)

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from rowtailor.console.core import accounts
-from rowtailor.console.core.access import Actor
+from rowtailor.console.core.access import Actor, record_once
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.errors import (
     Conflict,
@@ -75,13 +75,21 @@ class AccessMiddleware:
         answer = self._app
         try:
             if scope["path"] not in PUBLIC_PATHS:
-                token = _bearer_of(request) or request.cookies.get(COOKIE, "")
-                actor = await run_in_threadpool(accounts.authenticate, self._console, token)
-                request.state.actor = actor
+                request.state.actor = await run_in_threadpool(self._authenticate, request)
             self._require_own_origin(request)
         except RowtailorError as error:
             answer = _refusal(request, error)
         await answer(scope, _limited(receive), _with_headers(send))
+
+    def _authenticate(self, request: HTTPConnection) -> Actor:
+        token = _bearer_of(request)
+        try:
+            return accounts.authenticate(self._console, token or request.cookies.get(COOKIE, ""))
+        except NotLoggedIn:
+            if token:
+                details = {"address": request.client and request.client.host}
+                record_once(self._console, "(unknown)", "use_token", "denied", details)
+            raise
 
     def _require_own_origin(self, request: HTTPConnection) -> None:
         """Protects against CSRF, by the Origin header that browsers send and pages cannot forge."""

@@ -1,0 +1,44 @@
+"""A user's own edits that are in no draft, so that a reload loses none of them.
+
+An edit of the draft waits here while it is invalid YAML, or conflicts with someone else's. An edit
+of one environment's live version stays here until it is deployed.
+"""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.drafts import load_draft
+from rowtailor.console.core.tables import edits
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    base: str
+    """The text that it started from."""
+    text: str
+
+
+@action(Role.EDITOR)
+def get_edit(actor: Actor, pipeline: str, environment: str = "") -> Edit | None:
+    """One's own kept edit of the draft, or of the version that is live in `environment`."""
+    query = select(edits).filter_by(pipeline=pipeline, user=actor.name, environment=environment)
+    with actor.console.store.transaction() as transaction:
+        found = transaction.execute(query).first()
+    return Edit(found.base, actor.console.decrypt(found.encrypted)) if found else None
+
+
+@action(Role.EDITOR)
+def keep_edit(actor: Actor, pipeline: str, base: str, text: str, environment: str = "") -> None:
+    """Keep any text for oneself. It is encrypted, since it may hold a password."""
+    load_draft(actor.console, pipeline)
+    key = {"pipeline": pipeline, "user": actor.name, "environment": environment}
+    actor.console.store.put(edits, **key, base=base, encrypted=actor.console.encrypt(text))
+
+
+@action(Role.EDITOR)
+def discard_edit(actor: Actor, pipeline: str, environment: str = "") -> None:
+    """Remove one's own kept edit."""
+    key = {"pipeline": pipeline, "user": actor.name, "environment": environment}
+    actor.console.store.execute(edits.delete().filter_by(**key))
