@@ -9,6 +9,8 @@ PRIVATE_PREFIX = "rowtailor."
 DECIMAL_TEXT = "rowtailor.DecimalText"
 DECIMAL_NUMBER = "rowtailor.DecimalNumber"
 HEX_BYTES = "rowtailor.HexBytes"
+TEXT_DEFAULT = "rowtailor.text.default"
+"""A parameter for the default of a decimal without a scale, which Debezium gives only as text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +30,10 @@ class FieldType:
     default: Any = None
     version: int | None = None
     doc: str | None = None
+
+    @property
+    def public_parameters(self) -> dict[str, str]:
+        return {name: each for name, each in self.parameters.items() if name != TEXT_DEFAULT}
 
     def with_fields(self, fields: Mapping[str, "FieldType"]) -> "FieldType":
         return replace(self, fields=dict(fields))
@@ -75,7 +81,7 @@ def to_schema_block(type_: FieldType) -> dict[str, Any]:
             "name": type_.name,
             "version": type_.version,
             "doc": type_.doc,
-            "parameters": dict(type_.parameters) or None,
+            "parameters": type_.public_parameters or None,
         }
     block["default"] = type_.default
     return {key: value for key, value in block.items() if value is not None}

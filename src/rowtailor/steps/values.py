@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import ClassVar, Literal
 
 from rowtailor.compiler.flow import Flow
@@ -11,7 +12,7 @@ from rowtailor.diagnostics import Code
 from rowtailor.events.coarse_times import as_connect_time, as_microseconds, coarsener
 from rowtailor.events.codecs import codec_for, decoder_for, encoder_for
 from rowtailor.events.event import Json
-from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, FieldType
+from rowtailor.events.types import DECIMAL_NUMBER, DECIMAL_TEXT, HEX_BYTES, TEXT_DEFAULT, FieldType
 
 _DOUBLE_DIGITS = 15
 _ISO_NAMES = {
@@ -131,6 +132,9 @@ def with_default_of(source: FieldType, target: FieldType) -> FieldType:
     if source.default is not None:
         with suppress(ValueError):
             return replace(target, default=transcoder(source, target)(source.default))
+    if (text := source.parameters.get(TEXT_DEFAULT)) and target.wire != "struct":
+        with suppress(ValueError):
+            return replace(target, default=encoder_for(target)(Decimal(text)))
     return target
 
 

@@ -17,7 +17,7 @@ from rowtailor.connectors.debezium.types import (
 from rowtailor.connectors.postgres.defaults import to_default
 from rowtailor.events.postgres_texts import BIT_TEXT, SQL_TYPE, TIMETZ_TEXT, WAS_TRIMMED
 from rowtailor.events.table import Caveat
-from rowtailor.events.types import DECIMAL_TEXT, TEXT, FieldType
+from rowtailor.events.types import DECIMAL_TEXT, TEXT, TEXT_DEFAULT, FieldType
 from rowtailor.steps.values import Values
 
 # A spec's `advanced` may change these.
@@ -183,6 +183,11 @@ def _of_column(
     type_ = scalar
     if column.dimensions:
         type_ = FieldType("array", items=replace(scalar, optional=may_hold_null))
+    elif column.default_sql is not None and scalar == _VARIABLE_DECIMAL:
+        as_text = to_default(
+            column.default_sql, column.type_name, FieldType("string", DECIMAL_TEXT)
+        )
+        type_ = replace(scalar, parameters={} if as_text is None else {TEXT_DEFAULT: str(as_text)})
     elif column.default_sql is not None:
         type_ = replace(scalar, default=to_default(column.default_sql, column.type_name, scalar))
     caveat: Caveat | None = "nested" if column.dimensions > 1 else None

@@ -99,7 +99,7 @@ class _SchemaWriter:
             **({"scale": scale, "precision": precision} if is_decimal else {}),
             "connect.doc": None if is_private else type_.doc,
             "connect.version": None if is_private else type_.version,
-            "connect.parameters": None if is_private else dict(type_.parameters) or None,
+            "connect.parameters": None if is_private else type_.public_parameters or None,
             "connect.default": self._to_default(type_, type_.default),
             "connect.name": name,
             "connect.type": type_.wire if type_.wire in ("int8", "int16") else None,
