@@ -46,12 +46,12 @@ def launched():
 
 
 @contextmanager
-def served(folder, poll_interval_s=1):
+def served(folder, poll_interval_s=1, more_options=()):
     """Give the address of a console on this folder. A traceback in its log is a failure."""
     port, log = free_port(), folder / "serve.log"
     url = f"http://127.0.0.1:{port}"
     options = [f"--port={port}", f"--data-dir={folder}", f"--poll-seconds={poll_interval_s}"]
-    command = [ROWTAILOR, "serve", *options]
+    command = [ROWTAILOR, "serve", *options, *more_options]
     # NiceGUI takes this variable as a sign that its own test plugin is in charge.
     variables = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from rowtailor.cli import sso
 from rowtailor.cli.console import DatabaseUrl, DataDir, open_console
 from rowtailor.console.web import server
 
@@ -30,9 +31,17 @@ def serve(
     poll_seconds: Annotated[
         float, typer.Option(metavar="S", min=0.1, help="How often lag and tables are looked at.")
     ] = 10,
+    oidc_issuer: sso.Issuer = None,
+    oidc_client_id: sso.ClientId = "rowtailor",
+    oidc_role_claim: sso.RoleClaim = "groups",
+    oidc_role: sso.Roles = None,
+    oidc_scope: sso.Scope = "profile email",
 ) -> None:
     """Run the console: its pages, its API and the pipelines that it has deployed.
 
     Example: rowtailor serve --port 8080
     """
-    server.serve(open_console(data_dir, database_url), host, port, public_url, poll_seconds)
+    roles = oidc_role or []
+    provider = sso.to_provider(oidc_issuer, oidc_client_id, oidc_role_claim, roles, oidc_scope)
+    console = open_console(data_dir, database_url)
+    server.serve(console, host, port, public_url, poll_seconds, provider)

@@ -77,12 +77,12 @@ def test_every_function_that_takes_an_actor_has_a_rule_and_a_route():
     assert {action.__name__: role for action, role in REQUIRED_ROLES.items()} == LEAST_ROLE
 
 
-def test_the_api_has_no_route_beyond_the_table_and_only_two_paths_are_public(team):
+def test_the_api_has_no_route_beyond_the_table_and_only_the_login_is_public(team):
     app = create_app(team.console)
     listed = {f"{m.upper()} {path}" for path, ms in app.openapi()["paths"].items() for m in ms}
 
     assert listed == {route.replace(" ", f" {PREFIX}") for route in ROUTES}
-    assert PUBLIC_PATHS == ("/healthz", "/login")
+    assert PUBLIC_PATHS == ("/healthz", "/login", "/login/sso", "/login/callback")
 
 
 @pytest.mark.parametrize("role", Role)

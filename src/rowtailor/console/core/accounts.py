@@ -29,6 +29,7 @@ from rowtailor.diagnostics import RowtailorError
 
 SESSION_LIFETIME = timedelta(hours=12)
 _MIN_PASSWORD_LENGTH = 10
+_MOST_SSO_TOKEN_DAYS = 30
 _FREE_ATTEMPTS = 5
 _MAX_WAIT_S = 300
 _USER_NAME = re.compile(r"\w[\w.@+-]{0,99}", flags=re.ASCII)
@@ -43,6 +44,8 @@ class User:
     name: str
     role: Role
     created_at: datetime
+    subject: str | None = None
+    """For an account that logs in by single sign-on: the issuer, and its id of the person."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,10 @@ def log_in(console: Console, name: str, password: str) -> str:
     """Start a session and return its token."""
     require_storable({"name": name, "password": password})
     _require_password(console, name, password)
+    return start_session(console, name)
+
+
+def start_session(console: Console, name: str) -> str:
     console.store.execute(credentials.delete().where(credentials.c.expires_at < now()))
     return _issue(console, name, None, SESSION_LIFETIME).token
 
@@ -93,6 +100,7 @@ def get_me(actor: Actor) -> User:
 @action(Role.VIEWER, changes=True)
 def change_password(actor: Actor, old_password: str, new_password: str) -> None:
     """Change one's own password, and end one's other sessions."""
+    _require_local(actor, actor.name)
     try:
         _require_password(actor.console, actor.name, old_password, "check_password")
     except NotLoggedIn:
@@ -109,9 +117,7 @@ def list_users(actor: Actor) -> list[User]:
 @action(Role.ADMIN, changes=True)
 def add_user(actor: Actor, name: str, password: str, role: Role) -> User:
     """Make an account. The first must be an admin."""
-    if not _USER_NAME.fullmatch(name):
-        fix = "Use up to 100 letters, digits and . _ - + @"
-        raise RowtailorError(f'"{name[:100]}" cannot be a user\'s name.', fix)
+    require_user_name(name)
     if role != Role.ADMIN and not has_accounts(actor.console):
         raise RowtailorError("The first account must be an admin.", "Leave the role out.")
     actor.console.store.add_named(users, name, role=Role(role), password_hash=_hash(password))
@@ -121,12 +127,14 @@ def add_user(actor: Actor, name: str, password: str, role: Role) -> User:
 @action(Role.ADMIN, changes=True)
 def set_role(actor: Actor, name: str, role: Role) -> None:
     """Change a user's role. It takes effect at once, even on pages that are open."""
+    _require_local(actor, name)
     _change_user(actor, name, users.update().values(role=Role(role)))
 
 
 @action(Role.ADMIN, changes=True)
 def reset_password(actor: Actor, name: str, password: str) -> None:
     """Give a user a new password, and end that user's sessions and tokens."""
+    _require_local(actor, name)
     _set_password(actor, name, password, true())
 
 
@@ -141,6 +149,8 @@ def create_token(actor: Actor, label: str, days: int | None = None) -> NewToken:
     """Make an API token that acts as this user, for some days or until it is revoked."""
     if days is not None and not 1 <= days <= 3650:
         raise RowtailorError("A token lasts 1 to 3,650 days.", "Leave `days` out for no end.")
+    if actor.credential and actor.console.store.named(User, users, actor.name).subject:
+        days = _limited_for_sso(actor, days)
     return _issue(actor.console, actor.name, label, timedelta(days) if days else None)
 
 
@@ -157,6 +167,28 @@ def revoke_token(actor: Actor, token_id: str) -> None:
     deletion = credentials.delete().where(credentials.c.id == token_id, _tokens_of(actor))
     if not actor.console.store.execute(deletion):
         raise NotFound("You have no token with this id.", "List your tokens.")
+
+
+def require_user_name(name: str) -> None:
+    if not _USER_NAME.fullmatch(name):
+        fix = "Use up to 100 letters, digits and . _ - + @"
+        raise RowtailorError(f'"{name[:100]}" cannot be a user\'s name.', fix)
+
+
+def _require_local(actor: Actor, name: str) -> None:
+    if actor.console.store.named(User, users, name).subject:
+        cause = f"The role and the password of {name} are kept by the identity provider."
+        raise RowtailorError(cause, "Change them there.")
+
+
+def _limited_for_sso(actor: Actor, days: int | None) -> int:
+    """The console learns that someone has left only when they next sign on."""
+    label = select(credentials.c.label).where(credentials.c.id == actor.credential)
+    if (days or 0) > _MOST_SSO_TOKEN_DAYS or actor.console.store.scalar(label) is not None:
+        cause = f"With single sign-on, a token lasts up to {_MOST_SSO_TOKEN_DAYS} days."
+        fix = "Sign on to make the next one, or ask an admin for an account with a password."
+        raise RowtailorError(cause, fix)
+    return days or _MOST_SSO_TOKEN_DAYS
 
 
 def _tokens_of(actor: Actor) -> ColumnElement[bool]:

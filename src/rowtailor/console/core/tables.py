@@ -64,6 +64,8 @@ users = Table(
     _key("name"),
     _required("role"),
     _required("password_hash"),
+    # For single sign-on: the issuer and its id of the person. The hash is then empty.
+    Column("subject", Text),
     _timestamp("created_at"),
 )
 credentials = Table(

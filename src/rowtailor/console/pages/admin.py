@@ -40,7 +40,10 @@ def users_page(actor: Actor) -> None:
         pill(user.role.title(), "info" if user.role is Role.ADMIN else "plain")
         text(to_age(user.created_at), "small muted")
         with box("line single"):
-            icon_button("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
+            if user.subject:
+                pill("Single sign-on", "plain")
+            else:
+                icon_button("edit", f"Change {user.name}", partial(_ask_to_change, actor, user))
             remove = partial(accounts.remove_user, actor, user.name)
             remove_button("Remove", user.name, remove, "Their sessions and tokens end too.")
 

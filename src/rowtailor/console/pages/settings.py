@@ -32,7 +32,8 @@ def settings_header(actor: Actor, tab: str, about: str) -> Iterator[None]:
     """Elements that are created inside it appear on its right."""
     require(actor, _TABS[tab])
     with heading("Settings", level=html.h1):
-        button("Change my password", partial(_ask_for_password, actor), "quiet")
+        if not accounts.get_me(actor).subject:
+            button("Change my password", partial(_ask_for_password, actor), "quiet")
     tabs({name: f"/settings/{name.lower()}" for name in _TABS if actor.may(_TABS[name])}, tab)
     with box("line"):
         text(about, "muted grow")

@@ -26,7 +26,7 @@ from rowtailor.diagnostics import RowtailorError, SpecError
 
 COOKIE = "rowtailor_session"
 MAX_REQUEST_BYTES = 2 * 2**20
-PUBLIC_PATHS = ("/healthz", "/login")
+PUBLIC_PATHS = ("/healthz", "/login", "/login/sso", "/login/callback")
 
 _STATUSES = {NotLoggedIn: 401, Denied: 403, NotFound: 404, Conflict: 409, RateLimited: 429}
 _HEADERS = {

@@ -10,6 +10,7 @@ import uvicorn
 from rowtailor.console.core.accounts import has_accounts
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.service import POLL_INTERVAL_S, supervising
+from rowtailor.console.core.sso import Provider
 from rowtailor.console.pages import mount_pages
 from rowtailor.console.web.app import create_app
 from rowtailor.console.web.middleware import MAX_REQUEST_BYTES
@@ -24,9 +25,10 @@ def serve(
     port: int = 8080,
     public_url: str | None = None,
     poll_interval_s: float = POLL_INTERVAL_S,
+    provider: Provider | None = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM, then stop the pipelines."""
-    app = create_app(console, public_url)
+    app = create_app(console, public_url, provider)
     mount_pages(app)
     config = uvicorn.Config(
         app,
@@ -43,7 +45,7 @@ def serve(
         log.info(
             "The console is at %s", public_url or f"http://{own_host}:{listener.getsockname()[1]}"
         )
-        if not has_accounts(console):
+        if not (provider or has_accounts(console)):
             log.info("It has no accounts yet. Make the first admin: rowtailor users add NAME")
         uvicorn.Server(config).run([listener])
 
