@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 # The tests start Python a thousand times, and each start would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint test test-all proofs chaos bench
+.PHONY: setup demo docs lint test test-all proofs chaos bench
 
 setup: .venv/.installed
 
@@ -17,6 +17,9 @@ setup: .venv/.installed
 
 demo: setup
 	$(BIN)/rowtailor demo
+
+docs: setup
+	$(BIN)/mkdocs build
 
 lint: setup
 	$(BIN)/ruff check .

@@ -55,6 +55,9 @@ def test_every_link_leads_to_a_page_and_a_heading(path):
             assert anchor in slugs, f"{link}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text("utf-8")
-    assert [path for path in ROOT.glob("docs/*.md") if f"docs/{path.name}" not in readme] == []
+@pytest.mark.parametrize("name", ["README.md", "docs/index.md"])
+def test_the_tables_of_contents_list_every_page(name):
+    contents = ROOT / name
+    links = re.findall(r"\]\(([^)#]+)", contents.read_text("utf-8"))
+    listed = {contents, *(contents.parent / link for link in links)}
+    assert set(ROOT.glob("docs/*.md")) - listed == set()

@@ -13,6 +13,7 @@ from rowtailor.spec.load import load_spec
 from tests.manual.page import ROOT, follows, to_events
 from tests.manual.shop import PASSWORD, SALE, SPEC, open_shop, saved_sale, values_of
 from tests.support.database import Database
+from tests.support.debian import ensure_program
 
 
 @pytest.fixture
@@ -82,6 +83,30 @@ def test_readme(page, clone, unprepared_server):
     assert event["value"]["payload"]["after"] == sent
     page.write("events.jsonl", json.dumps(event))
     assert values_of(to_events(page.run("rowtailor apply").stdout)) == [delivered["value"]]
+
+
+@follows("docs/quickstart.md")
+def test_quickstart(page, shop):
+    ensure_program("sqlite3")
+    page.put_on_path(shop.server.bin_dir)
+    shop.execute("DROP TABLE orders")
+    page.stand_ins["user:password"] = f"cdc:{PASSWORD}"
+    page.run("export SHOP_URL")
+    shop.execute(page.take("sql"))
+    page.write("shop.yaml", page.take("yaml"))
+    assert "Delivered: insert." in page.run("rowtailor preview").stdout
+    assert page.run("rowtailor check").stderr == "No problems found.\n"
+    page.run_console("rowtailor run")
+    page.run("psql")
+    page.run_console("rowtailor run")
+
+    page.write("shop.yaml", page.read("shop.yaml").partition("transforms:")[0] + page.take("yaml"))
+    page.run("rowtailor reset")
+    page.run("rowtailor run")
+    page.run_console("sqlite3")
+    page.run_console("rowtailor verify")
+    page.run("rowtailor reset")
+    assert shop.execute("SELECT slot_name FROM pg_replication_slots") == []
 
 
 @follows("docs/install.md")
