@@ -1,15 +1,25 @@
 """MySQL, MongoDB and Kafka under the console: from the connection test to the undeploy."""
 
 import json
+import shutil
 
 import pytest
 
-from rowtailor.console.core import catalog, deployments, drafts, recovery, samples, versions
+from rowtailor.console.core import (
+    catalog,
+    deployments,
+    drafts,
+    recovery,
+    samples,
+    secrets,
+    versions,
+)
+from rowtailor.console.core.console import Instance
 from rowtailor.console.core.policy import allow_hosts
 from rowtailor.diagnostics import SpecError
 from tests.support.console import HERE, STEPS
 from tests.support.jdk import ensure_jdk
-from tests.support.kafka import throwaway_kafka
+from tests.support.kafka import PASSWORD, USER, throwaway_kafka
 from tests.support.mongodb import MongoDbDatabase, throwaway_mongodb
 from tests.support.mysql import fresh_mysql_database, throwaway_mysql
 
@@ -69,6 +79,20 @@ def test_kafka(team, turned, kafka):
         team, turned, source, "public.orders", "lag_offsets", on_error="dead_letter"
     )
     assert value["id"] == 7
+
+
+def test_a_kafka_sinks_wrong_password_blocks_the_deploy(team, shop, kafka):
+    address = f"localhost:{kafka.ports['secure']}"
+    sink = {"type": "kafka", "brokers": address, "user": USER, "password": {"env": "SECRET_SINK"}}
+    team.create(shop, sink=sink | {"tls": {"ca": "ca.pem"}})
+    (folder := team.console.files(Instance(*HERE))).mkdir(parents=True)
+    shutil.copy(kafka.folder / "ca.pem", folder)
+
+    for password, is_blocked in (("wrong", True), (PASSWORD, False)):
+        secrets.put_secret(team.admin, "SECRET_SINK", password, [address])
+        proposal = versions.preflight(team.editor, "shop")
+        assert proposal.is_blocked == is_blocked
+        assert "sink-note" not in [each.code for each in proposal.problems]
 
 
 @pytest.mark.parametrize("keep_slot", [False, True])

@@ -173,6 +173,7 @@ def test_a_table_that_is_set_aside_fires_an_alert_until_it_is_mended(team, shop,
     turned.until_event(1)
     shop.execute("ALTER TABLE orders REPLICA IDENTITY NOTHING")
     assert "public.orders" in wait_until(lambda: turned.poll().get("set_aside"), step_s=1).message
+    assert [*turned.overview.capture.set_aside] == ["public.orders"]
     shop.execute("ALTER TABLE orders REPLICA IDENTITY DEFAULT")
     wait_until(lambda: turned.poll() == {}, step_s=1)
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from playwright.sync_api import expect
 
 from rowtailor.analysis.schemas import discover_schemas
-from rowtailor.console.core import deployments, drafts, environments, recovery, versions
+from rowtailor.console.core import deployments, drafts, environments, recovery, secrets, versions
 from rowtailor.console.core.connections import Connection, connection_in
 from rowtailor.console.core.console import Instance
 from rowtailor.console.core.spec_text import to_data
@@ -113,6 +113,40 @@ def test_production_is_mended_in_the_console_and_the_draft_stays(database, team,
     tab.click("Start over", tab.page.get_by_role("dialog"))
     tab.see("Running")
     tab.see("The pipeline has gone on since.")
+
+
+def test_lake_sinks_are_built_and_their_snapshot_is_watched(database, team, log_in):
+    database.execute(f"{ORDERS}; INSERT INTO orders SELECT generate_series(1, 50000); ANALYZE")
+    team.create(database)
+    team.edit({("source", "snapshot_rows_per_second"): 100})
+    tab = log_in("admin")
+    tab.open("/pipelines/shop/edit?step=sink")
+    tab.pick("Type", "Kafka")
+    tab.fill(Brokers="broker.invalid")
+    tab.pick("Format", "Avro")
+    tab.click("Set Registry")
+    tab.fill(URL="https://registry.invalid:8081")
+    tab.click("Allow it", tab.at("sink.registry.url"))
+    tab.fill(tab.at("sink.registry"), User="cdc", Password="hunter2")
+    wait_until(lambda: "SECRET_SHOP_SINK_PASSWORD" in secrets.load_secrets(team.console))
+    stored = secrets.load_secrets(team.console)["SECRET_SHOP_SINK_PASSWORD"]
+    assert stored.hosts == ["registry.invalid:8081"]
+
+    tab.pick("Type", "Parquet")
+    expect(tab.at("sink.brokers")).to_have_count(0)
+    tab.fill(Path="log")
+    tab.click("Add another sink")
+    tab.fill(Name="lake")
+    tab.page.keyboard.press("Enter")
+    tab.pick("Type", "Iceberg", tab.card("Sink lake"))
+    tab.see("current rows", tab.card("Sink lake"))
+    tab.fill(tab.card("Sink lake"), Path="lake")
+    tab.click("Review")
+    tab.see("No problems found.")
+    tab.click("Deploy")
+    tab.see(re.compile(r"of about 50,000 rows"), tab.card("Snapshot"))
+    tab.see("public.orders", tab.card("Snapshot"))
+    expect(tab.card("Snapshot").get_by_role("progressbar")).to_be_visible()
 
 
 def test_an_uploaded_schema_file_gives_a_preview(database, team, log_in):

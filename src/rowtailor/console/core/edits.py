@@ -29,7 +29,7 @@ def get_edit(actor: Actor, pipeline: str, environment: str = "") -> Edit | None:
     return Edit(found.base, actor.console.decrypt(found.encrypted)) if found else None
 
 
-@action(Role.EDITOR)
+@action(Role.EDITOR, is_frequent=True)
 def keep_edit(actor: Actor, pipeline: str, base: str, text: str, environment: str = "") -> None:
     """Keep any text for oneself. It is encrypted, since it may hold a password."""
     load_draft(actor.console, pipeline)

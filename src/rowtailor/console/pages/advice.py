@@ -24,6 +24,7 @@ _REWORDINGS = [
         (r"run `discover` again", "choose it in the wizard's Tables step"),
         (r"Take its id from `rowtailor dead-letters list`", "It may be delivered or discarded"),
         (r"Pass --schemas FILE", "Upload a schema file in the wizard's Tables step"),
+        (r"What is left out comes from AWS.*", "The login for S3. It needs both keys."),
         (r"with --sink", "of the sinks"),
         (r"Test it on saved events, with `rowtailor apply`", "Try it in a test environment"),
         (r"with `rowtailor run` on a test database", "in a test environment"),

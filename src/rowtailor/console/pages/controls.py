@@ -88,7 +88,7 @@ def _any_value(form: FormState, label: str, schema: Schema, path: SpecPath) -> N
 
 def _with_examples(field: ui.input, schema: Schema) -> None:
     for example in schema.get("examples", ()):
-        button(to_words(example), partial(field.set_value, example), "quiet")
+        button(f"Try {example}", partial(field.set_value, example), "quiet")
 
 
 def _multi_select(form: FormState, label: str, schema: Schema, path: SpecPath) -> None:

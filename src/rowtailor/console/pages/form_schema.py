@@ -62,6 +62,8 @@ def is_prominent(name: str, model: Schema) -> bool:
         return True
     if is_secret(option) or is_secret(option.get("values", {})):
         return True
+    if model.get(_IS_CONNECTOR) and name in ("format", "registry", "catalog", "s3"):
+        return True
     if "examples" in option and not model.get(_IS_CONNECTOR):
         return True
     is_optional_text = option.get("type") == "string" and option.get("default", "") is None

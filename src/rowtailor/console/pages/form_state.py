@@ -88,6 +88,10 @@ class FormState:
                 with slot.clear():
                     for problem in shown:
                         self._show_at(path, problem)
+                # A problem must not be folded away with its option.
+                for folded in slot.ancestors() if shown else ():
+                    if folded.tag == "details":
+                        folded.props("open")
         return placed[None]
 
     def explain(self, problem: Problem) -> None:

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from rowtailor.console.core.sink_paths import scope_of
 from rowtailor.console.pages import controls
+from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.form_schema import (
     PICKS,
     Schema,
@@ -55,7 +56,7 @@ def option(
     is_wide = is_group or schema.get("type") == "boolean" or is_list_of_values(schema)
     is_wide = (is_wide and not is_path(schema)) or name in ("url", "call")
     with form.place(path, "stack tight" + " wide" * is_wide) as place:
-        about = to_summary(schema.get("description", ""))
+        about = for_console(to_summary(schema.get("description", "")))
         if is_group and is_titled:
             text(to_words(name), "strong")
         if about and is_group:

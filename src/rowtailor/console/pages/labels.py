@@ -63,14 +63,15 @@ _WORDS = {
     "postgresql": "PostgreSQL",
     "sqlite": "SQLite",
     "duckdb": "DuckDB",
+    "opensearch": "OpenSearch",
+    "expand_json": "Expand JSON",
     "stdout": "Standard output",
     "type.table": "Tables in a database",
     "dialect": "Kind of database",
     "When": "Template rule",
     "AddedField": "Field",
-    "{{ pipeline.name }}": "The pipeline's name",
     **{step.type_name(): step.caption for step in TRANSFORMS if step.caption},
-    **{word: word.upper() for word in ("tls", "ca", "url", "http", "sasl", "pdb")},
+    **{word: word.upper() for word in ("tls", "ca", "url", "http", "sasl", "pdb", "json", "uri")},
 }
 
 

@@ -106,6 +106,8 @@ class Wizard:
 
     def open(self, step: str) -> None:
         self._saver.catch_up()
+        if step == "review" and self._editor.syntax_problems:
+            step = _STEPS[0]  # The review has no YAML editor, in which to mend the text.
         self._step, environment = step, self._target.environment
         ui.navigate.history.replace(
             f"?step={step}" + f"&environment={environment}" * bool(environment)
