@@ -3,6 +3,7 @@
 It has a process of its own, since it reads every row and runs the spec's custom steps.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +21,7 @@ from rowtailor.diagnostics import RowtailorError
 from rowtailor.verify.report import TableReport
 
 _LOG_LINES = 20
+_LOG_PREFIX = re.compile(r"^\S+ (INFO|WARNING) ")
 _starting = Lock()
 
 
@@ -80,6 +82,7 @@ def get_verification(actor: Actor, pipeline: str, environment: str) -> Verificat
     except (OSError, msgspec.DecodeError):
         tables = None
     tables = None if is_running else tables
+    lines = [_LOG_PREFIX.sub("", line) for line in lines]
     return Verification(
         run.started_at, run.table, run.is_repair, is_running, tables, "\n".join(lines)
     )
