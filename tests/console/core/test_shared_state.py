@@ -107,7 +107,7 @@ def test_an_environment_is_added_once_and_its_requests_go_with_it(team):
     with pytest.raises(Conflict, match="already exists"):
         environments.add_environment(team.admin, "production", needs_approval=False)
     create_from_file(team, environment="production")
-    assert deploy(team) == deploy(team) == versions.list_approvals(team.viewer)[0]
+    assert deploy(team) == versions.list_approvals(team.viewer)[0]
 
     environments.delete_environment(team.admin, "production")
     assert versions.list_approvals(team.viewer) == []

@@ -71,11 +71,6 @@ def deploy(
     if seen not in (None, proposal.fingerprint):
         raise Conflict("Something has changed since that preflight.", "Look at it again.")
 
-    is_waiting = (tables.versions.c.pipeline == pipeline) & (tables.versions.c.status == "pending")
-    for pending in load_versions(actor.console, is_waiting):
-        if (pending.author, pending.proposal.fingerprint) == (actor.name, proposal.fingerprint):
-            return pending  # The same request was sent twice.
-
     newest = select(func.max(tables.versions.c.number)).filter_by(pipeline=pipeline)
     with actor.console.store.transaction() as transaction:
         number = (transaction.scalar(newest) or 0) + 1

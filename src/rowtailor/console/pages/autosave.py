@@ -14,7 +14,7 @@ from rowtailor.console.pages.dialogs import confirm
 from rowtailor.console.pages.edit_targets import Clash, Target
 from rowtailor.console.pages.form_state import FormState
 from rowtailor.console.pages.inputs import button
-from rowtailor.console.pages.widgets import box, collapsible, notice, show_error, show_problem, text
+from rowtailor.console.pages.widgets import box, collapsible, notice, show_error, text
 from rowtailor.diagnostics import RowtailorError
 
 _INTERVAL_S = 2
@@ -135,10 +135,7 @@ class Autosaver:
             self._redraw()
 
         with box("card tight"):
-            for problem in self._editor.syntax_problems:
-                show_problem(problem, with_line=True)
-            if is_lost or not self._editor.syntax_problems:
-                show_error(refusal)
+            show_error(refusal, with_line=True)
             if is_lost:
                 text("What you changed is only on this page. Do not leave it yet.", "strong")
             elif self._editor.typed != self._target.base:

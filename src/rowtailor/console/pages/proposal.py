@@ -78,6 +78,7 @@ def deploy_panel(
             rest = (
                 f"?environment={version.environment}" if is_live else f"/versions/{version.number}"
             )
+            go.disable()  # Or another Enter, while the next page loads, would ask twice.
             on_done()
             leave(f"/pipelines/{pipeline}{rest}")
 

@@ -85,10 +85,10 @@ def show_problem(problem: Problem, *, with_line: bool = False) -> ui.element:
     )
 
 
-def show_error(error: RowtailorError) -> None:
+def show_error(error: RowtailorError, *, with_line: bool = False) -> None:
     if isinstance(error, SpecError):
         for problem in to_problems(error.diagnostics):
-            show_problem(problem)
+            show_problem(problem, with_line=with_line)
     elif isinstance(error, NotLoggedIn):
         about = "Log in again in another tab, and this page goes on."
         with notice("bad", error.message, about).props("data-logged-out"):
