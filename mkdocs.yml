@@ -49,6 +49,7 @@ nav:
       - failover.md
       - scaling.md
       - console-team.md
+      - single-sign-on.md
   - "Guides: move to Rowtailor":
       - takeover.md
       - airbyte.md
