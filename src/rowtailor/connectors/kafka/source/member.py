@@ -1,11 +1,21 @@
 """One worker's membership of its consumer group."""
 
 import logging
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import partial
 from itertools import islice
 from threading import Thread
+from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
 
 from rowtailor.connectors.kafka.cluster import Offsets, positions_of, to_topic_partitions
 from rowtailor.connectors.kafka.source.topics import Topics
@@ -39,6 +49,7 @@ class Member:
             "heartbeat.interval.ms": min(1000, session_ms // 5),
         }
         self._consumer = topics.cluster.consumer(topics.group, _SETTINGS | timing)
+        self._last_call: list[Future[Any]] = []
         self._subscribed: set[str] = set()
         self._taken: list[Message] = []
         self._failure: KafkaException | None = None
@@ -71,18 +82,36 @@ class Member:
         return taken
 
     def commit(self, offsets: Offsets) -> None:
-        with self._topics.cluster.explained("store the position on"):
-            for each in self._consumer.commit(
-                offsets=to_topic_partitions(offsets), asynchronous=False
-            ):
+        cluster, partitions = self._topics.cluster, to_topic_partitions(offsets)
+        commit = partial(self._consumer.commit, offsets=partitions, asynchronous=False)
+        with cluster.explained("store the position on"):
+            if not wait([outcome := self._in_turn(commit)], cluster.timeout_s).done:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            for each in outcome.result():
                 if each.error:
                     raise KafkaException(each.error)
 
     def close(self) -> None:
-        """Leaving the group blocks while the broker is silent, which would hide the outage."""
-        leaving = Thread(target=self._consumer.close, name="rowtailor-leaving", daemon=True)
-        leaving.start()
-        leaving.join(_LEAVING_S)
+        wait([self._in_turn(self._consumer.close)], _LEAVING_S)
+
+    def _in_turn(self, call: Callable[[], Any]) -> Future[Any]:
+        """For the calls that have no timeout, and block for as long as the broker is silent.
+
+        One runs after the other, since closing the consumer would free what a commit still uses.
+        An executor would keep the process from ending.
+        """
+        earlier, outcome = self._last_call, Future[Any]()
+
+        def run() -> None:
+            wait(earlier)
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self._last_call = [outcome]
+        Thread(target=run, name="rowtailor-group", daemon=True).start()
+        return outcome
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Read it now: once evicted, a member may have no generation, and Kafka could not fence it.
