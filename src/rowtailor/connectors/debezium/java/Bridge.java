@@ -169,18 +169,29 @@ public final class Bridge {
         }
     }
 
+    private void stopEngine() {
+        try {
+            while (thread.isAlive()) {
+                try {
+                    engine.close();
+                } catch (IOException | IllegalStateException stillStartingOrAlreadyStopping) {
+                    // Tried again below.
+                }
+                thread.join(50);
+            }
+        } catch (InterruptedException interrupted) {
+            Thread.currentThread().interrupt();
+        }
+    }
+
     /** Whether the engine stopped in time. */
     public boolean close(long timeoutMs) throws InterruptedException {
         isClosing = true;
-        long deadline = System.currentTimeMillis() + timeoutMs;
-        while (thread.isAlive() && System.currentTimeMillis() < deadline) {
-            try {
-                engine.close();
-            } catch (IOException | IllegalStateException stillStartingOrAlreadyStopping) {
-                // Tried again below.
-            }
-            thread.join(50);
-        }
+        // Closing blocks for as long as the connector waits for a server that is silent.
+        Thread closer = new Thread(this::stopEngine, "rowtailor-closer");
+        closer.setDaemon(true);
+        closer.start();
+        closer.join(timeoutMs);
         if (chain != null && !thread.isAlive()) {
             chain.close();
         }

@@ -26,9 +26,11 @@ from rowtailor.connectors.postgres.watched import is_any_working
 from rowtailor.diagnostics import Outage
 from rowtailor.events.table import TableSchema
 
+# Once it streams, Debezium keeps its other connection busy with pings, which show nothing.
 _SESSIONS = """
     pid = (SELECT active_pid FROM pg_replication_slots WHERE slot_name = %(slot)s)
-    OR (application_name = 'Debezium General' AND datname = current_database())
+    OR (application_name = 'Debezium General' AND datname = current_database()
+        AND (wait_event_type = 'Lock' OR %(is_starting)s))
 """
 
 
@@ -71,15 +73,18 @@ class EmbeddedReader(Reader):
     def _watched(self, engine: Engine) -> Iterator[list[Item]]:
         """The engine hides the server's keepalives, so it is silent if a marker does not come."""
         connection, slot = self.context.connection, self.context.state.slot
+        starting_until_s = time.monotonic() + 3 * watchdog.ASK_AFTER_S
         guard = watchdog.Watchdog(
             f"the slot {slot} at {self.context.options.host}:{self.context.options.port}",
-            lambda may_end: is_any_working(connection, _SESSIONS, slot=slot),
+            lambda may_end: is_any_working(
+                connection, _SESSIONS, slot=slot, is_starting=time.monotonic() < starting_until_s
+            ),
             sees_bytes=False,
         )
         heard_at_s = time.monotonic()
         while True:
             if items := engine.take(self._chunks.stream_wait_s()):
-                heard_at_s = time.monotonic()
+                heard_at_s = starting_until_s = time.monotonic()
             self.needs_marker = time.monotonic() - heard_at_s > watchdog.ASK_AFTER_S
             if items or self.lsn >= self.last_marker:
                 guard.reset()
