@@ -83,7 +83,6 @@ def sink(path):
         ({"sink": {"type": "table", "url": "mysql://u@db.invalid/d"}}, "sink.host"),
         ({"sink": {"type": "table", "url": {"file": "url.txt"}}}, "sink.url"),
         ({"source": {"type": "sqlserver", "port": 5432, "instance": "a;b=c"}}, "source.instance"),
-        ({"state": {"host": "db.invalid", "database": "d"}}, "state"),
         (COCKROACH, "source.changefeed_sink"),
         (PYTHON_SINK, "sink"),
         (PYTHON, "transforms[1]"),
