@@ -1,4 +1,4 @@
-"""Draw docs/console.svg from the wizard's real page: python -m tools.console_picture"""
+"""python -m tools.console_screenshot: take docs/console.png, a screenshot of the wizard."""
 
 import tempfile
 from pathlib import Path
@@ -8,8 +8,7 @@ from tests.support.browser import Tab, launched, served
 from tests.support.console import staffed_console
 from tests.support.database import fresh_database
 
-PICTURE = Path(__file__).parent.parent / "docs" / "console.svg"
-_TRACE = Path(__file__).with_suffix(".js")
+SCREENSHOT = Path(__file__).parents[1] / "docs" / "console.png"
 _SIZE = {"width": 1120, "height": 838}
 _TABLE = """CREATE TABLE orders (
     id int PRIMARY KEY, email text, status text, total numeric(8, 2), placed_at timestamptz
@@ -25,7 +24,7 @@ _SPEC = {
 }
 
 
-def draw() -> str:
+def take_screenshot() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         throwaway_postgres() as server,
@@ -40,8 +39,8 @@ def draw() -> str:
         tab.page.set_viewport_size(_SIZE)
         tab.open("/pipelines/shop/edit?step=transform")
         tab.see("Delivered")
-        return tab.page.evaluate(_TRACE.read_text())
+        tab.page.screenshot(path=SCREENSHOT, animations="disabled")
 
 
 if __name__ == "__main__":
-    PICTURE.write_text(draw())
+    take_screenshot()
