@@ -30,7 +30,8 @@ def dump_mirror(mirror):
         program = mirror.database.server.bin_dir / "pg_dump"
         command = [program, "--inserts", "--no-owner", url_of(mirror.database)]
         lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
-        return "".join(line for line in lines if not re.match(r"--|\\|SET |SELECT |\n", line))
+        is_noise = re.compile(r"--|\\|SET |SELECT pg_catalog.set_config|\n").match
+        return "".join(line for line in lines if not is_noise(line))
     statements = []
     for name, definition in _definitions(mirror):
         rows = (", ".join(map(_to_literal, row)) for row in mirror.tuples(name))

@@ -38,7 +38,8 @@ def record_surface():
 
 def spec_samples():
     for spec in EXAMPLES.glob("*/shop.yaml"):
-        yield f"specs/{spec.parent.name}.yaml", spec.read_text("utf-8")
+        if spec.parent.name != "kubernetes":  # That one is a manifest.
+            yield f"specs/{spec.parent.name}.yaml", spec.read_text("utf-8")
 
 
 def mirror_samples(folder, mirror):
@@ -53,6 +54,25 @@ def mirror_samples(folder, mirror):
         yield from state_samples(folder, "file")
 
 
+def history_samples(folder, mirror):
+    """A history table, and the state directory of an environment."""
+    (folder / "events.jsonl").write_text(stored.to_text(stored.HISTORY_EVENTS))
+    stored.write_spec(folder, stored.HISTORY_SPEC, mirror, mode="history")
+    stored.succeed("run", folder / "shop.yaml", "--until-caught-up")
+    yield "history/shop.yaml", stored.HISTORY_SPEC
+    yield "history/events.jsonl", (folder / "events.jsonl").read_text()
+    yield "history/sqlite.sql", dump_mirror(mirror)
+    yield from state_samples(folder, "history", stored.ENVIRONMENT_STATE)
+
+
+def state_in_postgres_samples(folder, mirror):
+    """The run of `mirror_samples`, with its state and its dead letter in the mirror's database."""
+    (folder / "events.jsonl").write_text(stored.to_text(stored.EVENTS))
+    stored.write_spec(folder, stored.with_state_in(stored.SPEC, mirror), mirror)
+    stored.succeed("run", folder / "shop.yaml", "--until-caught-up")
+    yield "state-in-postgres.sql", dump_mirror(mirror)
+
+
 def source_samples(folder, database, table):
     pipeline = Pipeline(folder, database).write(table)
     pipeline.catch_up()
@@ -60,8 +80,8 @@ def source_samples(folder, database, table):
     yield from state_samples(folder, database.source["type"])
 
 
-def state_samples(folder, source):
-    state = folder / stored.STATE
+def state_samples(folder, source, directory=stored.STATE):
+    state = folder / directory
     for file in state.rglob("*"):
         name = f"{source}/state/{file.relative_to(state)}"
         if file.suffix == ".db":
@@ -88,7 +108,7 @@ def make_samples(resources):
     postgres = resources.enter_context(throwaway_postgres())
     mysql = resources.enter_context(throwaway_mysql())
     mongodb = MongoDbDatabase(resources.enter_context(throwaway_mongodb()), "shop")
-    shop, copy = (resources.enter_context(fresh_database(postgres)) for _ in range(2))
+    shop, copy, state = (resources.enter_context(fresh_database(postgres)) for _ in range(3))
     my_shop, my_copy = (resources.enter_context(fresh_mysql_database(mysql)) for _ in range(2))
     for database in (shop, my_shop):
         database.execute(f"{ORDERS}; INSERT INTO orders (id) VALUES (1)")
@@ -98,6 +118,8 @@ def make_samples(resources):
         (mirror_samples, DuckDbMirror(scratch / "mirror.duckdb")),
         (mirror_samples, PostgresMirror(copy)),
         (mirror_samples, MySqlMirror(my_copy)),
+        (history_samples, SqliteMirror(scratch / "history.db")),
+        (state_in_postgres_samples, PostgresMirror(state)),
         (console_samples, shop),
         (source_samples, shop, "public.orders"),
         (source_samples, my_shop, f"{my_shop.name}.orders"),

@@ -9,11 +9,13 @@ from pydantic_core import to_jsonable_python
 from rowtailor.console.core import accounts, audit, drafts, environments, policy, secrets, templates
 from rowtailor.console.core.versions import list_versions
 from tests.sinks.table.events import VISITS, Table
+from tests.support.console import url_of
 from tests.support.pipeline import rowtailor
 from tests.support.saved import MONEY, TEXT
 
 RELEASES = Path(__file__).with_name("releases")
 STATE = ".rowtailor/shop"
+ENVIRONMENT_STATE = ".rowtailor/shop@production"
 CONSOLE_KEY = urlsafe_b64encode(bytes(32))
 
 SPEC = """\
@@ -32,14 +34,25 @@ EVENTS = [
     ITEMS.insert(3, "42", None),
     VISITS.insert("home"),
 ]
+HISTORY_SPEC = """\
+version: 1
+name: shop
+environment: production
+source: {type: file, paths: [events.jsonl]}
+"""
+HISTORY_EVENTS = [ITEMS.insert(1, "38", None), ITEMS.update(1, "39", None)]
 
 
 def to_text(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
-def write_spec(folder, text, mirror):
-    (folder / "shop.yaml").write_text(f"{text}sink: {json.dumps(mirror.sink)}\n")
+def write_spec(folder, text, mirror, **options):
+    (folder / "shop.yaml").write_text(f"{text}sink: {json.dumps(mirror.sink | options)}\n")
+
+
+def with_state_in(text, mirror):
+    return f"{text}state: {json.dumps({'url': url_of(mirror.database)})}\n"
 
 
 def succeed(*arguments):

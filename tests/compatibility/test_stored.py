@@ -10,6 +10,7 @@ import pytest
 from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.debezium.database import CaptureState
 from rowtailor.connectors.mysql.history import HistoryFiles
+from rowtailor.connectors.postgres.watch import read_picture
 from rowtailor.console.core import accounts, deployments, secrets
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.move_state import move_state
@@ -17,6 +18,7 @@ from rowtailor.spec.load import load_spec
 from tests.compatibility import stored
 from tests.compatibility.dumps import restore_mirror, restore_sqlite
 from tests.sinks.table.events import Table
+from tests.sinks.table.mirrors import PostgresMirror, SqliteMirror
 from tests.state.homes import spec_in, state_of
 from tests.support.console import ORDERS, PASSWORD, SECRET, empty_console
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
@@ -29,8 +31,15 @@ def release(request):
     return request.param
 
 
-def restore_state(sample, folder):
-    state = shutil.copytree(sample / "state", folder / stored.STATE)
+def releases_with(name):
+    """For a format that the first releases did not have."""
+    found = sorted(each for each in stored.RELEASES.iterdir() if (each / name).exists())
+    assert found
+    return pytest.mark.parametrize("release", found, ids=lambda folder: folder.name)
+
+
+def restore_state(sample, folder, directory=stored.STATE):
+    state = shutil.copytree(sample / "state", folder / directory)
     for dump in state.glob("*.db.sql"):
         restore_sqlite(dump.with_suffix(""), dump.read_text("utf-8"))
         dump.unlink()
@@ -55,9 +64,21 @@ def test_specs_load(release):
 
 
 def test_a_mirror_goes_on_and_takes_the_dead_letters(release, target, tmp_path):
-    spec, text = tmp_path / "shop.yaml", (release / "file/shop.yaml").read_text()
     restore_state(release / "file", tmp_path)
     restore_mirror(target, (release / f"mirrors/{target.dialect}.sql").read_text("utf-8"))
+    assert_goes_on(release, (release / "file/shop.yaml").read_text(), target, tmp_path)
+
+
+@releases_with("state-in-postgres.sql")
+def test_a_pipeline_goes_on_from_its_state_in_postgres(release, database, tmp_path):
+    target = PostgresMirror(database)
+    restore_mirror(target, (release / "state-in-postgres.sql").read_text("utf-8"))
+    text = stored.with_state_in((release / "file/shop.yaml").read_text(), target)
+    assert_goes_on(release, text, target, tmp_path)
+
+
+def assert_goes_on(release, text, target, tmp_path):
+    spec = tmp_path / "shop.yaml"
     items = Table(size=TEXT, price=MONEY, colour=TEXT)
     later = [items.update(1, UNAVAILABLE, "ELM=", "red"), *items.delete(3)]
     earlier = (release / "file/events.jsonl").read_text()
@@ -80,6 +101,26 @@ def test_a_mirror_goes_on_and_takes_the_dead_letters(release, target, tmp_path):
         {"id": 2, "size": 41, "price": None, "colour": None},
     ]
     assert target.query("SELECT page FROM visits") == [{"page": "home"}]
+
+
+@releases_with("history")
+def test_a_history_goes_on_from_the_directory_of_its_environment(release, tmp_path):
+    sample, mirror = release / "history", SqliteMirror(tmp_path / "history.db")
+    state = restore_state(sample, tmp_path, stored.ENVIRONMENT_STATE)
+    assert state.stored_environment() == "production"
+    restore_mirror(mirror, (sample / "sqlite.sql").read_text("utf-8"))
+    versions = "SELECT size, _valid_from, _valid_to FROM items ORDER BY _valid_from"
+    first, second = mirror.query(versions)
+    later = stored.to_text([stored.ITEMS.update(1, "40", None)])
+    (tmp_path / "events.jsonl").write_text((sample / "events.jsonl").read_text() + later)
+
+    stored.write_spec(tmp_path, (sample / "shop.yaml").read_text(), mirror, mode="history")
+    stored.succeed("run", tmp_path / "shop.yaml", "--until-caught-up")
+
+    *past, current = mirror.query(versions)
+    assert past == [first, second | {"_valid_to": current["_valid_from"]}]
+    assert (current["size"], current["_valid_to"]) == ("40", None)
+    assert list(state.path.parent.iterdir()) == [state.path]
 
 
 @pytest.mark.parametrize("source", ["file", "postgres", "mysql", "mongodb"])
@@ -111,6 +152,10 @@ def test_a_postgres_pipeline_resumes_and_remembers_a_request(release, database, 
     content = json.loads((state.path / "state.json").read_text())
     here = {"database": database.name, "lsn": lsn, "snapshotted": {"public.orders": table_id}}
     assert content["source"].keys() >= here.keys()
+    if server := content["source"].get("server"):  # Release 0.1.0 stored neither of these.
+        ((system,),) = database.execute("SELECT system_identifier::text FROM pg_control_system()")
+        here["server"] = server | {"system": system}
+        here["last_commit"] = content["source"]["last_commit"] | {"end": lsn}
     (state.path / "state.json").write_text(
         json.dumps(content | {"source": content["source"] | here})
     )
@@ -121,6 +166,14 @@ def test_a_postgres_pipeline_resumes_and_remembers_a_request(release, database, 
     assert changes(pipeline.catch_up()) == [("c", {"id": 2})]
     shutil.copytree(request, state.path / "resnapshot", dirs_exist_ok=True)
     assert changes(pipeline.catch_up()) == [("r", {"id": 1}), ("r", {"id": 2})]
+
+
+@releases_with("postgres/state/catalog.json")
+def test_the_picture_of_a_postgres_catalog_loads_whole(release, tmp_path):
+    state = restore_state(release / "postgres", tmp_path)
+    saved = json.loads((state.path / "catalog.json").read_text("utf-8"))
+    del saved["version"]
+    assert_within(saved, json.loads(msgspec.json.encode(read_picture(state))))
 
 
 @pytest.mark.parametrize("source", ["mysql", "mongodb"])

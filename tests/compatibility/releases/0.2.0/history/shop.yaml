@@ -1,0 +1,4 @@
+version: 1
+name: shop
+environment: production
+source: {type: file, paths: [events.jsonl]}

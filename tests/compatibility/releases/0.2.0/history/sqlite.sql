@@ -1,0 +1,14 @@
+BEGIN TRANSACTION;
+CREATE TABLE "_rowtailor_marks" ("mark" TEXT NOT NULL, "made_at" INTEGER, "cells" TEXT, PRIMARY KEY ("mark"));
+INSERT INTO "_rowtailor_marks" VALUES('2b13d2949a9409b9d4e63ca86c3c52c0',1798783363,NULL);
+INSERT INTO "_rowtailor_marks" VALUES('f500a07a81a9fd474ac3beb01f6c72fa',1798783363,NULL);
+INSERT INTO "_rowtailor_marks" VALUES('5911f472348c94bf47558a4d6ab01799',NULL,'filled');
+INSERT INTO "_rowtailor_marks" VALUES('986bbc6409805a7d8de19a18020a0d3d',NULL,'1798783363258266');
+INSERT INTO "_rowtailor_marks" VALUES('a834535f3c837303f4f3b8d37a8755a1',NULL,'kwHZIGE0YWRhMGJjYWIzZDE4Y2ZlNTg5MmQzZWU2NDRjN2EykZKRAbAwM2UyMDhmNGJiNTQyOWZh');
+CREATE TABLE "_rowtailor_tables" ("name" TEXT NOT NULL, "format" INTEGER, "layout" TEXT, PRIMARY KEY ("name"));
+INSERT INTO "_rowtailor_tables" VALUES('items',2,'{"destination":"shop.public.items","epoch":"999f1f8034a44ee98791086b423cc8cc","key":["id"],"columns":{"id":{"kind":"integer","size":32},"size":{"kind":"text"},"price":{"kind":"decimal","scale":2,"is_exact":true}},"name":"items","owner":{"pipeline":"shop","environment":"production","source":"file"},"tag":"made by rowtailor 78035b21bde6","lineage":{"tables":["public.items"],"columns":{"id":{"origins":{"id":["id"]},"rules":[],"is_copy":true},"size":{"origins":{"size":["size"]},"rules":[],"is_copy":true},"price":{"origins":{"price":["price"]},"rules":[],"is_copy":true}},"source_columns":["id","price","size"]},"mode":"history"}');
+CREATE TABLE "items" ("id" INTEGER NOT NULL, "size" TEXT, "price" , "_valid_from" TEXT NOT NULL, "_valid_to" TEXT, "_rowtailor_stamp" TEXT, PRIMARY KEY ("id", "_valid_from"), CHECK ('made by rowtailor 78035b21bde6' <> ''));
+INSERT INTO "items" VALUES(1,'38',NULL,'2027-01-01 06:02:43.257430+00:00','2027-01-01 06:02:43.257431+00:00','01798783363257994 C ');
+INSERT INTO "items" VALUES(1,'39',NULL,'2027-01-01 06:02:43.257431+00:00',NULL,'01798783363257994 O ');
+COMMIT;
+PRAGMA user_version = 0;

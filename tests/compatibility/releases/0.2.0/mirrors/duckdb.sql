@@ -1,0 +1,14 @@
+CREATE TABLE items(id INTEGER, size BIGINT, price DECIMAL(38,2), PRIMARY KEY(id), CHECK(('made by rowtailor 83c0be9f819f' != '')));
+INSERT INTO items VALUES ('1', '38', '42.75');
+INSERT INTO items VALUES ('3', '42', NULL);
+CREATE TABLE visits(page VARCHAR, CHECK(('made by rowtailor 709ce689bb4f' != '')));
+INSERT INTO visits VALUES ('home');
+CREATE TABLE _rowtailor_marks(mark VARCHAR, made_at BIGINT, cells VARCHAR, PRIMARY KEY(mark));
+INSERT INTO _rowtailor_marks VALUES ('5911f472348c94bf47558a4d6ab01799', NULL, 'filled');
+INSERT INTO _rowtailor_marks VALUES ('68c42819c6bc8c275e0ee1555abf7d88', '1798783359', NULL);
+INSERT INTO _rowtailor_marks VALUES ('952d1faaa01191e27c1a8bb3557e82c6', NULL, '1798783359142479');
+INSERT INTO _rowtailor_marks VALUES ('9f0cc6c98d5c56357f5bbfefa99cb363', NULL, 'filled');
+INSERT INTO _rowtailor_marks VALUES ('a834535f3c837303f4f3b8d37a8755a1', NULL, 'kwHZIGE0YWRhMGJjYWIzZDE4Y2ZlNTg5MmQzZWU2NDRjN2EykpKRAbBhMGY4ZDI1NDY4NWNiY2Q2kpEDsDMxMjY1NTRkZGUyNTM0NjI=');
+CREATE TABLE _rowtailor_tables("name" VARCHAR, format BIGINT, layout VARCHAR, PRIMARY KEY("name"));
+INSERT INTO _rowtailor_tables VALUES ('items', '2', '{"destination":"shop.public.items","epoch":"efd9d40122e5496582cb2237a81b9d66","key":["id"],"columns":{"id":{"kind":"integer","size":32},"size":{"kind":"integer","size":64},"price":{"kind":"decimal","scale":2,"is_exact":true}},"name":"items","owner":{"pipeline":"shop","environment":null,"source":"file"},"tag":"made by rowtailor 83c0be9f819f","lineage":{"tables":["public.items"],"columns":{"id":{"origins":{"id":["id"]},"rules":[],"is_copy":true},"size":{"origins":{"size":["size"]},"rules":[]},"price":{"origins":{"price":["price"]},"rules":[],"is_copy":true}},"source_columns":["id","price","size"]}}');
+INSERT INTO _rowtailor_tables VALUES ('visits', '2', '{"destination":"shop.public.visits","epoch":"e3dc0ee4440f4ebb9f85763f7d336680","columns":{"page":{"kind":"text"}},"name":"visits","owner":{"pipeline":"shop","environment":null,"source":"file"},"tag":"made by rowtailor 709ce689bb4f","lineage":{"tables":["public.visits"],"columns":{"page":{"origins":{"page":["page"]},"rules":[],"is_copy":true}},"source_columns":["page"]}}');

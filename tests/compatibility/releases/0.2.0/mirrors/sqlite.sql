@@ -1,0 +1,17 @@
+BEGIN TRANSACTION;
+CREATE TABLE "_rowtailor_marks" ("mark" TEXT NOT NULL, "made_at" INTEGER, "cells" TEXT, PRIMARY KEY ("mark"));
+INSERT INTO "_rowtailor_marks" VALUES('5911f472348c94bf47558a4d6ab01799',NULL,'filled');
+INSERT INTO "_rowtailor_marks" VALUES('952d1faaa01191e27c1a8bb3557e82c6',NULL,'1798783357748786');
+INSERT INTO "_rowtailor_marks" VALUES('42f4c7593a954e626e5b6c1c8a29ab2d',1798783357,NULL);
+INSERT INTO "_rowtailor_marks" VALUES('9f0cc6c98d5c56357f5bbfefa99cb363',NULL,'filled');
+INSERT INTO "_rowtailor_marks" VALUES('a834535f3c837303f4f3b8d37a8755a1',NULL,'kwHZIGE0YWRhMGJjYWIzZDE4Y2ZlNTg5MmQzZWU2NDRjN2EykpKRAbBmOGZkYjg0YzNjMzc2MGVjkpEDsDM3MTExMDkzNDY5OWFjNGY=');
+CREATE TABLE "_rowtailor_tables" ("name" TEXT NOT NULL, "format" INTEGER, "layout" TEXT, PRIMARY KEY ("name"));
+INSERT INTO "_rowtailor_tables" VALUES('items',2,'{"destination":"shop.public.items","epoch":"14948bc406a74a34b2d98126202fd0de","key":["id"],"columns":{"id":{"kind":"integer","size":32},"size":{"kind":"integer","size":64},"price":{"kind":"decimal","scale":2,"is_exact":true}},"name":"items","owner":{"pipeline":"shop","environment":null,"source":"file"},"tag":"made by rowtailor 9b73587d18b4","lineage":{"tables":["public.items"],"columns":{"id":{"origins":{"id":["id"]},"rules":[],"is_copy":true},"size":{"origins":{"size":["size"]},"rules":[]},"price":{"origins":{"price":["price"]},"rules":[],"is_copy":true}},"source_columns":["id","price","size"]}}');
+INSERT INTO "_rowtailor_tables" VALUES('visits',2,'{"destination":"shop.public.visits","epoch":"a5d1f34464d9413ea735d45d580245e2","columns":{"page":{"kind":"text"}},"name":"visits","owner":{"pipeline":"shop","environment":null,"source":"file"},"tag":"made by rowtailor cdee063041de","lineage":{"tables":["public.visits"],"columns":{"page":{"origins":{"page":["page"]},"rules":[],"is_copy":true}},"source_columns":["page"]}}');
+CREATE TABLE "items" ("id" INTEGER NOT NULL, "size" INTEGER, "price" , PRIMARY KEY ("id"), CHECK ('made by rowtailor 9b73587d18b4' <> ''));
+INSERT INTO "items" VALUES(1,38,42.75);
+INSERT INTO "items" VALUES(3,42,NULL);
+CREATE TABLE "visits" ("page" TEXT, CHECK ('made by rowtailor cdee063041de' <> ''));
+INSERT INTO "visits" VALUES('home');
+COMMIT;
+PRAGMA user_version = 0;
