@@ -1,8 +1,6 @@
 site_name: Rowtailor
 site_description: Change data capture with exact types, shaped by a YAML spec.
 strict: true
-# Each page is a file, so the site also opens from a disk.
-use_directory_urls: false
 theme:
   name: readthedocs
   # The theme would load its highlighter from another host.
