@@ -59,6 +59,8 @@ class Writer:
         if transaction_id:
             self._settings["transactional.id"] = transaction_id
             self._settings["transaction.timeout.ms"] = timeout_ms
+            # librdkafka refuses one that is longer than the transaction's, and derives its own.
+            del self._settings["socket.timeout.ms"]
         else:
             errors = self._errors
             self._settings["message.timeout.ms"] = timeout_ms
