@@ -6,9 +6,11 @@ import shutil
 import pyarrow as pa
 import pytest
 
+from rowtailor.capture.state_store import DirectoryStore, Fence, LockLost
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec
+from rowtailor.verify.removal import Remover
 from rowtailor.verify.run import verify_tables
 from tests.sinks.test_iceberg import Lake
 from tests.sinks.test_parquet import COLUMNS
@@ -98,3 +100,19 @@ def test_a_lake_that_is_not_there_is_named_and_not_made(tmp_path, database):
     with pytest.raises(RowtailorError, match="no Iceberg catalog"):
         lake.verify()
     assert not lake.folder.exists()
+
+
+def test_an_earlier_holder_removes_no_row(tmp_path, database, monkeypatch):
+    database.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    lake = Copy(tmp_path, database)
+    lake.run()
+    lake.rewrite(lambda rows: [*rows, {"id": 2}])
+    assert lake.verify(repairs=True) == (0, 1, 0, 0)
+
+    def require():
+        raise LockLost("Another process has taken over.")
+
+    monkeypatch.setattr(DirectoryStore, "fence", Fence(1, require))
+    with pytest.raises(LockLost):
+        Remover(lake.spec, None).finish()
+    assert lake.query("t", "id") == [(1,), (2,)]

@@ -158,7 +158,7 @@ class IcebergTable:
         found = {each.file.file_path: each.positions for each, _ in self._look_up_rows(keys)}
         if self._live is None or not found:
             return None
-        self._sink.require_own(self._sink.describe(self._live.table))
+        self._sink.require_writable(self._live.table)
         with self._sink.explained(), suppress(CommitFailedException):
             deletes = write_deletes(self._live.table, sorted(found.items()))
             return self._live.commit([deletes], [], {})

@@ -117,10 +117,7 @@ class IcebergSink(StagingSink, RefillingSink):
     def _apply(self, name: str, changes: pa.Table) -> None:
         header = Header.of(changes.schema)
         table = self.load(header.identifier) or self._create(header, changes.schema)
-        if self._fence:
-            # A commit fails if the table has changed since it was loaded, and comes back here.
-            self._fence.require()
-        self.require_own(self.describe(table))
+        self.require_writable(table)
         if table.properties.get(_OWNER) != self.owner:
             table.transaction().set_properties({_OWNER: self.owner}).commit_transaction()
         id_ = str(table.metadata.table_uuid)
@@ -135,6 +132,12 @@ class IcebergSink(StagingSink, RefillingSink):
             self.incomplete.add(header.source_table)
         with suppress(CommitFailedException):  # The next commit tidies up.
             self._writers[id_].tidy(table, self._options.keep_snapshots)
+
+    def require_writable(self, table: Table) -> None:
+        """Call it after loading the table. A later holder's commit then makes ours fail."""
+        if self._fence:
+            self._fence.require()
+        self.require_own(self.describe(table))
 
     def _ask_for(self, header: Header, keys: Sequence[str]) -> None:
         self.ask_for_rows(header.source_table, list(map(parse_json, dict.fromkeys(keys))))
