@@ -4,8 +4,9 @@ import json
 import logging
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
+import psycopg
 import pytest
 from typer.testing import CliRunner
 
@@ -25,6 +26,7 @@ from tests.support.mysql import mysql, mysql_database  # noqa: F401
 from tests.support.pipeline import ROW, wait_until
 
 PETS = "CREATE TABLE pets (id int PRIMARY KEY, age text); INSERT INTO pets VALUES (1, '1')"
+OUR_SLOTS = "pg_replication_slots WHERE database = current_database()"
 
 
 def ids_in(file):
@@ -278,3 +280,20 @@ def test_a_run_that_is_no_standby_stops_after_a_takeover(database, tmp_path):
     spec = {"name": "shop", "state": {"url": url_of(database)}, **sections}
     with rowtailor.stream(spec) as batches:
         assert [event.payload.current_row["id"] for event in next(batches)] == [2]
+
+
+@pytest.mark.extended
+def test_a_debezium_that_has_the_slot_is_left_reading(database, tmp_path):
+    database.execute(PETS)
+    spec = spec_in(tmp_path, database, **sections_for(database, tmp_path))
+    run_pipeline(spec, until_caught_up=True)
+    ((slot,),) = database.execute(f"SELECT slot_name FROM {OUR_SLOTS}")
+    options = f"proto_version '1', publication_names '{slot}'"
+    theirs = {"replication": "database", "application_name": "Debezium Streaming"}
+    wait_until(lambda: database.execute(f"SELECT 1 FROM {OUR_SLOTS} AND NOT active"))
+    with closing(psycopg.connect(url_of(database), **theirs)) as debezium:
+        debezium.pgconn.exec_(f"START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})".encode())
+        with pytest.raises(RowtailorError, match="being read"):
+            run_pipeline(spec, until_caught_up=True)
+        readers = database.execute(f"SELECT active_pid FROM {OUR_SLOTS}")
+        assert readers == [(debezium.info.backend_pid,)]

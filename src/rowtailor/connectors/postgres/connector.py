@@ -187,16 +187,20 @@ class PostgresConnector(Database[PostgresOptions]):
             if needs_primary and replication.is_standby(self._connection):
                 raise Outage("The source has become a standby.")
             if self._may_be_cut_off:
-                replication.end_own_reader(self._connection, self._state.slot)
+                self._end_own_reader()
                 self._may_be_cut_off = False
             yield
+
+    def _end_own_reader(self) -> None:
+        runs_debezium = self.options.runs_debezium(self.pipeline)
+        replication.end_own_reader(self._connection, self._state.slot, runs_debezium=runs_debezium)
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         options, pipeline = self.options, self.pipeline
         fence, state = pipeline.state.store.fence, self._state
         if to_run and fence and (state.owns_slot or state.lsn is not None):
             fence.require()  # Whoever else reads the slot then had the lock before us.
-            replication.end_own_reader(self._connection, state.slot)
+            self._end_own_reader()
         self._watch = watch = CatalogWatch(self._connection, options, pipeline, self._stored)
         self._found = found = checks.check_server(
             self._connection, options, pipeline, self._state, watch, to_run=to_run

@@ -72,15 +72,19 @@ def read_released_slot(connection: Connection, name: str) -> Slot | None:
     return wait_for_slot(connection, name, lambda slot: slot.reader_pid is None, timeout_s=5)
 
 
-def end_own_reader(connection: Connection, name: str) -> None:
-    """The server keeps the slot for a reader that is paused or cut off, for a minute or more."""
+def end_own_reader(connection: Connection, name: str, *, runs_debezium: bool) -> None:
+    """The server keeps the slot for a reader that is paused or cut off, for a minute or more.
+
+    Debezium names its own sessions, so unless we run it, such a reader is somebody else's.
+    """
     query = """
         SELECT pg_terminate_backend(pid) FROM pg_replication_slots
         JOIN pg_stat_activity ON pid = active_pid AND database = datname
         WHERE slot_name = %s AND database = current_database() AND usename = session_user
-            AND application_name ~ '^(rowtailor( [0-9a-f]+)?|Debezium Streaming)$'
+            AND (application_name ~ '^rowtailor( [0-9a-f]+)?$'
+                OR (%s AND application_name = 'Debezium Streaming'))
     """
-    connection.execute(query, [name])
+    connection.execute(query, [name, runs_debezium])
 
 
 def slot_sql(connection: Connection, name: str) -> str:
