@@ -2,12 +2,16 @@
 
 from contextlib import closing
 
+import pymysql
 import pytest
 
 from rowtailor.connectors import watchdog
 from rowtailor.connectors.mirror.session import Login
 from rowtailor.connectors.mysql import mirror as mysql_mirror
+from rowtailor.connectors.mysql.connection import connect as connect_to_mysql
+from rowtailor.connectors.mysql.options import MySqlOptions
 from rowtailor.connectors.postgres.mirror import Postgres
+from rowtailor.connectors.postgres.watched import WatchedConnection
 from rowtailor.diagnostics import Outage
 from tests.on_call.harness import ids_in, running, write_spec
 from tests.support.console import url_of
@@ -164,6 +168,38 @@ def test_a_slow_statement_goes_on_where_no_second_connection_is_allowed(database
         with database.server.connect() as admin:
             admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS false")
         assert mirror.run("SELECT 1 FROM pg_sleep(0.8)") == [(1,)]
+
+
+@pytest.mark.parametrize("rename", ["{} - 10.0.0.1:5000", "Supavisor"])
+def test_a_slow_statement_goes_on_behind_a_pooler_that_renames_it(database, monkeypatch, rename):
+    connect = WatchedConnection.connect
+
+    def through_pooler(application_name, **arguments):
+        return connect(application_name=rename.format(application_name), **arguments)
+
+    monkeypatch.setattr(watchdog, "ASK_AFTER_S", 0.1)
+    monkeypatch.setattr(WatchedConnection, "connect", through_pooler)
+    with closing(Postgres(_login(database))) as mirror, mirror.transaction():
+        assert mirror.run("SELECT 1 FROM pg_sleep(0.8)") == [(1,)]
+
+
+def test_mysql_keeps_a_mirror_connected_between_batches(mysql_database):
+    with closing(mysql_mirror.MySql(_login(mysql_database))) as mirror:
+        with mirror.transaction(in_background=True):
+            pass
+        assert mirror.run("SELECT @@wait_timeout = @@global.wait_timeout") == [("1",)]
+
+
+def test_a_mysql_cluster_may_refuse_named_locks(mysql_database, monkeypatch):
+    query = pymysql.Connection.query
+
+    def as_percona_cluster(connection, sql, *rest):
+        refusal = "SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1105"
+        return query(connection, refusal if "GET_LOCK" in str(sql) else sql, *rest)
+
+    monkeypatch.setattr(pymysql.Connection, "query", as_percona_cluster)
+    with connect_to_mysql(MySqlOptions(**mysql_database.source, tables="*")) as connection:
+        assert not connection.is_named and connection.query("SELECT 1")[0][0] == 1
 
 
 def test_a_watchdog_that_sees_no_bytes_waits_longer_each_time(monkeypatch):

@@ -93,7 +93,7 @@ class Session(ABC):
                 fence.check()
             yield
             if in_background:
-                self.send("COMMIT")
+                self._commit_in_background()
             else:
                 self._end("COMMIT", changes_tables)
 
@@ -114,6 +114,9 @@ class Session(ABC):
 
     def _end(self, statement: str, changes_tables: bool) -> None:
         self.run(statement)
+
+    def _commit_in_background(self) -> None:
+        self._end("COMMIT", changes_tables=False)
 
     def _abandon(self, failure: BaseException, changes_tables: bool) -> None:
         if self._connection is not None and isinstance(failure, EventError):

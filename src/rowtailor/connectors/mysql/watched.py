@@ -71,7 +71,9 @@ def watch(connection: Any, title: str, log_in: LogIn) -> Session:
     session = Session(title, log_in)
     try:
         connection.query(session.naming_sql)
-    except pymysql.NotSupportedError:  # Galera has no such locks.
+    except pymysql.Error:  # Each kind of Galera cluster refuses such locks with another error.
+        if not connection.open:
+            raise
         session.is_named = False
     # The driver has no way to wait on after a timeout, so it gets another socket.
     connection._rfile.close()

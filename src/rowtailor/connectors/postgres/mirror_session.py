@@ -121,6 +121,9 @@ class PostgresSession(Database):
         if changes_tables:
             self.send(f"SELECT pg_advisory_xact_lock({_TABLES_LOCK})")
 
+    def _commit_in_background(self) -> None:
+        self.send("COMMIT")
+
     def current_schema(self) -> str:
         ((current,),) = self.run("SELECT current_schema()")
         return str(current or self.schema or "public")

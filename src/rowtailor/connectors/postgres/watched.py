@@ -24,7 +24,9 @@ _IS_WORKING = """
     ) FROM pg_stat_activity WHERE {}
 """
 _END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = session_user AND {}"
-_NAMED = "application_name = ANY (%(names)s)"
+_NAMED = "application_name ^@ ANY (%(names)s::text[])"  # PgBouncer may append the client's address.
+_SECOND = "rowtailor watchdog"
+_HAS_ITS_NAME = f"SELECT WHERE starts_with(current_setting('application_name'), '{_SECOND}')"
 # What a process that has ended has left behind a proxy. Nothing else would end its transaction.
 _ABANDONED_BLOCKERS = f"""
     pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE {_NAMED})
@@ -75,6 +77,8 @@ class WatchedConnection(psycopg.Connection[Any]):
     def _is_working(self, may_end: bool) -> bool:
         try:
             with closing(_open(self._arguments)) as second:
+                if not second.execute(_HAS_ITS_NAME).rowcount:
+                    return True  # A pooler replaces the names, so the session cannot be found.
                 values = {"names": [self._name]}
                 abandoned_s = _ABANDONED_AFTER * watchdog.ASK_AFTER_S
                 second.execute(
@@ -98,7 +102,7 @@ def connect(name: str, **arguments: Any) -> WatchedConnection:
         "host": info.host,
         "hostaddr": info.hostaddr or None,
         "port": info.port,
-        "application_name": "rowtailor watchdog",
+        "application_name": _SECOND,
         "replication": None,
         "connect_timeout": math.ceil(watchdog.ASK_AFTER_S),
         "prepare_threshold": None,
