@@ -74,6 +74,7 @@ def test_dead_letters_keep_their_order_and_follow_a_renamed_sink(home, tmp_path)
     with closing(open_store(new, None)) as store:
         assert store.queued() == [replace(letter(3), reason="again", state="queued")]
         found = list(store.letters())
+        assert store.count_waiting() == 448
     assert [each.number for each in found] == list(range(2, 451))
     assert (found[0].state, found[2].fix, found[-1]) == ("superseded", "mended", letter(450))
 

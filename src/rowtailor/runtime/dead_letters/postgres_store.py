@@ -42,6 +42,10 @@ class PostgresLetters(DeadLetterStore):
             yield from page
             page = self._select(after, _PAGE, number=page[-1].number, id=page[-1].id)
 
+    def count_waiting(self) -> int:
+        query = f"SELECT count(*) FROM {LETTERS} WHERE {_OWN} AND state IN ('waiting', 'queued')"
+        return sum(count for (count,) in self._store.select(query, name=self._name))
+
     def add(self, letters: Sequence[DeadLetter]) -> None:
         if latest := {each.id: each for each in letters}.values():
             self._change(
