@@ -4,6 +4,8 @@ import json
 import os
 import re
 import socket
+import subprocess
+import sys
 from contextlib import closing
 from typing import ClassVar, Literal
 
@@ -84,7 +86,9 @@ def test_the_connector_gets_as_far_as_the_network(tmp_path, kind, closed_port, l
     spec = write_spec(tmp_path, kind, closed_port)
     # Maven, unlike the connector, has to find its repository.
     to_jar_files(pipeline_of(load_spec(spec))[0].fetched_jars)
-    result = rowtailor("--debug", "run", spec, env=loopback_only)
+    # `run` would wait for the server.
+    command = [sys.executable, "-c", "import rowtailor, sys; list(rowtailor.stream(sys.argv[1]))"]
+    result = subprocess.run([*command, spec], env=loopback_only, capture_output=True, text=True)
     assert result.returncode == 1
     assert "never been run against a real" in result.stderr
     assert f"at 127.0.0.1:{closed_port}: Connection refused" in result.stderr
