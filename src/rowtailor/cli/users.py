@@ -84,9 +84,7 @@ def token(
     Example: rowtailor users token ines --label ci
     """
     admin = host_admin(open_console(data_dir, database_url))
-    user = replace(admin, name=name)
-    accounts.get_me(user)  # Fails with a clear message if there is no such user.
-    typer.echo(accounts.create_token(user, label).token)
+    typer.echo(accounts.create_token(replace(admin, name=name), label).token)
 
 
 def _read_password() -> str:

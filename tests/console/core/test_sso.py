@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -93,6 +94,20 @@ def test_the_role_follows_the_claim_and_the_account_its_subject(console, sign_on
     assert (refused.status_code, "gives you no role" in refused.text) == (403, True)
     with pytest.raises(RowtailorError, match="not logged in"):
         actor_of(console, first)
+    assert [user.role for user in accounts.list_users(host_admin(console))] == [Role.VIEWER]
+
+
+def test_a_name_that_the_console_cannot_use_keeps_nobody_out(console, sign_on):
+    by_email = sign_on(preferred_username="Kim Ødegård")
+    by_subject = sign_on(sub="auth0|8", email="o'neil@example.com")
+    names = [actor_of(console, each).name for each in (by_email, by_subject)]
+    assert names == ["kim@example.com", "auth0_8"]
+
+
+def test_accounts_can_be_changed_before_an_admin_has_signed_on(console, sign_on):
+    admin, kim = host_admin(console), actor_of(console, sign_on())
+    accounts.remove_user(admin, kim.name)
+    assert not accounts.has_accounts(console)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +140,8 @@ def test_it_takes_over_no_account_and_gets_no_password_or_lasting_token(console,
     with pytest.raises(RowtailorError, match="identity provider"):
         accounts.reset_password(admin, kim.name, "a long password")
     by_token = accounts.authenticate(console, accounts.create_token(kim, "ci").token)
-    assert accounts.list_tokens(kim)[0].expires_at
+    accounts.create_token(replace(admin, name=kim.name), "made on the host")
+    assert [bool(token.expires_at) for token in accounts.list_tokens(kim)] == [True, True]
     for actor, days in ((kim, 31), (by_token, 1)):
         with pytest.raises(RowtailorError, match="30 days"):
             accounts.create_token(actor, "longer", days)

@@ -28,11 +28,11 @@ from rowtailor.console.core.tables import audit, credentials, now, users
 from rowtailor.diagnostics import RowtailorError
 
 SESSION_LIFETIME = timedelta(hours=12)
+MOST_SSO_TOKEN_DAYS = 30
+USER_NAME = re.compile(r"\w[\w.@+-]{0,99}", flags=re.ASCII)
 _MIN_PASSWORD_LENGTH = 10
-_MOST_SSO_TOKEN_DAYS = 30
 _FREE_ATTEMPTS = 5
 _MAX_WAIT_S = 300
-_USER_NAME = re.compile(r"\w[\w.@+-]{0,99}", flags=re.ASCII)
 
 _hasher = PasswordHasher()
 # Passwords are checked one at a time, so that parallel guesses cannot get around the rate limit.
@@ -117,7 +117,9 @@ def list_users(actor: Actor) -> list[User]:
 @action(Role.ADMIN, changes=True)
 def add_user(actor: Actor, name: str, password: str, role: Role) -> User:
     """Make an account. The first must be an admin."""
-    require_user_name(name)
+    if not USER_NAME.fullmatch(name):
+        fix = "Use up to 100 letters, digits and . _ - + @"
+        raise RowtailorError(f'"{name[:100]}" cannot be a user\'s name.', fix)
     if role != Role.ADMIN and not has_accounts(actor.console):
         raise RowtailorError("The first account must be an admin.", "Leave the role out.")
     actor.console.store.add_named(users, name, role=Role(role), password_hash=_hash(password))
@@ -149,7 +151,7 @@ def create_token(actor: Actor, label: str, days: int | None = None) -> NewToken:
     """Make an API token that acts as this user, for some days or until it is revoked."""
     if days is not None and not 1 <= days <= 3650:
         raise RowtailorError("A token lasts 1 to 3,650 days.", "Leave `days` out for no end.")
-    if actor.credential and actor.console.store.named(User, users, actor.name).subject:
+    if get_me(actor).subject:
         days = _limited_for_sso(actor, days)
     return _issue(actor.console, actor.name, label, timedelta(days) if days else None)
 
@@ -169,12 +171,6 @@ def revoke_token(actor: Actor, token_id: str) -> None:
         raise NotFound("You have no token with this id.", "List your tokens.")
 
 
-def require_user_name(name: str) -> None:
-    if not _USER_NAME.fullmatch(name):
-        fix = "Use up to 100 letters, digits and . _ - + @"
-        raise RowtailorError(f'"{name[:100]}" cannot be a user\'s name.', fix)
-
-
 def _require_local(actor: Actor, name: str) -> None:
     if actor.console.store.named(User, users, name).subject:
         cause = f"The role and the password of {name} are kept by the identity provider."
@@ -184,11 +180,11 @@ def _require_local(actor: Actor, name: str) -> None:
 def _limited_for_sso(actor: Actor, days: int | None) -> int:
     """The console learns that someone has left only when they next sign on."""
     label = select(credentials.c.label).where(credentials.c.id == actor.credential)
-    if (days or 0) > _MOST_SSO_TOKEN_DAYS or actor.console.store.scalar(label) is not None:
-        cause = f"With single sign-on, a token lasts up to {_MOST_SSO_TOKEN_DAYS} days."
+    if (days or 0) > MOST_SSO_TOKEN_DAYS or actor.console.store.scalar(label) is not None:
+        cause = f"With single sign-on, a token lasts up to {MOST_SSO_TOKEN_DAYS} days."
         fix = "Sign on to make the next one, or ask an admin for an account with a password."
         raise RowtailorError(cause, fix)
-    return days or _MOST_SSO_TOKEN_DAYS
+    return days or MOST_SSO_TOKEN_DAYS
 
 
 def _tokens_of(actor: Actor) -> ColumnElement[bool]:
@@ -258,8 +254,10 @@ def _set_password(actor: Actor, name: str, password: str, ended: ColumnElement[b
 
 def _change_user(actor: Actor, name: str, change: Update | Delete) -> None:
     store = actor.console.store
-    store.named(User, users, name)
+    # With single sign-on, a console may have no admin to begin with.
+    was_admin = store.named(User, users, name).role is Role.ADMIN
+    admins = select(func.count()).where(users.c.role == Role.ADMIN)
     with store.transaction() as connection:
         connection.execute(change.where(users.c.name == name))
-        if not connection.scalar(select(func.count()).where(users.c.role == Role.ADMIN)):
+        if was_admin and not connection.scalar(admins):
             raise RowtailorError("This would leave no admin.", "Make another admin first.")

@@ -63,7 +63,9 @@ def tokens_page(actor: Actor) -> None:
 
         with dialog("New token", "Create", create, "It can do all that you can."):
             label = text_input("What it is for").props("autofocus")
-            days = ui.number("Days until it ends (empty for never)", value=90).props(FIELD)
+            most = accounts.MOST_SSO_TOKEN_DAYS if accounts.get_me(actor).subject else None
+            hint = f"at most {most}" if most else "empty for never"
+            days = ui.number(f"Days until it ends ({hint})", value=most or 90).props(FIELD)
 
     def show() -> None:
         with listed.clear():
