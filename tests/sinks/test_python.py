@@ -8,10 +8,14 @@ import pytest
 
 import rowtailor
 from rowtailor.diagnostics import Outage, RowtailorError
+from rowtailor.events.event import OLD_KEY_HEADER
 from rowtailor.events.protocols import Refusal
+from rowtailor.runtime.run import run_pipeline
+from rowtailor.spec.load import parse_spec
 from rowtailor.testing.contract import Delivering, Target
 from rowtailor.testing.contract.suites import SinkContract
 from tests.support.pipeline import ROW, Pipeline
+from tests.support.saved import Table
 
 
 @pytest.fixture
@@ -152,3 +156,15 @@ def test_a_module_beside_the_spec_gets_typed_rows_with_their_source(database, tm
     assert result.returncode == 0, result.stderr
     name = database.source["database"]
     assert json.loads(result.stdout) == ["orders", repr(Decimal("42.75")), name]
+
+
+@pytest.mark.parametrize(
+    ("header", "old_key"), [({"id": 1}, {"id": 1}), ("Struct{id=1}", None), ({"id": "a"}, None)]
+)
+def test_a_header_that_is_no_key_does_not_stop_its_event(sink_of, tmp_path, header, old_key):
+    record, received = Table().insert(id=2) | {"headers": {OLD_KEY_HEADER: header}}, []
+    (tmp_path / "events.jsonl").write_text(json.dumps(record) + "\n")
+    source = {"type": "file", "paths": "events.jsonl"}
+    spec = {"name": "shop", "source": source, "sink": sink_of(received.extend)}
+    run_pipeline(parse_spec(json.dumps(spec), folder=tmp_path))
+    assert [(each.key_dict, each.old_key) for each in received] == [({"id": 2}, old_key)]

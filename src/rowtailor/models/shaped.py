@@ -1,6 +1,7 @@
 """A pipeline's shaped batches as DebeziumEventModels."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import product
 
@@ -65,7 +66,9 @@ class ModelMaker:
         for model, headers in zip(models, records.headers or (), strict=False):
             for name, key in headers.items() if headers else ():
                 if name in KEY_HEADERS:
-                    vars(model)[KEY_HEADERS[name]] = to_key(key_schema, key, self._config)
+                    # Another tool may have written the header in a form that is not the key's.
+                    with suppress(EventError):
+                        vars(model)[KEY_HEADERS[name]] = to_key(key_schema, key, self._config)
         if DELETE in ops:
             for row in self._redundant_tombstones(records, encoded_keys):
                 models[row] = None
@@ -118,6 +121,5 @@ def _to_key_text(key: Json, encoded: Json) -> str | None:
 @lru_cache(SCHEMAS_KEPT)
 def _schemas_of(table: TableSchema) -> tuple[ParsedSchema, ParsedSchema]:
     block = to_schema_block(table.value) if table.is_typed else None
-    return ParsedSchema(table.key) if table.key else NO_SCHEMA, ParsedSchema(
-        table.value, block, table.row
-    )
+    key = ParsedSchema(table.key) if table.key else NO_SCHEMA
+    return key, ParsedSchema(table.value, block, table.row)
