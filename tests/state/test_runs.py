@@ -14,12 +14,15 @@ import rowtailor
 from rowtailor.capture import loop
 from rowtailor.capture.state_store import LockLost
 from rowtailor.cli import app
+from rowtailor.connectors.postgres import replication
+from rowtailor.connectors.registry import load_connector
 from rowtailor.connectors.state.lease import LEASE_S
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.move_state import move_state
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import load_spec
+from rowtailor.spec.pipeline import pipeline_of
 from tests.state.homes import spec_in, state_of, take_over, url_of
 from tests.support.database import fresh_database
 from tests.support.mysql import mysql, mysql_database  # noqa: F401
@@ -297,3 +300,19 @@ def test_a_debezium_that_has_the_slot_is_left_reading(database, tmp_path):
             run_pipeline(spec, until_caught_up=True)
         readers = database.execute(f"SELECT active_pid FROM {OUR_SLOTS}")
         assert readers == [(debezium.info.backend_pid,)]
+
+
+def test_a_holder_that_was_cut_off_ends_no_reader_after_a_takeover(database, tmp_path, monkeypatch):
+    old, new = (spec_in(tmp_path / n, database, **sections_for(database, tmp_path)) for n in "ab")
+    ended = []
+    monkeypatch.setattr(replication, "end_own_reader", lambda *_, **__: ended.append(1))
+    with ExitStack() as held:
+        held.enter_context(state_of(old).store.locked())
+        connector = load_connector(*pipeline_of(old))
+        connector._may_be_cut_off = True
+        take_over(database, state_of(new), held)
+        with pytest.raises(LockLost):  # A write is the quickest way for it to find out.
+            state_of(old).write_file("note.json", b"{}")
+        with pytest.raises(LockLost), connector.connected():
+            pass
+    assert not ended

@@ -192,14 +192,14 @@ class PostgresConnector(Database[PostgresOptions]):
             yield
 
     def _end_own_reader(self) -> None:
+        self.pipeline.state.store.require_lock()  # Otherwise the reader may be the next holder's.
         runs_debezium = self.options.runs_debezium(self.pipeline)
         replication.end_own_reader(self._connection, self._state.slot, runs_debezium=runs_debezium)
 
     def check(self, *, to_run: bool) -> tuple[list[TableSchema], list[Diagnostic]]:
         options, pipeline = self.options, self.pipeline
-        fence, state = pipeline.state.store.fence, self._state
-        if to_run and fence and (state.owns_slot or state.lsn is not None):
-            fence.require()  # Whoever else reads the slot then had the lock before us.
+        state = self._state
+        if to_run and pipeline.state.store.fence and (state.owns_slot or state.lsn is not None):
             self._end_own_reader()
         self._watch = watch = CatalogWatch(self._connection, options, pipeline, self._stored)
         self._found = found = checks.check_server(
