@@ -484,7 +484,9 @@ def test_a_dead_letter_is_not_replayed_by_another_deployment(pipeline, database)
     database.execute(f"{PEOPLE}; INSERT INTO people VALUES (1)")
     assert run(pipeline.write(transforms=[ROW, FAILS], on_error="dead_letter")) is None
     assert pipeline.command("reset", "--yes").returncode == 0
-    outcome = replay_dead_letters(load_spec(pipeline.write(environment="live").file), None, None)
+    live = load_spec(pipeline.write(environment="live").file)
+    assert not replay_dead_letters(live, None, None).failed  # It has a state directory of its own.
+    outcome = replay_dead_letters(live, pipeline.file.parent / ".rowtailor/shop", None)
     assert "belongs to another deployment" in outcome.failed[0].reason
     assert pipeline.events() == []
     assert replay_dead_letters(load_spec(pipeline.write().file), None, None).delivered

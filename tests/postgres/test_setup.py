@@ -156,7 +156,9 @@ def test_a_slot_of_our_name_that_is_not_ours_is_refused(pipeline, database, pets
     result = pipeline.command("run", "--until-caught-up", env=os.environ | password)
     assert result.returncode == 0, result.stderr
     assert pipeline.slot("active", "rowtailor_shop_staging") is False
-    assert "its own --state-dir" in pipeline.write(environment="live").failure()
+    of_staging = ("--state-dir", pipeline.file.parent / ".rowtailor/shop")
+    refused = pipeline.write(environment="live").command("run", "--until-caught-up", *of_staging)
+    assert (refused.returncode, "its own --state-dir" in refused.stderr) == (1, True)
 
 
 def test_status_shows_position_lag_and_wal_and_reset_asks_first(pipeline, database, pets):

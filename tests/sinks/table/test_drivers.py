@@ -1,5 +1,6 @@
 """Where a driver waits, locks or fails in a way of its own."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -167,26 +168,24 @@ def test_dead_letters_that_another_program_has_locked(tmp_path, monkeypatch):
 
 
 _READER = """
-import duckdb, sys, time
-for turn in range(4):
-    with duckdb.connect(sys.argv[1], read_only=turn % 2 == 0) as mirror:
-        print(*mirror.sql("SELECT count(*) FROM items").fetchall()[0])
-    time.sleep(0.35)
+import duckdb, sys
+with duckdb.connect(sys.argv[1], read_only=sys.argv[2] == "read") as mirror:
+    print(*mirror.sql("SELECT count(*) FROM items").fetchall()[0])
 """
 
 
 def test_another_process_opens_a_duckdb_mirror_that_is_busy(tmp_path):
     mirror = DuckDbMirror(tmp_path / "mirror.duckdb")
     pipeline = Delivering(mirror.sink)
-    items, written = pipeline.table(), 1
+    items, ids = pipeline.table(), itertools.count()
     with pipeline.open() as sink:
-        sink.write([items.insert(0, "a")])
-        command = [sys.executable, "-c", _READER, mirror.path]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as reader:
-            while reader.poll() is None:
-                sink.write([items.insert(written, "a")])
-                written += 1
-            counts = list(map(int, reader.stdout))
-    assert reader.returncode == 0
-    assert counts == sorted(counts) != counts[:1] * 4
-    assert len(mirror.tuples()) == written
+        for mode in ("read", "write", "read"):
+            # Each reader comes when the pipeline has the file, and not while it is reopening it.
+            sink.write([items.insert(last := next(ids), "a")])
+            command = [sys.executable, "-c", _READER, mirror.path, mode]
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
+                while reader.poll() is None:
+                    sink.write([items.insert(next(ids), "a")])
+                assert reader.returncode == 0
+                assert int(reader.stdout.read()) > last
+    assert len(mirror.tuples()) == next(ids)

@@ -1,6 +1,7 @@
 """A mirror writes only tables that are its own, and none that would merge rows."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -138,7 +139,9 @@ def test_a_released_mirror_is_its_pipeline_s_alone(saved, release):
     restore_mirror(saved.target, (release / f"mirrors/{saved.target.dialect}.sql").read_text())
     record = Table().insert(9)
     other = another(saved, name="other")
-    assert "shop.public.items" in refusal(other, record | {"destination": "other.public.items"})
+    # The first format names no owner, and only the table's destination tells of one.
+    owner = r'belongs to the pipeline ("shop"|that writes shop\.public\.items)'
+    assert re.search(owner, refusal(other, record | {"destination": "other.public.items"}))
 
     assert [row[0] for row in saved.run(record).tuples()] == [1, 3, 9]
     (row,) = saved.target.query("SELECT * FROM _rowtailor_tables WHERE name = 'items'")
