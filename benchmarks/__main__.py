@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import rowtailor
-from benchmarks import application, mirror
+from benchmarks import application, iceberg, mirror
 from benchmarks.harness import Bench, progress
 from benchmarks.report import Row, print_table
 
@@ -19,7 +19,7 @@ NAMES = (
     "mirror",
     *("mysql", "native", "outage", "run", "startup", "supervised", "templates", "typed"),
 )
-PARTS = {"application": application.PARTS, "mirror": mirror.PARTS}
+PARTS = {"application": application.PARTS, "iceberg": iceberg.PARTS, "mirror": mirror.PARTS}
 CHOICES = sorted([*NAMES, *(f"{name}.{part}" for name in PARTS for part in PARTS[name])])
 
 

@@ -1,5 +1,6 @@
 """`rowtailor serve`."""
 
+import gc
 import re
 from typing import Annotated
 
@@ -44,4 +45,7 @@ def serve(
     roles = oidc_role or []
     provider = sso.to_provider(oidc_issuer, oidc_client_id, oidc_role_claim, roles, oidc_scope)
     console = open_console(data_dir, database_url)
+    # Collections would take most of the time that it takes to list thousands of tables.
+    gc.freeze()
+    gc.set_threshold(20_000)
     server.serve(console, host, port, public_url, poll_seconds, provider)

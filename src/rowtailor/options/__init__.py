@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -60,9 +61,10 @@ class OptionKind(Enum):
     """A value that names no server and is the same in every environment, such as a table."""
 
 
-def kinds_of(field: FieldInfo) -> set[OptionKind]:
+@cache  # The console asks a thousand times for each keystroke.
+def kinds_of(field: FieldInfo) -> frozenset[OptionKind]:
     parts = (*field.metadata, *annotation_parts(field.annotation))
-    return {part for part in parts if isinstance(part, OptionKind)}
+    return frozenset(part for part in parts if isinstance(part, OptionKind))
 
 
 def options_of_kind(model: type[BaseModel], *kinds: OptionKind) -> list[str]:
