@@ -5,6 +5,7 @@ import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ from rowtailor.demo.postgres import free_port
 from rowtailor.diagnostics import Outage
 from rowtailor.events.batch import Batch
 from rowtailor.programs import install
+from rowtailor.runtime import sink_times
 from rowtailor.runtime.monitor import serving
 from tests.on_call.harness import Scraped
 from tests.on_call.test_metrics import changes
@@ -101,3 +103,14 @@ def test_prometheus_raises_the_alerts_and_answers_the_dashboard(troubled, tmp_pa
             web.close()
             server.kill()
             server.wait()
+
+
+def test_a_process_that_takes_over_again_goes_on_counting_its_sinks_time(monkeypatch):
+    monitor, now = Scraped(), [0]
+    monkeypatch.setattr(sink_times, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    for turn in ([5, 2], [1]):
+        times = sink_times.SinkTimes(None, [monitor.on_sink_times])
+        for seconds in turn:
+            with times.waiting_for("log"):
+                now[0] += seconds
+    assert [s.value for s in monitor.samples() if s.name == "rowtailor_sink_seconds_total"] == [8]

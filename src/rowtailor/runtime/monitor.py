@@ -80,7 +80,6 @@ class Monitor(Watcher):
         self._each_set_aside = gauge("table_set_aside", "1 for each of those tables.", "table")
         self._sink_seconds = counter("sink_seconds", "Time spent waiting for a sink.", "sink")
         self._slowest_sink = gauge("slowest_sink", "1 for the sink that sets the pace.", "sink")
-        self._seconds_counted: Mapping[str, float] = {}
         self._snapshot = (
             gauge("snapshot_tables", "Tables whose snapshot is unfinished."),
             gauge("snapshot_rows", "Rows that the current snapshots have delivered."),
@@ -146,10 +145,9 @@ class Monitor(Watcher):
             self._each_set_aside.labels(name).set(1)
 
     def on_sink_times(self, seconds: Mapping[str, float], slowest: str) -> None:
-        for name, total in seconds.items():
-            self._sink_seconds.labels(name).inc(total - self._seconds_counted.get(name, 0))
+        for name, waited_s in seconds.items():
+            self._sink_seconds.labels(name).inc(waited_s)
             self._slowest_sink.labels(name).set(name == slowest)
-        self._seconds_counted = dict(seconds)
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         values: Sequence[float | None] = [0] * len(self._snapshot)

@@ -15,7 +15,7 @@ _INTERVAL_S = 1
 _HALF_LIFE_S = 10
 
 OnSinkTimes = Callable[[Mapping[str, float], str], None]
-"""Receives how many seconds the run has waited for each sink, and the name of the slowest."""
+"""Receives the seconds spent on each sink since the last call, and the name of the slowest."""
 
 
 class _Stored(msgspec.Struct):
@@ -34,7 +34,7 @@ def read_slowest(state: PipelineState) -> str | None:
 class SinkTimes:
     def __init__(self, state: PipelineState | None, listeners: Sequence[OnSinkTimes]) -> None:
         self._state, self._listeners = state, listeners
-        self._totals, self._recent = defaultdict[str, float](float), defaultdict[str, float](float)
+        self._untold, self._recent = defaultdict[str, float](float), defaultdict[str, float](float)
         self._current: str | None = None
         self._since = self._told_at = time.monotonic()
         self._slowest: str | None = None
@@ -51,7 +51,7 @@ class SinkTimes:
         if (name := self._current) is None:
             return
         now = time.monotonic()
-        for seconds in (self._totals, self._recent):
+        for seconds in (self._untold, self._recent):
             seconds[name] += now - self._since
         self._since = now
         if now - self._told_at >= _INTERVAL_S:
@@ -66,7 +66,8 @@ class SinkTimes:
                 self._state.write_file(_FILE, msgspec.json.encode(_Stored(_VERSION, slowest)))
         self._slowest, now = slowest, time.monotonic()
         for listener in self._listeners:
-            listener(self._totals, slowest)
+            listener(self._untold, slowest)
+        self._untold = defaultdict(float, dict.fromkeys(self._untold, 0.0))
         weight, self._told_at = 0.5 ** ((now - self._told_at) / _HALF_LIFE_S), now
         for name in self._recent:
             self._recent[name] *= weight

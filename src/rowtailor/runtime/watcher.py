@@ -41,7 +41,7 @@ class Watcher:
         """These are all the tables that cannot be captured now."""
 
     def on_sink_times(self, seconds: Mapping[str, float], slowest: str) -> None:
-        """How long the run has waited for each of several sinks, and for which most of late."""
+        """The time spent on each of several sinks since the last call, and the slowest of late."""
 
     def on_snapshot(self, summary: SnapshotSummary | None) -> None:
         """None says that all snapshots are done."""
