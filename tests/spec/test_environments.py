@@ -8,6 +8,7 @@ from rowtailor.connectors.postgres.state import PostgresState
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
+from tests.support.pipeline import rowtailor
 
 SPEC = """\
 name: shop
@@ -156,3 +157,24 @@ def test_a_state_that_may_be_any_environment_s_is_not_passed_over(load, tmp_path
     with pytest.raises(RowtailorError, match="rename it to shop@dev"):
         state_of(load("dev"))
     assert state_of(load()).path == released
+
+
+@pytest.mark.parametrize(
+    ("overlay", "is_removed"),
+    [("columns:", False), ("columns: {exclude: }", False), ("columns: null", True)],
+)
+def test_rules_that_are_commented_out_leave_the_spec_s_own(load, overlay, is_removed):
+    base = "name: shop\ncolumns: {exclude: [public.a.card]}\ntransforms: [{type: Shape}]\n"
+    spec = load("dev", f"{base}environments:\n  dev:\n    {overlay}\n    transforms: # none\n")
+    assert (not spec.columns.exclude, len(spec.transforms)) == (is_removed, 1)
+
+
+def test_advice_has_the_environment_and_a_forgotten_one_is_pointed_out(tmp_path):
+    spec, source = tmp_path / "shop.yaml", {"type": "file", "paths": "events.jsonl"}
+    spec.write_text(json.dumps({"name": "shop", "source": source, "environments": {"dev": {}}}))
+    said = rowtailor("dead-letters", "show", spec, "none", "--env", "dev").stderr
+    assert "`rowtailor dead-letters list --env dev`" in said
+    assert "without an environment" not in said
+    said = rowtailor("dead-letters", "show", spec, "none").stderr
+    assert "`rowtailor dead-letters list`" in said
+    assert "without an environment. --env chooses one of: dev." in said

@@ -9,6 +9,7 @@ import typer
 
 from rowtailor.analysis.check import check_file, to_report
 from rowtailor.cli.arguments import AsJson, Env, SchemasFile, SpecFile, StateDir
+from rowtailor.cli.output import with_env_flag
 from rowtailor.diagnostics import to_count
 
 
@@ -34,6 +35,6 @@ def check(
     else:
         tally = ", ".join(to_count(n, severity) for severity, n in counts.items())
         for line in (*diagnostics, f"{tally or 'No problems found'}."):
-            typer.echo(line, err=True)
+            typer.echo(with_env_flag(str(line)), err=True)
     if counts["error"]:
         raise typer.Exit(1)

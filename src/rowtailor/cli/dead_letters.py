@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir, load_deployment
 from rowtailor.diagnostics import to_count
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.runtime.dead_letters.commands import (
@@ -15,7 +15,6 @@ from rowtailor.runtime.dead_letters.commands import (
     replay_dead_letters,
 )
 from rowtailor.runtime.dead_letters.record import DeadLetter
-from rowtailor.spec.load import load_spec
 
 dead_letters = typer.Typer(
     name="dead-letters",
@@ -43,7 +42,7 @@ def list_(
 
     Example: rowtailor dead-letters list shop.yaml
     """
-    letters = list_dead_letters(load_spec(spec_file, env=env).narrowed_to(sink), state_dir)
+    letters = list_dead_letters(load_deployment(spec_file, env).narrowed_to(sink), state_dir)
     if as_json:
         _print_json({"dead_letters": [_summary_of(letter) for letter in letters]})
         return
@@ -66,7 +65,7 @@ def show(
 
     Example: rowtailor dead-letters show shop.yaml 3f9c2a71d04be815
     """
-    letter = find_dead_letter(load_spec(spec_file, env=env), state_dir, letter_id)
+    letter = find_dead_letter(load_deployment(spec_file, env), state_dir, letter_id)
     parts = ("destination", "op", "key", "value", "headers")
     event = letter.event and {name: getattr(letter.event, name) for name in parts}
     record = None if letter.record is None else letter.record.decode(errors="backslashreplace")
@@ -88,7 +87,7 @@ def replay(
 
     Example: rowtailor dead-letters replay shop.yaml
     """
-    spec = load_spec(spec_file, env=env).narrowed_to(sink)
+    spec = load_deployment(spec_file, env).narrowed_to(sink)
     outcome = replay_dead_letters(spec, state_dir, ids or None, wait_s=wait)
     lines = [f"{each.id} still fails: {each.reason}" for each in outcome.failed]
     lines.append(f"Replayed {_counted(len(outcome.delivered))}.")
@@ -125,7 +124,7 @@ def discard(
     if bool(ids) + every + superseded != 1:
         raise typer.BadParameter("give ids, --superseded or --all")
 
-    spec = load_spec(spec_file, env=env).narrowed_to(sink)
+    spec = load_deployment(spec_file, env).narrowed_to(sink)
     if superseded:
         ids = [each.id for each in list_dead_letters(spec, state_dir) if each.state == "superseded"]
     discarded = discard_dead_letters(spec, state_dir, None if every else ids)

@@ -2,9 +2,8 @@
 
 import typer
 
-from rowtailor.cli.arguments import Env, SpecFile, StateDir
+from rowtailor.cli.arguments import Env, SpecFile, StateDir, load_deployment
 from rowtailor.runtime import move_state as moving
-from rowtailor.spec.load import load_spec
 
 
 def move_state(spec_file: SpecFile, state_dir: StateDir = None, env: Env = None) -> None:
@@ -12,5 +11,5 @@ def move_state(spec_file: SpecFile, state_dir: StateDir = None, env: Env = None)
 
     Example: rowtailor move-state shop.yaml
     """
-    old, new = moving.move_state(load_spec(spec_file, env=env), state_dir)
+    old, new = moving.move_state(load_deployment(spec_file, env), state_dir)
     typer.echo(f"Moved the state to {new}. You can delete {old}.", err=True)

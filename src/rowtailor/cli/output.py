@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from datetime import UTC, datetime
 
@@ -9,12 +10,31 @@ from rowtailor.diagnostics import RowtailorError, SpecError
 
 log = logging.getLogger("rowtailor")
 
+_ADVICE = re.compile(
+    r"`(rowtailor (?:run|reset|resnapshot|status|verify|move-state|dead-letters)\b[^`]*)`"
+)
+_environment: str | None = None
+
+
+def advise_for(environment: str | None) -> str | None:
+    """The callback of --env."""
+    global _environment
+    _environment = environment
+    return environment
+
+
+def with_env_flag(text: str) -> str:
+    """Without --env, a command that a message advises would act on another deployment."""
+    if _environment is None:
+        return text
+    return _ADVICE.sub(lambda found: f"`{found[1]} --env {_environment}`", text)
+
 
 class _CurrentStderr(logging.Handler):
     """Looks up `sys.stderr` for each record, because the progress display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(with_env_flag(self.format(record)), file=sys.stderr, flush=True)
 
 
 class _JsonFormatter(logging.Formatter):
@@ -48,7 +68,7 @@ def show_failure(error: Exception) -> None:
         log.error("%s", to_failure_text(error))
         return
     heading = "" if isinstance(error, SpecError) else "error: "
-    print(heading + to_failure_text(error), file=sys.stderr)
+    print(heading + with_env_flag(to_failure_text(error)), file=sys.stderr)
 
 
 def to_failure_text(error: Exception) -> str:

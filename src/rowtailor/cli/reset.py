@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.cli.arguments import Env, SpecFile, StateDir
+from rowtailor.cli.arguments import Env, SpecFile, StateDir, load_deployment
 from rowtailor.connectors.registry import load_connector
-from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 
@@ -21,7 +20,7 @@ def reset(
 
     Example: rowtailor reset shop.yaml
     """
-    source, pipeline = pipeline_of(load_spec(spec_file, env=env), state_dir)
+    source, pipeline = pipeline_of(load_deployment(spec_file, env), state_dir)
     with nullcontext() if source.is_shared else pipeline.state.store.locked():
         stored = [] if source.is_shared else [f"the position in {pipeline.state.store.place}"]
         dropped = [*load_connector(source, pipeline).created(), *stored]

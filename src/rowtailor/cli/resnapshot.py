@@ -5,10 +5,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from rowtailor.cli.arguments import Env, Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import Env, Sink, SpecFile, StateDir, load_deployment
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.runtime.resnapshot import request_resnapshot
-from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 
@@ -31,7 +30,7 @@ def resnapshot(
 
     Example: rowtailor resnapshot shop.yaml public.orders
     """
-    spec = load_spec(spec_file, env=env).narrowed_to(sink)
+    spec = load_deployment(spec_file, env).narrowed_to(sink)
     source, pipeline = pipeline_of(spec, state_dir)
     if source.can_resnapshot and pipeline.state.load(msgspec.Struct) is None:
         raise RowtailorError(

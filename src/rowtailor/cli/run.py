@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rowtailor.cli.arguments import Env, SpecFile, StateDir
+from rowtailor.cli.arguments import Env, SpecFile, StateDir, load_deployment
 from rowtailor.cli.output import log, log_as_json, to_failure_text
 from rowtailor.cli.progress import Progress
 from rowtailor.cli.stop import StopRequest
@@ -21,7 +21,6 @@ from rowtailor.runtime.report import Reporter
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.runtime.sampler import sampling
 from rowtailor.runtime.watcher import Watcher
-from rowtailor.spec.load import load_spec
 from rowtailor.spec.model import Spec
 
 
@@ -76,7 +75,7 @@ def run(
     watchers: list[Watcher] = [reporter] if reporter else []
     try:
         with ExitStack() as resources:
-            spec = load_spec(spec_file, env=env)
+            spec = load_deployment(spec_file, env)
             if metrics_port is not None:
                 address = metrics_host, metrics_port
                 watchers.append(_serve_metrics(spec, state_dir, address, stuck_after, resources))

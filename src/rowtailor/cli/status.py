@@ -5,11 +5,11 @@ import json
 import typer
 from rich.filesize import decimal
 
-from rowtailor.cli.arguments import AsJson, Env, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, SpecFile, StateDir, load_deployment
+from rowtailor.cli.output import with_env_flag
 from rowtailor.connectors.registry import load_connector
 from rowtailor.runtime.progress import SnapshotSummary, describe_rows, read_summary
 from rowtailor.runtime.sink_times import read_slowest
-from rowtailor.spec.load import load_spec
 from rowtailor.spec.pipeline import pipeline_of
 
 _MOST_TABLES = 10
@@ -23,7 +23,7 @@ def status(
     Example: rowtailor status shop.yaml
     """
 
-    spec = load_spec(spec_file, env=env)
+    spec = load_deployment(spec_file, env)
     source, pipeline = pipeline_of(spec, state_dir)
     connector = load_connector(source, pipeline)
     facts = {"pipeline": pipeline.name, **connector.status()}
@@ -43,7 +43,7 @@ def status(
         label = name.removesuffix("_bytes").replace("_", " ").replace("wal", "WAL")
         typer.echo(f"{label:<14}{'-' if fact is None else fact}")
     for cause in set_aside.values() if isinstance(set_aside, dict) else ():
-        typer.echo(f"{'set aside':<14}{cause}")
+        typer.echo(f"{'set aside':<14}{with_env_flag(cause)}")
     if snapshot:
         _print_snapshot(snapshot)
 

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir
+from rowtailor.cli.arguments import AsJson, Env, Sink, SpecFile, StateDir, load_deployment
+from rowtailor.cli.output import with_env_flag
 from rowtailor.diagnostics import to_count
-from rowtailor.spec.load import load_spec
 from rowtailor.verify.report import TableReport
 from rowtailor.verify.run import WAIT_S, verify_tables
 
@@ -42,11 +42,11 @@ def verify(
     Example: rowtailor verify shop.yaml public.orders
     """
     gc.set_threshold(100_000)  # Batches hold no cycles, so frequent collections would find nothing.
-    spec, reports = load_spec(spec_file, env=env).narrowed_to(sink), []
+    spec, reports = load_deployment(spec_file, env).narrowed_to(sink), []
     for report in verify_tables(spec, state_dir, tables or (), repairs=repair, wait_s=wait):
         reports.append(report)
         if not as_json:
-            typer.echo("\n  ".join(_lines_of(report)))
+            typer.echo(with_env_flag("\n  ".join(_lines_of(report))))
     if as_json:
         typer.echo(json.dumps({"tables": list(map(_to_entry, reports))}))
     if to_repair := sum(report.to_repair for report in reports):

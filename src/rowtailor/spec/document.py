@@ -134,6 +134,8 @@ class Document:
                         self._report(path, key, "`<<` takes a mapping.", "Write `<<: *anchor`.")
             elif key.value.startswith(_ODD_SPACES) or f":{_NO_BREAK_SPACE}" in key.value:
                 self._report(path, key, *_ODD_SPACE)
+            elif _is_emptied_hiding((*path, key.value), value):
+                continue
             elif key.value in own:
                 cause = f'"{key.value}" is a duplicate of line {lines[*path, key.value]}.'
                 self._report((*path, key.value), key, cause, "Keep one, or join the two.")
@@ -178,6 +180,14 @@ class Document:
 
     def _fatal(self, code: Code, cause: str, fix: str, line: int | None) -> SpecError:
         return SpecError([Diagnostic(code, (), cause, fix, self._source_map.file, line)])
+
+
+def _is_emptied_hiding(path: SpecPath, value: Node) -> bool:
+    """Commenting out an environment's own rules must not remove the spec's, as `null` would."""
+    match path:
+        case ["environments", _, "columns", *_] | ["environments", _, *_, "transforms"]:
+            return value.tag == _TAG_PREFIX + "null" and not value.value
+    return False
 
 
 def _line_of(node: Node) -> int:
