@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from typing import Optional
 from uuid import UUID
 
 import pyarrow as pa
@@ -155,3 +156,19 @@ def test_a_stream_tells_the_same_of_a_real_table(tmp_path, database):
         for name in ("key", "old_key", "new_key", "column_types"):
             assert getattr(real, name) == getattr(fake, name)
         assert repr(real.payload.current_row) == repr(fake.payload.current_row)
+
+
+def keep_arrow(events):
+    calls.append(events.to_arrow()["shop.public.t"])
+
+
+def test_arrow_tables_are_in_order_across_batches_and_outlast_a_change_of_type():
+    types = {int: 1, Optional[str]: "a", list[int]: [2]}  # noqa: UP045
+    changes = [Table("t", {"v": type_}).insert({"v": value}) for type_, value in types.items()]
+    calls.clear()
+    for _ in range(2):
+        run(SHOP | {"sink": {"type": "python", "call": f"{__name__}:keep_arrow"}}, changes)
+    rows = pa.concat_tables(calls).to_pydict()
+    calls.clear()
+    assert rows["v"] == ["1", "a", "[2]"] * 2
+    assert rows["_sequence"] == sorted(set(rows["_sequence"]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rowtailor.capture.state import new_progress
 from rowtailor.diagnostics import missing_extra
 from rowtailor.events.batch import Batch
 from rowtailor.events.table import TableSchema
@@ -19,6 +20,8 @@ class TypedEvents(list["DebeziumEventModel"]):
         super().__init__(filter(None, models))
         self._records = batch.records
         self._is_given = [each is not None for each in models]
+        # Making a model takes over a microsecond, so the next batch starts above this one's end.
+        self._first_number = new_progress()
 
     def to_arrow(self) -> dict[str, "pa.Table"]:
         """A table for each destination, with the columns that the `parquet` sink would write."""
@@ -26,15 +29,16 @@ class TypedEvents(list["DebeziumEventModel"]):
             import pyarrow as pa
 
             from rowtailor.connectors.lake.change_log import ChangeLog
+            from rowtailor.formats.arrow import to_one_table
         except ModuleNotFoundError as error:
             raise missing_extra("parquet", "`to_arrow`") from error
         whole = Batch(self._records).slice(0, len(self._is_given))
         given = whole.without(n for n, is_given in enumerate(self._is_given) if not is_given)
         parts: dict[str, list[pa.Table]] = {}
         for records in given.renumbered():
-            rows = pa.table(ChangeLog(records.table).to_arrow(records, 0))
+            rows = pa.table(ChangeLog(records.table).to_arrow(records, self._first_number))
             parts.setdefault(records.destination, []).append(rows)
-        return {n: pa.concat_tables(t, promote_options="permissive") for n, t in parts.items()}
+        return {destination: to_one_table(tables) for destination, tables in parts.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, or what another process gets, is a plain list."""

@@ -1,6 +1,7 @@
 """Columns as Arrow arrays. Each type comes from the schema, and never from the values."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -70,6 +71,32 @@ class ArrowColumn:
 
     def _may_be_money(self, texts: Sequence[str | None]) -> bool:
         return self._kind == "decimal" and "$" in next(filter(None, texts), "")
+
+
+def to_one_table(tables: Sequence[pa.Table]) -> pa.Table:
+    """If a migration has given a column two types, and neither holds the other, it becomes text."""
+    types: dict[str, set[pa.DataType]] = defaultdict(set)
+    for field in (field for table in tables for field in table.schema):
+        types[field.name].add(field.type)
+    mixed = {name for name, each in types.items() if not _has_common_type(each)}
+    parts = (
+        pa.table({n: _as_text(each[n]) if n in mixed else each[n] for n in each.column_names})
+        for each in tables
+    )
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def _has_common_type(types: Collection[pa.DataType]) -> bool:
+    with suppress(pa.ArrowException):
+        pa.unify_schemas([pa.schema([("", each)]) for each in types], promote_options="permissive")
+        return True
+    return False
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        return pa.chunked_array([[*map(_unless_null(_to_text), column.to_pylist())]], pa.string())
+    return column.cast(pa.string())
 
 
 def _to_arrow(type_: FieldType) -> tuple[pa.DataType, _Write]:

@@ -11,7 +11,7 @@ from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Self, Union, get_args, get_origin
 from uuid import UUID
 
 from rowtailor.compiler.constants import BOOLEAN, DATE, DOUBLE, INTEGER, TIMESTAMP
@@ -190,9 +190,9 @@ def _require_column(table: str, name: str, columns: Mapping[str, object]) -> Non
 
 def _to_type(column: str, annotation: Any) -> FieldType:
     origin, parts = get_origin(annotation), set(get_args(annotation)) - {NoneType}
-    if origin is UnionType and len(parts) == 1:
+    if origin in (UnionType, Union) and len(parts) == 1:
         return _to_type(column, *parts)
-    if origin is list:
+    if origin is list and parts:
         return FieldType("array", items=_to_type(column, *parts))
     if (origin or annotation) not in _TYPES:
         fix = f"Use {', '.join(each.__name__ for each in _TYPES)}, or a list such as list[int]."
