@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import count
+from pathlib import Path
 from uuid import uuid4
 
 import pyarrow as pa
 import pytest
 from pyarrow import fs, parquet
 
+from rowtailor import testing
 from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.lake.parquet import ParquetSink
 from rowtailor.connectors.lake.storage import Storage
@@ -361,3 +363,17 @@ def test_changes_gather_until_their_time_has_come(tmp_path, database):
     run_pipeline(spec, on_delivered=insert_another, should_stop=folder.exists)
     assert len(read_log(folder)) > 1
     assert len(list(folder.iterdir())) <= 2
+
+
+def test_two_environments_do_not_mix_their_rows_in_one_folder(tmp_path):
+    sink = {"type": "parquet", "path": str(tmp_path)}
+    spec = {"name": "shop", "sink": sink, "environments": {"dev": {}, "live": {}}}
+    orders, items = (testing.Table(name, {"id": int}, key="id") for name in ("orders", "items"))
+    for id_ in (1, 2):
+        testing.run(spec, [orders.insert({"id": id_})], env="live")
+    testing.run(spec, [items.insert({"id": 1})], env="dev")
+    with pytest.raises(RowtailorError, match="belongs to the pipeline shop in live") as refused:
+        testing.run(spec, [orders.insert({"id": 3})], env="dev")
+    Path(refused.value.fix.rpartition("delete ")[2].removesuffix(".")).unlink()
+    testing.run(spec, [orders.insert({"id": 4})], env="dev")
+    assert [each["id"] for each in read_log(tmp_path / "public.orders")] == [1, 2, 4]

@@ -1,15 +1,18 @@
 """The options of the `parquet` sink."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from rowtailor.connectors.lake.settings import ParquetSettings, check_own_columns
 from rowtailor.connectors.sink import Delivery, SinkContext, SinkOptions, to_inspected
 from rowtailor.diagnostics import Diagnostic, RowtailorError, missing_extra
-from rowtailor.events.protocols import Sink
+
+if TYPE_CHECKING:
+    from rowtailor.connectors.lake.parquet import ParquetSink
 
 
 class ParquetSinkOptions(ParquetSettings, SinkOptions):
@@ -27,7 +30,7 @@ class ParquetSinkOptions(ParquetSettings, SinkOptions):
             raise ValueError("`s3` means nothing to a folder.", "Write `path: s3://bucket/folder`.")
         return self
 
-    def open(self, context: SinkContext) -> Sink:
+    def open(self, context: SinkContext) -> "ParquetSink":
         try:
             from rowtailor.connectors.lake.parquet import ParquetSink
         except ModuleNotFoundError as error:
@@ -39,7 +42,8 @@ class ParquetSinkOptions(ParquetSettings, SinkOptions):
 
     def inspect(self, context: SinkContext, deliveries: Sequence[Delivery]) -> list[Diagnostic]:
         try:
-            self.open(context).close()
+            with closing(self.open(context)) as sink:
+                sink.check_tables(each.table for each in deliveries)
         except RowtailorError as error:
             return [to_inspected(error)]
         return []

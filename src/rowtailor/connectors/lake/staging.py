@@ -22,7 +22,7 @@ from rowtailor.events.batch import Batch, RecordBatch
 from rowtailor.events.event import DELETE, TOMBSTONE
 from rowtailor.events.protocols import Refusal
 
-_STAGING = "_rowtailor/1"
+OWN_FOLDER = "_rowtailor/1"
 """Readers pass over a folder that starts with an underscore. The number is the format's version."""
 _STAGED_NAME = re.compile(r"/(?P<table>[^/@]*)@(?P<name>(?P<progress>\d+)-[\w-]+)\.staged$")
 _ROW_GROUP_BYTES = 32 << 20
@@ -58,7 +58,8 @@ class StagingSink(BufferingSink):
     ) -> None:
         self.storage, self.buffer = storage, Buffer()
         self._flush, self._compression, self._file_size = flush, compression, file_size
-        self._staging = f"{_STAGING}/{context.pipeline}@{context.environment or ''}"
+        self.deployment = f"{context.pipeline}@{context.environment or ''}"
+        self._staging = f"{OWN_FOLDER}/{self.deployment}"
         self._log_of = lru_cache(maxsize=16_384)(ChangeLog)
         self._last_ops: dict[str, str] = {}
         self._next_number, self._fence = new_progress(), context.fence
