@@ -2,12 +2,14 @@
 
 import json
 import resource
+import shutil
 from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import partial
 from hashlib import sha256
 from itertools import count
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
@@ -20,7 +22,8 @@ from rowtailor.connectors.iceberg import upkeep
 from rowtailor.connectors.iceberg.sink import IcebergSink
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
 from rowtailor.connectors.iceberg.staged_files import StateStorage
-from rowtailor.diagnostics import Outage, SpecError
+from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec
 from rowtailor.testing.contract import Delivering, MirrorContract, Target
@@ -298,3 +301,55 @@ def test_a_crash_at_any_write_applies_each_change_once(
     assert turn >= 3
     assert (tmp_path / ".rowtailor").exists() == has_disk
     assert target.query("t") == [(n,) for n in range(turn + 1)]
+
+
+@pytest.mark.parametrize("has_staged", [False, True])
+def test_a_restored_table_is_filled_again(run, target, tmp_path, monkeypatch, has_staged):
+    run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    shutil.copytree(target.folder, tmp_path / "backup")
+    run("UPDATE t SET id = 2")
+    if has_staged:
+        leave_staged(monkeypatch, partial(run, "INSERT INTO t VALUES (3)"))
+    shutil.rmtree(target.folder)
+    (tmp_path / "backup").rename(target.folder)
+    run()
+    assert target.query("t") == [(2,), (3,)][: 1 + has_staged]
+
+
+def leave_staged(monkeypatch, run):
+    """The run stores its position, and crashes before it commits."""
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(IcebergSink, "_apply", Mock(side_effect=Crash))
+        run()
+
+
+def test_a_replay_keeps_the_types_and_what_the_last_run_left_staged(
+    run, target, database, tmp_path, monkeypatch
+):
+    rest = {"on_error": "dead_letter", "values": {"decimals": "text"}}
+    run("CREATE TABLE t (id int PRIMARY KEY, n numeric(5, 2)); INSERT INTO t VALUES (1, 1)", **rest)
+    run("INSERT INTO t VALUES (2, 'NaN')", **rest)
+    leave_staged(monkeypatch, partial(run, "INSERT INTO t VALUES (3, 3)", **rest))
+    source = {**database.source, "tables": "public.*"}
+    spec = {"name": "shop", "source": source, "sink": target.sink, **rest}
+    outcome = replay_dead_letters(parse_spec(json.dumps(spec), folder=tmp_path), None, None)
+    assert len(outcome.failed) == 1
+    assert target.query("t") == [(1, 1), (3, 3)]
+
+
+def test_a_copy_of_the_folder_does_not_write_to_the_original(run, target, tmp_path):
+    run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    shutil.copytree(target.folder, tmp_path / "copy")
+    with pytest.raises(RowtailorError, match="was copied or moved"):
+        run("DELETE FROM t", sink={"type": "iceberg", "path": "copy"})
+    assert target.query("t") == [(1,)]
+    (tmp_path / "link").symlink_to(target.folder)
+    run(sink={"type": "iceberg", "path": "link"})
+    assert target.query("t") == []
+
+
+@pytest.mark.parametrize("name", ["a#1", "a?b"])
+def test_a_path_that_a_url_cannot_hold_is_refused(tmp_path, name):
+    with pytest.raises(RowtailorError, match="names its files by URL"):
+        Delivering({"type": "iceberg", "path": str(tmp_path / name)}).write([])
+    assert not list(tmp_path.iterdir())

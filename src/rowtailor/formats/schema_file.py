@@ -133,6 +133,7 @@ def _to_block(type_: FieldType) -> Block:
         block["fields"] = [_to_block(each) | {"field": name} for name, each in type_.fields.items()]
     if (type_.name or "").startswith(PRIVATE_PREFIX):
         block["name"] = type_.name
+        block |= {"parameters": type_.public_parameters} if type_.public_parameters else {}
     if type_.is_open:
         block["open"] = True
     return block

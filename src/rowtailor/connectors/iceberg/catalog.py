@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,8 +13,9 @@ import requests
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
-from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
+from pyiceberg.table import Table
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
@@ -36,10 +38,13 @@ _REFUSED = (exceptions.UnauthorizedError, exceptions.ForbiddenError, exceptions.
 
 def open_catalog(options: IcebergSettings) -> Catalog:
     if options.path is not None:
+        if special := re.search("[#?]", str(options.path)):
+            message = f'{options.path} has a "{special[0]}", and Iceberg names its files by URL.'
+            raise RowtailorError(message, "Choose a `path` without it.")
         options.path.mkdir(parents=True, exist_ok=True)
         uri = URL.create("sqlite", database=str(options.path / "catalog.db")).render_as_string()
         settings = {"warehouse": f"file://{options.path}", "py-io-impl": f"{__name__}.SyncingIO"}
-        return SqlCatalog("default", uri=uri, **settings)
+        return _LocalCatalog("default", uri=uri, **settings)
     assert options.catalog is not None
     rest, s3 = options.catalog, options.s3 or S3()
     secrets = {
@@ -55,6 +60,20 @@ def open_catalog(options: IcebergSettings) -> Catalog:
         **{name: key and key.reveal(("sink", *path)) for name, (key, *path) in secrets.items()},
     }
     return _RestCatalog("default", uri=rest.uri, **{n: each for n, each in given.items() if each})
+
+
+class _LocalCatalog(SqlCatalog):
+    def _convert_orm_to_iceberg(self, orm_table: IcebergTables) -> Table:
+        """A table names its files in full, so a copy of the folder would write to the original."""
+        folder = Path(self.properties["warehouse"].removeprefix("file://"))
+        place = Path(str(orm_table.metadata_location).removeprefix("file://")).parent.parent
+        if not place.resolve().is_relative_to(folder.resolve()):
+            raise RowtailorError(
+                f"{folder} was copied or moved: its catalog has a table in {place}.",
+                "Iceberg's tables cannot move. Use the folder in its first place, or choose an"
+                " empty one for `path`, and it is filled again.",
+            )
+        return super()._convert_orm_to_iceberg(orm_table)
 
 
 class _RestCatalog(RestCatalog):

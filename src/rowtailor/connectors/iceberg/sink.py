@@ -1,5 +1,6 @@
 """The `iceberg` sink. Changes are staged with the pipeline's state, and then merged into tables."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pyiceberg.table import Table
 
 from rowtailor.capture.state import PipelineState
 from rowtailor.connectors.iceberg.catalog import explained, open_catalog
+from rowtailor.connectors.iceberg.commits import LastCommits
 from rowtailor.connectors.iceberg.header import (
     IS_MOVED,
     KEY_TEXT,
@@ -38,6 +40,8 @@ from rowtailor.events.event import DELETE, OLD_KEY_HEADER
 from rowtailor.events.jsontext import ENCODER, parse_json
 from rowtailor.events.table import TableSchema
 
+log = logging.getLogger(__name__)
+
 _OWNER = "rowtailor.owner"
 _MERGED_BYTES = 48 << 20
 """So many changes are in memory at once."""
@@ -60,6 +64,7 @@ class IcebergSink(StagingSink, RefillingSink):
         self._scratch = tempfile.TemporaryDirectory(prefix="rowtailor-")
         state = context.state or PipelineState(Path(self._scratch.name) / "state")
         self._staged_files, self._fence = StateStorage(state), context.fence
+        self._commits = LastCommits(state)
         # An index can be made again, so it needs no disk that lasts.
         self._folder = (state.store.directory or Path(self._scratch.name)) / state.sink_file(
             "iceberg"
@@ -102,6 +107,10 @@ class IcebergSink(StagingSink, RefillingSink):
         if self.request_rows is None:  # No run will ask for a commit.
             self.flush()
 
+    def publish(self) -> None:
+        super().publish()
+        self._commits.save()
+
     def publish_file(self, file: StagedFile) -> None:
         if (content := self._staged_files.read(file.path)) is None:
             return None  # An earlier attempt has removed it.
@@ -120,11 +129,15 @@ class IcebergSink(StagingSink, RefillingSink):
         self.require_writable(table)
         if table.properties.get(_OWNER) != self.owner:
             table.transaction().set_properties({_OWNER: self.owner}).commit_transaction()
+        if self._commits.is_behind(table):
+            log.warning("%s was restored, and lacks changes.", self.describe(table).title)
+            table.transaction().set_properties({SHAPING: ""}).commit_transaction()
         id_ = str(table.metadata.table_uuid)
         if id_ not in self._writers:
             folders = self._folder / "index" / id_, Path(self._scratch.name) / id_
             self._writers[id_] = TableWriter(*folders, self.shaping)
         self._writers[id_].apply(table, name, changes, partial(self._ask_for, header))
+        self._commits.note(table)
         if header.step == "begin":
             self.begun.discard(header.source_table)
         self.incomplete.discard(header.source_table)
@@ -151,7 +164,7 @@ class IcebergSink(StagingSink, RefillingSink):
 
     def describe(self, table: Table) -> StoredTable:
         title, stored = f"The Iceberg table {'.'.join(table.name())}", table.properties
-        shaping = stored.get(SHAPING, "")
+        shaping = "" if self._commits.is_behind(table) else stored.get(SHAPING, "")
         return StoredTable(title, stored.get(_OWNER), bool(table.current_snapshot()), shaping)
 
     def load(self, identifier: tuple[str, str]) -> Table | None:
@@ -177,8 +190,8 @@ class IcebergSink(StagingSink, RefillingSink):
 
 
 def _to_header(table: TableSchema) -> Header:
-    log = _to_log(table)
-    columns, key = log.schema.names[: -len(OWN_COLUMNS)], log.key
+    changes = _to_log(table)
+    columns, key = changes.schema.names[: -len(OWN_COLUMNS)], changes.key
     identity = column_ids_of(table), table.table_id
     return Header(identifier_of(table), table.name, columns, key, *identity)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rowtailor.connectors.sink import StoringSink
+from rowtailor.connectors.sink import BufferingSink, StoringSink
 from rowtailor.diagnostics import RowtailorError, SpecError
 from rowtailor.plan.preflight import ABOUT_HIDING, check_tables
 from rowtailor.runtime.dead_letters.codec import DeadLetterCodec
@@ -118,8 +118,12 @@ def _replay_queued(spec: Spec, store: DeadLetterStore) -> None:
     handler = DeadLetterHandler(spec, store)
     _require_sound_hiding(spec, handler.codec, store.state_dir)
     handler.open(None)
-    state = pipeline_of(spec, store.state_dir)[1].state
+    source, pipeline = pipeline_of(spec, store.state_dir)
+    state = pipeline.state
     with closing(spec.sink.open(sink_context_of(spec, state))) as sink:
+        if isinstance(sink, BufferingSink) and not source.is_shared:
+            # What the last run left unpublished is older than the letters, so it must go first.
+            sink.recover(state.stored_sink_progress())
         if isinstance(sink, StoringSink):
             sink.resume(state.stored_sink_progress(), lambda table, keys: False)
             state.sink_progress = lambda: sink.progress
