@@ -51,6 +51,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
+            failureThreshold: 30  # Five minutes, since a restart would begin a slow step again.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
