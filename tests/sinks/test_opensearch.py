@@ -6,8 +6,9 @@ from uuid import uuid4
 
 import pytest
 
-from rowtailor.diagnostics import Outage, SpecError
-from rowtailor.runtime import refill
+from rowtailor.connectors.opensearch.sink import OpenSearchSink
+from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.runtime import refill, retry
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec, validate_spec
@@ -134,6 +135,90 @@ def test_it_is_filled_again_after_a_rename_a_mask_or_a_deletion(
     assert deleted
 
 
+def test_a_name_that_stands_for_another_column_leaves_no_old_value(run, target):
+    run("CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (1, 'kim')")
+    run("ALTER TABLE t RENAME a TO b; ALTER TABLE t ADD a text")
+    assert target.documents() == {"1": {"id": 1, "a": None, "b": "kim"}}
+    run("ALTER TABLE t DROP b; ALTER TABLE t ADD b text")
+    assert target.documents() == {"1": {"id": 1, "a": None, "b": None}}
+    batches = []
+    run(options={"until_caught_up": True, "on_delivered": batches.append})
+    assert not any(each.records for each in batches)
+
+
+def test_a_decimal_is_not_searched_as_the_integer_that_its_column_was(run, target, server):
+    run("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)")
+    with pytest.raises(RowtailorError, match='field "n"'):
+        run("ALTER TABLE t ALTER n TYPE numeric", "UPDATE t SET n = 9.99")
+    server.delete(f"/{target.prefix}-*")
+    run()
+    assert list(target.documents(query={"range": {"n": {"gt": 9}}})) == ["1"]
+
+
+def test_a_repeated_key_change_takes_no_value_from_the_next_row_of_its_old_key(
+    run, target, monkeypatch
+):
+    def write_twice(sink, batch):
+        write(sink, batch)
+        write(sink, batch)
+
+    run(f"CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t VALUES (1, '{LONG}')")
+    write = OpenSearchSink.write
+    monkeypatch.setattr(OpenSearchSink, "write", write_twice)
+    run("UPDATE t SET id = 2; INSERT INTO t VALUES (1, 'other')")
+    assert {id_: each["body"] for id_, each in target.documents().items()} == {
+        "1": "other",
+        "2": LONG,
+    }
+
+
+@pytest.mark.parametrize("fault", ["closed", "deleted"])
+def test_work_on_the_index_is_waited_out(run, target, server, monkeypatch, fault):
+    def write_after_fault(sink, batch):
+        if batch.records and batch.records[0].ops[0] == "d" and len(attempts) < 2:
+            if fault == "closed":
+                server.post(f"{index}/{'_open' if attempts else '_close'}").raise_for_status()
+            elif not attempts:
+                server.delete(index).raise_for_status()
+            attempts.append(batch)
+        write(sink, batch)
+
+    attempts, index, write = [], f"/{target.prefix}-shop.public.t", OpenSearchSink.write
+    monkeypatch.setattr(OpenSearchSink, "write", write_after_fault)
+    monkeypatch.setattr(retry, "FIRST_RETRY_S", 0.01)
+    run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    spec = run("DELETE FROM t WHERE id = 1", on_error="dead_letter")
+    run()
+    assert (list(target.documents()), list(list_dead_letters(spec))) == (["2"], [])
+
+
+def test_a_snapshot_does_not_take_an_index_that_the_server_made_for_its_own(target, server):
+    pipeline = Delivering(target.sink)
+    items = pipeline.table()
+    with pipeline.open() as sink:
+        sink.write([items.insert(1, "a")])
+        server.delete(f"/{target.prefix}-*")
+        sink.write([items.insert(2, "b")])
+        sink.begin_snapshot([items.schema])
+    (index,) = server.get(f"/{target.prefix}-*/_mapping").json().values()
+    assert index["mappings"]["date_detection"] is False
+
+
+def test_a_copy_with_a_user_s_mappings_is_kept_and_can_be_adopted(run, target, server):
+    run("CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (1, 'x'), (2, 'y')")
+    assert len(target.documents()) == 2
+    copy, mine = f"{target.prefix}-copy", {"type": "text", "analyzer": "english"}
+    server.put(f"/{copy}", json={"mappings": {"properties": {"a": mine}}})
+    indexes = {"source": {"index": f"{target.prefix}-shop.public.t"}, "dest": {"index": copy}}
+    server.post("/_reindex?refresh", json=indexes).raise_for_status()
+    run("DELETE FROM t WHERE id = 1")
+    with pytest.raises(SpecError, match="holds other rows"):
+        run(sink=target.sink | {"index": copy})
+    run(sink=target.sink | {"index": copy, "adopt": True})
+    assert list(target.documents("copy")) == ["2"]
+    assert server.get(f"/{copy}/_mapping").json()[copy]["mappings"]["properties"]["a"] == mine
+
+
 def test_a_tenants_truncate_leaves_the_others(run, target):
     merge = {"type": "Merge", "tables": "public.*", "into": "both", "field": "tenant"}
     steps = {"transforms": [merge | {"value": "{{ source.table }}"}]}
@@ -153,6 +238,12 @@ def test_a_merged_table_shares_no_index_with_another(run, target):
     tables = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)"
     with pytest.raises(SpecError, match="would share the index"):
         run(tables, transforms=[merge], sink=target.sink | {"index": f"{target.prefix}-all"})
+
+
+@pytest.mark.parametrize("columns", ["_id int", 'a int, "a.b" int'])
+def test_a_column_that_no_index_can_hold_is_named(run, columns):
+    with pytest.raises(SpecError, match="RenameFields"):
+        run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})")
 
 
 def test_an_index_whose_notes_someone_replaced_is_not_deleted(target, server):
@@ -180,6 +271,11 @@ def test_an_index_with_other_documents_is_not_written(target, server):
     [
         ({"url": "https://kim:secret@search"}, "as `user` and `password`"),
         ({"url": "http://search", "user": "a", "password": "secret"}, "plain text"),
+        ({"url": "https://search", "password": "secret"}, "without `user`"),
+        ({"url": "https://search", "tls": {"mode": "prefer"}}, "disagree"),
+        ({"url": "https://search:92OO"}, "not a server's address"),
+        ({"url": "https://search:92000"}, "not a server's address"),
+        ({"url": "http://search", "index": ""}, "no name for an index"),
         ({"url": "http://search", "index": "Orders"}, "no name for an index"),
     ],
 )

@@ -103,9 +103,13 @@ class RefillingSink:
 
     def ask_for_rows(self, table: str, keys: Sequence[Row]) -> None:
         """These rows came with unavailable values, which the sink did not have."""
-        delivery, request = self._deliveries.get(table), self.request_rows
-        if keys and not (delivery and request and request(delivery.table, keys)):
+        if keys and not self.request_again(table, keys):
             log.warning("Rows of %s came without large values that the sink lacks.", table)
+
+    def request_again(self, table: str, keys: Sequence[Row]) -> bool:
+        """Gives whether the source will send these rows."""
+        delivery, request = self._deliveries.get(table), self.request_rows
+        return bool(delivery and request and request(delivery.table, keys))
 
     def _problem_with(self, stored: StoredTable) -> Diagnostic | None:
         if stored.owner == self.owner or self._adopts or not (stored.owner or stored.has_rows):

@@ -56,6 +56,11 @@ class Watchdog:
         """If so, a connection that is closed now may stay open at the server."""
         return time.monotonic() - cls._silent_at_s < _RECENT_S
 
+    @staticmethod
+    def note_activity() -> None:
+        if threading.current_thread() is threading.main_thread():
+            Watchdog.active_at_s = time.monotonic()
+
     def reset(self) -> None:
         """Call it when a wait begins, and whenever bytes move."""
         self._denials = 0
@@ -95,7 +100,5 @@ class Watchdog:
             has_ended.set()
 
     def _wait_again(self) -> None:
-        now = time.monotonic()
-        self._ask_at_s = now + ASK_AFTER_S
-        if threading.current_thread() is threading.main_thread():
-            Watchdog.active_at_s = now
+        self._ask_at_s = time.monotonic() + ASK_AFTER_S
+        self.note_activity()

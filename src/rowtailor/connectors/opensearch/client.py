@@ -12,6 +12,17 @@ from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.jsontext import ENCODER
 from rowtailor.options.tls import Tls
 
+_PASSING = (
+    *("index_closed_exception", "cluster_block_exception", "index_not_found_exception"),
+    "version_conflict_engine_exception",
+)
+"""Someone is working on the index. If it was deleted, the next attempt makes it again."""
+
+
+def is_rejection(result: dict[str, Any]) -> bool:
+    """Whether an item of a bulk request has failed because of its document."""
+    return bool(result["status"] == 400 and result["error"].get("type") not in _PASSING)
+
 
 class Client:
     def __init__(self, settings: OpenSearchSettings) -> None:
@@ -46,14 +57,16 @@ class Client:
         return answer
 
     def failure(self, status: int, error: object) -> RowtailorError:
-        kind = f" ({error.get('type')})" if isinstance(error, dict) else ""
-        message = f"{self.address} answered with status {status}{kind}."
-        if status in (408, 429) or status >= 500:
-            return Outage(message, "Check that the cluster is healthy, and has room on its disks.")
+        kind = error.get("type") if isinstance(error, dict) else None
+        message = f"{self.address} answered with status {status}{f' ({kind})' if kind else ''}."
+        if status in (408, 429) or status >= 500 or kind in _PASSING:
+            fix = "Check that the cluster is healthy and has room, and that the index takes writes."
+            return Outage(message, fix)
         if status in (401, 403):
             fix = "Check `user` and `password`, and that the user may create and write the indexes."
             return RowtailorError(message, fix)
-        return RowtailorError(message, "Check that `url` is that of OpenSearch, and read its log.")
+        fix = "The server's log says why." if kind else "Check that `url` is that of OpenSearch."
+        return RowtailorError(message, fix)
 
     def close(self) -> None:
         self._client.close()

@@ -24,6 +24,14 @@ _KEYWORD = {"type": "keyword"}
 # A NaN or an infinity then stays in the document, and only cannot be searched for.
 _NUMBER, _DATE = ({"type": each, "ignore_malformed": True} for each in ("double", "date"))
 OWN_MAPPING = {"properties": {"table": _KEYWORD, "snapshot": {"type": "long"}}}
+_GUESSES = [_TEXT, *({"type": each} for each in ("long", "float", "boolean", "date"))]
+
+
+def is_guessed(mapping: Row) -> bool:
+    """Whether the server's dynamic mapping could have made it."""
+    if mapping.keys() == {"properties"}:
+        return all(map(is_guessed, mapping["properties"].values()))
+    return mapping in _GUESSES
 
 
 class Documents:
@@ -79,8 +87,10 @@ def _to_field(type_: FieldType) -> tuple[Row | None, _Write | None]:
             return None, None
         case "integer" if is_unsigned_bigint(type_):
             return {"type": "unsigned_long"}, codec.decode
-        case "integer" | "boolean":
-            return {"type": "long" if codec.kind == "integer" else "boolean"}, None
+        case "integer":  # After a change of type, a search would otherwise take 9.99 for 9.
+            return {"type": "long", "coerce": False}, None
+        case "boolean":
+            return {"type": "boolean"}, None
         case "float":
             return _NUMBER, None
         case "decimal":  # As text, so that the document keeps every digit.

@@ -7,7 +7,8 @@ from urllib.parse import quote
 import msgspec
 
 from rowtailor.connectors.opensearch.client import Client
-from rowtailor.connectors.opensearch.documents import OWN_FIELD, OWN_MAPPING
+from rowtailor.connectors.opensearch.documents import OWN_FIELD, OWN_MAPPING, is_guessed
+from rowtailor.connectors.watchdog import Watchdog
 from rowtailor.diagnostics import Outage, RowtailorError
 from rowtailor.events.event import Row
 
@@ -17,11 +18,13 @@ _POLL_INTERVAL_S = 0.05
 
 class TableState(msgspec.Struct):
     snapshot: int = 0
-    """How many snapshots of the table have begun. Each document is written with this number."""
+    """The number of the table's last snapshot. Each document is written with it."""
     is_in_snapshot: bool = False
     shaping: str = ""
     """A digest of the steps at the last snapshot. It is empty while the table needs one."""
     fields: list[str] = []
+    column_ids: dict[str, str] = {}
+    """For each field, the ids of the columns that the documents have its values from."""
     key: list[str] = []
     """The fields that the ids were made of at the last snapshot."""
 
@@ -39,7 +42,13 @@ class Index:
         self._client, self.name, self.path = client, name, f"/{quote(name, safe='')}"
         found = client.send("GET", f"{self.path}/_mapping", allows=404)
         self.exists = bool(found)
-        mappings = next(iter(found.values()))["mappings"] if found else {}
+        match list((found or {}).values()):
+            case []:
+                mappings: Row = {}
+            case [{"mappings": dict(mappings)}, *_]:
+                pass
+            case _:
+                raise client.failure(200, None)
         self._fields: set[str] = set(mappings.get("properties", ()))
         self._sent: list[Row] = []
         self.meta = msgspec.convert(mappings.get("_meta", {}).get("rowtailor", {}), _Meta)
@@ -48,9 +57,10 @@ class Index:
                 f"The index {name} is from a newer Rowtailor.", "Upgrade Rowtailor."
             )
         own = mappings.get("properties", {}).get(OWN_FIELD, OWN_MAPPING)
-        self.is_accidental = self.meta.owner is None and own != OWN_MAPPING
+        self._is_copy = "fields" in own.get("properties", {}).get("table", {})
+        self.is_accidental = own != OWN_MAPPING and name in found and is_guessed(mappings)
         """Whether the server made it for one of our writes, after someone had deleted ours. It has
-        then guessed our field's mapping."""
+        then guessed every mapping. An alias, or an index with a user's mappings, is the user's."""
 
     @property
     def has_documents(self) -> bool:
@@ -65,7 +75,8 @@ class Index:
             return
         if self.is_accidental:
             self._client.send("DELETE", self.path, allows=404)
-            self.exists, self.is_accidental, self._fields = False, False, set()
+            self.exists = self.is_accidental = self._is_copy = False
+            self._fields = set()
         self.meta.owner = owner
         new = {name: each for name, each in mapping.items() if name not in self._fields}
         body = {"_meta": {"rowtailor": self.meta}, "properties": new}
@@ -88,7 +99,9 @@ class Index:
         """Delete a table's documents, or all. With `snapshot`, those that it has written stay."""
         query: dict[str, Any] = {}
         if table is not None:
-            query["filter"] = {"term": {f"{OWN_FIELD}.table": table}}
+            # In a copy that a user has made with `_reindex`, the server has mapped it as text.
+            subfield = ".keyword" if self._is_copy else ""
+            query["filter"] = {"term": {f"{OWN_FIELD}.table{subfield}": table}}
         if snapshot is not None:
             query["must_not"] = {"term": {f"{OWN_FIELD}.snapshot": snapshot}}
         self._client.send("POST", f"{self.path}/_refresh")  # A query sees only what is refreshed.
@@ -96,6 +109,7 @@ class Index:
         path = f"{self.path}/_delete_by_query?wait_for_completion=false&refresh=true"
         task = self._client.send("POST", path, {"query": {"bool": query}})["task"]
         while not (status := self._client.send("GET", f"/_tasks/{task}"))["completed"]:
+            Watchdog.note_activity()  # The run is not stuck while the server works.
             time.sleep(_POLL_INTERVAL_S)
         if status.get("error") or status["response"]["failures"]:
             raise Outage(

@@ -10,20 +10,21 @@ from rowtailor.events.table import TableSchema
 from rowtailor.options import ConnectionName, Credential, Duration, OptionKind, Options
 from rowtailor.options.tls import Tls, check_without_libpq
 
+_ADDRESS = r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::(?P<port>[0-9]{1,5}))?(?:/[^\s?#]*)?"
 _ILLEGAL = r'^[-_+.]|[\\/*?"<>|,#:%\s]'
 _PLACEHOLDER = re.compile(r"\{(destination|table)\}")
 
 
 def _require_pattern(pattern: str) -> str:
     name = _PLACEHOLDER.sub("x", pattern)
-    if "{" in name or re.search(_ILLEGAL, name) or name != name.lower():
+    if re.search(f"^$|[{{}}]|{_ILLEGAL}", name) or name != name.lower():
         fix = "Use lower-case letters, digits, dots and dashes, and {destination} or {table}."
         raise ValueError("This is no name for an index.", fix)
     return pattern
 
 
 def _require_address(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+    if not (found := re.fullmatch(_ADDRESS, url)) or not 0 < int(found["port"] or 80) < 1 << 16:
         fix = "Write https://host:9200, and give a login as `user` and `password`."
         raise ValueError("This is not a server's address.", fix)
     return url.rstrip("/")

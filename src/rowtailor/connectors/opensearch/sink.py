@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from rowtailor.connectors.opensearch.client import Client
+from rowtailor.capture.state import new_progress
+from rowtailor.connectors.opensearch.client import Client, is_rejection
 from rowtailor.connectors.opensearch.documents import OWN_FIELD, Documents
 from rowtailor.connectors.opensearch.indexes import Index
 from rowtailor.connectors.opensearch.settings import OpenSearchSettings
@@ -60,6 +61,8 @@ class OpenSearchSink(RefillingSink, Sink):
         self._size = self._turn = 0
         self._moved: tuple[str, Row | None] | None = None
         """The id and the document that the last change of a key has deleted."""
+        self._carried: dict[str, list[Row]] = {}
+        """The keys of the unsent documents that have taken values from such a one."""
 
     def write(self, batch: Batch) -> None:
         self._actions, self._size = [], 0
@@ -103,6 +106,8 @@ class OpenSearchSink(RefillingSink, Sink):
             old_id, old = self._moved
             if old and old_id == documents.to_id(headers[OLD_KEY_HEADER]):
                 document, is_whole = old | document, True
+                # If this change has come before, the old key may be another row's by now.
+                self._carried.setdefault(table.name, []).append(key)
         if is_whole:
             return ENCODER.encode_lines([{"index": target}, document])
         return ENCODER.encode_lines([{"update": target}, {"doc": document, "doc_as_upsert": True}])
@@ -112,6 +117,8 @@ class OpenSearchSink(RefillingSink, Sink):
         actions, self._actions, self._size = self._actions, [], 0
         if not actions:
             return
+        while self._carried:
+            self.request_again(*self._carried.popitem())
         answer = self._client.send("POST", _BULK, b"".join(a.lines for a in actions), allows=413)
         if answer is None:
             raise Refusal(batch.events[actions[0].place], *self._too_large(actions))
@@ -123,7 +130,7 @@ class OpenSearchSink(RefillingSink, Sink):
         for table, keys in lacking.items():
             self.ask_for_rows(table, keys)
         for action, (_, result) in zip(actions, results, strict=True):
-            if "error" in result and result["status"] == 400:
+            if "error" in result and is_rejection(result):
                 message = _describe(result["error"], action.change, self._client.address)
                 raise Refusal(batch.events[action.place], message, _REJECTED)
             if "error" in result:
@@ -138,20 +145,24 @@ class OpenSearchSink(RefillingSink, Sink):
     def begin_snapshot(self, tables: Sequence[TableSchema]) -> None:
         with self._forgetting_on_failure():
             for table in tables:
+                self._forget_if_deleted(self._settings.index_of(table))
                 state = (index := self._index_of(table)).state_of(table.name)
                 if table.snapshot_scope:  # It cannot say which of the stored documents are gone.
                     state.shaping = ""
                     self.incomplete.add(table.name)
                 else:
-                    state.snapshot, state.is_in_snapshot = state.snapshot + 1, True
+                    # Not a count, since an adopted index may hold documents with any of those.
+                    state.snapshot = max(state.snapshot + 1, new_progress())
+                    state.is_in_snapshot = True
                     state.shaping, state.fields = self.shaping, list(table.row.fields)
-                    state.key = _key_of(table)
+                    state.key, state.column_ids = _key_of(table), _column_ids_of(table)
                     self.incomplete.discard(table.name)
                 index.save()
 
     def end_snapshot(self, tables: Sequence[TableSchema]) -> None:
         with self._forgetting_on_failure():
             for table in (each for each in tables if not each.snapshot_scope):
+                self._forget_if_deleted(self._settings.index_of(table))
                 if (state := (index := self._index_of(table)).state_of(table.name)).is_in_snapshot:
                     index.delete_older(_tenant_of(table), state.snapshot)
                     state.is_in_snapshot = False
@@ -162,26 +173,23 @@ class OpenSearchSink(RefillingSink, Sink):
         return self._describe(index, table) if index.exists and not index.is_accidental else None
 
     def find_loss(self, deliveries: Sequence[Delivery], *, is_thorough: bool) -> Loss | None:
-        """The server makes an index anew for a write, so one that is deleted raises no error."""
         if self._indexes:
             self._turn += 1
-            known = list(self._indexes.values())[self._turn % len(self._indexes)]
-            if Index(self._client, known.name).meta.owner is None:
-                self.incomplete |= known.meta.tables.keys()
-                self._forget()
+            self._forget_if_deleted(list(self._indexes)[self._turn % len(self._indexes)])
         return super().find_loss(deliveries, is_thorough=is_thorough)
 
     def close(self) -> None:
         self._client.close()
 
     def _open_index(self, table: TableSchema) -> Index:
-        name = self._settings.index_of(table)
+        self._forget_if_deleted(name := self._settings.index_of(table))
         index = self._indexes.get(name) or Index(self._client, name)
         if name not in self._indexes and not index.is_accidental:
             self.require_own(self._describe(index, table))
         if not (state := index.state_of(table.name)).shaping:
             self.incomplete.add(table.name)
         state.fields = list(dict.fromkeys((*state.fields, *table.row.fields)))
+        state.column_ids = _column_ids_of(table) | state.column_ids
         index.fit(self._documents_of(table).mapping, self.owner)
         self._indexes[name] = index
         return index
@@ -190,10 +198,20 @@ class OpenSearchSink(RefillingSink, Sink):
         """Documents would keep a field that is dropped or renamed, so that makes them outdated."""
         state, owner = index.state_of(table.name), index.meta.owner
         fits = table.row.fields.keys() >= set(state.fields)
+        fits &= all(state.column_ids.get(n, ids) == ids for n, ids in _column_ids_of(table).items())
         fits &= state.key == _key_of(table)  # Or changes would miss the stored documents.
         has_rows = owner is None and index.has_documents
         shaping = state.shaping if fits else ""
         return StoredTable(f"The index {index.name}", owner, has_rows, shaping)
+
+    def _forget_if_deleted(self, name: str) -> None:
+        """The server makes an index anew for a write, so one that is deleted raises no error.
+
+        Call this before saving an index's `_meta`, which would make the new one look complete.
+        """
+        if name in self._indexes and Index(self._client, name).meta.owner is None:
+            self.incomplete |= self._indexes[name].meta.tables.keys()
+            self._forget()
 
     def _forget(self) -> None:
         self._indexes.clear()
@@ -218,6 +236,16 @@ def _to_changes(records: RecordBatch) -> list[_Change]:
 
 def _key_of(table: TableSchema) -> list[str]:
     return list(table.key.fields if table.key else ())
+
+
+def _column_ids_of(table: TableSchema) -> dict[str, str]:
+    """They show when a field's name has come to stand for another column."""
+    known = table.column_ids
+    return {
+        name: " ".join(sorted(known[each][0] for each in origins))
+        for name, origins in table.origins.items()
+        if origins and origins <= known.keys()
+    }
 
 
 def _tenant_of(table: TableSchema) -> str | None:
