@@ -90,6 +90,7 @@ final class BinlogForwarder {
         listeners = List.copyOf(client.getEventListeners());
         deserializer = field(client, "eventDeserializer");
         dispatcher = field(coordinator, "eventDispatcher");
+        Bridge.stopMetrics(coordinator);
         schema = field(coordinator, "schema");
         config = field(coordinator, "connectorConfig");
         partition = BinlogForwarder.<Offsets<BinlogPartition, ?>>field(coordinator, "previousOffsets").getTheOnlyPartition();

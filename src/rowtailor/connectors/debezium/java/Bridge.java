@@ -4,6 +4,9 @@ import io.debezium.embedded.Connect;
 import io.debezium.engine.ChangeEvent;
 import io.debezium.engine.DebeziumEngine;
 import io.debezium.engine.DebeziumEngine.RecordCommitter;
+import io.debezium.pipeline.ChangeEventSourceCoordinator;
+import io.debezium.pipeline.EventDispatcher;
+import io.debezium.pipeline.source.spi.DataChangeEventListener;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.lang.management.ManagementFactory;
@@ -84,6 +87,11 @@ public final class Bridge {
                 beans.unregisterMBean(name);
             }
         }
+    }
+
+    /** Nothing reads Debezium's metrics, and their summary of each event takes a fifth of the reader's time. */
+    static void stopMetrics(ChangeEventSourceCoordinator<?, ?> coordinator) {
+        BinlogForwarder.<EventDispatcher<?, ?>>field(coordinator, "eventDispatcher").setEventListener(DataChangeEventListener.NO_OP());
     }
 
     /** The jars of a connector that is not on the class path come as URLs, one a line. */

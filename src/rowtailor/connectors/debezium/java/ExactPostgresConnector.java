@@ -21,10 +21,12 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import org.apache.kafka.connect.data.Field;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.data.SchemaBuilder;
 import org.apache.kafka.connect.errors.DataException;
+import org.apache.kafka.connect.source.SourceRecord;
 import org.postgresql.jdbc.PgArray;
 
 /**
@@ -55,6 +57,13 @@ public final class ExactPostgresConnector extends PostgresConnector {
         protected void registerServiceProviders(ServiceRegistry registry) {
             super.registerServiceProviders(registry);
             new Converters().registerIn(registry);
+        }
+
+        /** Debezium turns its metrics on again when the stream begins, and has no hook there. */
+        @Override
+        public List<SourceRecord> doPoll() throws InterruptedException {
+            Optional.ofNullable(coordinator).ifPresent(Bridge::stopMetrics);
+            return super.doPoll();
         }
 
         @Override

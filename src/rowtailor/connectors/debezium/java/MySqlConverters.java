@@ -11,6 +11,9 @@ import java.nio.ByteBuffer;
 import java.sql.SQLSyntaxErrorException;
 import java.sql.Types;
 import java.time.Year;
+import java.time.ZonedDateTime;
+import java.time.format.DateTimeFormatter;
+import java.time.format.DateTimeFormatterBuilder;
 import java.util.Arrays;
 import java.util.BitSet;
 import java.util.List;
@@ -107,6 +110,8 @@ public final class MySqlConverters extends ConverterOverrides {
     /** Debezium would give the column's default, or 1970, for a zero date. */
     private ValueConverter toTemporal(TableId table, Column column) {
         ValueConverter builtIn = builtIns().converter(column, new Field(column.name(), 0, builtIns().schemaBuilder(column).build()));
+        // It gives the same text as Debezium, which builds a new formatter for each value.
+        DateTimeFormatter inUtc = new DateTimeFormatterBuilder().appendInstant(Math.max(column.length(), 0)).toFormatter(Locale.ROOT);
         boolean isInKey = isInKey(table, column);
         boolean hasNoDefault = !isInKey && ZERO_DATE.matcher(column.defaultValueExpression().orElse("")).find();
         return data -> {
@@ -116,7 +121,7 @@ public final class MySqlConverters extends ConverterOverrides {
             if (data == null || data instanceof Number || data instanceof String) {
                 return hasNoDefault ? null : data;
             }
-            return builtIn.convert(data);
+            return data instanceof ZonedDateTime timestamp ? inUtc.format(timestamp) : builtIn.convert(data);
         };
     }
 
