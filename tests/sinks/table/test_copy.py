@@ -105,3 +105,22 @@ def test_a_copy_that_is_cut_off_is_an_outage_and_can_be_made_again(mirror):
         mirror.query("DROP TRIGGER hang_up ON items")
         sink.write(chunk(items))
     assert len(mirror.tuples()) == MANY + 1
+
+
+def test_a_write_does_not_wait_for_its_copy_so_the_next_batch_can_be_read(mirror, database, copies):
+    pipeline = Delivering(mirror.sink)
+    items = pipeline.table()
+    with pipeline.open() as flushing, database.connect() as other:
+        flushing.sink.resume(None, lambda table, keys: False)
+        flushing.write([items.insert(-1, "a")])
+        mirror.query("""
+            CREATE FUNCTION held() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = '20s' AS
+                'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+            CREATE TRIGGER held AFTER INSERT ON items EXECUTE FUNCTION held()
+        """)
+        other.execute("SELECT pg_advisory_lock(7)")
+        flushing.sink.write(Batch.from_events(chunk(items)))
+        assert (len(mirror.tuples()), len(copies)) == (1, 1)
+        other.execute("SELECT pg_advisory_unlock(7)")
+        flushing.sink.flush()
+    assert len(mirror.tuples()) == MANY + 1

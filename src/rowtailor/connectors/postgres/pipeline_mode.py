@@ -26,18 +26,20 @@ class PipelinedConnection:
         self._selector = DefaultSelector()  # Unlike libpq's own wait, this one ends at Ctrl-C.
         self._selector.register(self._pgconn.socket, EVENT_READ)
         self._copy: tuple[str, bytes] | None = None
-        """A COPY that is held back, so that a COMMIT can go out with it."""
+        """A COPY that is held back, so that the statements up to the COMMIT can go out with it."""
 
     @property
     def closed(self) -> bool:
         return self._connection.closed
 
     def send(self, sql: str, parameters: Sequence[bytes]) -> None:
-        if self._copy and sql == "COMMIT":
-            self._send_copy("; COMMIT")
-            return
         if sql == "ROLLBACK":
             self._copy = None
+        if self._copy and not parameters:  # On its own, it would have to wait for the COPY's end.
+            self._copy = f"{self._copy[0]}\n;{sql}", self._copy[1]
+            if sql == "COMMIT":
+                self._send_copy()
+            return
         self._finish_copy()
         self._pgconn.send_query_params(sql.encode(), parameters)
         if parameters or sql == "COMMIT":  # Other statements are short, and go out with the next.
@@ -49,8 +51,13 @@ class PipelinedConnection:
 
     def wait(self) -> list[tuple[Any, ...]]:
         """Wait for all statements. Raises the first one's error, or gives the last one's rows."""
-        if self._finish_copy():
+        last = (self._finish_copy() or self._finish_pipeline())[-1]
+        if not last.ntuples:
             return []
+        self._transformer.set_pgresult(last)
+        return self._transformer.load_rows(0, last.ntuples, tuple)
+
+    def _finish_pipeline(self) -> list[PGresult]:
         results: list[PGresult] = []
         self._pgconn.pipeline_sync()
         self._flush()
@@ -58,10 +65,7 @@ class PipelinedConnection:
             if (result := self._next_result()) is not None:
                 results.append(result)
         _raise_first_error(results)
-        if not results[-2].ntuples:
-            return []
-        self._transformer.set_pgresult(results[-2])
-        return self._transformer.load_rows(0, results[-2].ntuples, tuple)
+        return results[:-1]
 
     def close(self) -> None:
         # The server would finish a statement that is under way, and hold its locks meanwhile.
@@ -71,12 +75,12 @@ class PipelinedConnection:
         self._selector.close()
         self._connection.close()
 
-    def _send_copy(self, then: str = "") -> None:
+    def _send_copy(self) -> None:
         """Pipeline mode has no COPY, so the connection leaves it until the results are in."""
         assert self._copy is not None
         (sql, data), self._copy, pgconn = self._copy, None, self._pgconn
         pgconn.exit_pipeline_mode()
-        pgconn.send_query(f"{sql}{then}".encode())
+        pgconn.send_query(sql.encode())
         self._flush()
         if (first := self._next_result()) is None or first.status != ExecStatus.COPY_IN:
             self._read_copy_results(first)
@@ -89,21 +93,21 @@ class PipelinedConnection:
             self._flush()
         self._flush()
 
-    def _finish_copy(self) -> bool:
-        """Gives whether there was one."""
+    def _finish_copy(self) -> list[PGresult]:
+        """Gives no result if there was no COPY."""
         if self._copy:
             self._send_copy()
-        if is_copying := self._pgconn.pipeline_status == PipelineStatus.OFF:
-            self._read_copy_results(self._next_result())
-        return is_copying
+        is_copying = self._pgconn.pipeline_status == PipelineStatus.OFF
+        return self._read_copy_results(self._next_result()) if is_copying else []
 
-    def _read_copy_results(self, result: PGresult | None) -> None:
+    def _read_copy_results(self, result: PGresult | None) -> list[PGresult]:
         results = []
         while result is not None:
             results.append(result)
             result = self._next_result()
         self._pgconn.enter_pipeline_mode()
         _raise_first_error(results)
+        return results
 
     def _next_result(self) -> PGresult | None:
         while self._pgconn.is_busy() or self.closed:
