@@ -1,10 +1,12 @@
 """A spec's `type: Python` step."""
 
+import json
 import sys
 from itertools import count
 
 import pytest
 
+from rowtailor.compiler.custom import describe_exception
 from rowtailor.diagnostics import EventError
 from rowtailor.events.unavailable import MARKER
 from tests.steps.orders import KEY_ONLY, ORDER, add, codes, plan_for, run
@@ -88,6 +90,12 @@ def test_a_step_is_held_to_what_it_declares(plan_with):
     with pytest.raises(EventError, match='removed "qty"'):
         run(plan_with("drop", options={"name": "qty"}, output={}))
     assert "qty" not in run(plan_with("drop", options={"name": "qty"}, output={}, removes="qty"))
+
+
+def test_an_exception_is_placed_in_the_user_s_code_and_not_in_python_s():
+    with pytest.raises(ValueError, match="Expecting") as raised:
+        json.loads("secret")
+    assert describe_exception(raised.value).startswith("JSONDecodeError at test_python.py:")
 
 
 def test_its_exception_names_step_and_position_but_no_value(plan_with, module):

@@ -44,7 +44,7 @@ def test_what_cannot_be_verified_is_refused_with_the_reason(in_sqlite, items):
         list(verify_tables(load_spec(copy.file), copy.file.parent, repairs=True))
     with pytest.raises(RowtailorError, match=r'Did you mean "public\.items"'):
         copy.verify("public.itmes")
-    with pytest.raises(RowtailorError, match="A file sink cannot be read back"):
+    with pytest.raises(RowtailorError, match="The file sink cannot be read back"):
         copy.write(sink={"type": "file", "path": "out.jsonl"}).verify()
     with pytest.raises(RowtailorError, match="cannot read a source of type oracle"):
         copy.write({"type": "oracle"}).verify()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from sysconfig import get_path
 from traceback import extract_tb
 from typing import Any
 
@@ -114,4 +115,10 @@ def describe_exception(error: BaseException) -> str:
     is_about_names = isinstance(error, ImportError | SyntaxError | AttributeError | NameError)
     if is_about_names or (isinstance(error, TypeError) and "argument" in str(error)):
         return f"{type(error).__name__}: {error}."
-    return f"{type(error).__name__} at {Path(frames[-1].filename).name}:{frames[-1].lineno}."
+    frame = next((each for each in reversed(frames) if not _is_standard(each.filename)), frames[-1])
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}."
+
+
+def _is_standard(file: str) -> bool:
+    """A line of Python's own library would not tell users which of their calls has failed."""
+    return file.startswith((get_path("stdlib"), "<frozen ")) and "-packages" not in file

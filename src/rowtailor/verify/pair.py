@@ -40,8 +40,8 @@ def open_both(
     options, pipeline = pipeline_of(spec, state_dir)
     if not isinstance(spec.sink, ReadableSink):
         raise RowtailorError(
-            f"A {getattr(spec.sink, 'type', '')} sink cannot be read back, so there is nothing to"
-            " compare with the source.",
+            f"The {getattr(spec.sink, 'type', '')} sink cannot be read back, so there is nothing"
+            " to compare with the source.",
             "`verify` works on a sink with `type: table` or `type: iceberg`.",
         )
     opener = next((name for kind, name in _SOURCES.items() if isinstance(options, kind)), None)

@@ -265,10 +265,11 @@ class _Checker:
             return ("does not exist.", create) if self.options.slot else None
         if not (self.options.slot or self.state.owns_slot):
             return (
-                "exists, and this state directory did not create it.",
+                "exists, and this pipeline's state says that it did not create it.",
                 "It may be another pipeline's, since names that differ only in punctuation or case"
                 " give one slot. Choose another `name` or `environment`. If it is this pipeline's,"
-                " pass the --state-dir that it ran with.",
+                " pass the --state-dir that it ran with, or run `rowtailor move-state` on that"
+                " directory if you have added `state` since.",
             )
         if (slot.database, slot.plugin) != (self.options.database, "pgoutput"):
             return "is not a pgoutput slot of this database.", "Name one that is."
