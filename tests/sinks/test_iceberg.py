@@ -22,7 +22,9 @@ from rowtailor.connectors.iceberg import upkeep
 from rowtailor.connectors.iceberg.sink import IcebergSink
 from rowtailor.connectors.iceberg.snapshots import LiveFiles
 from rowtailor.connectors.iceberg.staged_files import StateStorage
+from rowtailor.connectors.mongodb.documents import to_collection_schema
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.events.event import Event
 from rowtailor.runtime.dead_letters.commands import replay_dead_letters
 from rowtailor.runtime.run import run_pipeline
 from rowtailor.spec.load import parse_spec
@@ -202,6 +204,17 @@ def test_a_table_without_a_key_keeps_its_duplicates(run, target):
     one = "ctid = (SELECT min(ctid) FROM t WHERE n = 1)"
     run(f"DELETE FROM t WHERE {one} OR n IS NULL", f"UPDATE t SET n = 2 WHERE {one}")
     assert target.query("t") == [(1,), (2,), (2,)]
+
+
+def test_mongodb_s_ids_of_different_types_stay_apart(target):
+    pipeline, pets = Delivering(target.sink), to_collection_schema("shop", "public.pets")
+    keys = [{"_id": each} for each in (1, "1", '"1"', "a")]
+    values = [{"before": None, "after": key, "source": {}, "op": "c"} for key in keys]
+    pairs = zip(keys, values, strict=True)
+    with pipeline.open() as sink:
+        sink.write([Event(pets.destination, key, value, None, "c", pets) for key, value in pairs])
+    ids = target.table("pets").scan().to_arrow()["_id"].to_pylist()
+    assert sorted(ids) == sorted(["1", '"1"', r'"\"1\""', "a"])
 
 
 def test_columns_follow_by_field_id(run, target):

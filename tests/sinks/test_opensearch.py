@@ -6,8 +6,11 @@ from uuid import uuid4
 
 import pytest
 
+from rowtailor.connectors.opensearch.documents import Documents
 from rowtailor.connectors.opensearch.sink import OpenSearchSink
 from rowtailor.diagnostics import Outage, RowtailorError, SpecError
+from rowtailor.events.table import TableSchema
+from rowtailor.events.types import OPEN_STRUCT
 from rowtailor.runtime import refill, retry
 from rowtailor.runtime.dead_letters.commands import list_dead_letters
 from rowtailor.runtime.run import run_pipeline
@@ -244,6 +247,16 @@ def test_a_merged_table_shares_no_index_with_another(run, target):
 def test_a_column_that_no_index_can_hold_is_named(run, columns):
     with pytest.raises(SpecError, match="RenameFields"):
         run(f"CREATE TABLE t (id int PRIMARY KEY, {columns})")
+
+
+def test_mongodb_s_ids_of_different_types_stay_apart():
+    pets = TableSchema("shop.pets", "pets", OPEN_STRUCT, OPEN_STRUCT, connector="mongodb")
+    documents, others = Documents(pets), [1, -1.5, 1e30, True, None, {"a": 1}, {"$date": 0}, "1"]
+    texts = [documents.to_id({"_id": each}) for each in others]
+    assert not set(texts[:-1]) & {documents.to_id({"_id": each}) for each in texts[:-1]}
+    assert (texts[0], texts[-1]) == ("1", '"1"')
+    for id_, text in [({"$oid": "1" * 24}, "1" * 24), ("1a", "1a")]:
+        assert documents.to_id({"_id": id_}) == text
 
 
 def test_an_index_whose_notes_someone_replaced_is_not_deleted(target, server):

@@ -7,11 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowtailor.connectors.lake.settings import OWN_COLUMNS
+from rowtailor.connectors.mirror.documents import ID, is_like_json
 from rowtailor.diagnostics import EventError, RowtailorError
 from rowtailor.events.arrays import Array, null_rows, take, to_struct, to_values
 from rowtailor.events.batch import RecordBatch
 from rowtailor.events.codecs import in_field
-from rowtailor.events.event import DELETE, DELETED_FLAG, TOMBSTONE
+from rowtailor.events.event import DELETE, DELETED_FLAG, TOMBSTONE, Json
+from rowtailor.events.jsontext import ENCODER
 from rowtailor.events.table import TableSchema
 from rowtailor.events.types import ANY, FieldType
 from rowtailor.formats.arrow import ArrowColumn
@@ -42,6 +44,8 @@ class ChangeLog:
             message = f'"{clash}" of {table.name} has the name of a column that the log adds.'
             raise RowtailorError(message, "Rename it with a RenameFields step.")
         self._columns = {name: ArrowColumn.of(type_) for name, type_ in types.items()}
+        if table.connector == "mongodb" and ID in key and types[ID].wire == ANY.wire:
+            self._columns[ID] = ArrowColumn(pa.string(), "other", _to_id_text)
         own = zip(OWN_COLUMNS, _OWN_TYPES, strict=True)
         self.schema = pa.schema([*((n, each.type) for n, each in self._columns.items()), *own])
 
@@ -94,6 +98,12 @@ class ChangeLog:
             pa.array(names, _OWN_TYPES[3]) if names else pa.nulls(len(records), _OWN_TYPES[3]),
         )
         return pa.RecordBatch.from_arrays([*arrays, *own], schema=self.schema)
+
+
+def _to_id_text(id_: Json) -> str:
+    """In MongoDB, 1 and "1" are the ids of two documents."""
+    is_bare = isinstance(id_, str) and not is_like_json(id_)
+    return str(id_) if is_bare else ENCODER.encode(id_).decode()
 
 
 def _to_ops(ops: Sequence[str]) -> pa.Array:

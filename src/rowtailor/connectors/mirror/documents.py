@@ -1,5 +1,6 @@
 """MongoDB's documents as rows: each field at the top is a column."""
 
+import re
 from decimal import Decimal
 
 from rowtailor.diagnostics import EventError
@@ -10,6 +11,12 @@ from rowtailor.events.event import DELETE, TOMBSTONE, Json, Row
 from rowtailor.events.temporal import MILLISECOND, to_datetime
 
 ID = "_id"
+_LIKE_JSON = r'(?s)(?![0-9a-f]{24}$)(-?\d+(\.\d+)?([eE][-+]?\d+)?|true|false|[{"].*)'
+
+
+def is_like_json(id_: str) -> bool:
+    """Whether a text needs quotes beside the JSON of other ids. An ObjectId's digits do not."""
+    return bool(re.fullmatch(_LIKE_JSON, id_))
 
 
 def without_lost_documents(records: RecordBatch) -> RecordBatch:

@@ -53,7 +53,10 @@ class Documents:
         named = key.items() if isinstance(key, dict) else [("", key)]
         values = [_written(self._key_writers.get(name), name, each) for name, each in named]
         value = values if values[1:] else values[0]
-        text = value if isinstance(value, str) else ENCODER.encode(to_json(value)).decode()
+        is_bare = isinstance(value, str) and not (
+            self._is_mongodb and documents.is_like_json(value)
+        )
+        text = str(value) if is_bare else ENCODER.encode(to_json(value)).decode()
         content = text.encode(errors="surrogatepass")
         return text if 0 < len(content) <= _LONGEST_ID else sha256(content).hexdigest()
 
