@@ -11,8 +11,9 @@ import pytest
 from tests.manual.page import ROOT, follows
 
 WIZARD = """
-from rowtailor.console.pages import connector_steps as pages, transform_step
-print(*(each[-1].__name__ for each in (pages.SOURCES, transform_step.TRANSFORMS, pages.SINKS)))
+from rowtailor.console.pages import connector_steps, sink_step, transform_step
+offered = connector_steps.SOURCES, transform_step.TRANSFORMS, sink_step.SINKS
+print(*(each[-1].__name__ for each in offered))
 """
 BROKEN = "[rowtailor.sinks]\na = absent:Sink\nb = json:loads\nc = rowtailor_notes:JournalOptions\n"
 
