@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from argon2 import PasswordHasher
 
-from rowtailor.console.core import accounts, deployments, drafts, samples, secrets
+from rowtailor.console.core import accounts, alerts, deployments, drafts, samples, secrets
 from rowtailor.console.core.access import Actor, Role
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.monitor import Monitor
@@ -89,6 +89,7 @@ class Turned:
 
     def poll(self):
         self.monitor.poll()
+        alerts.send_new_alerts(self.team.console)
         return {alert.kind: alert for alert in self.overview.alerts}
 
 

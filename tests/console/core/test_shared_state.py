@@ -127,7 +127,7 @@ def test_a_webhooks_failure_is_shown_and_a_repeat_has_the_same_id(team):
         receiver.answer = lambda _: 200
         alerts.send_new_alerts(team.console)
 
-    first, again, other = (json.loads(each.body)["delivery_id"] for each in receiver.requests)
+    first, other, again, _ = (json.loads(each.body)["delivery_id"] for each in receiver.requests)
     assert first == again == receiver.requests[0].headers["Idempotency-Key"] != other
     assert alerts.get_webhook(team.admin).error is None
 

@@ -134,16 +134,21 @@ def send_new_alerts(console: Console) -> None:
     for alert in reversed(load_open_alerts(console)):
         if url is None or alert.sent_at is not None:
             continue
-        error = _post(url, alert)
+        error, has_answered = _post(url, alert)
         outcome = {"send_error": error, "sent_at": None if error else now()}
         console.store.execute(alerts.update().filter_by(id=alert.id).values(outcome))
         if error:
             log.warning("The webhook did not take an alert. %s", error)
+        # A receiver that refuses one alert, as too long for example, may still take the next.
+        if not has_answered:
             return
 
 
-def _post(url: str, alert: Alert) -> str | None:
-    """Gives why it failed. The error's own text contains the secret URL, so it is left out."""
+def _post(url: str, alert: Alert) -> tuple[str | None, bool]:
+    """Gives why it failed, and whether the receiver answered at all.
+
+    The error's own text contains the secret URL, so it is left out.
+    """
     # SQLite gives a deleted alert's id to the next one.
     delivery_id = str(uuid5(NAMESPACE_OID, f"{alert.id} {alert.raised_at}"))
     text = f"{alert.title}: {alert.pipeline} in {alert.environment}. {alert.message}"
@@ -151,14 +156,14 @@ def _post(url: str, alert: Alert) -> str | None:
     body |= to_jsonable_python(alert, exclude={"send_error"})
     headers = {"Idempotency-Key": delivery_id}
     try:
-        httpx.post(url, json=body, headers=headers, timeout=_TIMEOUT_S).raise_for_status()
-    except httpx.HTTPStatusError as error:
-        return f"It answered with the status {error.response.status_code}."
+        # The answer's body is not read, since the timeout would start again with each of its bytes.
+        with httpx.stream("POST", url, json=body, headers=headers, timeout=_TIMEOUT_S) as answer:
+            refusal = f"It answered with the status {answer.status_code}."
+            return None if answer.is_success else refusal, True
     except httpx.TimeoutException:
-        return f"It did not answer within {_TIMEOUT_S} seconds."
+        return f"It did not answer within {_TIMEOUT_S} seconds.", False
     except httpx.HTTPError as error:
-        return f"It cannot be reached ({type(error).__name__})."
-    return None
+        return f"It cannot be reached ({type(error).__name__}).", False
 
 
 def _is_web_address(url: str) -> bool:

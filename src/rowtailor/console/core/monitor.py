@@ -13,13 +13,7 @@ from rowtailor.capture.source import SourceConnector
 from rowtailor.connectors.registry import load_connector
 from rowtailor.console.core.access import Role
 from rowtailor.console.core.admission import admit, find_violations, spec_of
-from rowtailor.console.core.alerts import (
-    Cause,
-    Kind,
-    load_open_alerts,
-    send_new_alerts,
-    update_alerts,
-)
+from rowtailor.console.core.alerts import Cause, Kind, load_open_alerts, update_alerts
 from rowtailor.console.core.console import (
     Capture,
     Console,
@@ -60,6 +54,8 @@ class Monitor:
         self._console, self._stopping = console, stopping or Event()
         self._counts: dict[tuple[Instance, int], tuple[float, int]] = {}
         """When each version's events were last counted, and how many there were."""
+        self.has_polled = Event()
+        """Set at the end of each round, for whoever sends the alerts."""
 
     def poll(self) -> None:
         console = self._console
@@ -70,7 +66,7 @@ class Monitor:
                     break
                 polls.append(pool.submit(self._poll_one, deployment.instance))
         console.store.execute(metrics.delete().where(metrics.c.at < now() - METRICS_RETENTION))
-        send_new_alerts(console)
+        self.has_polled.set()
         for poll in polls:
             poll.result()
 

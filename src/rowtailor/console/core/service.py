@@ -1,4 +1,4 @@
-"""Runs the supervisor and the monitor, each on its own thread."""
+"""Runs the supervisor, the monitor and the webhook's posts, each on its own thread."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
+from rowtailor.console.core.alerts import send_new_alerts
 from rowtailor.console.core.console import Console
 from rowtailor.console.core.monitor import Monitor
 from rowtailor.console.core.supervisor import Supervisor
@@ -15,7 +16,7 @@ from rowtailor.diagnostics import RowtailorError
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 10.0
-_RECONCILE_INTERVAL_S = 0.5
+_TICK_S = 0.5
 
 
 @contextmanager
@@ -29,7 +30,14 @@ def supervising(console: Console, poll_interval_s: float = POLL_INTERVAL_S) -> I
         raise RowtailorError(cause, "Stop it first, or use another --data-dir.") from None
     supervisor, stopping = Supervisor(console), threading.Event()
     monitor = Monitor(console, stopping)
-    jobs = {supervisor.reconcile: _RECONCILE_INTERVAL_S, monitor.poll: poll_interval_s}
+
+    def send_alerts() -> None:
+        if monitor.has_polled.is_set():
+            monitor.has_polled.clear()
+            send_new_alerts(console)
+
+    # The alerts have their own thread, so that a slow webhook does not hold up the polls.
+    jobs = {supervisor.reconcile: _TICK_S, monitor.poll: poll_interval_s, send_alerts: _TICK_S}
     threads = [threading.Thread(target=_repeat, args=(*job, stopping)) for job in jobs.items()]
     for thread in threads:
         thread.start()
