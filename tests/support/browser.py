@@ -1,6 +1,7 @@
 """Chromium on a real `rowtailor serve`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -46,9 +47,9 @@ def launched():
 
 
 @contextmanager
-def served(folder, poll_interval_s=1, more_options=()):
+def served(folder, poll_interval_s=1, more_options=(), port=None):
     """Give the address of a console on this folder. A traceback in its log is a failure."""
-    port, log = free_port(), folder / "serve.log"
+    port, log = port or free_port(), folder / "serve.log"
     url = f"http://127.0.0.1:{port}"
     options = [f"--port={port}", f"--data-dir={folder}", f"--poll-seconds={poll_interval_s}"]
     command = [ROWTAILOR, "serve", *options, *more_options]
@@ -74,12 +75,14 @@ class Tab:
 
     def __init__(self, browser, url, user, password=PASSWORD):
         self.faults, self.questions, self._stays = [], 0, False
-        context = browser.new_context(base_url=url, viewport={"width": 1366, "height": 850})
+        size = {"width": 1366, "height": 850}
+        # A test's own authority signs the certificate of its proxy.
+        context = browser.new_context(base_url=url, viewport=size, ignore_https_errors=True)
         context.set_default_timeout(PATIENCE_MS)
         self.page = page = context.new_page()
 
         def note(request):
-            if not request.url.replace("ws:", "http:").startswith((f"{url}/", "data:", "blob:")):
+            if not re.sub("^ws", "http", request.url).startswith((f"{url}/", "data:", "blob:")):
                 self.faults.append(request.url)
 
         page.on("request", note)

@@ -67,7 +67,7 @@ def login_routes(console: Console, public_url: str | None, provider: Provider | 
     @router.get("/login/sso")
     async def sign_on(request: Request, wanted: Wanted = "/") -> Response:
         request.session["next"] = wanted if len(wanted) < _LONGEST_PATH else "/"
-        origin = public_url or str(request.base_url).rstrip("/")
+        origin = str(request.base_url).rstrip("/")
         try:
             return await client.redirect(request, f"{origin}/login/callback")
         except RowtailorError as error:

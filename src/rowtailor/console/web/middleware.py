@@ -71,6 +71,8 @@ class AccessMiddleware:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
+        if self._public_url:
+            scope = _as_public(scope, self._public_url)
         request = HTTPConnection(scope)
         answer = self._app
         try:
@@ -103,6 +105,14 @@ class AccessMiddleware:
         if not is_own:
             fix = "Open the console at its own address. Behind a proxy, set --public-url."
             raise Denied("This request does not come from the console's own pages.", fix)
+
+
+def _as_public(scope: Scope, public_url: str) -> Scope:
+    """The request as it was before the proxy, so that a redirect leads to the public address."""
+    scheme, _, host = public_url.partition("://")
+    headers = [(name, value) for name, value in scope["headers"] if name != b"host"]
+    scheme = scheme if scope["type"] == "http" else scheme.replace("http", "ws")
+    return {**scope, "scheme": scheme, "headers": [*headers, (b"host", host.encode())]}
 
 
 def _bearer_of(request: HTTPConnection) -> str:
