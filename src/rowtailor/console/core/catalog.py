@@ -52,6 +52,8 @@ class TableInfo:
     key: list[str]
     can_be_captured: bool
     """False where it has neither a primary key nor another replica identity."""
+    is_open: bool
+    """Whether its rows may have fields besides `columns`, as MongoDB's documents do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,4 +191,5 @@ def _read_catalog(console: Console, instance: Instance, spec: Spec) -> list[Tabl
 def _describe(table: TableSchema) -> TableInfo:
     columns = table.database_types or {name: t.wire for name, t in table.row.fields.items()}
     key = list(table.key.fields if table.key else ())
-    return TableInfo(table.name, dict(columns), key, table.identity != frozenset())
+    can_be_captured = table.identity != frozenset()
+    return TableInfo(table.name, dict(columns), key, can_be_captured, table.row.is_open)

@@ -21,6 +21,7 @@ class PreviewPane:
     def __init__(self, on_change: Callable[[], None], sinks: list[str], sink: str | None) -> None:
         self._open: set[str] = set()
         self._columns: dict[str, list[str]] = {}
+        self._schemaless: set[str] = set()
         with card("Preview", "A sample row made from the columns. No data is read.").classes(
             "beside"
         ):
@@ -50,6 +51,7 @@ class PreviewPane:
 
     def offer(self, tables: Sequence[TableInfo]) -> None:
         self._columns = {table.name: [*table.columns] for table in tables}
+        self._schemaless = {table.name for table in tables if table.is_open}
         if (names := [*self._columns]) and names != self.table.options:
             chosen = self.table.value if self.table.value in names else names[0]
             self.table.set_options(names, value=chosen)
@@ -72,6 +74,9 @@ class PreviewPane:
             with box("stack tight").props("data-delivered"):
                 text("Delivered", "strong")
                 _show_outcome(preview)
+            if preview.events and preview.table in self._schemaless:
+                about = "They are delivered too, unless you exclude them or a step removes them."
+                notice("warn", "Real rows may have fields that are not shown here.", about)
 
     def _step(self, step: StepPreview) -> None:
         """A step's events are drawn only while it is expanded, because they can be long."""
