@@ -6,7 +6,7 @@ from rowtailor.console.core import audit, catalog, deployments, drafts, environm
 from rowtailor.console.core.connections import Connection
 from rowtailor.console.core.errors import Conflict, Denied, NotFound
 from rowtailor.console.core.policy import Policy, set_policy
-from rowtailor.console.core.spec_text import to_data
+from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import RowtailorError, SpecError
 from tests.support.console import ORDERS
 from tests.support.database import fresh_database
@@ -41,6 +41,38 @@ def test_the_wizard_connects_before_tables_are_chosen_and_previews_an_unsaved_ed
     ]
     with pytest.raises(NotFound):
         catalog.preview_text(team.editor, "shop", text, "public.log")
+
+
+def test_a_deploy_without_seen_ships_no_one_elses_later_edit(team, shop):
+    def change(path):
+        draft = drafts.get_draft(team.expert, "shop")
+        text = rewrite(draft.text, {("sink", "path"): path})
+        drafts.save_draft(team.expert, "shop", text, draft.revision)
+
+    def deployed_path(actor):
+        return to_data(versions.deploy(actor, "shop").proposal.text)["sink"]["path"]
+
+    def assert_refused(actor):
+        with pytest.raises(Conflict, match="expert has changed the draft"):
+            versions.deploy(actor, "shop")
+
+    team.create(shop)
+    versions.preflight(team.admin, "shop")
+    deployments.delete_pipeline(team.expert, "shop")
+    drafts.create_pipeline(team.expert, "shop", team.create(shop, name="other").text)
+    change("first")
+    for actor in (team.editor, team.admin, team.admin):
+        assert_refused(actor)
+    versions.preflight(team.admin, "shop")
+    assert deployed_path(team.admin) == "first"
+
+    team.edit({("sink", "path"): "mine"})
+    change("second")
+    assert_refused(team.editor)
+    assert deployed_path(team.expert) == "second"
+    # A job that deploys whatever the team has drafted has read nothing since its last deploy.
+    change("third")
+    assert deployed_path(team.admin) == "third"
 
 
 def test_an_error_blocks_a_deploy_and_a_warning_must_be_seen(team, shop):

@@ -109,7 +109,7 @@ def test_two_editors_merge_and_a_deploy_ships_what_its_author_saw(shop, team, lo
     first.page.get_by_text("Exclude or mask columns").click()
     type_in(first, "Exclude", "public.orders.card")
     first.page.keyboard.press("Tab")
-    second.see("editor has changed this draft too.")
+    second.see("editor has changed this spec too.")
     second.fill(Path="theirs.jsonl")
     second.see("Draft saved")
     first.click("Review")
@@ -117,7 +117,7 @@ def test_two_editors_merge_and_a_deploy_ships_what_its_author_saw(shop, team, lo
     first.see("theirs.jsonl", first.card("Spec"))
 
     second.fill(Path="unseen.jsonl")
-    first.see("expert has changed this draft too.")
+    first.see("expert has changed this spec too.")
     first.click("Deploy")
     first.see("Something has changed since that preflight.")
     first.click("Show the changes")

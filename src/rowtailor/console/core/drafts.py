@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from secrets import token_hex
+
+from sqlalchemy import select
 
 from rowtailor.console.core.access import Actor, Role, action, require_name
 from rowtailor.console.core.connections import without_adopt
@@ -10,7 +13,7 @@ from rowtailor.console.core.console import Console
 from rowtailor.console.core.errors import Conflict
 from rowtailor.console.core.plaintext_secrets import refuse_plaintext_secrets
 from rowtailor.console.core.spec_text import rewrite, to_data
-from rowtailor.console.core.tables import now, pipelines
+from rowtailor.console.core.tables import known_drafts, now, pipelines
 
 _STARTER = "source:\n  type: postgres\nsink:\n  type: file\n"
 
@@ -35,6 +38,28 @@ def load_draft(console: Console, pipeline: str, draft_id: str | None = None) -> 
     return draft
 
 
+def note_known(console: Console, user: str, draft: Draft) -> Draft:
+    """Remember that this is the draft which the user has written, or run preflight on."""
+    console.store.put(known_drafts, pipeline=draft.name, user=user, digest=_digest_of(draft))
+    return draft
+
+
+def require_known(console: Console, user: str, draft: Draft) -> None:
+    """Refuse a draft that someone else has changed since `note_known`."""
+    query = select(known_drafts.c.digest).filter_by(pipeline=draft.name, user=user)
+    if console.store.scalar(query) not in (None, _digest_of(draft)):
+        cause = f"{draft.author} has changed the draft since your last save or preflight."
+        raise Conflict(cause, "Run preflight again, and read what it would deploy.")
+
+
+def forget_known(console: Console, user: str, pipeline: str) -> None:
+    console.store.execute(known_drafts.delete().filter_by(pipeline=pipeline, user=user))
+
+
+def _digest_of(draft: Draft) -> str:
+    return sha256(draft.text.encode()).hexdigest()
+
+
 @action(Role.EDITOR, changes=True)
 def create_pipeline(actor: Actor, name: str, text: str = "") -> Draft:
     """Start a pipeline: empty, or by importing YAML, which is given this name."""
@@ -48,7 +73,7 @@ def create_pipeline(actor: Actor, name: str, text: str = "") -> Draft:
     refuse_plaintext_secrets(text)
     row = {"text": text, "revision": 1, "author": actor.name, "id": token_hex(8)}
     actor.console.store.add_named(pipelines, name, **row)
-    return get_draft(actor, name)
+    return note_known(actor.console, actor.name, get_draft(actor, name))
 
 
 @action(Role.VIEWER)
@@ -74,4 +99,4 @@ def save_draft(
         theirs = get_draft(actor, pipeline)
         cause = f'{theirs.author} saved "{pipeline}" while you were editing it.'
         raise Conflict(cause, f"Load revision {theirs.revision}, and make your change to that.")
-    return saved
+    return note_known(actor.console, actor.name, saved)

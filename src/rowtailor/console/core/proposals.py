@@ -22,7 +22,7 @@ from rowtailor.console.core.connections import (
     without_adopt,
 )
 from rowtailor.console.core.console import Console, Instance
-from rowtailor.console.core.drafts import load_draft
+from rowtailor.console.core.drafts import Draft, load_draft
 from rowtailor.console.core.environments import Environment, load_environments
 from rowtailor.console.core.errors import Conflict, to_problems
 from rowtailor.console.core.history import (
@@ -61,6 +61,8 @@ class Candidate:
     text: str
     origin: Origin
     from_version: int | None
+    draft: Draft | None = None
+    """The draft, if the text is made from that."""
 
 
 def choose_candidate(
@@ -72,13 +74,15 @@ def choose_candidate(
     text: str | None = None,
 ) -> Candidate:
     """What to deploy: `text`, a version or the draft, adapted to the target environment."""
+    draft = None
     if text is not None:
         if version is not None:
             raise RowtailorError("A deploy takes `text` or `version`.", "Leave one of them out.")
         load_draft(console, pipeline)
         refuse_plaintext_secrets(text)
     elif version is None:
-        text = load_draft(console, pipeline).text
+        draft = load_draft(console, pipeline)
+        text = draft.text
     elif (earlier := load_version(console, pipeline, version)).status == "deployed":
         text = without_adopt(earlier.proposal.text)
     else:
@@ -97,7 +101,7 @@ def choose_candidate(
     if connection:
         refuse_plaintext_secrets(text)
     origin: Origin = "rollback" if instance.environment == home else "promotion"
-    return Candidate(instance, text, "draft" if version is None else origin, version)
+    return Candidate(instance, text, "draft" if version is None else origin, version, draft)
 
 
 def propose(

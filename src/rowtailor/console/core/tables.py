@@ -134,6 +134,8 @@ edits = Table(
     _required("base"),
     _required("encrypted", LargeBinary),
 )
+# A row outlives its pipeline, since a new pipeline of that name is not what the user knows either.
+known_drafts = Table("known_drafts", metadata, _key("pipeline"), _key("user"), _required("digest"))
 schema_files = Table(
     "schema_files",
     metadata,

@@ -9,7 +9,7 @@ from rowtailor.console.core import tables
 from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.connections import Connection
 from rowtailor.console.core.console import Console, Instance
-from rowtailor.console.core.drafts import get_draft
+from rowtailor.console.core.drafts import forget_known, get_draft, note_known, require_known
 from rowtailor.console.core.errors import Conflict, Denied, to_error
 from rowtailor.console.core.history import (
     Proposal,
@@ -42,6 +42,8 @@ def preflight(
 ) -> Proposal:
     """What `deploy` would do with the same arguments. Nothing is changed."""
     candidate = choose_candidate(actor.console, pipeline, version, environment, connection, text)
+    if candidate.draft:
+        note_known(actor.console, actor.name, candidate.draft)
     return propose(actor.console, candidate, actor.role)[0]
 
 
@@ -61,8 +63,13 @@ def deploy(
     The first promotion to an environment needs its `connection`: the source and the sink that it
     has there. Where preflight has warnings, `seen` must be its fingerprint. The new version is
     pending where it needs approval. `text` is deployed in place of the draft, which stays as it is.
+
+    Without `seen`, the draft is refused if someone else has changed it since the caller's own save
+    or preflight.
     """
     candidate = choose_candidate(actor.console, pipeline, version, environment, connection, text)
+    if candidate.draft and seen is None:
+        require_known(actor.console, actor.name, candidate.draft)
     proposal, schemas = propose(actor.console, candidate, actor.role)
     if proposal.is_blocked:
         raise to_error(proposal.problems)
@@ -87,13 +94,20 @@ def deploy(
         transaction.execute(row)
         if not proposal.needs_approval:
             _go_live(actor.console, transaction, candidate.instance, number, proposal)
+    if candidate.draft:
+        forget_known(actor.console, actor.name, pipeline)
     return load_version(actor.console, pipeline, number)
 
 
 @action(Role.EDITOR, changes=True, audits=_to_details)
-def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
-    """Deploy someone else's pending version, if it would still do exactly what it says."""
-    pending = load_version(actor.console, pipeline, version)
+def approve(
+    actor: Actor, pipeline: str, version: int, comment: str = "", seen: str | None = None
+) -> Version:
+    """Deploy someone else's pending version, if it would still do exactly what it says.
+
+    `seen` is the fingerprint of the version that was read.
+    """
+    pending = _load_seen(actor.console, pipeline, version, seen)
     if pending.author == actor.name:
         raise Denied("You are this version's author.", "Ask someone else to approve it.")
     asked, instance = pending.proposal, pending.instance
@@ -113,9 +127,11 @@ def approve(actor: Actor, pipeline: str, version: int, comment: str = "") -> Ver
 
 
 @action(Role.EDITOR, changes=True, audits=_to_details)
-def reject(actor: Actor, pipeline: str, version: int, comment: str = "") -> Version:
+def reject(
+    actor: Actor, pipeline: str, version: int, comment: str = "", seen: str | None = None
+) -> Version:
     """Turn a pending version down, or withdraw one's own."""
-    pending = load_version(actor.console, pipeline, version)
+    pending = _load_seen(actor.console, pipeline, version, seen)
     with actor.console.store.transaction() as transaction:
         _decide(transaction, actor, pending, "rejected", comment)
     return load_version(actor.console, pipeline, version)
@@ -145,6 +161,15 @@ def diff_versions(actor: Actor, pipeline: str, version: int, since: int) -> str:
     """A unified diff between any two versions."""
     old, new = (load_version(actor.console, pipeline, each) for each in (since, version))
     return to_diff(old.proposal.text, new.proposal.text)
+
+
+def _load_seen(console: Console, pipeline: str, number: int, seen: str | None) -> Version:
+    """A pipeline that is deleted and made again numbers its versions from 1 again."""
+    version = load_version(console, pipeline, number)
+    if seen not in (None, version.proposal.fingerprint):
+        cause = f'This is not the version {number} of "{pipeline}" that you have read.'
+        raise Conflict(cause, "The pipeline may have been made anew. Look at it again.")
+    return version
 
 
 def _decide(

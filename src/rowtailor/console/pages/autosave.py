@@ -115,7 +115,7 @@ class Autosaver:
             elif refusal:
                 self._show_refusal(refusal, is_lost=is_lost)
             elif is_behind:
-                with notice("warn", f"{self._target.other_author} has changed this draft too."):
+                with notice("warn", f"{self._target.other_author} has changed this spec too."):
                     button("Show the changes", self._refresh)
             elif self._news:
                 self._show_news(*self._news)
@@ -123,7 +123,7 @@ class Autosaver:
     def _show_clash(self, clash: Clash) -> None:
         with box("card tight"):
             notice("warn", clash.message, clash.fix)
-            text("From their draft to yours:", "small muted")
+            text("From their spec to yours:", "small muted")
             show_diff(to_diff(*clash.outcomes))
             with box("line"):
                 button("Load theirs", partial(self._refresh, "theirs"), "main")

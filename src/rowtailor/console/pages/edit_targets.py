@@ -7,16 +7,16 @@ from rowtailor.console.core.errors import Conflict, NotFound
 from rowtailor.console.core.history import Version
 from rowtailor.console.core.merge import Side, merge_texts
 from rowtailor.console.core.plaintext_secrets import refuse_plaintext_secrets
-from rowtailor.diagnostics import SpecError, SpecPath, to_path_text
+from rowtailor.diagnostics import SpecPath, to_path_text
 
 
 class Clash(Conflict):
     """Two people have changed one field."""
 
-    def __init__(self, theirs: Draft, paths: list[SpecPath], outcomes: tuple[str, str]) -> None:
+    def __init__(self, cause: str, paths: list[SpecPath], outcomes: tuple[str, str]) -> None:
         fields = ", ".join(dict.fromkeys(map(to_path_text, paths)))
         super().__init__(
-            f'{theirs.author} saved "{theirs.name}" while you were editing it.',
+            cause,
             f"You both changed {fields}. Choose which to keep. All other changes stand.",
         )
         self.outcomes = outcomes
@@ -45,7 +45,8 @@ class DraftTarget:
         merged, clashes = merge_texts(self.base, text, stored.text, winner or "mine")
         if clashes and winner is None:
             theirs, _ = merge_texts(self.base, text, stored.text, "theirs")
-            raise Clash(stored, clashes, (theirs, merged))
+            cause = f'{stored.author} saved "{stored.name}" while you were editing it.'
+            raise Clash(cause, clashes, (theirs, merged))
         if merged != stored.text:
             self.stored = drafts.save_draft(
                 self.actor, self.pipeline, merged, stored.revision, stored.id
@@ -75,29 +76,36 @@ class DraftTarget:
 class VersionTarget:
     """One user's edit of a live version. It never reaches the draft."""
 
-    other_author = ""
-
     def __init__(self, actor: Actor, live: Version) -> None:
+        self.other_author = live.author
         self.actor, self.pipeline, self.environment = actor, live.pipeline, live.environment
-        self.number, self._live = live.number, live.proposal.text
-        self.base = self.opened = self._live
-        if kept := edits.get_edit(actor, self.pipeline, self.environment):
-            try:
-                self.opened, _ = merge_texts(kept.base, kept.text, self._live, "mine")
-            except SpecError:
-                self.opened = kept.text
-        self._kept = self.opened
+        self.number = live.number
+        kept = edits.get_edit(actor, self.pipeline, self.environment)
+        self._kept = kept or edits.Edit(live.proposal.text, live.proposal.text)
+        self._live = self.base = self._kept.base
+        """`_live` is the text of the last live version that the edit has taken in."""
+        self.opened = self._kept.text
 
     def store(self, text: str, winner: Side | None = None) -> str:
+        """Keep the edit, and give it with what others have deployed since it began."""
         refuse_plaintext_secrets(text)
+        live = find_live_version(self.actor, self.pipeline, self.environment)
+        self.other_author = live.author
+        merged, clashes = merge_texts(self._live, text, live.proposal.text, winner or "mine")
+        if clashes and winner is None:
+            theirs, _ = merge_texts(self._live, text, live.proposal.text, "theirs")
+            cause = f"{live.author} deployed version {live.number} while you were editing."
+            raise Clash(cause, clashes, (theirs, merged))
+        if winner or merged == text:
+            self._live, text = live.proposal.text, merged
         self.keep(text)
         self.base = text
-        return text
+        return merged
 
     def keep(self, typed: str) -> None:
-        if typed != self._kept:
+        if typed != self._kept.text or (self._live != self._kept.base and typed != self._live):
             edits.keep_edit(self.actor, self.pipeline, self._live, typed, self.environment)
-            self._kept = typed
+            self._kept = edits.Edit(self._live, typed)
 
 
 Target = DraftTarget | VersionTarget

@@ -121,7 +121,8 @@ def _show_actions(actor: Actor, version: Version, live: set[int]) -> None:
 
 def _ask_for_decision(actor: Actor, version: Version) -> None:
     async def decide(decision: Callable[..., Version]) -> None:
-        await asyncio.to_thread(decision, actor, version.pipeline, version.number, comment.value)
+        which, seen = (actor, version.pipeline, version.number), version.proposal.fingerprint
+        await asyncio.to_thread(decision, *which, comment.value, seen)
         leave()
 
     is_own = version.author == actor.name

@@ -3,7 +3,7 @@ CREATE TABLE alembic_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
 );
-INSERT INTO "alembic_version" VALUES('0004');
+INSERT INTO "alembic_version" VALUES('0005');
 CREATE TABLE alerts (
 	id INTEGER NOT NULL, 
 	pipeline TEXT NOT NULL, 
@@ -27,17 +27,17 @@ CREATE TABLE audit (
 	details JSON NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "audit" VALUES(1,'2027-01-01 06:02:44.682184','viewer','log_in','done','{}');
-INSERT INTO "audit" VALUES(2,'2027-01-01 06:02:44.686927','editor','log_in','done','{}');
-INSERT INTO "audit" VALUES(3,'2027-01-01 06:02:44.690995','expert','log_in','done','{}');
-INSERT INTO "audit" VALUES(4,'2027-01-01 06:02:44.694317','admin','log_in','done','{}');
-INSERT INTO "audit" VALUES(5,'2027-01-01 06:02:44.713924','admin','set_policy','done','{"policy":{"hosts":["127.0.0.1:42925"],"variables":[],"folders":[],"advanced":[],"allows_custom_steps":false,"lag_alert_bytes":100000000,"lag_alert_offsets":100000,"lag_alert_seconds":300,"wal_alert_bytes":1000000000}}');
-INSERT INTO "audit" VALUES(6,'2027-01-01 06:02:44.720455','admin','put_secret','done','{"name":"SECRET_SHOP","hosts":["127.0.0.1:42925"]}');
-INSERT INTO "audit" VALUES(7,'2027-01-01 06:02:44.751281','editor','create_pipeline','done','{"name":"shop"}');
-INSERT INTO "audit" VALUES(8,'2027-01-01 06:02:44.957595','editor','deploy','done','{"pipeline":"shop","environment":"development","version":1,"status":"deployed"}');
-INSERT INTO "audit" VALUES(9,'2027-01-01 06:02:44.964270','editor','pause','done','{"pipeline":"shop","environment":"development"}');
-INSERT INTO "audit" VALUES(10,'2027-01-01 06:02:45.008513','admin','save_template','done','{"name":"orders","pipeline":"shop"}');
-INSERT INTO "audit" VALUES(11,'2027-01-01 06:02:45.018780','viewer','create_token','done','{"label":"dashboard","token_id":"9733872177d05d53"}');
+INSERT INTO "audit" VALUES(1,'2027-01-01 06:53:47.240545','viewer','log_in','done','{}');
+INSERT INTO "audit" VALUES(2,'2027-01-01 06:53:47.272945','editor','log_in','done','{}');
+INSERT INTO "audit" VALUES(3,'2027-01-01 06:53:47.290636','expert','log_in','done','{}');
+INSERT INTO "audit" VALUES(4,'2027-01-01 06:53:47.300513','admin','log_in','done','{}');
+INSERT INTO "audit" VALUES(5,'2027-01-01 06:53:47.338947','admin','set_policy','done','{"policy":{"hosts":["127.0.0.1:37861"],"variables":[],"folders":[],"advanced":[],"allows_custom_steps":false,"lag_alert_bytes":100000000,"lag_alert_offsets":100000,"lag_alert_seconds":300,"wal_alert_bytes":1000000000}}');
+INSERT INTO "audit" VALUES(6,'2027-01-01 06:53:47.363410','admin','put_secret','done','{"name":"SECRET_SHOP","hosts":["127.0.0.1:37861"]}');
+INSERT INTO "audit" VALUES(7,'2027-01-01 06:53:47.442494','editor','create_pipeline','done','{"name":"shop"}');
+INSERT INTO "audit" VALUES(8,'2027-01-01 06:53:47.992844','editor','deploy','done','{"pipeline":"shop","environment":"development","version":1,"status":"deployed"}');
+INSERT INTO "audit" VALUES(9,'2027-01-01 06:53:48.004338','editor','pause','done','{"pipeline":"shop","environment":"development"}');
+INSERT INTO "audit" VALUES(10,'2027-01-01 06:53:48.074209','admin','save_template','done','{"name":"orders","pipeline":"shop"}');
+INSERT INTO "audit" VALUES(11,'2027-01-01 06:53:48.083622','viewer','create_token','done','{"label":"dashboard","token_id":"d4eab37cce7caab8"}');
 CREATE TABLE credentials (
 	id TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -49,11 +49,11 @@ CREATE TABLE credentials (
 	FOREIGN KEY(user) REFERENCES users (name) ON DELETE CASCADE, 
 	UNIQUE (digest)
 );
-INSERT INTO "credentials" VALUES('f6091c29ab98a853','414aaf7929575122556028f892350156da874419e72fd613ecfa65435f0e3a3a','viewer',NULL,'2027-01-01 06:02:44.684416','2027-01-01 18:02:44.683492');
-INSERT INTO "credentials" VALUES('6976b732724acee5','e0c13b66b6fa0f67518c67406e2856bf3dde6d1b584014728ec6fb2979e4b559','editor',NULL,'2027-01-01 06:02:44.688345','2027-01-01 18:02:44.687892');
-INSERT INTO "credentials" VALUES('96fbcffe88396503','716d4e10e31566f49494823156385a73b2aedf8c5c5141dbc127963e08b68225','expert',NULL,'2027-01-01 06:02:44.691926','2027-01-01 18:02:44.691729');
-INSERT INTO "credentials" VALUES('e24f9e6193c1ac30','c7630ab65f27b264fe4a09460d57f30025c51e9c2209399f57f3abef09b25121','admin',NULL,'2027-01-01 06:02:44.695843','2027-01-01 18:02:44.695646');
-INSERT INTO "credentials" VALUES('9733872177d05d53','1ce589d49569ca6e513c7a98e2a78281bf05c6624fddde2ad86e91055a6fc729','viewer','dashboard','2027-01-01 06:02:45.012942',NULL);
+INSERT INTO "credentials" VALUES('aa08f1975480892d','e083cd99bf40c66abdeaeae6788db71b29f985d768dc886fc66ee8e528fefe48','viewer',NULL,'2027-01-01 06:53:47.250998','2027-01-01 18:53:47.243816');
+INSERT INTO "credentials" VALUES('88e4444c9d39159d','5b0fbbcfc260ecfeebc09feb42e7f054b4fe8f832bb80d534894c03ee60a92d3','editor',NULL,'2027-01-01 06:53:47.279699','2027-01-01 18:53:47.279393');
+INSERT INTO "credentials" VALUES('598051f3d9149b3f','f31f609923f5f7e2440d2916cdc35934fdcd0427a8108252a83807f1b0f5ab13','expert',NULL,'2027-01-01 06:53:47.293440','2027-01-01 18:53:47.293141');
+INSERT INTO "credentials" VALUES('24c0b58705c42022','0fb227df56cd997869f296de5f912f5b35594a21425c00d3954032780b43a8a5','admin',NULL,'2027-01-01 06:53:47.303548','2027-01-01 18:53:47.303309');
+INSERT INTO "credentials" VALUES('d4eab37cce7caab8','7f7a550ecca02c81ab3520976d749639f101aa28106f12b461f78fa37f5a7025','viewer','dashboard','2027-01-01 06:53:48.081416',NULL);
 CREATE TABLE deployments (
 	pipeline TEXT NOT NULL, 
 	environment TEXT NOT NULL, 
@@ -65,7 +65,7 @@ CREATE TABLE deployments (
 	FOREIGN KEY(environment) REFERENCES environments (name) ON DELETE CASCADE, 
 	FOREIGN KEY(pipeline) REFERENCES pipelines (name) ON DELETE CASCADE
 );
-INSERT INTO "deployments" VALUES('shop','development',1,NULL,1,'2027-01-01 06:02:44.948731');
+INSERT INTO "deployments" VALUES('shop','development',1,NULL,1,'2027-01-01 06:53:47.969301');
 CREATE TABLE edits (
 	pipeline TEXT NOT NULL, 
 	user TEXT NOT NULL, 
@@ -82,8 +82,14 @@ CREATE TABLE environments (
 	created_at DATETIME NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "environments" VALUES('development',0,'2027-01-01 06:02:44.659633');
-INSERT INTO "environments" VALUES('production',1,'2027-01-01 06:02:44.659633');
+INSERT INTO "environments" VALUES('development',0,'2027-01-01 06:53:47.155321');
+INSERT INTO "environments" VALUES('production',1,'2027-01-01 06:53:47.155321');
+CREATE TABLE known_drafts (
+	pipeline TEXT NOT NULL, 
+	user TEXT NOT NULL, 
+	digest TEXT NOT NULL, 
+	PRIMARY KEY (pipeline, user)
+);
 CREATE TABLE metrics (
 	pipeline TEXT NOT NULL, 
 	environment TEXT NOT NULL, 
@@ -106,7 +112,7 @@ CREATE TABLE pipelines (
 INSERT INTO "pipelines" VALUES('shop','source:
   type: postgres
   host: 127.0.0.1
-  port: 42925
+  port: 37861
   database: test_1
   user: postgres
   password:
@@ -123,7 +129,7 @@ sink:
   type: file
   path: out.jsonl
 name: shop
-',1,'editor','2027-01-01 06:02:44.746289','dcf03f47b1ade232');
+',1,'editor','2027-01-01 06:53:47.419237','6289832149284881');
 CREATE TABLE schema_files (
 	pipeline TEXT NOT NULL, 
 	content BLOB NOT NULL, 
@@ -140,13 +146,13 @@ CREATE TABLE secrets (
 	updated_at DATETIME NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "secrets" VALUES('SECRET_SHOP',CAST('gAAAAABrN0GEGZkesciEHHvly4xm_t0z7KiIAQo5yb9n5h-jtFNalHi81F3hvkoej6VZ7oWCYhAgkan7GphqC88T1LlgiZH6chaP7ja3iqax_Lpw749ETQA=' AS BLOB),'["127.0.0.1:42925"]','admin','2027-01-01 06:02:44.716187');
+INSERT INTO "secrets" VALUES('SECRET_SHOP',CAST('gAAAAABrN017BRnqWa3frwoHifCKhijxXH3ieNDMV2puO3RW54LBh2rWw21XFpsxxTbPjeqzGS0kqT1CVHWlPjjSnrm3Km5tZu5-FOsYOtCRpPYEPruZc2A=' AS BLOB),'["127.0.0.1:37861"]','admin','2027-01-01 06:53:47.344381');
 CREATE TABLE settings (
 	name TEXT NOT NULL, 
 	value TEXT NOT NULL, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "settings" VALUES('policy','{"hosts":["127.0.0.1:42925"],"variables":[],"folders":[],"advanced":[],"allows_custom_steps":false,"lag_alert_bytes":100000000,"lag_alert_offsets":100000,"lag_alert_seconds":300,"wal_alert_bytes":1000000000}');
+INSERT INTO "settings" VALUES('policy','{"hosts":["127.0.0.1:37861"],"variables":[],"folders":[],"advanced":[],"allows_custom_steps":false,"lag_alert_bytes":100000000,"lag_alert_offsets":100000,"lag_alert_seconds":300,"wal_alert_bytes":1000000000}');
 CREATE TABLE templates (
 	name TEXT NOT NULL, 
 	description TEXT NOT NULL, 
@@ -169,7 +175,7 @@ sink:
   type: file
   path: out.jsonl
 name: shop
-','admin','2027-01-01 06:02:45.001711');
+','admin','2027-01-01 06:53:48.068403');
 CREATE TABLE users (
 	name TEXT NOT NULL, 
 	role TEXT NOT NULL, 
@@ -177,10 +183,10 @@ CREATE TABLE users (
 	created_at DATETIME NOT NULL, subject TEXT, 
 	PRIMARY KEY (name)
 );
-INSERT INTO "users" VALUES('viewer','viewer','$argon2id$v=19$m=64,t=1,p=4$uIi6EUv/n4ZKgaiQSxsGvg$wJ7t5jIUYGs+AsVepGn4cbK/OexuU8jw6rP+rpbh23o','2027-01-01 06:02:44.674779',NULL);
-INSERT INTO "users" VALUES('editor','editor','$argon2id$v=19$m=64,t=1,p=4$uIi6EUv/n4ZKgaiQSxsGvg$wJ7t5jIUYGs+AsVepGn4cbK/OexuU8jw6rP+rpbh23o','2027-01-01 06:02:44.675633',NULL);
-INSERT INTO "users" VALUES('expert','expert','$argon2id$v=19$m=64,t=1,p=4$uIi6EUv/n4ZKgaiQSxsGvg$wJ7t5jIUYGs+AsVepGn4cbK/OexuU8jw6rP+rpbh23o','2027-01-01 06:02:44.676312',NULL);
-INSERT INTO "users" VALUES('admin','admin','$argon2id$v=19$m=64,t=1,p=4$uIi6EUv/n4ZKgaiQSxsGvg$wJ7t5jIUYGs+AsVepGn4cbK/OexuU8jw6rP+rpbh23o','2027-01-01 06:02:44.677036',NULL);
+INSERT INTO "users" VALUES('viewer','viewer','$argon2id$v=19$m=64,t=1,p=4$Et+5uz3ZPoUMjUXy3vmEqA$T8TdpUaMtsFYjBXZ6orAM3OKP/4oq61bThA1gax+9O8','2027-01-01 06:53:47.194802',NULL);
+INSERT INTO "users" VALUES('editor','editor','$argon2id$v=19$m=64,t=1,p=4$Et+5uz3ZPoUMjUXy3vmEqA$T8TdpUaMtsFYjBXZ6orAM3OKP/4oq61bThA1gax+9O8','2027-01-01 06:53:47.208936',NULL);
+INSERT INTO "users" VALUES('expert','expert','$argon2id$v=19$m=64,t=1,p=4$Et+5uz3ZPoUMjUXy3vmEqA$T8TdpUaMtsFYjBXZ6orAM3OKP/4oq61bThA1gax+9O8','2027-01-01 06:53:47.214291',NULL);
+INSERT INTO "users" VALUES('admin','admin','$argon2id$v=19$m=64,t=1,p=4$Et+5uz3ZPoUMjUXy3vmEqA$T8TdpUaMtsFYjBXZ6orAM3OKP/4oq61bThA1gax+9O8','2027-01-01 06:53:47.219713',NULL);
 CREATE TABLE versions (
 	pipeline TEXT NOT NULL, 
 	number INTEGER NOT NULL, 
@@ -196,7 +202,7 @@ CREATE TABLE versions (
 	PRIMARY KEY (pipeline, number), 
 	FOREIGN KEY(pipeline) REFERENCES pipelines (name) ON DELETE CASCADE
 );
-INSERT INTO "versions" VALUES('shop',1,'development','editor','2027-01-01 06:02:44.947030','First','{"environment":"development","origin":"draft","from_version":null,"replaces":null,"text":"source:\n  type: postgres\n  host: 127.0.0.1\n  port: 42925\n  database: test_1\n  user: postgres\n  password:\n    env: SECRET_SHOP\n  tables:\n    - public.orders\ntransforms:\n  - type: Shape\n    as: row\n  - type: RenameFields\n    fields:\n      email: contact\nsink:\n  type: file\n  path: out.jsonl\nname: shop\nenvironment: development\n","diff":"--- old\n+++ new\n@@ -0,0 +1,21 @@\n+source:\n+  type: postgres\n+  host: 127.0.0.1\n+  port: 42925\n+  database: test_1\n+  user: postgres\n+  password:\n+    env: SECRET_SHOP\n+  tables:\n+    - public.orders\n+transforms:\n+  - type: Shape\n+    as: row\n+  - type: RenameFields\n+    fields:\n+      email: contact\n+sink:\n+  type: file\n+  path: out.jsonl\n+name: shop\n+environment: development","problems":[],"changes":[{"kind":"additive","table":"public.orders","field":null,"message":"Its events are new, at shop.public.orders.","sink":null}],"needs_approval":false,"fingerprint":"8a31fa01af7152ede3609a001daf57c0cf615ead61093021e824a070c357e93e"}',CAST('{
+INSERT INTO "versions" VALUES('shop',1,'development','editor','2027-01-01 06:53:47.967879','First','{"environment":"development","origin":"draft","from_version":null,"replaces":null,"text":"source:\n  type: postgres\n  host: 127.0.0.1\n  port: 37861\n  database: test_1\n  user: postgres\n  password:\n    env: SECRET_SHOP\n  tables:\n    - public.orders\ntransforms:\n  - type: Shape\n    as: row\n  - type: RenameFields\n    fields:\n      email: contact\nsink:\n  type: file\n  path: out.jsonl\nname: shop\nenvironment: development\n","diff":"--- old\n+++ new\n@@ -0,0 +1,21 @@\n+source:\n+  type: postgres\n+  host: 127.0.0.1\n+  port: 37861\n+  database: test_1\n+  user: postgres\n+  password:\n+    env: SECRET_SHOP\n+  tables:\n+    - public.orders\n+transforms:\n+  - type: Shape\n+    as: row\n+  - type: RenameFields\n+    fields:\n+      email: contact\n+sink:\n+  type: file\n+  path: out.jsonl\n+name: shop\n+environment: development","problems":[],"changes":[{"kind":"additive","table":"public.orders","field":null,"message":"Its events are new, at shop.public.orders.","sink":null}],"needs_approval":false,"fingerprint":"eed46ffc3c2fbdb802276a0f14abad6c5b2df3eb1439d267962474898c4248f9"}',CAST('{
   "version": 1,
   "tables": [
     {
