@@ -70,3 +70,18 @@ def test_an_edit_never_lands_on_another_step_that_was_moved_to_its_place():
 def test_both_sides_keep_their_comments():
     mine, theirs = f"# Mine.\n{BASE}", BASE.replace("out", "new  # Theirs.")
     assert merge_texts(BASE, mine, theirs, "mine") == (f"# Mine.\n{theirs}", [])
+
+
+@pytest.mark.parametrize("theirs", ["bcda", "bcd", "xbcd"])
+def test_a_step_that_one_moves_and_the_other_changes_is_a_clash(theirs):
+    def spec(names):
+        return rewrite("", {STEPS: [{"type": "Keep", "when": name} for name in names]})
+
+    for winner, kept in (("mine", "bcad"), ("theirs", theirs)):
+        text, clashes = merge_texts(spec("abcd"), spec("bcad"), spec(theirs), winner)
+        assert (to_data(text), clashes) == (to_data(spec(kept)), [STEPS])
+
+
+def test_a_null_survives_a_merge_that_cannot_go_by_lines():
+    text, clashes = merge_texts("a: {b: 1}", "a: {b: 2}", "a: {b: 1, is: null}", "mine")
+    assert (to_data(text), clashes) == (to_data("a: {b: 2, is: null}"), [])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from rowtailor.console.core.spec_text import rewrite, to_data
 from rowtailor.diagnostics import SpecError, SpecPath
+from rowtailor.options import Unquoted
 
 Side = Literal["mine", "theirs"]
 Hunk = tuple[int, int, list[Any]]
@@ -63,9 +64,16 @@ class _Merger:
 
     def _merge_lists(self, *sides: list[Any], path: SpecPath) -> list[Any]:
         base, mine, theirs = sides
+        hunks = [*_hunks(base, mine)], [*_hunks(base, theirs)]
+        # A move looks like a removal and an insertion. Merged apart, they could double a step.
+        # The lines of a text, which have no path, repeat too often for this.
+        gone = [{_identity(x) for a, b, _ in each for x in base[a:b]} for each in hunks]
+        added = {_identity(x) for each in hunks for _, _, items in each for x in items}
+        if path and gone[0] & gone[1] & added:
+            return list(self._conflict(mine, theirs, path))
         merged: list[Any] = []
         done = 0
-        for start, end, own, other in _regions(_hunks(base, mine), _hunks(base, theirs)):
+        for start, end, own, other in _regions(*hunks):
             merged += base[done:start]
             old, at = base[start:end], (*path, start)
             ours, others = (_applied(base, start, end, each) for each in (own, other))
@@ -108,7 +116,7 @@ def _hunks(old: list[Any], new: list[Any]) -> Iterator[Hunk]:
             yield start, end, new[new_start:new_end]
 
 
-def _regions(*sides: Iterator[Hunk]) -> list[tuple[int, int, list[Hunk], list[Hunk]]]:
+def _regions(*sides: list[Hunk]) -> list[tuple[int, int, list[Hunk], list[Hunk]]]:
     """The ranges that either side changed, each with the hunks of both that overlap in it."""
     regions: list[tuple[int, int, list[Hunk], list[Hunk]]] = []
     tagged = [(hunk, side) for side, hunks in enumerate(sides) for hunk in hunks]
@@ -132,6 +140,6 @@ def _applied(base: list[Any], start: int, end: int, hunks: list[Hunk]) -> list[A
 def _changes(old: Any, new: Any, path: SpecPath) -> Iterator[tuple[SpecPath, Any]]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from _changes(old.get(key), new.get(key), (*path, key))
+            yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), (*path, key))
     elif _identity(old) != _identity(new):
-        yield path, new
+        yield path, None if new is _ABSENT else Unquoted("null") if new is None else new
