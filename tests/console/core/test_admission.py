@@ -347,3 +347,10 @@ def test_no_variable_overlay_or_state_gets_round_the_policy(team, monkeypatch, s
     ):
         assert [(p.code, to_path_text(p.path)) for p in found.problems] == [("not-allowed", place)]
         assert "hunter2" not in repr(found)
+
+
+def test_a_secret_url_is_not_taken_for_the_default_host(team):
+    source = {"type": "postgres", "url": {"env": "SHOP_URL"}, "tables": ["orders"]}
+    drafts.create_pipeline(team.editor, "shop", json.dumps({"source": source}))
+    problems = versions.preflight(team.editor, "shop").problems
+    assert [each.path for each in problems] == [("source", "url")]

@@ -320,3 +320,17 @@ def test_nothing_is_lost_when_the_console_or_its_pipeline_is_killed(team, shop, 
     logs = [file.read_text() for file in team.console.home(INSTANCE).glob("log*")]
     assert "Delivered" in "".join(logs)
     assert shop.server.password not in "".join(logs)
+
+
+def test_a_lake_and_a_mirror_match_their_preview_and_their_own_review(team, shop, turned):
+    shop.execute("INSERT INTO orders VALUES (1, 'a', NULL, 1.5)")
+    sinks = {
+        "log": {"type": "parquet", "path": "log"},
+        "copy": {"type": "table", "dialect": "sqlite", "path": "copy.db"},
+    }
+    merge = {"type": "Merge", "into": "sales", "add_to": "nothing"}
+    team.create(shop, transforms=[merge], sink=None, sinks=sinks)
+    versions.deploy(team.editor, "shop")
+
+    assert {event.verdict for event in turned.until_event(1)} == {"match"}
+    assert versions.preflight(team.editor, "shop").changes == []

@@ -140,7 +140,10 @@ class _PolicyChecker:
                 yield from self._check_options(path, value)
 
     def _check_options(self, path: SpecPath, options: BaseModel) -> Iterator[Diagnostic]:
-        for address in self._policy.unlisted_hosts(addresses_of(options)):
+        # A URL that is a secret is refused anyway. The default host is not the one that it names.
+        urls = (getattr(options, name) for name in options_of_kind(type(options), OptionKind.URL))
+        addresses = () if any(isinstance(url, Secret) for url in urls) else addresses_of(options)
+        for address in self._policy.unlisted_hosts(addresses):
             names = options_of_kind(type(options), *SERVER_KINDS)
             name = next((name for name in names if getattr(options, name)), names[0])
             message = f"The policy does not list {address}."

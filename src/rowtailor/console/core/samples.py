@@ -102,7 +102,12 @@ def _compare_event(event: SampledEvent, plan: Plan | None) -> Iterator[FieldMatc
     if expected.key is not None or event.key is not None:
         yield from _compare(("key",), event.key, expected.key)
     if event.value is not None:
-        yield from _compare(("value",), event.value, expected.value)
+        # A mirror or a lake reads only some of an envelope's metadata, so the rest is never made.
+        is_trimmed = plan.metadata_read is not None and expected.shape == "envelope"
+        for each in _compare(("value",), event.value, expected.value):
+            is_left_out = each.verdict == "missing" and each.path[1] not in ("before", "after")
+            if not (is_trimmed and is_left_out):
+                yield each
 
 
 def _compare(path: tuple[str, ...], cell: Any, type_: FieldType | None) -> Iterator[FieldMatch]:
