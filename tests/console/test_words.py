@@ -21,6 +21,11 @@ from rowtailor.options import to_yaml_value
             "Make room on its disk, or choose a writable one with --state-dir.",
             "Make room on its disk.",
         ),
+        (
+            ".pipeline.yaml:7: error[not-allowed]: source.host: Not listed.\n  fix: Use another.",
+            "source.host: Not listed.\nUse another.",
+        ),
+        ("Mend that, and run again. Nothing is lost.", "Mend that. Nothing is lost."),
         ("Mend the step. --debug shows its traceback.", "Mend the step."),
     ],
 )

@@ -59,7 +59,7 @@ def test_two_sinks_are_built_watched_verified_and_repaired(database, team, log_i
     wait_until(lambda: len(in_mirror("SELECT id FROM orders")) == 2)
     in_mirror("UPDATE orders SET contact = 'wrong' WHERE id = 2")
     tab.click("Verify")
-    tab.click("Verify now")
+    tab.page.get_by_label("Table (all, if empty)").press("Enter")
     tab.see("The mirror differs in 1 row.")
     tab.see("different: id=2")
     tab.see("columns: contact (1)")

@@ -47,3 +47,15 @@ def test_an_approval_and_a_fix_in_production(database, team, log_in):
     assert shipped["sink"]["path"] == "mine.jsonl"
     assert drafts.get_draft(team.editor, "shop") == draft
     assert edits.get_edit(team.admin, "shop", "production") is None
+
+    environments.put_environment(team.admin, "production", needs_approval=True)
+    for number, decide in ((5, versions.reject), (6, versions.approve)):
+        tab.open("/pipelines/shop/edit?step=sink&environment=production")
+        if number == 5:
+            tab.fill(Path="asked.jsonl")
+        tab.click("Review")
+        tab.see("asked.jsonl", tab.card("Spec"))
+        tab.click("Request approval")
+        tab.arrive(f"/pipelines/shop/versions/{number}")
+        decide(team.editor, "shop", number)
+    assert edits.get_edit(team.admin, "shop", "production") is None

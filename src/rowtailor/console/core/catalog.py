@@ -165,7 +165,7 @@ def _with_every_table(text: str) -> str:
         (key,): None for key in data.keys() - {"name", "environment", "source"}
     }
     if isinstance(data.get("source"), dict) and has_catalog(data["source"].get("type")):
-        changes["source", "tables"] = ["*"]
+        changes |= {("source", "tables"): ["*"], ("source", "exclude_tables"): None}
     return rewrite(text, changes)
 
 

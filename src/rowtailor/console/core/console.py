@@ -155,10 +155,13 @@ class Console:
             if file.stem != self.report_file(instance, version).stem:
                 file.unlink(missing_ok=True)
 
-    def clear(self, instance: Instance) -> None:
-        """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
+    def stop_verifying(self, instance: Instance) -> None:
         if run := self.verify_runs.pop(instance, None):
             run.stop()
+
+    def clear(self, instance: Instance) -> None:
+        """Remove a deployment's state, dead letters, samples and logs. Its `files` stay."""
+        self.stop_verifying(instance)
         try:
             for each in set(self.home(instance).glob("*")) - {self.files(instance)}:
                 shutil.rmtree(each) if each.is_dir() else each.unlink()

@@ -125,6 +125,7 @@ def start_over(actor: Actor, pipeline: str, environment: str) -> None:
     if is_guarded and actor.role is not Role.ADMIN:
         raise Denied(f"In {environment}, starting over needs the role admin.", "Ask an admin.")
     spec = load_live_spec(console, live.instance)
+    console.stop_verifying(live.instance)
     _set_paused(console, live.instance, True)
     try:
         deadline_s = monotonic() + _PAUSE_TIMEOUT_S

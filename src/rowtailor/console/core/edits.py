@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from sqlalchemy import select
 
 from rowtailor.console.core.access import Actor, Role, action
+from rowtailor.console.core.console import Console
 from rowtailor.console.core.drafts import load_draft
+from rowtailor.console.core.history import Version
 from rowtailor.console.core.tables import edits
 
 
@@ -23,10 +25,7 @@ class Edit:
 @action(Role.EDITOR)
 def get_edit(actor: Actor, pipeline: str, environment: str = "") -> Edit | None:
     """One's own kept edit of the draft, or of the version that is live in `environment`."""
-    query = select(edits).filter_by(pipeline=pipeline, user=actor.name, environment=environment)
-    with actor.console.store.transaction() as transaction:
-        found = transaction.execute(query).first()
-    return Edit(found.base, actor.console.decrypt(found.encrypted)) if found else None
+    return _load(actor.console, pipeline=pipeline, user=actor.name, environment=environment)
 
 
 @action(Role.EDITOR, is_frequent=True)
@@ -42,3 +41,16 @@ def discard_edit(actor: Actor, pipeline: str, environment: str = "") -> None:
     """Remove one's own kept edit."""
     key = {"pipeline": pipeline, "user": actor.name, "environment": environment}
     actor.console.store.execute(edits.delete().filter_by(**key))
+
+
+def discard_deployed(console: Console, live: Version) -> None:
+    """Remove the edit that has become this version."""
+    key = {"pipeline": live.pipeline, "user": live.author, "environment": live.environment}
+    if (kept := _load(console, **key)) and kept.text == live.proposal.text:
+        console.store.execute(edits.delete().filter_by(**key))
+
+
+def _load(console: Console, **key: str) -> Edit | None:
+    with console.store.transaction() as transaction:
+        found = transaction.execute(select(edits).filter_by(**key)).first()
+    return Edit(found.base, console.decrypt(found.encrypted)) if found else None

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from sqlalchemy import select
 
@@ -13,7 +11,7 @@ from rowtailor.console.core.drafts import load_draft
 from rowtailor.console.core.tables import now, schema_files
 from rowtailor.diagnostics import RowtailorError
 from rowtailor.events.table import TableSchema
-from rowtailor.formats.schema_file import parse_schema_file, read_schema_file, to_schema_file
+from rowtailor.formats.schema_file import decode_schema_file, parse_schema_file, to_schema_file
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,13 +41,7 @@ def get_schema_file(actor: Actor, pipeline: str) -> SchemaFile | None:
 def put_schema_file(actor: Actor, pipeline: str, text: str) -> None:
     """Store what `rowtailor discover` printed, for a source that cannot be asked for its tables."""
     load_draft(actor.console, pipeline)
-    with TemporaryDirectory() as folder:
-        file = Path(folder, "schemas.json")
-        file.write_text(text, "utf-8")
-        try:
-            tables = read_schema_file(file, pipeline)
-        except RowtailorError as error:
-            raise RowtailorError(error.message.replace(str(file), "This file"), error.fix) from None
+    tables = decode_schema_file(text.encode(), pipeline, "This file")
     if not tables:
         raise RowtailorError("This file has no tables.", "Make it from events of each table.")
     row = {"content": to_schema_file(tables), "author": actor.name, "updated_at": now()}

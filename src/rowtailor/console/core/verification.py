@@ -91,8 +91,7 @@ def get_verification(actor: Actor, pipeline: str, environment: str) -> Verificat
 @action(Role.EDITOR, changes=True)
 def stop_verification(actor: Actor, pipeline: str, environment: str) -> None:
     """Stop a comparison. The repairs that it has asked for are still made."""
-    if run := actor.console.verify_runs.pop(Instance(pipeline, environment), None):
-        run.stop()
+    actor.console.stop_verifying(Instance(pipeline, environment))
 
 
 def _files_of(console: Console, instance: Instance, version: int) -> tuple[Path, Path]:

@@ -10,6 +10,7 @@ from rowtailor.console.core.access import Actor, Role, action
 from rowtailor.console.core.connections import Connection
 from rowtailor.console.core.console import Console, Instance
 from rowtailor.console.core.drafts import forget_known, get_draft, note_known, require_known
+from rowtailor.console.core.edits import discard_deployed
 from rowtailor.console.core.errors import Conflict, Denied, to_error
 from rowtailor.console.core.history import (
     Proposal,
@@ -96,7 +97,10 @@ def deploy(
             _go_live(actor.console, transaction, candidate.instance, number, proposal)
     if candidate.draft:
         forget_known(actor.console, actor.name, pipeline)
-    return load_version(actor.console, pipeline, number)
+    made = load_version(actor.console, pipeline, number)
+    if made.status == "deployed":
+        discard_deployed(actor.console, made)
+    return made
 
 
 @action(Role.EDITOR, changes=True, audits=_to_details)
@@ -123,6 +127,7 @@ def approve(
             cause = "The tables have changed, and this request no longer says what would happen."
             raise Conflict(cause, "Reject it, and have it deployed anew.")
         _go_live(actor.console, transaction, instance, version, asked)
+    discard_deployed(actor.console, pending)
     return load_version(actor.console, pipeline, version)
 
 
@@ -212,6 +217,7 @@ def _go_live(
         transaction.execute(
             deployments.update().where(belongs_to(deployments, instance)).values(row)
         )
+        console.stop_verifying(instance)
         console.remove_other_reports(instance, number)
 
 

@@ -7,6 +7,8 @@ START_OVER, SNAPSHOT_AGAIN = "“Start over”", "“Snapshot again”"
 _REWORDINGS = [
     (re.compile(pattern), words)
     for pattern, words in (
+        (r"(?m)^(error: )?(\.\w+\.yaml:)?(\d+: )?error(\[[\w-]+\])?: ", ""),
+        (r"(?m)^  fix: ", ""),
         (r"\bRun (?=`rowtailor (reset|resnapshot))", "Use "),
         (r"\b(stop all workers and )?run (?=`rowtailor (reset|resnapshot))", "use "),
         (r"start over with `rowtailor reset`", f"use {START_OVER}"),
@@ -14,6 +16,7 @@ _REWORDINGS = [
         (r"`rowtailor resnapshot SPEC ([^`]*?)( --sink NAME)?`", rf"{SNAPSHOT_AGAIN} for \1"),
         (r"`rowtailor resnapshot`", SNAPSHOT_AGAIN),
         (r", and then the pipeline\.", "."),
+        (r",? and run again(?=[.:])", ""),
         (r"(use )?another --state-dir", "have an admin undeploy it"),
         (r"Give each deployment its own --state-dir.*", f"Pause it, use {START_OVER}, and deploy."),
         (r" If it is this pipeline's, pass the --state-dir[^.]*\.", ""),

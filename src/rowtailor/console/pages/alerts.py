@@ -14,7 +14,7 @@ from rowtailor.console.pages.labels import to_age, to_time
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
 from rowtailor.console.pages.loading import live
-from rowtailor.console.pages.remedies import offer_remedies
+from rowtailor.console.pages.remedies import edit_button, offer_remedies
 from rowtailor.console.pages.widgets import Tone, box, empty_card, heading, notice, text
 
 
@@ -47,7 +47,10 @@ def show_alert(actor: Actor, alert: Alert) -> None:
             query = f"?environment={alert.environment}"
             button("Show them", f"/pipelines/{alert.pipeline}/dead-letters{query}")
         else:
-            offer_remedies(actor, Instance(alert.pipeline, alert.environment), alert.message)
+            instance = Instance(alert.pipeline, alert.environment)
+            offer_remedies(actor, instance, alert.message)
+            if alert.kind == "set_aside" and actor.may(drafts.save_draft):
+                edit_button(instance, "Choose the tables", "tables")
     if alert.send_error:
         text(f"The webhook has not taken this alert. {alert.send_error}", "small muted")
 

@@ -21,18 +21,23 @@ def dialog(title: str, verb: str, submit: Handler | None, about: str = "") -> It
             yield
             errors = box("stack tight")
             with box("line actions"):
-                if submit:
-                    button("Cancel", window.close)
+                cancel = button("Cancel", window.close)
+                cancel.set_visibility(submit is not None)
                 go = button(verb, look="main").props("type=submit")
 
     async def send() -> None:
         if go.props.get("loading"):
             return
+        # What has begun cannot be called off, so neither Cancel nor Escape may seem to do that.
         go.props("loading")
+        cancel.disable()
+        window.props("no-esc-dismiss")
         if submit is None or await attempt(submit, errors):
             window.close()
         else:
             go.props(remove="loading")
+            cancel.enable()
+            window.props(remove="no-esc-dismiss")
 
     form.on("submit.prevent", send)
     form.on("input", js_handler="event => event.currentTarget.dataset.unsaved = ''")

@@ -1,7 +1,6 @@
 """The state that the forms on one screen share: the spec, the pickers' choices and the problems."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,8 @@ from rowtailor.console.core.sink_paths import as_if_one_sink, section_of
 from rowtailor.console.core.source_types import has_catalog
 from rowtailor.console.core.spec_options import addresses_at
 from rowtailor.console.pages.editor import Editor
-from rowtailor.console.pages.inputs import FIELD, button, keep_typed_entry
+from rowtailor.console.pages.inputs import FIELD, keep_typed_entry
+from rowtailor.console.pages.remedies import allow_button
 from rowtailor.console.pages.typed_secrets import TypedSecrets
 from rowtailor.console.pages.widgets import box, show_problem, text
 from rowtailor.diagnostics import SpecPath, to_path_text
@@ -95,18 +95,12 @@ class FormState:
         return placed[None]
 
     def explain(self, problem: Problem) -> None:
-        """Show a problem. If it is a server that the policy lacks, let an admin add it here."""
-
-        def allow() -> None:
-            policy.allow_hosts(self.actor, hosts)
+        def allowed() -> None:
             shown.set_visibility(False)
             self.editor.on_change()
 
-        named = re.findall(r"^The policy does not list (\S+)\.$", problem.message)
-        hosts = [each for each in named if policy.ADDRESS.fullmatch(each)]
         with show_problem(problem) as shown:
-            if hosts and self.actor.may(policy.allow_hosts):
-                button("Allow it", allow)
+            allow_button(self.actor, problem.message, allowed)
 
     def _show_at(self, path: SpecPath, problem: Problem) -> None:
         # A field that is not filled in yet gets a hint instead of an error.

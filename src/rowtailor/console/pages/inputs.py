@@ -1,6 +1,7 @@
 """Buttons and input fields."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping
 from inspect import iscoroutine
 from typing import Any, Literal
@@ -12,10 +13,20 @@ from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.widgets import show_error
 from rowtailor.diagnostics import RowtailorError
 
+log = logging.getLogger(__name__)
+
 Look = Literal["main", "plain", "quiet"]
 Handler = Callable[[], Any]
 
 FIELD = "outlined dense"
+
+
+def to_shown_error(error: Exception) -> RowtailorError:
+    """A fault of the console's own is logged. Its text is not shown, since it may hold a secret."""
+    if isinstance(error, RowtailorError):
+        return error
+    log.error("A page has failed.", exc_info=error)
+    return RowtailorError("The console has failed.", "Try again. Its log has the details.")
 
 
 async def attempt(handler: Handler, errors: ui.element | None = None) -> bool:
@@ -29,13 +40,14 @@ async def attempt(handler: Handler, errors: ui.element | None = None) -> bool:
             # An element may be awaitable too, as a dialog is, so only a coroutine is waited for.
             if iscoroutine(result := handler()):
                 await result
-    except RowtailorError as error:
-        if errors is None:
+    except Exception as failure:
+        error = to_shown_error(failure)
+        if errors is None or errors.is_deleted:
             is_logged_out = isinstance(error, NotLoggedIn)
             fix = "Log in again in another tab." if is_logged_out else for_console(error.fix)
             with client:
                 ui.notify(f"{error.message}\n{fix}".strip(), type="negative", timeout=8000)
-        elif not errors.is_deleted:
+        else:
             with errors:
                 show_error(error)
         return False

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from nicegui import background_tasks, ui
 
-from rowtailor.console.pages.inputs import button
+from rowtailor.console.pages.inputs import button, to_shown_error
 from rowtailor.console.pages.widgets import box, loading, show_error
 from rowtailor.diagnostics import RowtailorError
 
@@ -30,8 +30,8 @@ def load_into(
                 loading(what)
         try:
             result = await asyncio.to_thread(fetch)
-        except RowtailorError as error:
-            result = error
+        except Exception as error:
+            result = to_shown_error(error)
         if not place.is_deleted and not (is_quiet and drawn == [result]):
             drawn[:] = [result]
             with place.clear():

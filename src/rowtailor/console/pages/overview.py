@@ -18,7 +18,7 @@ from rowtailor.console.pages.charts import MetricChart
 from rowtailor.console.pages.code import show_text
 from rowtailor.console.pages.dialogs import dialog
 from rowtailor.console.pages.inputs import button, leave
-from rowtailor.console.pages.labels import to_age, to_time
+from rowtailor.console.pages.labels import to_time
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import live
@@ -29,7 +29,7 @@ from rowtailor.console.pages.remedies import (
     snapshot_button,
     start_over_button,
 )
-from rowtailor.console.pages.widgets import box, card, notice, status_pill, text
+from rowtailor.console.pages.widgets import box, card, empty_card, notice, status_pill, text
 from rowtailor.runtime.progress import describe_rows
 
 
@@ -42,6 +42,15 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
     def show(found: list[Overview]) -> None:
         for overview in found:
             _show_state(actor, overview, lambda: refresh())
+        if not found:
+            empty_card("rocket_launch", f"Not deployed in {chosen}", "It has been undeployed.")
+
+    def show_trouble(found: list[Overview]) -> None:
+        for overview in found:
+            for alert in overview.alerts:
+                show_alert(actor, alert)
+            if overview.last_error:
+                _show_error(actor, overview, overview.last_error)
 
     def measure() -> None:
         metrics = deployments.read_metrics(actor, pipeline, str(chosen))
@@ -51,12 +60,12 @@ def overview_page(actor: Actor, pipeline: str, environment: str = "") -> None:
 
     if (chosen := environment_header(actor, pipeline, "Overview", environment)) is None:
         return
-    refresh = live(
+    # The buttons are drawn apart, or an error that comes at each poll would close their menu.
+    refresh = live(fetch, show, key=lambda found: [(o.deployment, o.state) for o in found])
+    live(
         fetch,
-        show,
-        key=lambda found: [
-            (o.deployment, o.state, o.last_error, o.alerts, o.last_error_at) for o in found
-        ],
+        show_trouble,
+        key=lambda found: [(o.state, o.last_error, o.alerts, o.last_error_at) for o in found],
     )
     live(lambda: [each.capture for each in fetch()], lambda found: [*map(_show_capture, found)])
     with box("charts"):
@@ -77,15 +86,9 @@ def _show_state(actor: Actor, overview: Overview, refresh: Callable[[], None]) -
     with box("card"), box("line"):
         status_pill(overview.state).props("role=status")
         ui.link(f"Version {deployment.version}", address)
-        text(
-            f"in {deployment.environment}, deployed {to_age(deployment.deployed_at)}", "muted grow"
-        )
+        text(f"in {deployment.environment}, since {to_time(deployment.deployed_at)}", "muted grow")
         if actor.may(versions.deploy):
             _show_actions(actor, overview, refresh)
-    for alert in overview.alerts:
-        show_alert(actor, alert)
-    if overview.last_error:
-        _show_error(actor, overview, overview.last_error)
 
 
 def _show_error(actor: Actor, overview: Overview, error: str) -> None:
@@ -134,9 +137,8 @@ def _show_actions(actor: Actor, overview: Overview, refresh: Callable[[], None])
     button(label, switch, icon=icon)
     if overview.state == "paused" and actor.may(deployments.undeploy):
         button("Undeploy", partial(_ask_to_undeploy, actor, deployment), icon="delete_outline")
-    if overview.state in ("paused", "finished"):
-        start_over_button(actor, deployment.instance)
     snapshot_button(actor, deployment.instance)
+    start_over_button(actor, deployment.instance)
     if deployment.previous_version:
         button("Roll back", f"{deploy}{deployment.previous_version}", icon="undo")
     names = [each.name for each in environments.list_environments(actor)]

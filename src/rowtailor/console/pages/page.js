@@ -34,9 +34,12 @@
     if (hasCommitted || document.querySelector("[data-unsaved]")) event.preventDefault();
   });
 
-  // The second click of a double click would act again, or on a button that the first has drawn.
+  // The second click of a double click would act again, or on whatever the first has put there.
+  let hasActed = false;
   addEventListener("click", (event) => {
-    if (event.detail > 1 && event.target.closest(".q-btn") && !event.target.closest(".q-pagination")) {
+    const acts = event.target.closest(".q-btn, .q-item") && !event.target.closest(".q-pagination");
+    if (event.detail === 1) hasActed = acts;
+    if (event.detail > 1 && (acts || hasActed)) {
       event.preventDefault();
       event.stopPropagation();
     }

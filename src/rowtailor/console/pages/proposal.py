@@ -17,7 +17,7 @@ from rowtailor.console.pages.code import show_diff, show_text
 from rowtailor.console.pages.inputs import button, leave, text_input
 from rowtailor.console.pages.lists import paged
 from rowtailor.console.pages.loading import load_into
-from rowtailor.console.pages.remedies import offer_remedies
+from rowtailor.console.pages.remedies import allow_button, offer_remedies
 from rowtailor.console.pages.widgets import (
     box,
     card,
@@ -27,6 +27,7 @@ from rowtailor.console.pages.widgets import (
     status_pill,
     text,
 )
+from rowtailor.diagnostics import to_path_text
 
 Locate = Callable[[Problem], None]
 _VERBS = {"draft": "Deploy", "promotion": "Promote", "rollback": "Roll back"}
@@ -36,6 +37,7 @@ def show_proposal(proposal: Proposal, locate: Locate | None = None) -> None:
     with card("Preflight", "Every step, checked against the tables."):
         for problem in proposal.problems:
             with show_problem(problem):
+                text(to_path_text(problem.path), "mono muted")
                 if locate:
                     locate(problem)
         if not proposal.problems:
@@ -61,28 +63,22 @@ def _show_change(change: Change) -> None:
         text(change.subject or "The whole pipeline", "mono muted")
 
 
-def deploy_panel(
-    actor: Actor,
-    pipeline: str,
-    locate: Locate | None = None,
-    on_done: Callable[[], object] = lambda: None,
-    **which: Any,
-) -> None:
+def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **which: Any) -> None:
     """`which` are the arguments that `preflight` and `deploy` share."""
 
     def show(proposal: Proposal) -> None:
         async def deploy() -> None:
-            seen = {"seen": proposal.fingerprint, "note": note.value}
+            seen = {"seen": proposal.fingerprint, "note": typed["note"]}
             version = await asyncio.to_thread(versions.deploy, actor, pipeline, **which, **seen)
             is_live = version.status == "deployed"
             rest = (
                 f"?environment={version.environment}" if is_live else f"/versions/{version.number}"
             )
             go.disable()  # Or another Enter, while the next page loads, would ask twice.
-            on_done()
             leave(f"/pipelines/{pipeline}{rest}")
 
         def offer(problem: Problem) -> None:
+            allow_button(actor, problem.message, reload)
             if proposal.replaces:
                 offer_remedies(actor, Instance(pipeline, proposal.environment), problem.fix)
             if locate:
@@ -94,7 +90,8 @@ def deploy_panel(
         with card(f"{_VERBS[proposal.origin]}: {proposal.environment}", about):
             if proposal.is_blocked:
                 notice("bad", "Blocked by preflight.", "Fix the errors above, then check again.")
-            note = text_input("Note for the history")
+            note = text_input("Note for the history", typed["note"])
+            note.on_value_change(lambda event: typed.update(note=event.value))
             has_read = ui.checkbox("I have read the warnings", value=not proposal.problems)
             has_read.props("dense").set_visibility(
                 bool(proposal.problems) and not proposal.is_blocked
@@ -106,5 +103,6 @@ def deploy_panel(
                 has_read.on_value_change(lambda event: go.set_enabled(event.value))
                 button("Check again", reload, icon="refresh")
 
+    typed = {"note": ""}  # It outlasts a new check.
     fetch = partial(versions.preflight, actor, pipeline, **which)
     reload = load_into(box("stack"), "Running preflight", fetch, show)

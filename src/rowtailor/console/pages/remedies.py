@@ -1,16 +1,17 @@
 """The buttons that an error's advice names, and their dialogs."""
 
 import asyncio
+import re
 from functools import partial
 
 from nicegui import ui
 
-from rowtailor.console.core import deployments, recovery
+from rowtailor.console.core import deployments, policy, recovery
 from rowtailor.console.core.access import Actor
 from rowtailor.console.core.console import Instance
 from rowtailor.console.pages.advice import SNAPSHOT_AGAIN, START_OVER, for_console
 from rowtailor.console.pages.dialogs import confirm, dialog
-from rowtailor.console.pages.inputs import FIELD, button, dropdown
+from rowtailor.console.pages.inputs import FIELD, Handler, button, dropdown
 from rowtailor.diagnostics import to_count
 
 
@@ -22,9 +23,22 @@ def offer_remedies(actor: Actor, instance: Instance, advice: str) -> None:
         start_over_button(actor, instance)
 
 
-def edit_button(instance: Instance, label: str = "Edit the spec") -> None:
-    address = f"/pipelines/{instance.pipeline}/edit?environment={instance.environment}"
-    button(label, address, icon="edit")
+def allow_button(actor: Actor, message: str, then: Handler) -> None:
+    """If the problem is a server that the policy lacks, let an admin add it on the spot."""
+
+    def allow() -> object:
+        policy.allow_hosts(actor, hosts)
+        return then()
+
+    named = re.findall(r"^(?:For the sink \S+: )?The policy does not list (\S+)\.$", message)
+    hosts = [each for each in named if policy.ADDRESS.fullmatch(each)]
+    if hosts and actor.may(policy.allow_hosts):
+        button("Allow it", allow)
+
+
+def edit_button(instance: Instance, label: str = "Edit the spec", step: str = "source") -> None:
+    query = f"step={step}&environment={instance.environment}"
+    button(label, f"/pipelines/{instance.pipeline}/edit?{query}", icon="edit")
 
 
 def snapshot_button(actor: Actor, instance: Instance, advice: str = "") -> None:

@@ -9,7 +9,7 @@ from rowtailor.console.core.verification import Verification
 from rowtailor.console.pages.advice import for_console
 from rowtailor.console.pages.code import show_text
 from rowtailor.console.pages.dialogs import confirm
-from rowtailor.console.pages.inputs import button, text_input
+from rowtailor.console.pages.inputs import attempt, button, text_input
 from rowtailor.console.pages.labels import to_time
 from rowtailor.console.pages.layout import page
 from rowtailor.console.pages.lists import data_table
@@ -31,18 +31,17 @@ def verify_page(actor: Actor, pipeline: str, environment: str = "") -> None:
 
 class _VerifyPage:
     def __init__(self, actor: Actor, instance: Instance) -> None:
+        def start() -> None:
+            self._start(table.value.strip() or None)
+
         self._actor, self._instance = actor, instance
         self._arguments = actor, instance.pipeline, instance.environment
         self._may_act = actor.may(verification.verify)
         if self._may_act:
             with card("Verify", _ABOUT), box("line"):
                 table = text_input("Table (all, if empty). Globs work").classes("grow")
-                button(
-                    "Verify now",
-                    lambda: self._start(table.value.strip() or None),
-                    "main",
-                    "fact_check",
-                )
+                table.on("keydown.enter", lambda: attempt(start))
+                button("Verify now", start, "main", "fact_check")
         self._refresh = live(partial(verification.get_verification, *self._arguments), self._show)
 
     def _start(self, table: str | None, *, repair: bool = False) -> None:
@@ -69,7 +68,11 @@ class _VerifyPage:
         else:
             self._show_verdict(found, found.tables)
             data_table(found.tables, _row, table="1fr", rows="auto", differences="2fr")
-            text(for_console(found.log), "small muted")
+            for line in found.log.splitlines():
+                if line.endswith("left out."):
+                    notice("warn", for_console(line))
+                else:
+                    text(for_console(line), "small muted")
 
     def _show_verdict(self, found: Verification, tables: list[TableReport]) -> None:
         when = f"Compared at {to_time(found.started_at)}."
@@ -84,10 +87,13 @@ class _VerifyPage:
                     repair = partial(self._start, found.table, repair=True)
                     ask = partial(confirm, "Repair the mirror?", "Repair", repair, about)
                     button("Repair", ask, "main", "build")
+        elif not tables:
+            notice("warn", "No table was compared.", when)
         elif any(each.pending or each.in_snapshot for each in tables):
             notice("warn", "No difference was found, but some rows could not be judged.", when)
         else:
-            notice("good", "The mirror equals its source.", when)
+            # Other tables may not have been asked for, or may not be comparable.
+            notice("good", f"No row differs in {to_count(len(tables), 'compared table')}.", when)
 
 
 def _row(report: TableReport) -> None:

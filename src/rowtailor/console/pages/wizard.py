@@ -68,7 +68,7 @@ def wizard_page(
 
 def step_of(path: SpecPath) -> str:
     match as_if_one_sink(path):
-        case ("source", "tables", *_):
+        case ("source", "tables" | "exclude_tables", *_):
             return "tables"
         case ("source" | "name" | "environment", *_):
             return "source"
@@ -220,19 +220,9 @@ class Wizard:
                     button("Try again", partial(self.go, "review"))
 
     def _draw_review(self) -> None:
-        actor, pipeline, environment = self._actor, self._pipeline, self._target.environment
-        if environment:
-            done = partial(edits.discard_edit, actor, pipeline, environment)
-            deploy_panel(
-                actor,
-                pipeline,
-                self._link_to,
-                done,
-                text=self._editor.text,
-                environment=environment,
-            )
-        else:
-            deploy_panel(actor, pipeline, self._link_to)
+        environment = self._target.environment
+        which = {"text": self._editor.text, "environment": environment} if environment else {}
+        deploy_panel(self._actor, self._pipeline, self._link_to, **which)
 
     def _draw_sink_choice(self) -> None:
         def choose(sink: str) -> None:
