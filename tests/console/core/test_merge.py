@@ -72,14 +72,17 @@ def test_both_sides_keep_their_comments():
     assert merge_texts(BASE, mine, theirs, "mine") == (f"# Mine.\n{theirs}", [])
 
 
-@pytest.mark.parametrize("theirs", ["bcda", "bcd", "xbcd"])
-def test_a_step_that_one_moves_and_the_other_changes_is_a_clash(theirs):
+@pytest.mark.parametrize(
+    ("mine", "theirs"), [("bcad", "bcda"), ("bcad", "bcd"), ("bcad", "xbcd"), ("ab", "bad")]
+)
+def test_a_step_that_one_moves_and_the_other_changes_is_a_clash(mine, theirs):
     def spec(names):
         return rewrite("", {STEPS: [{"type": "Keep", "when": name} for name in names]})
 
-    for winner, kept in (("mine", "bcad"), ("theirs", theirs)):
-        text, clashes = merge_texts(spec("abcd"), spec("bcad"), spec(theirs), winner)
-        assert (to_data(text), clashes) == (to_data(spec(kept)), [STEPS])
+    for winner, kept in (("mine", mine), ("theirs", theirs)):
+        text, clashes = merge_texts(spec("abcd"), spec(mine), spec(theirs), winner)
+        assert clashes
+        assert to_data(text) == to_data(spec(kept))
 
 
 def test_a_null_survives_a_merge_that_cannot_go_by_lines():

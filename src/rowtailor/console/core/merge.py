@@ -1,5 +1,6 @@
 """A three-way merge of two edits of one spec, or of other plain data."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import SequenceMatcher
@@ -86,7 +87,11 @@ class _Merger:
             else:
                 merged += self._conflict(ours, others, at)
             done = end
-        return merged + base[done:]
+        merged += base[done:]
+        most = Counter(_identity(mine)) | Counter(_identity(theirs))
+        if path and any(n > max(most[x], 1) for x, n in Counter(_identity(merged)).items()):
+            return list(self._conflict(mine, theirs, path))
+        return merged
 
     def _conflict(self, mine: Any, theirs: Any, path: SpecPath) -> Any:
         self.conflicts.append(path)
