@@ -13,7 +13,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from rowtailor.console.core import alerts, deployments, drafts, recovery, secrets, versions
+from rowtailor.console.core import alerts, deployments, drafts, recovery, samples, secrets, versions
 from rowtailor.console.core.console import Health, Instance
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.policy import allow_hosts, get_policy, set_policy
@@ -328,9 +328,10 @@ def test_a_lake_and_a_mirror_match_their_preview_and_their_own_review(team, shop
         "log": {"type": "parquet", "path": "log"},
         "copy": {"type": "table", "dialect": "sqlite", "path": "copy.db"},
     }
-    merge = {"type": "Merge", "into": "sales", "add_to": "nothing"}
+    merge = {"type": "Merge", "into": "sales"}
     team.create(shop, transforms=[merge], sink=None, sinks=sinks)
     versions.deploy(team.editor, "shop")
 
-    assert {event.verdict for event in turned.until_event(1)} == {"match"}
+    events = turned.until(lambda: samples.list_events(team.viewer, *HERE))
+    assert {event.verdict for event in events} == {"match"}
     assert versions.preflight(team.editor, "shop").changes == []

@@ -14,6 +14,8 @@ from tests.support.kafka import throwaway_kafka
 from tests.support.mongodb import MongoDbDatabase, throwaway_mongodb
 from tests.support.pipeline import wait_until
 
+pytestmark = pytest.mark.proof
+
 
 @pytest.fixture(scope="module")
 def kafka():
@@ -115,7 +117,6 @@ def test_postgres_to_kafka_and_http(kafka, database, team, log_in):
     assert (key, value["contact"]) == ({"id": 1}, "a@example.com")
 
 
-@pytest.mark.proof
 def test_mongodb_to_a_file(team, log_in):
     with throwaway_mongodb() as server:
         orders = MongoDbDatabase(server, "shop").db.orders

@@ -81,15 +81,15 @@ def test_a_webhook_that_is_slow_or_fails_holds_nothing_up(database, team, log_in
         database.execute("INSERT INTO orders VALUES (1)")
         wait_until(lambda: receiver.requests)
         before = measured()
-        wait_until(lambda: measured() >= before + 2)
-        assert len(receiver.requests) == 1, "The polls waited until the post had timed out."
+        # If each poll waited for a post to time out, the polls would never get ahead.
+        wait_until(lambda: measured() - before > len(receiver.requests) + 1)
         may_answer.set()
         tab.see("It answered with the status 500.")
 
         # It goes on refusing the first alert, and must still get the next.
         receiver.answer = lambda request: 400 if b"wal_growing" in request.body else 200
         database.execute("ALTER TABLE orders RENAME email TO mail")
-        wait_until(lambda: posts("transform"), timeout_s=30)
+        wait_until(lambda: posts("transform"))
         tab.open("/alerts")
         tab.see("The webhook has not taken this alert. It answered with the status 400.")
         receiver.answer = lambda request: 200

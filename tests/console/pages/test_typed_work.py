@@ -39,13 +39,16 @@ def test_what_is_typed_outlasts_next_a_reload_and_the_session(shop, database, te
     tab.see("Not saved yet")
     tab.click("Next: Sink")
     type_in(tab, "Path", "a/rather/long/path.jsonl")
+    # Until then the browser asks before leaving, since a busy server may not have the last keys.
+    expect(tab.page.locator("[data-unsaved]")).to_have_count(0)
     tab.reload()
     expect(field("Path", exact=True)).to_have_value("a/rather/long/path.jsonl")
     assert saved(team)["columns"] == {"exclude": ["public.orders.card"]}
     tab.click("Tables")
     type_in(tab, "Captured", "public.more*")
-    tab.reload()
+    tab.try_to_leave()
     wait_until(lambda: saved(team)["source"]["tables"] == ["public.orders", "public.more*"])
+    tab.reload()
 
     tab.see("public.more*")
     tab.click("YAML")

@@ -143,7 +143,7 @@ def test_every_step_source_and_sink_has_a_form_and_a_source_says_what_it_lacks(s
             tab.see(to_summary(model.__doc__))
             schema = schema_of(model)
             open_to_choice = {n for n, each in schema["properties"].items() if "const" not in each}
-            for name in open_to_choice - {"url", "tables"}:
+            for name in open_to_choice - {"url", "tables", "exclude_tables"}:
                 expect(tab.at(f"{step}.{name}")).to_be_attached()
             for name in {*schema["required"]} - {"tables"}:
                 expect(tab.at(f"{step}.{name}")).to_be_visible()

@@ -68,7 +68,7 @@ def deploy_panel(actor: Actor, pipeline: str, locate: Locate | None = None, **wh
 
     def show(proposal: Proposal) -> None:
         async def deploy() -> None:
-            seen = {"seen": proposal.fingerprint, "note": typed["note"]}
+            seen: dict[str, Any] = {"seen": proposal.fingerprint, "note": typed["note"]}
             version = await asyncio.to_thread(versions.deploy, actor, pipeline, **which, **seen)
             is_live = version.status == "deployed"
             rest = (
