@@ -217,6 +217,13 @@ def test_mongodb_s_ids_of_different_types_stay_apart(target):
     assert sorted(ids) == sorted(["1", '"1"', r'"\"1\""', "a"])
 
 
+def test_a_truncate_in_the_row_shape_adds_no_column(target):
+    pipeline = Delivering(target.sink, [{"type": "Shape", "as": "row"}])
+    items = pipeline.table()
+    pipeline.write([items.insert(1, "a"), items.truncate(), items.insert(2, "b")])
+    assert target.rows(items) == [{"id": 2, "label": "b"}]
+
+
 def test_columns_follow_by_field_id(run, target):
     run("""CREATE TABLE t (id int PRIMARY KEY, a text, b text, memo text, price numeric(4, 1));
         INSERT INTO t VALUES (1, 'a', 'b', 'old', 1.5)""")

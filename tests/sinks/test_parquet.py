@@ -187,6 +187,7 @@ def test_types_come_from_the_schema_and_values_are_exact(tmp_path, database, sha
     database.execute("UPDATE t SET id = 3 WHERE id = 2; TRUNCATE t")
     run_pipeline(spec, until_caught_up=True)
     changes = read_log(tmp_path / "lake" / "public.t")
+    assert len({parquet.read_schema(each).to_string() for each in only_nulls.parent.iterdir()}) == 1
     ops = [("r", 1), ("c", 2), ("d", 2), ("c", 3), ("t", None)]
     assert [(each["_op"], each["id"]) for each in changes] == ops
     assert [changes[1][name] for name in names] == list(expected)

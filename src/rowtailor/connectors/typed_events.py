@@ -28,14 +28,14 @@ class TypedEvents(list["DebeziumEventModel"]):
         try:
             import pyarrow as pa
 
-            from rowtailor.connectors.lake.change_log import ChangeLog
+            from rowtailor.connectors.lake.change_log import ChangeLog, in_table_s_schema
             from rowtailor.formats.arrow import to_one_table
         except ModuleNotFoundError as error:
             raise missing_extra("parquet", "`to_arrow`") from error
         whole = Batch(self._records).slice(0, len(self._is_given))
         given = whole.without(n for n, is_given in enumerate(self._is_given) if not is_given)
         parts: dict[str, list[pa.Table]] = {}
-        for records in given.renumbered():
+        for records in map(in_table_s_schema, given.renumbered()):
             rows = pa.table(ChangeLog(records.table).to_arrow(records, self._first_number))
             parts.setdefault(records.destination, []).append(rows)
         return {destination: to_one_table(tables) for destination, tables in parts.items()}

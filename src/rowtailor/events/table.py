@@ -156,6 +156,8 @@ class TableSchema:
     """Of one without a key, for a mirror: the fields that depend on the time or on the event."""
     routing: Routing | None = None
     """Of a shaped schema. `name` is still that of the source's table."""
+    truncated: "TableSchema | None" = None
+    """Of a truncate in the row shape, which has a schema of its own: that of the table's rows."""
 
     @property
     def source_destination(self) -> str:

@@ -143,7 +143,7 @@ class Plan:
         types = {n: TEXT if type(v) is str else INTEGER for n, v in self.truncate_row.items()}
         value, output = FieldType("struct", fields=types), self.output
         routed = {name: getattr(output, name) for name in ("destination", "routing", "table_id")}
-        return replace(self.table, key=None, value=value, shape="row", **routed)
+        return replace(self.table, key=None, value=value, shape="row", truncated=output, **routed)
 
     def share_destinations(self, known: dict[str, str]) -> None:
         """Note here the destinations that rows choose, and go on from those that it has."""

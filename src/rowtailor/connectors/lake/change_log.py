@@ -1,6 +1,7 @@
 """A table's changes as Arrow rows: its columns, and what happened to them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -98,6 +99,13 @@ class ChangeLog:
             pa.array(names, _OWN_TYPES[3]) if names else pa.nulls(len(records), _OWN_TYPES[3]),
         )
         return pa.RecordBatch.from_arrays([*arrays, *own], schema=self.schema)
+
+
+def in_table_s_schema(records: RecordBatch) -> RecordBatch:
+    """A truncate has the table's columns too, since a reader may take the schema from any file."""
+    if (table := records.table.truncated) is None:
+        return records
+    return replace(records, table=table.routed_to(records.destination), rows=[None] * len(records))
 
 
 def _to_id_text(id_: Json) -> str:

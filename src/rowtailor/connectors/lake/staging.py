@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from rowtailor.capture.state import new_progress
 from rowtailor.connectors.lake.buffer import Buffer, Entry
-from rowtailor.connectors.lake.change_log import ChangeLog
+from rowtailor.connectors.lake.change_log import ChangeLog, in_table_s_schema
 from rowtailor.connectors.lake.settings import Flush
 from rowtailor.connectors.sink import BufferingSink, SinkContext
 from rowtailor.diagnostics import ConversionError, EventError, RowtailorError
@@ -119,7 +119,7 @@ class StagingSink(BufferingSink):
 
     def _convert(self, batch: Batch) -> list[tuple[str, pa.RecordBatch]]:
         converted, last_ops = [], dict(self._last_ops)
-        for records in batch.renumbered():
+        for records in map(in_table_s_schema, batch.renumbered()):
             rows = _less_tombstones(records, last_ops.get(records.destination))
             last_ops[records.destination] = records.ops[-1]
             if rows and rows.table.shape != "message":
