@@ -13,7 +13,16 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from rowtailor.console.core import alerts, deployments, drafts, recovery, samples, secrets, versions
+from rowtailor.console.core import (
+    alerts,
+    deployments,
+    drafts,
+    recovery,
+    samples,
+    secrets,
+    verification,
+    versions,
+)
 from rowtailor.console.core.console import Health, Instance
 from rowtailor.console.core.errors import NotFound
 from rowtailor.console.core.policy import allow_hosts, get_policy, set_policy
@@ -335,3 +344,8 @@ def test_a_lake_and_a_mirror_match_their_preview_and_their_own_review(team, shop
     events = turned.until(lambda: samples.list_events(team.viewer, *HERE))
     assert {event.verdict for event in events} == {"match"}
     assert versions.preflight(team.editor, "shop").changes == []
+
+    verification.verify(team.editor, *HERE)
+    comparison = team.console.verify_runs[INSTANCE].process
+    versions.deploy(team.editor, "shop")
+    assert comparison.poll() is not None

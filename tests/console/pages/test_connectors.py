@@ -119,7 +119,8 @@ def test_postgres_to_kafka_and_http(kafka, database, team, log_in):
 
 def test_mongodb_to_a_file(team, log_in):
     with throwaway_mongodb() as server:
-        orders = MongoDbDatabase(server, "shop").db.orders
+        shop = MongoDbDatabase(server, "shop").db
+        orders = shop.create_collection("orders", changeStreamPreAndPostImages={"enabled": True})
         orders.insert_one({"_id": 1, "email": "a@example.com", "card": "4111"})
         tab = start(team, log_in, "admin", "MongoDB")
         tab.fill(Host=server.host, Port=server.port, Database="shop")
