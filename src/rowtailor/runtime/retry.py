@@ -50,6 +50,7 @@ class Backoff:
             except Outage as outage:
                 if isinstance(outage, Unreachable) and not waits_to_reach:
                     raise
+                waits_to_reach = True  # It has answered, so its address is right.
                 ticks = self.wait_out(outage)
             else:
                 self.end_outage()
